@@ -1,0 +1,1 @@
+"""Folds, metrics, statistical tests and sensitivity analysis."""

@@ -1,0 +1,85 @@
+"""`bids-ecgcn`: the BIDS App."""
+
+from collections.abc import Sequence
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from bids_ecgcn import __version__
+from bids_ecgcn.cli.options import BidsCommand, to_option
+from bids_ecgcn.cli.run import run
+from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
+from bids_ecgcn.settings.option import flag
+
+LEVELS: dict[str, type[CommonSettings]] = {
+    "participant": ParticipantSettings,
+    "group": GroupSettings,
+}
+
+
+def sections() -> dict[str, list[Field[Any]]]:
+    """The settings under the heading of the level that takes them."""
+    common = {setting.name: setting for setting in fields(CommonSettings)}
+    return {"Both levels": list(common.values())} | {
+        f"{level.capitalize()} level": [s for s in fields(kind) if s.name not in common]
+        for level, kind in LEVELS.items()
+    }
+
+
+class App(BidsCommand):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        headings = {s.name: heading for heading, settings in sections().items() for s in settings}
+        for heading in sections():
+            params = [
+                p for p in self.get_params(ctx) if headings.get(p.name, "Both levels") == heading
+            ]
+            with formatter.section(heading):
+                formatter.write_dl([row for p in params if (row := p.get_help_record(ctx))])
+
+
+@click.command(
+    cls=App,
+    params=[to_option(setting) for settings in sections().values() for setting in settings],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.argument("input_dir", type=click.Path(path_type=Path))
+@click.argument("output_dir", type=click.Path(path_type=Path, file_okay=False))
+@click.argument("level", type=click.Choice(list(LEVELS)))
+@click.option(
+    "--preset", type=click.Choice(["paper"]), help="Every setting as Jun et al. (2020) state it."
+)
+@click.version_option(__version__, "--version", "-v", message="bids_ecgcn %(version)s")
+def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **options: Any) -> int:
+    """Estimate connectivity from fMRIPrep output (participant), then tell patients from controls
+    or identify individuals (group). A research tool, not a diagnostic device.
+
+    Exit 0: done. 1: some runs failed, and the rest are written. 2: bad call or unusable input.
+    """
+    source = click.get_current_context().get_parameter_source
+    given = {k: v for k, v in options.items() if source(k) is ParameterSource.COMMANDLINE}
+    kind = LEVELS[level]
+    own = {setting.name for setting in fields(kind)}
+    if ignored := [flag(name) for name in given if name not in own]:
+        click.echo(f"Not used at the {level} level: {', '.join(ignored)}", err=True)
+    settings = (kind.paper if preset else kind)(**{k: v for k, v in given.items() if k in own})
+    return run_level(input_dir, output_dir, settings)
+
+
+def run_level(input_dir: Path, output_dir: Path, settings: CommonSettings) -> int:
+    """Run the level that the settings belong to, and return the exit code."""
+    if isinstance(settings, GroupSettings):
+        from bids_ecgcn.workflows.group import run_group
+
+        run_group(input_dir, output_dir, settings)
+        return 0
+    from bids_ecgcn.workflows.participant import run_participant
+
+    assert isinstance(settings, ParticipantSettings)
+    return 1 if run_participant(input_dir, output_dir, settings).failed else 0
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    run(app, "bids-ecgcn", args)

@@ -1,0 +1,39 @@
+"""Run a command so that users see messages and exit codes, never a traceback for bad input."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from bids_ecgcn.errors import InputError
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def run(command: click.Command, name: str, args: Sequence[str] | None) -> NoReturn:
+    log = logging.getLogger("bids_ecgcn")
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        code = command.main(args, name, standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message(), err=True)
+        code = BAD_INPUT
+    except click.ClickException as error:
+        code = _refuse(f"{error.format_message()} See {name} --help.")
+    except (InputError, OSError) as error:
+        code = _refuse(str(error))
+    except click.Abort:
+        click.echo("Interrupted. What was finished is kept.", err=True)
+        code = INTERRUPTED
+    finally:
+        log.removeHandler(handler)
+    sys.exit(code)
+
+
+def _refuse(message: str) -> int:
+    click.echo("Error: " + " ".join(message.split()), err=True)
+    return BAD_INPUT

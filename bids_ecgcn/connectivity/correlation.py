@@ -1,0 +1,96 @@
+"""Pearson and partial correlation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bids_ecgcn.connectivity.series import blank_missing, compact
+from bids_ecgcn.data import Array
+from bids_ecgcn.errors import InputError
+
+# Keeps the matrix invertible where Ledoit and Wolf's estimate is zero.
+MIN_SHRINKAGE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Correlations:
+    """All that the instantaneous measures need to know of each subject.
+
+    A missing region is taken as uncorrelated with every other, so `matrices` holds no NaN.
+    """
+
+    matrices: Array  # (subject, region, region), float64
+    present: Array  # (subject, region)
+    shrinkage: Array  # (subject,): Ledoit and Wolf's weight on the identity
+
+    @classmethod
+    def of(cls, series: Sequence[Array]) -> Self:
+        widths = {np.shape(each)[-1:] for each in series}
+        if len(widths) != 1 or any(np.ndim(each) != 2 for each in series):
+            shapes = sorted({np.shape(each) for each in series})[:4]
+            raise InputError(
+                "Expected a list of (volume, region) arrays with the same regions, "
+                f"but got shapes {shapes}."
+            )
+        subjects, regions = len(series), np.shape(series[0])[1]
+        result = cls(
+            np.empty((subjects, regions, regions)),
+            np.empty((subjects, regions), bool),
+            np.empty(subjects),
+        )
+        for subject, each in enumerate(series):
+            values, present = compact(each)
+            if present.sum() < 2:
+                raise InputError("A series needs at least 2 regions that vary over time.")
+            matrix = values.T @ values / len(values)
+            result.shrinkage[subject] = _ledoit_wolf(values, matrix, present.sum())
+            np.fill_diagonal(matrix, 1)
+            result.matrices[subject], result.present[subject] = matrix, present
+        return result
+
+    def __len__(self) -> int:
+        return len(self.matrices)
+
+    def __getitem__(self, subjects: Array | slice) -> Self:
+        return type(self)(self.matrices[subjects], self.present[subjects], self.shrinkage[subjects])
+
+    def shrunk(self, shrinkage: float | None = None) -> Array:
+        """The matrices moved towards the identity, by default by Ledoit and Wolf's weight."""
+        weight = self.shrinkage[:, None, None] if shrinkage is None else shrinkage
+        result = (1 - weight) * self.matrices
+        np.einsum("nii->ni", result)[:] = 1
+        return result
+
+    def pearson(self) -> Array:
+        return blank_missing(self.matrices, self.present)
+
+    def partial(self) -> Array:
+        """From the shrunk matrices: band-passed series have fewer dimensions than regions."""
+        precision = np.linalg.inv(self.shrunk())
+        scale = np.einsum("nii->ni", precision) ** -0.5
+        result = -precision * scale[:, :, None] * scale[:, None, :]
+        np.einsum("nii->ni", result)[:] = 1
+        return blank_missing(result, self.present)
+
+
+def pearson(series: Array) -> Array:
+    """Plain Pearson correlation of a (volume, region) series."""
+    return Correlations.of([series]).pearson()[0]
+
+
+def partial(series: Array) -> Array:
+    """Partial correlation of a (volume, region) series, with Ledoit-Wolf shrinkage."""
+    return Correlations.of([series]).partial()[0]
+
+
+def _ledoit_wolf(values: Array, matrix: Array, regions: int) -> float:
+    """Ledoit and Wolf (2004) for z-scored values, reusing their correlation matrix.
+
+    scikit-learn has this too, but importing it takes longer than a participant job's own work.
+    """
+    squared_norm = float(np.vdot(matrix, matrix))
+    distance = squared_norm - regions
+    noise = (np.mean(np.einsum("tr,tr->t", values, values) ** 2) - squared_norm) / len(values)
+    return float(np.clip(noise / distance, MIN_SHRINKAGE, 1)) if distance > 0 else 1.0

@@ -1,0 +1,62 @@
+"""What every measure needs from a series: its valid part, standardised."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bids_ecgcn.data import Array
+from bids_ecgcn.errors import InputError
+
+MIN_VOLUMES = 3
+
+
+def valid(series: Array) -> tuple[Array, Array]:
+    """Which volumes and which regions hold data. A constant region counts as missing.
+
+    A volume counts when it has a value for every region that is present.
+    """
+    if series.ndim != 2:
+        raise InputError(f"A series must be (volume, region), not of shape {series.shape}.")
+    finite = np.isfinite(series)
+    regions = finite.any(axis=0)
+    volumes = finite.any(axis=1) & (finite | ~regions).all(axis=1)
+    if volumes.sum() < MIN_VOLUMES:
+        raise InputError(f"A series needs {MIN_VOLUMES} complete volumes, not {volumes.sum()}.")
+    return volumes, regions & (np.ptp(np.nan_to_num(series[volumes]), axis=0) > 0)
+
+
+def standardise(series: Array) -> Array:
+    """Z-score each region over the valid volumes, in float64. All else becomes NaN."""
+    series = np.asarray(series, dtype=float)
+    volumes, regions = valid(series)
+    values = np.where(regions, series[volumes], np.nan)
+    values -= values.mean(axis=0)
+    result = np.full(series.shape, np.nan)
+    result[volumes] = values / np.sqrt(np.einsum("tr,tr->r", values, values) / len(values))
+    return result
+
+
+def pool(runs: Sequence[Array]) -> Array:
+    """One person's runs as one float32 series: each standardised, with a gap between them.
+
+    A region that any run lacks is missing throughout.
+    """
+    parts = [standardise(run) for run in runs]
+    missing = np.any([np.isnan(part).all(axis=0) for part in parts], axis=0)
+    gap = np.full((1, len(missing)), np.nan)
+    pooled = np.concatenate([piece for part in parts for piece in (gap, part)][1:], dtype="f4")
+    pooled[:, missing] = np.nan
+    return pooled
+
+
+def compact(series: Array) -> tuple[Array, Array]:
+    """The z-scored valid volumes, with zeros for missing regions; and which regions are present."""
+    values = standardise(series)
+    finite = np.isfinite(values)
+    present = finite.any(axis=0)
+    return np.where(present, values[finite.any(axis=1)], 0), present
+
+
+def blank_missing(matrices: Array, present: Array) -> Array:
+    """A copy of (..., source, target) with NaN in the rows and columns of missing regions."""
+    return np.where(present[..., :, None] & present[..., None, :], matrices, np.nan)

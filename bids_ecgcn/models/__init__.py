@@ -1,0 +1,1 @@
+"""Feature selection, the population graph and the classifiers."""

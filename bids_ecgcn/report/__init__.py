@@ -1,0 +1,1 @@
+"""Figures, methods text and pages, drawn from the written outputs."""

@@ -1,0 +1,62 @@
+"""Settings of both levels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bids_ecgcn.errors import InputError
+from bids_ecgcn.settings.option import Settings, option
+
+EC_ALPHA = 0.1
+EC_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonSettings(Settings):
+    """Which data to take, and how to run."""
+
+    participant_label: tuple[str, ...] = option(
+        (), "Subjects to take, with or without sub-. Default: all.", metavar="LABEL"
+    )
+    session_label: tuple[str, ...] = option(
+        (),
+        "Sessions to take, with or without ses-. Default: all.",
+        aliases=("--session-id",),
+        metavar="LABEL",
+    )
+    task_id: tuple[str, ...] = option(
+        (), "Tasks to take. Default: the only one, else those named rest.", metavar="LABEL"
+    )
+    bids_filter_file: Path | None = option(
+        None, "A JSON file of BIDS entities that runs must match, as for fMRIPrep.", metavar="FILE"
+    )
+    ec_alpha: float = option(
+        EC_ALPHA,
+        "The penalty of Eq. 1, as a share of the one that leaves a target no source.",
+        at_least=0.001,
+        below=1,
+    )
+    ec_tolerance: float = option(
+        EC_TOLERANCE, "The relative duality gap at which Eq. 1 is solved.", at_least=1e-12, below=1
+    )
+    nprocs: int | None = option(
+        None,
+        "Cores to use. Default: all that this process may run on.",
+        at_least=1,
+        aliases=("--n-cpus", "--nthreads"),
+    )
+    scheduler: str | None = option(None, "A Dask scheduler to send the work to.", metavar="ADDRESS")
+    device: str = option("auto", "Where networks are trained.", choices=("auto", "cpu", "cuda"))
+    random_seed: int = option(0, "Seeds folds, weights and permutations.", at_least=0, below=2**32)
+    dry_run: bool = option(False, "List what would be done, and write nothing.")
+    no_reports: bool = option(False, "Write no HTML pages or figures.")
+    reports_only: bool = option(False, "Only rebuild the pages from the written outputs.")
+    skip_bids_validator: bool = option(False, "Accepted, and has no effect: input is derived data.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        prefixes = {"participant_label": "sub-", "session_label": "ses-", "task_id": "task-"}
+        for name, prefix in prefixes.items():
+            labels = dict.fromkeys(label.removeprefix(prefix) for label in getattr(self, name))
+            object.__setattr__(self, name, tuple(labels))
+        if self.no_reports and self.reports_only:
+            raise InputError("--no-reports and --reports-only contradict each other; drop one.")

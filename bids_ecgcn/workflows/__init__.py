@@ -1,0 +1,1 @@
+"""The order of steps at each level, and nothing else."""
