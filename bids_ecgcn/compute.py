@@ -5,12 +5,13 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
+from bids_ecgcn.errors import InputError
 from bids_ecgcn.settings import CommonSettings
 
 Item = TypeVar("Item")
@@ -35,9 +36,24 @@ class Compute:
     progress: bool = False
 
     @classmethod
+    def local(cls, cores: int | None = None, device: str = "cpu") -> Self:
+        """At most `cores` workers; None or a negative number takes all that may be used."""
+        return cls(min(cores, cpu_count()) if cores and cores > 0 else cpu_count(), device)
+
+    @classmethod
     def from_settings(cls, settings: CommonSettings) -> Self:
-        workers = min(settings.nprocs or cpu_count(), cpu_count())
+        workers = cls.local(settings.nprocs).workers
         return cls(workers, settings.device, settings.scheduler, progress=True)
+
+    def with_device_resolved(self) -> Self:
+        """Turn `auto` into `cpu` or `cuda`, which takes importing torch."""
+        if self.device == "cpu":
+            return self
+        import torch
+
+        if self.device == "cuda" and not torch.cuda.is_available():
+            raise InputError("--device cuda was asked for, but torch finds no CUDA device.")
+        return replace(self, device="cuda" if torch.cuda.is_available() else "cpu")
 
     def map(
         self,

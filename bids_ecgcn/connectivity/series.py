@@ -60,3 +60,10 @@ def compact(series: Array) -> tuple[Array, Array]:
 def blank_missing(matrices: Array, present: Array) -> Array:
     """A copy of (..., source, target) with NaN in the rows and columns of missing regions."""
     return np.where(present[..., :, None] & present[..., None, :], matrices, np.nan)
+
+
+def mean_of_present(values: Array) -> Array:
+    """The mean over the first axis of what is not NaN; zero where nobody has a value."""
+    present = ~np.isnan(values)
+    total = values.sum(axis=0, where=present, dtype=float)
+    return (total / np.maximum(present.sum(axis=0), 1)).astype(values.dtype)

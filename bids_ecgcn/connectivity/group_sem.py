@@ -1,0 +1,224 @@
+"""Group-constrained sparse SEM: Eq. 1 of Jun et al. (2020).
+
+For each target r, minimise over every subject's weights w_n
+
+    sum_n (1 - 2 w_n . G_n[r] + w_n' G_n w_n) / 2 + lambda_r sum_j |w[:, j]|
+
+where G_n is subject n's correlation matrix, and |w[:, j]| is the Euclidean norm of the edge
+j -> r across subjects. Working on correlations weighs every subject equally, however long the scan.
+
+The solver is over-relaxed ADMM in Douglas-Rachford form. Inside it, arrays are laid out as
+(subject, target, source), and use only operations that numpy and torch share.
+"""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bids_ecgcn.compute import Compute
+from bids_ecgcn.connectivity.correlation import Correlations
+from bids_ecgcn.connectivity.series import blank_missing
+from bids_ecgcn.data import Array
+from bids_ecgcn.errors import InputError
+from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
+
+RELAXATION = 1.8
+TARGETS_PER_TASK = 64
+SUBJECTS_PER_TASK = 32
+CACHED_VALUES = 2**16  # Subjects are stepped in chunks of this many values, which stay in cache
+CHECK_EVERY = 10
+MAX_ITERATIONS = 20_000
+SINGLE_PRECISION_GAP = 2e-6  # Smaller gaps drown in float32's rounding
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """What a group's solution holds for a further subject. It has no subject's own weights."""
+
+    norms: Array  # (source, target): each edge's norm across the group, zero where dropped
+    penalties: Array  # (target,): lambda
+
+    def weights(self, gram: Array, compute: Compute | None = None) -> Array:
+        """Each subject's (source, target) weights under the group's constraint.
+
+        At the optimum, w = (G[S, S] + lambda diag(1 / d))^-1 G[S, r], where S are the kept sources
+        of target r and d their norms. For a member of the group this is the joint solution.
+        """
+        chunks = np.array_split(gram, -(-len(gram) // SUBJECTS_PER_TASK))
+        return np.concat((compute or Compute()).map(self._weights, chunks))
+
+    def _weights(self, gram: Array) -> Array:
+        result = np.zeros(gram.shape, np.float32)
+        flat = gram.reshape(len(gram), -1)
+        for target, penalty in enumerate(self.penalties):
+            kept = np.flatnonzero(self.norms[:, target])
+            system = flat.take(kept[:, None] * len(self.norms) + kept, axis=1)
+            np.einsum("nii->ni", system)[:] += penalty / self.norms[kept, target]
+            result[:, kept, target] = np.linalg.solve(system, gram[:, target, kept, None])[..., 0]
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    weights: Array  # (subject, source, target)
+    template: Template
+    duality_gap: float  # The worst target's, relative to the objective at zero
+    iterations: int
+
+
+def sparse_sem(
+    series: Array, alpha: float = EC_ALPHA, tol: float = EC_TOLERANCE
+) -> tuple[Array, float]:
+    """One subject's own (source, target) weights, a LASSO per target, and their duality gap."""
+    correlations = Correlations.of([series])
+    solution = solve(correlations.matrices, alpha, tol)
+    return blank_missing(solution.weights, correlations.present)[0], solution.duality_gap
+
+
+def solve(
+    gram: Array,
+    alpha: float = EC_ALPHA,
+    tol: float = EC_TOLERANCE,
+    compute: Compute | None = None,
+    max_iter: int = MAX_ITERATIONS,
+) -> Solution:
+    """Solve Eq. 1 from (subject, region, region) correlations.
+
+    `alpha` is the share of the smallest penalty that would leave a target without sources.
+    """
+    if not (alpha > 0 and tol > 0 and max_iter > 0):
+        raise InputError(f"alpha, tol and max_iter must be above 0: {alpha}, {tol}, {max_iter}.")
+    compute = (compute or Compute()).with_device_resolved()
+    regions = gram.shape[1]
+    at_zero = np.sqrt(np.einsum("nij,nij->ij", gram, gram)) * ~np.eye(regions, dtype=bool)
+    penalties = alpha * at_zero.max(axis=0)
+    problem = _Problem(gram, penalties, tol, compute)
+    weights = np.zeros(gram.shape, problem.dtype)
+    # Zero is already the answer for a target that is missing in everyone, and for alpha >= 1.
+    open_targets = np.flatnonzero(penalties < at_zero.max(axis=0))
+    tasks = -(-len(open_targets) // TARGETS_PER_TASK)
+    outcomes = compute.map(
+        lambda targets: _solve_targets(problem, targets, max_iter),
+        blocks := np.array_split(open_targets, tasks) if tasks else [],
+        "Estimating group EC",
+    )
+    for targets, (block, _, _) in zip(blocks, outcomes, strict=True):
+        weights[:, :, targets] = block.transpose(0, 2, 1)
+    gap = max((gap for _, gap, _ in outcomes), default=0.0)
+    if gap > tol:
+        log.warning("Eq. 1 stopped at a duality gap of %.2g, above the %.2g asked for.", gap, tol)
+    norms = np.sqrt(np.einsum("nij,nij->ij", weights, weights, dtype=float))
+    iterations = max((count for _, _, count in outcomes), default=0)
+    return Solution(weights, Template(norms, penalties), gap, iterations)
+
+
+class _Problem:
+    """The arrays that all targets share, on the device."""
+
+    def __init__(self, gram: Array, penalties: Array, tol: float, compute: Compute) -> None:
+        self.device, self.tol = compute.device, tol
+        self.xp: Any = np
+        if self.device != "cpu":
+            import torch
+
+            self.xp = torch
+        self.dtype = np.float32 if tol >= SINGLE_PRECISION_GAP else np.float64
+        self.gram, self.penalties = self.put(gram), self.put(penalties)
+        self.rho = _step_size(len(gram), penalties)
+        shift = self.put(self.rho * np.eye(gram.shape[1]))
+        starts = range(0, len(gram), SUBJECTS_PER_TASK)
+        chunks = [self.gram[start : start + SUBJECTS_PER_TASK] for start in starts]
+        inverses = compute.map(lambda chunk: self.xp.linalg.inv(chunk + shift), chunks)
+        self.step = self.xp.concat(inverses) * (RELAXATION * self.rho)
+
+    def put(self, values: Array) -> Any:
+        return self.xp.asarray(values.astype(self.dtype), device=self.device)
+
+    def get(self, values: Any) -> Array:
+        return values if self.xp is np else values.cpu().numpy()
+
+    def chunks(self, state: Any) -> list[slice]:
+        subjects, targets, regions = state.shape
+        size = max(1, CACHED_VALUES // (targets * regions)) if self.xp is np else subjects
+        return [slice(start, start + size) for start in range(0, subjects, size)]
+
+
+def _step_size(subjects: int, penalties: Array) -> float:
+    """ADMM's rho. It changes the time taken, never the solution.
+
+    The fastest rho follows the penalty per subject. This power law comes within a factor of two of
+    it on real, white and strongly correlated series, for alpha from 0.02 to 0.3.
+    """
+    typical = np.median(penalties[penalties > 0]) if penalties.any() else 1.0
+    return float(9 * subjects / (subjects + 1) * (typical / np.sqrt(subjects)) ** 0.8)
+
+
+def _solve_targets(problem: _Problem, targets: Array, max_iter: int) -> tuple[Array, float, int]:
+    """Iterate on some targets, retiring each as its gap closes."""
+    subjects, regions, _ = problem.gram.shape
+    weights = np.zeros((subjects, len(targets), regions), problem.dtype)
+    gaps = np.full(len(targets), np.inf)
+    state = problem.put(weights)
+    active, done = np.arange(len(targets)), 0
+    while len(active):
+        steps = min(max(CHECK_EVERY, done // 8), max_iter - done)
+        current = state * _iterate(problem, state, targets[active], steps)
+        done += steps
+        gaps[active] = _duality_gaps(problem, current, targets[active])
+        finished = (gaps[active] <= problem.tol) | (done >= max_iter)
+        if finished.any():
+            weights[:, active[finished]] = problem.get(current[:, finished])
+            state = problem.put(problem.get(state).compress(~finished, axis=1))
+            active = active[~finished]
+    return weights, float(gaps.max()), done
+
+
+def _iterate(problem: _Problem, state: Any, targets: Array, steps: int) -> Any:
+    """Advance `state` in place. Returns the (target, source) factors that turn it into weights."""
+    xp, rows = problem.xp, np.arange(len(targets))
+    thresholds = problem.penalties[targets][:, None] / problem.rho
+    others = problem.put(np.arange(state.shape[2]) != targets[:, None])
+    own_rows = problem.step[:, targets]
+    own = own_rows[:, rows, targets]
+    chunks = problem.chunks(state)
+
+    def shrinkage(squares: Any) -> Any:
+        return others * (1 - thresholds / xp.maximum(xp.sqrt(squares), thresholds))
+
+    shrink = shrinkage(xp.einsum("ntr,ntr->tr", state, state))
+    for _ in range(steps):
+        reflect, keep, squares = others * (2 * shrink - 1), others - RELAXATION * shrink, 0
+        for chunk in chunks:
+            part = state[chunk]
+            reflected = part * reflect
+            # The target's own entry is chosen so that its weight on itself comes out as zero.
+            reach = xp.einsum("ntr,ntr->nt", reflected, own_rows[chunk])
+            reflected[:, rows, targets] = -(RELAXATION + reach) / own[chunk]
+            part *= keep
+            part += reflected @ problem.step[chunk]
+            squares = squares + xp.einsum("ntr,ntr->tr", part, part)
+        shrink = shrinkage(squares)
+    return shrink
+
+
+def _duality_gaps(problem: _Problem, weights: Any, targets: Array) -> Array:
+    """Each target's gap, with the scaled residual as the dual point."""
+    xp, rows = problem.xp, np.arange(len(targets))
+    to_target = problem.gram[:, targets]
+    pull = to_target - weights @ problem.gram  # Each source's covariance with the residual
+    pull[:, rows, targets] = 0
+
+    def over_subjects(left: Any, right: Any) -> Array:
+        return problem.get(xp.einsum("ntr,ntr->tr", left, right)).astype(float)
+
+    subjects, penalties = len(weights), problem.get(problem.penalties)[targets]
+    aligned = over_subjects(weights, pull).sum(axis=1)
+    residual = subjects - over_subjects(weights, to_target).sum(axis=1) - aligned
+    scale = penalties / np.maximum(np.sqrt(over_subjects(pull, pull).max(axis=1)), penalties)
+    penalty = penalties * np.sqrt(over_subjects(weights, weights)).sum(axis=1)
+    gaps = (1 - scale) ** 2 * residual / 2 + penalty - scale * aligned
+    return np.maximum(gaps, 0) / (subjects / 2)
