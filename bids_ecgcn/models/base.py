@@ -1,15 +1,19 @@
 """What every classifier is given and gives back. Held-out labels have no way in."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from itertools import chain
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from bids_ecgcn.data import Array, Edges
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.inputs import Features, Inputs
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +82,24 @@ class Classifier(Protocol):
         """Train once per split. No split's outcome may depend on the other splits."""
 
 
+def map_training_sets(
+    inputs: Inputs,
+    measure: str,
+    splits: Sequence[Split],
+    work: Callable[[Features, Sequence[Split]], list[Result]],
+    description: str,
+) -> list[Result]:
+    """Call `work` once per training set, with its features and splits; a result per split."""
+    features_for, groups = inputs.features(measure), by_training_set(splits)
+    results = inputs.compute.map(
+        lambda members: work(features_for(members[0].train), members),
+        [[splits[position] for position in group] for group in groups],
+        description,
+    )
+    placed = dict(zip(chain(*groups), chain(*results), strict=True))
+    return [placed[position] for position in range(len(splits))]
+
+
 def by_training_set(splits: Sequence[Split]) -> list[list[int]]:
     """Positions of the splits that differ only in labels, and so can share label-free work."""
     positions = defaultdict(list)
@@ -106,6 +128,19 @@ def inner_folds(inputs: Inputs, split: Split) -> list[tuple[Array, Array]]:
     fold = stratified_folds(split.labels, groups, folds, split.seed)
     pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds)]
     return [(fit, check) for fit, check in pairs if len(check) and np.ptp(split.labels[fit])]
+
+
+def auc(scores: Array, labels: Array) -> Array:
+    """The area under the ROC curve of (subject, ...) scores, with ties counting a half."""
+    cases = labels.sum()
+    ranks = rankdata(scores, axis=0)[labels == 1].sum(axis=0)
+    return (ranks - cases * (cases + 1) / 2) / (cases * (len(labels) - cases))
+
+
+def best_by_auc(scores: Sequence[Array], labels: Sequence[Array], default: int = 0) -> int:
+    """The first candidate with the best mean AUC, from each fold's (subject, candidate) scores."""
+    areas = [auc(*fold) for fold in zip(scores, labels, strict=True) if np.ptp(fold[1])]
+    return int(np.argmax(np.mean(areas, axis=0).round(9))) if areas else default
 
 
 def prevalence_fit(subjects: int, split: Split, note: str) -> Fit:

@@ -1,7 +1,9 @@
 """Settings of the classifiers."""
 
+import re
 from dataclasses import dataclass
 
+from bids_ecgcn.errors import InputError
 from bids_ecgcn.settings.option import Settings, option
 
 
@@ -27,8 +29,8 @@ class ModelSettings(Settings):
         "euclidean", "The distance in Eq. 2.", choices=("euclidean", "correlation")
     )
     gamma: tuple[str, ...] = option(
-        ("age=2",),
-        "Numbers closer than GAP are alike in Eq. 2. Other numeric columns: a quarter of an SD.",
+        (),
+        "Numbers closer than GAP are alike in Eq. 2. Default: age=2, else a quarter of an SD.",
         metavar="COL=GAP",
     )
     chebyshev_order: int = option(3, "The order K of Eq. 3.", at_least=0, at_most=10)
@@ -41,3 +43,15 @@ class ModelSettings(Settings):
     grid_search: bool = option(
         False, "Choose the GCN's order, dropout and learning rate inside each training fold."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for entry in self.gamma:
+            if not re.fullmatch(r".+=(?=.*[1-9])\d*\.?\d+", entry):
+                raise InputError(f"--gamma takes COL=GAP, such as age=2, not {entry!r}.")
+
+    @property
+    def gaps(self) -> dict[str, float]:
+        """The gamma of Eq. 2, by column name in lower case."""
+        pairs = (entry.rpartition("=") for entry in self.gamma)
+        return {"age": 2.0} | {name.strip().casefold(): float(gap) for name, _, gap in pairs}

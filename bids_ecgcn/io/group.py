@@ -1,0 +1,88 @@
+"""The folder of one group analysis, which appears whole or not at all."""
+
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from importlib.metadata import version
+from pathlib import Path, PurePath
+from typing import Any
+
+from bids_ecgcn import __version__
+from bids_ecgcn.errors import InputError
+from bids_ecgcn.io.tables import FORMAT_VERSION, read_json, write_json
+from bids_ecgcn.settings import GroupSettings
+
+LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "torch", "nibabel", "pybids")
+# How a run was carried out, which has no bearing on its results.
+UNRECORDED = ("nprocs", "scheduler", "dry_run", "no_reports", "reports_only", "skip_bids_validator")
+
+
+def group_folder(output_dir: Path, name: str) -> Path:
+    return output_dir / "group" / name
+
+
+def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
+    """A rerun replaces an analysis, but one kind of analysis never replaces the other."""
+    record = group_folder(output_dir, settings.name) / "settings.json"
+    if record.is_file() and (kind := read_json(record)["Group"]["analysis"]) != settings.analysis:
+        raise InputError(
+            f"group/{settings.name} holds the results of --analysis {kind}. Give this analysis "
+            f"its own --name, such as --name {settings.analysis}, or delete that folder."
+        )
+
+
+@contextmanager
+def staged(output_dir: Path, name: str) -> Iterator[Path]:
+    """Yield a hidden folder to write into, which on success replaces `group/<name>`.
+
+    Files that a user has put beside the results are kept.
+    """
+    final = group_folder(output_dir, name)
+    stage, old = (final.with_name(f".{name}.{uuid.uuid4().hex}") for _ in range(2))
+    stage.mkdir(parents=True)
+    try:
+        yield stage
+        written = sorted(entry.name for entry in stage.iterdir())
+        write_json(stage / ".written.json", {"Entries": written})
+        if final.exists():
+            _carry_over(final, stage)
+            final.rename(old)
+        stage.rename(final)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _carry_over(final: Path, stage: Path) -> None:
+    record = final / ".written.json"
+    ours = {"figures", "methods.md", *(read_json(record)["Entries"] if record.is_file() else [])}
+    for entry in final.iterdir():
+        if entry.name not in ours and not (stage / entry.name).exists():
+            if entry.is_dir():
+                shutil.copytree(entry, stage / entry.name, symlinks=True)
+            else:
+                shutil.copy2(entry, stage / entry.name, follow_symlinks=False)
+
+
+def write_settings(
+    folder: Path,
+    settings: GroupSettings,
+    participant: Mapping[str, Any],
+    simulated: bool,
+    resolved: Mapping[str, Any],
+) -> None:
+    """Record both levels' settings, and in `resolved` what the defaults came to for this cohort."""
+    values = {
+        s.name: getattr(settings, s.name) for s in fields(settings) if s.name not in UNRECORDED
+    }
+    record = {
+        "FormatVersion": FORMAT_VERSION,
+        "Simulated": simulated,
+        "Group": {k: v.name if isinstance(v, PurePath) else v for k, v in values.items()},
+        "Participant": dict(participant),
+        "Resolved": dict(resolved),
+        "Versions": {"bids_ecgcn": __version__} | {name: version(name) for name in LIBRARIES},
+    }
+    write_json(folder / "settings.json", record)

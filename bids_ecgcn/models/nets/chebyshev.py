@@ -1,0 +1,212 @@
+"""The population-graph GCN (Eqs. 3 to 5), as a batch of independent dense networks.
+
+A layer multiplies by its weights first, then mixes the narrow result over the graph in one product.
+The network ends in one logit, whose sigmoid is the paper's two-class softmax.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.optim.adam import adam
+
+from bids_ecgcn.data import Array
+from bids_ecgcn.models.base import Split
+from bids_ecgcn.models.nets.runtime import Dropout
+from bids_ecgcn.settings.model import ModelSettings
+
+
+def chebyshev_basis(laplacians: Tensor, order: int) -> Tensor:
+    """T_1 to T_K of (network, subject, subject) rescaled Laplacians, along a new last axis."""
+    terms = [torch.eye(laplacians.shape[-1], device=laplacians.device), laplacians]
+    while len(terms) <= order:
+        terms.append(2 * laplacians @ terms[-1] - terms[-2])
+    return torch.stack(terms[1:], dim=-1)[..., :order].contiguous()
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Eq. 4 before its activation. With no `mixed` weights it is a dense layer."""
+
+    own: Tensor  # (network, input, output): the weights of T_0
+    mixed: Tensor  # (network, input, order * output): those of T_1 to T_K
+    bias: Tensor  # (network, 1, output)
+
+    @property
+    def order(self) -> int:
+        return self.mixed.shape[2] // self.own.shape[2]
+
+    def parameters(self) -> list[Tensor]:
+        return [self.own, self.bias, *([self.mixed] if self.order else [])]
+
+    def __call__(self, values: Tensor, basis: Tensor) -> Tensor:
+        result = torch.baddbmm(self.bias, values, self.own)
+        if not self.order:
+            return result
+        terms = torch.bmm(values, self.mixed).view(len(values), -1, self.own.shape[2])
+        return result.baddbmm_(basis.flatten(2), terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    first: Layer
+    head: Layer
+    basis: Tensor  # (network, subject, subject, order)
+
+    def __call__(self, values: Tensor, dropout: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+        """(network, subject, feature) to (network, subject) logits."""
+        hidden = self.first(dropout(values), self.basis).relu_()
+        return self.head(dropout(hidden), self.basis).squeeze(2)
+
+    @torch.no_grad()
+    def own_gradients(self, values: Tensor) -> Tensor:
+        """Eq. 6: the gradient of each subject's probability by that subject's features alone.
+
+        Backpropagating the sum over subjects would add in their neighbours' outputs, and one pass
+        per subject is slow. So follow the paths that leave a subject and return to it.
+        """
+        active = (self.first(values, self.basis) > 0).to(values.dtype)
+        direct = active * self.head.own.mT  # d logit[n] / d hidden[n], through T_0
+        gradients = direct @ self.first.own.mT
+        weights = self.first.mixed.unflatten(2, (self.first.order, active.shape[2]))
+        for k in range(self.first.order):
+            term = self.basis[..., k]
+            reach = term.diagonal(dim1=1, dim2=2)[..., None] * direct
+            for back in range(self.head.order):
+                onward = active * self.head.mixed[:, None, :, back]
+                reach = reach + (self.basis[..., back] * term) @ onward
+                if k == 0:
+                    stay = self.basis[..., back].diagonal(dim1=1, dim2=2)[..., None]
+                    gradients += (stay * onward) @ self.first.own.mT
+            gradients += reach @ weights[:, :, k].mT
+        probability = self(values).sigmoid()
+        return gradients * (probability * (1 - probability))[..., None]
+
+
+def initialise(
+    widths: Sequence[int], padded: int, basis: Tensor, seeds: Sequence[int], settings: ModelSettings
+) -> Network:
+    """Glorot-uniform weights from each network's own seed; zero for the padding of its inputs."""
+    generators = [np.random.default_rng(seed) for seed in seeds]
+
+    def layer(widths: Sequence[int], rows: int, outputs: int, order: int) -> Layer:
+        weights = np.zeros((len(seeds), rows, (order + 1) * outputs), np.float32)
+        for each, width, generator in zip(weights, widths, generators, strict=True):
+            limit = np.sqrt(6 / (width + outputs))
+            each[:width] = generator.uniform(-limit, limit, each[:width].shape)
+        parts = (
+            weights[..., :outputs],
+            weights[..., outputs:],
+            np.zeros_like(weights[:, :1, :outputs]),
+        )
+        return Layer(
+            *(torch.tensor(p.copy(), device=basis.device, requires_grad=True) for p in parts)
+        )
+
+    hidden, order = settings.hidden, basis.shape[-1]
+    head_order = order if settings.head == "chebyshev" else 0
+    first = layer(widths, padded, hidden, order)
+    return Network(first, layer([hidden] * len(seeds), hidden, 1, head_order), basis)
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """One network's results."""
+
+    scores: Array  # (subject,)
+    losses: Array  # (epoch,)
+    gradients: Array | None  # (subject, feature)
+    train_seconds: float
+    test_seconds: float
+
+
+def train(
+    features: Sequence[Array],
+    laplacians: Sequence[Array] | None,
+    splits: Sequence[Split],
+    padded: int,
+    settings: ModelSettings,
+    device: str,
+) -> list[Trained]:
+    """Train a network per split, all at once. Without `laplacians` they are plain perceptrons."""
+    widths, subjects = [each.shape[1] for each in features], len(features[0])
+    padding = [np.pad(each, ((0, 0), (0, padded - each.shape[1]))) for each in features]
+    values = torch.tensor(np.array(padding), dtype=torch.float32, device=device)
+    if laplacians is None:
+        basis = torch.empty(len(splits), subjects, subjects, 0, device=device)
+    else:
+        stacked = torch.tensor(np.array(laplacians), dtype=torch.float32, device=device)
+        basis = chebyshev_basis(stacked, settings.chebyshev_order)
+    network = initialise(widths, padded, basis, [split.seed for split in splits], settings)
+    start = time.perf_counter()
+    losses = _descend(network, values, splits, settings)
+    trained = time.perf_counter()
+    with torch.no_grad():
+        scores = network(values).double().sigmoid().cpu().numpy()
+    seconds = (trained - start) / len(splits), (time.perf_counter() - trained) / len(splits)
+    explain = any(split.explain for split in splits)
+    gradients = network.own_gradients(values).cpu().numpy() if explain else None
+    return [
+        Trained(
+            scores[n], losses[n], None if gradients is None else gradients[n, :, :width], *seconds
+        )
+        for n, width in enumerate(widths)
+    ]
+
+
+def _descend(
+    network: Network, values: Tensor, splits: Sequence[Split], settings: ModelSettings
+) -> Array:
+    """Full-batch Adam on the training subjects' mean cross-entropy. Returns (network, epoch)."""
+    labels, shares = np.zeros((2, *values.shape[:2]), np.float32)
+    for n, split in enumerate(splits):
+        labels[n, split.train], shares[n, split.train] = split.labels, 1 / len(split.train)
+    truth, weight = (torch.tensor(each, device=values.device) for each in (labels, shares))
+    dropout = Dropout(settings.dropout, [split.seed for split in splits])
+    first, head = network.first.parameters(), network.head.parameters()
+    steps = _Adam(first, settings, settings.weight_decay), _Adam(head, settings, 0.0)
+    history = []
+    for _ in range(settings.epochs):
+        logits = network(values, dropout)
+        history.append(logits.detach())
+        # Cross-entropy's gradient, with the sigmoid written as tanh. torch rounds a sigmoid by its
+        # place in the batch, which would let one fold's result depend on the others.
+        error = ((history[-1] / 2).tanh_() + (1 - 2 * truth)) * (weight / 2)
+        gradients = list(torch.autograd.grad(logits, first + head, error))
+        steps[0](gradients[: len(first)])
+        steps[1](gradients[len(first) :])
+    seen = torch.stack(history)
+    each = functional.binary_cross_entropy_with_logits(
+        seen, truth.expand_as(seen), reduction="none"
+    )
+    return (each * weight).sum(dim=2).T.cpu().numpy()
+
+
+class _Adam:
+    """torch's functional Adam. Its optimiser classes take a second to import torch's compiler."""
+
+    def __init__(self, parameters: list[Tensor], settings: ModelSettings, decay: float) -> None:
+        self.parameters, self.rate, self.decay = parameters, settings.learning_rate, decay
+        self.means, self.squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
+        self.counts = [torch.zeros((), device=p.device) for p in parameters]
+
+    @torch.no_grad()
+    def __call__(self, gradients: list[Tensor]) -> None:
+        state = self.means, self.squares, [], self.counts
+        adam(
+            self.parameters,
+            [gradient.contiguous() for gradient in gradients],
+            *state,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.rate,
+            weight_decay=self.decay,
+            eps=1e-8,
+            maximize=False,
+        )

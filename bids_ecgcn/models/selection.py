@@ -1,0 +1,91 @@
+"""LASSO feature selection, on training subjects only."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.linear_model import lasso_path
+
+from bids_ecgcn.data import Array
+from bids_ecgcn.models.base import Explanation, Split, best_by_auc, inner_folds
+from bids_ecgcn.models.inputs import Features, Inputs
+
+# The candidates, as shares of the smallest penalty that selects nothing.
+SHARES = np.geomspace(0.8, 0.05, 9)
+PATH_TOLERANCE = 1e-3
+MAX_ITERATIONS = 20_000
+NOTHING_SELECTED = "No connection was selected, so everyone got the training share of cases."
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Which features a model may use, for a split and for each of its inner folds."""
+
+    columns: Array  # Positions in `Features.values`
+    coefficients: Array | None = None
+    alpha: float | None = None
+    # (fit, check, columns): each inner fold's own selection, made without its `check` subjects.
+    inner: tuple[tuple[Array, Array, Array], ...] = ()
+
+    @property
+    def chosen(self) -> dict[str, float]:
+        penalty = {} if self.alpha is None else {"lasso_alpha": self.alpha}
+        return {"features": len(self.columns), **penalty}
+
+    def explain(self, gradients: Array, features: Features, split: Split) -> Explanation:
+        """Tie (subject, selected column) gradients to their edges."""
+        used = features.columns[self.columns]
+        return Explanation.of(gradients, features.edges, used, split, self.coefficients)
+
+
+def select_all(inputs: Inputs, features: Features, split: Split) -> Selection:
+    """No selection: every feature, in the same form as `select`."""
+    columns = np.arange(features.values.shape[1])
+    return Selection(columns, inner=tuple((*pair, columns) for pair in inner_folds(inputs, split)))
+
+
+def select(inputs: Inputs, features: Features, split: Split) -> Selection:
+    """Keep the features with a non-zero coefficient in a LASSO regression of the labels.
+
+    Features are not rescaled, so a fixed penalty means what it does in scikit-learn's `Lasso`.
+    `auto` takes the penalty that ranks the inner folds' subjects best.
+    """
+    values, labels = features.values[split.train], split.labels
+    if not values.shape[1]:
+        return Selection(np.arange(0))
+    fixed = inputs.settings.lasso_alpha
+    alphas = None if isinstance(fixed, str) else np.array([fixed])
+    folds = inner_folds(inputs, split)
+    paths = [_path(values[fit], labels[fit], alphas)[1] for fit, _ in folds]
+    best = best_by_auc(
+        [values[check] @ path for (_, check), path in zip(folds, paths, strict=True)],
+        [labels[check] for _, check in folds],
+        default=len(SHARES) // 2 if alphas is None else 0,
+    )
+    penalties, path = _path(values, labels, alphas, best + 1)
+    columns = np.flatnonzero(path[:, best])
+    inner = tuple(
+        (*pair, np.flatnonzero(each[:, best])) for pair, each in zip(folds, paths, strict=True)
+    )
+    return Selection(columns, path[columns, best], float(penalties[best]), inner)
+
+
+def _path(
+    values: Array, labels: Array, alphas: Array | None, count: int | None = None
+) -> tuple[Array, Array]:
+    """The penalties, and the (feature, penalty) coefficients."""
+    centred = np.asfortranarray(values - values.mean(axis=0))
+    target = (labels - labels.mean()).astype(values.dtype)
+    tolerance = PATH_TOLERANCE if alphas is None else PATH_TOLERANCE / 10
+    if alphas is None:
+        alphas = SHARES[:count] * max(np.abs(target @ centred).max() / len(target), 1e-12)
+    _, coefficients, _ = lasso_path(
+        centred,
+        target,
+        alphas=alphas,
+        tol=tolerance,
+        max_iter=MAX_ITERATIONS,
+        precompute=False,
+        copy_X=False,
+        check_input=False,
+    )
+    return alphas, coefficients
