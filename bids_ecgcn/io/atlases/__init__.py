@@ -1,0 +1,39 @@
+"""Atlases: their regions, and their labels on a run's grid or surface."""
+
+import re
+from pathlib import Path
+
+from bids_ecgcn.errors import InputError
+from bids_ecgcn.io.atlases.parcellation import Labels, Parcellation
+from bids_ecgcn.io.atlases.schaefer import SIZES, Schaefer
+from bids_ecgcn.io.atlases.yeo import Yeo17, Yeo114
+
+__all__ = ["NAMES", "Labels", "Parcellation", "load_atlas", "standard_name"]
+
+NAMES = ("Yeo114", "Yeo17", *(f"Schaefer{size}" for size in SIZES))
+
+
+def standard_name(spec: str) -> str | None:
+    """Which of `NAMES` was typed, whatever its case or hyphens."""
+    key = re.sub(r"[-_ ]", "", spec).lower()
+    return next((name for name in NAMES if name.lower() == key), None)
+
+
+def load_atlas(spec: str) -> Parcellation:
+    """The atlas of that name, or the label image at that path. Missing files are downloaded."""
+    name = standard_name(str(spec))
+    if name == "Yeo114":
+        return Yeo114()
+    if name == "Yeo17":
+        return Yeo17()
+    if name:
+        return Schaefer(int(name.removeprefix("Schaefer")))
+    path = Path(spec).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f"--atlas {spec} is neither a file nor one of Yeo114, Yeo17 and Schaefer100,"
+            " Schaefer200, ... Schaefer1000."
+        )
+    from bids_ecgcn.io.atlases.custom import Custom
+
+    return Custom(path)

@@ -1,0 +1,89 @@
+"""Find a participants table's columns by the names that users type, and read their values."""
+
+import re
+
+import pandas as pd
+
+from bids_ecgcn.errors import InputError, listing
+from bids_ecgcn.io import cells
+from bids_ecgcn.io.user_tables import name_key
+
+_UNITS = ("years", "year", "yrs", "yr", "y", "months", "month", "mo", "weeks", "days")
+_AGES = ("age", "ageatscan", "scanage", "ageatmri", "ageatbaseline", "baselineage")
+SYNONYMS = {
+    "age": tuple(
+        age + unit for age in _AGES for unit in ("", *_UNITS, *(f"in{unit}" for unit in _UNITS))
+    ),
+    "sex": ("sex", "gender", "sexatbirth", "biologicalsex", "sexmf", "gendermf", "mf"),
+    "site": ("site", "siteid", "sitename", "scansite", "center", "centre", "institution"),
+    "meanfd": ("meanfd", "fdmean", "funcmeanfd", "meanframewisedisplacement", "meanfdmm"),
+}
+
+
+def matching_columns(table: pd.DataFrame, name: str) -> list[str]:
+    """The columns that `name` means: by its own spelling if there are any, else by a synonym."""
+    names = [str(found) for found in table.columns]
+    if exact := [found for found in names if found.strip() == name.strip()]:
+        return exact
+    for key in SYNONYMS.get(name_key(name), (name_key(name),)):
+        # A remark in brackets, as in "Sex (1 = male)", is not part of the name.
+        if same := [found for found in names if key in (name_key(found), _bare_key(found))]:
+            return same
+    return []
+
+
+def has_column(table: pd.DataFrame, name: str) -> bool:
+    return bool(matching_columns(table, name))
+
+
+def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Series:
+    """A column under the table's own name for it: floats if it holds numbers, else text.
+
+    Ages are in years. Sex and site are always text, as is any column with `categorical`.
+    """
+    found = [_values(table[name], categorical) for name in matching_columns(table, name)]
+    source = table.attrs.get("source", "The participants table")
+    if not found:
+        raise InputError(f"{source} has no column {name!r}; it has {listing(table.columns, 30)}.")
+    if not all(values.equals(found[0]) for values in found):
+        names = listing(str(values.name).strip() for values in found)
+        raise InputError(
+            f"{source} has several columns for {name!r} ({names}); rename or drop one."
+        )
+    return found[0]
+
+
+def meaning(name: str) -> str | None:
+    """Which of age, sex, site and meanfd a column is, if any."""
+    keys = {name_key(name), _bare_key(name)}
+    return next((known for known, synonyms in SYNONYMS.items() if keys & set(synonyms)), None)
+
+
+def with_age_unit(values: pd.Series, unit: str) -> pd.Series:
+    """Write the unit after each bare number, so that it stays with the value."""
+    if cells.PER_YEAR.get(unit, 1) == 1:
+        return values
+    bare = values.str.fullmatch(r".*\d\+?") & ~values.isin(cells.UNKNOWN)
+    return values.mask(bare, values + f" {unit}")
+
+
+def _values(values: pd.Series, categorical: bool) -> pd.Series:
+    name = str(values.name)
+    kind = meaning(name)
+    if pd.api.types.is_numeric_dtype(values) and not categorical and kind not in ("sex", "site"):
+        return values.astype(float)
+    values = values.astype("str")
+    if kind == "sex":
+        return cells.sexes(values)
+    if categorical or kind == "site":
+        return cells.categories(values)
+    if kind == "age":
+        unit = re.search(r"(month|mo|week|day)s?$", name_key(name))
+        return cells.ages(with_age_unit(values, unit[0] if unit else ""))
+    if kind == "meanfd" or cells.mostly_numbers(values):
+        return cells.numbers(values)
+    return cells.categories(values)
+
+
+def _bare_key(name: str) -> str:
+    return name_key(re.sub(r"[(\[].*", "", name))

@@ -1,0 +1,153 @@
+"""Read a table as people save it: TSV, CSV or xlsx, with titles, blank rows and notes around it."""
+
+import csv
+import io
+import re
+import unicodedata
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from charset_normalizer import from_bytes
+
+from bids_ecgcn.errors import InputError
+
+MAX_BYTES = 100_000_000
+MAX_CELLS = 20_000_000
+HEADER_WITHIN = 50  # Rows
+MISSING = frozenset({"", "n/a", "#n/a"})
+
+Rows = Iterator[list[str]]
+
+
+class NoHeader(InputError):
+    """No row names the column that identifies the rows, and another beside it."""
+
+
+def name_key(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def find_name(names: Collection[str], keys: Sequence[str]) -> str | None:
+    """The first name that matches the earliest of `keys`."""
+    known = {name_key(name): name for name in reversed(list(names))}
+    return next((known[key] for key in map(name_key, keys) if key in known), None)
+
+
+def read_user_table(path: Path, keys: Sequence[str]) -> pd.DataFrame:
+    """The table whose header holds one of `keys`, indexed by its row numbers in the file.
+
+    Cells are stripped text or NaN. Nothing is taken for a number, and `None` and `NA` stay text.
+    """
+    content = _read_bytes(path)
+    readings = _sheets if content.startswith(b"PK\x03\x04") else _splittings
+    try:
+        for rows in readings(path, content):
+            for number, row in zip(range(1, HEADER_WITHIN + 1), rows, strict=False):
+                if sum(map(bool, row)) > 1 and find_name(row, keys):
+                    return _frame(path, row, enumerate(rows, number + 1))
+    except csv.Error as error:
+        raise InputError(f"{path} has a quotation mark that is never closed ({error}).") from error
+    raise NoHeader(
+        f"{path} has no header row that names a column {keys[0]} and at least one other. Add one"
+        " above the data, with tabs, commas or semicolons between the columns."
+    )
+
+
+def _read_bytes(path: Path) -> bytes:
+    if path.is_symlink() and not path.exists():
+        raise InputError(f"{path} is a link to a file that is not here; run datalad get on it.")
+    if not path.is_file():
+        raise InputError(f"{path} is not a file; give a TSV, CSV or xlsx table.")
+    _check_size(path, path.stat().st_size)
+    return path.read_bytes()
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{path} holds over {MAX_BYTES // 10**6} MB; keep only what is needed.")
+
+
+def _splittings(path: Path, content: bytes) -> list[Rows]:
+    """The text's rows under each delimiter."""
+    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if match is None or "\0" in str(match):
+        raise InputError(f"{path} is neither text nor xlsx; save it as xlsx or as CSV UTF-8.")
+    return [_split(str(match), delimiter) for delimiter in "\t;,|"]
+
+
+def _split(text: str, delimiter: str) -> Rows:
+    # The reader takes an unclosed quotation mark for a cell that holds all later rows.
+    lines = io.StringIO(text + "\n\n", newline="")
+    for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+        if row and row[-1].endswith("\n\n") and lines.tell() == len(text) + 2:
+            raise csv.Error(f"in the row that starts with {row[0][:20]!r}")
+        yield [_clean(cell) for cell in row]
+
+
+def _sheets(path: Path, content: bytes) -> list[Rows]:
+    """The rows of each visible sheet."""
+    from openpyxl import load_workbook
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            _check_size(path, sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # About styles, which are not read
+            book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            for sheet in sheets:
+                sheet.reset_dimensions()  # Some writers declare them wrongly
+            return [iter([list(map(_shown, row)) for row in sheet.rows]) for sheet in sheets]
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
+        raise InputError(f"{path} is not a readable xlsx file; save it as xlsx or CSV.") from error
+
+
+def _shown(cell: Any) -> str:
+    """A cell's text, with the leading zeros that its format shows."""
+    value = cell.value
+    if isinstance(value, int | float) and not isinstance(value, bool) and value % 1 == 0:
+        width = len(cell.number_format) if set(cell.number_format) == {"0"} else 1
+        return f"{int(value):0{width}d}"
+    return "" if value is None else _clean(str(value))
+
+
+def _clean(cell: str) -> str:
+    """Drop stray spaces, invisible characters and the wrapping that keeps a number as text."""
+    if not cell.isascii():
+        cell = re.sub("[\u200b-\u200f\u2060\ufeff\xad]", "", unicodedata.normalize("NFC", cell))
+    cell = " ".join(cell.split())
+    return re.sub(r"""^="(.*)"$|^'(\d+)$""", r"\1\2", cell) if cell[:1] in "='" else cell
+
+
+def _frame(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> pd.DataFrame:
+    body: dict[int, list[str | None]] = {}
+    width = len(header)
+    for number, row in rows:
+        if not any(row) or row == header or re.match(r"#(?!N/A)", row[0]):
+            continue
+        if any(row[width:]):
+            raise InputError(
+                f"{path}, row {number}: {len(row)} cells under {width} column names. Name every"
+                " column, and quote cells that hold the delimiter (such as decimal commas)."
+            )
+        cells = row[:width] + [""] * (width - len(row))
+        body[number] = [None if cell.lower() in MISSING else cell for cell in cells]
+        if len(body) * width > MAX_CELLS:
+            raise InputError(f"{path} has over {MAX_CELLS:,} cells; keep only what is needed.")
+    if not body:
+        raise InputError(f"{path} has a header but no rows.")
+    table = pd.DataFrame(list(body.values()), list(body), header, dtype="str")
+    return _named_once(table.loc[:, table.columns != ""])
+
+
+def _named_once(table: pd.DataFrame) -> pd.DataFrame:
+    """Pad a repeated name with spaces, so that asking for it is seen to be ambiguous."""
+    names = table.columns.to_series()
+    repeats = names.groupby(level=0).cumcount()
+    return table.set_axis([name + " " * n for name, n in zip(names, repeats, strict=True)], axis=1)
