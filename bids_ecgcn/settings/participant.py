@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from bids_ecgcn.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings
 from bids_ecgcn.settings.option import option
+
+DEFAULT_ATLAS = "Yeo114"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,7 +14,55 @@ class ParticipantSettings(CommonSettings):
     """How runs are parcellated, denoised and judged."""
 
     atlas: str = option(
-        "Yeo114",
-        "Yeo114, Yeo17, Schaefer100 to Schaefer1000, or a label image with a .tsv beside it.",
+        DEFAULT_ATLAS,
+        "Yeo114, Yeo17, Schaefer100 to Schaefer1000, or a label image with a .tsv beside it. "
+        "For parcellated input: which of its atlases to take.",
         metavar="NAME|PATH",
     )
+    space: str | None = option(
+        None,
+        "The space to read, such as MNI152NLin6Asym:res-2, fsaverage5 or fsLR. "
+        "Default: the atlas's own if present, else another MNI152, else a surface.",
+        metavar="NAME",
+    )
+    denoise: str = option(
+        "basic",
+        "The confounds to remove. basic: 6 motion, white matter, CSF. "
+        "none: raw means of all volumes, unfiltered.",
+        choices=("basic", "24p", "36p", "acompcor", "none"),
+    )
+    gsr: bool = option(False, "Also remove the global signal.")
+    band_pass: tuple[float, float] = option(
+        (0.01, 0.1),
+        "The band to keep, in Hz; 0 leaves a side open.",
+        at_least=0,
+        metavar="LOW HIGH",
+    )
+    dummy_scans: int | str = option(
+        "auto",
+        "Volumes to drop at the start; auto drops those not in a steady state.",
+        choices=("auto",),
+        at_least=0,
+        paper=10,
+    )
+    fd_threshold: float = option(
+        0.5, "Censor volumes that moved more than this, in mm; 0 is off.", at_least=0, paper=0.0
+    )
+    max_mean_fd: float = option(
+        0.5, "Exclude runs whose mean displacement is above this, in mm; 0 is off.", at_least=0
+    )
+    min_seconds: float = option(120, "Exclude runs that keep less time than this.", at_least=0)
+    min_dof: int = option(
+        10, "Exclude runs that denoising leaves fewer degrees of freedom than this.", at_least=2
+    )
+    min_coverage: float = option(
+        0.5, "A region is n/a when less than this share of it has signal.", at_least=0, at_most=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.band_pass) != 2 or 0 < self.band_pass[1] <= self.band_pass[0]:
+            given = " ".join(f"{edge:g}" for edge in self.band_pass)
+            raise InputError(f"--band-pass takes LOW and then a greater HIGH, in Hz, not {given}.")
+        if self.gsr and self.denoise == "none":
+            raise InputError("--denoise none keeps raw means, so --gsr cannot apply; drop one.")

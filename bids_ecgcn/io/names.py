@@ -1,0 +1,70 @@
+"""BIDS file names, read with pybids.
+
+A `BIDSLayout` builds a database, which takes longer than all of a parcellated subject's work. So
+only pybids' entities and parser are used, on the files of the subject at hand.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+# The entities that pybids lacks. A copy goes into every output folder, for users' queries.
+PYBIDS_CONFIG = Path(__file__).with_name("pybids.json")
+# These name an acquisition. All others name one rendering of it.
+ACQUISITION = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run")
+
+
+@dataclass(frozen=True)
+class BidsFile:
+    path: Path
+    entities: Mapping[str, str]  # By short key, as written: `run-01` keeps its padding
+    suffix: str
+    extension: str
+
+    @property
+    def source(self) -> dict[str, str]:
+        """The entities that outputs inherit."""
+        return {key: self.entities[key] for key in (*ACQUISITION, "part") if key in self.entities}
+
+    @property
+    def desc(self) -> str | None:
+        return self.entities.get("desc")
+
+
+def parse(path: Path) -> BidsFile:
+    from bids.layout import parse_file_entities
+
+    found = parse_file_entities(f"/{path.name}", entities=_entities())
+    keys = short_keys()
+    entities = {keys[name]: str(value) for name, value in found.items() if name in keys}
+    return BidsFile(path, entities, found.get("suffix", ""), found.get("extension", ""))
+
+
+def stem(entities: Mapping[str, str]) -> str:
+    return "_".join(f"{key}-{value}" for key, value in entities.items())
+
+
+def acquisition(entities: Mapping[str, str]) -> tuple[str, ...]:
+    """What all files of one run share. Some fMRIPrep versions write `run-01` as `run-1`."""
+    return tuple(
+        entities[key].zfill(9) if key == "run" and key in entities else entities.get(key, "")
+        for key in ACQUISITION
+    )
+
+
+@cache
+def short_keys() -> Mapping[str, str]:
+    """Each entity's key in file names, by its name in pybids: `acq` for `acquisition`."""
+    found = {entity.name: re.search(r"([a-z]+)-\(", entity.pattern) for entity in _entities()}
+    return {name: match[1] for name, match in found.items() if match}
+
+
+@cache
+def _entities() -> tuple[Any, ...]:
+    from bids.layout.models import Config
+
+    configs = [Config.load(name) for name in ("bids", "derivatives", str(PYBIDS_CONFIG))]
+    return tuple(entity for config in configs for entity in config.entities.values())

@@ -1,0 +1,125 @@
+"""Stream fsaverage GIFTI and fsLR CIFTI series into regional means."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+
+import nibabel as nb
+import numpy as np
+
+from bids_ecgcn.data import Array
+from bids_ecgcn.errors import InputError
+from bids_ecgcn.io.means import BLOCK_BYTES, Means, averaged, regional_sums
+from bids_ecgcn.io.renderings import Run
+from bids_ecgcn.io.sources import check_length, reading
+
+if TYPE_CHECKING:
+    from bids_ecgcn.io.atlases import Parcellation
+
+MAX_VERTICES = 1_000_000
+_CORTEX = {"CIFTI_STRUCTURE_CORTEX_LEFT": "L", "CIFTI_STRUCTURE_CORTEX_RIGHT": "R"}
+
+
+class GiftiSeries:
+    """A run in two files, one for each hemisphere, with an array for each volume."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.paths = {file.entities["hemi"]: file.path for file in run.data}
+        left, right = (_declared_arrays(path) for path in self.paths.values())
+        if left != right:
+            raise InputError(
+                f"{self.paths['L'].name} has {left} volumes, but the right hemisphere has {right}."
+            )
+        self.volumes = left
+
+    def header_repetition_time(self) -> float | None:
+        return None  # FreeSurfer's TimeStep has no stated unit.
+
+    def means(self, parcellation: "Parcellation", kept: Array) -> Means:
+        parts, expected, sidecar = [], [], {}
+        for side, path in self.paths.items():
+            labels = parcellation.on_surface(self.run.space, side, next(self._arrays(path)).size)
+            blocks = partial(self._arrays, path)
+            parts.append(regional_sums(blocks, labels.rows, len(labels.expected), kept))
+            expected.append(labels.expected)
+            sidecar |= labels.sidecar
+        return _joined(parts, expected, sidecar)
+
+    def _arrays(self, path: Path) -> Iterator[Array]:
+        """nibabel would hold every volume at once, so it is given one at a time."""
+        count, shapes = 0, set()
+        with reading(path), path.open("rb") as file:
+            for _, element in ElementTree.iterparse(file):
+                if element.tag != "DataArray":
+                    continue
+                shapes.add(int(element.get("Dim0", 0)))
+                count += 1
+                if max(shapes) > MAX_VERTICES or int(element.get("Dim1", 1)) != 1:
+                    raise InputError(
+                        f"{path.name} must hold an array for each volume, "
+                        f"of at most {MAX_VERTICES:,} vertices."
+                    )
+                if len(shapes) > 1 or count > self.volumes:
+                    raise ValueError("its arrays differ from what it declares")
+                alone = b'<GIFTI Version="1.0">' + ElementTree.tostring(element) + b"</GIFTI>"
+                element.clear()
+                yield nb.GiftiImage.from_bytes(alone).darrays[0].data.reshape(1, -1)
+            if count < self.volumes:
+                raise EOFError(f"it has {count} of {self.volumes} volumes")
+
+
+class CiftiSeries:
+    """A dense series. It is stored vertex by vertex, so it is read in stretches of vertices."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.path = run, run.data[0].path
+        with reading(self.path):
+            self.image: Any = nb.load(self.path, mmap=False)
+            self.time, self.brain = (self.image.header.get_axis(axis) for axis in (0, 1))
+        if not isinstance(self.brain, nb.cifti2.BrainModelAxis):
+            raise InputError(f"{self.path.name} is not a dense series of volumes by grayordinates.")
+        self.volumes = self.image.shape[0]
+        check_length(self.path.name, self.volumes)
+
+    def header_repetition_time(self) -> float | None:
+        return float(self.time.step) if getattr(self.time, "unit", "") == "SECOND" else None
+
+    def means(self, parcellation: "Parcellation", kept: Array) -> Means:
+        rows = np.full(len(self.brain), -1)
+        expected, sidecar = [], {}
+        for structure, side in _CORTEX.items():
+            if not (vertices := self.brain.nvertices.get(structure)):
+                raise InputError(f"{self.path.name} has no {structure}; both sides are needed.")
+            labels = parcellation.on_surface(self.run.space, side, vertices)
+            within = self.brain.name == structure
+            rows[within] = labels.rows[self.brain.vertex[within]]
+            expected.append(labels.expected)
+            sidecar |= labels.sidecar
+        step = max(1, BLOCK_BYTES // self.volumes)
+        sums, counts = np.zeros((self.volumes, len(expected[0]))), np.zeros(len(expected[0]))
+        for start in range(0, np.flatnonzero(rows >= 0).max(initial=-1) + 1, step):
+            stretch = slice(start, start + step)
+            blocks = partial(self._stretch, stretch)
+            more_sums, more = regional_sums(blocks, rows[stretch], len(counts), kept)
+            sums, counts = sums + more_sums, counts + more
+        return _joined([(sums, counts)], expected, sidecar)
+
+    def _stretch(self, vertices: slice) -> list[Array]:
+        with reading(self.path):
+            return [self.image.dataobj[:, vertices]]
+
+
+def _joined(parts: list[tuple[Array, Array]], expected: list[Array], sidecar: dict) -> Means:
+    sums, counts = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
+    return Means(*averaged(sums, counts, np.sum(expected, axis=0)), sidecar)
+
+
+def _declared_arrays(path: Path) -> int:
+    with reading(path), path.open("rb") as file:
+        _, root = next(ElementTree.iterparse(file, events=["start"]))
+        count = int(root.attrib["NumberOfDataArrays"])
+    check_length(path.name, count)
+    return count

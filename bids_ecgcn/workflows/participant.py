@@ -1,0 +1,171 @@
+"""The participant level: from each subject's runs to regional series and connectivity."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bids_ecgcn.compute import Compute
+from bids_ecgcn.errors import InputError, listing
+from bids_ecgcn.io import derivatives
+from bids_ecgcn.io.discovery import Dataset, Subject, find_dataset, find_subject
+from bids_ecgcn.io.outputs import named_regions
+from bids_ecgcn.io.renderings import Chooser
+from bids_ecgcn.io.selection import Selection, check_labels, subject_folders
+from bids_ecgcn.io.status import DONE, EXCLUDED, FAILED, output_path
+from bids_ecgcn.io.tables import read_series
+from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.workflows.participant_run import Context
+from bids_ecgcn.workflows.participant_subject import Job, Outcome, process_subject, write_page
+
+if TYPE_CHECKING:
+    from bids_ecgcn.io.atlases import Parcellation
+
+# Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
+# many, the rest of the work would queue for the lock, and one process would grow too large.
+MAX_THREADS = 4
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What became of the selected runs, by name. `excluded` and `failed` give the reasons."""
+
+    done: list[str] = field(default_factory=list)
+    excluded: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    reused: int = 0  # How many were finished already
+
+
+def run_participant(
+    input_dir: Path | str, output_dir: Path | str, settings: ParticipantSettings | None = None
+) -> Summary:
+    """Process the selected subjects. A rerun does only what is not finished.
+
+    Raises `InputError` for a bad call, or when no selected run has data that could be read.
+    """
+    settings = settings or ParticipantSettings()
+    input_dir, output_dir = Path(input_dir), Path(output_dir).absolute()
+    compute = Compute.from_settings(settings)
+    if settings.reports_only:
+        return _write_pages(output_dir, settings, compute)
+    dataset, selection = find_dataset(input_dir), Selection.of(settings)
+    derivatives.check_output_dir(output_dir, input_dir, dataset)
+    subjects = _find_subjects(dataset, settings, selection)
+    if settings.dry_run:
+        from bids_ecgcn.workflows.participant_plan import show_plan
+
+        show_plan(input_dir, dataset, subjects, settings, selection)
+        return Summary()
+
+    parcellation = _load_atlas(subjects, settings)
+    chooser = Chooser(dataset, settings, selection, parcellation.space if parcellation else None)
+    jobs = [Job(subject, chooser.runs(subject)) for subject in subjects]
+    if all(problems := [run.problem for job in jobs for run in job.runs]):
+        raise InputError(problems[0])
+    derivatives.write_dataset(output_dir, dataset)
+    if parcellation:
+        derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
+
+    context = Context(dataset, output_dir, settings, parcellation)
+    threads = min(MAX_THREADS, compute.workers // len(jobs))
+    light = parcellation and settings.no_reports and compute.workers <= MAX_THREADS
+    work = partial(process_subject, context, selection, threads)
+    outcomes = compute.map(work, jobs, "Subjects", processes=bool(settings.scheduler or not light))
+    _write_input_atlases(output_dir, outcomes)
+    return _summarise(jobs, outcomes)
+
+
+def _find_subjects(
+    dataset: Dataset, settings: ParticipantSettings, selection: Selection
+) -> list[Subject]:
+    names = subject_folders(dataset.root, settings.participant_label)
+    names = [name for name in names if selection.allows({"sub": name[4:]}, ["sub"])]
+    if not names:
+        raise InputError(
+            f"{dataset.root} has no sub-* folder to take; give fMRIPrep's output, a raw data set "
+            "with derivatives/fmriprep, or a derivative with *_timeseries.tsv files."
+        )
+    subjects = [find_subject(dataset, name, selection) for name in names]
+    if found := [run.entities for subject in subjects for run in subject.found]:
+        check_labels(settings, found)
+    if not any(subject.selected for subject in subjects):
+        raise InputError(max(subjects, key=lambda each: (each.ambiguous, bool(each.found))).reason)
+    return subjects
+
+
+def _load_atlas(
+    subjects: Sequence[Subject], settings: ParticipantSettings
+) -> "Parcellation | None":
+    if not any(run.images for subject in subjects for run in subject.selected):
+        return None
+    from bids_ecgcn.io.atlases import load_atlas
+
+    return load_atlas(settings.atlas)
+
+
+def _write_input_atlases(output_dir: Path, outcomes: Sequence[Outcome]) -> None:
+    """Describe the atlas of parcellated input, which is known only from its series."""
+    first = {
+        record["Settings"]["atlas"]: output_path(output_dir, record, derivatives.SERIES)
+        for outcome in reversed(outcomes)
+        for record in outcome.records
+        if record["Status"] == DONE and record["Settings"]["input"] == "parcellated"
+    }
+    for name, path in first.items():
+        assert path is not None
+        description = {
+            "AtlasName": name,
+            "License": "As for the input data set",
+            "Description": "The regions of the parcellated input, numbered in its column order.",
+        }
+        derivatives.write_atlas(output_dir, named_regions(name, read_series(path)[1]), description)
+
+
+def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compute) -> Summary:
+    subjects = (
+        subject_folders(output_dir, settings.participant_label) if output_dir.is_dir() else []
+    )
+    if not subjects:
+        raise InputError(f"{output_dir} has no participant outputs; run without --reports-only.")
+    if not settings.dry_run:
+        compute.map(partial(write_page, output_dir), subjects, "Pages", processes=True)
+    log.info("Pages %s: %d.", "to write" if settings.dry_run else "written", len(subjects))
+    return Summary()
+
+
+def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> Summary:
+    records = [record for outcome in outcomes for record in outcome.records]
+    done, excluded, failed = (
+        {record["Name"]: record["Reason"] for record in records if record["Status"] == state}
+        for state in (DONE, EXCLUDED, FAILED)
+    )
+    failed |= {name: error for outcome in outcomes for name, error in outcome.errors.items()}
+    for state, reasons in ((EXCLUDED, excluded), (FAILED, failed)):
+        for name, reason in reasons.items():
+            log.warning("%s %s: %s", name, state, reason)
+    facts = {record["Name"]: record.get("Facts", {}) for record in records}
+    notes = {
+        "No run to take": [job.subject.name for job in jobs if not job.runs],
+        "No longer in the input, so withdrawn": [n for each in outcomes for n in each.forgotten],
+        "TR taken from the image header, for want of a sidecar": [
+            name for name in facts if facts[name].get("RepetitionTimeSource") == "header"
+        ],
+        "No Granger matrix, as censored volumes cannot be placed": [
+            name for name in facts if "SkippedMeasures" in facts[name]
+        ],
+        "The SEM did not reach --ec-tolerance": [
+            name for name in facts if "UnconvergedMeasures" in facts[name]
+        ],
+    }
+    for note, names in notes.items():
+        if names:
+            log.warning("%s: %s.", note, listing(names))
+    reused = sum(outcome.reused for outcome in outcomes)
+    kept = f" {reused} were finished already." if reused else ""
+    log.info(
+        "Runs: %d done, %d excluded, %d failed.%s", len(done), len(excluded), len(failed), kept
+    )
+    return Summary(list(done), excluded, failed, reused)

@@ -1,0 +1,128 @@
+"""One run: skip it if it is finished; else estimate, write, and record what became of it."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bids_ecgcn.data import Array
+from bids_ecgcn.errors import InputError, RunExcluded
+from bids_ecgcn.io import status
+from bids_ecgcn.io.derivatives import RunFiles
+from bids_ecgcn.io.discovery import Dataset
+from bids_ecgcn.io.renderings import Run, atlas_of
+from bids_ecgcn.io.status import DONE, EXCLUDED, FAILED, Record
+from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.workflows.participant_measures import MEASURES
+from bids_ecgcn.workflows.participant_series import Findings, from_images, from_table
+
+if TYPE_CHECKING:
+    from bids_ecgcn.io.atlases import Parcellation
+
+_RULES = ("max_mean_fd", "min_seconds")
+_DENOISING = ("gsr", "band_pass", "dummy_scans", "fd_threshold", "min_dof")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every run of one call shares."""
+
+    dataset: Dataset
+    output_dir: Path
+    settings: ParticipantSettings
+    parcellation: "Parcellation | None"  # Loaded only for images
+
+    def shaping(self, run: Run) -> dict[str, Any]:
+        """The settings that shape a run's series, and so must agree across a study."""
+        names: tuple[str, ...] = _RULES
+        if run.parcellated:
+            file = run.data[0]
+            chosen = {"input": "parcellated", "atlas": atlas_of(file), "input_desc": file.desc}
+        else:
+            assert self.parcellation is not None
+            chosen = {"input": "images", "atlas": self.parcellation.atlas.name}
+            chosen["atlas_fingerprint"] = self.parcellation.fingerprint
+            denoising = () if self.settings.denoise == "none" else _DENOISING
+            names = ("denoise", *denoising, "min_coverage", *_RULES)
+        values = {name: getattr(self.settings, name) for name in names}
+        return chosen | {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
+
+    def fingerprint(self, run: Run) -> str:
+        if run.problem:
+            return ""
+        others = [self.settings.ec_alpha, self.settings.ec_tolerance, run.repeats_others]
+        others += [self.dataset.generator, self.dataset.simulated]  # type: ignore[list-item]
+        return status.fingerprint(run.paths, {**self.shaping(run), "others": others})
+
+
+def process_run(context: Context, run: Run, inputs: str) -> Record:
+    """Never raises for what is wrong with the run itself: one bad run must not stop the others."""
+    record = status.new_record(run.entities, FAILED, run.problem)
+    if not run.problem:
+        shaping = context.shaping(run)
+        files = RunFiles(context.output_dir, run.entities, shaping["atlas"])
+        written: list[Path] = []
+        try:
+            record, written = _attempt(context, run, files, shaping)
+        except Exception as error:
+            log.debug("%s failed", run.name, exc_info=True)
+            record["Reason"] = explain(error, context)
+        files.remove_all_but(written)
+    status.write_receipt(context.output_dir, record, inputs)
+    return record
+
+
+def explain(error: Exception, context: Context) -> str:
+    """One line, with no absolute path: reasons are written to the outputs."""
+    known = isinstance(error, InputError | OSError)
+    text = str(error) if known else f"Unexpected {type(error).__name__}: {error}"
+    text = " ".join(text.split())
+    for folder in sorted(map(str, (context.dataset.root, context.output_dir)), key=len)[::-1]:
+        text = text.replace(f"{folder}/", "")
+    return text
+
+
+def _attempt(
+    context: Context, run: Run, files: RunFiles, shaping: dict[str, Any]
+) -> tuple[Record, list[Path]]:
+    found, settings = Findings(), context.settings
+    found.facts["SourceFiles"] = [p.relative_to(context.dataset.root).as_posix() for p in run.paths]
+    record, tables = status.new_record(run.entities, DONE), []
+    try:
+        if run.parcellated:
+            series = from_table(run, context.dataset.generator, settings, found)
+        else:
+            assert context.parcellation is not None
+            series = from_images(run, context.parcellation, settings, found)
+    except RunExcluded as exclusion:
+        record = status.new_record(run.entities, EXCLUDED, str(exclusion))
+    else:
+        tables = _write_measures(series, files, settings, found)
+        tables.append(files.write_series(series, found.names, found.facts | {"Settings": shaping}))
+    written = [*tables, *(path.with_suffix(".json") for path in tables)]
+    if found.arrays:
+        written.append(files.write_quality(found.arrays))
+    record |= {"Simulated": True} if context.dataset.simulated else {}
+    record["Settings"] = shaping
+    record["Facts"] = {
+        k: v for k, v in found.facts.items() if v is not None and k != "RegionCoverage"
+    }
+    record["Outputs"] = {path.name: status.checksum(path) for path in sorted(written)}
+    return record, written
+
+
+def _write_measures(
+    series: Array, files: RunFiles, settings: ParticipantSettings, found: Findings
+) -> list[Path]:
+    paths = []
+    for name, measure in MEASURES.items():
+        if measure.lagged and not found.facts["CensoringKnown"]:
+            reason = "Volumes may have been removed at unknown places, so rows cannot be paired."
+            found.facts.setdefault("SkippedMeasures", {})[name] = reason
+            continue
+        matrix, details = measure.estimate(series, settings)
+        if details.get("Converged") is False:
+            found.facts.setdefault("UnconvergedMeasures", []).append(name)
+        paths.append(files.write_matrix(name, matrix, found.names, measure.sidecar | details))
+    return paths
