@@ -8,6 +8,7 @@ from bids_ecgcn.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings
 from bids_ecgcn.settings.identify import IdentifySettings
 from bids_ecgcn.settings.model import ModelSettings
+from bids_ecgcn.settings.networks import NetworkSettings
 from bids_ecgcn.settings.option import option
 
 
@@ -72,5 +73,5 @@ class StudySettings(CommonSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupSettings(IdentifySettings, ModelSettings, StudySettings):
+class GroupSettings(IdentifySettings, NetworkSettings, ModelSettings, StudySettings):
     """All settings of the group level."""
