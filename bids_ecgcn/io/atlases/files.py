@@ -71,7 +71,6 @@ class AtlasFile:
         """A whole copy, downloaded if need be. Parallel jobs each rename theirs into place."""
         if path := self.find():
             return path
-        target = atlas_folder() / self.name
         try:
             content = self._download()
         except OSError as error:
@@ -79,6 +78,16 @@ class AtlasFile:
             if path := self.find():
                 return path
             raise self._unavailable(str(error)) from error
+        return self._save(content)
+
+    def keep(self) -> None:
+        """Have the file in the atlas folder itself, so that a copy of the folder is complete."""
+        path = self.fetch()
+        if not path.is_relative_to(atlas_folder()):
+            self._save(path.read_bytes())
+
+    def _save(self, content: bytes) -> Path:
+        target = atlas_folder() / self.name
         try:
             write_bytes(target, content)
         except OSError as error:

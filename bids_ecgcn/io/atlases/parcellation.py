@@ -10,7 +10,6 @@ import pandas as pd
 
 from bids_ecgcn.data import Array, Atlas
 from bids_ecgcn.errors import InputError
-from bids_ecgcn.io.atlases.files import AtlasFile
 from bids_ecgcn.io.atlases.spaces import correction
 from bids_ecgcn.io.atlases.volume import LabelVolume, rows_of
 
@@ -46,10 +45,6 @@ class Parcellation:
         labels, note = self._surface(space, hemisphere, n_vertices)
         rows = self._rows(labels)
         return Labels(rows, self._sizes(rows), {"AtlasSpace": space, "SurfaceLabels": note})
-
-    def files(self) -> list[AtlasFile]:
-        """All that the atlas may need, in any space."""
-        return []
 
     def _volume(self, space: str | None) -> tuple[LabelVolume, str | None]:
         """The best volume for data in `space`, and the space that it is in."""

@@ -21,9 +21,9 @@ class Schaefer(Parcellation):
 
     def __init__(self, size: int) -> None:
         self.size = size
-        table = pd.read_csv(self._table().fetch(), sep="\t")
+        table = pd.read_csv(_table(size).fetch(), sep="\t")
         table = table[table["index"] > 0].sort_values("index")
-        self.volume = LabelVolume.read(self._image(NLIN2009).fetch())
+        self.volume = LabelVolume.read(_image(size, NLIN2009).fetch())
         regions = cbig_regions(table["index"].tolist(), table["name"].tolist())
         self.atlas = Atlas(f"Schaefer{size}", with_centroids(regions, self.volume))
         self.space = NLIN2009
@@ -35,14 +35,15 @@ class Schaefer(Parcellation):
         }
         self.fingerprint = digest(regions, self.volume)
 
-    def files(self) -> list[AtlasFile]:
-        return [self._table(), self._image(NLIN2009), self._image(NLIN6)]
+    @staticmethod
+    def files(size: int) -> list[AtlasFile]:
+        return [_table(size), _image(size, NLIN2009), _image(size, NLIN6)]
 
     def _volume(self, space: str | None) -> tuple[LabelVolume, str]:
         if not (space or "").startswith("MNI152NLin6"):
             return self.volume, NLIN2009
         try:
-            return self._renumbered(LabelVolume.read(self._image(NLIN6).fetch())), NLIN6
+            return self._renumbered(LabelVolume.read(_image(self.size, NLIN6).fetch())), NLIN6
         except Unavailable as error:
             log.warning("%s Until then, the %s volume is mapped to %s.", error, NLIN2009, space)
             return self.volume, NLIN2009
@@ -59,15 +60,20 @@ class Schaefer(Parcellation):
 
         theirs, ours = linear_sum_assignment(shared, maximize=True)
         if len(ours) != self.size or shared[theirs, ours].sum() < 0.6 * shared.sum():
-            raise InputError(f"{self._image(NLIN6).fetch()} is not {self.atlas.name}; delete it.")
+            raise InputError(
+                f"{_image(self.size, NLIN6).fetch()} is not {self.atlas.name}; delete it."
+            )
         numbers = np.array([0, *(ours + 1)], own.dtype)
         return LabelVolume(np.asfortranarray(numbers[other.labels]), other.affine)
 
-    def _table(self) -> AtlasFile:
-        return AtlasFile(f"tpl-{NLIN2009}/tpl-{NLIN2009}_{self._entities()}.tsv", rows=self.size)
 
-    def _image(self, space: str) -> AtlasFile:
-        return AtlasFile(f"tpl-{space}/tpl-{space}_res-02_{self._entities()}.nii.gz")
+def _table(size: int) -> AtlasFile:
+    return AtlasFile(f"tpl-{NLIN2009}/tpl-{NLIN2009}_{_entities(size)}.tsv", rows=size)
 
-    def _entities(self) -> str:
-        return f"atlas-Schaefer2018_desc-{self.size}Parcels17Networks_dseg"
+
+def _image(size: int, space: str) -> AtlasFile:
+    return AtlasFile(f"tpl-{space}/tpl-{space}_res-02_{_entities(size)}.nii.gz")
+
+
+def _entities(size: int) -> str:
+    return f"atlas-Schaefer2018_desc-{size}Parcels17Networks_dseg"

@@ -77,7 +77,7 @@ class LabelVolume:
         grown = np.empty(high - low, self.labels.dtype)
         for position, k in enumerate(range(low[2], high[2])):
             moved = points + k * affine[:3, 2:3]
-            grown[..., position].flat = self._nearest(warp(moved) if warp else moved)
+            grown[..., position].flat[:] = self._nearest(warp(moved) if warp else moved)
         start, stop = np.maximum(low, 0), np.minimum(high, shape)
         result = np.zeros(shape, self.labels.dtype)
         if (start < stop).all():

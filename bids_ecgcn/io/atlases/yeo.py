@@ -67,7 +67,8 @@ class Yeo114(Parcellation):
         self.description = _description("Yeo 2011, 17 networks split into 114 regions")
         self.fingerprint = digest(self.atlas.regions, self.volume)
 
-    def files(self) -> list[AtlasFile]:
+    @staticmethod
+    def files() -> list[AtlasFile]:
         return [TABLE, VOLUME, FSLR, *FSAVERAGE5.values()]
 
     def _volume(self, space: str | None) -> tuple[LabelVolume, str]:
@@ -97,7 +98,8 @@ class Yeo17(Parcellation):
         self.description = _description("Yeo 2011, 17 networks")
         self.fingerprint = digest(regions)
 
-    def files(self) -> list[AtlasFile]:
+    @staticmethod
+    def files() -> list[AtlasFile]:
         surfaces = [_templateflow(side, size) for side in "LR" for size in DENSITIES]
         return [TABLE, VOLUME, FSLR, *surfaces]
 
