@@ -14,7 +14,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def local_atlases(tmp_path_factory):
-    """Keep every test away from the user's caches."""
+    """Keep every test away from the network and the user's caches."""
+    os.environ["BIDS_ECGCN_OFFLINE"] = "1"
     os.environ["BIDS_ECGCN_ATLASES"] = str(tmp_path_factory.mktemp("atlases"))
     os.environ["TEMPLATEFLOW_HOME"] = str(tmp_path_factory.mktemp("templateflow"))
 

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from bids_ecgcn.connectivity.series import mean_of_present
-from bids_ecgcn.data import Array
+from bids_ecgcn.data import Array, Cohort
 from bids_ecgcn.models.base import Fit, Split, prevalence_fit
 from bids_ecgcn.models.inputs import Inputs
 
@@ -23,8 +23,12 @@ class Demographics:
     measure = None
     transductive = False
 
+    @staticmethod
+    def columns(cohort: Cohort) -> list[str]:
+        return [name for name in CONFOUNDERS if name in cohort.phenotypes]
+
     def fit(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        known = inputs.cohort.phenotypes.filter(CONFOUNDERS)
+        known = inputs.cohort.phenotypes[self.columns(inputs.cohort)]
         design = (pd.get_dummies(known) if known.shape[1] else known).to_numpy(float)
         return [_fit(design, split) for split in splits]
 

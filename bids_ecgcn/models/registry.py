@@ -6,20 +6,24 @@ from functools import partial
 
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.models.base import Classifier
+from bids_ecgcn.models.brainnetcnn import BrainNetCNN
 from bids_ecgcn.models.demographics import Demographics
 from bids_ecgcn.models.gcn import GCN
 from bids_ecgcn.models.inputs import MEASURES
 from bids_ecgcn.models.linear import Linear
+from bids_ecgcn.models.lstm_dg import LstmDG
 
 CLASSIFIERS: dict[str, Callable[[str, bool], Classifier]] = {
     "gcn": GCN,
     "svm": partial(Linear, svm=True),
     "ridge": Linear,
     "mlp": partial(GCN, graph=False),
+    "brainnetcnn": BrainNetCNN,
 }
 NAMED: dict[str, Classifier] = {
     "ecgcn": GCN("ec", lasso=True),
     "demographics": Demographics(),
+    "lstm-dg": LstmDG(),
 }
 DEFAULT = ("ecgcn", "tangent+ridge", "demographics")
 # The 16 distinct models of Tables 2 and 4.
@@ -63,3 +67,8 @@ def classifiers(names: Sequence[str]) -> dict[str, Classifier]:
         if (model := classifier(name)) not in models.values():
             models[name] = model
     return models
+
+
+def needs_adjacency(name: str) -> bool:
+    """Whether a model pairs neighbouring volumes."""
+    return name.startswith("granger") or name in ("lstm-dg", "cgcn")

@@ -10,7 +10,7 @@ from bids_ecgcn.models.base import Explanation, Split, best_by_auc, inner_folds
 from bids_ecgcn.models.inputs import Features, Inputs
 
 # The candidates, as shares of the smallest penalty that selects nothing.
-SHARES = np.geomspace(0.8, 0.05, 9)
+SHARES = np.geomspace(0.5, 0.05, 8)
 PATH_TOLERANCE = 1e-3
 MAX_ITERATIONS = 20_000
 NOTHING_SELECTED = "No connection was selected, so everyone got the training share of cases."
@@ -56,10 +56,16 @@ def select(inputs: Inputs, features: Features, split: Split) -> Selection:
     alphas = None if isinstance(fixed, str) else np.array([fixed])
     folds = inner_folds(inputs, split)
     paths = [_path(values[fit], labels[fit], alphas)[1] for fit, _ in folds]
-    best = best_by_auc(
-        [values[check] @ path for (_, check), path in zip(folds, paths, strict=True)],
-        [labels[check] for _, check in folds],
-        default=len(SHARES) // 2 if alphas is None else 0,
+    # Of equals, take the smallest penalty: one strong connection must not hide the others.
+    count = len(SHARES) if alphas is None else 1
+    best = (
+        count
+        - 1
+        - best_by_auc(
+            [values[check] @ path[:, ::-1] for (_, check), path in zip(folds, paths, strict=True)],
+            [labels[check] for _, check in folds],
+            default=count // 2,
+        )
     )
     penalties, path = _path(values, labels, alphas, best + 1)
     columns = np.flatnonzero(path[:, best])

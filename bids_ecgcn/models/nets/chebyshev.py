@@ -1,7 +1,6 @@
 """The population-graph GCN (Eqs. 3 to 5), as a batch of independent dense networks.
 
 A layer multiplies by its weights first, then mixes the narrow result over the graph in one product.
-The network ends in one logit, whose sigmoid is the paper's two-class softmax.
 """
 
 import time
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
@@ -18,6 +18,10 @@ from bids_ecgcn.data import Array
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.nets.runtime import Dropout
 from bids_ecgcn.settings.model import ModelSettings
+
+# torch rounds the last, partial vector of an array differently. With none, a network's result does
+# not depend on its place in the batch.
+VECTOR = 16
 
 
 def chebyshev_basis(laplacians: Tensor, order: int) -> Tensor:
@@ -34,7 +38,7 @@ class Layer:
 
     own: Tensor  # (network, input, output): the weights of T_0
     mixed: Tensor  # (network, input, order * output): those of T_1 to T_K
-    bias: Tensor  # (network, 1, output)
+    bias: Tensor  # (network, 1, output, padded to whole vectors)
 
     @property
     def order(self) -> int:
@@ -44,7 +48,7 @@ class Layer:
         return [self.own, self.bias, *([self.mixed] if self.order else [])]
 
     def __call__(self, values: Tensor, basis: Tensor) -> Tensor:
-        result = torch.baddbmm(self.bias, values, self.own)
+        result = torch.baddbmm(self.bias[..., : self.own.shape[2]], values, self.own)
         if not self.order:
             return result
         terms = torch.bmm(values, self.mixed).view(len(values), -1, self.own.shape[2])
@@ -58,9 +62,9 @@ class Network:
     basis: Tensor  # (network, subject, subject, order)
 
     def __call__(self, values: Tensor, dropout: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
-        """(network, subject, feature) to (network, subject) logits."""
+        """(network, subject, feature) to (network, subject) log odds of being a case."""
         hidden = self.first(dropout(values), self.basis).relu_()
-        return self.head(dropout(hidden), self.basis).squeeze(2)
+        return self.head(dropout(hidden), self.basis).diff().squeeze(2)
 
     @torch.no_grad()
     def own_gradients(self, values: Tensor) -> Tensor:
@@ -70,14 +74,14 @@ class Network:
         per subject is slow. So follow the paths that leave a subject and return to it.
         """
         active = (self.first(values, self.basis) > 0).to(values.dtype)
-        direct = active * self.head.own.mT  # d logit[n] / d hidden[n], through T_0
+        direct = active * self.head.own.diff().mT  # d logit[n] / d hidden[n], through T_0
         gradients = direct @ self.first.own.mT
         weights = self.first.mixed.unflatten(2, (self.first.order, active.shape[2]))
         for k in range(self.first.order):
             term = self.basis[..., k]
             reach = term.diagonal(dim1=1, dim2=2)[..., None] * direct
             for back in range(self.head.order):
-                onward = active * self.head.mixed[:, None, :, back]
+                onward = active * self.head.mixed[..., 2 * back : 2 * back + 2].diff().mT
                 reach = reach + (self.basis[..., back] * term) @ onward
                 if k == 0:
                     stay = self.basis[..., back].diagonal(dim1=1, dim2=2)[..., None]
@@ -98,11 +102,8 @@ def initialise(
         for each, width, generator in zip(weights, widths, generators, strict=True):
             limit = np.sqrt(6 / (width + outputs))
             each[:width] = generator.uniform(-limit, limit, each[:width].shape)
-        parts = (
-            weights[..., :outputs],
-            weights[..., outputs:],
-            np.zeros_like(weights[:, :1, :outputs]),
-        )
+        bias = np.zeros((len(seeds), 1, -(-outputs // VECTOR) * VECTOR), np.float32)
+        parts = weights[..., :outputs], weights[..., outputs:], bias
         return Layer(
             *(torch.tensor(p.copy(), device=basis.device, requires_grad=True) for p in parts)
         )
@@ -110,7 +111,7 @@ def initialise(
     hidden, order = settings.hidden, basis.shape[-1]
     head_order = order if settings.head == "chebyshev" else 0
     first = layer(widths, padded, hidden, order)
-    return Network(first, layer([hidden] * len(seeds), hidden, 1, head_order), basis)
+    return Network(first, layer([hidden] * len(seeds), hidden, 2, head_order), basis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +147,7 @@ def train(
     losses = _descend(network, values, splits, settings)
     trained = time.perf_counter()
     with torch.no_grad():
-        scores = network(values).double().sigmoid().cpu().numpy()
+        scores = expit(network(values).cpu().numpy().astype(float))
     seconds = (trained - start) / len(splits), (time.perf_counter() - trained) / len(splits)
     explain = any(split.explain for split in splits)
     gradients = network.own_gradients(values).cpu().numpy() if explain else None
@@ -173,8 +174,7 @@ def _descend(
     for _ in range(settings.epochs):
         logits = network(values, dropout)
         history.append(logits.detach())
-        # Cross-entropy's gradient, with the sigmoid written as tanh. torch rounds a sigmoid by its
-        # place in the batch, which would let one fold's result depend on the others.
+        # Cross-entropy's gradient, with the sigmoid written as tanh, which rounds alike anywhere.
         error = ((history[-1] / 2).tanh_() + (1 - 2 * truth)) * (weight / 2)
         gradients = list(torch.autograd.grad(logits, first + head, error))
         steps[0](gradients[: len(first)])

@@ -1,0 +1,160 @@
+"""`group --analysis classify`: cross-validate the models, and write what they found."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bids_ecgcn.analysis import summaries
+from bids_ecgcn.analysis.comparisons import compare, verdicts
+from bids_ecgcn.analysis.direction import group_orientation
+from bids_ecgcn.analysis.evaluation import Evaluation, evaluate
+from bids_ecgcn.analysis.folds import Fold, plan_folds
+from bids_ecgcn.analysis.permutation import Null, permutation_test
+from bids_ecgcn.analysis.table_one import table_one
+from bids_ecgcn.compute import Compute
+from bids_ecgcn.data import Atlas
+from bids_ecgcn.io import results
+from bids_ecgcn.io.group import staged, write_settings
+from bids_ecgcn.io.outputs import load_outputs
+from bids_ecgcn.models.base import Classifier
+from bids_ecgcn.models.demographics import NOTHING_KNOWN, Demographics
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.registry import classifiers, needs_adjacency
+from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.workflows.cohort import Study, assemble
+
+log = logging.getLogger(__name__)
+
+
+def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
+    models = classifiers(settings.models)
+    outputs = load_outputs(output_dir, settings)
+    study = assemble(input_dir, outputs, settings)
+    folds = plan_folds(study.labels, study.groups, study.fold_values, settings)
+    inputs = Inputs(
+        study.cohort, settings, Compute.from_settings(settings), study.groups, study.terms
+    )
+    for name in filter(needs_adjacency, models):
+        inputs.require_adjacency(name)
+    _announce(study, folds, models)
+    if settings.dry_run:
+        return
+    inputs.compute = inputs.compute.with_device_resolved()
+
+    evaluations = [_evaluate(name, model, inputs, folds, study) for name, model in models.items()]
+    nulls = _permute(evaluations, inputs, settings)
+    tables = _tables(evaluations, nulls, inputs, study, outputs.atlas)
+    resolved = _resolved(study, folds, evaluations, outputs.atlas)
+    with staged(output_dir, settings.name) as folder:
+        for name, table in tables.items():
+            results.write_result(folder, name, table)
+        if any(model.measure == "ec" for model in models.values()):
+            resolved |= _write_connectivity(folder, inputs, outputs.atlas)
+        write_settings(folder, settings, outputs.settings, outputs.simulated, resolved)
+
+
+def _announce(study: Study, folds: Sequence[Fold], models: Mapping[str, Classifier]) -> None:
+    cases, diagnoses = study.labels.sum(), study.diagnoses
+    log.info(
+        "%d %s (cases) and %d %s (controls); %d left out.",
+        *(cases, diagnoses.case, len(study.labels) - cases, diagnoses.control),
+        (~study.ledger["included"]).sum(),
+    )
+    for reason, count in Counter(study.ledger["reason"].dropna()).most_common(5):
+        log.info("  %d left out: %s", count, reason)
+    log.info(
+        "%d folds x %d repeats of %s. Graph terms: %s.",
+        *(folds[-1].number, folds[-1].repeat, ", ".join(models)),
+        ", ".join(study.terms) or "none",
+    )
+
+
+def _evaluate(
+    name: str, model: Classifier, inputs: Inputs, folds: Sequence[Fold], study: Study
+) -> Evaluation:
+    evaluation = evaluate(name, model, inputs, folds, study.labels)
+    area = evaluation.metrics.set_index("metric").loc["auc", ["mean", "ci_low", "ci_high"]]
+    if area.isna()["mean"]:
+        log.warning("%s has no AUC: no fold holds both cases and controls.", name)
+    else:
+        log.info("%s: AUC %.3f (95%% interval %.3f to %.3f), %s", name, *area, evaluation.inference)
+    for note, count in Counter(note for fit in evaluation.fits for note in fit.notes).most_common(
+        3
+    ):
+        log.warning("  In %d of %d folds: %s", count, len(folds), note)
+    return evaluation
+
+
+def _permute(
+    evaluations: Sequence[Evaluation], inputs: Inputs, settings: GroupSettings
+) -> dict[str, Null]:
+    nulls = {}
+    for each in evaluations if settings.permutations else ():
+        nulls[each.name] = permutation_test(
+            each, inputs, settings.permutations, settings.random_seed
+        )
+        log.info("%s: p = %.3g by permutation", each.name, nulls[each.name].p)
+    return nulls
+
+
+def _tables(
+    evaluations: Sequence[Evaluation],
+    nulls: Mapping[str, Null],
+    inputs: Inputs,
+    study: Study,
+    atlas: Atlas,
+) -> dict[str, pd.DataFrame]:
+    primary = evaluations[0]
+    # Whether imaging beats demographics is stated even when that model was not asked for.
+    baseline = evaluate("demographics", Demographics(), inputs, primary.folds, study.labels)
+    informed = any(NOTHING_KNOWN not in fit.notes for fit in baseline.fits)
+    return {
+        "cohort": study.ledger,
+        "regions": atlas.regions,
+        "demographics": table_one(study.described, study.labels),
+        "comparisons": compare(primary, evaluations[1:]),
+        "verdicts": verdicts(
+            evaluations, baseline if informed else None, {k: v.p for k, v in nulls.items()}
+        ),
+        **summaries.performance(evaluations, inputs.cohort),
+        **summaries.relevance(evaluations, inputs, atlas),
+        **summaries.permutations(nulls),
+        **summaries.graph(evaluations, inputs.cohort.ids),
+        **summaries.motion(inputs, atlas),
+    }
+
+
+def _write_connectivity(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]:
+    """Write the whole cohort's group EC and its directions; returns figures for the record."""
+    solution, settings = inputs.ec, inputs.settings
+    support = solution.template.norms > 0
+    directions = group_orientation(
+        inputs.cohort.series, support, inputs.groups, settings.random_seed, inputs.compute
+    )
+    return {
+        "GroupEC": results.write_group_ec(folder, inputs, atlas),
+        "Orientation": results.write_orientation(folder, directions, atlas),
+    }
+
+
+def _resolved(
+    study: Study, folds: Sequence[Fold], evaluations: Sequence[Evaluation], atlas: Atlas
+) -> dict[str, Any]:
+    return {
+        "LabelColumn": study.diagnoses.column,
+        "Case": study.diagnoses.case,
+        "Control": study.diagnoses.control,
+        "Cases": study.labels.sum(),
+        "Controls": (1 - study.labels).sum(),
+        "Models": {each.name: each.inference for each in evaluations},
+        "Phenotypes": study.terms,
+        "Demographics": Demographics.columns(study.cohort),
+        "Folds": folds[-1].number,
+        "Repeats": folds[-1].repeat,
+        "Atlas": atlas.name,
+        "Regions": len(atlas.names),
+    }

@@ -1,0 +1,33 @@
+"""The group level."""
+
+import logging
+from pathlib import Path
+
+from bids_ecgcn.io.group import check_replaceable
+from bids_ecgcn.settings import GroupSettings
+
+log = logging.getLogger(__name__)
+
+
+def run_group(
+    input_dir: Path | str, output_dir: Path | str, settings: GroupSettings | None = None
+) -> None:
+    """Analyse the participant outputs in `output_dir`, and write `group/<name>` and its page.
+
+    Of `input_dir`, only the participants table is read.
+    """
+    input_dir, output_dir, settings = Path(input_dir), Path(output_dir), settings or GroupSettings()
+    if not settings.reports_only:
+        check_replaceable(output_dir, settings)
+        if settings.analysis == "identify":
+            from bids_ecgcn.workflows.identify import run_identify as run
+        else:
+            from bids_ecgcn.workflows.classify import run_classify as run
+        run(input_dir, output_dir, settings)
+    if settings.dry_run:
+        return
+    from bids_ecgcn.report.group import write_group_page, write_methods
+
+    write_methods(output_dir, settings.name)
+    if not settings.no_reports:
+        log.info("Report: %s", write_group_page(output_dir, settings.name))
