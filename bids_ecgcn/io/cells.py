@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 
 import pandas as pd
@@ -35,7 +36,7 @@ _SWAP = str.maketrans(",.", ".,")
 
 def parse_number(text: str, decimal_comma: bool = False) -> float | None:
     """The finite number that `text` spells with the given decimal mark, if any."""
-    text = text.replace("\u2212", "-").removesuffix("%").strip()
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").removesuffix("%").strip()
     text = text.translate(_SWAP) if decimal_comma else text
     if _GROUPED.fullmatch(text):
         text = re.sub(r"[, '\u2019]", "", text)
@@ -82,12 +83,13 @@ def categories(cells: pd.Series) -> pd.Series:
 def sexes(cells: pd.Series) -> pd.Series:
     """F, M or O where the cell says so; other codes stay categories of their own."""
     known = _known(cells)
-    return categories(known.map(lambda text: SEXES.get(text.lower().rstrip("."), text), "ignore"))
+    return categories(known.map(lambda text: SEXES.get(label_key(text), text), "ignore"))
 
 
 def label_key(text: str) -> str:
     """What spellings of one label share: `MDD` and `mdd`, `Site A` and `site_a`, `1` and `1.0`."""
-    text = re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.strip().casefold())
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    text = re.sub(r"^(-?\d+)[.,]0+$|(?<=\w)\.$", r"\1", text)
     return re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", text)
 
 
@@ -102,7 +104,7 @@ def _readings(text: str) -> dict[bool, float]:
 
 
 def _age(cells: pd.Series, text: str) -> float:
-    match = _AGE.fullmatch(text.lower())
+    match = _AGE.fullmatch(unicodedata.normalize("NFKC", text).lower())
     low, high, unit = match.groups() if match else (text, None, "")
     ends = [parse_number(end.replace(",", ".")) for end in (low, high or low)]
     if ends[0] is None or ends[1] is None or unit not in PER_YEAR:

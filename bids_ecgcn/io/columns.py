@@ -80,7 +80,9 @@ def _values(values: pd.Series, categorical: bool) -> pd.Series:
     if kind == "age":
         unit = re.search(r"(month|mo|week|day)s?$", name_key(name))
         return cells.ages(with_age_unit(values, unit[0] if unit else ""))
-    if kind == "meanfd" or cells.mostly_numbers(values):
+    if kind == "meanfd":  # Never in the thousands
+        return cells.numbers(values.str.replace(",", "."))
+    if cells.mostly_numbers(values):
         return cells.numbers(values)
     return cells.categories(values)
 

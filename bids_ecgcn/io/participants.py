@@ -12,7 +12,7 @@ from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.io.cells import PER_YEAR, SEXES, label_key
 from bids_ecgcn.io.columns import column, has_column, meaning, with_age_unit
 from bids_ecgcn.io.tables import read_json
-from bids_ecgcn.io.user_tables import NoHeader, find_name, name_key, read_user_table
+from bids_ecgcn.io.user_tables import ENDS, NoHeader, find_name, name_key, read_user_table
 
 __all__ = ["NoParticipants", "column", "has_column", "match_ids", "read_participants"]
 
@@ -42,7 +42,7 @@ def read_participants(input_dir: Path, participants_file: Path | None = None) ->
     if paths and not participants_file:
         tables += _readable(paths[1:])
     for root in roots:
-        tables += _readable(sorted(root.glob("phenotype/[!.]*.tsv")))
+        tables += _readable(sorted(p for end in ENDS for p in root.glob(f"phenotype/[!.~]*.{end}")))
         tables += _sessions(root)
     if not tables:
         raise NoParticipants(
@@ -94,7 +94,7 @@ def _roots(input_dir: Path) -> list[Path]:
 
 def _participants_files(roots: list[Path]) -> Iterator[Path]:
     for root in roots:
-        paths = [root / f"participants.{extension}" for extension in ("tsv", "csv", "xlsx")]
+        paths = [root / f"participants.{extension}" for extension in ENDS]
         present = [path for path in paths if path.exists() or path.is_symlink()]
         yield from [path for path in present if not _lists_only_ids(path)][:1]
 
@@ -121,12 +121,14 @@ def _read_people(path: Path) -> pd.DataFrame:
     table = _described(read_user_table(path, ID_NAMES), path)
     name = find_name(table.columns, ID_NAMES)
     ids, table = table[name], table.drop(columns=name)
-    filled = table.notna().any(axis=1)
+    # Under the header there may be a row of units or descriptions, which has no id and no number.
+    if pd.isna(ids.iloc[0]) and not table.iloc[0].str.fullmatch(r"[\d.,]+").any():
+        ids, table = ids.iloc[1:], table.iloc[1:]
     if (nameless := ids.isna() & (table.notna().sum(axis=1) > 1)).any():
         raise InputError(
             f"{path}, row {nameless.idxmax()}: {name} is empty; fill it or drop the row."
         )
-    note = ~filled & ids.str.contains(r"[ :*]")
+    note = table.isna().all(axis=1) & ~ids.str.fullmatch(r"\w[\w+.-]*")
     keep = ids.notna() & ~note & ~ids.fillna("").map(name_key).isin(SUMMARY_ROWS)
     table = table[keep].set_axis(ids[keep].map(_participant_id).astype("str"))
     return _one_row_each(table, path, repeats=find_name(table.columns, SESSION_NAMES) is not None)

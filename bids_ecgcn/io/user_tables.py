@@ -6,6 +6,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from charset_normalizer import from_bytes
 
 from bids_ecgcn.errors import InputError
 
+ENDS = ("tsv", "csv", "xlsx")
 MAX_BYTES = 100_000_000
 MAX_CELLS = 20_000_000
 HEADER_WITHIN = 50  # Rows
@@ -48,7 +50,7 @@ def read_user_table(path: Path, keys: Sequence[str]) -> pd.DataFrame:
     try:
         for rows in readings(path, content):
             for number, row in zip(range(1, HEADER_WITHIN + 1), rows, strict=False):
-                if sum(map(bool, row)) > 1 and find_name(row, keys):
+                if _is_header(row, keys):
                     return _frame(path, row, enumerate(rows, number + 1))
     except csv.Error as error:
         raise InputError(f"{path} has a quotation mark that is never closed ({error}).") from error
@@ -56,6 +58,12 @@ def read_user_table(path: Path, keys: Sequence[str]) -> pd.DataFrame:
         f"{path} has no header row that names a column {keys[0]} and at least one other. Add one"
         " above the data, with tabs, commas or semicolons between the columns."
     )
+
+
+def _is_header(row: list[str], keys: Sequence[str]) -> bool:
+    """A title such as `Subjects, 40` or `Subject:, Depression` has a key but names no column."""
+    names = [cell for cell in row if re.search(r"[^\W\d]", cell) and not cell.endswith(":")]
+    return len(names) > 1 and find_name(names, keys) is not None
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -97,15 +105,29 @@ def _sheets(path: Path, content: bytes) -> list[Rows]:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _check_size(path, sum(member.file_size for member in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):  # About styles, which are not read
-            book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            for sheet in sheets:
-                sheet.reset_dimensions()  # Some writers declare them wrongly
-            return [iter([list(map(_shown, row)) for row in sheet.rows]) for sheet in sheets]
+            book = load_workbook(io.BytesIO(content), data_only=True)
+        return [_sheet_rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"]
     except InputError:
         raise
     except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
         raise InputError(f"{path} is not a readable xlsx file; save it as xlsx or CSV.") from error
+
+
+def _sheet_rows(sheet: Any) -> Rows:
+    """Cells merged down a column all hold their value."""
+    filled: dict[int, dict[int, str]] = defaultdict(dict)
+    # The public iterators would create every empty cell up to the furthest formatted one.
+    for (row, position), cell in sheet._cells.items():
+        if cell.value is not None:
+            filled[row][position] = _shown(cell)
+    for merged in sheet.merged_cells.ranges:
+        for row in range(merged.min_row + 1, merged.max_row + 1):
+            if row in filled:
+                filled[row][merged.min_col] = _shown(merged.start_cell)
+    width = max(map(max, filled.values()), default=0)
+    for row in range(1, max(filled, default=0) + 1):
+        cells = filled.get(row, {})
+        yield [cells.get(position, "") for position in range(1, width + 1)] if cells else []
 
 
 def _shown(cell: Any) -> str:
@@ -131,6 +153,8 @@ def _frame(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]])
     for number, row in rows:
         if not any(row) or row == header or re.match(r"#(?!N/A)", row[0]):
             continue
+        if len(row) == width + 1 and row[0].isdigit() and row[-1] and _has_row_name(header, row):
+            row = row[1:]
         if any(row[width:]):
             raise InputError(
                 f"{path}, row {number}: {len(row)} cells under {width} column names. Name every"
@@ -144,6 +168,11 @@ def _frame(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]])
         raise InputError(f"{path} has a header but no rows.")
     table = pd.DataFrame(list(body.values()), list(body), header, dtype="str")
     return _named_once(table.loc[:, table.columns != ""])
+
+
+def _has_row_name(header: list[str], row: list[str]) -> bool:
+    """R's write.table numbers the rows, and gives the numbers no cell in the header."""
+    return header[0] == "participant_id" and row[1].startswith("sub-")
 
 
 def _named_once(table: pd.DataFrame) -> pd.DataFrame:

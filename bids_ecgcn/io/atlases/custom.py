@@ -15,7 +15,7 @@ from bids_ecgcn.io.atlases.spaces import NLIN6
 from bids_ecgcn.io.atlases.volume import LabelVolume
 from bids_ecgcn.io.cells import categories, parse_number
 from bids_ecgcn.io.tables import read_json
-from bids_ecgcn.io.user_tables import find_name, read_user_table
+from bids_ecgcn.io.user_tables import ENDS, find_name, read_user_table
 
 MAX_REGIONS = 2000
 INDEX_NAMES = ("index", "id", "roi_id", "roi_index", "label_id", "value", "number", "label", "roi")
@@ -32,12 +32,13 @@ class Custom(Parcellation):
         regions = _read_regions(table)
         _check_labels(path, table, self.volume, regions)
         entities = dict(re.findall(r"(?:^|_)([a-z]+)-([A-Za-z0-9+]+)", stem))
-        name = entities.get("atlas") or re.sub(r"_dseg$|[^A-Za-z0-9]", "", stem)[:60] or "custom"
+        name = "".join(entities.get(key, "") for key in ("atlas", "seg", "scale", "desc"))
+        name = re.sub(r"_dseg$|[^A-Za-z0-9]", "", name or stem)[:60] or "custom"
         self.atlas = Atlas(name, with_centroids(regions, self.volume))
         fsl = NLIN6 if re.search("FSL_?MNI152", stem) else None
         named = re.search(r"MNI152NLin(6|2009[abc])(Asym|Sym)", stem)
         self.space = entities.get("space") or entities.get("tpl") or (named[0] if named else fsl)
-        self.description = _description(path, stem, name)
+        self.description = _description(path, stem, entities.get("atlas", name))
         self.fingerprint = digest(regions, self.volume)
 
     def _volume(self, space: str | None) -> tuple[LabelVolume, str | None]:
@@ -48,7 +49,7 @@ def _table_beside(image: Path, stem: str) -> Path:
     """The table of the same name, or the one that BIDS shares among resolutions and spaces."""
     shared = re.sub(r"_res-[^_]+", "", stem)
     stems = (stem, shared, re.sub(r"(tpl|space)-[^_]+_", "", shared))
-    paths = [image.with_name(f"{s}.{end}") for s in stems for end in ("tsv", "csv", "xlsx")]
+    paths = [image.with_name(f"{s}.{end}") for s in stems for end in ENDS]
     if found := next((path for path in paths if path.exists() or path.is_symlink()), None):
         return found
     raise InputError(f"{image} needs the table {paths[0].name} beside it, with index and name.")

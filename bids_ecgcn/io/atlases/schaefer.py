@@ -1,6 +1,7 @@
 """The parcels of Schaefer et al. (2018), in 17 networks, as TemplateFlow has them."""
 
 import logging
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from bids_ecgcn.io.atlases.parcellation import Parcellation, cbig_regions, diges
 from bids_ecgcn.io.atlases.spaces import NLIN6, NLIN2009, correction
 from bids_ecgcn.io.atlases.volume import LabelVolume, overlaps
 
-SIZES = range(100, 1001, 100)
+SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)  # TemplateFlow has no others
 log = logging.getLogger(__name__)
 
 
@@ -42,10 +43,14 @@ class Schaefer(Parcellation):
     def _volume(self, space: str | None) -> tuple[LabelVolume, str]:
         if not (space or "").startswith("MNI152NLin6"):
             return self.volume, NLIN2009
+        return self._for_nlin6
+
+    @cached_property
+    def _for_nlin6(self) -> tuple[LabelVolume, str]:
         try:
             return self._renumbered(LabelVolume.read(_image(self.size, NLIN6).fetch())), NLIN6
         except Unavailable as error:
-            log.warning("%s Until then, the %s volume is mapped to %s.", error, NLIN2009, space)
+            log.warning("%s Until then, the %s volume is mapped to %s.", error, NLIN2009, NLIN6)
             return self.volume, NLIN2009
 
     def _renumbered(self, other: LabelVolume) -> LabelVolume:

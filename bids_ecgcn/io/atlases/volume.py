@@ -10,6 +10,8 @@ from typing import Any, Self
 
 import nibabel as nb
 import numpy as np
+from isal import igzip
+from isal.igzip_lib import IsalError
 from nibabel.affines import apply_affine
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
@@ -136,11 +138,18 @@ def _read_image(path: Path) -> tuple[Array, Array]:
         )
         if unplaced or not _invertible(affine):
             raise InputError(f"{path} does not say where it lies in space; set its sform or qform.")
-        return np.asarray(image.dataobj).reshape(shape[:3], order="F"), affine
-    except (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error, TypeError) as error:
+        return _voxels(image, path).reshape(shape[:3], order="F"), affine
+    except (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error, IsalError) as error:
         raise InputError(
             f"{path} is not a whole NIfTI image ({error}); --atlas takes the label image."
         ) from error
+
+
+def _voxels(image: Any, path: Path) -> Array:
+    if not path.name.endswith(".nii.gz"):
+        return np.asarray(image.dataobj)
+    with igzip.open(path) as stream:  # Several times faster than nibabel's zlib
+        return np.asarray(type(image).from_stream(stream).dataobj)
 
 
 def _invertible(affine: Array) -> bool:

@@ -1,6 +1,7 @@
 """The 17 networks of Yeo et al. (2011), whole or as their 114 connected components."""
 
 import re
+from functools import cached_property
 from typing import Any
 
 import nibabel as nb
@@ -104,8 +105,12 @@ class Yeo17(Parcellation):
         return [TABLE, VOLUME, FSLR, *surfaces]
 
     def _volume(self, space: str | None) -> tuple[LabelVolume, str]:
-        volume = LabelVolume.read(VOLUME.fetch())
-        return LabelVolume(np.asfortranarray(_merged(volume.labels)), volume.affine), NLIN6
+        return self.volume, NLIN6
+
+    @cached_property
+    def volume(self) -> LabelVolume:
+        parts = LabelVolume.read(VOLUME.fetch())
+        return LabelVolume(np.asfortranarray(_merged(parts.labels)), parts.affine)
 
     def _surface(self, space: str, hemisphere: str, n_vertices: int) -> tuple[Array, str]:
         if _is_fslr(space, n_vertices):
