@@ -13,6 +13,17 @@ _HOMES = {
     "GroupSparseEC": "connectivity.estimators",
     "InputError": "errors",
     "ParticipantSettings": "settings",
+    "Connectivity": "connectivity.estimators",
+    "ConnectomeClassifier": "analysis.arrays",
+    "cross_validate": "analysis.arrays",
+    "granger": "connectivity.granger",
+    "group_orientation": "analysis.direction",
+    "orientation": "connectivity.orientation",
+    "partial": "connectivity.correlation",
+    "pearson": "connectivity.correlation",
+    "run_group": "workflows.group",
+    "run_participant": "workflows.participant",
+    "sparse_sem": "connectivity.group_sem",
 }
 __all__ = sorted(_HOMES)
 

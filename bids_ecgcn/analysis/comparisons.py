@@ -66,11 +66,16 @@ def verdicts(
     demographics: Evaluation | None,
     permutation_p: Mapping[str, float],
 ) -> pd.DataFrame:
-    """Whether each model beats chance and demographics; the latter is NaN when none are known."""
+    """Whether each model beats chance and demographics; the latter is NaN when none are known.
+
+    In well-matched groups demographics score below chance, so beating them needs beating chance.
+    """
     rows = []
     for each in evaluations:
         area = each.metrics.set_index("metric").loc["auc"]
         p = permutation_p.get(each.name, np.nan)
+        # A significant permutation test is not needed, but a failed one overrules.
+        beats_chance = area["ci_low"] > 0.5 and not p > 1 - LEVEL
         gain = Estimate()
         if demographics and each.model != demographics.model:
             gain = auc_difference(each, demographics)
@@ -82,13 +87,12 @@ def verdicts(
                 "ci_low": area["ci_low"],
                 "ci_high": area["ci_high"],
                 "p_permutation": p,
-                # A significant permutation test is not needed, but a failed one overrules.
-                "beats_chance": area["ci_low"] > 0.5 and not p > 1 - LEVEL,
+                "beats_chance": beats_chance,
                 "auc_over_demographics": gain.mean,
                 "p_over_demographics": gain.p,
                 "beats_demographics": None
                 if np.isnan(gain.p)
-                else gain.mean > 0 and gain.p < 1 - LEVEL,
+                else beats_chance and gain.mean > 0 and gain.p < 1 - LEVEL,
             }
         )
     return pd.DataFrame(rows).astype({"beats_chance": bool, "beats_demographics": "boolean"})

@@ -1,9 +1,14 @@
 """Who is held out when. Every model of an analysis gets the same folds."""
 
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import DisjointSet
 
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError
@@ -23,6 +28,25 @@ class Fold:
     def split(self, labels: Array, explain: bool = True) -> Split:
         """What a classifier is given: of everyone's labels, the training subjects' alone."""
         return Split(self.train, labels[self.train], self.seed, explain)
+
+
+def identical(runs: Sequence[Sequence[Array]]) -> list[list[int]]:
+    """The sets of subjects who share a run with the very same values, from each subject's runs."""
+    owners = defaultdict(set)
+    for subject, own in enumerate(runs):
+        for series in own:
+            owners[hashlib.sha256(series[np.isfinite(series)]).digest()].add(subject)
+    return [sorted(subjects) for subjects in owners.values() if len(subjects) > 1]
+
+
+def independent_units(twins: list[list[int]], families: pd.Series | None, subjects: int) -> Array:
+    """A number per subject, shared by those who must stay on one side of every split."""
+    related = [] if families is None else families.groupby(families.to_numpy()).indices.values()
+    together = DisjointSet(range(subjects))
+    for members in (*twins, *related):
+        for one, other in pairwise(members):
+            together.merge(one, other)
+    return pd.factorize(np.array([together[subject] for subject in range(subjects)]))[0]
 
 
 def plan_folds(
@@ -57,6 +81,8 @@ def repeated_folds(labels: Array, groups: Array, folds: int, repeats: int, seed:
 
 def leave_out_folds(values: pd.Series, labels: Array, groups: Array, seed: int) -> list[Fold]:
     """One fold per value. Relatives of its subjects under other values sit that fold out."""
+    if values.isna().any():
+        raise InputError(f"Some subjects have no {values.name}; leave them out or fill it in.")
     if values.nunique() < 2:
         raise InputError(f"--fold-column {values.name} needs at least 2 different values.")
     result = []

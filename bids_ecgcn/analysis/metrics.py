@@ -62,7 +62,7 @@ def estimate(values: pd.Series, folds: Sequence[Fold]) -> Estimate:
 
 
 def summarise(by_fold: pd.DataFrame, folds: Sequence[Fold], labels: Array) -> pd.DataFrame:
-    """A row per metric. `chance` is what guessing the larger class, or the share of cases, gives."""
+    """A row per metric. `chance` is what the best constant guess gives."""
     cases, share = labels.sum(), labels.mean()
     counts = {"sensitivity": cases, "specificity": len(labels) - cases}
     chance = {"balanced_accuracy": 0.5, "auc": 0.5, "brier": share * (1 - share)}

@@ -1,6 +1,8 @@
 """A permutation test of the whole pipeline: selection, tuning and training are all redone."""
 
+import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +13,7 @@ from bids_ecgcn.models.base import auc
 from bids_ecgcn.models.inputs import Inputs
 
 SCORES_PER_ROUND = 2**24  # Bounds the memory that one round of permutations takes
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,15 @@ def permute(labels: Array, strata: Array, groups: Array, count: int, seed: int) 
         drawn = labels[block][order]
         result[:, block] = generator.permuted(drawn, axis=2) if len(set(key)) == 1 else drawn
     return result
+
+
+def permutation_tests(evaluations: Sequence[Evaluation], inputs: Inputs) -> dict[str, Null]:
+    """Each model's test, if the settings ask for permutations. All get the same ones."""
+    count, seed, nulls = inputs.settings.permutations, inputs.settings.random_seed, {}
+    for each in evaluations if count else ():
+        nulls[each.name] = permutation_test(each, inputs, count, seed)
+        log.info("%s: p = %.3g by %d permutations", each.name, nulls[each.name].p, count)
+    return nulls
 
 
 def permutation_test(evaluation: Evaluation, inputs: Inputs, count: int, seed: int) -> Null:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bids_ecgcn.connectivity.series import blank_missing, compact
+from bids_ecgcn.connectivity.series import blank_missing, check_shapes, compact
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError
 
@@ -27,13 +27,7 @@ class Correlations:
 
     @classmethod
     def of(cls, series: Sequence[Array]) -> Self:
-        widths = {np.shape(each)[-1:] for each in series}
-        if len(widths) != 1 or any(np.ndim(each) != 2 for each in series):
-            shapes = sorted({np.shape(each) for each in series})[:4]
-            raise InputError(
-                "Expected a list of (volume, region) arrays with the same regions, "
-                f"but got shapes {shapes}."
-            )
+        check_shapes(series)
         subjects, regions = len(series), np.shape(series[0])[1]
         result = cls(
             np.empty((subjects, regions, regions)),

@@ -5,9 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from bids_ecgcn.data import Array
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.errors import InputError, listing
 
 MIN_VOLUMES = 3
+
+
+def check_shapes(series: Sequence[Array]) -> None:
+    shapes = sorted({np.shape(each) for each in series})
+    if len({shape[1:] for shape in shapes}) != 1 or len(shapes[0]) != 2:
+        raise InputError(
+            "Expected a list of (volume, region) arrays with the same regions, "
+            f"but got shapes {listing(shapes, 4) or 'none'}."
+        )
 
 
 def valid(series: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ import pandas as pd
 from bids_ecgcn.data import Array
 from bids_ecgcn.settings.model import ModelSettings
 
+DEFAULT_TERMS = ("age", "sex")
 COLLAPSED = 1e-6  # A median kernel value below this leaves little but nearest neighbours
 NEGLIGIBLE = 1e-12  # Smaller entries would become float32 subnormals, which are very slow
 

@@ -13,7 +13,7 @@ from bids_ecgcn.analysis.comparisons import compare, verdicts
 from bids_ecgcn.analysis.direction import group_orientation
 from bids_ecgcn.analysis.evaluation import Evaluation, evaluate
 from bids_ecgcn.analysis.folds import Fold, plan_folds
-from bids_ecgcn.analysis.permutation import Null, permutation_test
+from bids_ecgcn.analysis.permutation import Null, permutation_tests
 from bids_ecgcn.analysis.table_one import table_one
 from bids_ecgcn.compute import Compute
 from bids_ecgcn.data import Atlas
@@ -46,7 +46,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     inputs.compute = inputs.compute.with_device_resolved()
 
     evaluations = [_evaluate(name, model, inputs, folds, study) for name, model in models.items()]
-    nulls = _permute(evaluations, inputs, settings)
+    nulls = permutation_tests(evaluations, inputs)
     tables = _tables(evaluations, nulls, inputs, study, outputs.atlas)
     resolved = _resolved(study, folds, evaluations, outputs.atlas)
     with staged(output_dir, settings.name) as folder:
@@ -87,18 +87,6 @@ def _evaluate(
     ):
         log.warning("  In %d of %d folds: %s", count, len(folds), note)
     return evaluation
-
-
-def _permute(
-    evaluations: Sequence[Evaluation], inputs: Inputs, settings: GroupSettings
-) -> dict[str, Null]:
-    nulls = {}
-    for each in evaluations if settings.permutations else ():
-        nulls[each.name] = permutation_test(
-            each, inputs, settings.permutations, settings.random_seed
-        )
-        log.info("%s: p = %.3g by permutation", each.name, nulls[each.name].p)
-    return nulls
 
 
 def _tables(

@@ -1,17 +1,15 @@
 """Join the participant outputs to the participants table, accounting for everyone."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.cluster.hierarchy import DisjointSet
 
+from bids_ecgcn.analysis.folds import identical, independent_units
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.data import Array, Cohort, Scan
 from bids_ecgcn.errors import InputError, listing
@@ -20,9 +18,9 @@ from bids_ecgcn.io.diagnoses import Diagnoses, read_diagnoses
 from bids_ecgcn.io.outputs import ParticipantOutputs
 from bids_ecgcn.io.participants import match_ids, read_participants
 from bids_ecgcn.models.demographics import CONFOUNDERS
+from bids_ecgcn.models.graph import DEFAULT_TERMS
 from bids_ecgcn.settings import GroupSettings
 
-DEFAULT_TERMS = ("age", "sex")
 log = logging.getLogger(__name__)
 
 
@@ -54,15 +52,20 @@ def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettin
     series = [pool([scan.series for scan in runs]) for runs in scans.values()]
     phenotypes, terms = _phenotypes(table.loc[ids], scans, diagnoses, labels, settings)
     described = phenotypes.assign(**_columns(table.loc[ids], settings.describe))
-    twins = _identical(scans)
-    groups = _groups(ids, twins, _categories(table, settings.keep_together))
+    copies = identical([[scan.series for scan in runs] for runs in scans.values()])
+    twins = [[ids[subject] for subject in subjects] for subjects in copies]
+    for people in twins:
+        log.warning("%s have identical series, and are never split up.", listing(people))
+    groups = independent_units(
+        copies, _categories(table.loc[ids], settings.keep_together), len(ids)
+    )
     gaps_known = all(scan.gaps_known for runs in scans.values() for scan in runs)
 
     details = phenotypes.assign(
         runs=[len(runs) for runs in scans.values()],
         volumes=[np.isfinite(each).any(axis=1).sum() for each in series],
         missing_regions=[np.isnan(each).all(axis=0).sum() for each in series],
-        identical_to={p: " ".join(sorted(set(t) - {p})) for t in twins for p in t},
+        identical_to=pd.Series({p: " ".join(sorted({*t} - {p})) for t in twins for p in t}),
     )
     return Study(
         Cohort(series, phenotypes, gaps_known),
@@ -159,29 +162,6 @@ def _check_not_the_label(name: str, values: pd.Series, labels: Array, diagnoses:
             f"--phenotypes {name} would hand held-out people's diagnoses to the model, because it "
             f"divides them exactly as {diagnoses.column} does. Leave it out."
         )
-
-
-def _identical(scans: Mapping[str, list[Scan]]) -> list[list[str]]:
-    """The sets of people who share a run with the very same values."""
-    owners = defaultdict(set)
-    for person, runs in scans.items():
-        for scan in runs:
-            owners[hashlib.sha256(np.nan_to_num(scan.series[scan.kept])).digest()].add(person)
-    twins = [sorted(people) for people in owners.values() if len(people) > 1]
-    for people in twins:
-        log.warning("%s have identical series, and are kept in one fold.", listing(people))
-    return twins
-
-
-def _groups(ids: list[str], twins: list[list[str]], families: pd.Series | None) -> Array:
-    sets = list(twins)
-    if families is not None:
-        sets += [list(members) for members in families[ids].groupby(families[ids]).groups.values()]
-    together = DisjointSet(ids)
-    for members in sets:
-        for one, other in pairwise(members):
-            together.merge(one, other)
-    return pd.factorize(pd.Index([together[person] for person in ids]))[0]
 
 
 def _ledger(

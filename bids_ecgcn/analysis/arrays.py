@@ -1,0 +1,143 @@
+"""Classification from arrays in memory: a scikit-learn classifier, and cross-validation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bids_ecgcn.analysis import summaries
+from bids_ecgcn.analysis.comparisons import compare
+from bids_ecgcn.analysis.evaluation import evaluate
+from bids_ecgcn.analysis.folds import identical, independent_units, plan_folds
+from bids_ecgcn.analysis.metrics import THRESHOLD
+from bids_ecgcn.analysis.permutation import permutation_tests
+from bids_ecgcn.compute import Compute
+from bids_ecgcn.connectivity.series import check_shapes, pool
+from bids_ecgcn.data import Array, Atlas, Cohort
+from bids_ecgcn.errors import InputError, listing
+from bids_ecgcn.models.base import Split
+from bids_ecgcn.models.graph import DEFAULT_TERMS
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.registry import DEFAULT, classifier, classifiers
+from bids_ecgcn.settings import GroupSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """The tables of `group`, as data frames; `tables` holds all of them by name."""
+
+    predictions: pd.DataFrame
+    metrics: pd.DataFrame
+    comparisons: pd.DataFrame
+    relevance: pd.DataFrame
+    tables: dict[str, pd.DataFrame]
+
+
+def cross_validate(
+    series: Sequence[Array],
+    labels: Any,
+    phenotypes: pd.DataFrame | None = None,
+    regions: Sequence[str] | None = None,
+    settings: GroupSettings | None = None,
+) -> Results:
+    """Cross-validate `settings.models` on the same folds, with sensitivity analysis.
+
+    Parameters
+    ----------
+    series : list of (volume, region) arrays
+    labels : (subject,) array
+        1 for a case and 0 for a control.
+    phenotypes : data frame, optional
+        A row per subject, in the same order. It holds the columns that the settings name.
+    regions : list of str, optional
+        The regions' names; by default their positions from 0.
+    settings : GroupSettings, optional
+    """
+    settings, labels = settings or GroupSettings(), np.asarray(labels)
+    if labels.shape != (len(series),) or set(labels.tolist()) != {0, 1}:
+        raise InputError(f"Expected {len(series)} labels, 1 for a case and 0 for a control.")
+    labels, inputs = labels.astype(int), _inputs(series, phenotypes, settings)
+    values = inputs.cohort.phenotypes[settings.fold_column] if settings.fold_column else None
+    folds = plan_folds(labels, inputs.groups, values, settings)
+    count = inputs.edges("ec").regions
+    names = [str(region) for region in (range(count) if regions is None else regions)]
+    if len(names) != count:
+        raise InputError(f"The series have {count} regions, but {len(names)} are named.")
+    atlas = Atlas("Custom", pd.DataFrame({"index": range(1, count + 1), "name": names}))
+    models = classifiers(settings.models)
+    evaluations = [evaluate(name, model, inputs, folds, labels) for name, model in models.items()]
+    tables = {
+        "comparisons": compare(evaluations[0], evaluations[1:]),
+        **summaries.performance(evaluations, inputs.cohort),
+        **summaries.relevance(evaluations, inputs, atlas),
+        **summaries.permutations(permutation_tests(evaluations, inputs)),
+    }
+    main = (tables[name] for name in ("predictions", "metrics", "comparisons", "relevance"))
+    return Results(*main, tables=tables)  # type: ignore[misc]
+
+
+class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
+    """Any model of `--models`, over lists of (volume, region) arrays.
+
+    A transductive model needs the new subjects before it can train. So `fit` keeps the training
+    set, and each call to `predict_proba` trains: give it all new subjects at once.
+
+    Parameters
+    ----------
+    model : str
+        Such as "ecgcn" or "tangent+ridge".
+    settings : GroupSettings, optional
+    """
+
+    def __init__(self, model: str = DEFAULT[0], settings: GroupSettings | None = None) -> None:
+        self.model = model
+        self.settings = settings
+
+    def fit(self, X: Sequence[Array], y: Any, phenotypes: pd.DataFrame | None = None) -> Self:
+        """`y` has two classes; `phenotypes` has a row per subject."""
+        check_shapes(X)
+        self.classifier_ = classifier(self.model)
+        self.classes_, self.labels_ = np.unique(y, return_inverse=True)
+        if len(self.classes_) != 2 or self.labels_.shape != (len(X),):
+            raise InputError(f"Expected {len(X)} labels of two classes: {listing(self.classes_)}.")
+        self.series_, self.phenotypes_ = list(X), phenotypes
+        return self
+
+    def predict_proba(self, X: Sequence[Array], phenotypes: pd.DataFrame | None = None) -> Array:
+        """(subject, class) probabilities."""
+        check_is_fitted(self)
+        settings, known = self.settings or GroupSettings(), len(self.series_)
+        table = None
+        if self.phenotypes_ is not None:
+            table = pd.concat([self.phenotypes_, phenotypes], ignore_index=True)
+            if phenotypes is None:
+                table = table.reindex(range(known + len(X)))
+        inputs = _inputs([*self.series_, *X], table, settings)
+        split = Split(np.arange(known), self.labels_, settings.random_seed, explain=False)
+        scores = self.classifier_.fit(inputs, [split])[0].scores[known:]
+        return np.column_stack([1 - scores, scores])
+
+    def predict(self, X: Sequence[Array], phenotypes: pd.DataFrame | None = None) -> Array:
+        return self.classes_[(self.predict_proba(X, phenotypes)[:, 1] > THRESHOLD).astype(int)]
+
+
+def _inputs(series: Sequence[Array], table: pd.DataFrame | None, settings: GroupSettings) -> Inputs:
+    check_shapes(series)
+    table = pd.DataFrame(index=range(len(series))) if table is None else table
+    if len(table) != len(series):
+        raise InputError(f"Expected {len(series)} rows of phenotypes, not {len(table)}.")
+    terms = [name for name in settings.phenotypes if name.lower() != "none"]
+    named = {*terms, settings.fold_column, settings.keep_together} - {None}
+    if absent := named - set(table.columns):
+        raise InputError(f"The phenotypes have no column {listing(absent)}.")
+    if not settings.phenotypes:
+        terms = [name for name in DEFAULT_TERMS if name in table]
+    cohort = Cohort([pool([each]) for each in series], table)
+    families = table[settings.keep_together] if settings.keep_together else None
+    groups = independent_units(identical([[each] for each in cohort.series]), families, len(series))
+    compute = Compute.local(settings.nprocs, settings.device).with_device_resolved()
+    return Inputs(cohort, settings, compute, groups, tuple(terms))
