@@ -28,7 +28,6 @@ _IGNORED = (
     "*_status.json",
     "*_prediction.*",
     f"*_{QUALITY}",
-    "/atlas-*_dseg.*",
     "/pybids.json",
 )
 _AXES = [{"Name": "source", "Along": "rows"}, {"Name": "target", "Along": "columns"}]

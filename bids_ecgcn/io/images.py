@@ -77,7 +77,7 @@ class VolumeSeries:
             file.seek(stored.offset)
             for start in range(0, self.volumes, size):
                 block = buffer[: self.volumes - start]
-                if file.readinto(block.reshape(-1).view(np.uint8)) != block.nbytes:
+                if file.readinto(block.reshape(-1).view(np.uint8).data) != block.nbytes:
                     raise EOFError(f"it ends before volume {start + len(block)} of {self.volumes}")
                 yield start, block
             file.read(1)  # gzip verifies its checksum only at the end.

@@ -42,7 +42,8 @@ def load_outputs(output_dir: Path | str, settings: CommonSettings) -> Participan
     judged = [run for runs in selected.values() for run in runs if run["Status"] != FAILED]
     shared = _shared_settings(judged)
     scans: dict[str, list[Scan]] = defaultdict(list)
-    left_out, names = {}, {}
+    names: dict[str, list[str]] = {}
+    left_out = {}
     for subject, status in statuses.items():
         problems = [] if status["Finished"] else [f"Its job has not finished; {_REDO}."]
         for run in selected[subject]:

@@ -62,7 +62,7 @@ def _read_regions(path: Path) -> tuple[list[str], Array]:
     header, values = read_numbers(path)
     while header and header[0].lower() in _COUNTERS and _counts_up(values[:, 0]):
         header, values = header[1:], values[:, 1:]
-    regions = [bool(name) or np.isfinite(values[:, n]).any() for n, name in enumerate(header)]
+    regions = np.array([bool(name) for name in header], bool) | np.isfinite(values).any(axis=0)
     names = [_from_text(name) for name, is_region in zip(header, regions, strict=True) if is_region]
     if len(names) > MAX_REGIONS:
         raise InputError(f"{path.name} has {len(names):,} regions; the limit is {MAX_REGIONS:,}.")
@@ -96,7 +96,7 @@ def _uncensored(values: Array, path: Path, outliers: Path) -> Array:
 def _tidied(values: Array) -> Array:
     """Make every gap a whole row or a whole column. A constant region is missing."""
     finite = np.isfinite(values)
-    filled = finite.any(axis=1)
+    filled: Any = finite.any(axis=1)
     regions = (~finite[filled]).sum(axis=0) <= MAX_MISSING_SHARE * filled.sum()
     volumes = filled & finite[:, regions].all(axis=1)
     regions &= (values[volumes] != values[volumes][:1]).any(axis=0)

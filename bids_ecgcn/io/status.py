@@ -77,6 +77,10 @@ def fingerprint(paths: Iterable[Path], settings: Mapping[str, Any]) -> str:
     digest = hashlib.sha256(json.dumps([__version__, FORMAT_VERSION, settings]).encode())
     for path in paths:
         digest.update(path.name.encode())
+        # An annexed file's link names its content, so `datalad drop` leaves its results standing.
+        if path.is_symlink() and "annex/objects/" in (target := path.readlink()).as_posix():
+            digest.update(target.name.encode())
+            continue
         with suppress(OSError), path.open("rb") as file:
             if (stat := path.stat()).st_size > HASHED_BYTES:
                 digest.update(f"{stat.st_size} {stat.st_mtime_ns}".encode())

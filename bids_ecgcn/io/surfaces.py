@@ -39,7 +39,8 @@ class GiftiSeries:
         return None  # FreeSurfer's TimeStep has no stated unit.
 
     def means(self, parcellation: "Parcellation", kept: Array) -> Means:
-        parts, expected, sidecar = [], [], {}
+        parts, expected = [], []
+        sidecar: dict[str, Any] = {}
         for side, path in self.paths.items():
             labels = parcellation.on_surface(self.run.space, side, next(self._arrays(path)).size)
             blocks = partial(self._arrays, path)
@@ -77,11 +78,11 @@ class CiftiSeries:
     def __init__(self, run: Run) -> None:
         self.run, self.path = run, run.data[0].path
         with reading(self.path):
-            self.image: Any = nb.load(self.path, mmap=False)
-            self.time, self.brain = (self.image.header.get_axis(axis) for axis in (0, 1))
+            image: Any = nb.load(self.path, mmap=False)
+            self.time, self.brain = (image.header.get_axis(axis) for axis in (0, 1))
         if not isinstance(self.brain, nb.cifti2.BrainModelAxis):
             raise InputError(f"{self.path.name} is not a dense series of volumes by grayordinates.")
-        self.volumes = self.image.shape[0]
+        self.image, self.volumes = image, image.shape[0]
         check_length(self.path.name, self.volumes)
 
     def header_repetition_time(self) -> float | None:
@@ -89,7 +90,8 @@ class CiftiSeries:
 
     def means(self, parcellation: "Parcellation", kept: Array) -> Means:
         rows = np.full(len(self.brain), -1)
-        expected, sidecar = [], {}
+        expected = []
+        sidecar: dict[str, Any] = {}
         for structure, side in _CORTEX.items():
             if not (vertices := self.brain.nvertices.get(structure)):
                 raise InputError(f"{self.path.name} has no {structure}; both sides are needed.")

@@ -69,6 +69,9 @@ def run_participant(
     if parcellation:
         derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
 
+    if any(run.parcellated for job in jobs for run in job.runs):
+        log.info("The input is already parcellated, so it is not denoised again.")
+
     context = Context(dataset, output_dir, settings, parcellation)
     threads = min(MAX_THREADS, compute.workers // len(jobs))
     light = parcellation and settings.no_reports and compute.workers <= MAX_THREADS

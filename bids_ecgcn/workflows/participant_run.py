@@ -51,8 +51,8 @@ class Context:
     def fingerprint(self, run: Run) -> str:
         if run.problem:
             return ""
-        others = [self.settings.ec_alpha, self.settings.ec_tolerance, run.repeats_others]
-        others += [self.dataset.generator, self.dataset.simulated]  # type: ignore[list-item]
+        solver = (self.settings.ec_alpha, self.settings.ec_tolerance)
+        others = (*solver, run.repeats_others, self.dataset.generator, self.dataset.simulated)
         return status.fingerprint(run.paths, {**self.shaping(run), "others": others})
 
 

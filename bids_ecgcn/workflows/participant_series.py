@@ -10,6 +10,7 @@ from bids_ecgcn.connectivity.series import MIN_VOLUMES
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError, RunExcluded
 from bids_ecgcn.io.confounds import Confounds
+from bids_ecgcn.io.means import Means
 from bids_ecgcn.io.parcellated import read_parcellated
 from bids_ecgcn.io.renderings import Run
 from bids_ecgcn.settings import ParticipantSettings
@@ -45,8 +46,9 @@ def from_table(run: Run, generator: str, settings: ParticipantSettings, found: F
     }
     if table.displacement is not None:
         found.arrays["framewise_displacement"] = table.displacement.astype(np.float32)
-    _judge_volumes(np.isfinite(table.series).any(axis=1), settings, found)
-    _judge_regions(np.isfinite(table.series).any(axis=0), found)
+    finite: Any = np.isfinite(table.series)
+    _judge_volumes(finite.any(axis=1), settings, found)
+    _judge_regions(finite.any(axis=0), found)
     return table.series
 
 
@@ -66,13 +68,7 @@ def from_images(
     cleaner = None if raw else _cleaner(kept, confounds, settings, found)
 
     means = bold.means(parcellation, kept)
-    found.facts |= means.sidecar
-    found.facts["RegionCoverage"] = dict(
-        zip(found.names, means.coverage.round(4).tolist(), strict=True)
-    )
-    with np.errstate(over="ignore"):
-        found.arrays |= {**means.pictures, "raw": means.series.astype(np.float32)}
-    found.arrays["coverage"] = means.coverage.astype(np.float32)
+    _note_means(means, found)
     present = (means.coverage > 0) & (means.coverage >= settings.min_coverage)
     _judge_regions(present, found)
     series = np.where(present, means.series, np.nan)
@@ -85,6 +81,16 @@ def from_images(
     present &= series[kept].std(axis=0) > MIN_RESIDUAL * means.series[kept].std(axis=0)
     _judge_regions(present, found)
     return np.where(present, series, np.nan)
+
+
+def _note_means(means: Means, found: Findings) -> None:
+    found.facts |= means.sidecar
+    found.facts["RegionCoverage"] = dict(
+        zip(found.names, means.coverage.round(4).tolist(), strict=True)
+    )
+    with np.errstate(over="ignore"):
+        found.arrays |= {**means.pictures, "raw": means.series.astype(np.float32)}
+    found.arrays["coverage"] = means.coverage.astype(np.float32)
 
 
 def _confounds(run: Run, volumes: int, needed: bool) -> Confounds:
