@@ -45,6 +45,9 @@ def demo(folder: Path, subjects: int, data_only: bool) -> int:
     click.echo("Planted connections, to look for in the report:")
     for source, target, control, patient in study.planted.to_numpy():
         click.echo(f"  {source} -> {target} ({'up' if patient > control else 'down'} in patients)")
+    click.echo(
+        "Relevance finds each pair of regions, either way round; orientation gives the arrow."
+    )
     click.echo(f"Report: {(output / 'group_main.html').absolute()}")
     return 0
 

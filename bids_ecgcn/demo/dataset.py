@@ -100,15 +100,15 @@ def _head(spec: str, voxel: float) -> tuple[Head, pd.DataFrame]:
 
 
 def _participants(subjects: int, rng: np.random.Generator) -> pd.DataFrame:
-    """Sex and site are balanced between the groups, and age is drawn alike for both."""
+    """Each site has both groups, and age and sex are drawn alike for both."""
     numbers = np.arange(subjects)
     return pd.DataFrame(
         {
             "participant_id": [f"sub-{number + 1:02d}" for number in numbers],
             "group": np.where(numbers % 2, "patient", "control"),
             "age": rng.integers(20, 61, subjects),
-            "sex": np.where(numbers // 2 % 2, "M", "F"),
-            "site": np.where(numbers // 4 % 2, "South", "North"),
+            "sex": rng.choice(["F", "M"], subjects),
+            "site": np.where(numbers // 2 % 2, "South", "North"),
         }
     )
 

@@ -13,7 +13,7 @@ DUMMY_VOLUMES = 2
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
 HEAD_RADIUS = 50  # mm, which turns radians into displacement
 # The mean weight of each planted connection in controls, then in patients
-PLANTED_WEIGHTS = ((0.1, 0.6), (0.1, 0.6), (0.6, 0.1), (0.6, 0.1))
+PLANTED_WEIGHTS = ((0.1, 0.8), (0.1, 0.8), (0.8, 0.1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,26 +25,29 @@ class Network:
 
     @classmethod
     def draw(cls, networks: Array, rng: np.random.Generator) -> Self:
-        """Chain the regions of each network, and plant connections between networks."""
+        """Plant connections between networks, and chain each network's other regions.
+
+        A planted connection shares no region with another connection. If it did, it would change
+        that one's partial correlation too, and the list of true differences would be incomplete.
+        """
         size = len(networks)
         weights = np.zeros((2, size, size))
-        order = rng.permutation(size)  # Connections run down this order, so there is no loop.
-        for name in np.unique(networks):
-            chain = order[networks[order] == name]
-            weights[:, chain[:-1], chain[1:]] = 0.5
-        free, planted = order.tolist(), []
+        free, planted = rng.permutation(size).tolist(), []
         for means in PLANTED_WEIGHTS[: size // 2]:
             source = free.pop(0)
-            target = next((r for r in free[::-1] if networks[r] != networks[source]), free[-1])
+            target = next((r for r in free if networks[r] != networks[source]), free[0])
             free.remove(target)
             weights[:, source, target] = means
             planted.append((source, target))
+        for name in np.unique(networks):
+            chain = [region for region in free if networks[region] == name]
+            weights[:, chain[:-1], chain[1:]] = 0.5
         return cls(weights, planted)
 
     def series(self, patient: bool, volumes: int, rng: np.random.Generator) -> Array:
         """(volume, region): each region's own activity, plus its weighted sources."""
         means = self.weights[int(patient)]
-        weights = means + (means != 0) * rng.normal(0, 0.12, means.shape)
+        weights = means + (means != 0) * rng.normal(0, 0.15, means.shape)
         # Rare bursts make the activity positively skewed, which is what reveals direction.
         seconds = np.arange(0, 20, REPETITION_TIME)
         response = seconds**4 * np.exp(-seconds)

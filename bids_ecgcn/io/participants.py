@@ -129,7 +129,8 @@ def _read_people(path: Path) -> pd.DataFrame:
             f"{path}, row {nameless.idxmax()}: {name} is empty; fill it or drop the row."
         )
     note = table.isna().all(axis=1) & ~ids.str.fullmatch(r"\w[\w+.-]*")
-    keep = ids.notna() & ~note & ~ids.fillna("").map(name_key).isin(SUMMARY_ROWS)
+    summary = ids.fillna("").map(name_key).isin(SUMMARY_ROWS) & table.isna().any(axis=1)
+    keep = ids.notna() & ~note & ~summary
     table = table[keep].set_axis(ids[keep].map(_participant_id).astype("str"))
     return _one_row_each(table, path, repeats=find_name(table.columns, SESSION_NAMES) is not None)
 

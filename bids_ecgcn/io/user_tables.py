@@ -151,7 +151,7 @@ def _frame(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]])
     body: dict[int, list[str | None]] = {}
     width = len(header)
     for number, row in rows:
-        if not any(row) or row == header or re.match(r"#(?!N/A)", row[0]):
+        if not any(row) or row == header or re.match(r"#(?!N/A|\d)", row[0]):
             continue
         if len(row) == width + 1 and row[0].isdigit() and row[-1] and _has_row_name(header, row):
             row = row[1:]

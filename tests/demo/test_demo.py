@@ -77,3 +77,24 @@ def test_the_participant_level_recovers_the_painted_signals(
 def test_help_imports_nothing_heavy():
     code = "import sys, bids_ecgcn.cli.tools; assert not {'numpy', 'pandas'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_demo_runs_offline_and_the_planted_connections_come_out_on_top(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("BIDS_ECGCN_OFFLINE", "1")
+    assert tools("demo", tmp_path) == 0
+    report = tmp_path / "bids_ecgcn/group_main.html"
+    assert capsys.readouterr().out.splitlines()[-1] == f"Report: {report}"
+    assert "simulated" in report.read_text(encoding="utf-8").lower()
+
+    ends, results = ["source", "target"], tmp_path / "bids_ecgcn/group/main"
+    planted = pd.read_csv(tmp_path / "fmriprep/sourcedata/planted.tsv", sep="\t")[ends]
+    relevance = pd.read_csv(results / "relevance.tsv", sep="\t")
+    for model, edges in relevance.groupby("model"):
+        # A regression weight shows a connection both ways round.
+        ranked = edges.sort_values("relevance", ascending=False)[ends].apply(frozenset, axis=1)
+        top = set(ranked.drop_duplicates()[: len(planted)])
+        assert top == set(planted.apply(frozenset, axis=1)), model
+    directions = planted.merge(pd.read_csv(results / "orientation.tsv", sep="\t"))
+    assert (directions["oriented"] & (directions["evidence"] > 0)).tolist() == [True] * len(planted)

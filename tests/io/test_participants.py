@@ -216,6 +216,11 @@ def test_an_absent_or_doubled_column_is_named(tmp_path):
         column(table, "age")
 
 
+def test_people_are_not_taken_for_comments_or_summaries(tmp_path):
+    table = read(tmp_path, "no\tid\tgroup\n#1\tSD\tMDD\n# checked\n#2\tNA\tHC\n")
+    assert table["group"].to_dict() == {"sub-NA": "HC", "sub-SD": "MDD"}
+
+
 def test_ids_change_only_where_the_match_is_unique():
     table = pd.DataFrame(index=["sub-1", "sub-2", "sub-3", "sub-03", "sub-NDAR_a1", "sub-1-11"])
     on_disk = ["sub-001", "sub-02", "sub-002", "sub-003", "sub-NDARA1", "sub-111"]

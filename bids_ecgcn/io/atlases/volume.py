@@ -10,8 +10,7 @@ from typing import Any, Self
 
 import nibabel as nb
 import numpy as np
-from isal import igzip
-from isal.igzip_lib import IsalError
+from isal import igzip, isal_zlib
 from nibabel.affines import apply_affine
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
@@ -139,7 +138,14 @@ def _read_image(path: Path) -> tuple[Array, Array]:
         if unplaced or not _invertible(affine):
             raise InputError(f"{path} does not say where it lies in space; set its sform or qform.")
         return _voxels(image, path).reshape(shape[:3], order="F"), affine
-    except (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error, IsalError) as error:
+    except (
+        ImageFileError,
+        HeaderDataError,
+        OSError,
+        EOFError,
+        zlib.error,
+        isal_zlib.error,
+    ) as error:
         raise InputError(
             f"{path} is not a whole NIfTI image ({error}); --atlas takes the label image."
         ) from error
