@@ -21,6 +21,7 @@ from bids_ecgcn.io.atlases.spaces import Warp
 
 MAX_VOXELS = 100_000_000
 LARGEST_SHIFT = 8.0  # mm; no template correction moves a point further
+_UNREADABLE: Any = (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error, isal_zlib.error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,14 +139,7 @@ def _read_image(path: Path) -> tuple[Array, Array]:
         if unplaced or not _invertible(affine):
             raise InputError(f"{path} does not say where it lies in space; set its sform or qform.")
         return _voxels(image, path).reshape(shape[:3], order="F"), affine
-    except (
-        ImageFileError,
-        HeaderDataError,
-        OSError,
-        EOFError,
-        zlib.error,
-        isal_zlib.error,
-    ) as error:
+    except _UNREADABLE as error:
         raise InputError(
             f"{path} is not a whole NIfTI image ({error}); --atlas takes the label image."
         ) from error
