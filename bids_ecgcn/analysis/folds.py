@@ -35,7 +35,7 @@ def identical(runs: Sequence[Sequence[Array]]) -> list[list[int]]:
     owners = defaultdict(set)
     for subject, own in enumerate(runs):
         for series in own:
-            owners[hashlib.sha256(series[np.isfinite(series)]).digest()].add(subject)
+            owners[hashlib.sha256(series[np.isfinite(series)].data).digest()].add(subject)
     return [sorted(subjects) for subjects in owners.values() if len(subjects) > 1]
 
 

@@ -98,7 +98,7 @@ def calibration(scores: Array, labels: Array) -> pd.DataFrame:
     )
 
 
-def power(sensitivity: float, sd: float, folds: int, cases: int) -> dict[str, float]:
+def power(sensitivity: float, sd: float, folds: float, cases: int) -> dict[str, float]:
     """The paper's post hoc power: an exact one-sided binomial test at 0.05 of the sensitivity
     against the lower end of its naive interval. It describes a result and cannot support it."""
     margin = 1.96 * sd / np.sqrt(folds)

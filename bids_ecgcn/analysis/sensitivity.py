@@ -22,25 +22,29 @@ def edge_relevance(
 ) -> pd.DataFrame:
     """A row per edge that any fold used, most relevant first.
 
-    Relevance is pooled over subjects and then folds, and is zero in a fold that did not select the
-    edge. `values` are the (subject, feature) connectivities, for the group difference.
+    Relevance is pooled over subjects, scaled so that a fold's top edge has 1, and then pooled over
+    folds, with zero where a fold did not select the edge. Unscaled, the least confident fold would
+    outweigh all others: a saturated softmax has gradients many orders of magnitude smaller.
+    `values` are the (subject, feature) connectivities, for the group difference.
     """
-    found, folds = explanations(evaluation), len(evaluation.fits)
-    pooled, selected, outstanding, lasso = np.zeros((4, values.shape[1]))
+    found, folds, exponent = explanations(evaluation), len(evaluation.fits), int(norm[1])
+    scaled, unscaled, selected, outstanding, lasso = np.zeros((5, values.shape[1]))
     for each in found:
-        own = each.mean_magnitude if norm == "l1" else each.mean_square
-        pooled[each.features] += own / folds
+        own = (each.mean_magnitude if norm == "l1" else each.mean_square).astype(float)
+        unscaled[each.features] += own / folds
+        scaled[each.features] += own / (own.max() or 1) / folds
         selected[each.features] += 1
-        outstanding[each.features] += _outstanding(own if norm == "l1" else np.sqrt(own), threshold)
+        outstanding[each.features] += _outstanding(own ** (1 / exponent), threshold)
         lasso[each.features] += np.nan if each.lasso is None else each.lasso
     used = np.flatnonzero(selected)
-    relevance = pooled[used] if norm == "l1" else np.sqrt(pooled[used])
+    relevance = scaled[used] ** (1 / exponent)
     difference, effect = _group_difference(values[:, used], evaluation.labels)
     table = name_edges(atlas, found[0].edges, used).assign(
         relevance=relevance,
         discriminant=_outstanding(relevance, threshold),
         selection_frequency=selected[used] / folds,
         discriminant_frequency=outstanding[used] / folds,
+        gradient_size=unscaled[used] ** (1 / exponent),
         lasso_coefficient=lasso[used] / selected[used],
         group_difference=difference,
         cohens_d=effect,

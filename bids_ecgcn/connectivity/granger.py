@@ -16,7 +16,7 @@ def granger(series: Array) -> Array:
     are paired: never across a row of NaN. With fewer than four such pairs, all is NaN.
     """
     values = standardise(series)
-    kept = np.isfinite(values).any(axis=1)
+    kept = np.any(np.isfinite(values), axis=1)
     adjacent = kept[:-1] & kept[1:]
     if adjacent.sum() < MIN_PAIRS:
         return np.full((values.shape[1],) * 2, np.nan)

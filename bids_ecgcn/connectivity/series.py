@@ -28,7 +28,7 @@ def valid(series: Array) -> tuple[Array, Array]:
         raise InputError(f"A series must be (volume, region), not of shape {series.shape}.")
     finite = np.isfinite(series)
     regions = finite.any(axis=0)
-    volumes = finite.any(axis=1) & (finite | ~regions).all(axis=1)
+    volumes = np.logical_and(finite.any(axis=1), (finite | ~regions).all(axis=1))
     if volumes.sum() < MIN_VOLUMES:
         raise InputError(f"A series needs {MIN_VOLUMES} complete volumes, not {volumes.sum()}.")
     return volumes, regions & (np.ptp(np.nan_to_num(series[volumes]), axis=0) > 0)
@@ -62,7 +62,7 @@ def compact(series: Array) -> tuple[Array, Array]:
     """The z-scored valid volumes, with zeros for missing regions; and which regions are present."""
     values = standardise(series)
     finite = np.isfinite(values)
-    present = finite.any(axis=0)
+    present = np.any(finite, axis=0)
     return np.where(present, values[finite.any(axis=1)], 0), present
 
 

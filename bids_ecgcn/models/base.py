@@ -31,7 +31,10 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """Eq. 6 for one fit: the gradient of a subject's own score by their own features."""
+    """Eq. 6 for one fit: the gradient of a subject's own score by their own features.
+
+    Each feature is in units of its SD over the training subjects.
+    """
 
     edges: Edges
     features: Array  # Which of the edges' features the model used

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import lasso_path
 
 from bids_ecgcn.data import Array
-from bids_ecgcn.models.base import Explanation, Split, best_by_auc, inner_folds
+from bids_ecgcn.models.base import Explanation, Split, inner_folds
 from bids_ecgcn.models.inputs import Features, Inputs
 
 # The candidates, as shares of the smallest penalty that selects nothing.
@@ -32,9 +32,14 @@ class Selection:
         return {"features": len(self.columns), **penalty}
 
     def explain(self, gradients: Array, features: Features, split: Split) -> Explanation:
-        """Tie (subject, selected column) gradients to their edges."""
-        used = features.columns[self.columns]
-        return Explanation.of(gradients, features.edges, used, split, self.coefficients)
+        """Tie (subject, selected column) gradients to their edges, per training SD of each.
+
+        Per raw unit, an edge that hardly varies, and so moves nobody's score, could rank first.
+        """
+        used, spread = features.columns[self.columns], features.values[split.train].std(axis=0)
+        return Explanation.of(
+            gradients * spread[self.columns], features.edges, used, split, self.coefficients
+        )
 
 
 def select_all(inputs: Inputs, features: Features, split: Split) -> Selection:
@@ -47,7 +52,7 @@ def select(inputs: Inputs, features: Features, split: Split) -> Selection:
     """Keep the features with a non-zero coefficient in a LASSO regression of the labels.
 
     Features are not rescaled, so a fixed penalty means what it does in scikit-learn's `Lasso`.
-    `auto` takes the penalty that ranks the inner folds' subjects best.
+    `auto` takes the penalty with the least squared error over the inner folds.
     """
     values, labels = features.values[split.train], split.labels
     if not values.shape[1]:
@@ -56,17 +61,15 @@ def select(inputs: Inputs, features: Features, split: Split) -> Selection:
     alphas = None if isinstance(fixed, str) else np.array([fixed])
     folds = inner_folds(inputs, split)
     paths = [_path(values[fit], labels[fit], alphas)[1] for fit, _ in folds]
-    # Of equals, take the smallest penalty: one strong connection must not hide the others.
-    count = len(SHARES) if alphas is None else 1
-    best = (
-        count
-        - 1
-        - best_by_auc(
-            [values[check] @ path[:, ::-1] for (_, check), path in zip(folds, paths, strict=True)],
-            [labels[check] for _, check in folds],
-            default=count // 2,
+    errors = [
+        (
+            (values[check] - values[fit].mean(axis=0)) @ path
+            + (labels[fit].mean() - labels[check, None])
         )
-    )
+        for (fit, check), path in zip(folds, paths, strict=True)
+    ]
+    middle = len(SHARES) // 2 if alphas is None else 0
+    best = int(np.square(np.concat(errors)).sum(axis=0).argmin()) if folds else middle
     penalties, path = _path(values, labels, alphas, best + 1)
     columns = np.flatnonzero(path[:, best])
     inner = tuple(

@@ -91,7 +91,7 @@ def _reasons(
     settings: GroupSettings,
 ) -> dict[str, str]:
     """Why each person who is left out is; a later cause takes the place of an earlier one."""
-    reasons = {}
+    reasons: dict[str, str] = {}
     if fold_values is not None:
         unplaced = fold_values.index[fold_values.isna()]
         reasons |= dict.fromkeys(unplaced, f"no {fold_values.name} in the participants table")
@@ -174,4 +174,4 @@ def _ledger(
         label=names,
         truth=pd.Series(labels, details.index),
     )
-    return front.join(details, rsuffix="_phenotype").reset_index()
+    return front.join(details.drop(columns=front.columns, errors="ignore")).reset_index()

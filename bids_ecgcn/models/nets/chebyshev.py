@@ -87,8 +87,8 @@ class Network:
                     stay = self.basis[..., back].diagonal(dim1=1, dim2=2)[..., None]
                     gradients += (stay * onward) @ self.first.own.mT
             gradients += reach @ weights[:, :, k].mT
-        probability = self(values).sigmoid()
-        return gradients * (probability * (1 - probability))[..., None]
+        logits = self(values).double()
+        return gradients * (logits.sigmoid() * (-logits).sigmoid())[..., None]
 
 
 def initialise(
@@ -196,11 +196,13 @@ class _Adam:
 
     @torch.no_grad()
     def __call__(self, gradients: list[Tensor]) -> None:
-        state = self.means, self.squares, [], self.counts
         adam(
             self.parameters,
             [gradient.contiguous() for gradient in gradients],
-            *state,
+            self.means,
+            self.squares,
+            [],
+            self.counts,
             fused=True,
             amsgrad=False,
             beta1=0.9,

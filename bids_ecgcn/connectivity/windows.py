@@ -1,0 +1,49 @@
+"""Correlation that a few bad volumes cannot dominate: a mean of matrix logarithms over windows."""
+
+import numpy as np
+
+from bids_ecgcn.connectivity.series import blank_missing, compact
+from bids_ecgcn.data import Array
+
+WINDOW = 50  # Volumes. One length for everyone keeps the scan's length out of the estimate's bias.
+RIDGE = 0.5
+REDUNDANT = 0.65  # Band-passed BOLD correlates about this much with itself 2 s later
+MOST_MERGED = 8
+TINY = 1e-9
+
+
+def log_correlation(series: Array) -> Array:
+    """The mean of log(I + C / RIDGE) over half-overlapping windows of a (volume, region) series.
+
+    C is a window's correlation matrix, after each volume is scaled to length 1 so that a burst of
+    motion counts no more than a quiet moment. A missing region's row and column are NaN.
+    """
+    values, present = compact(series)
+    values = _unit(_merged(values), axis=1)
+    length = min(WINDOW, len(values))
+    count = 1 + -(-2 * (len(values) - length) // length)
+    starts = np.linspace(0, len(values) - length, count).round().astype(int)
+    windows = values[starts[:, None] + np.arange(length)]
+    windows = _unit(windows - windows.mean(axis=1, keepdims=True), axis=1)
+    # The (volume, volume) products have C's eigenvalues, and stay small with any atlas.
+    spectrum, vectors = np.linalg.eigh(windows @ windows.mT)
+    spectrum = np.maximum(spectrum, TINY)
+    gains = np.sqrt(np.log1p(spectrum / RIDGE) / spectrum)
+    factors = np.concat(gains[..., None] * vectors.mT @ windows)
+    return blank_missing(factors.T @ factors / count, present).astype(np.float32)
+
+
+def _merged(values: Array) -> Array:
+    """Average neighbouring volumes of a fast scan, so that a window spans a like stretch of time.
+
+    The series itself tells how many: its repetition time may be unknown.
+    """
+    step, most = 1, min(MOST_MERGED, len(values) // WINDOW)
+    least = REDUNDANT * np.vdot(values, values)
+    while step < most and np.vdot(values[step + 1 :], values[: -step - 1]) > least:
+        step += 1
+    return values[: len(values) // step * step].reshape(-1, step, values.shape[1]).mean(axis=1)
+
+
+def _unit(values: Array, axis: int) -> Array:
+    return values / np.maximum(np.linalg.norm(values, axis=axis, keepdims=True), TINY)
