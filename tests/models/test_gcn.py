@@ -1,0 +1,142 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from bids_ecgcn.models.base import Split
+from bids_ecgcn.models.gcn import GCN, GRID
+from bids_ecgcn.models.graph import phenotype_agreement, population_graph
+from bids_ecgcn.models.nets import chebyshev
+from bids_ecgcn.models.nets.runtime import Dropout
+from bids_ecgcn.settings import GroupSettings
+from tests.cohorts import inputs_of, people, planted
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
+
+
+def problem(**options):
+    settings = GroupSettings(hidden=5, **options)
+    features = np.random.default_rng(0).normal(size=(12, 4))
+    agreement = phenotype_agreement(people(12), ["age", "sex"], settings)
+    graph = population_graph(features, agreement, settings)
+    laplacian = torch.tensor(graph.laplacian())[None]
+    basis = chebyshev.chebyshev_basis(laplacian, settings.chebyshev_order)
+    network = chebyshev.initialise([4], 4, basis, [0], settings)
+    return settings, torch.tensor(features, dtype=torch.float32), graph, network
+
+
+def peer_of(network, graph):
+    """The same network from torch-geometric's layers, and its parameters."""
+    from torch_geometric.data import Data
+    from torch_geometric.nn import ChebConv
+    from torch_geometric.transforms import LaplacianLambdaMax
+    from torch_geometric.utils import dense_to_sparse
+
+    index, weight = dense_to_sparse(torch.tensor(graph.weights, dtype=torch.float32))
+    data = Data(edge_index=index, edge_attr=weight, num_nodes=12)
+    largest = LaplacianLambdaMax("sym", is_undirected=True)(data).lambda_max
+    layers = []
+    for ours in (network.first, network.head):
+        inputs, outputs = ours.own.shape[1:]
+        layers.append(layer := ChebConv(inputs, outputs, ours.order + 1))
+        weights = torch.cat([ours.own[0], ours.mixed[0]], dim=1).detach().split(outputs, dim=1)
+        for linear, each in zip(layer.lins, weights, strict=True):
+            linear.weight.data = each.T.clone()
+
+    def forward(x):
+        hidden = layers[0](x, index, weight, lambda_max=largest).relu()
+        return layers[1](hidden, index, weight, lambda_max=largest)
+
+    return forward, layers
+
+
+@pytest.mark.parametrize("head", ["dense", "chebyshev"])
+def test_training_matches_torch_geometric(head):
+    settings, features, graph, network = problem(head=head, dropout=0, epochs=8, weight_decay=0.05)
+    forward, (first, last) = peer_of(network, graph)
+    torch.testing.assert_close(network(features[None])[0], forward(features).diff()[:, 0])
+
+    labels = np.arange(9) % 2
+    groups = [{"params": first.parameters(), "weight_decay": 0.05}, {"params": last.parameters()}]
+    optimiser, losses = torch.optim.Adam(groups, lr=0.05), []
+    for _ in range(8):
+        optimiser.zero_grad()
+        loss = torch.nn.functional.cross_entropy(forward(features)[:9], torch.tensor(labels))
+        loss.backward()
+        optimiser.step()
+        losses.append(loss.item())
+    split = Split(np.arange(9), labels, 0)
+    (ours,) = chebyshev.train([features.numpy()], [graph.laplacian()], [split], 4, settings, "cpu")
+    np.testing.assert_allclose(ours.losses, losses, atol=1e-4)
+    np.testing.assert_allclose(ours.scores, forward(features).softmax(1)[:, 1].detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize("order", [0, 1, 3])
+@pytest.mark.parametrize("head", ["dense", "chebyshev"])
+def test_relevance_equals_finite_differences_of_a_subjects_own_output(head, order):
+    _, features, _, single = problem(head=head, chebyshev_order=order)
+    layers = [
+        chebyshev.Layer(each.own.double(), each.mixed.double(), each.bias.double())
+        for each in (single.first, single.head)
+    ]
+    network, values = chebyshev.Network(*layers, single.basis.double()), features.double()[None]
+    expected = np.empty((12, 4))
+    for subject, feature in np.ndindex(12, 4):
+        step = torch.zeros_like(values)
+        step[0, subject, feature] = 1e-6
+        change = network(values + step).sigmoid() - network(values - step).sigmoid()
+        expected[subject, feature] = change[0, subject].item() / 2e-6
+    np.testing.assert_allclose(network.own_gradients(values)[0], expected, atol=1e-7)
+
+
+def test_graph_is_equation_two():
+    phenotypes = pd.DataFrame({"age": [8.1, 10.1, 9, np.nan], "sex": ["F", "F", "M", None]})
+    settings = GroupSettings(sigma=1)
+    agreement = phenotype_agreement(phenotypes, ["age", "sex"], settings)
+    graph = population_graph(np.array([[0.0], [1], [3], [0]]), agreement, settings)
+    expected = np.zeros((4, 4))
+    expected[0, 1], expected[0, 2], expected[1, 2] = np.exp([-1 / 2, -9 / 2, -4 / 2])
+    np.testing.assert_allclose(graph.weights, expected + expected.T)
+    assert "no neighbour" in graph.notes[0]
+    assert not graph.laplacian()[3, :3].any()
+
+
+def test_gamma_and_correlation_distance():
+    phenotypes = pd.DataFrame({"IQ": [100.0, 109, 111]})
+    settings = GroupSettings(gamma=["iq=10"], distance="correlation")
+    features = np.random.default_rng(0).normal(size=(3, 6))
+    graph = population_graph(features, phenotype_agreement(phenotypes, ["IQ"], settings), settings)
+    distances = 1 - np.corrcoef(features)
+    kernel = np.exp(-(distances**2) / 2 / (distances.sum() / 6) ** 2)
+    np.testing.assert_allclose(graph.weights, kernel * [[0, 1, 0], [1, 0, 1], [0, 1, 0]])
+
+
+def fit_one(model, **settings):
+    series, labels = planted(30)
+    split = Split(np.arange(24), labels[:24], 0)
+    return model.fit(inputs_of(series, epochs=20, **settings), [split])[0], labels
+
+
+def test_a_collapsed_kernel_is_reported_and_still_scores():
+    fit, labels = fit_one(GCN("pearson"), sigma=1e-4)
+    assert "collapsed" in fit.notes[0]
+    assert fit.scores[labels == 1].min() > fit.scores[labels == 0].mean()
+
+
+def test_an_empty_selection_gives_the_share_of_cases():
+    fit, labels = fit_one(GCN("ec", lasso=True), lasso_alpha=10)
+    assert (fit.scores == labels[:24].mean()).all()
+    assert "No connection was selected" in fit.notes[0]
+
+
+def test_grid_search_records_a_choice_that_reproduces_its_scores():
+    fit, _ = fit_one(GCN("ec", lasso=True), grid_search=True, inner_folds=2)
+    again, _ = fit_one(GCN("ec", lasso=True), inner_folds=2, **{k: fit.chosen[k] for k in GRID})
+    np.testing.assert_array_equal(fit.scores, again.scores)
+
+
+def test_dropout_keeps_its_rate_and_the_mean():
+    dropped = Dropout(0.3, [1, 2])(torch.ones(2, 50_000))
+    assert (dropped == 0).float().mean().item() == pytest.approx(0.3, abs=0.01)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+    torch.testing.assert_close(dropped[1], Dropout(0.3, 2)(torch.ones(50_000)))

@@ -1,0 +1,167 @@
+"""The group level through the command line."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from bids_ecgcn import GroupSparseEC
+from tests.cohorts import people, planted, write_parcellated, write_people
+
+QUICK = ["--no-reports", "--nprocs", 1, "--folds", 3, "--repeats", 1, "--epochs", 30]
+RIDGE = [*QUICK, "--models", "pearson+ridge"]
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, cli):
+    root = tmp_path_factory.mktemp("study")
+    series, labels = planted(24)
+    series[5] = series[2]
+    series[7][:, 6] = 0
+    table = people(24).assign(group=np.where(labels, "MDD", "control"), site=list("aabb") * 6)
+    table["group"] = table["group"].mask(table.index == "sub-005", table["group"].iloc[2])
+    write_parcellated(root / "in", series, table)
+    assert cli(root / "in", root / "out", "participant", "--no-reports", "--nprocs", 1) == 0
+    return root, series, table
+
+
+@pytest.fixture
+def group(study, cli, tmp_path):
+    """Run on a moved copy of the outputs, with no input but a table."""
+    root, _, table = study
+    shutil.copytree(root / "out", tmp_path / "out")
+
+    def run(*args, table=table):
+        (tmp_path / "in").mkdir(exist_ok=True)
+        write_people(tmp_path / "in" / "participants.tsv", table)
+        return cli(tmp_path / "in", tmp_path / "out", "group", *args)
+
+    run.folder = tmp_path / "out" / "group" / "main"
+    run.read = lambda name: pd.read_csv(run.folder / f"{name}.tsv", sep="\t")
+    return run
+
+
+def test_outputs_agree_with_each_other_and_the_api(study, group, tmp_path):
+    models = ["ecgcn", "tangent+ridge", "demographics"]
+    assert group(*QUICK, "--repeats", 2, "--permutations", 2, "--models", *models) == 0
+    predictions, metrics = group.read("predictions"), group.read("metrics")
+    assert len(predictions) == 3 * 2 * 24
+    assert predictions.groupby(["repeat", "participant_id"])["fold"].nunique().max() == 1
+    truth = study[2]["group"].eq("MDD")[predictions["participant_id"]]
+    np.testing.assert_array_equal(predictions["truth"], truth)
+    by_fold = predictions.groupby(["model", "repeat", "fold"]).apply(
+        lambda rows: roc_auc_score(rows["truth"], rows["score"])
+    )
+    area = metrics[metrics["metric"] == "auc"].set_index("model")
+    np.testing.assert_allclose(area["mean"], by_fold.groupby("model").mean()[area.index], atol=1e-6)
+    assert area["inference"].tolist() == ["transductive", "inductive", "inductive"]
+    assert group.read("comparisons")["model"].tolist() == models[1:]
+    assert set(group.read("relevance").loc[0, ["source", "target"]]) == {"r1", "r4"}
+    assert len(group.read("permutations")) == 3 * 3
+    assert not group.read("orientation")["oriented"].any()
+
+    (path,) = group.folder.glob("connectivity/sub-007_*meas-groupsem_relmat.tsv")
+    written = pd.read_csv(path, sep="\t", index_col="source\\target")
+    assert written["r6"].isna().all()
+    np.testing.assert_allclose(
+        written.fillna(0), GroupSparseEC().fit_transform(study[1])[7], atol=1e-3
+    )
+    for path in group.folder.rglob("*.*"):
+        assert str(tmp_path).encode() not in path.read_bytes()
+        if path.suffix == ".tsv":
+            assert json.loads(path.with_suffix(".json").read_text())["Description"]
+
+
+def test_everyone_is_accounted_for(study, group):
+    table = study[2].drop("sub-000")
+    table.loc["sub-001", "group"] = None
+    table.loc["sub-003", "group"] = "bipolar"
+    table.loc["sub-004", "age"] = np.nan
+    table.loc["sub-999"] = table.loc["sub-010"]
+    assert group(*RIDGE, "--case", "mdd", "--control", "control", table=table) == 0
+    cohort = group.read("cohort").set_index("participant_id")
+    assert cohort.loc[~cohort["included"], "reason"].to_dict() == {
+        "sub-000": "not in the participants table",
+        "sub-001": "no group in the participants table",
+        "sub-003": "group is bipolar, neither MDD nor control",
+        "sub-999": "no participant outputs",
+    }
+    assert set(group.read("predictions")["participant_id"]) == set(cohort.index[cohort["included"]])
+    assert cohort.loc["sub-007", "missing_regions"] == 1
+
+
+def test_identical_series_and_families_share_a_fold(study, group):
+    table = study[2].assign(family=["x", None, None, "x"] + [None] * 20)
+    assert group(*RIDGE, "--repeats", 6, "--keep-together", "family", table=table) == 0
+    folds = group.read("predictions").pivot(index="repeat", columns="participant_id", values="fold")
+    assert folds["sub-002"].equals(folds["sub-005"]) and folds["sub-000"].equals(folds["sub-003"])
+    assert not folds["sub-008"].equals(folds["sub-009"])
+    assert group.read("cohort").set_index("participant_id")["identical_to"]["sub-002"] == "sub-005"
+
+
+def test_imaging_is_weighed_against_demographics_unasked(study, group):
+    assert group(*RIDGE, table=study[2][["group"]]) == 0
+    assert group.read("verdicts")["beats_demographics"].isna().all()
+    older = study[2].assign(age=study[2]["age"] + 40 * study[2]["group"].eq("MDD"))
+    assert group(*RIDGE, table=older) == 0
+    assert group.read("verdicts").loc[0, ["beats_chance", "beats_demographics"]].tolist() == [
+        True,
+        False,
+    ]
+
+
+def test_leaving_sites_out(group):
+    assert group(*RIDGE, "--fold-column", "site") == 0
+    assert group.read("folds")[["left_out", "tested_on"]].values.tolist() == [["a", 12], ["b", 12]]
+
+
+def test_a_rerun_drops_stale_tables_and_keeps_the_users_files(group):
+    assert group(*RIDGE, "--permutations", 2) == 0
+    (group.folder / "notes.txt").write_text("mine")
+    assert group(*RIDGE) == 0
+    assert not (group.folder / "permutations.tsv").exists()
+    assert (group.folder / "notes.txt").read_text() == "mine"
+    assert [path.name for path in group.folder.parent.iterdir()] == ["main"]
+
+
+def test_a_dry_run_writes_nothing(group, capsys):
+    assert group(*RIDGE, "--dry-run") == 0
+    assert "MDD (cases)" in capsys.readouterr().err
+    assert not group.folder.parent.exists()
+
+
+def test_the_preset_yields_to_explicit_options(group):
+    assert group(*RIDGE, "--preset", "paper", "--learning_rate=0.01") == 0
+    settings = json.loads((group.folder / "settings.json").read_text())["Group"]
+    assert (settings["sigma"], settings["learning_rate"]) == (1, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["--folds", 20], "cannot fill 20 folds"),
+        (["--folds", "ten"], "--folds takes a whole number"),
+        (["--models", "gcn"], "Unknown model"),
+        (["--phenotypes", "group"], "would hand held-out people's diagnoses"),
+        (["--phenotypes", "age", "ill"], "would hand held-out people's diagnoses"),
+        (["--phenotypes", "iq"], "no column 'iq'"),
+        (["--gamma", "iq=3"], "--gamma names iq"),
+        (["--gamma", "3"], "COL=GAP"),
+        (["--fold-column", "group"], "no cases or no controls"),
+        (["--name", "../x"], "--name takes"),
+        (["--participant-label", "000", "sub-001"], "Too few people"),
+        (["--frobnicate"], "No such option"),
+    ],
+)
+def test_a_bad_call_gets_one_line_and_loses_nothing(study, group, capsys, args, cause):
+    table = study[2].assign(ill=study[2]["group"].eq("MDD").astype(int))
+    assert group(*RIDGE, table=table) == 0
+    before = (group.folder / "predictions.tsv").read_bytes()
+    capsys.readouterr()
+    assert group(*RIDGE, *args, table=table) == 2
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith("Error: ") and cause in last
+    assert (group.folder / "predictions.tsv").read_bytes() == before
