@@ -1,7 +1,7 @@
 """Find the data set in INPUT_DIR, and each subject's runs in it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bids_ecgcn.errors import InputError, listing
@@ -97,10 +97,9 @@ def find_subject(dataset: Dataset, name: str, selection: Selection) -> Subject:
 
 
 def _acquisitions(folder: Path) -> tuple[Acquisition, ...]:
-    sessions = [path for path in folder.iterdir() if path.name.startswith("ses-")]
-    folders = [path / "func" for path in (folder, *sessions) if (path / "func").is_dir()]
-    paths = [path for func in folders for path in func.iterdir()]
-    files = [parse(path) for path in sorted(paths) if path.name.startswith(f"{folder.name}_")]
+    files = _files(folder, folder.name, {})
+    for session in sorted(path for path in folder.glob("ses-*") if path.is_dir()):
+        files += _files(session, folder.name, {"ses": session.name.removeprefix("ses-")})
     sidecars = tuple(file for file in files if file.extension.endswith(".json"))
     runs = defaultdict(list)
     for file in files:
@@ -112,6 +111,14 @@ def _acquisitions(folder: Path) -> tuple[Acquisition, ...]:
         for _, group in sorted(runs.items())
         if any(file.suffix in _TRACES or _is_image(file) for file in group)
     )
+
+
+def _files(level: Path, subject: str, implied: dict[str, str]) -> list[BidsFile]:
+    """The files of a subject's or session's folder and its `func`. Names may omit the session."""
+    folders = [level, level / "func"] if (level / "func").is_dir() else [level]
+    paths = [path for each in folders for path in sorted(each.iterdir())]
+    files = [parse(path) for path in paths if path.name.startswith(f"{subject}_")]
+    return [replace(file, entities={**implied, **file.entities}) for file in files]
 
 
 def _is_image(file: BidsFile) -> bool:

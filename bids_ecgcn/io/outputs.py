@@ -15,7 +15,7 @@ from bids_ecgcn.io.derivatives import SERIES, atlas_table, check_format
 from bids_ecgcn.io.names import acquisition
 from bids_ecgcn.io.selection import Selection, check_labels, subject_folders
 from bids_ecgcn.io.sources import read_object
-from bids_ecgcn.io.status import DONE, FAILED, Record, is_intact, output_path, read_status
+from bids_ecgcn.io.status import DONE, EXCLUDED, FAILED, Record, is_intact, output_path, read_status
 from bids_ecgcn.io.tables import read_series, read_table
 from bids_ecgcn.settings import CommonSettings
 
@@ -53,7 +53,7 @@ def load_outputs(output_dir: Path | str, settings: CommonSettings) -> Participan
                 scans[subject].append(_scan(output_dir, run, names))
         if subject not in scans:
             left_out[subject] = " ".join(problems) or status["Reason"] or "No run is selected."
-        elif len(problems) > sum(run["Status"] != DONE for run in selected[subject]):
+        elif len(problems) > sum(run["Status"] == EXCLUDED for run in selected[subject]):
             log.warning("%s is used without some runs. %s", subject, " ".join(problems))
     if not scans:
         subject, reason = next(iter(left_out.items()))

@@ -94,9 +94,12 @@ def _uncensored(values: Array, path: Path, outliers: Path) -> Array:
 
 
 def _tidied(values: Array) -> Array:
-    """Make every gap a whole row or a whole column. A constant region is missing."""
+    """Make every gap a whole row or a whole column. A constant region is missing.
+
+    So is a volume of nothing but zeros, which is how some tools mark a censored one.
+    """
     finite = np.isfinite(values)
-    filled: Any = finite.any(axis=1)
+    filled: Any = (finite & (values != 0)).any(axis=1)
     regions = (~finite[filled]).sum(axis=0) <= MAX_MISSING_SHARE * filled.sum()
     volumes = filled & finite[:, regions].all(axis=1)
     regions &= (values[volumes] != values[volumes][:1]).any(axis=0)

@@ -70,6 +70,12 @@ class Chooser:
         if not usable:
             raise InputError(self._why_no_image(run))
         best = min(usable, key=self._rank)
+        alike = [f for f in usable if (f.entities, f.extension) == (best.entities, best.extension)]
+        if len(alike) > 1:
+            raise InputError(
+                f"{listing((file.path.name for file in alike), 3)} differ in no BIDS entity; "
+                "give each run its own, such as run-1 and run-2."
+            )
         if best.extension == CIFTI and self.dataset.version in _WRONG_CIFTI:
             raise InputError(f"fMRIPrep {self.dataset.version} wrote wrong CIFTI files; rerun it.")
         data = _hemispheres(best, run.images) if best.extension == GIFTI else (best,)

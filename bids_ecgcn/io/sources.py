@@ -102,8 +102,9 @@ def read_numbers(path: Path) -> tuple[list[str], Array]:
         header = [name.strip() for name in next(rows)]
         if len(header) == 1 and any(mark in header[0] for mark in ",; "):
             raise InputError(f"{path.name} has no tabs in its first line; save it tab-separated.")
-        body = enumerate(rows, filled[0] + 2)
-        return header, np.array([_numbers(path, n, row, header) for n, row in body if row])
+        # A blank line is no volume, but a row of empty cells is one that was dropped.
+        body = ((n, row) for n, row in enumerate(rows, filled[0] + 2) if "\t".join(row).strip(" "))
+        return header, np.array([_numbers(path, n, row, header) for n, row in body])
 
 
 def _numbers(path: Path, line: int, row: list[str], header: list[str]) -> Array:

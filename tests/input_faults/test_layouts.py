@@ -164,3 +164,15 @@ def test_a_dry_run_lists_and_writes_nothing(tree, caplog):
     assert "sub-02_task-rest: would fail. Missing" in caplog.text
     assert "MDD (1), control (1)" in caplog.text
     assert not tree.out.exists()
+
+
+def test_runs_that_only_their_folder_or_a_stray_word_tells_apart(tree):
+    tree.add("sub-01_ses-a_task-rest")
+    tree.add("sub-01_ses-b_task-rest")
+    for path in list(tree.root.glob("sub-01/*/func/*")):
+        path.rename(path.with_name(path.name.replace(f"_{path.parts[-3]}", "")))
+    tree.add("sub-02_task-rest_first")
+    tree.add("sub-02_task-rest_second")
+    summary = tree.run()
+    assert summary.done == ["sub-01_ses-a_task-rest", "sub-01_ses-b_task-rest"]
+    assert "differ in no BIDS entity" in summary.failed["sub-02_task-rest"]

@@ -145,3 +145,11 @@ def test_our_own_outputs_are_an_input(tree):
     assert_allclose(tree.series(), first)
     (scan,) = tree.load().scans["sub-01"]
     assert (scan.repetition_time, scan.mean_fd) == (2, pytest.approx(0.1))
+
+
+def test_zeroed_volumes_and_stray_gaps_drop_their_volumes(tree):
+    values, expected = VALUES.copy(), VALUES.copy()
+    values[5], values[9, 1], values[40:, 3] = 0, np.nan, np.nan
+    expected[[5, 9]] = expected[:, 3] = np.nan
+    tree.add_series(NAME, values)
+    assert_allclose(tree.series(), expected, rtol=1e-6)
