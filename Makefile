@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+IMAGE ?= bids_ecgcn
+REPOSITORY ?= bids/bids_ecgcn
+export IMAGE PYTHON
+
+.PHONY: demo test lint package-test image image-test container-test image-push descriptor lock
 
 demo: .venv/installed
 	$(BIN)/bids-ecgcn-tools demo demo
@@ -14,6 +18,37 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+package-test:
+	container/install-test.sh
+
+# docs/containers.md lists the variables that these take.
+image:
+	container/build.sh
+
+image-test:
+	container/test.sh
+
+container-test: image
+	container/test.sh
+
+image-push:
+	docker tag $(IMAGE) "$(REPOSITORY):$${TAG:?Give TAG}"
+	docker push "$(REPOSITORY):$$TAG"
+	docker tag $(IMAGE) $(REPOSITORY):latest
+	docker push $(REPOSITORY):latest
+
+# After a change to any option.
+descriptor: .venv/installed
+	$(BIN)/bids-ecgcn-tools descriptor > boutiques/descriptor.json
+
+# After a change to the dependencies. Needs uv; add UV_FLAGS=--upgrade for newer versions.
+UV_TORCH ?= --torch-backend cpu
+lock:
+	uv pip compile pyproject.toml --quiet --extra dask --constraint constraints.txt $(UV_TORCH) \
+		--python-version 3.11 --python-platform x86_64-manylinux_2_28 --no-emit-package torch \
+		--generate-hashes --no-annotate --custom-compile-command "make lock" $(UV_FLAGS) \
+		--output-file requirements.lock
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,63 @@
+# docs/containers.md describes the build arguments.
+ARG BASE_IMAGE=debian:bookworm-slim
+
+FROM ${BASE_IMAGE} AS python
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates python3 \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
+
+
+FROM python AS dependencies
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends python3-venv \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
+ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt PIP_NO_CACHE_DIR=1
+ARG PIP_INDEX_URL=https://pypi.org/simple
+ARG CUDA=cpu
+ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/${CUDA}
+ARG WHEELS=container/empty
+COPY ${WHEELS}/ /wheels/
+COPY requirements.lock constraints.txt /
+# The lock holds all but torch, whose builds differ by index. What is removed serves only to
+# compile extensions and to test torch itself.
+RUN python3 -m venv /opt/venv \
+    && /opt/venv/bin/pip install --find-links /wheels \
+        --require-hashes --requirement /requirements.lock \
+    && /opt/venv/bin/pip install --find-links /wheels --index-url "${TORCH_INDEX_URL}" \
+        --constraint /constraints.txt torch \
+    && rm -rf /opt/venv/lib/python3*/site-packages/torch/include \
+        /opt/venv/lib/python3*/site-packages/torch/test
+
+
+# The app and the atlases are gathered under /app, so that changing them rebuilds no large layer.
+FROM dependencies AS app
+ARG PIP_INDEX_URL=https://pypi.org/simple
+ARG ATLASES=container/empty
+ARG TEMPLATEFLOW=container/empty
+ARG ATLAS_NAMES=""
+ARG BIDS_ECGCN_OFFLINE=0
+COPY ${ATLASES}/ ${TEMPLATEFLOW}/ /app/opt/atlases/
+COPY . /source/
+# The first line of each command drops the host's Python variables, which Apptainer passes in.
+RUN /opt/venv/bin/pip wheel --find-links /wheels --no-deps --wheel-dir /dist /source \
+    && /opt/venv/bin/pip install --no-deps --root /app /dist/*.whl \
+    && sed -i '1c #!/usr/bin/env -S -u PYTHONPATH -u PYTHONHOME /opt/venv/bin/python' \
+        /app/opt/venv/bin/* \
+    && cp -a /app/opt/venv /opt/ \
+    && /opt/venv/bin/pip check \
+    && BIDS_ECGCN_ATLASES=/app/opt/atlases /opt/venv/bin/bids-ecgcn-tools fetch-atlases ${ATLAS_NAMES} \
+    && chmod -R a+rX /app
+
+
+FROM python
+LABEL org.opencontainers.image.title="bids_ecgcn" \
+    org.opencontainers.image.description="A BIDS App for effective connectivity and population-graph classification of resting-state fMRI" \
+    org.opencontainers.image.licenses="MIT"
+ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin \
+    BIDS_ECGCN_ATLASES=/opt/atlases \
+    LANG=C.UTF-8 \
+    PYTHONNOUSERSITE=1 \
+    PYTHONSAFEPATH=1
+ENTRYPOINT ["/opt/venv/bin/bids-ecgcn"]
+COPY --from=dependencies /opt/venv /opt/venv
+COPY --from=app /app/opt /opt
