@@ -28,3 +28,15 @@ def shared_tool(name):
         sys.exit("This benchmark needs the real data in ../shared.")
     sys.path.insert(0, str(SHARED / "tools"))
     return importlib.import_module(name)
+
+
+def real_cohort(subjects):
+    """Z-scored series, labels and phenotypes: up to 194 from `mdd` (116 regions), else `abide`."""
+    import numpy as np
+
+    from bids_ecgcn.connectivity.series import compact
+
+    cohort = shared_tool("cohorts").load("mdd" if subjects <= 194 else "abide", subjects)
+    series = [compact(scan[:, :116])[0] for scan in cohort.scans.values()]
+    labels = np.array(cohort.participants["group"] != "control", int)
+    return series, labels, cohort.participants.drop(columns="group")
