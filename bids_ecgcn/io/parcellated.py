@@ -13,7 +13,7 @@ from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.io.renderings import Run, atlas_of
 from bids_ecgcn.io.sources import read_numbers, read_sidecars, sidecar_repetition_time
-from bids_ecgcn.io.tables import _from_text
+from bids_ecgcn.io.tables import from_text
 
 MAX_REGIONS = 2000
 # A region that lacks more of the volumes is dropped; otherwise those volumes are.
@@ -63,7 +63,7 @@ def _read_regions(path: Path) -> tuple[list[str], Array]:
     while header and header[0].lower() in _COUNTERS and _counts_up(values[:, 0]):
         header, values = header[1:], values[:, 1:]
     regions = np.array([bool(name) for name in header], bool) | np.isfinite(values).any(axis=0)
-    names = [_from_text(name) for name, is_region in zip(header, regions, strict=True) if is_region]
+    names = [from_text(name) for name, is_region in zip(header, regions, strict=True) if is_region]
     if len(names) > MAX_REGIONS:
         raise InputError(f"{path.name} has {len(names):,} regions; the limit is {MAX_REGIONS:,}.")
     numbers = all(re.fullmatch(r"[-+.\de]+|n/a|nan", name, re.IGNORECASE) for name in names)

@@ -70,8 +70,8 @@ def read_table(path: Path, text: Sequence[str] = ()) -> pd.DataFrame:
         path, sep="\t", keep_default_na=False, na_values=[MISSING], dtype=dict.fromkeys(text, str)
     )
     for name in table.select_dtypes("str"):
-        table[name] = table[name].map(_from_text, na_action="ignore")
-    return table.rename(columns=_from_text)
+        table[name] = table[name].map(from_text, na_action="ignore")
+    return table.rename(columns=from_text)
 
 
 def write_series(
@@ -85,7 +85,7 @@ def read_series(path: Path) -> tuple[Array, list[str]]:
     """Read what `write_series` wrote: float32 values and the region names."""
     header, _, body = path.read_text(encoding="utf-8").partition("\n")
     rows = body.replace(MISSING, "nan").splitlines()
-    names = [_from_text(name) for name in next(csv.reader([header], delimiter="\t"))]
+    names = [from_text(name) for name in next(csv.reader([header], delimiter="\t"))]
     return np.loadtxt(rows, np.float32, delimiter="\t", ndmin=2), names
 
 
@@ -126,5 +126,5 @@ def _as_text(cell: object) -> str:
     return "'" + text if _FORMULA.match(text) else text
 
 
-def _from_text(cell: str) -> str:
+def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
