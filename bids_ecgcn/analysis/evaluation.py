@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analysis.folds import Fold
 from bids_ecgcn.analysis.metrics import THRESHOLD, score_fold, summarise
+from bids_ecgcn.analysis.resume import Store, fit_in_rounds
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.models.base import Classifier, Fit
@@ -66,9 +67,15 @@ class Evaluation:
 
 
 def evaluate(
-    name: str, model: Classifier, inputs: Inputs, folds: Sequence[Fold], labels: Array
+    name: str,
+    model: Classifier,
+    inputs: Inputs,
+    folds: Sequence[Fold],
+    labels: Array,
+    store: Store | None = None,
 ) -> Evaluation:
-    fits = model.fit(inputs, [fold.split(labels) for fold in folds])
-    if not all(np.isfinite(fit.scores).all() for fit in fits):
+    splits, fit = [fold.split(labels) for fold in folds], partial(model.fit, inputs)
+    fits = fit_in_rounds(fit, splits, store, name, inputs.compute.workers) if store else fit(splits)
+    if not all(np.isfinite(each.scores).all() for each in fits):
         raise InputError(f"Training {name} diverged. Lower its learning rate.")
     return Evaluation(name, model, folds, fits, labels)

@@ -133,7 +133,8 @@ class _Problem:
         starts = range(0, len(gram), SUBJECTS_PER_TASK)
         chunks = [self.gram[start : start + SUBJECTS_PER_TASK] for start in starts]
         inverses = compute.map(lambda chunk: self.xp.linalg.inv(chunk + shift), chunks)
-        self.step = self.xp.concat(inverses) * (RELAXATION * self.rho)
+        self.step = self.xp.concat(inverses)
+        self.step *= RELAXATION * self.rho
 
     def put(self, values: Array) -> Any:
         return self.xp.asarray(values.astype(self.dtype), device=self.device)

@@ -4,7 +4,7 @@ import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import Any
@@ -16,7 +16,15 @@ from bids_ecgcn.settings import GroupSettings
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "torch", "nibabel", "pybids")
 # How a run was carried out, which has no bearing on its results.
-UNRECORDED = ("nprocs", "scheduler", "dry_run", "no_reports", "reports_only", "skip_bids_validator")
+UNRECORDED = (
+    "nprocs",
+    "mem_mb",
+    "scheduler",
+    "dry_run",
+    "no_reports",
+    "reports_only",
+    "skip_bids_validator",
+)
 
 
 def group_folder(output_dir: Path, name: str) -> Path:
@@ -66,6 +74,12 @@ def _carry_over(final: Path, stage: Path) -> None:
                 shutil.copy2(entry, stage / entry.name, follow_symlinks=False)
 
 
+def recorded(settings: GroupSettings) -> dict[str, Any]:
+    """The settings that bear on the results, with files by name alone."""
+    values = {k: v for k, v in asdict(settings).items() if k not in UNRECORDED}
+    return {k: v.name if isinstance(v, PurePath) else v for k, v in values.items()}
+
+
 def write_settings(
     folder: Path,
     settings: GroupSettings,
@@ -74,13 +88,10 @@ def write_settings(
     resolved: Mapping[str, Any],
 ) -> None:
     """Record both levels' settings, and in `resolved` what the defaults came to for this cohort."""
-    values = {
-        s.name: getattr(settings, s.name) for s in fields(settings) if s.name not in UNRECORDED
-    }
     record = {
         "FormatVersion": FORMAT_VERSION,
         "Simulated": simulated,
-        "Group": {k: v.name if isinstance(v, PurePath) else v for k, v in values.items()},
+        "Group": recorded(settings),
         "Participant": dict(participant),
         "Resolved": dict(resolved),
         "Versions": {"bids_ecgcn": __version__} | {name: version(name) for name in LIBRARIES},

@@ -93,11 +93,13 @@ def map_training_sets(
     description: str,
 ) -> list[Result]:
     """Call `work` once per training set, with its features and splits; a result per split."""
-    features_for, groups = inputs.features(measure), by_training_set(splits)
+    features_for = inputs.features(measure)
+    groups = inputs.compute.divided(by_training_set(splits))
     results = inputs.compute.map(
         lambda members: work(features_for(members[0].train), members),
         [[splits[position] for position in group] for group in groups],
         description,
+        portable=True,
     )
     placed = dict(zip(chain(*groups), chain(*results), strict=True))
     return [placed[position] for position in range(len(splits))]

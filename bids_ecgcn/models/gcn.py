@@ -17,7 +17,7 @@ from bids_ecgcn.models.base import (
 )
 from bids_ecgcn.models.graph import phenotype_agreement, population_graph
 from bids_ecgcn.models.inputs import Features, Inputs
-from bids_ecgcn.models.selection import NOTHING_SELECTED, Selection, select, select_all
+from bids_ecgcn.models.selection import NOTHING_SELECTED, Selection, narrowed, select, select_all
 from bids_ecgcn.settings import GroupSettings
 
 GRID = {"chebyshev_order": (2, 3, 4), "dropout": (0.3, 0.5), "learning_rate": (0.01, 0.05)}
@@ -57,9 +57,12 @@ class GCN:
         everyone, choose = np.arange(len(inputs)), select if self.lasso else select_all
 
         def prepare(features: Features, splits: Sequence[Split]) -> list[_Task]:
+            selections = [choose(inputs, features, split) for split in splits]
+            if self.lasso:
+                features, selections = narrowed(features, selections)
+            pairs = zip(selections, splits, strict=True)
             return [
-                _Task(features, choose(inputs, features, split), everyone, split, inputs.settings)
-                for split in splits
+                _Task(features, each, everyone, split, inputs.settings) for each, split in pairs
             ]
 
         tasks = map_training_sets(inputs, self.measure, splits, prepare, "Selecting features")
@@ -103,9 +106,10 @@ class GCN:
         device, batches = inputs.compute.device, _batches(tasks)
         with single_threaded():
             results = inputs.compute.map(
-                lambda batch: _fit_batch(batch, agreement, device, batch[0] is tasks[0]),
-                batches,
+                lambda each: _fit_batch(each[1], agreement, device, each[0] == 0),
+                list(enumerate(batches)),
                 "Training networks",
+                portable=True,
             )
         fits = {
             task: fit
@@ -128,6 +132,10 @@ def _batches(tasks: list[_Task]) -> list[list[_Task]]:
     return batches
 
 
+def _among(agreement: Array, subjects: Array) -> Array:
+    return agreement if len(subjects) == len(agreement) else agreement[np.ix_(subjects, subjects)]
+
+
 def _fit_batch(
     tasks: list[_Task], agreement: Array | None, device: str, keep_first_graph: bool
 ) -> list[Fit]:
@@ -141,7 +149,7 @@ def _fit_batch(
     # One factor for all features keeps their relative sizes, and so their relevance, comparable.
     scales = [each[task.split.train].std() or 1 for each, task in zip(values, tasks, strict=True)]
     graphs = [
-        population_graph(each, agreement[np.ix_(task.subjects, task.subjects)], settings)
+        population_graph(each, _among(agreement, task.subjects), settings)
         for each, task in zip(values, tasks, strict=True)
         if agreement is not None
     ]
@@ -172,7 +180,7 @@ def _fit_batch(
                 result.losses,
                 result.train_seconds,
                 result.test_seconds,
-                graphs[n].weights if shown else None,
+                graphs[n].weights.astype(np.float32) if shown else None,
             )
         )
     return fits

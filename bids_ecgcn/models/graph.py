@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.sparse.linalg import eigsh
 
 from bids_ecgcn.data import Array
 from bids_ecgcn.settings.model import ModelSettings
 
 DEFAULT_TERMS = ("age", "sex")
 COLLAPSED = 1e-6  # A median kernel value below this leaves little but nearest neighbours
+LANCZOS_SUBJECTS = 500  # From here on, finding all eigenvalues costs more than finding one
 NEGLIGIBLE = 1e-12  # Smaller entries would become float32 subnormals, which are very slow
 
 
@@ -27,10 +29,21 @@ class Graph:
         """
         degrees = self.weights.sum(axis=1)
         factors = np.where(degrees > 0, degrees, np.inf) ** -0.5
-        identity = np.eye(len(degrees))
-        laplacian = identity - factors[:, None] * self.weights * factors
-        rescaled = 2 * laplacian / np.linalg.eigvalsh(laplacian)[-1] - identity
-        return np.where(np.abs(rescaled) < NEGLIGIBLE, 0, rescaled).astype(np.float32)
+        laplacian = self.weights * -factors
+        laplacian *= factors[:, None]
+        np.fill_diagonal(laplacian, 1)
+        laplacian *= 2 / _largest_eigenvalue(laplacian)
+        np.einsum("ii->i", laplacian)[:] -= 1
+        rescaled = laplacian.astype(np.float32)
+        rescaled[np.abs(rescaled) < NEGLIGIBLE] = 0
+        return rescaled
+
+
+def _largest_eigenvalue(matrix: Array) -> float:
+    if len(matrix) < LANCZOS_SUBJECTS:
+        return np.linalg.eigvalsh(matrix)[-1]
+    start = np.random.default_rng(0).normal(size=len(matrix))
+    return eigsh(matrix, 1, which="LA", v0=start, tol=1e-5, return_eigenvectors=False, rng=0)[0]
 
 
 def phenotype_agreement(
@@ -56,13 +69,19 @@ def phenotype_agreement(
 
 def population_graph(features: Array, agreement: Array, settings: ModelSettings) -> Graph:
     """Eq. 2 from (subject, feature) values."""
-    distances = _distances(features.astype(float), settings.distance)
-    others = ~np.eye(len(features), dtype=bool)
-    sigma = distances[others].mean() if isinstance(settings.sigma, str) else settings.sigma
-    kernel = np.exp(-((distances / (sigma or 1)) ** 2) / 2)
-    weights = kernel * agreement * others
+    # One (subject, subject) array serves throughout: for thousands of subjects it is the largest.
+    weights, subjects = _distances(features.astype(float), settings.distance), len(features)
+    np.fill_diagonal(weights, 0)
+    pairs = subjects * (subjects - 1)
+    sigma = weights.sum() / pairs if isinstance(settings.sigma, str) else settings.sigma
+    np.square(weights, out=weights)
+    weights /= -2 * (sigma or 1) ** 2
+    np.exp(weights, out=weights)
+    collapsed = np.count_nonzero(weights < COLLAPSED) > pairs / 2
+    weights *= agreement
+    np.fill_diagonal(weights, 0)
     notes = []
-    if np.median(kernel[others]) < COLLAPSED:
+    if collapsed:
         notes.append(
             f"The imaging kernel collapsed: most weights are under {COLLAPSED:g}, so the graph "
             "joins little but nearest neighbours. --sigma mean avoids this."
@@ -78,5 +97,8 @@ def _distances(features: Array, kind: str) -> Array:
         unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), NEGLIGIBLE)
         return 1 - unit @ unit.T
     products = features @ features.T
-    squares = np.diag(products)
-    return np.sqrt(np.maximum(squares[:, None] + squares - 2 * products, 0))
+    squares = products.diagonal().copy()
+    products *= -2
+    products += squares
+    products += squares[:, None]
+    return np.sqrt(np.maximum(products, 0, out=products), out=products)

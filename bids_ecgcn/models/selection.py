@@ -1,6 +1,6 @@
 """LASSO feature selection, on training subjects only."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.linear_model import lasso_path
@@ -36,10 +36,11 @@ class Selection:
 
         Per raw unit, an edge that hardly varies, and so moves nobody's score, could rank first.
         """
-        used, spread = features.columns[self.columns], features.values[split.train].std(axis=0)
-        return Explanation.of(
-            gradients * spread[self.columns], features.edges, used, split, self.coefficients
+        used, spread = (
+            features.columns[self.columns],
+            features.values.take(self.columns, 1)[split.train].std(axis=0),
         )
+        return Explanation.of(gradients * spread, features.edges, used, split, self.coefficients)
 
 
 def select_all(inputs: Inputs, features: Features, split: Split) -> Selection:
@@ -76,6 +77,25 @@ def select(inputs: Inputs, features: Features, split: Split) -> Selection:
         (*pair, np.flatnonzero(each[:, best])) for pair, each in zip(folds, paths, strict=True)
     )
     return Selection(columns, path[columns, best], float(penalties[best]), inner)
+
+
+def narrowed(features: Features, selections: list[Selection]) -> tuple[Features, list[Selection]]:
+    """The same selections from only the features that they use, to hold on to less memory."""
+    used = np.zeros(len(features.columns), bool)
+    for each in selections:
+        used[np.concat([each.columns, *(columns for _, _, columns in each.inner)])] = True
+    place = used.cumsum() - 1
+    moved = [
+        replace(
+            each,
+            columns=place[each.columns],
+            inner=tuple((fit, check, place[columns]) for fit, check, columns in each.inner),
+        )
+        for each in selections
+    ]
+    return Features(
+        features.values.compress(used, 1), features.columns[used], features.edges
+    ), moved
 
 
 def _path(

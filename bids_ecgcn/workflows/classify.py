@@ -16,9 +16,10 @@ from bids_ecgcn.analysis.folds import Fold, plan_folds
 from bids_ecgcn.analysis.permutation import Null, permutation_tests
 from bids_ecgcn.analysis.table_one import table_one
 from bids_ecgcn.compute import Compute
-from bids_ecgcn.data import Atlas
+from bids_ecgcn.data import Array, Atlas
 from bids_ecgcn.io import results
-from bids_ecgcn.io.group import staged, write_settings
+from bids_ecgcn.io.checkpoints import Checkpoints
+from bids_ecgcn.io.group import recorded, staged, write_settings
 from bids_ecgcn.io.outputs import load_outputs
 from bids_ecgcn.models.base import Classifier
 from bids_ecgcn.models.demographics import NOTHING_KNOWN, Demographics
@@ -34,6 +35,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     models = classifiers(settings.models)
     outputs = load_outputs(output_dir, settings)
     study = assemble(input_dir, outputs, settings)
+    outputs.scans.clear()  # The study has them pooled
     folds = plan_folds(study.labels, study.groups, study.fold_values, settings)
     inputs = Inputs(
         study.cohort, settings, Compute.from_settings(settings), study.groups, study.terms
@@ -45,8 +47,12 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         return
     inputs.compute = inputs.compute.with_device_resolved()
 
-    evaluations = [_evaluate(name, model, inputs, folds, study) for name, model in models.items()]
-    nulls = permutation_tests(evaluations, inputs)
+    store = Checkpoints(output_dir, settings.name, _basis(inputs, study, folds))
+    evaluations = [
+        _announced(evaluate(name, model, inputs, folds, study.labels, store))
+        for name, model in models.items()
+    ]
+    nulls = permutation_tests(evaluations, inputs, store)
     tables = _tables(evaluations, nulls, inputs, study, outputs.atlas)
     resolved = _resolved(study, folds, evaluations, outputs.atlas)
     with staged(output_dir, settings.name) as folder:
@@ -55,6 +61,22 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         if any(model.measure == "ec" for model in models.values()):
             resolved |= _write_connectivity(folder, inputs, outputs.atlas)
         write_settings(folder, settings, outputs.settings, outputs.simulated, resolved)
+    store.clear()
+
+
+def _basis(inputs: Inputs, study: Study, folds: Sequence[Fold]) -> list[Array | str]:
+    """All that a fold's result depends on."""
+    described = f"{recorded(inputs.settings)} {inputs.compute.device} {study.terms}"
+    splits = [part for fold in folds for part in (fold.train, fold.test)]
+    cohort = study.cohort
+    return [
+        described,
+        cohort.phenotypes.to_csv(),
+        study.labels,
+        study.groups,
+        *splits,
+        *cohort.series,
+    ]
 
 
 def _announce(study: Study, folds: Sequence[Fold], models: Mapping[str, Classifier]) -> None:
@@ -73,10 +95,8 @@ def _announce(study: Study, folds: Sequence[Fold], models: Mapping[str, Classifi
     )
 
 
-def _evaluate(
-    name: str, model: Classifier, inputs: Inputs, folds: Sequence[Fold], study: Study
-) -> Evaluation:
-    evaluation = evaluate(name, model, inputs, folds, study.labels)
+def _announced(evaluation: Evaluation) -> Evaluation:
+    name, folds = evaluation.name, evaluation.folds
     area = evaluation.metrics.set_index("metric").loc["auc", ["mean", "ci_low", "ci_high"]]
     if area.isna()["mean"]:
         log.warning("%s has no AUC: no fold holds both cases and controls.", name)

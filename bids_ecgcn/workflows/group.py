@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from bids_ecgcn.io.group import check_replaceable
 from bids_ecgcn.settings import GroupSettings
 
@@ -23,7 +25,9 @@ def run_group(
             from bids_ecgcn.workflows.identify import run_identify as run
         else:
             from bids_ecgcn.workflows.classify import run_classify as run
-        run(input_dir, output_dir, settings)
+        # Between the workers' tasks too, so that no sum depends on the machine's cores.
+        with threadpool_limits(1):
+            run(input_dir, output_dir, settings)
     if settings.dry_run:
         return
     from bids_ecgcn.report.group import write_group_page, write_methods

@@ -140,3 +140,10 @@ def test_dropout_keeps_its_rate_and_the_mean():
     assert (dropped == 0).float().mean().item() == pytest.approx(0.3, abs=0.01)
     assert dropped.mean().item() == pytest.approx(1, abs=0.01)
     torch.testing.assert_close(dropped[1], Dropout(0.3, 2)(torch.ones(50_000)))
+
+
+@pytest.mark.parametrize("sigma", ["mean", 1e-9])
+def test_a_large_graphs_laplacian_reaches_one(sigma):
+    features = np.random.default_rng(0).normal(size=(520, 3))
+    graph = population_graph(features, np.ones((520, 520)), GroupSettings(sigma=sigma))
+    assert np.linalg.eigvalsh(graph.laplacian())[-1] == pytest.approx(1, abs=1e-4)

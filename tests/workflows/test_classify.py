@@ -9,6 +9,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn import GroupSparseEC
+from bids_ecgcn.models.gcn import GCN
+from bids_ecgcn.models.linear import Linear
 from tests.cohorts import people, planted, write_parcellated, write_people
 
 QUICK = ["--no-reports", "--nprocs", 1, "--folds", 3, "--repeats", 1, "--epochs", 30]
@@ -165,3 +167,26 @@ def test_a_bad_call_gets_one_line_and_loses_nothing(study, group, capsys, args, 
     last = capsys.readouterr().err.splitlines()[-1]
     assert last.startswith("Error: ") and cause in last
     assert (group.folder / "predictions.tsv").read_bytes() == before
+
+
+@pytest.mark.parametrize("change", [[], ["--random-seed", 1]])
+def test_a_killed_run_resumes_only_what_still_holds(group, monkeypatch, change):
+    args = [*QUICK, "--models", "ecgcn", "pearson+ridge", "--permutations", 3]
+    assert group(*args, *change) == 0
+    tables = [path for path in group.folder.glob("*.tsv") if path.stem != "timing"]
+    whole = [path.read_bytes() for path in tables]
+    shutil.rmtree(group.folder)
+
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Linear, "fit", killed)
+        assert group(*args) == 130
+    assert not group.folder.exists()
+    trained, fit = [], GCN.fit
+    monkeypatch.setattr(GCN, "fit", lambda *given: trained.extend(given[2]) or fit(*given))
+    assert group(*args, *change) == 0
+    assert sum(split.explain for split in trained) == (3 if change else 0)
+    assert [path.read_bytes() for path in tables] == whole
+    assert [path.name for path in group.folder.parent.iterdir()] == ["main"]

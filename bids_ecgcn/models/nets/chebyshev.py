@@ -26,10 +26,14 @@ VECTOR = 16
 
 def chebyshev_basis(laplacians: Tensor, order: int) -> Tensor:
     """T_1 to T_K of (network, subject, subject) rescaled Laplacians, along a new last axis."""
-    terms = [torch.eye(laplacians.shape[-1], device=laplacians.device), laplacians]
-    while len(terms) <= order:
-        terms.append(2 * laplacians @ terms[-1] - terms[-2])
-    return torch.stack(terms[1:], dim=-1)[..., :order].contiguous()
+    basis = laplacians.new_empty(*laplacians.shape, order)
+    before = torch.eye(laplacians.shape[-1], device=laplacians.device).expand_as(laplacians)
+    term = laplacians
+    for k in range(order):
+        if k:
+            before, term = term, torch.baddbmm(before, laplacians, term, beta=-1, alpha=2)
+        basis[..., k] = term
+    return basis
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,8 +144,8 @@ def train(
     if laplacians is None:
         basis = torch.empty(len(splits), subjects, subjects, 0, device=device)
     else:
-        stacked = torch.tensor(np.array(laplacians), dtype=torch.float32, device=device)
-        basis = chebyshev_basis(stacked, settings.chebyshev_order)
+        order = settings.chebyshev_order
+        basis = chebyshev_basis(torch.as_tensor(np.array(laplacians), device=device), order)
     network = initialise(widths, padded, basis, [split.seed for split in splits], settings)
     start = time.perf_counter()
     losses = _descend(network, values, splits, settings)
