@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+APP = Path(sys.executable).with_name("bids-ecgcn")
 
 
 def timed(work, repeats=1):

@@ -1,0 +1,72 @@
+"""Whole `group` commands, on all cores.
+
+    default        four models, one repeat and the report on `abide`, beside nilearn's tangent +
+                   ridge alone on the same folds (timed on two folds and scaled up)
+    permutations   200 permutations on 73 subjects, scaled to 1,000, beside 1,000 separate runs
+    paper          the paper's 16 models on 73 subjects of `mdd`, with all 164 regions
+
+Name the ones to run; the default is the first two.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+from nilearn.connectome import ConnectivityMeasure
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
+
+from benchmarks.timing import APP, report, shared_tool, timed
+
+
+def run(root, level, *args):
+    command = [APP, root / "in", root / "out", level, *args]
+    return timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
+
+
+def prepare(root, name, subjects=None):
+    cohorts = shared_tool("cohorts")
+    cohorts.write(cohort := cohorts.load(name, subjects), root / "in")
+    run(root, "participant", "--no-reports")
+    return cohort
+
+
+def default(root):
+    cohort = prepare(root, "abide")
+    ours = run(root, "group", "--repeats", "1")
+    table = pd.read_csv(root / "out/group/main/predictions.tsv", sep="\t")
+    table = table.drop_duplicates("participant_id")
+
+    def peer(fold):
+        train, test = table[table["fold"] != fold], table[table["fold"] == fold]
+        series = [[cohort.scans[each] for each in part["participant_id"]] for part in (train, test)]
+        measure = ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=True)
+        pipeline = make_pipeline(measure, RidgeClassifier()).fit(series[0], train["truth"])
+        return pipeline.decision_function(series[1])
+
+    seconds = timed(lambda: [peer(1), peer(2)])[0]
+    report("Default group run, 871 subjects", ours, "nilearn's tangent + ridge", 5 * seconds)
+
+
+def permutations(root):
+    prepare(root, "mdd", 73)
+    for model in ("ecgcn-plus", "ecgcn", "tangent+ridge"):
+        args = ["--models", model, "--repeats", "1", "--no-reports"]
+        once, many = run(root, "group", *args), run(root, "group", *args, "--permutations", "200")
+        report(
+            f"1,000 permutations of {model}", once + 5 * (many - once), "1,000 runs", 1000 * once
+        )
+
+
+def paper(root):
+    prepare(root, "mdd", 73)
+    seconds = run(root, "group", "--models", "paper", "--repeats", "1")
+    print(f"The paper's 16 models, 73 subjects: {seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["default", "permutations"]:
+        with tempfile.TemporaryDirectory() as folder:
+            {"default": default, "permutations": permutations, "paper": paper}[name](Path(folder))
