@@ -1,24 +1,35 @@
-"""The group page and methods text."""
+"""The group page and methods text, built from the written outputs."""
 
-from html import escape
 from pathlib import Path
 
-from bids_ecgcn.io.group import group_folder
-from bids_ecgcn.io.tables import read_json, read_table, write_text
+from bids_ecgcn.io.tables import write_text
+from bids_ecgcn.report.methods import methods_of
+from bids_ecgcn.report.page import write_page
+from bids_ecgcn.report.results import Results
 
 
 def write_methods(output_dir: Path, name: str) -> None:
-    folder = group_folder(output_dir, name)
-    settings = read_json(folder / "settings.json")["Group"]
-    write_text(folder / "methods.md", "".join(f"- {k}: {v}\n" for k, v in settings.items()))
+    """Write `group/<name>/methods.md`. No plotting library is loaded."""
+    results = Results.read(output_dir, name)
+    write_text(results.folder / "methods.md", methods_of(results).markdown())
 
 
 def write_group_page(output_dir: Path, name: str) -> Path:
-    folder, path = group_folder(output_dir, name), output_dir / f"group_{name}.html"
-    parts = ["<!doctype html><meta charset=utf-8><p>A research tool, not a diagnostic device."]
-    if read_json(folder / "settings.json")["Simulated"]:
-        parts.append("<p>These data are simulated.")
-    for table in sorted(folder.glob("*.tsv")):
-        parts += [f"<h2>{escape(table.stem)}</h2>", read_table(table).head(30).to_html(index=False)]
-    write_text(path, "\n".join(parts))
-    return path
+    """Write `group_<name>.html`, and its figures to `group/<name>/figures`."""
+    from bids_ecgcn.report import classification, identification
+    from bids_ecgcn.report.figures.gallery import open_gallery
+
+    results = Results.read(output_dir, name)
+    analysis = identification if results.identifies else classification
+    with open_gallery(results) as gallery:
+        content = analysis.content(results, gallery)
+    return write_page(
+        results.output_dir / f"group_{name}.html",
+        f"{results.settings['analysis']}.html",
+        simulated=results.record["Simulated"],
+        results=results,
+        settings=results.settings,
+        resolved=results.resolved,
+        methods=methods_of(results),
+        **content,
+    )

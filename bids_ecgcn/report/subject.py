@@ -1,36 +1,136 @@
 """A subject's page, built from the written outputs."""
 
-from html import escape
 from pathlib import Path
+from typing import Any
 
-from bids_ecgcn.io.status import read_status
-from bids_ecgcn.io.tables import write_text
+import pandas as pd
 
-_FACTS = {
-    "KeptVolumes": "Volumes kept",
-    "Volumes": "Volumes",
-    "MeanFramewiseDisplacement": "Mean FD (mm)",
-    "DegreesOfFreedom": "Degrees of freedom",
-}
+from bids_ecgcn.data import Array
+from bids_ecgcn.io.derivatives import QUALITY, SERIES, atlas_table, read_quality
+from bids_ecgcn.io.status import DONE, Record, is_intact, output_path, read_status
+from bids_ecgcn.io.tables import read_matrix, read_series, read_table
+from bids_ecgcn.report import formats, panels
+from bids_ecgcn.report.layout import Layout
+from bids_ecgcn.report.page import write_page
+from bids_ecgcn.report.tables import Column, Table, table
+
+# Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
+PIXELS = 200_000
+# The measures shown, with the end of their colour scale where it is fixed.
+MATRICES = {"pearson": 1.0, "sem": None}
 
 
 def write_subject_page(output_dir: Path, subject: str) -> None:
-    """Write `sub-X.html`: what became of each run, and why."""
+    """Write `sub-X.html`: what became of each run, and pictures to judge it by."""
+    output_dir = Path(output_dir)
     status = read_status(output_dir, subject)
-    rows = [_row("th", ["Run", "Status", *_FACTS.values(), "Reason"])]
-    for run in status["Runs"]:
-        facts = run.get("Facts", {})
-        figures = [f"{facts[key]:.4g}" if key in facts else "n/a" for key in _FACTS]
-        rows.append(_row("td", [run["Name"], run["Status"], *figures, run["Reason"]]))
-    simulated = any(run.get("Simulated") for run in status["Runs"])
-    note = "These data are simulated." if simulated else status["Reason"]
-    write_text(
-        Path(output_dir) / f"{subject}.html",
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(subject)}</title>'
-        "<style>body{font-family:sans-serif}td,th{padding:.3em .8em;text-align:left}</style>"
-        f"<h1>{escape(subject)}</h1><p>{escape(note)}</p><table>{''.join(rows)}</table></html>\n",
+    records = status["Runs"]
+    pixels = PIXELS // max(sum("Outputs" in record for record in records), 1)
+    runs = [_run(output_dir, record, n, pixels) for n, record in enumerate(records, 1)]
+    write_page(
+        output_dir / f"{subject}.html",
+        "subject.html",
+        title=subject,
+        simulated=any(record.get("Simulated") for record in records),
+        status=status,
+        runs=runs,
+        usable=sum(record["Status"] == DONE for record in records),
+        overview=_overview(runs),
     )
 
 
-def _row(tag: str, cells: list[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+def _run(output_dir: Path, record: Record, number: int, pixels: int) -> dict[str, Any]:
+    facts, settings = record.get("Facts", {}), record.get("Settings", {})
+    endings = {"quality": QUALITY, "series": SERIES}
+    endings |= {measure: f"meas-{measure}_relmat.tsv" for measure in MATRICES}
+    written = {
+        k: path for k, end in endings.items() if (path := output_path(output_dir, record, end))
+    }
+    files = {key: path for key, path in written.items() if is_intact(path, record)}
+    arrays = read_quality(files["quality"]) if "quality" in files else {}
+    series, names = read_series(files["series"]) if "series" in files else (None, None)
+    layout = _layout(output_dir, settings, names, arrays)
+    run = {
+        "id": f"run-{number}",
+        "label": record["Name"].partition("_")[2] or record["Name"],
+        "status": record["Status"],
+        "reason": record["Reason"],
+        "facts": facts,
+        "settings": settings,
+        "changed": [path.name for key, path in written.items() if key not in files],
+        "slices": panels.slices(arrays, pixels),
+        **_over_time(arrays, facts, settings),
+    }
+    if layout is None:
+        return run
+    run |= {"axis": panels.region_axis(layout), "carpets": {}, "matrices": {}}
+    if "coverage" in arrays:
+        run["coverage"] = panels.coverage(
+            arrays["coverage"], layout, facts.get("MissingRegions", [])
+        )
+    raw = None if settings.get("denoise") == "none" and series is not None else arrays.get("raw")
+    for stage, values in {"before": raw, "after": series}.items():
+        if values is not None and "kept" in arrays:
+            run["carpets"][stage] = panels.carpet(values, arrays["kept"], layout, pixels)
+    for measure, limit in MATRICES.items():
+        if measure in files:
+            run["matrices"][measure] = panels.matrix(
+                read_matrix(files[measure]), layout, limit, pixels
+            )
+    return run
+
+
+def _over_time(
+    arrays: dict[str, Array], facts: dict[str, Any], settings: dict[str, Any]
+) -> dict[str, Any]:
+    if "kept" not in arrays:
+        return {}
+    dummies, seconds = facts.get("DummyVolumes", 0), facts.get("RepetitionTime")
+    shown: dict[str, Any] = {"timeline": panels.timeline(arrays["kept"], dummies, seconds)}
+    if "framewise_displacement" in arrays:
+        threshold = settings.get("fd_threshold", 0)
+        shown["motion"] = panels.motion(arrays["framewise_displacement"], threshold)
+    return shown
+
+
+def _layout(
+    output_dir: Path, settings: dict[str, Any], names: list[str] | None, arrays: dict[str, Array]
+) -> Layout | None:
+    """The run's regions, with what the atlas's table says of them if it is about the same ones."""
+    if names is None and "coverage" not in arrays:
+        return None
+    if (path := atlas_table(output_dir, settings["atlas"])).is_file():
+        regions = read_table(path, text=["name", "network"])
+        if regions["name"].tolist() == names or (
+            names is None and len(regions) == len(arrays["coverage"])
+        ):
+            return Layout.of(regions)
+    numbers = range(1, len(arrays.get("coverage", ())) + 1)
+    return Layout.of(pd.DataFrame({"name": names or [f"region {n}" for n in numbers]}))
+
+
+def _overview(runs: list[dict[str, Any]]) -> Table:
+    rows = []
+    for run in runs:
+        facts = run["facts"]
+        kept, seconds = facts.get("KeptVolumes"), facts.get("RepetitionTime")
+        missing = facts.get("MissingRegions")
+        rows.append(
+            facts
+            | {key: run[key] for key in ("label", "status")}
+            | {
+                "minutes": kept * seconds / 60 if kept is not None and seconds else None,
+                "missing": None if missing is None else len(missing),
+            }
+        )
+    columns = [
+        Column("label", "Run", links={run["label"]: f"#{run['id']}" for run in runs}),
+        Column("status", "Status", style="status"),
+        Column("Volumes", "Volumes", formats.count),
+        Column("KeptVolumes", "Kept", formats.count),
+        Column("minutes", "Minutes kept", lambda value: formats.fixed(value, 1)),
+        Column("MeanFramewiseDisplacement", "Mean FD (mm)", formats.fixed),
+        Column("DegreesOfFreedom", "Degrees of freedom", formats.count),
+        Column("missing", "Missing regions", formats.count),
+    ]
+    return table(pd.DataFrame(rows), columns)

@@ -1,0 +1,137 @@
+"""The result in plain words, and what qualifies it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from bids_ecgcn.report import formats
+from bids_ecgcn.report.formats import fixed, interval, p_equals
+from bids_ecgcn.report.results import Results
+
+BASELINE, DEMOGRAPHICS = "tangent+ridge", "demographics"
+SIGNIFICANT = 0.05
+
+
+class Card(NamedTuple):
+    question: str
+    verdict: str
+    tone: str  # yes, unclear, no, or empty where the question was not put
+    detail: str
+
+
+def section(results: Results) -> dict[str, Any]:
+    primary = results.models[0]
+    verdicts = results.table("verdicts").set_index("model")
+    own = verdicts.loc[primary]
+    return {
+        "verdict": own.to_dict(),
+        "metrics": results.optional("metrics", primary).set_index("metric").to_dict("index"),
+        "cards": [_chance(own), _demographics(results, own), _baseline(results)],
+        "cautions": list(_cautions(results, own)),
+    }
+
+
+def _chance(own: pd.Series) -> Card:
+    question, p = "Better than chance?", own["p_permutation"]
+    if pd.isna(own["ci_low"]):
+        return Card(question, "Not tested", "", "Too few folds held both cases and controls.")
+    place = (
+        "lies above"
+        if own["ci_low"] > 0.5
+        else "lies below"
+        if own["ci_high"] < 0.5
+        else "includes"
+    )
+    detail = f"The AUC's interval {place} 0.5"
+    if pd.isna(p):
+        detail += ". No permutation test was run."
+    else:
+        agree = (p <= SIGNIFICANT) == (own["ci_low"] > 0.5)
+        detail += f", {'and' if agree else 'but'} the permutation test gives {p_equals(p)}."
+    if own["beats_chance"]:
+        return Card(question, "Yes", "yes", detail)
+    return Card(
+        question, *(("No", "no") if own["ci_high"] < 0.5 else ("Not shown", "unclear")), detail
+    )
+
+
+def _demographics(results: Results, own: pd.Series) -> Card:
+    question, known = "Better than demographics?", results.resolved["Demographics"]
+    gain, p = own["auc_over_demographics"], own["p_over_demographics"]
+    if own.name == DEMOGRAPHICS:
+        return Card(question, "Does not apply", "", "The primary model is that baseline.")
+    if pd.isna(own["beats_demographics"]):
+        why = "No age, sex, site or motion is known or varies, so they cannot be ruled out."
+        return Card(
+            question,
+            "Not tested",
+            "",
+            "There is no AUC to compare." if pd.isna(own["ci_low"]) else why,
+        )
+    terms = formats.joined(map(formats.variable, known))
+    detail = f"{_difference(gain)} a model of {terms} alone ({p_equals(p)})."
+    if own["beats_demographics"]:
+        return Card(question, "Yes", "yes", detail)
+    if p < SIGNIFICANT and gain < 0:
+        return Card(question, "No, worse", "no", detail)
+    if p < SIGNIFICANT:
+        detail += " That counts only for a model that beats chance."
+    return Card(question, "Not shown", "unclear", detail)
+
+
+def _baseline(results: Results) -> Card:
+    question = "Better than the linear baseline?"
+    if results.models[0] == BASELINE:
+        return Card(question, "Does not apply", "", "The primary model is that baseline.")
+    if BASELINE not in results.models:
+        return Card(question, "Not tested", "", f"Add {BASELINE} to --models to find out.")
+    row = results.table("comparisons").set_index("model").loc[BASELINE]
+    gain, p = row["auc_difference"], row["p_auc_holm"]
+    if pd.isna(p):
+        return Card(question, "Not tested", "", "There is no AUC to compare.")
+    detail = (
+        f"{_difference(gain)} {BASELINE} (difference {interval(row['ci_low'], row['ci_high'])}; "
+        f"corrected {p_equals(p)})."
+    )
+    if p < SIGNIFICANT and gain < 0:
+        return Card(question, "No, worse", "no", detail)
+    if p < SIGNIFICANT and results.table("verdicts")["beats_chance"].iloc[0]:
+        return Card(question, "Yes", "yes", detail)
+    return Card(question, "Not shown", "unclear", detail)
+
+
+def _difference(gain: float) -> str:
+    if not round(gain, 3):
+        return "Its AUC equals that of"
+    size = fixed(abs(gain), 2 if abs(gain) >= 0.01 else 3)
+    return f"Its AUC is {size} {'above' if gain > 0 else 'below'} that of"
+
+
+def _cautions(results: Results, own: pd.Series) -> Iterator[str]:
+    """What could make the figures above mislead, the gravest first."""
+    primary, people = results.models[0], results.included
+    if not (ec := results.resolved.get("GroupEC", {})).get("Converged", True):
+        yield (
+            f"Group effective connectivity did not converge: its duality gap is "
+            f"{ec['DualityGap']:g}, above {results.settings['ec_tolerance']:g}."
+        )
+    tests = results.table("demographics")
+    if len(uneven := tests[tests["p"] < SIGNIFICANT]):
+        named = [f"{formats.variable(r.variable)} ({p_equals(r.p)})" for r in uneven.itertuples()]
+        yield f"The groups differ in {formats.joined(named)}, which a model may pick up."
+    folds = results.optional("folds", primary)
+    for note, times in folds["notes"].value_counts().head(3).items():
+        yield f"In {times} of {len(folds)} folds of {primary}: {note}"
+    if own["inference"] == "transductive":
+        yield (
+            f"{primary} is transductive: held-out people's data, without their labels, took part "
+            "in training. Its score does not show how it would do on a new person alone."
+        )
+    if "site" in people and people["site"].nunique() > 1 and not results.settings["fold_column"]:
+        yield (
+            "Folds mix the sites, so the score is for new people at these sites. "
+            "--fold-column site tests new sites."
+        )
+    if copies := people["identical_to"].notna().sum():
+        yield f"{copies} people have the very same series as someone else. Check for copied files."

@@ -1,0 +1,98 @@
+"""The connections that the models relied on (Figure 3 and Tables 5 and A2 of Jun et al. 2020)."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.report import formats
+from bids_ecgcn.report.figures import connections as figures
+from bids_ecgcn.report.figures.gallery import Gallery, Picture
+from bids_ecgcn.report.figures.glass_brain import glass_brain
+from bids_ecgcn.report.layout import Layout
+from bids_ecgcn.report.results import Results
+from bids_ecgcn.report.tables import Column, Table, table
+
+PAPER_MODEL = "ecgcn"
+MAX_DRAWN, MAX_LISTED, MAX_LISTED_OF_OTHERS = 30, 200, 20
+MAX_NETWORKS = 30
+NOT_INTERPRETABLE = "Not interpretable: the model was not shown to beat chance."
+_ARROWS = {1: "\N{RIGHTWARDS ARROW}", -1: "\N{LEFTWARDS ARROW}", 0: "\N{EN DASH}"}
+
+
+def section(results: Results, gallery: Gallery) -> list[dict[str, Any]]:
+    """An entry for each model with relevance. The first, and the paper's, get figures."""
+    layout = Layout.of(results.table("regions"))
+    beats_chance = results.table("verdicts").set_index("model")["beats_chance"]
+    entries: list[dict[str, Any]] = []
+    for model, rows in results.table("relevance").groupby("model", sort=False):
+        full = not entries or model == PAPER_MODEL
+        edges = with_arrows(rows.head(MAX_LISTED), results.optional("orientation"))
+        discriminant = edges[edges["discriminant"]]
+        entry = {
+            "model": model,
+            "interpretable": beats_chance[model],
+            "directed": rows["directed"].iloc[0],
+            "used": len(rows),
+            "discriminant": int(rows["discriminant"].sum()),
+            "table": _table(results, discriminant, MAX_LISTED if full else MAX_LISTED_OF_OTHERS),
+            "rest": _table(results, edges[~edges["discriminant"]], MAX_LISTED if full else 0),
+            "drawn": one_per_pair(discriminant).head(MAX_DRAWN),
+        }
+        entry["pictures"] = _pictures(results, gallery, layout, entry) if full else {}
+        entries.append(entry)
+    return entries
+
+
+def with_arrows(edges: pd.DataFrame, orientation: pd.DataFrame) -> pd.DataFrame:
+    """Add `arrow`: 1 where orientation supports source to target, -1 for the reverse, else 0.
+
+    The order of source and target in `edges` is no evidence, and plays no part.
+    """
+    oriented = orientation[orientation["oriented"]] if len(orientation) else orientation
+    supported = {(each.source, each.target) for each in oriented.itertuples()}
+    pairs = zip(edges["source"], edges["target"], strict=True)
+    return edges.assign(arrow=[(pair in supported) - (pair[::-1] in supported) for pair in pairs])
+
+
+def one_per_pair(edges: pd.DataFrame) -> pd.DataFrame:
+    """Of two rows that join the same regions, the first."""
+    ends = np.sort(edges[["source", "target"]].to_numpy(), axis=1)
+    return edges[~pd.DataFrame(ends).duplicated().to_numpy()]
+
+
+def _pictures(
+    results: Results, gallery: Gallery, layout: Layout, entry: dict[str, Any]
+) -> dict[str, Picture]:
+    model, edges, drawn = entry["model"], entry["drawn"], {}
+    if len(edges):
+        drawn["circle"] = figures.circle(edges, layout, results.groups)
+        placed = layout.regions.dropna(subset=["x", "y", "z"])["name"]
+        if edges[["source", "target"]].isin(set(placed)).all(axis=None):
+            drawn["glass_brain"] = glass_brain(edges, layout, results.groups)
+    pairs = results.optional("relevance_networks", model)
+    if len(pairs) and 1 < len(layout.bands) <= MAX_NETWORKS:
+        drawn["networks"] = figures.networks(pairs, layout, entry["directed"])
+    caveat = "" if entry["interpretable"] else NOT_INTERPRETABLE
+    return {name: gallery.add(f"{name}_{model}", each, caveat) for name, each in drawn.items()}
+
+
+def _table(results: Results, edges: pd.DataFrame, most: int) -> Table:
+    edges = edges.head(most)
+    case, control = results.groups.values()
+    columns = [
+        Column("source", "Source", below="source_network"),
+        Column("way", "Direction", style="middle"),
+        Column("target", "Target", below="target_network"),
+        Column("relevance", "Relevance", formats.significant),
+        Column("selection_frequency", "Used in folds", formats.percent),
+        Column("lasso_coefficient", "LASSO coefficient", lambda value: formats.signed(value, 3)),
+        Column(
+            "group_difference",
+            "Group difference",
+            lambda v: formats.signed(v, 3),
+            f"{case} minus {control}",
+        ),
+        Column("cohens_d", "Cohen's d", formats.signed),
+    ]
+    return table(edges.assign(way=edges["arrow"].map(_ARROWS)), columns)

@@ -1,0 +1,1 @@
+"""The group level's figures. Each function takes tables and returns a matplotlib figure."""

@@ -1,0 +1,105 @@
+"""Figures of the people: their motion, and the graph that joins them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bids_ecgcn.data import Array
+from bids_ecgcn.report.figures.gallery import COLUMN, GUIDE, PAGE, canvas, label_rows, legend
+from bids_ecgcn.report.palette import CASE, CONTROL, INK, MUTED, RULE
+
+COLOURS = {1: CASE, 0: CONTROL}
+MARKERS = {1: "^", 0: "o"}
+LAYOUT_STEPS = 80
+
+
+def motion_by_site(people: pd.DataFrame, groups: Mapping[int, str]) -> Figure:
+    """A row for everyone and, where there are several, for each site."""
+    rows = [("Everyone", people)]
+    if "site" in people and people["site"].nunique() > 1:
+        rows += [(str(site), members) for site, members in people.groupby("site")]
+    figure, axes = canvas(PAGE, 1 + 0.21 * len(rows) + 0.4 * (len(rows) < 4))
+    jitter = np.random.default_rng(0)
+    for truth, colour in COLOURS.items():
+        values = [members.loc[members["truth"] == truth, "mean_fd"].dropna() for _, members in rows]
+        places = np.arange(len(rows)) + (-0.2 if truth else 0.2)
+        heights = np.repeat(places, [len(each) for each in values])
+        heights += jitter.uniform(-0.1, 0.1, len(heights))
+        look = {"color": colour, "alpha": 0.55, "markersize": 2.8, "markeredgewidth": 0}
+        axes.plot(np.concat(values), heights, MARKERS[truth], **look)  # type: ignore[arg-type]
+        axes.vlines([each.median() for each in values], places - 0.2, places + 0.2, INK, zorder=3)
+    label_rows(axes, [name for name, _ in rows])
+    axes.set(xlabel="Mean framewise displacement (mm)", xlim=(0, None))
+    entries = [(groups[truth], colour) for truth, colour in COLOURS.items()]
+    legend(axes, entries, "s", loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0)
+    return figure
+
+
+def motion_correlations(edges: pd.DataFrame) -> Figure:
+    """QC-FC, beside what unrelated motion would give with this many people."""
+    figure, axes = canvas(height=2.3)
+    values, people = edges["r"].dropna(), max(edges["n"].median(), 5)
+    reach = min(max(values.abs().max(), 3.5 / np.sqrt(people)), 1)
+    axes.hist(
+        values, 41, range=(-reach, reach), density=True, histtype="stepfilled", color="#9cc3e0"
+    )
+    grid = np.linspace(-reach, reach, 200)
+    null = (1 - grid**2) ** ((people - 4) / 2)
+    axes.plot(grid, null / np.trapezoid(null, grid), color=INK, linewidth=0.9)
+    axes.set(xlabel="Correlation of a connection with mean FD", ylabel="Density")
+    axes.margins(y=0.25)
+    legend(axes, [("Observed", "#9cc3e0"), ("If unrelated", INK)], loc="upper left")
+    return figure
+
+
+def motion_by_distance(edges: pd.DataFrame) -> Figure:
+    figure, axes = canvas(height=2.3)
+    known = edges.dropna(subset=["r", "distance"])
+    bins = known.groupby(known["distance"].rank(method="first") * 12 // (len(known) + 1))
+    distance, r = bins["distance"].median(), bins["r"]
+    axes.fill_between(distance, r.quantile(0.25), r.quantile(0.75), color="#cfe2f0", linewidth=0)
+    axes.plot(distance, r.median(), "o-", color=CONTROL)
+    axes.axhline(0, **GUIDE)
+    axes.set(xlabel="Distance between regions (mm)", ylabel="Correlation with mean FD")
+    return figure
+
+
+def population_graph(people: pd.DataFrame, links: Array, groups: Mapping[int, str]) -> Figure:
+    """`links` holds (link, 2) positions in `people`."""
+    figure, axes = canvas(COLUMN, 3.4)
+    places = force_layout(len(people), links)
+    # One line with gaps, as thousands of lines would make a slow and large file.
+    gaps = np.full((len(links), 1, 2), np.nan)
+    width = np.clip(6 / np.sqrt(len(people)), 0.15, 0.6)
+    axes.plot(*np.hstack([places[links], gaps]).reshape(-1, 2).T, color=RULE, linewidth=width)
+    size = np.clip(45 / np.sqrt(len(people)), 2, 5)
+    for truth, colour in COLOURS.items():
+        own = places[people["truth"] == truth]
+        axes.plot(*own.T, MARKERS[truth], color=colour, markersize=size, markeredgewidth=0)
+    axes.set_aspect("equal", "datalim")
+    axes.set_axis_off()
+    entries = [(groups[truth], colour) for truth, colour in COLOURS.items()]
+    legend(figure, entries, "s", loc="outside lower center", ncols=2, labelcolor=MUTED)
+    return figure
+
+
+def force_layout(nodes: int, links: Array) -> Array:
+    """(node, 2) places after Fruchterman and Reingold, with a pull that keeps islands in view."""
+    places = np.random.default_rng(0).uniform(-0.5, 0.5, (nodes, 2)).astype(np.float32)
+    ideal = np.float32(nodes**-0.5)
+    one, other = np.vstack([links, links[:, ::-1]]).T
+    for limit in np.geomspace(0.2, 0.004, LAYOUT_STEPS, dtype=np.float32):
+        squares = (places**2).sum(axis=1)
+        push = places @ (-2 * places.T)
+        push += squares + 1e-5
+        push += squares[:, None]
+        np.divide(ideal**2, push, out=push)
+        np.fill_diagonal(push, 0)
+        force = places * (push.sum(axis=1, keepdims=True) - 2) - push @ places
+        apart = places[other] - places[one]
+        np.add.at(force, one, apart * np.linalg.norm(apart, axis=1, keepdims=True) / (4 * ideal))
+        size = np.linalg.norm(force, axis=1, keepdims=True)
+        places += force * (limit / np.maximum(size, limit))
+    return places

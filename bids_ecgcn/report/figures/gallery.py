@@ -1,0 +1,118 @@
+"""One style for all figures, each saved for manuscripts and returned for the page."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from bids_ecgcn.io.tables import write_bytes
+from bids_ecgcn.report import formats
+from bids_ecgcn.report.page import data_uri
+from bids_ecgcn.report.palette import INK, MUTED, RULE
+from bids_ecgcn.report.results import Results
+
+COLUMN, PAGE = 3.5, 7.2  # A journal's widths, in inches
+PIXELS_PER_INCH = 124  # On the page
+GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
+_STYLE: dict[str, Any] = {
+    "font.size": 8,
+    "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
+    "svg.fonttype": "none",  # Text stays text
+    "svg.hashsalt": "bids_ecgcn",  # The same results give the same file
+    "text.parse_math": False,  # A $ in a user's label is a $
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": MUTED,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 8,
+    "axes.titleweight": "bold",
+    "axes.axisbelow": True,
+    "grid.color": RULE,
+    "grid.linewidth": 0.4,
+    "legend.frameon": False,
+    "legend.fontsize": 7,
+    "legend.handlelength": 1.4,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    **{f"{axis}tick.color": MUTED for axis in "xy"},
+    **{f"{axis}tick.labelcolor": INK for axis in "xy"},
+    **{f"{axis}tick.labelsize": 7.5 for axis in "xy"},
+    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
+}
+_NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: str
+    link: str
+    width: int
+    height: int
+    wide: bool
+
+
+@dataclass(frozen=True)
+class Gallery:
+    results: Results
+
+    def add(self, name: str, figure: Figure, caveat: str = "") -> Picture:
+        """Save `figures/<name>.svg`. What a reader must not miss is written into the figure."""
+        caveats = ["Simulated data." * self.results.record["Simulated"], caveat]
+        if stamp := " ".join(filter(None, caveats)):
+            figure.suptitle(stamp, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+        content = _NOT_XML.sub(b" ", buffer.getvalue())
+        path = self.results.folder / "figures" / f"{name}.svg"
+        write_bytes(path, content)
+        width, height = figure.get_size_inches()
+        return Picture(
+            data_uri(content, "svg+xml"),
+            quote(path.relative_to(self.results.output_dir).as_posix()),
+            round(width * PIXELS_PER_INCH),
+            round(height * PIXELS_PER_INCH),
+            width > COLUMN,
+        )
+
+
+@contextmanager
+def open_gallery(results: Results) -> Iterator[Gallery]:
+    """Figures are to be drawn inside this block, where the user's matplotlibrc has no effect."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The reader's fonts draw the text, so a glyph need not be in ours.
+        warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not")
+        yield Gallery(results)
+
+
+def canvas(width: float = COLUMN, height: float = 2.8) -> tuple[Figure, Axes]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.add_subplot()
+
+
+def legend(
+    owner: Axes | Figure, entries: Sequence[tuple[str, str]], marker: str = "", **options: Any
+) -> None:
+    """A key of (label, colour) lines, or of markers."""
+    look: dict[str, Any] = {"marker": marker, "linestyle": "" if marker else "-", "markersize": 4.5}
+    handles = [Line2D([], [], color=colour, **look) for _, colour in entries]
+    owner.legend(handles, [formats.shortened(label, 40) for label, _ in entries], **options)
+
+
+def label_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Name the rows 0, 1, ... from the top down."""
+    axes.set_yticks(range(len(names)), [formats.shortened(name) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x")

@@ -1,0 +1,87 @@
+"""How numbers and lists are written in pages and in the methods text."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+MISSING = "n/a"
+MINUS = "\N{MINUS SIGN}"
+TITLES = {"mean_fd": "mean FD"}
+
+
+def fixed(value: Any, digits: int = 2) -> str:
+    if pd.isna(value):
+        return MISSING
+    return f"{value:z,.{digits}f}".replace("-", MINUS)
+
+
+def count(value: Any) -> str:
+    return fixed(value, 0)
+
+
+def significant(value: Any, digits: int = 3) -> str:
+    if pd.isna(value):
+        return MISSING
+    if abs(value) >= 10**digits:
+        return count(value)
+    return f"{value:z.{digits}g}".replace("-", MINUS)
+
+
+def signed(value: Any, digits: int = 2) -> str:
+    text = fixed(value, digits)
+    return "+" + text if text != MISSING and round(value, digits) > 0 else text
+
+
+def percent(value: Any, digits: int = 0) -> str:
+    return MISSING if pd.isna(value) else fixed(100 * value, digits) + "%"
+
+
+def p_value(value: Any) -> str:
+    if pd.isna(value):
+        return MISSING
+    return "< 0.001" if value < 0.001 else fixed(value, 3 if value < 0.1 else 2)
+
+
+def p_equals(value: Any) -> str:
+    text = p_value(value)
+    return f"p {text}" if text.startswith("<") else f"p = {text}"
+
+
+def interval(low: Any, high: Any, digits: int = 2) -> str:
+    if pd.isna(low) or pd.isna(high):
+        return MISSING
+    return f"{fixed(low, digits)} to {fixed(high, digits)}"
+
+
+def plain(value: Any) -> str:
+    """Any setting or cell as text."""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(plain, value)) or "none"
+    if isinstance(value, dict):
+        return "; ".join(f"{key}: {plain(each)}" for key, each in value.items()) or "none"
+    if pd.isna(value):
+        return MISSING
+    if pd.api.types.is_bool(value):
+        return "yes" if value else "no"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{count(number)} {one if number == 1 else many or one + 's'}"
+
+
+def joined(items: Iterable[Any]) -> str:
+    *rest, last = [str(item) for item in items] or [""]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def variable(name: str) -> str:
+    """A phenotype's name in a sentence."""
+    return TITLES.get(name, name)
+
+
+def shortened(text: str, most: int = 28) -> str:
+    """For a figure, where one long name would squeeze out the data."""
+    half = most // 2
+    return text if len(text) <= most else f"{text[: half - 1]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"

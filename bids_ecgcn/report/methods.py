@@ -1,0 +1,74 @@
+"""The methods text, written from the settings that were used."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+
+import pandas as pd
+
+from bids_ecgcn.report import formats
+from bids_ecgcn.report.command import commands
+from bids_ecgcn.report.page import render
+from bids_ecgcn.report.results import Results
+from bids_ecgcn.settings.model import ModelSettings
+
+_BREAK = "\n---\n"  # Between the paragraphs of a template
+# An underscore inside a word has no meaning in Markdown.
+_MARKUP = re.compile(r"[\\`*<\[\]~$|]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
+# What the names that stand alone are made of.
+_PARTS = {"ecgcn": ("ec", "lasso", "gcn")}
+
+
+@dataclass(frozen=True)
+class Methods:
+    paragraphs: list[str]
+    references: list[str]  # Those cited, by author
+    commands: list[str]
+
+    def markdown(self) -> str:
+        """Users' words are escaped, so that they stay text wherever the file is rendered."""
+        body, references = (
+            [_MARKUP.sub(r"\\\g<0>", text) for text in texts]
+            for texts in (self.paragraphs, self.references)
+        )
+        lines = "\n".join(self.commands).splitlines()
+        code = "\n".join(f"    {line}" for line in lines)
+        parts = ["# Methods", *body, "## References", *references, "## Commands", code]
+        return "\n\n".join(parts) + "\n"
+
+
+def methods_of(results: Results) -> Methods:
+    known = tomllib.loads(files(__package__).joinpath("references.toml").read_text("utf-8"))
+    cited = set()
+
+    def cite(key: str, in_text: bool = False) -> str:
+        cited.add(key)
+        authors, year = known[key]["short"].split(", ")
+        return f"{authors} ({year})" if in_text else f"({authors}, {year})"
+
+    text = render(
+        f"methods/{results.settings['analysis']}.txt",
+        results=results,
+        settings=results.settings,
+        resolved=results.resolved,
+        participant=results.record["Participant"],
+        parts={part for name in results.models for part in _PARTS.get(name, name.split("+"))},
+        gaps=[] if results.identifies else _gaps(results),
+        explained=not results.identifies and not results.table("relevance").empty,
+        cite=cite,
+    )
+    paragraphs = [" ".join(each.split()) for each in text.split(_BREAK)]
+    references = sorted(known[key]["full"] for key in cited)
+    return Methods([each for each in paragraphs if each], references, commands(results))
+
+
+def _gaps(results: Results) -> list[str]:
+    """How close two values of each numeric term of the graph must be to count as alike."""
+    given, people = ModelSettings(gamma=results.settings["gamma"]).gaps, results.included
+    return [
+        f"{formats.significant(given.get(term.casefold(), people[term].std() / 4))} "
+        f"({formats.variable(term)})"
+        for term in results.resolved["Phenotypes"]
+        if term in people and pd.api.types.is_numeric_dtype(people[term])
+    ]

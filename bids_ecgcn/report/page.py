@@ -1,0 +1,45 @@
+"""Fill a template. HTML templates escape every value, so that users' text stays text."""
+
+import base64
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from bids_ecgcn import __version__
+from bids_ecgcn.io.tables import write_text
+from bids_ecgcn.report import formats
+
+_FILTERS = (
+    *("fixed", "significant", "signed", "percent", "p_value", "p_equals", "interval"),
+    *("plain", "counted", "joined", "variable"),
+)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=select_autoescape(["html"]),
+        undefined=StrictUndefined,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {name: getattr(formats, name) for name in _FILTERS}
+    environment.globals["version"] = __version__
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def write_page(path: Path, template: str, **values: Any) -> Path:
+    write_text(path, render(template, **values))
+    return path
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    """An image that travels inside the page."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,53 @@
+"""Colours that readers with a colour-vision deficiency can tell apart.
+
+They come from Okabe and Ito's set, Paul Tol's schemes and ColorBrewer. No palette separates 17
+networks for everyone, so networks are always named beside their colour.
+"""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+
+from bids_ecgcn.data import Array
+
+INK, MUTED, RULE = "#1f2933", "#616e7c", "#cbd2d9"
+CASE, CONTROL = "#d55e00", "#0072b2"
+SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#1f2933")
+CATEGORIES = (
+    *("#332288", "#88ccee", "#117733", "#ddcc77", "#cc6677"),
+    *("#44aa99", "#882255", "#999933", "#aa4499", "#6699cc"),
+)
+DIVERGING = ("#053061", "#4393c3", "#d1e5f0", "#ffffff", "#fddbc7", "#d6604d", "#67001f")
+GREYS = ("#000000", "#ffffff")
+# Near the hues that Yeo et al. (2011) gave the seven networks.
+_YEO = {
+    "Vis": "#332288",
+    "SomMot": "#4499cc",
+    "DorsAttn": "#117733",
+    "SalVentAttn": "#aa4499",
+    "Limbic": "#999933",
+    "Cont": "#dd9922",
+    "TempPar": "#44aa99",
+    "Default": "#bb4455",
+}
+
+
+def ramp(anchors: Sequence[str], shares: Array) -> Array:
+    """(share, RGB) bytes along a scale that runs from 0 to 1 through the anchors."""
+    colours = np.array([list(bytes.fromhex(anchor[1:])) for anchor in anchors])
+    stops = np.linspace(0, 1, len(anchors))
+    channels = [np.interp(shares, stops, channel) for channel in colours.T]
+    return np.column_stack(channels).round().astype(np.uint8)
+
+
+def network_colours(networks: Sequence[str]) -> dict[str, str]:
+    """Yeo's subnetworks get tints of their network's hue. Other names take colours in turn."""
+    hues = [next((c for key, c in _YEO.items() if name.startswith(key)), "") for name in networks]
+    if not all(hues):
+        return dict(zip(networks, cycle(CATEGORIES)))
+    tints = [min(0.3 * hues[:n].count(hue), 0.75) for n, hue in enumerate(hues)]
+    return {
+        name: "#" + ramp([hue, "#ffffff"], np.array([tint])).tobytes().hex()
+        for name, hue, tint in zip(networks, hues, tints, strict=True)
+    }

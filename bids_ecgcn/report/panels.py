@@ -1,0 +1,142 @@
+"""The pictures of one run: images and paths, with label positions in percent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.data import Array
+from bids_ecgcn.report import formats, rasters
+from bids_ecgcn.report.layout import Layout, round_ticks, spread
+from bids_ecgcn.report.palette import DIVERGING, GREYS
+from bids_ecgcn.report.tables import Column, table
+
+Panel = dict[str, Any]
+
+CARPET_LIMIT = 2.5  # Standard deviations
+DROPPED, ABSENT = "#f3c9ae", "#b8c0c8"
+MAX_LABELS = 18
+MAX_POINTS = 800
+MAX_DISPLACEMENT = 5.0  # mm; a taller axis would flatten all the rest
+WELL_COVERED = 0.9
+# Each view's voxel axes across and up, and the sides at its left and right.
+VIEWS = {"sagittal": (1, 2, "PA"), "coronal": (0, 2, "LR"), "axial": (0, 1, "LR")}
+
+
+def region_axis(layout: Layout) -> Panel:
+    """The networks' names beside their stretch or, without networks, some row numbers."""
+    total, bands = len(layout.regions), layout.bands
+    if 0 < len(bands) <= MAX_LABELS:
+        middles = np.array([band.start + band.size / 2 for band in bands]) * 100 / total
+        places = spread(middles, 96 / MAX_LABELS, 2, 98)
+        labels = [(b.name, b.colour, place) for b, place in zip(bands, places, strict=True)]
+    else:
+        rows = sorted({max(int(tick), 1) for tick in round_ticks(total, 5)})
+        labels = [(f"region {row}", "", (row - 0.5) * 100 / total) for row in rows]
+    return {"labels": labels, "bands": bands, "names": layout.names}
+
+
+def slices(arrays: Mapping[str, Array], pixels: int) -> list[Panel]:
+    """The mean image with the atlas's borders, at its true proportions."""
+    height, shown = int(np.clip(np.sqrt(pixels), 120, 330)), []
+    for view, (across, up, sides) in VIEWS.items():
+        pairs = zip(arrays.get(f"{view}_mean", ()), arrays.get(f"{view}_labels", ()), strict=True)
+        for mean, labels in pairs:
+            extent = arrays["voxel_size"][[across, up]] * mean.shape
+            shown.append(
+                {
+                    "view": view,
+                    "sides": sides,
+                    "aspect": extent[0] / extent[1],
+                    "mean": rasters.grey_slice(mean, height // 2),
+                    "outline": rasters.outline(labels, height),
+                }
+            )
+    return shown
+
+
+def coverage(shares: Array, layout: Layout, missing: list[str]) -> Panel:
+    """A bar for each region, and a table of the worst."""
+    regions = layout.regions.assign(share=shares[layout.order], place=np.arange(len(shares)))
+    bars = {
+        colour: "".join(f"M{r.place} 100h.8v{-100 * r.share:.0f}h-.8z" for r in rows.itertuples())
+        for colour, rows in regions.groupby("colour", sort=False)
+    }
+    regions["used"] = ~regions["name"].isin(missing)
+    worst = regions[(regions["share"] < WELL_COVERED) | ~regions["used"]].sort_values("share")
+    columns = [
+        Column("name", "Region"),
+        Column("share", "Coverage", formats.percent),
+        Column("used", "Used"),
+    ]
+    return {
+        "bars": bars,
+        "regions": len(shares),
+        "median": np.median(shares),
+        "well": WELL_COVERED,
+        "worst": table(worst, columns, 40),
+    }
+
+
+def timeline(kept: Array, dummies: int, seconds: float | None) -> Panel:
+    """The time axis, and the (start, length) of each stretch of dropped volumes after the dummies."""
+    dropped = ~kept & (np.arange(len(kept)) >= dummies)
+    edges = np.flatnonzero(np.diff(dropped, prepend=False, append=False)).reshape(-1, 2)
+    end = max(len(kept), 1) * (seconds or 1)
+    return {
+        "volumes": len(kept),
+        "dummies": dummies,
+        "dropped": [(start, stop - start) for start, stop in edges.tolist()],
+        "ticks": [(f"{tick:g}", 100 * tick / end) for tick in round_ticks(end)],
+        "unit": "Time (s)" if seconds else "Volume",
+    }
+
+
+def motion(displacement: Array, threshold: float) -> Panel | None:
+    """Framewise displacement as a path. A long run shows the peak of every few volumes."""
+    if not (known := np.isfinite(displacement)).any():
+        return None
+    peak = float(displacement[known].max())
+    top = np.ceil(min(max(peak, 1.2 * threshold, 0.2), MAX_DISPLACEMENT) * 5) / 5
+    step = -(-len(displacement) // MAX_POINTS)
+    starts = np.arange(0, len(displacement), step)
+    heights = 100 - 100 * np.clip(np.fmax.reduceat(displacement, starts) / top, 0, 1)
+    drawn = np.isfinite(heights)
+    pens = np.where(np.append(False, drawn[:-1]), "L", "M")
+    points = zip(pens[drawn], starts[drawn] + step / 2, heights[drawn], strict=True)
+    return {
+        "path": "".join(f"{pen}{x:g} {y:.1f}" for pen, x, y in points),
+        "ticks": [(f"{tick:g} mm", "", 100 - 100 * tick / top) for tick in round_ticks(top, 3)],
+        "threshold": 100 - 100 * threshold / top if 0 < threshold <= top else None,
+        "peak": peak,
+        "clipped": peak > top,
+    }
+
+
+def carpet(series: Array, kept: Array, layout: Layout, pixels: int) -> str:
+    """(volume, region) values, each region in standard deviations of its kept volumes."""
+    values = np.where(np.isfinite(series), series, np.nan)[:, layout.order].astype(float)
+    reference = np.ma.masked_invalid(values[kept] if kept.any() else values)
+    centre, scale = reference.mean(axis=0).filled(np.nan), reference.std(axis=0).filled(np.nan)
+    scores = (values - centre) / np.where(scale > 0, scale, np.nan)
+    return rasters.heat_map(scores.T, CARPET_LIMIT, GREYS, DROPPED, pixels)
+
+
+def matrix(values: pd.DataFrame, layout: Layout, limit: float | None, pixels: int) -> Panel:
+    """A (source, target) matrix. Without a `limit`, the scale suits all but its largest values."""
+    cells = values.to_numpy()[np.ix_(layout.order, layout.order)]
+    np.fill_diagonal(cells, np.nan)
+    known = cells[np.isfinite(cells)]
+    density = np.count_nonzero(known) / max(len(known), 1)
+    cells = rasters.pooled(cells, pixels)
+    if limit is None:
+        sizes = np.abs(cells[np.isfinite(cells) & (cells != 0)])
+        limit = float(f"{np.percentile(sizes, 98):.1g}") if len(sizes) else 1.0
+    return {
+        "image": rasters.heat_map(cells, limit, DIVERGING, ABSENT, cells.size),
+        "limit": limit,
+        "scale": ",".join(DIVERGING),
+        "density": density,
+        "pooled": len(cells) < len(values),
+    }

@@ -1,0 +1,99 @@
+"""One group analysis, as it was written to `group/<name>`."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import pandas as pd
+
+from bids_ecgcn.errors import InputError
+from bids_ecgcn.io.derivatives import check_format
+from bids_ecgcn.io.group import group_folder
+from bids_ecgcn.io.tables import read_json, read_table
+
+# Columns that hold users' words, which may look like numbers.
+_TEXT = (
+    *("participant_id", "neighbour", "label", "reason", "identical_to", "site", "sex", "left_out"),
+    *("name", "network", "source", "target", "source_network", "target_network"),
+    *("variable", "level", "notes"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    output_dir: Path
+    name: str
+    record: dict[str, Any]  # settings.json
+    _tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, output_dir: Path, name: str) -> Self:
+        output_dir = Path(output_dir)
+        path = group_folder(output_dir, name) / "settings.json"
+        try:
+            record = read_json(path)
+        except (FileNotFoundError, ValueError):
+            raise InputError(
+                f"{path} is missing or damaged, so there is no analysis to report. Check --name, "
+                "or run the group level without --reports-only."
+            ) from None
+        check_format(record, path.name)
+        return cls(output_dir, name, record)
+
+    @property
+    def folder(self) -> Path:
+        return group_folder(self.output_dir, self.name)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.record["Group"]
+
+    @property
+    def resolved(self) -> dict[str, Any]:
+        return self.record["Resolved"]
+
+    @property
+    def identifies(self) -> bool:
+        return self.settings["analysis"] == "identify"
+
+    @property
+    def models(self) -> list[str]:
+        """The primary model first."""
+        listed = self.resolved["Models"]
+        return list(dict.fromkeys(each["Name"] if self.identifies else each for each in listed))
+
+    @property
+    def groups(self) -> dict[int, str]:
+        """The diagnoses, by the value of `truth`."""
+        return {1: str(self.resolved["Case"]), 0: str(self.resolved["Control"])}
+
+    @cached_property
+    def subject_pages(self) -> dict[str, str]:
+        """The address of each subject's page that exists, relative to the group's."""
+        return {path.stem: quote(path.name) for path in self.output_dir.glob("sub-*.html")}
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A table that every analysis of this kind has."""
+        if name not in self._tables:
+            path = self.folder / f"{name}.tsv"
+            try:
+                self._tables[name] = read_table(path, _TEXT)
+            except (FileNotFoundError, ValueError):
+                raise InputError(
+                    f"{path} is missing or damaged. Run the group level without --reports-only."
+                ) from None
+        return self._tables[name]
+
+    def optional(self, name: str, model: str | None = None) -> pd.DataFrame:
+        """A table that may not apply, or one model's rows of it. Empty if there are none."""
+        if not (self.folder / f"{name}.tsv").is_file():
+            return pd.DataFrame()
+        rows = self.table(name)
+        return rows if model is None else rows[rows["model"] == model]
+
+    @property
+    def included(self) -> pd.DataFrame:
+        cohort = self.table("cohort")
+        return cohort[cohort["included"]]
