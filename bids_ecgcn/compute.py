@@ -4,9 +4,12 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self, TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from threadpoolctl import threadpool_limits
@@ -18,6 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 SECONDS_BETWEEN_LINES = 15
+ITEMS_PER_REMOTE_TASK = 50
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +47,12 @@ class Compute:
     @classmethod
     def from_settings(cls, settings: CommonSettings) -> Self:
         workers = cls.local(settings.nprocs).workers
-        return cls(workers, settings.device, settings.scheduler, progress=True)
+        if not settings.scheduler:
+            return cls(workers, settings.device, progress=True)
+        _cluster().check(settings.scheduler)
+        # This machine's GPU says nothing of the workers'.
+        device = "cpu" if settings.device == "auto" else settings.device
+        return cls(workers, device, settings.scheduler, progress=True)
 
     def with_device_resolved(self) -> Self:
         """Turn `auto` into `cpu` or `cuda`, which takes importing torch."""
@@ -55,25 +64,54 @@ class Compute:
             raise InputError("--device cuda was asked for, but torch finds no CUDA device.")
         return replace(self, device="cuda" if torch.cuda.is_available() else "cpu")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy that travels to a worker has that worker's one core, and no cluster."""
+        return type(self), (1, self.device)
+
     def map(
         self,
         function: Callable[[Item], Result],
         items: Sequence[Item],
         description: str = "",
         processes: bool = False,
+        portable: bool = False,
+        folders: Sequence[Path] = (),
     ) -> list[Result]:
-        """Apply `function` to each item, in threads unless the work holds the interpreter lock."""
+        """Apply `function` to each item, in threads unless the work holds the interpreter lock.
+
+        Work for `processes`, and `portable` work, goes to the scheduler if there is one. It must
+        work on copies of what it refers to, may be run twice, and needs to see the `folders`.
+        """
         with ExitStack() as stack:
-            stack.enter_context(threadpool_limits(1))
-            workers = max(1, min(self.workers, len(items)))
-            if processes:
-                stack.enter_context(parallel_config("loky", inner_max_num_threads=1))
+            if self.scheduler and (portable or processes):
+                remote = _cluster().results(self.scheduler, function, items, processes, folders)
+                results = stack.enter_context(closing(remote))
             else:
-                stack.enter_context(parallel_config("threading"))
-            results = Parallel(workers, return_as="generator")(map(delayed(function), items))
+                stack.enter_context(threadpool_limits(1))
+                if processes:
+                    stack.enter_context(parallel_config("loky", inner_max_num_threads=1))
+                else:
+                    stack.enter_context(parallel_config("threading"))
+                workers = max(1, min(self.workers, len(items)))
+                results = Parallel(workers, return_as="generator")(map(delayed(function), items))
             if self.progress and description:
                 results = _show_progress(results, len(items), description)
             return list(results)
+
+    def divided(self, groups: Sequence[list[Item]]) -> list[list[Item]]:
+        """Groups that share work, as tasks. A cluster gains by repeating it for large groups."""
+        if not self.scheduler:
+            return list(groups)
+        size = ITEMS_PER_REMOTE_TASK
+        return [each[at : at + size] for each in groups for at in range(0, len(each), size)]
+
+
+def _cluster() -> ModuleType:
+    if not find_spec("distributed"):
+        raise InputError('--scheduler needs Dask; install it: pip install "dask[distributed]".')
+    from bids_ecgcn import cluster
+
+    return cluster
 
 
 def _show_progress(results: Iterable[Result], total: int, description: str) -> Iterator[Result]:
