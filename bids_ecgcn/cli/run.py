@@ -1,24 +1,33 @@
 """Run a command so that users see messages and exit codes, never a traceback for bad input."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import click
 
+from bids_ecgcn.cli.environment import prepared
 from bids_ecgcn.errors import InputError
 
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
 def run(command: click.Command, name: str, args: Sequence[str] | None) -> NoReturn:
+    if args is None:
+        # The process is ours. Imports make many lasting objects, which are not worth scanning.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     log = logging.getLogger("bids_ecgcn")
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        code = command.main(args, name, standalone_mode=False) or 0
+        with prepared(_output_dir(command, name, args)):
+            code = command.main(args, name, standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message(), err=True)
         code = BAD_INPUT
@@ -32,6 +41,13 @@ def run(command: click.Command, name: str, args: Sequence[str] | None) -> NoRetu
     finally:
         log.removeHandler(handler)
     sys.exit(code)
+
+
+def _output_dir(command: click.Command, name: str, args: Sequence[str] | None) -> Path | None:
+    """OUTPUT_DIR, if the call has one and may write to it."""
+    words = list(sys.argv[1:] if args is None else args)
+    given = command.make_context(name, words, resilient_parsing=True).params
+    return None if given.get("dry_run") else given.get("output_dir")
 
 
 def _refuse(message: str) -> int:
