@@ -73,10 +73,11 @@ def run_participant(
         log.info("The input is already parcellated, so it is not denoised again.")
 
     context = Context(dataset, output_dir, settings, parcellation)
-    threads = min(MAX_THREADS, compute.workers // len(jobs))
+    threads = 1 if settings.scheduler else min(MAX_THREADS, compute.workers // len(jobs))
     light = parcellation and settings.no_reports and compute.workers <= MAX_THREADS
     work = partial(process_subject, context, selection, threads)
-    outcomes = compute.map(work, jobs, "Subjects", processes=bool(settings.scheduler or not light))
+    processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
+    outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
     _write_input_atlases(output_dir, outcomes)
     return _summarise(jobs, outcomes)
 
@@ -134,7 +135,8 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
     if not subjects:
         raise InputError(f"{output_dir} has no participant outputs; run without --reports-only.")
     if not settings.dry_run:
-        compute.map(partial(write_page, output_dir), subjects, "Pages", processes=True)
+        work = partial(write_page, output_dir)
+        compute.map(work, subjects, "Pages", processes=True, folders=[output_dir])
     log.info("Pages %s: %d.", "to write" if settings.dry_run else "written", len(subjects))
     return Summary()
 
