@@ -44,8 +44,9 @@ def p_value(value: Any) -> str:
 
 
 def p_equals(value: Any) -> str:
+    """With spaces at which no line breaks."""
     text = p_value(value)
-    return f"p {text}" if text.startswith("<") else f"p = {text}"
+    return (f"p {text}" if text.startswith("<") else f"p = {text}").replace(" ", "\N{NBSP}")
 
 
 def interval(low: Any, high: Any, digits: int = 2) -> str:
@@ -79,6 +80,11 @@ def joined(items: Iterable[Any]) -> str:
 def variable(name: str) -> str:
     """A phenotype's name in a sentence."""
     return TITLES.get(name, name)
+
+
+def region(name: str) -> str:
+    """Without the word that begins every name in the built-in atlases."""
+    return name.removeprefix("17Networks_")
 
 
 def shortened(text: str, most: int = 28) -> str:

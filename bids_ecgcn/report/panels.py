@@ -8,8 +8,8 @@ import pandas as pd
 
 from bids_ecgcn.data import Array
 from bids_ecgcn.report import formats, rasters
-from bids_ecgcn.report.layout import Layout, round_ticks, spread
-from bids_ecgcn.report.palette import DIVERGING, GREYS
+from bids_ecgcn.report.layout import Band, Layout, round_ticks, spread
+from bids_ecgcn.report.palette import DIVERGING, GREYS, RULE
 from bids_ecgcn.report.tables import Column, table
 
 Panel = dict[str, Any]
@@ -34,7 +34,7 @@ def region_axis(layout: Layout) -> Panel:
     else:
         rows = sorted({max(int(tick), 1) for tick in round_ticks(total, 5)})
         labels = [(f"region {row}", "", (row - 0.5) * 100 / total) for row in rows]
-    return {"labels": labels, "bands": bands, "names": layout.names}
+    return {"labels": labels, "bands": bands}
 
 
 def slices(arrays: Mapping[str, Array], pixels: int) -> list[Panel]:
@@ -57,12 +57,13 @@ def slices(arrays: Mapping[str, Array], pixels: int) -> list[Panel]:
 
 
 def coverage(shares: Array, layout: Layout, missing: list[str]) -> Panel:
-    """A bar for each region, and a table of the worst."""
-    regions = layout.regions.assign(share=shares[layout.order], place=np.arange(len(shares)))
-    bars = {
-        colour: "".join(f"M{r.place} 100h.8v{-100 * r.share:.0f}h-.8z" for r in rows.itertuples())
-        for colour, rows in regions.groupby("colour", sort=False)
-    }
+    """A step for each region, and a table of the worst."""
+    regions = layout.regions.assign(share=shares[layout.order])
+    steps = [f"V{100 - 100 * share:.0f}h1" for share in regions["share"]]
+    bars = [
+        (colour, f"M{start} 100{''.join(steps[start : start + size])}V100z")
+        for _, colour, start, size in layout.bands or [Band("", RULE, 0, len(steps))]
+    ]
     regions["used"] = ~regions["name"].isin(missing)
     worst = regions[(regions["share"] < WELL_COVERED) | ~regions["used"]].sort_values("share")
     columns = [

@@ -12,12 +12,13 @@ from bids_ecgcn.io.tables import read_matrix, read_series, read_table
 from bids_ecgcn.report import formats, panels
 from bids_ecgcn.report.layout import Layout
 from bids_ecgcn.report.page import write_page
+from bids_ecgcn.report.prediction import prediction
 from bids_ecgcn.report.tables import Column, Table, table
 
 # Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
-PIXELS = 200_000
+PIXELS = 150_000
 # The measures shown, with the end of their colour scale where it is fixed.
-MATRICES = {"pearson": 1.0, "sem": None}
+MATRICES = {"pearson": 1.0, "sem": None, "groupsem": None}
 
 
 def write_subject_page(output_dir: Path, subject: str) -> None:
@@ -27,6 +28,10 @@ def write_subject_page(output_dir: Path, subject: str) -> None:
     records = status["Runs"]
     pixels = PIXELS // max(sum("Outputs" in record for record in records), 1)
     runs = [_run(output_dir, record, n, pixels) for n, record in enumerate(records, 1)]
+    # Runs nearly always share their regions, whose names the page then holds once.
+    regions = list(dict.fromkeys(run.get("regions", ()) for run in runs))
+    for run in runs:
+        run["atlas"] = regions.index(run.get("regions", ()))
     write_page(
         output_dir / f"{subject}.html",
         "subject.html",
@@ -35,18 +40,15 @@ def write_subject_page(output_dir: Path, subject: str) -> None:
         status=status,
         runs=runs,
         usable=sum(record["Status"] == DONE for record in records),
+        regions=regions,
+        prediction=prediction(output_dir, subject),
         overview=_overview(runs),
     )
 
 
 def _run(output_dir: Path, record: Record, number: int, pixels: int) -> dict[str, Any]:
     facts, settings = record.get("Facts", {}), record.get("Settings", {})
-    endings = {"quality": QUALITY, "series": SERIES}
-    endings |= {measure: f"meas-{measure}_relmat.tsv" for measure in MATRICES}
-    written = {
-        k: path for k, end in endings.items() if (path := output_path(output_dir, record, end))
-    }
-    files = {key: path for key, path in written.items() if is_intact(path, record)}
+    files, changed = _files(output_dir, record)
     arrays = read_quality(files["quality"]) if "quality" in files else {}
     series, names = read_series(files["series"]) if "series" in files else (None, None)
     layout = _layout(output_dir, settings, names, arrays)
@@ -57,27 +59,37 @@ def _run(output_dir: Path, record: Record, number: int, pixels: int) -> dict[str
         "reason": record["Reason"],
         "facts": facts,
         "settings": settings,
-        "changed": [path.name for key, path in written.items() if key not in files],
+        "changed": changed,
         "slices": panels.slices(arrays, pixels),
         **_over_time(arrays, facts, settings),
     }
     if layout is None:
         return run
-    run |= {"axis": panels.region_axis(layout), "carpets": {}, "matrices": {}}
+    run |= {"regions": tuple(layout.names), "axis": panels.region_axis(layout)}
     if "coverage" in arrays:
-        run["coverage"] = panels.coverage(
-            arrays["coverage"], layout, facts.get("MissingRegions", [])
-        )
+        missing = facts.get("MissingRegions", [])
+        run["coverage"] = panels.coverage(arrays["coverage"], layout, missing)
     raw = None if settings.get("denoise") == "none" and series is not None else arrays.get("raw")
-    for stage, values in {"before": raw, "after": series}.items():
-        if values is not None and "kept" in arrays:
-            run["carpets"][stage] = panels.carpet(values, arrays["kept"], layout, pixels)
-    for measure, limit in MATRICES.items():
-        if measure in files:
-            run["matrices"][measure] = panels.matrix(
-                read_matrix(files[measure]), layout, limit, pixels
-            )
+    run["carpets"] = {
+        stage: panels.carpet(values, arrays["kept"], layout, pixels)
+        for stage, values in {"before": raw, "after": series}.items()
+        if values is not None and "kept" in arrays
+    }
+    run["matrices"] = {
+        measure: panels.matrix(read_matrix(files[measure]), layout, limit, pixels)
+        for measure, limit in MATRICES.items()
+        if measure in files
+    }
     return run
+
+
+def _files(output_dir: Path, record: Record) -> tuple[dict[str, Path], list[str]]:
+    """The outputs to show that are as they were written, and the names of those that are not."""
+    endings = {"quality": QUALITY, "series": SERIES}
+    endings |= {measure: f"meas-{measure}_relmat.tsv" for measure in MATRICES}
+    paths = {key: output_path(output_dir, record, ending) for key, ending in endings.items()}
+    intact = {key: path for key, path in paths.items() if path and is_intact(path, record)}
+    return intact, [path.name for key, path in paths.items() if path and key not in intact]
 
 
 def _over_time(

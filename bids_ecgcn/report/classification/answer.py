@@ -52,7 +52,9 @@ def _chance(own: pd.Series) -> Card:
     if own["beats_chance"]:
         return Card(question, "Yes", "yes", detail)
     return Card(
-        question, *(("No", "no") if own["ci_high"] < 0.5 else ("Not shown", "unclear")), detail
+        question,
+        *(("No", "no") if own["ci_high"] < 0.5 else ("Not established", "unclear")),
+        detail,
     )
 
 
@@ -77,7 +79,7 @@ def _demographics(results: Results, own: pd.Series) -> Card:
         return Card(question, "No, worse", "no", detail)
     if p < SIGNIFICANT:
         detail += " That counts only for a model that beats chance."
-    return Card(question, "Not shown", "unclear", detail)
+    return Card(question, "Not established", "unclear", detail)
 
 
 def _baseline(results: Results) -> Card:
@@ -98,7 +100,7 @@ def _baseline(results: Results) -> Card:
         return Card(question, "No, worse", "no", detail)
     if p < SIGNIFICANT and results.table("verdicts")["beats_chance"].iloc[0]:
         return Card(question, "Yes", "yes", detail)
-    return Card(question, "Not shown", "unclear", detail)
+    return Card(question, "Not established", "unclear", detail)
 
 
 def _difference(gain: float) -> str:
@@ -120,6 +122,12 @@ def _cautions(results: Results, own: pd.Series) -> Iterator[str]:
     if len(uneven := tests[tests["p"] < SIGNIFICANT]):
         named = [f"{formats.variable(r.variable)} ({p_equals(r.p)})" for r in uneven.itertuples()]
         yield f"The groups differ in {formats.joined(named)}, which a model may pick up."
+    verdicts = results.table("verdicts")
+    if len(below := verdicts.loc[verdicts["ci_high"] < 0.5, "model"]):
+        yield (
+            f"{formats.joined(below)} scored below chance. That is expected where the groups are "
+            "closely matched: holding people out tips the training set the other way."
+        )
     folds = results.optional("folds", primary)
     for note, times in folds["notes"].value_counts().head(3).items():
         yield f"In {times} of {len(folds)} folds of {primary}: {note}"
@@ -132,6 +140,13 @@ def _cautions(results: Results, own: pd.Series) -> Iterator[str]:
         yield (
             "Folds mix the sites, so the score is for new people at these sites. "
             "--fold-column site tests new sites."
+        )
+    limit = results.record["Participant"]["max_mean_fd"]
+    if limit and "mean_fd" in people and (moved := (people["mean_fd"] > limit).sum()):
+        yield (
+            f"{formats.counted(moved, 'included person has', 'included people have')} a mean FD "
+            f"above {limit:g} mm. It is known only from the participants table, so --max-mean-fd "
+            "did not apply."
         )
     if copies := people["identical_to"].notna().sum():
         yield f"{copies} people have the very same series as someone else. Check for copied files."

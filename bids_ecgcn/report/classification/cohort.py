@@ -65,7 +65,7 @@ def _table_one(results: Results, tests: pd.DataFrame) -> Table:
         *(
             Column(
                 side,
-                f"{results.groups[t]} (n = {sizes[t]})",
+                f"{results.groups[t]} (n\N{NBSP}=\N{NBSP}{sizes[t]})",
                 style="right",
                 below=f"{side}_missing",
             )

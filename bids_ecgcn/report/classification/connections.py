@@ -23,7 +23,7 @@ _ARROWS = {1: "\N{RIGHTWARDS ARROW}", -1: "\N{LEFTWARDS ARROW}", 0: "\N{EN DASH}
 def section(results: Results, gallery: Gallery) -> list[dict[str, Any]]:
     """An entry for each model with relevance. The first, and the paper's, get figures."""
     layout = Layout.of(results.table("regions"))
-    beats_chance = results.table("verdicts").set_index("model")["beats_chance"]
+    verdicts = results.table("verdicts").set_index("model")
     entries: list[dict[str, Any]] = []
     for model, rows in results.table("relevance").groupby("model", sort=False):
         full = not entries or model == PAPER_MODEL
@@ -31,7 +31,8 @@ def section(results: Results, gallery: Gallery) -> list[dict[str, Any]]:
         discriminant = edges[edges["discriminant"]]
         entry = {
             "model": model,
-            "interpretable": beats_chance[model],
+            "interpretable": verdicts.at[model, "beats_chance"],
+            "confounded": verdicts["beats_demographics"].eq(False)[model],
             "directed": rows["directed"].iloc[0],
             "used": len(rows),
             "discriminant": int(rows["discriminant"].sum()),
@@ -84,8 +85,8 @@ def _table(results: Results, edges: pd.DataFrame, most: int) -> Table:
         Column("source", "Source", below="source_network"),
         Column("way", "Direction", style="middle"),
         Column("target", "Target", below="target_network"),
-        Column("relevance", "Relevance", formats.significant),
-        Column("selection_frequency", "Used in folds", formats.percent),
+        Column("relevance", "Relevance", lambda value: formats.fixed(value, 3)),
+        Column("selection_frequency", "Folds", formats.percent, "The share of folds that used it."),
         Column("lasso_coefficient", "LASSO coefficient", lambda value: formats.signed(value, 3)),
         Column(
             "group_difference",
@@ -95,4 +96,5 @@ def _table(results: Results, edges: pd.DataFrame, most: int) -> Table:
         ),
         Column("cohens_d", "Cohen's d", formats.signed),
     ]
-    return table(edges.assign(way=edges["arrow"].map(_ARROWS)), columns)
+    names = {end: edges[end].map(formats.region) for end in ("source", "target")}
+    return table(edges.assign(way=edges["arrow"].map(_ARROWS), **names), columns)

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from bids_ecgcn.data import Array
 from bids_ecgcn.report.figures.gallery import COLUMN, GUIDE, PAGE, canvas, label_rows, legend
-from bids_ecgcn.report.palette import CASE, CONTROL, INK, MUTED, RULE
+from bids_ecgcn.report.palette import CASE, CONTROL, INK, RULE
 
 COLOURS = {1: CASE, 0: CONTROL}
 MARKERS = {1: "^", 0: "o"}
@@ -27,13 +28,18 @@ def motion_by_site(people: pd.DataFrame, groups: Mapping[int, str]) -> Figure:
         places = np.arange(len(rows)) + (-0.2 if truth else 0.2)
         heights = np.repeat(places, [len(each) for each in values])
         heights += jitter.uniform(-0.1, 0.1, len(heights))
-        look = {"color": colour, "alpha": 0.55, "markersize": 2.8, "markeredgewidth": 0}
-        axes.plot(np.concat(values), heights, MARKERS[truth], **look)  # type: ignore[arg-type]
+        size = 4 if len(people) < 200 else 2.8
+        points = np.concat(values), heights, MARKERS[truth]
+        axes.plot(*points, color=colour, alpha=0.65, markersize=size, markeredgewidth=0)
         axes.vlines([each.median() for each in values], places - 0.2, places + 0.2, INK, zorder=3)
     label_rows(axes, [name for name, _ in rows])
-    axes.set(xlabel="Mean framewise displacement (mm)", xlim=(0, None))
-    entries = [(groups[truth], colour) for truth, colour in COLOURS.items()]
-    legend(axes, entries, "s", loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0)
+    axes.set_xlabel("Mean framewise displacement (mm)")
+    moved = people["mean_fd"]
+    if moved.min() > 0 and moved.max() > 10 * moved.min():
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
+    _key(figure, groups)
     return figure
 
 
@@ -80,9 +86,13 @@ def population_graph(people: pd.DataFrame, links: Array, groups: Mapping[int, st
         axes.plot(*own.T, MARKERS[truth], color=colour, markersize=size, markeredgewidth=0)
     axes.set_aspect("equal", "datalim")
     axes.set_axis_off()
-    entries = [(groups[truth], colour) for truth, colour in COLOURS.items()]
-    legend(figure, entries, "s", loc="outside lower center", ncols=2, labelcolor=MUTED)
+    _key(figure, groups)
     return figure
+
+
+def _key(figure: Figure, groups: Mapping[int, str]) -> None:
+    entries = [(groups[truth], colour) for truth, colour in COLOURS.items()]
+    legend(figure, entries, "".join(MARKERS.values()), loc="outside lower center", ncols=2)
 
 
 def force_layout(nodes: int, links: Array) -> Array:

@@ -4,12 +4,12 @@
 `relevance`, `group_difference`, and `arrow`: 1 towards the target, -1 towards the source, or 0.
 """
 
-import os
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Wedge
 from matplotlib.path import Path
@@ -28,10 +28,11 @@ NETWORK_GAP = 1.2
 def circle(edges: pd.DataFrame, layout: Layout, groups: Mapping[int, str]) -> Figure:
     regions = _around(layout)
     named = regions[regions.index.isin([*edges["source"], *edges["target"]])]
-    labels = _short_names(layout.names)
+    labels = {name: formats.shortened(formats.region(name)) for name in named.index}
     # Room for the longest name on every side.
-    reach = 1.2 + 0.028 * max(len(labels[name]) for name in named.index)
-    figure, axes = canvas(PAGE, min(3.1 * reach + 0.4, 6.4))
+    reach = 1.2 + 0.028 * max(map(len, labels.values()))
+    height = min(2.7 * reach + 0.4 + len(named) / 40, 6.4)
+    figure, axes = canvas(min(height + 1.1 * bool(layout.bands), PAGE), height)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     axes.set_axis_off()
     stretch = (regions["arc"] != regions["arc"].shift()).cumsum()
@@ -48,6 +49,10 @@ def circle(edges: pd.DataFrame, layout: Layout, groups: Mapping[int, str]) -> Fi
         return Path([one, bend, other], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
 
     draw_edges(axes, edges, chord)
+    if set(regions["hemisphere"].dropna()) == {"L", "R"}:
+        for x, side in ((0, "left"), (1, "right")):
+            name = f"{side.capitalize()} hemisphere"
+            axes.text(x, 1, name, color=MUTED, ha=side, va="top", transform=axes.transAxes)
     edge_key(figure, groups)
     if 0 < len(layout.bands) <= 30:
         entries = [(formats.shortened(band.name, 16), band.colour) for band in layout.bands]
@@ -89,7 +94,8 @@ def networks(pairs: pd.DataFrame, layout: Layout, directed: bool) -> Figure:
         grid = grid.fillna(grid.T)
     figure, axes = canvas(height=3.2)
     total = pairs["relevance"].sum() or 1
-    mesh = axes.pcolormesh(100 * grid / total, cmap="Purples", vmin=0, edgecolors="white", lw=0.2)
+    shades = LinearSegmentedColormap.from_list("relevance", ["#eef1f4", "#8c8ac4", "#332288"])
+    mesh = axes.pcolormesh(100 * grid.fillna(0) / total, cmap=shades, vmin=0, ec="white", lw=0.2)
     places, labels = np.arange(len(names)) + 0.5, [formats.shortened(name, 14) for name in names]
     axes.set_xticks(places, labels, rotation=90, rotation_mode="anchor", ha="right", va="center")
     axes.set_yticks(places, labels)
@@ -107,19 +113,13 @@ def _around(layout: Layout) -> pd.DataFrame:
     right = regions["hemisphere"] == "R"
     regions = pd.concat([regions[~right], regions[right].iloc[::-1]])
     arc = regions.groupby(["hemisphere", "network"], dropna=False, sort=False).ngroup()
-    arc = arc if layout.bands else pd.Series(np.arange(len(regions)) * 0, regions.index)
+    arc = arc if layout.bands else pd.Series(0, regions.index)
     breaks = (arc != arc.shift()).cumsum()
     gap = min(NETWORK_GAP, 60 / breaks.max())
     width = (360 - gap * breaks.max()) / len(regions)
     angle = 90 + (np.arange(len(regions)) + 0.5) * width + (breaks - 0.5) * gap
     colour = regions["colour"] if layout.bands else RULE
     return regions.assign(arc=arc, angle=angle, half=width / 2, colour=colour).set_index("name")
-
-
-def _short_names(names: list[str]) -> dict[str, str]:
-    """Without the words that all names begin with, such as 17Networks_."""
-    cut = os.path.commonprefix(names).rfind("_") + 1
-    return {name: formats.shortened(name[cut:] or name) for name in names}
 
 
 def _point(degrees: float) -> Array:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 from urllib.parse import quote
 
@@ -56,6 +57,7 @@ _NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 @dataclass(frozen=True)
 class Picture:
     image: str
+    narrow: str  # Another for narrow screens, or empty
     link: str
     width: int
     height: int
@@ -71,19 +73,27 @@ class Gallery:
         caveats = ["Simulated data." * self.results.record["Simulated"], caveat]
         if stamp := " ".join(filter(None, caveats)):
             figure.suptitle(stamp, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-        content = _NOT_XML.sub(b" ", buffer.getvalue())
-        path = self.results.folder / "figures" / f"{name}.svg"
+        path, content = self.results.folder / "figures" / f"{name}.svg", _svg(figure)
         write_bytes(path, content)
-        width, height = figure.get_size_inches()
+        (width, height), narrow = figure.get_size_inches(), ""
+        # A wide chart is laid out again for phones; a drawing of fixed shape only shrinks.
+        if width > COLUMN and figure.axes[0].get_aspect() == "auto":
+            figure.set_figwidth(COLUMN)
+            narrow = data_uri(_svg(figure), "svg+xml")
         return Picture(
             data_uri(content, "svg+xml"),
+            narrow,
             quote(path.relative_to(self.results.output_dir).as_posix()),
             round(width * PIXELS_PER_INCH),
             round(height * PIXELS_PER_INCH),
             width > COLUMN,
         )
+
+
+def _svg(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return _NOT_XML.sub(b" ", buffer.getvalue())
 
 
 @contextmanager
@@ -101,11 +111,15 @@ def canvas(width: float = COLUMN, height: float = 2.8) -> tuple[Figure, Axes]:
 
 
 def legend(
-    owner: Axes | Figure, entries: Sequence[tuple[str, str]], marker: str = "", **options: Any
+    owner: Axes | Figure, entries: Sequence[tuple[str, str]], markers: str = "", **options: Any
 ) -> None:
-    """A key of (label, colour) lines, or of markers."""
-    look: dict[str, Any] = {"marker": marker, "linestyle": "" if marker else "-", "markersize": 4.5}
-    handles = [Line2D([], [], color=colour, **look) for _, colour in entries]
+    """A key of (label, colour) lines, or of `markers` in turn."""
+    handles = [
+        Line2D(
+            [], [], color=colour, marker=marker, linestyle="" if markers else "-", markersize=4.5
+        )
+        for (_, colour), marker in zip(entries, cycle(markers or [""]))
+    ]
     owner.legend(handles, [formats.shortened(label, 40) for label, _ in entries], **options)
 
 
@@ -116,3 +130,9 @@ def label_rows(axes: Axes, names: Sequence[str]) -> None:
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
+
+
+def key_below(labels: Sequence[str]) -> dict[str, Any]:
+    """Options for a legend under the figure, in as many columns as fit the narrow width."""
+    fits = len(labels) <= 4 and sum(len(label) + 5 for label in labels) < 60
+    return {"loc": "outside lower center", "ncols": len(labels) if fits else 2, "columnspacing": 1}

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from bids_ecgcn.report import formats
-from bids_ecgcn.report.figures.gallery import GUIDE, PAGE, canvas, legend
+from bids_ecgcn.report.figures.gallery import GUIDE, PAGE, canvas, key_below, legend
 from bids_ecgcn.report.palette import CASE, CONTROL, MUTED
 
 Colours = Mapping[str, str]
@@ -16,7 +16,7 @@ MAX_NAMED = 40
 
 
 def accuracy(curves: pd.DataFrame, colours: Colours) -> Figure:
-    figure, axes = canvas(PAGE, 3.1)
+    figure, axes = canvas(PAGE, 3.1 + 0.07 * len(colours))
     for number, (method, colour) in enumerate(colours.items()):
         own = curves[curves["method"] == method]
         if number == 0 or len(colours) <= 3:
@@ -28,11 +28,11 @@ def accuracy(curves: pd.DataFrame, colours: Colours) -> Figure:
     axes.set(xscale="log", xlabel="Frames in a clip", ylabel="Accuracy (%)", ylim=(0, 102))
     ticks: list[int] = []
     for frames in sorted(set(curves["frames"]), reverse=True):
-        ticks += [frames] if not ticks or ticks[-1] > 1.25 * frames else []
+        ticks += [frames] if not ticks or ticks[-1] > 1.45 * frames else []
     axes.set_xticks(ticks, map(str, ticks))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.grid(axis="y")
-    figure.legend(loc="outside right center")
+    figure.legend(**key_below(axes.get_legend_handles_labels()[1]))
     return figure
 
 
@@ -66,12 +66,12 @@ def margins(matches: pd.DataFrame, unit: str) -> Figure:
 
 
 def training(losses: pd.DataFrame, colours: Colours) -> Figure:
-    figure, axes = canvas(PAGE, 2.6)
+    figure, axes = canvas(PAGE, 2.6 + 0.07 * len(colours))
     for method, own in losses.groupby("method", sort=False):
         colour = colours[method]
         axes.plot(own["epoch"], own["loss"], color=colour, label=method)
         axes.plot(own["epoch"], own["held_back"], color=colour, linestyle="--", linewidth=0.9)
     axes.plot([], [], color=MUTED, linestyle="--", linewidth=0.9, label="held-back volumes")
     axes.set(xlabel="Epoch", ylabel="Cross-entropy per frame", ylim=(0, None))
-    figure.legend(loc="outside right center")
+    figure.legend(**key_below(axes.get_legend_handles_labels()[1]))
     return figure

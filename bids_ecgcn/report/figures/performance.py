@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from bids_ecgcn.data import Array
 from bids_ecgcn.report import formats
-from bids_ecgcn.report.figures.gallery import GUIDE, PAGE, canvas, label_rows, legend
+from bids_ecgcn.report.figures.gallery import GUIDE, PAGE, canvas, key_below, label_rows, legend
 from bids_ecgcn.report.palette import CASE, CONTROL, INK, RULE
 
 Colours = Mapping[str, str]  # The models to draw
@@ -29,7 +29,7 @@ def forest(verdicts: pd.DataFrame, colours: Colours) -> Figure:
         text = f"{formats.fixed(each.auc)} ({formats.interval(each.ci_low, each.ci_high)})"
         axes.text(1.025, row, text, va="center", size=7.5, transform=axes.get_yaxis_transform())
     lowest = np.nanmin([0.42, *verdicts["ci_low"], *verdicts["auc"]])
-    axes.set(xlim=(max(lowest - 0.02, 0), 1), xlabel="AUC with its 95% interval (0.5 is chance)")
+    axes.set(xlim=(max(lowest - 0.02, 0), 1), xlabel="AUC (95% interval)")
     return figure
 
 
@@ -107,15 +107,18 @@ def scores(predictions: pd.DataFrame, groups: Mapping[int, str]) -> Figure:
 def sites(results: pd.DataFrame, colours: Colours) -> Figure:
     sizes = results.groupby("site")[["cases", "controls"]].first().sum(axis=1)
     sizes = sizes.sort_values(ascending=False, kind="stable")
-    figure, axes = canvas(PAGE, 1 + 0.17 * len(sizes))
-    for marker, (model, colour) in zip("osD^v<>p", colours.items(), strict=False):
+    figure, axes = canvas(PAGE, 1.2 + 0.17 * len(sizes))
+    shifts = (np.arange(len(colours)) - (len(colours) - 1) / 2) * 0.18
+    for marker, shift, (model, colour) in zip("osD^", shifts, colours.items(), strict=False):
         areas = results[results["model"] == model].set_index("site")["auc"][sizes.index]
-        axes.plot(areas, range(len(sizes)), marker, color=colour, label=model, clip_on=False)
+        axes.plot(
+            areas, np.arange(len(sizes)) + shift, marker, color=colour, label=model, clip_on=False
+        )
     axes.axvline(0.5, **GUIDE)
     label_rows(axes, [f"{formats.shortened(site, 18)} ({n})" for site, n in sizes.items()])
     axes.grid(axis="y")
     axes.set(xlim=(0, 1), xlabel="AUC within the site", ylabel="Site (people)")
-    figure.legend(loc="outside lower center", ncols=len(colours))
+    figure.legend(**key_below(list(colours)))
     return figure
 
 
@@ -143,7 +146,4 @@ def training(losses: pd.DataFrame, colours: Colours) -> Figure:
 
 
 def _key(figure: Figure, colours: Colours) -> None:
-    columns = 3 if sum(map(len, colours)) < 42 else 2
-    legend(
-        figure, list(colours.items()), loc="outside lower center", ncols=columns, columnspacing=1
-    )
+    legend(figure, list(colours.items()), **key_below(list(colours)))

@@ -32,9 +32,10 @@ for (const input of document.querySelectorAll(".filter")) {
 }
 
 // Name the regions under the pointer. data-regions lists the axes that run over regions.
+const atlases = JSON.parse(document.getElementById("regions")?.text ?? "[]");
 for (const plot of document.querySelectorAll("[data-regions]")) {
+  const names = atlases[plot.closest("[data-atlas]").dataset.atlas];
   plot.addEventListener("pointermove", event => {
-    const names = JSON.parse(plot.closest("[data-names]").dataset.names);
     const box = plot.getBoundingClientRect();
     const share = { x: (event.clientX - box.left) / box.width, y: (event.clientY - box.top) / box.height };
     const under = [...plot.dataset.regions].map(axis => names[Math.floor(share[axis] * names.length)]);
