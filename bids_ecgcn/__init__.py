@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "GroupSettings": "settings",
     "GroupSparseEC": "connectivity.estimators",
+    "Identifier": "analysis.identifier",
     "InputError": "errors",
     "ParticipantSettings": "settings",
     "Connectivity": "connectivity.estimators",

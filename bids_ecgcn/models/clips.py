@@ -10,6 +10,9 @@ from bids_ecgcn.connectivity.series import compact, valid
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError
 
+UNUSABLE = 0.2  # The share of volumes that may lie in stretches shorter than a training clip
+GUARD = 3  # Neighbouring volumes are alike, so these many separate training from held-back ones
+
 
 @dataclass(frozen=True, eq=False)
 class Stretches:
@@ -45,15 +48,33 @@ class Stretches:
         wanted = np.isin(self.owners[self.starts], series)
         return self._with(self.starts[wanted], self.lengths[wanted])
 
+    def divided(self, share: float) -> tuple[Self, Self]:
+        """The start of every series and its last `share`, with a few volumes unused between."""
+        sizes = np.bincount(self.owners)
+        ends, owner = sizes.cumsum(), self.owners[self.starts]
+        late = (ends - np.ceil(share * sizes).astype(int))[owner]
+        early = late - np.minimum(GUARD, sizes // 10)[owner]
+        stops, later = self.starts + self.lengths, np.maximum(self.starts, late)
+        return (
+            self._with(self.starts, np.minimum(stops, early) - self.starts),
+            self._with(later, stops - later),
+        )
+
     def longest(self) -> Array:
         """(series,): the length of each one's longest stretch."""
         result = np.zeros(len(self.present), int)
         np.maximum.at(result, self.owners[self.starts], self.lengths)
         return result
 
+    def usual_length(self) -> int:
+        """The longest clip that leaves most volumes in stretches that can hold one."""
+        return int(np.quantile(np.repeat(self.lengths, self.lengths), UNUSABLE, method="lower"))
+
     def tiled(self, frames: int) -> Array:
         """As many clips as fit without overlap, from the start of each stretch."""
-        return self._every(frames, frames)
+        counts = self.lengths // frames
+        place = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        return np.repeat(self.starts, counts) + place * frames
 
     def covering(self, frames: int) -> Array:
         """The tiled clips and, where they leave a remainder, one that ends with the stretch."""
@@ -62,18 +83,33 @@ class Stretches:
         )
 
     def drawn(self, frames: int, rng: np.random.Generator) -> Array:
-        """As many clips as `tiled` gives, each from anywhere in its stretch."""
-        stretch = np.repeat(np.arange(len(self.starts)), self.lengths // frames)
-        return self.starts[stretch] + rng.integers(self.lengths[stretch] - frames + 1)
+        """As many clips as `covering` gives, each from anywhere in its stretch."""
+        return self._anywhere(self.covering(frames), frames, rng)
 
     def cut(self, clips: Array, frames: int) -> Array:
         """(frame, clip, region)."""
         return self.values[np.arange(frames)[:, None] + clips]
 
-    def _every(self, step: int, frames: int) -> Array:
-        ends = self.starts + self.lengths - frames + 1
-        clips = [np.arange(start, end, step) for start, end in zip(self.starts, ends, strict=True)]
-        return np.concatenate([np.arange(0), *clips])
+    def blended(self, clips: Array, frames: int, parts: int, rng: np.random.Generator) -> Array:
+        """`cut`, with each clip a random signed sum of itself and `parts` - 1 from its stretch.
+
+        The sum has the same covariances in space and time, and is scaled to the clip's own power.
+        So a network can learn the connectivity, but cannot memorise the frames.
+        """
+        own = self.cut(clips, frames)
+        if parts == 1:
+            return own
+        first, *weights = rng.standard_normal((parts, len(clips), 1), np.float32)
+        total = first * own
+        for weight in weights:
+            total += weight * self.cut(self._anywhere(clips, frames, rng), frames)
+        wanted, power = (np.einsum("tcr,tcr->c", each, each) for each in (own, total))
+        return total * np.sqrt(wanted / np.maximum(power, 1e-12))[:, None]
+
+    def _anywhere(self, clips: Array, frames: int, rng: np.random.Generator) -> Array:
+        stretch = np.searchsorted(self.starts, clips, side="right") - 1
+        return self.starts[stretch] + rng.integers(self.lengths[stretch] - frames + 1)
 
     def _with(self, starts: Array, lengths: Array) -> Self:
-        return type(self)(self.values, self.owners, self.present, starts, lengths)
+        used = lengths > 0
+        return type(self)(self.values, self.owners, self.present, starts[used], lengths[used])

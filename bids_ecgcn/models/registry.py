@@ -7,11 +7,13 @@ from functools import partial
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.models.base import Classifier
 from bids_ecgcn.models.brainnetcnn import BrainNetCNN
+from bids_ecgcn.models.cgcn import CGCN
 from bids_ecgcn.models.demographics import Demographics
 from bids_ecgcn.models.gcn import GCN
 from bids_ecgcn.models.inputs import MEASURES
 from bids_ecgcn.models.linear import Linear
 from bids_ecgcn.models.lstm_dg import LstmDG
+from bids_ecgcn.models.plus.training import Plus
 
 CLASSIFIERS: dict[str, Callable[[str, bool], Classifier]] = {
     "gcn": GCN,
@@ -21,11 +23,15 @@ CLASSIFIERS: dict[str, Callable[[str, bool], Classifier]] = {
     "brainnetcnn": BrainNetCNN,
 }
 NAMED: dict[str, Classifier] = {
+    "ecgcn-plus": Plus(),
+    "ecgcn-plus-nograph": Plus(graph=False),
+    "ecgcn-plus-noec": Plus(ec=False),
     "ecgcn": GCN("ec", lasso=True),
     "demographics": Demographics(),
     "lstm-dg": LstmDG(),
+    "cgcn": CGCN(),
 }
-DEFAULT = ("ecgcn", "tangent+ridge", "demographics")
+DEFAULT = ("ecgcn-plus", "ecgcn", "tangent+ridge", "demographics")
 # The 16 distinct models of Tables 2 and 4.
 PAPER = (
     "ecgcn",

@@ -47,9 +47,9 @@ def fit_on_clips(
     def fit(split: Split) -> Fit:
         labels = np.full(len(inputs), -1)
         labels[split.train] = split.labels
-        # At least half of each class trains, however unevenly they are censored.
-        usual = min(np.median(longest[labels == label]) for label in np.unique(split.labels))
-        length = int(min(frames, usual))
+        # Most of each class trains, however unevenly they are censored.
+        classes = (split.train[split.labels == label] for label in np.unique(split.labels))
+        length = min(frames, *(stretches.only(each).usual_length() for each in classes))
         score, history = learn(Task(stretches.only(split.train), labels, length, split.seed))
         start = time.perf_counter()
         scores = _mean_scores(stretches, np.minimum(longest, length), score)
@@ -71,7 +71,7 @@ def fit_on_clips(
         )
 
     with single_threaded():
-        return inputs.compute.map(fit, splits, f"Training {name}")
+        return inputs.compute.map(fit, splits, f"Training {name}", portable=True)
 
 
 def _mean_scores(stretches: Stretches, lengths: Array, score: Scorer) -> Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bids_ecgcn.settings.networks import MOST_EPOCHS
 from bids_ecgcn.settings.option import Settings, option
 
 
@@ -10,5 +11,11 @@ class IdentifySettings(Settings):
     """How people are identified from clips."""
 
     frames: tuple[int, ...] = option(
-        (), "Clip lengths to test. Default: from 1 to the run's length.", at_least=1
+        (), "Clip lengths to test. Default: from 1 to the run's length.", at_least=1, below=10**9
+    )
+    train_session: str | None = option(
+        None, "The session that people are learnt from. Default: each one's first.", metavar="LABEL"
+    )
+    identify_epochs: int = option(
+        30, "Training epochs of the identification networks.", at_least=1, at_most=MOST_EPOCHS
     )

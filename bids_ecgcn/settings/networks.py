@@ -19,3 +19,24 @@ class NetworkSettings(Settings):
     lstm_class_weight: float = option(
         0.1, "The weight of LSTM-DG's discriminative loss; the generative one has 1.", above=0
     )
+    neighbours: tuple[int, ...] = option(
+        (10,),
+        "The k of cGCN's region graph. Identification tries each; diagnosis takes the first.",
+        at_least=1,
+        at_most=256,
+        aliases=("--k",),
+        metavar="K",
+    )
+    clip_frames: int = option(100, "Volumes in each of cGCN's training clips.", at_least=1)
+    restart_frames: int = option(
+        5, "In training, cGCN's recurrence starts afresh this often; 0 is never.", at_least=0
+    )
+    blend_clips: int = option(
+        4,
+        "cGCN trains on random sums of this many clips of a run; 1 is off.",
+        at_least=1,
+        at_most=64,
+    )
+    cgcn_epochs: int = option(
+        10, "cGCN's training epochs as a diagnostic classifier.", at_least=1, at_most=MOST_EPOCHS
+    )

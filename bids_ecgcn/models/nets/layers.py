@@ -1,7 +1,12 @@
 """Standard layers whose first weights come from a given generator, never from torch's own."""
 
 import torch
-from torch import Generator, nn
+from torch import Generator, Tensor, nn
+
+from bids_ecgcn.models.nets.runtime import Dropout
+
+READOUT_DROPOUT, READOUT_GAIN = 0.5, 3.0
+RECTIFIED_MEAN = 0.4  # Of ReLU of a standard normal variable
 
 
 def uniform(shape: tuple[int, ...], fan: float, generator: Generator) -> nn.Parameter:
@@ -27,3 +32,26 @@ def lstm(inputs: int, units: int, generator: Generator) -> nn.LSTM:
     layer.bias_ih_l0 = nn.Parameter(torch.tensor([0.0, 1, 0, 0]).repeat_interleave(units))
     layer.bias_hh_l0 = nn.Parameter(torch.zeros(4 * units), requires_grad=False)
     return layer
+
+
+class Readout(nn.Module):
+    """Batch norm, ReLU, dropout, and a dense softmax over all regions of a frame."""
+
+    def __init__(
+        self, regions: int, channels: int, classes: int, generator: Generator, seed: int
+    ) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(channels, eps=1e-3)
+        self.head = dense(regions * channels, classes, generator)
+        self.dropout = Dropout(READOUT_DROPOUT, seed)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """(frame, clip, region, channel) to (frame, clip, class) log-probabilities."""
+        features = self.norm(values.flatten(0, 2)).relu_().view(*values.shape[:2], -1)
+        if self.training:
+            features = self.dropout(features)
+        # The same affine map, of centred and scaled inputs. Otherwise one step of Adam on thousands
+        # of positive inputs swamps the logits, at any rate that the other layers can learn from.
+        weight = self.head.weight * (READOUT_GAIN / self.head.in_features**0.5)
+        bias = self.head.bias - RECTIFIED_MEAN * weight.sum(dim=1)
+        return nn.functional.linear(features, weight, bias).log_softmax(dim=2)

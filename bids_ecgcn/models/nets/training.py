@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -89,7 +90,7 @@ def _batches(examples: Array, most: int) -> list[Array]:
 
 def _adam(network: nn.Module, schedule: Schedule) -> torch.optim.Adam:
     trained = [each for each in network.parameters() if each.requires_grad]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [each for each in trained if each.ndim > 1], "weight_decay": schedule.decay},
         {"params": [each for each in trained if each.ndim <= 1]},
     ]

@@ -1,0 +1,1 @@
+"""Models that tell whose scan a clip is from."""
