@@ -50,9 +50,8 @@ def estimate(values: pd.Series, folds: Sequence[Fold]) -> Estimate:
     defined = values.dropna()
     if len(defined) < 2:
         return Estimate(defined.mean())
-    overlap = sum(len(fold.test) for fold in folds) / sum(len(fold.train) for fold in folds)
     mean, sd = defined.mean(), defined.std()
-    error = sd * np.sqrt(1 / len(defined) + overlap)
+    error = sd * np.sqrt(1 / len(defined) + _overlap(folds))
     freedom = max(len(defined) / folds[-1].repeat - 1, 1)
     margin = stats.t.ppf((1 + LEVEL) / 2, freedom) * error
     # Folds that all agree exactly give no measure of error: then no more than a sign test is due.
@@ -61,19 +60,28 @@ def estimate(values: pd.Series, folds: Sequence[Fold]) -> Estimate:
     return Estimate(mean, sd, mean - margin, mean + margin, p)
 
 
+def _overlap(folds: Sequence[Fold]) -> float:
+    return sum(len(fold.test) for fold in folds) / sum(len(fold.train) for fold in folds)
+
+
 def summarise(by_fold: pd.DataFrame, folds: Sequence[Fold], labels: Array) -> pd.DataFrame:
     """A row per metric. `chance` is what the best constant guess gives."""
     cases, share = labels.sum(), labels.mean()
-    counts = {"sensitivity": cases, "specificity": len(labels) - cases}
+    controls = len(labels) - cases
+    # How many coin tosses would give each metric its variance at chance.
+    counts = {"accuracy": len(labels), "sensitivity": cases, "specificity": controls}
+    counts["balanced_accuracy"] = 4 * cases * controls / len(labels)
+    counts["auc"] = 3 * cases * controls / (len(labels) + 1)
+    inflation = (1 + len(folds) * _overlap(folds)) / folds[-1].repeat
     chance = {"balanced_accuracy": 0.5, "auc": 0.5, "brier": share * (1 - share)}
     chance["accuracy"] = max(share, 1 - share)
     rows = []
     for metric, values in by_fold.items():
         each = estimate(values, folds)
         low, high = each.low, each.high
-        if metric != "brier":
+        if metric in counts:
             # Folds can agree by luck; no interval is narrower than the number of subjects allows.
-            least, most = _wilson(each.mean, counts.get(metric, len(labels)))
+            least, most = _wilson(each.mean, counts[metric] / inflation)
             low, high = np.minimum(low, least), np.maximum(high, most)
         rows.append((metric, each.mean, each.sd, *np.clip([low, high], 0, 1), chance.get(metric)))
     return pd.DataFrame(rows, columns=["metric", "mean", "sd", "ci_low", "ci_high", "chance"])

@@ -108,7 +108,7 @@ def test_perfect_folds_still_get_an_interval():
     folds = repeated_folds(labels, np.arange(30), 5, 1, seed=0)
     by_fold = pd.DataFrame(score_fold(labels[f.test] * 1.0, labels[f.test]) for f in folds)
     table = summarise(by_fold, folds, labels).set_index("metric")
-    expected = proportion_confint(10, 10, method="wilson")[0]
+    expected = proportion_confint(10 / 2.25, 10 / 2.25, method="wilson")[0]  # 1 + 5 x 1/4
     assert table.loc["sensitivity", "ci_low"] == pytest.approx(expected)
     assert table.loc["accuracy", "chance"] == pytest.approx(2 / 3)
 
