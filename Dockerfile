@@ -7,11 +7,14 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
 
 
-FROM python AS dependencies
+FROM python AS pip
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends python3-venv \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
-ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt PIP_NO_CACHE_DIR=1
+ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt PIP_FIND_LINKS=/wheels PIP_NO_CACHE_DIR=1
+
+
+FROM pip AS dependencies
 ARG PIP_INDEX_URL=https://pypi.org/simple
 ARG CUDA=cpu
 ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/${CUDA}
@@ -21,31 +24,32 @@ COPY requirements.lock constraints.txt /
 # The lock holds all but torch, whose builds differ by index. What is removed serves only to
 # compile extensions and to test torch itself.
 RUN python3 -m venv /opt/venv \
-    && /opt/venv/bin/pip install --find-links /wheels \
-        --require-hashes --requirement /requirements.lock \
-    && /opt/venv/bin/pip install --find-links /wheels --index-url "${TORCH_INDEX_URL}" \
-        --constraint /constraints.txt torch \
+    && /opt/venv/bin/pip install --require-hashes --requirement /requirements.lock \
+    && /opt/venv/bin/pip install --index-url "${TORCH_INDEX_URL}" --constraint /constraints.txt torch \
     && rm -rf /opt/venv/lib/python3*/site-packages/torch/include \
         /opt/venv/lib/python3*/site-packages/torch/test
 
 
 # The app and the atlases are gathered under /app, so that changing them rebuilds no large layer.
-FROM dependencies AS app
+FROM pip AS app
 ARG PIP_INDEX_URL=https://pypi.org/simple
 ARG ATLASES=container/empty
 ARG TEMPLATEFLOW=container/empty
 ARG ATLAS_NAMES=""
 ARG BIDS_ECGCN_OFFLINE=0
 COPY ${ATLASES}/ ${TEMPLATEFLOW}/ /app/opt/atlases/
-COPY . /source/
+COPY pyproject.toml README.md LICENSE /source/
+COPY bids_ecgcn /source/bids_ecgcn
 # The first line of each command drops the host's Python variables, which Apptainer passes in.
-RUN /opt/venv/bin/pip wheel --find-links /wheels --no-deps --wheel-dir /dist /source \
-    && /opt/venv/bin/pip install --no-deps --root /app /dist/*.whl \
+RUN --mount=type=bind,from=dependencies,source=/opt/venv,target=/opt/venv \
+    --mount=type=bind,from=dependencies,source=/wheels,target=/wheels \
+    /opt/venv/bin/pip install --no-deps --no-warn-script-location --root /app /source \
+    && export PYTHONPATH=/app/opt/venv/lib/python3.11/site-packages \
+    && /opt/venv/bin/pip check \
+    && BIDS_ECGCN_ATLASES=/app/opt/atlases /app/opt/venv/bin/bids-ecgcn-tools \
+        fetch-atlases ${ATLAS_NAMES} \
     && sed -i '1c #!/usr/bin/env -S -u PYTHONPATH -u PYTHONHOME /opt/venv/bin/python' \
         /app/opt/venv/bin/* \
-    && cp -a /app/opt/venv /opt/ \
-    && /opt/venv/bin/pip check \
-    && BIDS_ECGCN_ATLASES=/app/opt/atlases /opt/venv/bin/bids-ecgcn-tools fetch-atlases ${ATLAS_NAMES} \
     && chmod -R a+rX /app
 
 

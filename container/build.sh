@@ -33,7 +33,11 @@ bootstrap_base() {
     rm -rf "$root"
 }
 
-buildah() { command buildah --root "$WORK/layers" --storage-driver "${STORAGE_DRIVER:-vfs}" "$@"; }
+# Where overlay mounts are not allowed, STORAGE_DRIVER=vfs works, but copies every layer whole.
+buildah() {
+    local driver=${STORAGE_DRIVER:-overlay}
+    command buildah --root "$WORK/$driver" --runroot "$WORK/run" --storage-driver "$driver" "$@"
+}
 
 build_without_docker() {
     export BUILDAH_ISOLATION=chroot
@@ -43,7 +47,7 @@ build_without_docker() {
         buildah inspect --type image "$BASE_IMAGE" >/dev/null 2>&1 || bootstrap_base
     fi
     options+=(--pull-never --layers --build-arg "BASE_IMAGE=$BASE_IMAGE")
-    # vfs keeps each layer as a whole copy. Only the tagged ones are worth the disk.
+    # A tag keeps the slow stage when the rest is pruned.
     buildah bud "${options[@]}" --target dependencies --tag "$IMAGE-dependencies" .
     buildah bud "${options[@]}" "${names[@]}" .
     rm -f "$WORK/image.tar"
