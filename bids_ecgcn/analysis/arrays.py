@@ -131,7 +131,7 @@ def _inputs(series: Sequence[Array], table: pd.DataFrame | None, settings: Group
     if len(table) != len(series):
         raise InputError(f"Expected {len(series)} rows of phenotypes, not {len(table)}.")
     terms = [name for name in settings.phenotypes if name.lower() != "none"]
-    named = {*terms, settings.fold_column, settings.keep_together} - {None}
+    named = {*terms, *settings.adjusted_for, settings.fold_column, settings.keep_together} - {None}
     if absent := named - set(table.columns):
         raise InputError(f"The phenotypes have no column {listing(absent)}.")
     if not settings.phenotypes:

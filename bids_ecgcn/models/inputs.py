@@ -11,8 +11,10 @@ from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.granger import granger
 from bids_ecgcn.connectivity.series import blank_missing, mean_of_present
+from bids_ecgcn.connectivity.windows import log_correlation
 from bids_ecgcn.data import Array, Cohort, Edges
 from bids_ecgcn.errors import InputError
+from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.settings import GroupSettings
 
 MEASURES = ("ec", "pearson", "partial", "tangent", "granger")
@@ -65,6 +67,11 @@ class Inputs:
         return group_sem.solve(self.correlations.matrices, alpha, tol, self.compute)
 
     @cached_property
+    def windowed(self) -> Array:
+        """(subject, region, region) log correlations, each from that subject's series alone."""
+        return np.array(self.compute.map(log_correlation, self.cohort.series))
+
+    @cached_property
     def _tangent(self) -> tuple[Array, tangent.Embedding]:
         shrunk = self.correlations.shrunk()
         return shrunk, tangent.embed_at_mean(shrunk, compute=self.compute)
@@ -81,13 +88,21 @@ class Inputs:
     def features(self, measure: str) -> Callable[[Array], Features]:
         """A function from training indices to everyone's features. Workers may call it."""
         edges, values = self.edges(measure), self.values(measure)
+        phenotypes, settings = self.cohort.phenotypes, self.settings
+
+        def adjusted(values: Array, train: Array) -> Features:
+            if settings.adjusted_for:
+                adjustment = Adjustment.fit(values[train], phenotypes.iloc[train], settings)
+                values = adjustment(values, phenotypes)
+            return Features.of(values, edges, train)
+
         if measure != "tangent":
-            return lambda train: Features.of(values, edges, train)
+            return lambda train: adjusted(values, train)
         shrunk, start = self._tangent
 
         def at_training_mean(train: Array) -> Features:
             tangents = tangent.embed_at_mean(shrunk, train, start).tangents
-            return Features.of(self._vectorized(tangents, measure), edges, train)
+            return adjusted(self._vectorized(tangents, measure), train)
 
         return at_training_mean
 

@@ -10,6 +10,7 @@ from bids_ecgcn.settings.identify import IdentifySettings
 from bids_ecgcn.settings.model import ModelSettings
 from bids_ecgcn.settings.networks import NetworkSettings
 from bids_ecgcn.settings.option import option
+from bids_ecgcn.settings.plus import AdjustmentSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,5 +74,7 @@ class StudySettings(CommonSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupSettings(IdentifySettings, NetworkSettings, ModelSettings, StudySettings):
+class GroupSettings(
+    IdentifySettings, NetworkSettings, AdjustmentSettings, ModelSettings, StudySettings
+):
     """All settings of the group level."""

@@ -137,12 +137,13 @@ def _phenotypes(
         columns["mean_fd"] = measured
     asked = [name for name in settings.phenotypes if name.lower() != "none"]
     extra = _columns(table, [name for name in asked if name not in columns])
+    adjusted = _adjusted_for(table, columns | extra, diagnoses, labels, settings)
     for name, values in (columns | extra).items():
         if values.name == diagnoses.column and name not in extra and name not in asked:
             del columns[name]  # The user is classifying by sex or site
         elif name in extra or name in asked:
-            _check_not_the_label(name, values, labels, diagnoses)
-    phenotypes = pd.DataFrame(columns | extra, index=table.index).dropna(axis=1, how="all")
+            _check_not_the_label(f"--phenotypes {name}", values, labels, diagnoses)
+    phenotypes = pd.DataFrame(columns | extra | adjusted, table.index).dropna(axis=1, how="all")
     wanted = [*(n for n in asked if n in columns), *extra] if settings.phenotypes else DEFAULT_TERMS
     if settings.phenotypes and (empty := [name for name in wanted if name not in phenotypes]):
         raise InputError(f"--phenotypes: no included person has a value of {listing(empty)}.")
@@ -152,14 +153,35 @@ def _phenotypes(
     return phenotypes, terms
 
 
-def _check_not_the_label(name: str, values: pd.Series, labels: Array, diagnoses: Diagnoses) -> None:
+def _adjusted_for(
+    table: pd.DataFrame,
+    known: Mapping[str, pd.Series],
+    diagnoses: Diagnoses,
+    labels: Array,
+    settings: GroupSettings,
+) -> dict[str, pd.Series]:
+    """The columns of --covariates and --harmonize, under the names that were typed."""
+    columns = {}
+    for name in settings.adjusted_for:
+        site = name == settings.harmonize
+        columns[name] = values = known[name] if name in known else column(table, name, site)
+        usage = f"{'--harmonize' if site else '--covariates'} {name}"
+        _check_not_the_label(usage, values, labels, diagnoses)
+        if values.isna().all():
+            raise InputError(f"{usage}: no included person has a value of it.")
+    return columns
+
+
+def _check_not_the_label(
+    usage: str, values: pd.Series, labels: Array, diagnoses: Diagnoses
+) -> None:
     known = values.notna().to_numpy()
     recoded = (
         values.nunique() == 2 and len(set(zip(values[known], labels[known], strict=True))) == 2
     )
     if values.name == diagnoses.column or (recoded and np.ptp(labels[known])):
         raise InputError(
-            f"--phenotypes {name} would hand held-out people's diagnoses to the model, because it "
+            f"{usage} would hand held-out people's diagnoses to the model, because it "
             f"divides them exactly as {diagnoses.column} does. Leave it out."
         )
 

@@ -1,0 +1,104 @@
+"""Take covariates and site effects out of features, as estimated in training subjects alone.
+
+Site effects follow ComBat (Johnson et al. 2007; Fortin et al. 2018). Diagnoses play no part.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.connectivity.series import mean_of_present
+from bids_ecgcn.data import Array
+from bids_ecgcn.models.terms import Term, each_times, fit_terms
+from bids_ecgcn.settings.plus import AdjustmentSettings
+
+COMBAT_STEPS = 10
+TINY = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """Each site's shift and scale. Someone from any other site is left as they are."""
+
+    term: Term
+    shifts: Array  # (site, feature)
+    scales: Array  # (site, feature)
+
+    @classmethod
+    def fit(cls, values: Array, term: Term, phenotypes: pd.DataFrame) -> Self:
+        """From centred (subject, feature) values, with covariates removed."""
+        by_site = [values[members == 1] for members in term.known(phenotypes).T]
+        variance = np.average([each.var(axis=0) for each in by_site], 0, list(map(len, by_site)))
+        varying, spread = variance > TINY, np.sqrt(variance)
+        shifts = np.zeros((len(by_site), len(spread)), np.float32)
+        scales = np.ones_like(shifts)
+        for site, each in enumerate(by_site if varying.any() else []):
+            shift, scales[site, varying] = _shrunk_effects(each[:, varying] / spread[varying])
+            shifts[site, varying] = shift * spread[varying]
+        return cls(term, shifts, scales)
+
+    def effects(self, phenotypes: pd.DataFrame) -> tuple[Array, Array]:
+        """Each subject's (subject, feature) shifts and scales."""
+        members = np.nan_to_num(self.term.known(phenotypes)).astype(np.float32)
+        return members @ self.shifts, members @ self.scales + (1 - members.sum(1, keepdims=True))
+
+
+def _shrunk_effects(values: Array) -> tuple[Array, Array]:
+    """One site's means and SDs of standardised features, each drawn towards the other features'."""
+    size, means = len(values), values.mean(axis=0, dtype=float)
+    variances = values.var(axis=0, ddof=1, dtype=float)
+    typical, between = variances.mean(), means.var() * size
+    shape = 2 + typical**2 / (variances.var() + TINY)
+    shrunk = variances + TINY
+    for _ in range(COMBAT_STEPS):
+        shifts = (between * means + shrunk * means.mean()) / (between + shrunk)
+        squares = (size - 1) * variances + size * (means - shifts) ** 2
+        shrunk = (squares / 2 + typical * (shape - 1)) / (size / 2 + shape - 1) + TINY
+    return shifts, np.sqrt(shrunk)
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """With neither covariates nor sites, it only centres. NaN stays NaN."""
+
+    mean: Array  # (feature,)
+    covariates: tuple[Term, ...]
+    slopes: Array  # (membership, feature)
+    sites: Sites | None = None
+
+    @classmethod
+    def fit(cls, values: Array, phenotypes: pd.DataFrame, settings: AdjustmentSettings) -> Self:
+        """From the training subjects' (subject, feature) values and phenotypes."""
+        mean = mean_of_present(values)
+        # Two knots make a straight line that is not extended beyond the training range.
+        covariates = fit_terms(phenotypes, settings.covariates, knots=2)
+        site = fit_terms(phenotypes, [settings.harmonize] if settings.harmonize else [], knots=0)
+        result = cls(mean, covariates, np.zeros((0, len(mean)), np.float32))
+        if covariates:
+            solver = np.linalg.pinv(_design((*covariates, *site), phenotypes), rtol=1e-8)
+            rows = solver[: sum(len(term.mean) for term in covariates)].astype(np.float32)
+            result = replace(result, slopes=rows @ np.nan_to_num(values - mean))
+        if site:
+            residuals = np.nan_to_num(result(values, phenotypes))
+            result = replace(result, sites=Sites.fit(residuals, site[0], phenotypes))
+        return result
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (*self.covariates, *([self.sites.term] if self.sites else []))
+
+    def __call__(self, values: Array, phenotypes: pd.DataFrame) -> Array:
+        result = values - self.mean
+        if self.covariates:
+            result -= each_times(_design(self.covariates, phenotypes), self.slopes)
+        if self.sites:
+            shifts, scales = self.sites.effects(phenotypes)
+            result = (result - shifts) / scales
+        return result
+
+
+def _design(terms: Sequence[Term], phenotypes: pd.DataFrame) -> Array:
+    return np.hstack([term(phenotypes) - term.mean for term in terms])

@@ -1,0 +1,148 @@
+"""ecgcn-plus as a classifier: everything is fitted on the training subjects of each split."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+from scipy.linalg import eigh
+
+from bids_ecgcn.data import Array
+from bids_ecgcn.models.adjustment import Adjustment
+from bids_ecgcn.models.base import Explanation, Fit, Split, by_training_set
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.kernel import calibrate
+from bids_ecgcn.models.plus.network import Graph, Network
+from bids_ecgcn.models.plus.ridge import RidgeAverage
+from bids_ecgcn.models.plus.scorer import Encoder, Scorer
+from bids_ecgcn.models.plus.views import Views
+from bids_ecgcn.models.terms import fit_terms
+
+COORDINATES = 8
+KNOTS = 4
+TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class Plus:
+    """Turning `graph` or `ec` off gives the ablations."""
+
+    graph: bool = True
+    ec: bool = True
+    transductive = False
+
+    @property
+    def measure(self) -> str:
+        return "ec" if self.ec else "pearson"
+
+    def fit(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
+        logs, groups = inputs.windowed, inputs.compute.divided(by_training_set(splits))
+
+        def fit_all(positions: list[int]) -> list[Fit]:
+            shared = TrainingSet(self, inputs, logs, splits[positions[0]].train)
+            return [shared.outcome(splits[position]) for position in positions]
+
+        results = inputs.compute.map(fit_all, groups, "Fitting ecgcn-plus", portable=True)
+        placed = dict(zip(chain(*groups), chain(*results), strict=True))
+        return [placed[position] for position in range(len(splits))]
+
+    def scorer(self, inputs: Inputs, split: Split) -> Scorer:
+        """The model that `fit` trains for a split."""
+        logs = inputs.windowed
+        return inputs.compute.map(
+            lambda split: TrainingSet(self, inputs, logs, split.train).train(split)[0], [split]
+        )[0]
+
+
+class TrainingSet:
+    """The work that needs no labels, which all permutations of them share."""
+
+    def __init__(self, model: Plus, inputs: Inputs, logs: Array, train: Array) -> None:
+        phenotypes, settings = inputs.cohort.phenotypes, inputs.settings
+        views = Views.fit(logs[train], settings.ec_alpha if model.ec else None)
+        values, known = views(logs), phenotypes.iloc[train]
+        features = values[train]
+        adjustment = Adjustment.fit(features, known, settings)
+        features = adjustment(features, known)
+        features[np.isnan(features)] = 0
+        spreads, kernels = _standardise(features, views.blocks)
+        deviations = np.sqrt(np.einsum("nf,nf->f", features, features) / len(train))
+        axes = _principal_axes(features, kernels, views.blocks, COORDINATES * model.graph)
+        terms = fit_terms(known, inputs.terms if model.graph else (), KNOTS)
+        self.encoder = Encoder(views, adjustment, spreads, deviations, axes, terms)
+        self.features, self.everyone = features, self.encoder(values, phenotypes)
+
+        self.memberships = self.everyone.memberships[train]
+        agreement = self.memberships @ self.memberships.T
+        self.scale = agreement.diagonal().mean()
+        agreement /= self.scale
+        self.ridge = RidgeAverage([kernel * agreement for kernel in kernels], inputs.groups[train])
+        self.graph = None
+        if model.graph:
+            self.graph = Graph(self.everyone.positions[train], self.memberships)
+            self.weights = self.graph.weights(self.graph.positions, self.memberships, own=True)
+
+    def train(self, split: Split) -> tuple[Scorer, dict[str, float], Array | None]:
+        """The model, what it settled on, and its network's losses."""
+        average = self.ridge.fit(split.labels)
+        slope, intercept = calibrate(average.decisions, split.labels)
+        maps = []
+        for duals, block in zip(average.duals, self.encoder.views.blocks, strict=True):
+            factor = slope / self.scale / (block.stop - block.start)
+            loadings = (factor * duals * self.memberships.T).astype(np.float32)
+            maps.append(loadings @ self.features[:, block])
+        network, losses = None, None
+        if self.graph:
+            logits = slope * average.decisions + intercept
+            network, losses = Network.fit(
+                self.graph, self.weights, logits, split.labels, split.seed
+            )
+            size = np.linalg.norm(network.layers.first @ network.layers.head)
+            average.chosen["gcn_correction"] = round(float(size), 4)
+        intercept = float(intercept - slope * average.offset)
+        return Scorer(self.encoder, np.hstack(maps), intercept, network), average.chosen, losses
+
+    def outcome(self, split: Split) -> Fit:
+        start = time.perf_counter()
+        scorer, chosen, losses = self.train(split)
+        trained = time.perf_counter()
+        scores = scorer.scores(self.everyone)
+        tested = time.perf_counter() - trained
+        fit = Fit(scores, chosen, train_seconds=trained - start, test_seconds=tested)
+        if not split.explain:
+            return fit
+        gradients = scorer.explain(self.everyone)[1]
+        features = np.arange(gradients.shape[1])
+        explanation = Explanation.of(gradients, self.encoder.views.edges, features, split)
+        return replace(fit, explanation=explanation, losses=losses)
+
+
+def _standardise(features: Array, blocks: Sequence[slice]) -> tuple[Array, list[Array]]:
+    """Divide each view by its spread, in place. Returns the spreads, and each view's kernel.
+
+    One factor serves a whole view: z-scoring each edge would blow up those that hold only noise.
+    """
+    spreads, kernels = np.empty(features.shape[1], np.float32), []
+    for block in blocks:
+        view = features[:, block]
+        kernel = (view @ view.T).astype(float) / view.shape[1]
+        variance = kernel.diagonal().mean()
+        variance = variance if variance > TINY**2 else 1.0
+        spreads[block] = np.sqrt(variance)
+        kernels.append(kernel / variance)
+    features /= spreads
+    return spreads, kernels
+
+
+def _principal_axes(
+    features: Array, kernels: Sequence[Array], blocks: Sequence[slice], most: int
+) -> Array:
+    """(feature, coordinate) directions along which the training subjects have variance 1."""
+    subjects = len(features)
+    if not most:
+        return np.zeros((features.shape[1], 0), np.float32)
+    values, vectors = eigh(sum(kernels), subset_by_index=[max(subjects - most, 0), subjects - 1])
+    real = values > 1e-4 * subjects
+    duals = (vectors[:, real] / values[real] * np.sqrt(subjects)).astype(np.float32)
+    return np.vstack([features[:, b].T @ duals / (b.stop - b.start) for b in blocks])
