@@ -18,7 +18,7 @@ AGE_CODES_FOR_UNKNOWN = (-1, -9, -99, -999, -9999, 999, 9999)
 OLDEST = 125
 PER_YEAR = {
     **dict.fromkeys(("", "y", "yr", "yrs", "yo", "year", "years"), 1.0),
-    **dict.fromkeys(("m", "mo", "mos", "month", "months"), 12.0),
+    **dict.fromkeys(("m", "mo", "mos", "mth", "mths", "month", "months"), 12.0),
     **dict.fromkeys(("w", "wk", "wks", "week", "weeks"), 365.25 / 7),
     **dict.fromkeys(("d", "day", "days"), 365.25),
 }
@@ -69,6 +69,13 @@ def ages(cells: pd.Series) -> pd.Series:
     """Years. `89+` is 89, a band such as `20-25` is its middle, and `18 months` is 1.5."""
     cells = _known(cells)
     return cells.map({text: _age(cells, text) for text in cells.dropna().unique()}).astype(float)
+
+
+def age_unit(text: str) -> str:
+    """The one unit other than years that a heading such as `Age (wks) at scan` names, if any."""
+    text = re.sub(r"(?i)age_?(in)?|(?<=[a-z])(?-i:(?=[A-Z][a-z]))", " ", text).lower()
+    units = {PER_YEAR[word]: word for word in re.findall("[a-z]+", text) if word in PER_YEAR}
+    return units.popitem()[1] if len(units) == 1 and 1 not in units else ""
 
 
 def categories(cells: pd.Series) -> pd.Series:

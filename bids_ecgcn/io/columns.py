@@ -8,12 +8,11 @@ from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.io import cells
 from bids_ecgcn.io.user_tables import name_key
 
-_UNITS = ("years", "year", "yrs", "yr", "y", "months", "month", "mo", "weeks", "days")
-_AGES = ("age", "ageatscan", "scanage", "ageatmri", "ageatbaseline", "baselineage")
+_UNITS = (*cells.PER_YEAR, *(f"in{unit}" for unit in cells.PER_YEAR if unit))
+_AGES = ("age{}", "ageatscan{}", "age{}atscan", "scanage{}", "ageatmri{}", "ageatbaseline{}")
+_NDA_AGE = "interviewage"  # The NIMH Data Archive defines it in months.
 SYNONYMS = {
-    "age": tuple(
-        age + unit for age in _AGES for unit in ("", *_UNITS, *(f"in{unit}" for unit in _UNITS))
-    ),
+    "age": (*(age.format(unit) for age in (*_AGES, "baselineage{}") for unit in _UNITS), _NDA_AGE),
     "sex": ("sex", "gender", "sexatbirth", "biologicalsex", "sexmf", "gendermf", "mf"),
     "site": ("site", "siteid", "sitename", "scansite", "center", "centre", "institution"),
     "meanfd": ("meanfd", "fdmean", "funcmeanfd", "meanframewisedisplacement", "meanfdmm"),
@@ -25,9 +24,10 @@ def matching_columns(table: pd.DataFrame, name: str) -> list[str]:
     names = [str(found) for found in table.columns]
     if exact := [found for found in names if found.strip() == name.strip()]:
         return exact
+    # A remark in brackets, as in "Sex (1 = male)", is not part of the name.
+    keys = {found: (name_key(found), _bare_key(found)) for found in names}
     for key in SYNONYMS.get(name_key(name), (name_key(name),)):
-        # A remark in brackets, as in "Sex (1 = male)", is not part of the name.
-        if same := [found for found in names if key in (name_key(found), _bare_key(found))]:
+        if same := [found for found in names if key in keys[found]]:
             return same
     return []
 
@@ -56,12 +56,14 @@ def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Seri
 def meaning(name: str) -> str | None:
     """Which of age, sex, site and meanfd a column is, if any."""
     keys = {name_key(name), _bare_key(name)}
-    return next((known for known, synonyms in SYNONYMS.items() if keys & set(synonyms)), None)
+    return next(
+        (known for known, synonyms in SYNONYMS.items() if keys.intersection(synonyms)), None
+    )
 
 
 def with_age_unit(values: pd.Series, unit: str) -> pd.Series:
     """Write the unit after each bare number, so that it stays with the value."""
-    if cells.PER_YEAR.get(unit, 1) == 1:
+    if not unit:
         return values
     bare = values.str.fullmatch(r".*\d\+?") & ~values.isin(cells.UNKNOWN)
     return values.mask(bare, values + f" {unit}")
@@ -78,8 +80,9 @@ def _values(values: pd.Series, categorical: bool) -> pd.Series:
     if categorical or kind == "site":
         return cells.categories(values)
     if kind == "age":
-        unit = re.search(r"(month|mo|week|day)s?$", name_key(name))
-        return cells.ages(with_age_unit(values, unit[0] if unit else ""))
+        ending = re.search(r"(month|mo|week|wk|day)s?$", name_key(name))
+        unit = "months" if name_key(name) == _NDA_AGE else cells.age_unit(name)
+        return cells.ages(with_age_unit(values, unit or (ending[0] if ending else "")))
     if kind == "meanfd":  # Never in the thousands
         return cells.numbers(values.str.replace(",", "."))
     if cells.mostly_numbers(values):

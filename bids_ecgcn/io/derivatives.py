@@ -22,11 +22,12 @@ SERIES, QUALITY = "desc-denoised_timeseries.tsv", "qc.safetensors"
 _IGNORED = (
     "*.html",
     "figures/",
-    "group/",
+    "/group",
     "*_timeseries.*",
     "*_relmat.*",
     "*_status.json",
     "*_prediction.*",
+    "*_relevance.*",
     f"*_{QUALITY}",
     "/pybids.json",
 )

@@ -1,6 +1,7 @@
 """Decide who is a case and who a control."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import pandas as pd
 
@@ -53,8 +54,10 @@ def read_diagnoses(
 
 
 def _default(table: pd.DataFrame) -> pd.Series:
-    for names in (LABEL_COLUMNS, OTHER_LABEL_COLUMNS):
-        found = [column(table, name, categorical=True) for name in names if has_column(table, name)]
+    """The participants table's own columns come before those of other tables."""
+    own = table[[name for name in table.attrs.get("own", ()) if name in table]]
+    for part, names in product((own, table), (LABEL_COLUMNS, OTHER_LABEL_COLUMNS)):
+        found = [column(part, name, categorical=True) for name in names if has_column(part, name)]
         if found and all(values.equals(found[0]) for values in found):
             return found[0]
         if found:

@@ -33,6 +33,14 @@ class ParticipantOutputs:
     settings: dict[str, Any]  # What shaped the series; the same for every run
     simulated: bool
 
+    @property
+    def sessions(self) -> dict[str, set[str]]:
+        """Each subject on disk, with the sessions of its usable runs."""
+        return {
+            subject: {s.entities["ses"] for s in self.scans.get(subject, ()) if "ses" in s.entities}
+            for subject in (*self.scans, *self.left_out)
+        }
+
 
 def load_outputs(output_dir: Path | str, settings: CommonSettings) -> ParticipantOutputs:
     """Read the selected runs. Their spaces, grids, TRs and lengths may differ; nothing else may."""
@@ -52,7 +60,7 @@ def load_outputs(output_dir: Path | str, settings: CommonSettings) -> Participan
             else:
                 scans[subject].append(_scan(output_dir, run, names))
         if subject not in scans:
-            left_out[subject] = " ".join(problems) or status["Reason"] or "No run is selected."
+            left_out[subject] = " ".join(problems) or status["Reason"] or _why_none(status, judged)
         elif len(problems) > sum(run["Status"] == EXCLUDED for run in selected[subject]):
             log.warning("%s is used without some runs. %s", subject, " ".join(problems))
     if not scans:
@@ -61,6 +69,19 @@ def load_outputs(output_dir: Path | str, settings: CommonSettings) -> Participan
     atlas = _atlas(output_dir, shared, *next(iter(names.items())))
     simulated = any(run.get("Simulated") for run in judged)
     return ParticipantOutputs(atlas, dict(scans), left_out, shared, simulated)
+
+
+def _why_none(status: Mapping[str, Any], taken: Sequence[Record]) -> str:
+    own, tasks = (
+        {run["Entities"].get("task", "") for run in runs} for runs in (status["Runs"], taken)
+    )
+    if tasks and own.isdisjoint(tasks):
+        return (
+            f"Its task is {listing(sorted(own))}, not {listing(sorted(tasks))}; to take it too, "
+            f"give --task-id {' '.join(sorted(own | tasks))}."
+        )
+    names = listing((run["Name"] for run in status["Runs"]), 3)
+    return f"--session-label, --task-id and the filter select none of its runs ({names})."
 
 
 def _statuses(output_dir: Path, settings: CommonSettings) -> dict[str, dict[str, Any]]:

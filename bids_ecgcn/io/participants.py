@@ -2,28 +2,42 @@
 
 import logging
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
 from bids_ecgcn.errors import InputError, listing
-from bids_ecgcn.io.cells import PER_YEAR, SEXES, label_key
+from bids_ecgcn.io.cells import SEXES, age_unit, label_key
 from bids_ecgcn.io.columns import column, has_column, meaning, with_age_unit
+from bids_ecgcn.io.ids import ID, ID_NAMES, id_column, loose, match_ids, participant_id
 from bids_ecgcn.io.tables import read_json
-from bids_ecgcn.io.user_tables import ENDS, NoHeader, find_name, name_key, read_user_table
+from bids_ecgcn.io.user_tables import (
+    ENDS,
+    NoHeader,
+    find_name,
+    name_key,
+    read_sheets,
+    read_user_table,
+)
 
 __all__ = ["NoParticipants", "column", "has_column", "match_ids", "read_participants"]
 
-ID = "participant_id"
-ID_NAMES = (
-    *(ID, "participant", "participant_label", "bids_id", "subject_id", "subject", "sub_id"),
-    *("subj_id", "subj", "sub", "src_subject_id", "subjectkey", "patient_id", "id"),
-    *("participants", "subjects", "subject_number", "subject_code", "participant_code", "pid"),
+VISIT_NAMES = (
+    "session_id",
+    "session",
+    "ses",
+    "visit",
+    "visit_id",
+    "timepoint",
+    "redcap_event_name",
 )
-SESSION_NAMES = ("session_id", "session", "ses", "visit", "visit_id", "timepoint", "run_id", "run")
+SESSION_NAMES = (*VISIT_NAMES, "run_id", "run")
 SUMMARY_ROWS = {"total", "totals", "grandtotal", "sum", "mean", "average", "median", "sd", "count"}
+SUMMARY_ROWS |= {"avg", "std", "stdev", "standard", "sem", "min", "max", "range", "n"}
+
+Scanned = Mapping[str, Collection[str]]  # Each subject's folder, and its sessions that are used
 log = logging.getLogger(__name__)
 
 
@@ -31,19 +45,22 @@ class NoParticipants(InputError):
     """No table describes the participants."""
 
 
-def read_participants(input_dir: Path, participants_file: Path | None = None) -> pd.DataFrame:
+def read_participants(
+    input_dir: Path, participants_file: Path | None = None, scanned: Scanned | None = None
+) -> pd.DataFrame:
     """A row per person, indexed by `sub-X`. Cells are text or NaN; read them with `column`.
 
     The participants table comes first. Other tables add people, columns and missing cells.
+    `scanned` tells which column holds the ids, and which of a person's rows apply.
     """
-    roots = _roots(input_dir)
+    roots, scanned = _roots(input_dir), scanned or {}
     paths = [participants_file] if participants_file else list(_participants_files(roots))
-    tables = [_read_people(path) for path in paths[:1]]
+    tables = [_read_people(path, scanned) for path in paths[:1]]
     if paths and not participants_file:
-        tables += _readable(paths[1:])
+        tables += _readable(paths[1:], scanned)
     for root in roots:
-        tables += _readable(sorted(p for end in ENDS for p in root.glob(f"phenotype/[!.~]*.{end}")))
-        tables += _sessions(root)
+        side = sorted(p for end in ENDS for p in root.glob(f"phenotype/[!.~]*.{end}"))
+        tables += [*_readable(side, scanned), *_sessions(root, scanned)]
     if not tables:
         raise NoParticipants(
             f"No participants.tsv with more than ids in {input_dir} or a raw data set around it"
@@ -54,31 +71,8 @@ def read_participants(input_dir: Path, participants_file: Path | None = None) ->
         merged = _merge(merged, table)
     merged = merged.sort_index().rename_axis(ID)
     merged.attrs = {"source": paths[0].name if len(paths) == len(tables) == 1 else "The phenotypes"}
-    return merged
-
-
-def match_ids(table: pd.DataFrame, on_disk: Iterable[str]) -> pd.DataFrame:
-    """Give rows their ids on disk (`sub-X`), where only leading zeros, case or punctuation differ.
-
-    An id changes only if no other id in the table or on disk could be meant.
-    """
-    rows, folders = _by_loose_id(table.index), _by_loose_id(set(map(_participant_id, on_disk)))
-    unique = [key for key in rows if len(rows[key]) == len(folders.get(key, ())) == 1]
-    return table.rename(index={rows[key][0]: folders[key][0] for key in unique})
-
-
-def _by_loose_id(ids: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for name in ids:
-        # Punctuation between digits counts: 1-11 is not 11-1.
-        label = re.sub(r"(?<!\d)[ _-]|[ _-](?!\d)", "", name.removeprefix("sub-").casefold())
-        groups[label.lstrip("0") if label.isdigit() else label].append(name)
-    return groups
-
-
-def _participant_id(text: str) -> str:
-    label = re.sub(r"^sub ?[-_\u2010-\u2014] ?", "", text, flags=re.IGNORECASE)
-    return "sub-" + re.sub(r"^(\d+)[.,]0$", r"\1", label)
+    merged.attrs["own"] = tuple(tables[0].columns) if paths else ()
+    return match_ids(merged, scanned)
 
 
 def _roots(input_dir: Path) -> list[Path]:
@@ -108,22 +102,35 @@ def _lists_only_ids(path: Path) -> bool:
         return False
 
 
-def _readable(paths: Iterable[Path]) -> Iterator[pd.DataFrame]:
+def _readable(paths: Iterable[Path], scanned: Scanned) -> Iterator[pd.DataFrame]:
     """A side table that describes no people does not stop the analysis."""
     for path in paths:
         try:
-            yield _read_people(path)
+            yield _read_people(path, scanned)
         except InputError as error:
             log.warning("Not used: %s", error)
 
 
-def _read_people(path: Path) -> pd.DataFrame:
-    table = _described(read_user_table(path, ID_NAMES), path)
-    name = find_name(table.columns, ID_NAMES)
+def _read_people(path: Path, scanned: Scanned) -> pd.DataFrame:
+    """A workbook's sheets may hold other people, such as a site's, or more of the same people."""
+    sheets = read_sheets(path, ID_NAMES)
+    if len(sheets) > 1:
+        log.info("%s: read the sheets %s.", path.name, listing(sheets))
+    table = pd.DataFrame()
+    for title, sheet in sheets.items():
+        where = path.with_name(f"{path.name}, sheet {title}") if len(sheets) > 1 else path
+        people = _by_id(_described(sheet, path), where, scanned)
+        table = pd.concat([table, _named_as(table, people)]) if len(table) else people
+    repeats = find_name(table.columns, SESSION_NAMES) is not None
+    return _one_row_each(table, path, repeats, scanned)
+
+
+def _by_id(table: pd.DataFrame, path: Path, scanned: Scanned) -> pd.DataFrame:
+    """The rows that describe people, without the notes and summaries among them."""
+    name = id_column(table, path, scanned)
     ids, table = table[name], table.drop(columns=name)
-    # Under the header there may be a row of units or descriptions, which has no id and no number.
-    if pd.isna(ids.iloc[0]) and not table.iloc[0].str.fullmatch(r"[\d.,]+").any():
-        ids, table = ids.iloc[1:], table.iloc[1:]
+    footer = table[ids.bfill().isna()].fillna("").map(_is_summary).any(axis=1)
+    ids, table = ids.drop(footer.index[footer]), table.drop(footer.index[footer])
     if (nameless := ids.isna() & (table.notna().sum(axis=1) > 1)).any():
         raise InputError(
             f"{path}, row {nameless.idxmax()}: {name} is empty; fill it or drop the row."
@@ -131,11 +138,14 @@ def _read_people(path: Path) -> pd.DataFrame:
     note = table.isna().all(axis=1) & ~ids.str.fullmatch(r"\w[\w+.-]*")
     summary = ids.fillna("").map(name_key).isin(SUMMARY_ROWS) & table.isna().any(axis=1)
     keep = ids.notna() & ~note & ~summary
-    table = table[keep].set_axis(ids[keep].map(_participant_id).astype("str"))
-    return _one_row_each(table, path, repeats=find_name(table.columns, SESSION_NAMES) is not None)
+    return table[keep].set_axis(ids[keep].map(participant_id).astype("str"))
 
 
-def _sessions(root: Path) -> list[pd.DataFrame]:
+def _is_summary(cell: str) -> bool:
+    return not SUMMARY_ROWS.isdisjoint(re.findall("[a-z]+", cell.lower()))
+
+
+def _sessions(root: Path, scanned: Scanned) -> list[pd.DataFrame]:
     tables = {}
     for path in sorted(root.glob("sub-*/sub-*_sessions.tsv")):
         try:
@@ -149,7 +159,7 @@ def _sessions(root: Path) -> list[pd.DataFrame]:
     if not tables:
         return []
     rows = pd.concat(tables).droplevel(1).drop(columns=[ID, "acq_time"], errors="ignore")
-    return [_one_row_each(rows, root / "sub-*/*_sessions.tsv", repeats=True)]
+    return [_one_row_each(rows, root / "sub-*/*_sessions.tsv", True, scanned)]
 
 
 def _described(table: pd.DataFrame, path: Path, *inherited: Path) -> pd.DataFrame:
@@ -166,10 +176,7 @@ def _described(table: pd.DataFrame, path: Path, *inherited: Path) -> pd.DataFram
         if not isinstance(entry, dict):
             continue
         if meaning(name) == "age":
-            units = [
-                w for w in re.findall("[a-z]+", str(entry.get("Units")).lower()) if w in PER_YEAR
-            ]
-            table[name] = with_age_unit(table[name], units[0] if units else "")
+            table[name] = with_age_unit(table[name], age_unit(str(entry.get("Units"))))
         if meaning(name) == "sex" and isinstance(levels := entry.get("Levels"), dict):
             texts = {
                 k: v.get("Description") if isinstance(v, dict) else v for k, v in levels.items()
@@ -180,31 +187,68 @@ def _described(table: pd.DataFrame, path: Path, *inherited: Path) -> pd.DataFram
     return table
 
 
-def _one_row_each(table: pd.DataFrame, path: Path, repeats: bool) -> pd.DataFrame:
-    """Join a person's rows. With `repeats` (a row per session), values that differ are dropped."""
+def _one_row_each(table: pd.DataFrame, path: Path, repeats: bool, scanned: Scanned) -> pd.DataFrame:
+    """Join a person's rows. With `repeats` (a row per session), those of scanned sessions count.
+
+    Where these differ, age is their mean, as the scans are pooled, and other values are dropped.
+    """
     if table.index.is_unique:
         return table
-    keys = table[table.index.duplicated(keep=False)].map(label_key, na_action="ignore")
-    differs = keys.groupby(level=0).nunique() > 1
+    if repeats:
+        table = _at_scans(table, scanned)
+    differs = _differences(table)
     people, names = differs.index[differs.any(axis=1)], differs.columns[differs.any()]
     if len(people) and not repeats:
         raise InputError(
             f"{path} lists {listing(people)} more than once, with different {listing(names)}."
-            " Keep one row a person."
+            " Keep one row a person, over all sheets, or add a session_id column."
         )
-    if varying := [name for name in names if not find_name([name], SESSION_NAMES)]:
-        log.warning("%s: %s count as missing where a person's rows differ.", path, listing(varying))
     joined = table.groupby(level=0).first()
     joined = joined.mask(differs.reindex(joined.index, fill_value=False))
+    for name in [name for name in names if meaning(name) == "age"]:
+        with suppress(InputError):
+            years = column(table[[name]], name).groupby(level=0).mean().dropna()
+            joined[name] = joined[name].fillna(years.map("{:.6f} years".format))
+            names = names.drop(name)
+    if varying := [name for name in names if not find_name([name], SESSION_NAMES)]:
+        log.warning(
+            "%s: %s count as missing where a person's rows differ; --session-label picks a row.",
+            *(path, listing(varying)),
+        )
     return joined.drop(columns=[name for name in names if joined[name].isna().all()])
+
+
+def _differences(table: pd.DataFrame) -> pd.DataFrame:
+    """(person with several rows, column): whether the rows differ."""
+    keys = table[table.index.duplicated(keep=False)].map(label_key, na_action="ignore")
+    return keys.groupby(level=0).nunique() > 1
+
+
+def _at_scans(table: pd.DataFrame, scanned: Scanned) -> pd.DataFrame:
+    """Blank what changes between sessions, in the rows of sessions that are not used."""
+    if not (name := find_name(table.columns, VISIT_NAMES)):
+        return table
+    used = [set(map(loose, scanned.get(person, ()))) for person in match_ids(table, scanned).index]
+    labels = table[name].str.replace("(?i)^ses[-_ ]", "", regex=True).map(loose, "ignore")
+    rows = list(zip(labels, used, strict=True))
+    if not any(label in own for label, own in rows):
+        return table  # It names its sessions otherwise than the folders do.
+    unused = [bool(own) and pd.notna(label) and label not in own for label, own in rows]
+    table = table.copy()
+    table.loc[unused, _differences(table).any()] = None
+    return table
+
+
+def _named_as(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """The second table, with the first's spelling of ids and columns."""
+    # "Age" and "age" are one column. Synonyms are not, since their units or codes may differ.
+    own = {name_key(name): name for name in first.columns}
+    second = second.rename(columns=lambda name: own.get(name_key(name), name))
+    return match_ids(second.loc[:, ~second.columns.duplicated()], first.index)
 
 
 def _merge(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     """Add the second table's people, columns and values where the first has none."""
-    second = match_ids(second, first.index)
-    # "Age" and "age" are one column. Synonyms are not, since their units or codes may differ.
-    own = {name_key(name): name for name in first.columns}
-    second = second.rename(columns=lambda name: own.get(name_key(name), name))
-    second = second.loc[:, ~second.columns.duplicated()]
+    second = _named_as(first, second)
     names = [*first.columns, *second.columns.difference(first.columns, sort=False)]
     return first.combine_first(second)[names].astype("str")

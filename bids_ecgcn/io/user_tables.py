@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import pandas as pd
 from charset_normalizer import from_bytes
 
 from bids_ecgcn.errors import InputError
+from bids_ecgcn.io.cells import age_unit
 
 ENDS = ("tsv", "csv", "xlsx")
 MAX_BYTES = 100_000_000
@@ -41,23 +43,71 @@ def find_name(names: Collection[str], keys: Sequence[str]) -> str | None:
 
 
 def read_user_table(path: Path, keys: Sequence[str]) -> pd.DataFrame:
-    """The table whose header holds one of `keys`, indexed by its row numbers in the file.
+    """The first table whose header holds one of `keys`, indexed by its row numbers in the file.
 
     Cells are stripped text or NaN. Nothing is taken for a number, and `None` and `NA` stay text.
     """
+    return next(iter(read_sheets(path, keys).values()))
+
+
+def read_sheets(path: Path, keys: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """Every such table, by its sheet's title. A text file has one."""
     content = _read_bytes(path)
-    readings = _sheets if content.startswith(b"PK\x03\x04") else _splittings
     try:
-        for rows in readings(path, content):
-            for number, row in zip(range(1, HEADER_WITHIN + 1), rows, strict=False):
-                if _is_header(row, keys):
-                    return _frame(path, row, enumerate(rows, number + 1))
+        if content.startswith(b"PK\x03\x04"):
+            found = {t: _table(path, rows, keys) for t, rows in _sheets(path, content).items()}
+        else:
+            readings = (_table(path, rows, keys) for rows in _splittings(path, content))
+            found = {"": next((table for table in readings if table is not None), None)}
     except csv.Error as error:
         raise InputError(f"{path} has a quotation mark that is never closed ({error}).") from error
-    raise NoHeader(
-        f"{path} has no header row that names a column {keys[0]} and at least one other. Add one"
-        " above the data, with tabs, commas or semicolons between the columns."
-    )
+    tables = {title: table for title, table in found.items() if table is not None}
+    if not tables:
+        raise NoHeader(
+            f"{path} has no column named {keys[0]} with others beside it. Give that name to the"
+            " column that identifies the rows, in a header row with tabs, commas or semicolons."
+        )
+    if not (filled := {title: table for title, table in tables.items() if len(table)}):
+        raise InputError(f"{path} has a header but no rows.")
+    data = {title: t for title, t in filled.items() if not _is_dictionary(t, filled, keys)}
+    return data or filled
+
+
+def _is_dictionary(
+    table: pd.DataFrame, sheets: dict[str, pd.DataFrame], keys: Sequence[str]
+) -> bool:
+    """Under the key, it lists the columns of another sheet."""
+    others = {name_key(name) for each in sheets.values() if each is not table for name in each}
+    listed = table[find_name(table.columns, keys)].dropna().map(name_key)
+    return bool(listed.isin(others - set(map(name_key, table.columns))).any())
+
+
+def _table(path: Path, rows: Rows, keys: Sequence[str]) -> pd.DataFrame | None:
+    for number, header in zip(range(1, HEADER_WITHIN + 1), rows, strict=False):
+        if _is_header(header, keys):
+            body = (each for each in enumerate(rows, number + 1) if any(each[1]))
+            first = next(body, (0, []))
+            if joined := _two_rows(header, first[1], keys):
+                return _frame(path, joined, body, header)
+            return _frame(path, header, chain([first], body), header)
+    return None
+
+
+def _two_rows(header: list[str], below: list[str], keys: Sequence[str]) -> list[str] | None:
+    """The names, if the row below the header holds units, descriptions or the rest of them."""
+    pairs = list(zip_longest(header, below[: len(header)], fillvalue=""))
+    key, under = pairs[header.index(find_name(header, keys) or "")]
+    numeric = any(re.fullmatch(r"[\d.,]+", cell) for cell in below)
+    if numeric or name_key(under) not in ("", name_key(key), "unit", "units"):
+        return None
+    names = []
+    for (upper, lower), after in zip(pairs, [*pairs[1:], ("", "")], strict=True):
+        spanning = not upper or (not after[0] and after[1])
+        if "age" in upper.lower():
+            names.append(f"{upper} ({unit})" if (unit := age_unit(lower)) else upper)
+        else:
+            names.append(lower if lower and (spanning or under == key) else upper)
+    return names if find_name(names, keys) else header
 
 
 def _is_header(row: list[str], keys: Sequence[str]) -> bool:
@@ -84,7 +134,10 @@ def _splittings(path: Path, content: bytes) -> list[Rows]:
     """The text's rows under each delimiter."""
     match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if match is None or "\0" in str(match):
-        raise InputError(f"{path} is neither text nor xlsx; save it as xlsx or as CSV UTF-8.")
+        raise InputError(
+            f"{path} is in an encoding or format that cannot be read. Save it again as xlsx, or as"
+            ' "CSV UTF-8" (in Excel: File, Save As).'
+        )
     return [_split(str(match), delimiter) for delimiter in "\t;,|"]
 
 
@@ -97,7 +150,7 @@ def _split(text: str, delimiter: str) -> Rows:
         yield [_clean(cell) for cell in row]
 
 
-def _sheets(path: Path, content: bytes) -> list[Rows]:
+def _sheets(path: Path, content: bytes) -> dict[str, Rows]:
     """The rows of each visible sheet."""
     from openpyxl import load_workbook
 
@@ -106,7 +159,7 @@ def _sheets(path: Path, content: bytes) -> list[Rows]:
             _check_size(path, sum(member.file_size for member in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):  # About styles, which are not read
             book = load_workbook(io.BytesIO(content), data_only=True)
-        return [_sheet_rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        return {s.title: _sheet_rows(s) for s in book.worksheets if s.sheet_state == "visible"}
     except InputError:
         raise
     except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
@@ -147,11 +200,13 @@ def _clean(cell: str) -> str:
     return re.sub(r"""^="(.*)"$|^'(\d+)$""", r"\1\2", cell) if cell[:1] in "='" else cell
 
 
-def _frame(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> pd.DataFrame:
+def _frame(
+    path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]], typed: list[str]
+) -> pd.DataFrame:
     body: dict[int, list[str | None]] = {}
     width = len(header)
     for number, row in rows:
-        if not any(row) or row == header or re.match(r"#(?!N/A|\d)", row[0]):
+        if not any(row) or row == typed or re.match(r"#(?!N/A|\d)", row[0]):
             continue
         if len(row) == width + 1 and row[0].isdigit() and row[-1] and _has_row_name(header, row):
             row = row[1:]
@@ -164,8 +219,6 @@ def _frame(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]])
         body[number] = [None if cell.lower() in MISSING else cell for cell in cells]
         if len(body) * width > MAX_CELLS:
             raise InputError(f"{path} has over {MAX_CELLS:,} cells; keep only what is needed.")
-    if not body:
-        raise InputError(f"{path} has a header but no rows.")
     table = pd.DataFrame(list(body.values()), list(body), header, dtype="str")
     return _named_once(table.loc[:, table.columns != ""])
 

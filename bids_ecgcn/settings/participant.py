@@ -15,7 +15,8 @@ class ParticipantSettings(CommonSettings):
 
     atlas: str = option(
         DEFAULT_ATLAS,
-        "Yeo114, Yeo17, Schaefer100 to Schaefer1000, or a label image with a .tsv beside it. "
+        "Yeo114, Yeo17, SchaeferN (N: 100 to 600 in hundreds, 800 or 1000), or a label image with "
+        "a .tsv beside it. "
         "For parcellated input: which of its atlases to take.",
         metavar="NAME|PATH",
     )

@@ -16,7 +16,7 @@ from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.io.columns import column, has_column, meaning
 from bids_ecgcn.io.diagnoses import Diagnoses, read_diagnoses
 from bids_ecgcn.io.outputs import ParticipantOutputs
-from bids_ecgcn.io.participants import match_ids, read_participants
+from bids_ecgcn.io.participants import read_participants
 from bids_ecgcn.models.demographics import CONFOUNDERS
 from bids_ecgcn.models.graph import DEFAULT_TERMS
 from bids_ecgcn.settings import GroupSettings
@@ -39,8 +39,7 @@ class Study:
 
 
 def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettings) -> Study:
-    on_disk = [*outputs.scans, *outputs.left_out]
-    table = match_ids(read_participants(input_dir, settings.participants_file), on_disk)
+    table = read_participants(input_dir, settings.participants_file, outputs.sessions)
     diagnoses = read_diagnoses(table, settings.label_column, settings.case, settings.control)
     fold_values = _categories(table, settings.fold_column)
     reasons = _reasons(table, outputs, diagnoses, fold_values, settings)

@@ -11,7 +11,7 @@ from bids_ecgcn.io.atlases.spaces import NLIN6, NLIN2009
 from bids_ecgcn.io.bold import open_bold, timing
 from bids_ecgcn.io.diagnoses import read_diagnoses
 from bids_ecgcn.io.discovery import VOLUMES, Dataset, Subject
-from bids_ecgcn.io.participants import match_ids, read_participants
+from bids_ecgcn.io.participants import read_participants
 from bids_ecgcn.io.renderings import Chooser, Run, atlas_of
 from bids_ecgcn.io.selection import Selection
 from bids_ecgcn.io.sources import read_sidecars, require, sidecar_repetition_time
@@ -45,7 +45,12 @@ def show_plan(
     log.info("Subjects: %d. Runs: %d ready, %d would fail.", len(subjects), len(ready), troubled)
     log.info("Read from: %s.", _tally(rendering for rendering, _ in ready))
     log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
-    log.info("Labels: %s", _labels(input_dir, [each.name for each in subjects if each.selected]))
+    scanned = {
+        s.name: {r.entities.get("ses", "") for r in s.selected} - {""}
+        for s in subjects
+        if s.selected
+    }
+    log.info("Labels: %s", _labels(input_dir, scanned))
 
 
 def _space(atlas: str) -> str | None:
@@ -73,10 +78,10 @@ def _describe(run: Run, settings: ParticipantSettings) -> tuple[str, float | Non
     return run.space + resolution, seconds, f", {bold.volumes} volumes"
 
 
-def _labels(input_dir: Path, subjects: list[str]) -> str:
+def _labels(input_dir: Path, subjects: dict[str, set[str]]) -> str:
     """The participant level needs no labels, so what is wrong with them is only reported."""
     try:
-        diagnoses = read_diagnoses(match_ids(read_participants(input_dir), subjects))
+        diagnoses = read_diagnoses(read_participants(input_dir, None, subjects))
     except InputError as error:
         return str(error)
     names = {1: diagnoses.case, 0: diagnoses.control, None: "no label"}

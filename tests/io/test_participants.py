@@ -106,10 +106,10 @@ def test_xlsx_with_a_cover_sheet_and_zero_padded_numbers(tmp_path):
         (CLEAN.replace("\t", ",").replace("34.5", "34,5"), "row 2: 6 cells under 5"),
         (CLEAN.replace("sub-0050003", ""), "row 3: participant_id is empty"),
         (CLEAN.replace("None", '"None'), "never closed"),
-        (CLEAN.partition("\n")[2], "no header row"),
+        (CLEAN.partition("\n")[2], "no column named participant_id"),
         (CLEAN.partition("\n")[0], "no rows"),
-        ("", "no header row"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(99), "neither text nor xlsx"),
+        ("", "in a header row"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(99), "CSV UTF-8"),
         (b"PK\x03\x04 cut short", "not a readable xlsx"),
     ],
 )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.data import Atlas
+from bids_ecgcn.data import Array, Atlas
 from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.io.atlases.parcellation import Parcellation, digest, with_centroids
 from bids_ecgcn.io.atlases.spaces import NLIN6
@@ -18,7 +18,18 @@ from bids_ecgcn.io.tables import read_json
 from bids_ecgcn.io.user_tables import ENDS, find_name, read_user_table
 
 MAX_REGIONS = 2000
-INDEX_NAMES = ("index", "id", "roi_id", "roi_index", "label_id", "value", "number", "label", "roi")
+INDEX_NAMES: tuple[str, ...] = (
+    "index",
+    "id",
+    "roi_id",
+    "roi_index",
+    "label_id",
+    "value",
+    "number",
+    "label",
+    "roi",
+)
+INDEX_NAMES += ("label_value", "voxel_value", "intensity", "label_index", "label_number", "code")
 NAME_NAMES = ("name", "region", "region_name", "roi_name", "label_name", "label", "roi", "parcel")
 SIDES = {"l": "L", "lh": "L", "left": "L", "r": "R", "rh": "R", "right": "R"}
 log = logging.getLogger(__name__)
@@ -29,8 +40,9 @@ class Custom(Parcellation):
         self.volume = LabelVolume.read(path)
         stem = re.sub(r"\.(nii|mgz|mgh|img|hdr)(\.gz)?$", "", path.name, flags=re.IGNORECASE)
         table = _table_beside(path, stem)
-        regions = _read_regions(table)
-        _check_labels(path, table, self.volume, regions)
+        painted = np.unique(self.volume.labels[self.volume.labels > 0])
+        regions = _read_regions(table, painted)
+        _check_labels(path, table, painted, regions)
         entities = dict(re.findall(r"(?:^|_)([a-z]+)-([A-Za-z0-9+]+)", stem))
         name = "".join(entities.get(key, "") for key in ("atlas", "seg", "scale", "desc"))
         name = re.sub(r"_dseg$|[^A-Za-z0-9]", "", name or stem)[:60] or "custom"
@@ -55,10 +67,10 @@ def _table_beside(image: Path, stem: str) -> Path:
     raise InputError(f"{image} needs the table {paths[0].name} beside it, with index and name.")
 
 
-def _read_regions(path: Path) -> pd.DataFrame:
+def _read_regions(path: Path, painted: Array) -> pd.DataFrame:
     table = read_user_table(path, INDEX_NAMES)
     table = table[table.notna().sum(axis=1).gt(1) | table.iloc[:, 0].str.fullmatch(r"\d+")]
-    index = find_name(table.columns, INDEX_NAMES)
+    index = _index_column(path, table, painted)
     name = find_name(table.columns.drop(index), NAME_NAMES)
     if name is None:
         raise InputError(
@@ -80,6 +92,19 @@ def _read_regions(path: Path) -> pd.DataFrame:
     return _with_unique_names(regions.reset_index(drop=True))
 
 
+def _index_column(path: Path, table: pd.DataFrame, painted: Array) -> str | None:
+    """Of several columns of numbers, such as a row's and a voxel's, the one that fits the image."""
+    named = [name for name in table if find_name([name], INDEX_NAMES)]
+    numbers = table[named].apply(pd.to_numeric, errors="coerce")
+    fitting = [name for name in named if np.isin(painted, numbers[name]).all()]
+    if (numbers[fitting].nunique(axis=1) > 1).any():
+        raise InputError(
+            f"{path}: the columns {listing(fitting)} could each hold the image's values, and they"
+            " differ. Keep only the one that does."
+        )
+    return find_name(fitting or named, INDEX_NAMES)
+
+
 def _label(path: Path, row: object, text: str) -> int:
     value = parse_number(re.sub(r",0{1,2}$", "", text))
     if value is None or value % 1 or not 0 <= value < 2**31:
@@ -99,8 +124,7 @@ def _with_unique_names(regions: pd.DataFrame) -> pd.DataFrame:
     return regions
 
 
-def _check_labels(image: Path, table: Path, volume: LabelVolume, regions: pd.DataFrame) -> None:
-    painted = np.unique(volume.labels[volume.labels > 0])
+def _check_labels(image: Path, table: Path, painted: Array, regions: pd.DataFrame) -> None:
     if len(unnamed := np.setdiff1d(painted, regions["index"])):
         raise InputError(
             f"{image} has labels that {table.name} does not list: {listing(unnamed)}. The index"
