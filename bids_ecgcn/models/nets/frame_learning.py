@@ -13,6 +13,8 @@ from bids_ecgcn.models.nets.training import History, Schedule, predict, train
 from bids_ecgcn.settings import GroupSettings
 
 BATCH_FRAMES, RATE, DECAY = 400, 5e-3, 1e-4
+# A small cohort is drawn from several times an epoch, where held-back data guard against excess.
+LEAST_STEPS = 16
 TEST_SEQUENCES, TEST_VALUES = 2**12, 2**17  # Clips times regions in a batch; and times frames
 
 
@@ -52,8 +54,13 @@ class FrameClassifier:
 
         schedule = Schedule(epochs, max(1, BATCH_FRAMES // frames), RATE, DECAY)
         check = self._check(held_back, labels, piece) if held_back else None
-        self.network.to(self.device)
-        return train(self.network, loss, lambda r: data.drawn(frames, r), schedule, seed, check)
+        least = LEAST_STEPS * schedule.batch if check else 1
+        passes = -(-least // len(data.covering(frames)))
+
+        def draw(rng: np.random.Generator) -> Array:
+            return np.concatenate([data.drawn(frames, rng) for _ in range(passes)])
+
+        return train(self.network.to(self.device), loss, draw, schedule, seed, check)
 
     def _check(self, data: Stretches, labels: Array, frames: int) -> Callable[[], float]:
         frames = min(frames, data.usual_length())
