@@ -59,15 +59,12 @@ class Network:
     layers: Layers
 
     @classmethod
-    def fit(
-        cls, graph: Graph, weights: Array, logits: Array, labels: Array, seed: int
-    ) -> tuple[Self, Array]:
-        """Train on the graph's own `weights`. Also returns the loss at each iteration."""
+    def fit(cls, graph: Graph, weights: Array, logits: Array, labels: Array, seed: int) -> Self:
+        """Minimise the training subjects' cross-entropy, given their own `weights` in the graph."""
         from scipy.optimize import minimize
 
         states = np.column_stack([logits, graph.positions])
         joined, decay = _joined(states, weights @ states), DECAY * np.sqrt(len(labels))
-        losses = []
 
         def unpack(values: Array) -> Layers:
             return Layers(values[HIDDEN:].reshape(-1, HIDDEN), values[:HIDDEN])
@@ -78,14 +75,13 @@ class Network:
             errors = sigmoid(total) - labels
             gradient = np.concat([errors @ hidden, joined.T @ (errors[:, None] * slopes)], None)
             value = (np.logaddexp(0, total) - labels * total).sum() + decay * values @ values / 2
-            losses.append(value / len(labels))
             return value, gradient + decay * values
 
         start = np.random.default_rng(seed).normal(0, 0.1, (joined.shape[1] + 1) * HIDDEN)
         found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS})
         order = np.argsort(logits)  # So that a saved model does not follow the order of the ids
         graph = Graph(graph.positions[order], graph.memberships[order])
-        return cls(graph, logits[order], unpack(found.x)), np.minimum.accumulate(losses)
+        return cls(graph, logits[order], unpack(found.x))
 
     def __call__(self, states: Array, memberships: Array) -> tuple[Array, Array]:
         """Each person's correction, and its gradient by their state, through their edges too."""

@@ -83,8 +83,8 @@ class TrainingSet:
             self.graph = Graph(self.everyone.positions[train], self.memberships)
             self.weights = self.graph.weights(self.graph.positions, self.memberships, own=True)
 
-    def train(self, split: Split) -> tuple[Scorer, dict[str, float], Array | None]:
-        """The model, what it settled on, and its network's losses."""
+    def train(self, split: Split) -> tuple[Scorer, dict[str, float]]:
+        """The model, and what it settled on."""
         average = self.ridge.fit(split.labels)
         slope, intercept = calibrate(average.decisions, split.labels)
         maps = []
@@ -92,20 +92,18 @@ class TrainingSet:
             factor = slope / self.scale / (block.stop - block.start)
             loadings = (factor * duals * self.memberships.T).astype(np.float32)
             maps.append(loadings @ self.features[:, block])
-        network, losses = None, None
+        network = None
         if self.graph:
             logits = slope * average.decisions + intercept
-            network, losses = Network.fit(
-                self.graph, self.weights, logits, split.labels, split.seed
-            )
+            network = Network.fit(self.graph, self.weights, logits, split.labels, split.seed)
             size = np.linalg.norm(network.layers.first @ network.layers.head)
             average.chosen["gcn_correction"] = round(float(size), 4)
         intercept = float(intercept - slope * average.offset)
-        return Scorer(self.encoder, np.hstack(maps), intercept, network), average.chosen, losses
+        return Scorer(self.encoder, np.hstack(maps), intercept, network), average.chosen
 
     def outcome(self, split: Split) -> Fit:
         start = time.perf_counter()
-        scorer, chosen, losses = self.train(split)
+        scorer, chosen = self.train(split)
         trained = time.perf_counter()
         scores = scorer.scores(self.everyone)
         tested = time.perf_counter() - trained
@@ -115,7 +113,7 @@ class TrainingSet:
         gradients = scorer.explain(self.everyone)[1]
         features = np.arange(gradients.shape[1])
         explanation = Explanation.of(gradients, self.encoder.views.edges, features, split)
-        return replace(fit, explanation=explanation, losses=losses)
+        return replace(fit, explanation=explanation)
 
 
 def _standardise(features: Array, blocks: Sequence[slice]) -> tuple[Array, list[Array]]:
