@@ -1,5 +1,6 @@
 """`bids-ecgcn-tools`: what is needed around the app."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,8 +8,10 @@ import click
 
 from bids_ecgcn import __version__
 from bids_ecgcn.cli.app import run_level
+from bids_ecgcn.cli.descriptor import descriptor
 from bids_ecgcn.cli.options import BidsCommand
 from bids_ecgcn.cli.run import run
+from bids_ecgcn.cli.slurm import slurm
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 
 
@@ -65,6 +68,16 @@ def fetch_atlases(names: tuple[str, ...], atlas: tuple[str, ...]) -> None:
 
     folder = fetch_atlases(names + atlas)
     click.echo(f"The atlases are in {folder}. Set BIDS_ECGCN_ATLASES to it, or to a copy of it.")
+
+
+@tools.command("descriptor", cls=BidsCommand)
+@click.option("--no-container", is_flag=True, help="Describe this installation, not the image.")
+def print_descriptor(no_container: bool) -> None:
+    """Print the Boutiques descriptor."""
+    click.echo(json.dumps(descriptor(container=not no_container), indent=2))
+
+
+tools.add_command(slurm)
 
 
 def main(args: Sequence[str] | None = None) -> None:
