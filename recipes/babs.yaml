@@ -1,0 +1,32 @@
+# For babs init --container_config, with --processing_level subject. See docs/clusters.md.
+input_datasets:
+  fmriprep:
+    origin_url: /path/to/the/fmriprep/datalad/dataset
+    path_in_babs: inputs/data/fmriprep
+    is_zipped: false
+    required_files:
+      - "func/*_desc-preproc_bold.nii*"
+
+bids_app_args:
+  $SUBJECT_SELECTION_FLAG: --participant-label
+  --atlas: Yeo114
+  --nprocs: "1"
+
+singularity_args:
+  - --containall
+
+all_results_in_one_zip: true
+zip_foldernames:
+  bids_ecgcn: 0-1-0
+
+cluster_resources:
+  interpreting_shell: /bin/bash
+  hard_memory_limit: 4G
+  hard_runtime_limit: "00:30:00"
+  number_of_cpus: "1"
+
+# Make datalad and singularity available here.
+script_preamble: |
+  source "${CONDA_PREFIX}"/bin/activate babs
+
+job_compute_space: /tmp
