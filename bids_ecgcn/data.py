@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+THRESHOLD = 0.5  # A score above this predicts a case
+
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
@@ -49,7 +51,7 @@ class Scan:
     @property
     def kept(self) -> Array:
         """Which volumes hold data."""
-        return np.isfinite(self.series).any(axis=1)
+        return np.any(np.isfinite(self.series), axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,9 @@ import pandas as pd
 from scipy import stats
 
 from bids_ecgcn.analysis.folds import Fold
-from bids_ecgcn.data import Array
+from bids_ecgcn.data import THRESHOLD, Array
 from bids_ecgcn.models.base import auc
 
-THRESHOLD = 0.5
 LEVEL = 0.95
 CALIBRATION_BINS = 10
 

@@ -28,6 +28,7 @@ _IGNORED = (
     "*_status.json",
     "*_prediction.*",
     "*_relevance.*",
+    "*_relevance.*",
     f"*_{QUALITY}",
     "/pybids.json",
 )
@@ -78,10 +79,13 @@ class RunFiles:
         tables.write_bytes(path := self.path(QUALITY), safetensors.numpy.save(packed))
         return path
 
+    def existing(self) -> list[Path]:
+        pattern = self.path("*")
+        return list(pattern.parent.glob(pattern.name))
+
     def remove_all_but(self, current: Sequence[Path]) -> None:
         """Delete what an earlier job made of this run with this atlas."""
-        pattern = self.path("*")
-        for path in set(pattern.parent.glob(pattern.name)) - set(current):
+        for path in set(self.existing()) - set(current):
             path.unlink(missing_ok=True)
 
 

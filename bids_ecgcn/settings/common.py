@@ -29,6 +29,11 @@ class CommonSettings(Settings):
     bids_filter_file: Path | None = option(
         None, "A JSON file of BIDS entities that runs must match, as for fMRIPrep.", metavar="FILE"
     )
+    participants_file: Path | None = option(
+        None,
+        "A TSV, CSV or xlsx table. Default: participants.tsv of INPUT_DIR or its raw data set.",
+        metavar="FILE",
+    )
     ec_alpha: float = option(
         EC_ALPHA,
         "The penalty of Eq. 1, as a share of the one that leaves a target no source.",

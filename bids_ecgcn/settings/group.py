@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings
@@ -19,11 +18,6 @@ class StudySettings(CommonSettings):
 
     analysis: str = option("classify", "What to do.", choices=("classify", "identify"))
     name: str = option("main", "Names this analysis: it is written to group/NAME.", metavar="NAME")
-    participants_file: Path | None = option(
-        None,
-        "A TSV, CSV or xlsx table. Default: participants.tsv of INPUT_DIR or its raw data set.",
-        metavar="FILE",
-    )
     label_column: str | None = option(
         None, "The diagnosis column. Default: the one of group, diagnosis, dx.", metavar="COL"
     )

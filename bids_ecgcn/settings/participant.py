@@ -1,6 +1,7 @@
 """Settings of the participant level."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings
@@ -58,6 +59,9 @@ class ParticipantSettings(CommonSettings):
     )
     min_coverage: float = option(
         0.5, "A region is n/a when less than this share of it has signal.", at_least=0, at_most=1
+    )
+    model: Path | None = option(
+        None, "Score each person with a saved model: a folder group/NAME/model.", metavar="DIR"
     )
 
     def __post_init__(self) -> None:

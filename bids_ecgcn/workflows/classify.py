@@ -27,6 +27,7 @@ from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.registry import classifiers, needs_adjacency
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.workflows.cohort import Study, assemble
+from bids_ecgcn.workflows.final_model import describe_training, save_final_model
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     models = classifiers(settings.models)
     outputs = load_outputs(output_dir, settings)
     study = assemble(input_dir, outputs, settings)
+    training = describe_training(outputs, study)
     outputs.scans.clear()  # The study has them pooled
     folds = plan_folds(study.labels, study.groups, study.fold_values, settings)
     inputs = Inputs(
@@ -60,6 +62,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             results.write_result(folder, name, table)
         if any(model.measure == "ec" for model in models.values()):
             resolved |= _write_connectivity(folder, inputs, outputs.atlas)
+        save_final_model(folder, evaluations[0], inputs, training)
         write_settings(folder, settings, outputs.settings, outputs.simulated, resolved)
     store.clear()
 

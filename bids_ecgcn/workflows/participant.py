@@ -17,15 +17,23 @@ from bids_ecgcn.io.selection import Selection, check_labels, subject_folders
 from bids_ecgcn.io.status import DONE, EXCLUDED, FAILED, output_path
 from bids_ecgcn.io.tables import read_series
 from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.workflows.participant_reuse import has_result
 from bids_ecgcn.workflows.participant_run import Context
 from bids_ecgcn.workflows.participant_subject import Job, Outcome, process_subject, write_page
 
 if TYPE_CHECKING:
     from bids_ecgcn.io.atlases import Parcellation
+    from bids_ecgcn.workflows.predict import Predictor
 
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
 MAX_THREADS = 4
+NOTED_FACTS = {
+    "EmptyVolumes": "Empty volumes were dropped (see EmptyVolumes in the status file)",
+    "ConstantConfounds": "Confounds that never vary were not used (see ConstantConfounds)",
+    "SkippedMeasures": "No Granger matrix, as censored volumes cannot be placed",
+    "UnconvergedMeasures": "The SEM did not reach --ec-tolerance",
+}
 log = logging.getLogger(__name__)
 
 
@@ -63,19 +71,21 @@ def run_participant(
     parcellation = _load_atlas(subjects, settings)
     chooser = Chooser(dataset, settings, selection, parcellation.space if parcellation else None)
     jobs = [Job(subject, chooser.runs(subject)) for subject in subjects]
-    if all(problems := [run.problem for job in jobs for run in job.runs]):
-        raise InputError(problems[0])
+    context = Context(dataset, output_dir, settings, parcellation)
+    runs = [run for job in jobs for run in job.runs]
+    if all(run.problem for run in runs) and not any(has_result(context, run) for run in runs):
+        raise InputError(runs[0].problem)
+    predictor = _load_model(input_dir, context, jobs)
     derivatives.write_dataset(output_dir, dataset)
     if parcellation:
         derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
 
-    if any(run.parcellated for job in jobs for run in job.runs):
+    if any(run.parcellated for run in runs):
         log.info("The input is already parcellated, so it is not denoised again.")
 
-    context = Context(dataset, output_dir, settings, parcellation)
     threads = 1 if settings.scheduler else min(MAX_THREADS, compute.workers // len(jobs))
     light = parcellation and settings.no_reports and compute.workers <= MAX_THREADS
-    work = partial(process_subject, context, selection, threads)
+    work = partial(process_subject, context, predictor, selection, threads)
     processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
     outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
     _write_input_atlases(output_dir, outcomes)
@@ -89,8 +99,8 @@ def _find_subjects(
     names = [name for name in names if selection.allows({"sub": name[4:]}, ["sub"])]
     if not names:
         raise InputError(
-            f"{dataset.root} has no sub-* folder to take; give fMRIPrep's output, a raw data set "
-            "with derivatives/fmriprep, or a derivative with *_timeseries.tsv files."
+            f"{dataset.root} has no sub-* folder to take, of fMRIPrep's output or of "
+            f"*_timeseries.tsv files; {dataset.remedy}"
         )
     subjects = [find_subject(dataset, name, selection) for name in names]
     if found := [run.entities for subject in subjects for run in subject.found]:
@@ -108,6 +118,15 @@ def _load_atlas(
     from bids_ecgcn.io.atlases import load_atlas
 
     return load_atlas(settings.atlas)
+
+
+def _load_model(input_dir: Path, context: Context, jobs: Sequence[Job]) -> "Predictor | None":
+    if context.settings.model is None:
+        return None
+    from bids_ecgcn.workflows.predict import Predictor
+
+    runs = [run for job in jobs for run in job.runs if not run.problem]
+    return Predictor.prepare(input_dir, context, runs)
 
 
 def _write_input_atlases(output_dir: Path, outcomes: Sequence[Outcome]) -> None:
@@ -151,20 +170,21 @@ def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> Summary:
     for state, reasons in ((EXCLUDED, excluded), (FAILED, failed)):
         for name, reason in reasons.items():
             log.warning("%s %s: %s", name, state, reason)
-    facts = {record["Name"]: record.get("Facts", {}) for record in records}
     notes = {
         "No run to take": [job.subject.name for job in jobs if not job.runs],
+        "Kept as finished, though inputs are absent now (to drop one, delete its outputs)": [
+            name for each in outcomes for name in each.absent
+        ],
         "No longer in the input, so withdrawn": [n for each in outcomes for n in each.forgotten],
         "TR taken from the image header, for want of a sidecar": [
-            name for name in facts if facts[name].get("RepetitionTimeSource") == "header"
-        ],
-        "No Granger matrix, as censored volumes cannot be placed": [
-            name for name in facts if "SkippedMeasures" in facts[name]
-        ],
-        "The SEM did not reach --ec-tolerance": [
-            name for name in facts if "UnconvergedMeasures" in facts[name]
+            r["Name"] for r in records if r.get("Facts", {}).get("RepetitionTimeSource") == "header"
         ],
     }
+    for fact, note in NOTED_FACTS.items():
+        notes[note] = [record["Name"] for record in records if record.get("Facts", {}).get(fact)]
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        for code in outcome.flags:
+            notes.setdefault(f"Scored, but flagged {code}", []).append(job.subject.name)
     for note, names in notes.items():
         if names:
             log.warning("%s: %s.", note, listing(names))

@@ -13,6 +13,7 @@ from bids_ecgcn.io.diagnoses import read_diagnoses
 from bids_ecgcn.io.discovery import VOLUMES, Dataset, Subject
 from bids_ecgcn.io.participants import read_participants
 from bids_ecgcn.io.renderings import Chooser, Run, atlas_of
+from bids_ecgcn.io.saved_model import read_model
 from bids_ecgcn.io.selection import Selection
 from bids_ecgcn.io.sources import read_sidecars, require, sidecar_repetition_time
 from bids_ecgcn.settings import ParticipantSettings
@@ -27,6 +28,8 @@ def show_plan(
     settings: ParticipantSettings,
     selection: Selection,
 ) -> None:
+    if settings.model:
+        log.info("Model: %s, on %d cases and %d controls.", *_model_facts(settings.model))
     images = any(run.images for subject in subjects for run in subject.selected)
     chooser = Chooser(dataset, settings, selection, _space(settings.atlas) if images else None)
     ready, troubled = [], 0
@@ -51,6 +54,11 @@ def show_plan(
         if s.selected
     }
     log.info("Labels: %s", _labels(input_dir, scanned))
+
+
+def _model_facts(folder: Path) -> tuple[str, int, int]:
+    about = read_model(folder).about
+    return about["Model"], about["Cases"], about["Controls"]
 
 
 def _space(atlas: str) -> str | None:

@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bids_ecgcn.compute import Compute
 from bids_ecgcn.io import status
 from bids_ecgcn.io.discovery import Subject
-from bids_ecgcn.io.names import acquisition
+from bids_ecgcn.io.predictions import withdraw_prediction
 from bids_ecgcn.io.renderings import Run
 from bids_ecgcn.io.selection import Selection
 from bids_ecgcn.io.status import Record
+from bids_ecgcn.workflows.participant_reuse import left_input, standing
 from bids_ecgcn.workflows.participant_run import Context, explain, process_run
+
+if TYPE_CHECKING:
+    from bids_ecgcn.workflows.predict import Predictor
 
 
 @dataclass(frozen=True)
@@ -26,22 +31,33 @@ class Outcome:
 
     records: list[Record] = field(default_factory=list)
     reused: int = 0
+    absent: list[str] = field(default_factory=list)  # Kept, though inputs are out of reach
     forgotten: list[str] = field(default_factory=list)  # Earlier runs that left the input
     errors: dict[str, str] = field(default_factory=dict)  # Of steps that belong to no one run
+    flags: list[str] = field(default_factory=list)  # How the input is unlike --model's
 
 
-def process_subject(context: Context, selection: Selection, workers: int, job: Job) -> Outcome:
+def process_subject(
+    context: Context, predictor: "Predictor | None", selection: Selection, workers: int, job: Job
+) -> Outcome:
     """Do a subject's steps in order, with its runs on up to `workers` threads."""
     output_dir, subject = context.output_dir, job.subject
     outcome = Outcome()
-    gone = _gone(output_dir, job, selection)
+    gone, absent = left_input(context, subject, job.runs, selection)
+    if predictor or gone:
+        withdraw_prediction(output_dir / subject.name)
     for record in gone:
         status.begin(output_dir, record["Entities"])
         status.forget(output_dir, record)
         outcome.forgotten.append(record["Name"])
-    _process_runs(context, job.runs, workers, outcome)
+    _process_runs(context, [*job.runs, *absent], workers, outcome)
     if subject.ambiguous:
         outcome.errors[subject.name] = subject.reason
+    if predictor and (done := [r for r in outcome.records if r["Status"] == status.DONE]):
+        try:
+            outcome.flags = list(predictor.predict(output_dir, subject.name, done))
+        except Exception as error:
+            outcome.errors[f"{subject.name}_prediction.tsv"] = explain(error, context)
 
     status.sweep(output_dir / subject.name)
     for session in {record["Entities"].get("ses") for record in (*outcome.records, *gone)}:
@@ -67,32 +83,18 @@ def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: 
     records, to_do = {}, []
     for run in runs:
         inputs = context.fingerprint(run)
-        if record := status.finished_record(context.output_dir, run.entities, inputs):
-            records[run.name] = record
+        if result := standing(context, run, inputs):
+            records[run.name], absent = result
+            outcome.absent += [run.name] if absent else []
         else:
             status.begin(context.output_dir, run.entities)
             to_do.append((run, inputs))
     outcome.reused = len(records)
+    if to_do:  # A score of the earlier series would no longer hold.
+        withdraw_prediction(context.output_dir / f"sub-{runs[0].entities['sub']}")
     if workers > 1 and len(to_do) > 1:
         fresh = Compute(workers).map(lambda task: process_run(context, *task), to_do)
     else:
         fresh = [process_run(context, *task) for task in to_do]
     records |= {record["Name"]: record for record in fresh}
     outcome.records = [records[run.name] for run in runs]
-
-
-def _gone(output_dir: Path, job: Job, selection: Selection) -> list[Record]:
-    """Earlier results that this call covers, whose run has left the input or has another name."""
-    if job.subject.ambiguous:
-        return []
-    found = {acquisition(run.entities) for run in job.subject.found}
-    names = {acquisition(run.entities): run.name for run in job.runs}
-    return [
-        record
-        for record in status.receipts(output_dir, job.subject.name)
-        if selection.takes(record["Entities"])
-        and (
-            (key := acquisition(record["Entities"])) not in found
-            or names.get(key, record["Name"]) != record["Name"]
-        )
-    ]

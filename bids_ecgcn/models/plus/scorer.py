@@ -36,6 +36,10 @@ class Encoder:
     axes: Array  # (feature, coordinate): the leading principal components
     terms: tuple[Term, ...]  # The graph's phenotypes
 
+    @property
+    def all_terms(self) -> tuple[Term, ...]:
+        return (*self.terms, *self.adjustment.terms)
+
     def __call__(self, values: Array, phenotypes: pd.DataFrame) -> People:
         """From the (subject, feature) values of `views`."""
         features, missing = self.adjustment(values, phenotypes), np.isnan(values)

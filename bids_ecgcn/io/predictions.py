@@ -1,0 +1,63 @@
+"""The files that `participant --model` adds to a subject's folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bids_ecgcn.data import THRESHOLD
+from bids_ecgcn.io.tables import write_table
+
+GROUP_SEM = {
+    "RelationshipMeasure": "Group-constrained sparse SEM (Jun et al. 2020, Eq. 1)",
+    "MeasureDescription": "This run's weights on the edges that the model's training cohort kept, "
+    "under that cohort's penalty. A weight's direction is not causal evidence.",
+    "Directed": True,
+    "NonNegative": False,
+    "ValidDiagonal": False,
+}
+_PREDICTION = {
+    "score": "The probability of being a case, were cases as common as in the training cohort.",
+    "predicted": f"1 (case) if the score is above {THRESHOLD}, else 0.",
+    "flags": "Codes for how the input is unlike the training data; see Flags.",
+}
+_RELEVANCE = {
+    "relevance": "The size of the gradient, as a share of this person's largest.",
+    "gradient": "The change in the score per training SD of the connection.",
+}
+
+
+def write_prediction(
+    folder: Path,
+    score: float,
+    flags: Mapping[str, str],
+    edges: pd.DataFrame,
+    facts: Mapping[str, Any],
+) -> None:
+    """`folder` is sub-X. The prediction is written last, so it vouches for the other files."""
+    description = "The connections that the score responds to most. Direction is not causal."
+    sidecar = {"Description": description, **facts, **_described(_RELEVANCE)}
+    write_table(folder / f"{folder.name}_relevance.tsv", edges, sidecar)
+    row = {
+        "participant_id": folder.name,
+        "score": score,
+        "predicted": int(score > THRESHOLD),
+        "flags": " ".join(flags) or None,
+    }
+    description = "A saved model's score of this person. For research, not a diagnosis."
+    sidecar = {"Description": description, **facts, "Flags": flags, **_described(_PREDICTION)}
+    write_table(folder / f"{folder.name}_prediction.tsv", pd.DataFrame([row]), sidecar)
+
+
+def withdraw_prediction(folder: Path) -> None:
+    """Delete all that an earlier model made of a subject."""
+    names = (f"{folder.name}_prediction", f"{folder.name}_relevance", "**/*_meas-groupsem_relmat")
+    for path in [
+        p for name in names for end in ("tsv", "json") for p in folder.glob(f"{name}.{end}")
+    ]:
+        path.unlink(missing_ok=True)
+
+
+def _described(columns: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    return {name: {"Description": text} for name, text in columns.items()}
