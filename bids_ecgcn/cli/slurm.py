@@ -103,6 +103,8 @@ def slurm(
         raise InputError("There is no sbatch here; drop --submit, and run submit.sh where it is.")
     input_dir, output_dir = _absolute(input_dir), _absolute(output_dir)
     folder = _absolute(folder or output_dir.with_name(f"{output_dir.name}_slurm"))
+    if "\\" in str(folder):
+        raise InputError(f"Slurm cannot log to {folder}; give --scripts a path with no backslash.")
     group = None if no_group else _settings(GroupSettings, options)
     subjects = missing(input_dir, output_dir, _settings(ParticipantSettings, options))
     if group:

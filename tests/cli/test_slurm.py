@@ -115,6 +115,8 @@ def test_the_array_fits_the_site_and_covers_everyone_once(recorded, config, jobs
     assert {f"--array=0-{jobs - 1}", f"--time={15 * -(-12 // jobs)}"} <= set(array)
     assert f"--account={AWKWARD}" in array and "--qos=long" not in array
     assert {"--dependency=afterok:1", "--qos=long", f"--account={AWKWARD}"} <= set(group)
+    logs = str(recorded.scripts / "logs").replace("%", "%%")
+    assert f"--output={logs}/group_%j.log" in group
     assert all(recorded.job(*array[-2:], index=n) == 0 for n in range(jobs))
     taken = sorted(call[3] for call in recorded.calls("app"))
     assert taken == [f"--participant-label={n:03}" for n in range(12)]
@@ -175,6 +177,7 @@ def test_an_image_gets_every_folder_that_it_needs(site):
         (["--label-column", "absent"], "absent"),
         (["--participant-label", "99"], "sub-99"),
         (["--folds", "1"], "--folds"),
+        (["--scripts", "a\\b"], "backslash"),
     ],
 )
 def test_mistakes_are_refused_before_the_queue(site, capsys, args, cause):
