@@ -81,7 +81,7 @@ def coverage(shares: Array, layout: Layout, missing: list[str]) -> Panel:
 
 
 def timeline(kept: Array, dummies: int, seconds: float | None) -> Panel:
-    """The time axis, and the (start, length) of each stretch of dropped volumes after the dummies."""
+    """The time axis, and the (start, length) of each dropped stretch after the dummies."""
     dropped = ~kept & (np.arange(len(kept)) >= dummies)
     edges = np.flatnonzero(np.diff(dropped, prepend=False, append=False)).reshape(-1, 2)
     end = max(len(kept), 1) * (seconds or 1)

@@ -74,8 +74,8 @@ class Results:
         """The address of each subject's page that exists, relative to the group's."""
         return {path.stem: quote(path.name) for path in self.output_dir.glob("sub-*.html")}
 
-    def table(self, name: str) -> pd.DataFrame:
-        """A table that every analysis of this kind has."""
+    def table(self, name: str, model: str | None = None) -> pd.DataFrame:
+        """A table that every analysis of this kind has, or one model's rows of it."""
         if name not in self._tables:
             path = self.folder / f"{name}.tsv"
             try:
@@ -84,14 +84,13 @@ class Results:
                 raise InputError(
                     f"{path} is missing or damaged. Run the group level without --reports-only."
                 ) from None
-        return self._tables[name]
+        rows = self._tables[name]
+        return rows if model is None else rows[rows["model"] == model]
 
     def optional(self, name: str, model: str | None = None) -> pd.DataFrame:
-        """A table that may not apply, or one model's rows of it. Empty if there are none."""
-        if not (self.folder / f"{name}.tsv").is_file():
-            return pd.DataFrame()
-        rows = self.table(name)
-        return rows if model is None else rows[rows["model"] == model]
+        """The same for a table that may not apply, and is then empty."""
+        written = (self.folder / f"{name}.tsv").is_file()
+        return self.table(name, model) if written else pd.DataFrame()
 
     @property
     def included(self) -> pd.DataFrame:

@@ -26,7 +26,7 @@ def section(results: Results) -> dict[str, Any]:
     own = verdicts.loc[primary]
     return {
         "verdict": own.to_dict(),
-        "metrics": results.optional("metrics", primary).set_index("metric").to_dict("index"),
+        "metrics": results.table("metrics", primary).set_index("metric").to_dict("index"),
         "cards": [_chance(own), _demographics(results, own), _baseline(results)],
         "cautions": list(_cautions(results, own)),
     }
@@ -128,7 +128,7 @@ def _cautions(results: Results, own: pd.Series) -> Iterator[str]:
             f"{formats.joined(below)} scored below chance. That is expected where the groups are "
             "closely matched: holding people out tips the training set the other way."
         )
-    folds = results.optional("folds", primary)
+    folds = results.table("folds", primary)
     for note, times in folds["notes"].value_counts().head(3).items():
         yield f"In {times} of {len(folds)} folds of {primary}: {note}"
     if own["inference"] == "transductive":

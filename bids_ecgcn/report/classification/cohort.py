@@ -36,45 +36,39 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any]:
 
 
 def _table_one(results: Results, tests: pd.DataFrame) -> Table:
-    totals = (
-        results.table("demographics").query("level.isna()").drop_duplicates("variable", keep="last")
+    sizes, columns = (
+        results.included["truth"].value_counts(),
+        [Column("name", "Variable", style="pre")],
     )
-    totals, sizes = totals.set_index("variable"), results.included["truth"].value_counts()
-    rows = []
-    for row in tests.to_dict("records"):
-        name, level = row["variable"], row["level"]
-        cells = {
-            "name": _TITLES.get(name, name) if pd.isna(level) else f"    {level}",
-            "p": row["p"],
-        }
-        for truth, side in _SIDES.items():
-            known = row[f"{side}_n"]
-            if pd.notna(level):
-                cells[side] = (
-                    f"{count(known)} ({formats.percent(known / (totals.at[name, f'{side}_n'] or 1))})"
-                )
-                continue
-            if pd.notna(mean := row[f"{side}_mean"]):
-                digits = 3 if max(abs(row["case_mean"]), abs(row["control_mean"])) < 1 else 1
-                cells[side] = f"{fixed(mean, digits)} ± {fixed(row[f'{side}_sd'], digits)}"
-            if known < sizes[truth]:
-                cells[f"{side}_missing"] = f"{count(sizes[truth] - known)} unknown"
-        rows.append(cells | _test(row))
-    columns = [
-        Column("name", "Variable", style="pre"),
-        *(
-            Column(
-                side,
-                f"{results.groups[t]} (n\N{NBSP}=\N{NBSP}{sizes[t]})",
-                style="right",
-                below=f"{side}_missing",
-            )
-            for t, side in _SIDES.items()
-        ),
-        Column("test", "Test", style="right", below="remark"),
-        Column("p", "p", lambda p: "" if pd.isna(p) else formats.p_value(p)),
-    ]
-    return table(pd.DataFrame(rows), columns)
+    names = (
+        tests["variable"]
+        .replace(_TITLES)
+        .where(tests["level"].isna(), "    " + tests["level"].astype("str"))
+    )
+    rows = pd.DataFrame([_test(row) for row in tests.to_dict("records")], tests.index)
+    for truth, side in _SIDES.items():
+        counts = tests[f"{side}_n"]
+        known = counts.groupby([tests["variable"], tests["level"].isna()]).transform("sum")
+        unknown = (sizes[truth] - known).where(tests["level"].isna() & (known < sizes[truth]))
+        rows[side] = [
+            _summary(row, side, n) for row, n in zip(tests.to_dict("records"), known, strict=True)
+        ]
+        rows[f"{side} unknown"] = unknown.map("{:.0f} unknown".format, na_action="ignore")
+        title = f"{results.groups[truth]} (n\N{NBSP}=\N{NBSP}{sizes[truth]})"
+        columns.append(Column(side, title, style="right", below=f"{side} unknown"))
+    columns.append(Column("test", "Test", style="right", below="remark"))
+    columns.append(Column("p", "p", lambda p: "" if pd.isna(p) else formats.p_value(p)))
+    return table(rows.assign(name=names, p=tests["p"]), columns)
+
+
+def _summary(row: dict[str, Any], side: str, known: int) -> str:
+    """One group's count of a level, or its mean and SD of a number."""
+    if pd.notna(row["level"]):
+        return f"{count(row[f'{side}_n'])} ({formats.percent(row[f'{side}_n'] / (known or 1))})"
+    if pd.isna(mean := row[f"{side}_mean"]):
+        return ""
+    digits = 3 if max(abs(row["case_mean"]), abs(row["control_mean"])) < 1 else 1
+    return f"{fixed(mean, digits)} ± {fixed(row[f'{side}_sd'], digits)}"
 
 
 def _test(row: dict[str, Any]) -> dict[str, Any]:
@@ -101,7 +95,7 @@ def _motion(results: Results, gallery: Gallery) -> dict[str, Any]:
 
 def _quality(results: Results) -> Table:
     cohort = results.table("cohort")
-    scores = results.optional("predictions", results.models[0]).groupby("participant_id")["score"]
+    scores = results.table("predictions", results.models[0]).groupby("participant_id")["score"]
     rows = cohort.assign(
         score=cohort["participant_id"].map(scores.mean()),
         note=cohort["reason"]

@@ -15,6 +15,7 @@ from bids_ecgcn.report.tables import Column, Table, table
 
 PAPER_MODEL = "ecgcn"
 MAX_DRAWN, MAX_LISTED, MAX_LISTED_OF_OTHERS = 30, 200, 20
+MIN_DRAWN = 6  # Among few connections, hardly any can stand out from their mean
 MAX_NETWORKS = 30
 NOT_INTERPRETABLE = "Not interpretable: the model was not shown to beat chance."
 _ARROWS = {1: "\N{RIGHTWARDS ARROW}", -1: "\N{LEFTWARDS ARROW}", 0: "\N{EN DASH}"}
@@ -28,7 +29,8 @@ def section(results: Results, gallery: Gallery) -> list[dict[str, Any]]:
     for model, rows in results.table("relevance").groupby("model", sort=False):
         full = not entries or model == PAPER_MODEL
         edges = with_arrows(rows.head(MAX_LISTED), results.optional("orientation"))
-        discriminant = edges[edges["discriminant"]]
+        discriminant, rest = edges[edges["discriminant"]], edges[~edges["discriminant"]]
+        most = MAX_LISTED if full else MAX_LISTED_OF_OTHERS
         entry = {
             "model": model,
             "interpretable": verdicts.at[model, "beats_chance"],
@@ -36,9 +38,9 @@ def section(results: Results, gallery: Gallery) -> list[dict[str, Any]]:
             "directed": rows["directed"].iloc[0],
             "used": len(rows),
             "discriminant": int(rows["discriminant"].sum()),
-            "table": _table(results, discriminant, MAX_LISTED if full else MAX_LISTED_OF_OTHERS),
-            "rest": _table(results, edges[~edges["discriminant"]], MAX_LISTED if full else 0),
-            "drawn": one_per_pair(discriminant).head(MAX_DRAWN),
+            "table": _table(results, discriminant, most),
+            "rest": _table(results, rest, max(most - len(discriminant), 0)),
+            "drawn": _to_draw(edges),
         }
         entry["pictures"] = _pictures(results, gallery, layout, entry) if full else {}
         entries.append(entry)
@@ -62,15 +64,19 @@ def one_per_pair(edges: pd.DataFrame) -> pd.DataFrame:
     return edges[~pd.DataFrame(ends).duplicated().to_numpy()]
 
 
+def _to_draw(edges: pd.DataFrame) -> pd.DataFrame:
+    pairs = one_per_pair(edges)
+    return pairs.head(np.clip(pairs["discriminant"].sum(), MIN_DRAWN, MAX_DRAWN))
+
+
 def _pictures(
     results: Results, gallery: Gallery, layout: Layout, entry: dict[str, Any]
 ) -> dict[str, Picture]:
-    model, edges, drawn = entry["model"], entry["drawn"], {}
-    if len(edges):
-        drawn["circle"] = figures.circle(edges, layout, results.groups)
-        placed = layout.regions.dropna(subset=["x", "y", "z"])["name"]
-        if edges[["source", "target"]].isin(set(placed)).all(axis=None):
-            drawn["glass_brain"] = glass_brain(edges, layout, results.groups)
+    model, edges = entry["model"], entry["drawn"]
+    drawn = {"circle": figures.circle(edges, layout, results.groups)}
+    placed = layout.regions.dropna(subset=["x", "y", "z"])["name"]
+    if edges[["source", "target"]].isin(set(placed)).all(axis=None):
+        drawn["glass_brain"] = glass_brain(edges, layout, results.groups)
     pairs = results.optional("relevance_networks", model)
     if len(pairs) and 1 < len(layout.bands) <= MAX_NETWORKS:
         drawn["networks"] = figures.networks(pairs, layout, entry["directed"])

@@ -19,7 +19,7 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any] | None:
     if not len(everyone := results.optional("graph")):
         return None
     model, people = everyone["model"].iloc[0], results.included
-    own, ids = results.optional("graph", model), pd.Index(people["participant_id"])
+    own, ids = results.table("graph", model), pd.Index(people["participant_id"])
     ends = np.column_stack([ids.get_indexer(own[end]) for end in ("participant_id", "neighbour")])
     links = np.unique(np.sort(ends, axis=1), axis=0)
     rows = []

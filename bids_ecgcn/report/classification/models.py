@@ -84,7 +84,7 @@ def _colours(models: list[str]) -> dict[str, str]:
 
 def _pictures(results: Results, gallery: Gallery) -> dict[str, Picture]:
     primary, colours = results.models[0], _colours(results.models)
-    verdicts, own = results.table("verdicts"), results.optional("predictions", primary)
+    verdicts, own = results.table("verdicts"), results.table("predictions", primary)
     drawn = {
         "calibration": figures.calibration(results.table("calibration"), colours),
         "confusion": figures.confusion(own, results.groups),

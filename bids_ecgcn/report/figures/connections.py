@@ -1,7 +1,8 @@
 """Connections on a circle (Figure 3 of Jun et al. 2020), and summed by network.
 
 `edges` has a row per pair of regions, the most relevant first, with `source`, `target`,
-`relevance`, `group_difference`, and `arrow`: 1 towards the target, -1 towards the source, or 0.
+`relevance`, `discriminant`, `group_difference`, and `arrow`: 1 towards the target, -1 towards the
+source, or 0.
 """
 
 from collections.abc import Callable, Mapping
@@ -53,7 +54,7 @@ def circle(edges: pd.DataFrame, layout: Layout, groups: Mapping[int, str]) -> Fi
         for x, side in ((0, "left"), (1, "right")):
             name = f"{side.capitalize()} hemisphere"
             axes.text(x, 1, name, color=MUTED, ha=side, va="top", transform=axes.transAxes)
-    edge_key(figure, groups)
+    edge_key(figure, edges, groups)
     if 0 < len(layout.bands) <= 30:
         entries = [(formats.shortened(band.name, 16), band.colour) for band in layout.bands]
         legend(figure, entries, "s", loc="outside right center", handletextpad=0.2)
@@ -74,16 +75,17 @@ def draw_edges(
             mutation_scale=11 * scale,
             linewidth=scale * (0.4 + 2 * edge.relevance / strongest),
             color=CASE if change > 0 else CONTROL if change < 0 else MUTED,
-            alpha=0.85,
+            alpha=0.9 if edge.discriminant else 0.35,
             zorder=3,
         )
         patch.set_in_layout(False)
         axes.add_artist(patch)
 
 
-def edge_key(figure: Figure, groups: Mapping[int, str]) -> None:
+def edge_key(figure: Figure, edges: pd.DataFrame, groups: Mapping[int, str]) -> None:
     entries = [(f"Higher in {groups[1]}", CASE), (f"Lower in {groups[1]}", CONTROL)]
-    legend(figure, entries, loc="outside lower center", ncols=2)
+    entries += [] if edges["discriminant"].all() else [("Pale: not discriminant", RULE)]
+    legend(figure, entries, loc="outside lower center", ncols=3)
 
 
 def networks(pairs: pd.DataFrame, layout: Layout, directed: bool) -> Figure:
@@ -103,7 +105,7 @@ def networks(pairs: pd.DataFrame, layout: Layout, directed: bool) -> Figure:
     axes.set(ylim=(len(names), 0), frame_on=False)
     axes.set_xlabel("Target network" if directed else "Network")
     axes.set_ylabel("Source network" if directed else "Network")
-    figure.colorbar(mesh, label="Share of all relevance (%)", aspect=30).outline.set_visible(False)  # type: ignore[operator]
+    figure.colorbar(mesh, label="Share of all relevance (%)", aspect=30).outline.set_visible(False)
     return figure
 
 

@@ -13,7 +13,9 @@ from urllib.parse import quote
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
 
 from bids_ecgcn.io.tables import write_bytes
 from bids_ecgcn.report import formats
@@ -91,6 +93,12 @@ class Gallery:
 
 
 def _svg(figure: Figure) -> bytes:
+    # The layout's last digits vary from run to run, and the file's ids are hashes of them.
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
+    for axes in figure.axes:
+        axes.set_position(Bbox(axes.get_position(original=True).get_points().round(4)))
+        axes.set_in_layout(True)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None})
     return _NOT_XML.sub(b" ", buffer.getvalue())

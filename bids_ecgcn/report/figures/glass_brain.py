@@ -36,7 +36,7 @@ def glass_brain(edges: pd.DataFrame, layout: Layout, groups: Mapping[int, str]) 
     panels = figure.subplots(1, 3, width_ratios=[185, 150, 145])
     for axes, view in zip(panels, VIEWS, strict=True):
         _view(axes, view, edges, shown)
-    edge_key(figure, groups)
+    edge_key(figure, edges, groups)
     return figure
 
 
@@ -57,12 +57,13 @@ def _view(axes: Axes, view: str, edges: pd.DataFrame, regions: pd.DataFrame) -> 
     drawing, places = outline(view), regions[coordinates]
     axes.add_artist(PathPatch(drawing, fill=False, edgecolor="#b4bcc5", lw=0.5, in_layout=False))
     axes.update_datalim(drawing.vertices)
-    axes.scatter(*places.to_numpy().T, 16, regions["colour"].tolist(), ec="white", lw=0.4, zorder=4)
+    x, y = places.to_numpy().T
+    axes.scatter(x, y, 16, regions["colour"].tolist(), ec="white", lw=0.4, zorder=4)
 
     def line(start: str, end: str) -> Path:
         one, other = places.loc[[start, end]].to_numpy()
         # Stop short of the node, which would hide an arrowhead.
-        other = other - (other - one) * min(2 / max(np.linalg.norm(other - one), 1e-6), 0.3) + 1e-3
+        other = other - (other - one) * 2 / max(float(np.linalg.norm(other - one)), 7) + 1e-3
         return Path([one, (one + other) / 2, other], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
 
     draw_edges(axes, edges, line, 0.7)

@@ -1,0 +1,97 @@
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from bids_ecgcn.cli import app
+from bids_ecgcn.io.group import recorded
+from bids_ecgcn.io.tables import read_json
+from bids_ecgcn.models import registry
+from bids_ecgcn.report.command import commands
+from bids_ecgcn.report.methods import methods_of
+from bids_ecgcn.report.results import Results
+from bids_ecgcn.settings import GroupSettings
+from tests.report.pages import amend_settings
+
+
+def methods(out):
+    return methods_of(Results.read(out, "main"))
+
+
+def prose(out):
+    return " ".join(methods(out).paragraphs)
+
+
+def test_no_plotting_library_is_loaded(moved):
+    script = (
+        "import sys; from bids_ecgcn.report.group import write_methods; "
+        "write_methods(sys.argv[1], 'main'); print({'matplotlib', 'torch'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, moved], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("section", "values", "said", "unsaid"),
+    [
+        ("Participant", {"fd_threshold": 0.2}, "above 0.2 mm were censored", "0.5 mm were"),
+        ("Participant", {"fd_threshold": 0}, "No volume was censored", "were censored"),
+        ("Participant", {"dummy_scans": 10}, "first 10 volumes", "steady state"),
+        ("Participant", {"band_pass": [0.008, 0]}, "above 0.008 Hz", "band from"),
+        ("Participant", {"denoise": "none"}, "not denoised", "confounds"),
+        ("Participant", {"denoise": "acompcor", "gsr": True}, "and the global signal", "CSF"),
+        ("Participant", {"atlas": "Yeo114"}, "(Yeo et al., 2011)", "Schaefer"),
+        ("Participant", {"atlas": "Schaefer400"}, "400 parcels", "Yeo"),
+        ("Group", {"sigma": 1.0}, "= 1)", "mean distance"),
+        ("Group", {"gamma": ["age=5"]}, "less than 5 (age)", "less than 2"),
+        ("Group", {"lasso_alpha": "auto"}, "chosen by 5-fold", "fixed penalty"),
+        ("Group", {"grid_search": True}, "learning rate were chosen", "dropout of"),
+        ("Group", {"fold_column": "site"}, "site was held out in turn", "stratified"),
+        ("Group", {"permutations": 0}, "McNemar", "permutation"),
+        ("Group", {"harmonize": "site"}, "ComBat", "regressed out"),
+        ("Group", {"covariates": ["age"]}, "age were regressed out", "ComBat"),
+        ("Resolved", {"Phenotypes": []}, "no phenotype was used", "were alike"),
+        ("Resolved", {"Models": {"pearson+svm": "inductive"}}, "All results are ind", "Chebyshev"),
+    ],
+)
+def test_the_text_follows_the_settings(moved, section, values, said, unsaid):
+    amend_settings(moved, **{section: values})
+    assert said in prose(moved) and unsaid not in prose(moved)
+
+
+def test_every_model_is_described(moved):
+    def described(name):
+        amend_settings(moved, Resolved={"Models": {name: "inductive"}})
+        return prose(moved).replace(f"The model was {name}.", "")
+
+    bare = described("demographics")
+    for word in (*registry.CLASSIFIERS, *registry.MEASURES, *registry.NAMED):
+        assert word == "demographics" or described(word) != bare, word
+
+
+@pytest.mark.parametrize("study", ["demo", "odd", "identified"])
+def test_the_references_are_those_cited(request, study):
+    found = methods(request.getfixturevalue(study))
+    cited = re.findall(
+        r"(\w+)(?: et al\.| and \w+)?(?:, | \()(\d{4})\)", " ".join(found.paragraphs)
+    )
+    listed = [re.match(r"(\w+) .*?\((\d{4})\)", each).groups() for each in found.references]
+    assert cited and set(cited) == set(listed)
+
+
+def test_users_words_are_not_markdown(odd):
+    text = (odd / "group" / "main" / "methods.md").read_text(encoding="utf-8")
+    assert r"\<b id=odd>\_a\$x^\$&'" + r'"\[l\](u)' in text and "bids_ecgcn" in text
+
+
+@pytest.mark.parametrize("study", ["demo", "odd", "identified"])
+def test_the_command_gives_the_same_settings_again(request, study, cli, monkeypatch):
+    out, parsed = request.getfixturevalue(study), []
+    monkeypatch.setattr(app, "run_level", lambda *args: parsed.append(args[2]))
+    for command in commands(Results.read(out, "main")):
+        assert str(out.parent) not in command
+        assert cli(*shlex.split(command)[1:]) == 0
+    record = read_json(out / "group" / "main" / "settings.json")
+    assert recorded(parsed[1]) == recorded(GroupSettings(**record["Group"]))
+    assert parsed[0].atlas == ("ATLAS_FILE" if study == "demo" else "Toy")
