@@ -16,13 +16,14 @@ from bids_ecgcn.data import Array
 # estimated, and counts as no degree of freedom.
 MIN_OBSERVED_ENERGY = 0.05
 RANK_TOLERANCE = 1e-7
+BLOCK_VOLUMES = 256
 # A leading volume is not in a steady state when it is this far above the run's median.
 BRIGHT_DEVIATIONS, BRIGHT_SHARE = 10, 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Cleaner:
-    """The projection for one run. Its bases are orthonormal, with a row per kept volume."""
+    """The projection for one run. Each B has a row per kept volume, and B @ B.T projects."""
 
     kept: Array  # (volume,)
     band: Array | None  # None: no upper edge
@@ -62,13 +63,34 @@ def design(
         removed = _basis(regressors)
         free = len(times) - drift.shape[1]
         return Cleaner(kept, None, np.hstack([drift, removed]), free, free - removed.shape[1])
-    waves = _cosines(times, orders[(frequencies >= low) & (frequencies <= high)], length)
-    waves = _without(drift, waves)
-    energy, mixes = np.linalg.eigh(waves.T @ waves)
-    observed = energy > MIN_OBSERVED_ENERGY
-    band = waves @ (mixes[:, observed] / np.sqrt(energy[observed]))
+    band, free = _band(times, orders[(frequencies >= low) & (frequencies <= high)], drift)
     removed = band @ _basis(band.T @ regressors)
-    return Cleaner(kept, band, removed, band.shape[1], band.shape[1] - removed.shape[1])
+    return Cleaner(kept, band, removed, free, free - removed.shape[1])
+
+
+def _band(times: Array, orders: Array, drift: Array) -> tuple[Array, int]:
+    """B, whose B @ B.T projects on what the cosines span beside the drift; and its rank.
+
+    The cosines are orthonormal over the whole run. Gaps and drift take `lost.T @ lost` from their
+    Gram matrix, so only those few directions need scaling, and the one large array is not copied.
+    """
+    length = times[-1] + 1
+    band = _cosines(times, orders, length)
+    shared = drift.T @ band
+    lost = np.vstack([shared, _cosines(np.setdiff1d(np.arange(length), times), orders, length)])
+    if len(lost) > len(orders):
+        lost = np.asarray(np.linalg.qr(lost, mode="r"))
+    shares, mixes = np.linalg.eigh(lost @ lost.T)
+    observed = 1 - shares > MIN_OBSERVED_ENERGY
+    sizes = np.sqrt(1 - shares[observed])
+    gains = -1 / np.maximum(shares, MIN_OBSERVED_ENERGY)  # Removes a direction
+    gains[observed] = 1 / (sizes * (1 + sizes))  # Brings it to unit length
+    lost = mixes.T @ lost
+    for start in range(0, len(times), BLOCK_VOLUMES):
+        rows = band[start : start + BLOCK_VOLUMES]
+        rows -= drift[start : start + BLOCK_VOLUMES] @ shared
+        rows += (rows @ lost.T * gains) @ lost
+    return band, len(orders) - int((~observed).sum())
 
 
 def bright_start(series: Array, kept: Array) -> int:

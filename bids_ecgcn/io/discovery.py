@@ -21,6 +21,16 @@ class Dataset:
     version: str
     simulated: bool
 
+    @property
+    def remedy(self) -> str:
+        """What to give in place of a folder that holds nothing preprocessed."""
+        folders = sorted({path.parent.name for path in self.root.glob("derivatives/*/sub-*")})
+        if folders:
+            return (
+                f"give a derivative as INPUT_DIR: {listing(f'derivatives/{f}' for f in folders)}."
+            )
+        return "run fMRIPrep first, and give its output folder."
+
 
 @dataclass(frozen=True)
 class Acquisition:
@@ -84,8 +94,7 @@ def find_subject(dataset: Dataset, name: str, selection: Selection) -> Subject:
     except OSError as error:
         return Subject(name, (), (), f"Cannot list {name}: {error.strerror}.", ambiguous=True)
     if not found:
-        reason = f"{name} has no preprocessed BOLD and no *_timeseries.tsv in a func folder."
-        return Subject(name, (), (), reason)
+        return Subject(name, (), (), _why_empty(dataset, name))
     passing = [run for run in found if selection.takes(run.entities)]
     try:
         tasks = selection.tasks([run.entities.get("task", "") for run in passing])
@@ -94,6 +103,19 @@ def find_subject(dataset: Dataset, name: str, selection: Selection) -> Subject:
     selected = tuple(run for run in passing if run.entities.get("task", "") in tasks)
     reason = "" if selected else f"No run of {name} matches the sessions, tasks and filter given."
     return Subject(name, found, selected, reason)
+
+
+def _why_empty(dataset: Dataset, name: str) -> str:
+    files = sorted((dataset.root / name).glob("**/func/sub-*"))
+    if strays := [path.name for path in files if not path.name.startswith(f"{name}_")]:
+        return (
+            f"The folder {name} holds files of another name, such as {strays[0]}; "
+            "give the folder and its files the same label."
+        )
+    reason = f"{name} has no preprocessed BOLD and no *_timeseries.tsv in a func folder"
+    return (
+        f"{reason}; {dataset.remedy}" if (dataset.root / "derivatives").is_dir() else f"{reason}."
+    )
 
 
 def _acquisitions(folder: Path) -> tuple[Acquisition, ...]:

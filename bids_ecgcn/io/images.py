@@ -56,16 +56,17 @@ class VolumeSeries:
                         np.add(total, block[volume - start], out=total, casting="unsafe")
                 yield block
 
-        sums, counts = regional_sums(blocks, rows, len(labels.expected), kept)
-        series, coverage = averaged(sums, counts, labels.expected)
         slope, intercept = float(self.image.dataobj.slope), float(self.image.dataobj.inter)
+        zero = round(-intercept / slope)
+        sums, counts, filled = regional_sums(blocks, rows, len(labels.expected), kept, zero)
+        series, coverage = averaged(sums, counts, labels.expected)
         mean = np.where(np.isfinite(total), total, 0).reshape(self.grid, order="F")
         pictures = _pictures(
             mean * (slope / len(shown)) + intercept, labels.rows, self.image.affine
         )
         sizes = [round(float(size), 4) for size in nb.affines.voxel_sizes(self.image.affine)]
         sidecar = {**labels.sidecar, "VoxelSize": sizes}
-        return Means(series * slope + intercept, coverage, sidecar, pictures)
+        return Means(series * slope + intercept, coverage, filled, sidecar, pictures)
 
     def _blocks(self) -> Iterator[tuple[int, Array]]:
         """The stored numbers, unscaled, as (volume, voxel) views of one reused buffer."""

@@ -18,6 +18,7 @@ from bids_ecgcn.io.tables import from_text
 MAX_REGIONS = 2000
 # A region that lacks more of the volumes is dropped; otherwise those volumes are.
 MAX_MISSING_SHARE = 0.1
+LONGEST_RISE = 50  # Volumes
 _COUNTERS = ("", "unnamed: 0", "index", "time", "t", "tr", "volume", "frame", "timepoint", "onset")
 _SCRUBBED = "NumberOfVolumesDiscardedByMotionScrubbing"
 
@@ -60,9 +61,8 @@ def read_parcellated(run: Run, generator: str) -> Parcellated:
 
 def _read_regions(path: Path) -> tuple[list[str], Array]:
     header, values = read_numbers(path)
-    while header and header[0].lower() in _COUNTERS and _counts_up(values[:, 0]):
-        header, values = header[1:], values[:, 1:]
     regions = np.array([bool(name) for name in header], bool) | np.isfinite(values).any(axis=0)
+    regions &= [not _counts_up(*each) for each in zip(header, values.T, strict=True)]
     names = [from_text(name) for name, is_region in zip(header, regions, strict=True) if is_region]
     if len(names) > MAX_REGIONS:
         raise InputError(f"{path.name} has {len(names):,} regions; the limit is {MAX_REGIONS:,}.")
@@ -74,8 +74,14 @@ def _read_regions(path: Path) -> tuple[list[str], Array]:
     return names, values[:, regions]
 
 
-def _counts_up(column: Array) -> bool:
-    return bool((np.diff(column) > 0).all())
+def _counts_up(name: str, column: Array) -> bool:
+    """An index or a time, wherever it stands: no signal is a straight line, or rises for long."""
+    steps = np.diff(column[np.isfinite(column)])
+    if len(steps) < 2 or not (steps > 0).all():
+        return False
+    return (
+        name.lower() in _COUNTERS or len(steps) > LONGEST_RISE or np.allclose(steps, steps[0], 0.01)
+    )
 
 
 def _uncensored(values: Array, path: Path, outliers: Path) -> Array:
@@ -96,10 +102,12 @@ def _uncensored(values: Array, path: Path, outliers: Path) -> Array:
 def _tidied(values: Array) -> Array:
     """Make every gap a whole row or a whole column. A constant region is missing.
 
-    So is a volume of nothing but zeros, which is how some tools mark a censored one.
+    So is a volume of mostly zeros, which is how some tools mark a censored one.
     """
     finite = np.isfinite(values)
-    filled: Any = (finite & (values != 0)).any(axis=1)
+    signal = finite & (values != 0)
+    zeros = (values == 0) & signal.any(axis=0)
+    filled: Any = signal.sum(axis=1) > zeros.sum(axis=1)
     regions = (~finite[filled]).sum(axis=0) <= MAX_MISSING_SHARE * filled.sum()
     volumes = filled & finite[:, regions].all(axis=1)
     regions &= (values[volumes] != values[volumes][:1]).any(axis=0)

@@ -31,6 +31,7 @@ class Run:
     companions: Mapping[str, Path] = field(default_factory=dict)  # mask, confounds, outliers, ...
     problem: str = ""
     repeats_others: bool = False  # It only joins runs that are also there one by one
+    renderings: tuple[Path, ...] = ()  # All that there were to choose from
 
     @property
     def name(self) -> str:
@@ -79,11 +80,23 @@ class Chooser:
         if best.extension == CIFTI and self.dataset.version in _WRONG_CIFTI:
             raise InputError(f"fMRIPrep {self.dataset.version} wrote wrong CIFTI files; rerun it.")
         data = _hemispheres(best, run.images) if best.extension == GIFTI else (best,)
+        if best.extension not in VOLUMES:
+            self._check_surface_labels(best)
         companions = {"confounds": _confounds(best, run), "mask": _mask(best, run)}
         if table := companions["confounds"]:
             described = [file.path for file in run.sidecars if file.path.stem == table.stem]
             companions["confounds sidecar"] = next(iter(described), None)
-        return Run(best.source, data, self._sidecars(best, run), _present(companions))
+        sidecars, others = self._sidecars(best, run), tuple(file.path for file in run.images)
+        return Run(best.source, data, sidecars, _present(companions), renderings=others)
+
+    def _check_surface_labels(self, file: BidsFile) -> None:
+        from bids_ecgcn.io.atlases import standard_name
+
+        if standard_name(str(self.settings.atlas)) not in ("Yeo114", "Yeo17"):
+            raise InputError(
+                f"The atlas {Path(self.settings.atlas).name} has no labels for {space_of(file)} "
+                "surfaces. Use --atlas Yeo114 or Yeo17, or give volumes in an MNI152 space."
+            )
 
     def _series(self, run: Acquisition, subject: Subject) -> Run:
         files = [f for f in self._allowed(run.series) if f.entities.get("stat", "mean") == "mean"]
@@ -171,22 +184,30 @@ class Chooser:
         if suffixes & {"preproc", "confounds"}:
             return f"{name} is from fMRIPrep 1.0 or 1.1; rerun it with version 1.2 or later."
         if any(file.entities.get("space") or file.extension == CIFTI for file in run.images):
-            spaces = listing(sorted({space_of(file) or "native" for file in run.images}))
+            spaces = {_space_option(file) for file in run.images}
+            usable = any(self._rank(file)[0] < 98 for file in run.images)
+            remedy = "give --space one of these, or rerun" if usable else "rerun"
             return (
                 f"{name} has no BOLD in {self.settings.space or 'an MNI152 or surface template'} "
-                f"that passes the filter, only in {spaces}; choose another --space, or rerun "
-                "fMRIPrep with --output-spaces MNI152NLin6Asym."
+                f"that passes the filter, only in {listing(sorted(spaces))}; {remedy} fMRIPrep "
+                f"with --output-spaces {self.settings.space or 'MNI152NLin6Asym'}."
             )
         if any(f.suffix == "bold" and not f.desc and f.extension in VOLUMES for f in run.files):
-            return f"{name} is raw BOLD; run fMRIPrep first, and give its output folder."
+            return f"{name} is raw BOLD; {self.dataset.remedy}"
         return (
-            f"{name} has no preprocessed BOLD in a template space, as after fMRIPrep's "
-            "--level minimal or --level resampling, or a crash; rerun it with --level full."
+            f"{name} has no preprocessed BOLD in a template space. If it was deleted, restore it; "
+            "after fMRIPrep's --level minimal or resampling, or a crash, rerun with --level full."
         )
 
 
 def space_of(file: BidsFile) -> str:
     return file.entities.get("space", "fsLR" if file.extension == CIFTI else "")
+
+
+def _space_option(file: BidsFile) -> str:
+    """The file's space, as --space takes it."""
+    details = [f"{key}-{file.entities[key]}" for key in ("res", "den") if key in file.entities]
+    return ":".join([space_of(file) or "native", *details])
 
 
 def atlas_of(file: BidsFile) -> str:
@@ -230,10 +251,11 @@ def _hemispheres(one: BidsFile, images: list[BidsFile]) -> tuple[BidsFile, ...]:
 
 
 def _joins(run: Acquisition, subject: Subject) -> bool:
-    """XCP-D's --combine-runs writes the joined runs without `run` and `dir`."""
+    """XCP-D's --combine-runs writes the joined runs without `run`, `dir` or both."""
+    own = run.entities
     return any(
-        other is not run
-        and other.series
-        and run.entities == {k: v for k, v in other.entities.items() if k not in ("run", "dir")}
+        other.series
+        and own.items() < other.entities.items()
+        and other.entities.keys() - own.keys() <= {"run", "dir"}
         for other in subject.found
     )

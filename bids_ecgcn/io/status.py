@@ -3,12 +3,12 @@
 A hidden receipt beside each run's outputs is updated as the run starts and ends, so a rerun keeps
 finished runs even of a job that was killed. The status file sums up a session's receipts. It is
 removed before any output changes and written last, so it exists only when the job has finished.
+Until a new result is complete, the receipt also holds the last one, which a later call can restore.
 """
 
 import hashlib
-import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from bids_ecgcn import __version__
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.io.derivatives import check_format, func_folder
 from bids_ecgcn.io.names import stem
+from bids_ecgcn.io.sources import require
 from bids_ecgcn.io.tables import FORMAT_VERSION, read_json, write_json
 
 DONE, EXCLUDED, FAILED = "done", "excluded", "failed"
@@ -24,6 +25,7 @@ HASHED_BYTES = 2**22
 ABANDONED_SECONDS = 60
 
 Record = dict[str, Any]
+Inputs = dict[str, Any]  # `Files` has a digest of each, and `Settings` all else that counts
 
 
 def read_status(output_dir: Path | str, subject: str) -> dict[str, Any]:
@@ -72,45 +74,62 @@ def is_intact(path: Path, record: Record) -> bool:
         return False
 
 
-def fingerprint(paths: Iterable[Path], settings: Mapping[str, Any]) -> str:
-    """Changes with any input or setting. A large file is known by its size, date and end."""
-    digest = hashlib.sha256(json.dumps([__version__, FORMAT_VERSION, settings]).encode())
-    for path in paths:
-        digest.update(path.name.encode())
-        # An annexed file's link names its content, so `datalad drop` leaves its results standing.
-        if path.is_symlink() and "annex/objects/" in (target := path.readlink()).as_posix():
-            digest.update(target.name.encode())
-            continue
-        with suppress(OSError), path.open("rb") as file:
-            if (stat := path.stat()).st_size > HASHED_BYTES:
-                digest.update(f"{stat.st_size} {stat.st_mtime_ns}".encode())
-                file.seek(-4096, 2)
-            digest.update(file.read())
-    return digest.hexdigest()
+def file_digest(path: Path) -> str | None:
+    """None when the content is out of reach. A large file is known by its size, date and end."""
+    # An annexed file's link names its content, so `datalad drop` leaves its results standing.
+    with suppress(OSError):
+        if "annex/objects/" in (target := path.readlink()).as_posix():
+            return target.name
+    with suppress(OSError, InputError), require(path).open("rb") as file:
+        digest = hashlib.sha256()
+        if (stat := path.stat()).st_size > HASHED_BYTES:
+            digest.update(f"{stat.st_size} {stat.st_mtime_ns}".encode())
+            file.seek(-4096, 2)
+        digest.update(file.read())
+        return digest.hexdigest()[:32]
+    return None
 
 
-def finished_record(output_dir: Path, entities: Mapping[str, str], inputs: str) -> Record | None:
-    """The record of a run that need not be done again. A failed run is always tried again."""
+def last_result(output_dir: Path, entities: Mapping[str, str]) -> tuple[Record, Inputs] | None:
+    """The run's last record that is no failure, if its outputs are intact, and what made it."""
     path = _receipt_path(output_dir, entities)
-    receipt = _read(path)
-    if receipt.get("Inputs") != inputs or (record := receipt["Run"])["Status"] == FAILED:
-        return None
-    return record if all(is_intact(path.parent / n, record) for n in record["Outputs"]) else None
+    last = _last(_read(path))
+    if last and all(is_intact(path.parent / name, last["Run"]) for name in last["Run"]["Outputs"]):
+        return last["Run"], last["Inputs"]
+    return None
+
+
+def finished_record(output_dir: Path, entities: Mapping[str, str], inputs: Inputs) -> Record | None:
+    """The current record of a run, if it is of these very inputs. A failed run is tried again."""
+    current = _read(_receipt_path(output_dir, entities)).get("Inputs") == inputs
+    last = last_result(output_dir, entities) if current else None
+    return last[0] if last and last[1] == inputs else None
 
 
 def begin(output_dir: Path, entities: Mapping[str, str]) -> None:
     """Withdraw a run's earlier result, before any of its outputs is touched."""
     _status_path(output_dir, f"sub-{entities['sub']}", entities.get("ses")).unlink(missing_ok=True)
     reason = "Its job has not finished; run the participant level again."
-    write_receipt(output_dir, new_record(entities, FAILED, reason), "")
+    write_receipt(output_dir, new_record(entities, FAILED, reason), {})
 
 
 def new_record(entities: Mapping[str, str], status: str, reason: str = "") -> Record:
     return {"Name": stem(entities), "Entities": dict(entities), "Status": status, "Reason": reason}
 
 
-def write_receipt(output_dir: Path, record: Record, inputs: str) -> None:
-    write_json(_receipt_path(output_dir, record["Entities"]), {"Inputs": inputs, "Run": record})
+def write_receipt(output_dir: Path, record: Record, inputs: Inputs) -> None:
+    path = _receipt_path(output_dir, record["Entities"])
+    before, content = _read(path), {"Inputs": inputs, "Run": record}
+    if record["Status"] == FAILED and (last := _last(before)):
+        content["Earlier"] = last
+    if content != before:
+        write_json(path, content)
+
+
+def _last(receipt: dict[str, Any]) -> dict[str, Any] | None:
+    if "Run" in receipt and receipt["Run"]["Status"] != FAILED and "Files" in receipt["Inputs"]:
+        return receipt
+    return receipt.get("Earlier")
 
 
 def receipts(output_dir: Path, subject: str) -> list[Record]:

@@ -1,6 +1,6 @@
 """Stream fsaverage GIFTI and fsLR CIFTI series into regional means."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -101,22 +101,22 @@ class CiftiSeries:
             expected.append(labels.expected)
             sidecar |= labels.sidecar
         step = max(1, BLOCK_BYTES // self.volumes)
-        sums, counts = np.zeros((self.volumes, len(expected[0]))), np.zeros(len(expected[0]))
-        for start in range(0, np.flatnonzero(rows >= 0).max(initial=-1) + 1, step):
+        totals: list[Any] = [0, 0, 0]
+        for start in range(0, np.flatnonzero(rows >= 0).max(initial=0) + 1, step):
             stretch = slice(start, start + step)
             blocks = partial(self._stretch, stretch)
-            more_sums, more = regional_sums(blocks, rows[stretch], len(counts), kept)
-            sums, counts = sums + more_sums, counts + more
-        return _joined([(sums, counts)], expected, sidecar)
+            more = regional_sums(blocks, rows[stretch], len(expected[0]), kept)
+            totals = [total + part for total, part in zip(totals, more, strict=True)]
+        return _joined([totals], expected, sidecar)
 
     def _stretch(self, vertices: slice) -> list[Array]:
         with reading(self.path):
             return [self.image.dataobj[:, vertices]]
 
 
-def _joined(parts: list[tuple[Array, Array]], expected: list[Array], sidecar: dict) -> Means:
-    sums, counts = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
-    return Means(*averaged(sums, counts, np.sum(expected, axis=0)), sidecar)
+def _joined(parts: Sequence[Sequence[Array]], expected: list[Array], sidecar: dict) -> Means:
+    sums, counts, filled = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
+    return Means(*averaged(sums, counts, np.sum(expected, axis=0)), filled, sidecar)
 
 
 def _declared_arrays(path: Path) -> int:

@@ -1,17 +1,20 @@
 """One run: skip it if it is finished; else estimate, write, and record what became of it."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bids_ecgcn import __version__
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError, RunExcluded
 from bids_ecgcn.io import status
 from bids_ecgcn.io.derivatives import RunFiles
 from bids_ecgcn.io.discovery import Dataset
 from bids_ecgcn.io.renderings import Run, atlas_of
-from bids_ecgcn.io.status import DONE, EXCLUDED, FAILED, Record
+from bids_ecgcn.io.status import DONE, EXCLUDED, FAILED, Inputs, Record
+from bids_ecgcn.io.tables import FORMAT_VERSION
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.workflows.participant_measures import MEASURES
 from bids_ecgcn.workflows.participant_series import Findings, from_images, from_table
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 _RULES = ("max_mean_fd", "min_seconds")
 _DENOISING = ("gsr", "band_pass", "dummy_scans", "fd_threshold", "min_dof")
+_SOLVER = ("ec_alpha", "ec_tolerance")
 log = logging.getLogger(__name__)
 
 
@@ -45,30 +49,58 @@ class Context:
             chosen["atlas_fingerprint"] = self.parcellation.fingerprint
             denoising = () if self.settings.denoise == "none" else _DENOISING
             names = ("denoise", *denoising, "min_coverage", *_RULES)
+        return chosen | self._values(names)
+
+    def _values(self, names: Iterable[str]) -> dict[str, Any]:
         values = {name: getattr(self.settings, name) for name in names}
-        return chosen | {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
 
-    def fingerprint(self, run: Run) -> str:
+    def fingerprint(self, run: Run) -> Inputs:
         if run.problem:
-            return ""
-        solver = (self.settings.ec_alpha, self.settings.ec_tolerance)
-        others = (*solver, run.repeats_others, self.dataset.generator, self.dataset.simulated)
-        return status.fingerprint(run.paths, {**self.shaping(run), "others": others})
+            return {}
+        others = [__version__, run.repeats_others, self.dataset.generator, self.dataset.simulated]
+        return {
+            "Settings": [FORMAT_VERSION, self.shaping(run), *others, self._values(_SOLVER)],
+            "Choices": self._choices(),
+            "Files": {self.relative(path): status.file_digest(path) for path in run.paths},
+            "Renderings": [self.relative(path) for path in run.renderings],
+        }
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self.dataset.root).as_posix()
+
+    def _choices(self) -> list[Any]:
+        """What else the call says, as far as that can be compared with no input at hand."""
+        files = (self.settings.atlas, self.settings.bids_filter_file or "")
+        names = [Path(file).name.lower() for file in files]
+        return [FORMAT_VERSION, *names, self._values(("space", *_SOLVER))]
+
+    def asks_for(self, record: Record, made: Inputs) -> bool:
+        """Whether an earlier result was made with this call's settings."""
+        now = self._values(("denoise", *_DENOISING, "min_coverage", *_RULES))
+        if self.parcellation:
+            now["atlas_fingerprint"] = self.parcellation.fingerprint
+        same = all(now.get(name, value) == value for name, value in record["Settings"].items())
+        return same and made["Choices"] == self._choices()
 
 
-def process_run(context: Context, run: Run, inputs: str) -> Record:
+def process_run(context: Context, run: Run, inputs: Inputs) -> Record:
     """Never raises for what is wrong with the run itself: one bad run must not stop the others."""
     record = status.new_record(run.entities, FAILED, run.problem)
     if not run.problem:
         shaping = context.shaping(run)
         files = RunFiles(context.output_dir, run.entities, shaping["atlas"])
-        written: list[Path] = []
+        staying = files.existing()  # A failure deletes nothing that was there
         try:
-            record, written = _attempt(context, run, files, shaping)
+            record, staying = _attempt(context, run, files, shaping)
         except Exception as error:
             log.debug("%s failed", run.name, exc_info=True)
             record["Reason"] = explain(error, context)
-        files.remove_all_but(written)
+        files.remove_all_but(staying)
+    if record["Status"] == FAILED and status.last_result(context.output_dir, run.entities):
+        record["Reason"] += (
+            " Its earlier outputs, of other inputs or settings, are kept but unused."
+        )
     status.write_receipt(context.output_dir, record, inputs)
     return record
 
@@ -87,7 +119,7 @@ def _attempt(
     context: Context, run: Run, files: RunFiles, shaping: dict[str, Any]
 ) -> tuple[Record, list[Path]]:
     found, settings = Findings(), context.settings
-    found.facts["SourceFiles"] = [p.relative_to(context.dataset.root).as_posix() for p in run.paths]
+    found.facts["SourceFiles"] = [context.relative(path) for path in run.paths]
     record, tables = status.new_record(run.entities, DONE), []
     try:
         if run.parcellated:
@@ -115,7 +147,7 @@ def _attempt(
 def _write_measures(
     series: Array, files: RunFiles, settings: ParticipantSettings, found: Findings
 ) -> list[Path]:
-    paths = []
+    estimates = []  # All are made before the first replaces an earlier output.
     for name, measure in MEASURES.items():
         if measure.lagged and not found.facts["CensoringKnown"]:
             reason = "Volumes may have been removed at unknown places, so rows cannot be paired."
@@ -124,5 +156,5 @@ def _write_measures(
         matrix, details = measure.estimate(series, settings)
         if details.get("Converged") is False:
             found.facts.setdefault("UnconvergedMeasures", []).append(name)
-        paths.append(files.write_matrix(name, matrix, found.names, measure.sidecar | details))
-    return paths
+        estimates.append((name, matrix, found.names, measure.sidecar | details))
+    return [files.write_matrix(*each) for each in estimates]

@@ -1,6 +1,7 @@
 """From one run's files to its denoised regional series, with the rules that exclude a run."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,12 +31,16 @@ class Findings:
     facts: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
+    empty: Array | None = None  # (volume,): found to hold no image
 
 
 def from_table(run: Run, generator: str, settings: ParticipantSettings, found: Findings) -> Array:
     """Parcellated input is judged, but never denoised again."""
     if run.repeats_others:
-        raise RunExcluded("It joins runs that are also there one by one, and would count twice.")
+        raise RunExcluded(
+            "It joins runs that are also there one by one, and would count twice. The group level "
+            "pools those; if each alone is too short, lower --min-seconds."
+        )
     table = read_parcellated(run, generator)
     found.names = table.names
     found.facts |= {
@@ -64,16 +69,22 @@ def from_images(
     found.facts |= {"CensoringKnown": True, "RegionsKnown": True}
     confounds = _confounds(run, bold.volumes, needed=not raw)
     dummies = confounds.unsteady() if settings.dummy_scans == "auto" else settings.dummy_scans
-    kept = _keep(bold.volumes, 0 if raw else int(dummies), confounds, settings, found)
+    dummies = 0 if raw else int(dummies)
+    kept = _keep(bold.volumes, dummies, confounds, settings, found)
     cleaner = None if raw else _cleaner(kept, confounds, settings, found)
 
     means = bold.means(parcellation, kept)
+    if (empty := means.empty(kept)).any():
+        found.empty = empty
+        kept = _keep(bold.volumes, dummies, confounds, settings, found)
+        cleaner = None if raw else _cleaner(kept, confounds, settings, found)
+        means = bold.means(parcellation, kept)  # Which voxels are usable depends on `kept`.
     _note_means(means, found)
     present = (means.coverage > 0) & (means.coverage >= settings.min_coverage)
     _judge_regions(present, found)
     series = np.where(present, means.series, np.nan)
     if cleaner is None:
-        return series
+        return np.where(kept[:, None], series, np.nan)
     if settings.dummy_scans == "auto" and (more := denoise.bright_start(series[:, present], kept)):
         kept = _keep(bold.volumes, more, confounds, settings, found)
         cleaner = _cleaner(kept, confounds, settings, found)
@@ -107,7 +118,7 @@ def _confounds(run: Run, volumes: int, needed: bool) -> Confounds:
 def _keep(
     volumes: int, dummies: int, confounds: Confounds, settings: ParticipantSettings, found: Findings
 ) -> Array:
-    """Which volumes are neither dummies nor censored."""
+    """Which volumes are neither dummies, censored nor empty."""
     steady = np.arange(volumes) >= dummies
     kept = steady.copy()
     censoring = settings.fd_threshold > 0 and settings.denoise != "none"
@@ -121,6 +132,9 @@ def _keep(
             kept[0] &= not displacement[0] > settings.fd_threshold
     found.facts["DummyVolumes"] = int((~steady).sum())
     found.facts["CensoredVolumes"] = int((steady & ~kept).sum())
+    if found.empty is not None:
+        found.facts["EmptyVolumes"] = int((kept & found.empty).sum())
+        kept &= ~found.empty
     _judge_volumes(kept, settings, found)
     return kept
 
@@ -130,6 +144,9 @@ def _cleaner(
 ) -> denoise.Cleaner:
     columns = confounds.names(settings.denoise, settings.gsr, settings.band_pass[0])
     matrix = confounds.matrix(columns, kept)
+    varies = np.ptp(matrix[kept], axis=0) > 0
+    found.facts["ConstantConfounds"] = list(compress(columns, ~varies)) or None
+    columns, matrix = list(compress(columns, varies)), matrix[:, varies]
     cleaner = denoise.design(kept, matrix, found.facts["RepetitionTime"], settings.band_pass)
     found.facts |= {"ConfoundColumns": columns, "DegreesOfFreedom": cleaner.dof}
     if cleaner.dof < settings.min_dof:
@@ -160,6 +177,8 @@ def _judge_volumes(kept: Array, settings: ParticipantSettings, found: Findings) 
         )
     elif count < MIN_VOLUMES:
         broken.append(f"{count} of {len(kept)} volumes are kept; {MIN_VOLUMES} are needed.")
+    if broken and (empty := found.facts.get("EmptyVolumes")):
+        broken.append(f"{empty} volumes of the image are empty; check fMRIPrep's output.")
     if broken:
         raise RunExcluded(" ".join(broken))
 

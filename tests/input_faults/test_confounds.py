@@ -65,6 +65,7 @@ def test_compcor_under_old_and_new_names(tree, naming):
     tree.run(denoise="acompcor")
     assert tree.facts()["ConfoundColumns"][12:] == names[5:10] + names[2:5]
     sidecar.unlink()
+    tree.out = tree.base / "anew"
     assert bool(tree.run(denoise="acompcor").failed) == (naming == "old")
 
 
@@ -153,3 +154,12 @@ def test_none_keeps_raw_means_of_all_volumes(tree):
     table.loc[40, FD], table["non_steady_state_outlier00"] = 3, np.eye(100)[0]
     run = tree.add(table=table)
     assert_allclose(tree.series(denoise="none", dummy_scans=10), means(run.data), rtol=1e-6)
+
+
+def test_a_constant_confound_is_not_recorded_as_used(tree):
+    tree.add(table=confounds().assign(csf=0))
+    tree.run()
+    assert (tree.facts()["ConfoundColumns"], tree.facts()["ConstantConfounds"]) == (
+        BASIC[:-1],
+        ["csf"],
+    )

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.io.means import regional_sums
 from bids_ecgcn.io.status import output_path, read_status
-from tests.trees import AFFINE, LABELS, means, save, voxels
+from tests.trees import AFFINE, LABELS, confounds, means, save, voxels
 
 
 def coverage(tree):
@@ -41,7 +41,7 @@ def test_streamed_sums_equal_those_of_the_whole_array(seed, size, bad):
     data[rng.random(data.shape) < 0.003] = np.nan
     usable = np.isfinite(data[kept]).all(axis=0) & (np.ptp(data[kept], axis=0) > 0)
     blocks = [data[start : start + size] for start in range(0, 12, size)]
-    sums, counts = regional_sums(lambda: blocks, rows, 5, kept)
+    sums, counts, _ = regional_sums(lambda: blocks, rows, 5, kept)
     for region in range(5):
         members = data[kept][:, usable & (rows == region)]
         assert_allclose(sums[kept, region], members.sum(axis=1), atol=1e-9)
@@ -113,6 +113,7 @@ def test_the_sidecars_repetition_time_wins(tree, header):
     assert_allclose(tree.series(), expected)
     assert tree.load().scans["sub-01"][0].repetition_time == 2
     run.sidecar.unlink()
+    tree.out = tree.base / "anew"
     assert "RepetitionTime" in tree.failure()
 
 
@@ -198,3 +199,19 @@ def test_a_missing_or_foreign_mask_fails_the_run(tree):
     assert "not on the grid" in tree.failure()
     mask.unlink()
     assert "desc-brain_mask" in tree.failure()
+
+
+@pytest.mark.parametrize("form", ["zero", "nan", "part", "scaled"])
+@pytest.mark.parametrize("denoise", ["basic", "none"])
+def test_an_empty_volume_is_dropped_and_counted(tree, form, denoise):
+    table = confounds()
+    table.loc[50, "framewise_displacement"] = 2
+    data = tree.add(table=table).data
+    expected = tree.series(denoise=denoise)
+    expected[50] = np.nan
+    data[: 4 if form == "part" else None, ..., 50] = np.nan if form == "nan" else 0
+    run = tree.add(data=data)
+    if form == "scaled":
+        nb.save(nb.Nifti1Image(data, AFFINE, dtype="i2"), run.bold)
+    assert_allclose(tree.series(denoise=denoise), expected, atol=0.02)
+    assert (tree.facts()["EmptyVolumes"], tree.facts()["KeptVolumes"]) == (1, 99)

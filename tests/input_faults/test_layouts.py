@@ -176,3 +176,33 @@ def test_runs_that_only_their_folder_or_a_stray_word_tells_apart(tree):
     summary = tree.run()
     assert summary.done == ["sub-01_ses-a_task-rest", "sub-01_ses-b_task-rest"]
     assert "differ in no BIDS entity" in summary.failed["sub-02_task-rest"]
+
+
+def test_a_subject_with_another_task_is_told_the_remedy(tree):
+    tree.add()
+    tree.add("sub-02_task-eyesopen")
+    tree.run()
+    assert "--task-id eyesopen rest" in tree.load().left_out["sub-02"]
+    assert len(tree.load(task_id=["eyesopen", "rest"]).scans) == 2
+
+
+def test_a_space_in_another_resolution_is_named(tree):
+    tree.add()
+    with pytest.raises(InputError, match="only in MNI152NLin6Asym; give --space one of these"):
+        tree.run(space="MNI152NLin6Asym:res-2")
+
+
+def test_a_renamed_folder_is_named(tree):
+    tree.add()
+    (tree.root / "sub-01").rename(tree.root / "sub-1")
+    with pytest.raises(InputError, match="sub-1 holds files of another name, such as sub-01_"):
+        tree.run()
+
+
+@pytest.mark.parametrize("raw", [True, False])
+def test_a_raw_data_set_points_at_its_derivatives(tree, raw):
+    (tree.root / "derivatives/xcp_d/sub-01").mkdir(parents=True)
+    if raw:
+        tree.path("sub-01_task-rest_bold.nii.gz").write_text("unread")
+    with pytest.raises(InputError, match="derivatives/xcp_d"):
+        tree.run()

@@ -153,3 +153,26 @@ def test_zeroed_volumes_and_stray_gaps_drop_their_volumes(tree):
     expected[[5, 9]] = expected[:, 3] = np.nan
     tree.add_series(NAME, values)
     assert_allclose(tree.series(), expected, rtol=1e-6)
+
+
+def test_a_joined_series_that_keeps_its_direction_counts_once(tree):
+    for entities in ("dir-AP", "dir-AP_run-1", "dir-AP_run-2", "dir-PA"):
+        tree.add_series(f"sub-01_task-rest_{entities}_atlas-A", VALUES)
+    excluded = tree.run().excluded
+    assert list(excluded) == ["sub-01_task-rest_dir-AP"]
+    assert "--min-seconds" in excluded["sub-01_task-rest_dir-AP"]
+
+
+@pytest.mark.parametrize("place", [0, 4])
+@pytest.mark.parametrize("times", [np.arange(80) * 0.72, np.delete(np.arange(83), [5, 6, 40])])
+def test_a_time_column_of_any_name_is_no_region(tree, place, times):
+    header = np.insert(np.array(list("abcd"), object), place, "time_s")
+    tree.add_series(NAME, np.insert(VALUES, place, times, axis=1), header)
+    assert_allclose(tree.series(), VALUES, rtol=1e-6)
+
+
+def test_a_row_of_mostly_zeros_is_a_dropped_volume(tree):
+    values = VALUES.copy()
+    values[9, :3] = 0
+    tree.add_series(NAME, values)
+    assert np.flatnonzero(np.isnan(tree.series()).all(axis=1)).tolist() == [9]

@@ -258,3 +258,11 @@ def test_loading_imports_nothing_heavy(real):
         "assert not {'nilearn', 'pooch', 'templateflow', 'scipy.optimize'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_row_number_is_not_taken_for_the_label(tmp_path):
+    labels = np.arange(4, dtype="i2").reshape(4, 1, 1)
+    table = "id\tlabel\tname\n1\t{}\tC\n2\t{}\tA\n3\t{}\tB\n"
+    with pytest.raises(InputError, match="id, label could each hold"):
+        load_atlas(save(tmp_path, labels, table.format(3, 1, 2)))
+    assert load_atlas(save(tmp_path, 2 * labels, table.format(6, 2, 4))).atlas.names == list("ABC")

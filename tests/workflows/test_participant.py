@@ -107,8 +107,17 @@ def test_pybids_can_query_by_measure(tree):
     layout.connection_manager.engine.dispose()
 
 
-def test_outputs_pass_the_bids_validator(tree):
+def test_outputs_of_both_levels_pass_the_bids_validator(tree, cli):
+    for n in range(3, 9):
+        tree.add(f"sub-0{n}_task-rest", seed=n)
+    rows = [f"sub-0{n}\t{('HC', 'MDD')[n % 2]}\n" for n in range(1, 9)]
+    (tree.root / "participants.tsv").write_text("participant_id\tgroup\n" + "".join(rows))
     tree.run()
+    options = ("--nprocs", 1, "--models", "ecgcn-plus", "--folds", 2, "--repeats", 1)
+    assert cli(tree.root, tree.out, "group", *options) == 0
+    model = tree.out / "group/main/model"
+    assert not tree.run(model=model, participant_label=["01"], no_reports=False).failed
+    assert (tree.out / "sub-01/sub-01_relevance.tsv").exists()
     command = [Path(sys.executable).with_name("bids-validator-deno"), tree.out, "--json"]
     environment = os.environ | {"DENO_NO_UPDATE_CHECK": "1", "DENO_DIR": str(tree.base / "deno")}
     result = subprocess.run(command, capture_output=True, text=True, env=environment)

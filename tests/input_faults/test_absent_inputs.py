@@ -1,0 +1,81 @@
+"""Finished results outlive their inputs and failed reruns; stale ones never count."""
+
+import shutil
+
+import pytest
+
+from bids_ecgcn.errors import InputError
+from tests.trees import contents
+
+
+def dangle(path):
+    path.unlink()
+    path.symlink_to(path.with_name("unmounted"))
+
+
+LOSSES = {
+    "image": lambda run: run.bold.unlink(),
+    "link": lambda run: dangle(run.bold),
+    "mask": lambda run: run.mask.unlink(),
+    "confounds": lambda run: run.confounds.unlink(),
+    "folder": lambda run: shutil.rmtree(run.bold.parent),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_finished_run_stays_done_without_its_inputs(tree, caplog, loss):
+    run = tree.add()
+    tree.run()
+    before = contents(tree.out / "sub-01")
+    LOSSES[loss](run)
+    tree.add("sub-02_task-rest")
+    assert tree.run().done == ["sub-01_task-rest", "sub-02_task-rest"]
+    assert "inputs are absent now" in caplog.text
+    assert contents(tree.out / "sub-01") == before
+
+    assert "earlier outputs" in tree.failure(gsr=True)
+    assert list(tree.load().scans) == ["sub-02"]
+    assert not tree.run().failed
+    assert contents(tree.out / "sub-01") == before
+
+
+def test_a_tree_with_no_image_left_is_finished(tree):
+    run = tree.add()
+    tree.run()
+    run.bold.unlink()
+    assert tree.run().reused == 1
+    with pytest.raises(InputError, match="If it was deleted"):
+        tree.run(ec_alpha=0.3)
+    run.confounds.write_text("csf\n1\n")
+    assert tree.run().failed
+    with pytest.raises(InputError, match="no usable run"):
+        tree.load()
+
+
+def test_only_new_data_replace_a_deleted_image(tree):
+    run = tree.add()
+    other = tree.add(space="space-MNI152NLin2009cAsym")
+    tree.run()
+    run.bold.unlink()
+    assert tree.run().reused == 1
+    other.bold.unlink()
+    tree.add(space="space-MNI152NLin6Asym_res-2")
+    assert tree.run().reused == 0
+
+
+def test_a_purged_session_stays_and_a_renamed_one_counts_once(tree):
+    for seed, session in enumerate("abc"):
+        tree.add(f"sub-01_ses-{session}_task-rest", seed=seed)
+    tree.run()
+    shutil.rmtree(tree.root / "sub-01/ses-a")
+    for path in list(tree.root.glob("sub-01/ses-b/func/*")):
+        path.rename(tree.path(path.name.replace("ses-b", "ses-d")))
+    tree.run()
+    assert [scan.entities["ses"] for scan in tree.load().scans["sub-01"]] == list("acd")
+
+
+def test_an_atlas_without_surfaces_is_refused_before_anything_is_written(tree):
+    tree.path("sub-01_task-rest_space-fsLR_den-91k_bold.dtseries.nii").write_text("unread")
+    with pytest.raises(InputError, match="no labels for fsLR"):
+        tree.run()
+    assert not tree.out.exists()
