@@ -10,7 +10,7 @@ from bids_ecgcn.models.terms import each_times
 
 HIDDEN = 8
 # Weight decay on both layers holds the correction at exactly zero unless the loss falls faster
-# than this, times the root of the number of subjects. Chance alone seldom makes it.
+# than this, times the root of the number of subjects. Chance gives about that much at most.
 DECAY = 1.0
 ITERATIONS = 100
 

@@ -11,6 +11,7 @@ from bids_ecgcn.data import Array
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES, KernelRidge
 
 EC_SHARES = (0.2, 0.4, 0.6)
+ROUNDING = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,8 @@ class RidgeAverage:
         cases, sizes = np.bincount(self.groups, labels), np.bincount(self.groups)
         others = ((labels.sum() - cases) / np.maximum(len(labels) - sizes, 1))[self.groups]
         decisions = labels - np.einsum("msp,mp->s", errors, weights) - others
+        # With too few subjects to leave any out, calibration must not magnify rounding errors.
+        decisions *= decisions.std() > ROUNDING
         chosen = {
             "ridge_penalty": float(np.exp(weights.sum(axis=0) @ np.log(RIDGE_PENALTIES))),
             "ec_share": float(1 - weights.sum(axis=1) @ self.mixtures[:, 0]),
