@@ -9,11 +9,14 @@ from bids_ecgcn.io import derivatives, status
 from bids_ecgcn.io.diagnoses import read_diagnoses
 from bids_ecgcn.io.discovery import Subject, find_dataset
 from bids_ecgcn.io.participants import read_participants
-from bids_ecgcn.io.renderings import Chooser, Run
+from bids_ecgcn.io.renderings import Chooser
 from bids_ecgcn.io.selection import Selection, subject_folders
+from bids_ecgcn.io.tables import read_json
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
-from bids_ecgcn.workflows.participant import _find_subjects, _load_atlas
+from bids_ecgcn.workflows.participant import _find_subjects, _load_atlas, _load_model
+from bids_ecgcn.workflows.participant_reuse import left_input
 from bids_ecgcn.workflows.participant_run import Context
+from bids_ecgcn.workflows.participant_subject import Job
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +33,12 @@ def missing(
     context = Context(dataset, output_dir, settings, parcellation)
     if idle := [each.name for each in subjects if not (each.selected or each.ambiguous)]:
         log.warning("No run to take: %s.", listing(idle))
-    taken = [each for each in subjects if each.selected or each.ambiguous]
-    to_do = [each for each in taken if not _finished(context, each, chooser.runs(each))]
-    log.info("Subjects: %d finished, %d to do.", len(taken) - len(to_do), len(to_do))
-    return [_for_one(settings, subject) for subject in to_do]
+    jobs = [Job(each, chooser.runs(each)) for each in subjects if each.selected or each.ambiguous]
+    predictor = _load_model(input_dir, context, jobs)
+    model = predictor.model.about["Checksum"] if predictor else None
+    to_do = [job for job in jobs if not _finished(context, selection, model, job)]
+    log.info("Subjects: %d finished, %d to do.", len(jobs) - len(to_do), len(to_do))
+    return [_for_one(settings, job.subject) for job in to_do]
 
 
 def check_group(input_dir: Path, settings: GroupSettings) -> None:
@@ -48,18 +53,25 @@ def check_group(input_dir: Path, settings: GroupSettings) -> None:
     read_diagnoses(table, settings.label_column, settings.case, settings.control)
 
 
-def _finished(context: Context, subject: Subject, runs: list[Run]) -> bool:
-    output_dir = context.output_dir
-    if subject.ambiguous or not status.read_status(output_dir, subject.name)["Finished"]:
+def _finished(context: Context, selection: Selection, model: str | None, job: Job) -> bool:
+    """Whether the subject's job would change nothing. `model` is the checksum of --model."""
+    output_dir, subject = context.output_dir, job.subject
+    earlier = status.read_status(output_dir, subject.name)
+    if subject.ambiguous or not earlier["Finished"]:
         return False
     if not context.settings.no_reports and not (output_dir / f"{subject.name}.html").is_file():
         return False
-    found = {tuple(sorted(run.entities.items())) for run in runs}
-    selection = Selection.of(context.settings)
-    earlier = (record["Entities"] for record in status.receipts(output_dir, subject.name))
-    if any(selection.takes(each) and tuple(sorted(each.items())) not in found for each in earlier):
-        return False  # A run has left the input, and the job must withdraw it
-    return all(status.finished_record(output_dir, r.entities, context.fingerprint(r)) for r in runs)
+    withdrawn, _ = left_input(context, subject, job.runs, selection)
+    records = [
+        status.finished_record(output_dir, run.entities, context.fingerprint(run))
+        for run in job.runs
+    ]
+    if withdrawn or not all(record in earlier["Runs"] for record in records):
+        return False
+    if model is None or not any(record and record["Status"] == status.DONE for record in records):
+        return True
+    prediction = output_dir / subject.name / f"{subject.name}_prediction.json"
+    return prediction.is_file() and read_json(prediction).get("ModelChecksum") == model
 
 
 def _for_one(settings: ParticipantSettings, subject: Subject) -> ParticipantSettings:

@@ -104,6 +104,18 @@ def test_only_what_is_missing_is_planned(site, cli):
         assert len(site.planned()) == 12
 
 
+def test_subjects_that_a_model_has_not_scored_are_missing(site, cli):
+    quiet = ["--no-reports", "--nprocs", 1]
+    assert cli(site.input, site.output, "participant", *quiet) == 0
+    group = ["--models", "ecgcn-plus", "--folds", 2, "--repeats", 1]
+    assert cli(site.input, site.output, "group", *quiet, *group) == 0
+    model = ["--model", site.output / "group/main/model"]
+    scored = ["--participant-label", *(f"{n:03}" for n in range(10))]
+    assert cli(site.input, site.output, "participant", *quiet, *model, *scored) == 0
+    assert site.tool("--no-reports", "--no-group", *model) == 0
+    assert site.planned() == ["010", "011"] and not (site.scripts / "group.sh").exists()
+
+
 @pytest.mark.parametrize(
     ("config", "jobs"),
     [("MaxArraySize = 5", 5), ("SchedulerParameters = a,max_array_tasks=3,b", 3), ("", 12)],
