@@ -16,8 +16,6 @@ from bids_ecgcn.settings.model import ModelSettings
 _BREAK = "\n---\n"  # Between the paragraphs of a template
 # An underscore inside a word has no meaning in Markdown.
 _MARKUP = re.compile(r"[\\`*<\[\]~$|]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
-# What the names that stand alone are made of.
-_PARTS = {"ecgcn": ("ec", "lasso", "gcn")}
 
 
 @dataclass(frozen=True)
@@ -53,14 +51,19 @@ def methods_of(results: Results) -> Methods:
         settings=results.settings,
         resolved=results.resolved,
         participant=results.record["Participant"],
-        parts={part for name in results.models for part in _PARTS.get(name, name.split("+"))},
+        parts={part for name in results.models for part in _parts(name)},
         gaps=[] if results.identifies else _gaps(results),
         explained=not results.identifies and not results.table("relevance").empty,
+        uses_ec=[name for name in results.models if "ec" in _parts(name)],
         cite=cite,
     )
     paragraphs = [" ".join(each.split()) for each in text.split(_BREAK)]
     references = sorted(known[key]["full"] for key in cited)
     return Methods([each for each in paragraphs if each], references, commands(results))
+
+
+def _parts(model: str) -> list[str]:
+    return ("ec+lasso+gcn" if model == "ecgcn" else model).split("+")
 
 
 def _gaps(results: Results) -> list[str]:

@@ -39,7 +39,7 @@ def region_axis(layout: Layout) -> Panel:
 
 def slices(arrays: Mapping[str, Array], pixels: int) -> list[Panel]:
     """The mean image with the atlas's borders, at its true proportions."""
-    height, shown = int(np.clip(np.sqrt(pixels), 120, 330)), []
+    height, shown = int(np.clip(np.sqrt(pixels), 120, 250)), []
     for view, (across, up, sides) in VIEWS.items():
         pairs = zip(arrays.get(f"{view}_mean", ()), arrays.get(f"{view}_labels", ()), strict=True)
         for mean, labels in pairs:
@@ -49,7 +49,7 @@ def slices(arrays: Mapping[str, Array], pixels: int) -> list[Panel]:
                     "view": view,
                     "sides": sides,
                     "aspect": extent[0] / extent[1],
-                    "mean": rasters.grey_slice(mean, height // 2),
+                    "mean": rasters.grey_slice(mean, 2 * height // 3),
                     "outline": rasters.outline(labels, height),
                 }
             )

@@ -12,7 +12,7 @@ from bids_ecgcn.report.tables import Column, table
 _COLUMNS = [
     Column("source", "Source"),
     Column("target", "Target"),
-    Column("relevance", "Relevance", formats.significant),
+    Column("relevance", "Relevance", formats.fixed),
     Column("gradient", "Gradient", formats.significant),
 ]
 
@@ -34,7 +34,7 @@ def prediction(output_dir: Path, subject: str) -> dict[str, Any] | None:
         )
     return {
         "about": about,
-        "score": None if pd.isna(row["score"]) else row["score"],
+        "score": row["score"],
         "warnings": [about["Flags"][code] for code in codes],
         "connections": table(edges, _COLUMNS),
     }

@@ -15,8 +15,8 @@ from bids_ecgcn.report.page import data_uri
 from bids_ecgcn.report.palette import ramp
 
 LEVELS = 31  # Odd, so that zero has a colour of its own
-OUTLINE = (255, 200, 40)
-BRIGHTEST = 0.7  # Of white, so that outlines show on any part of a slice
+OUTLINE = (255, 70, 0)
+BRIGHTEST = 0.9  # Of white, so that outlines show on any part of a slice
 
 
 def heat_map(values: Array, limit: float, anchors: Sequence[str], missing: str, pixels: int) -> str:

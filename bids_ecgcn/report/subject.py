@@ -16,9 +16,9 @@ from bids_ecgcn.report.prediction import prediction
 from bids_ecgcn.report.tables import Column, Table, table
 
 # Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
-PIXELS = 150_000
+PIXELS = 170_000
 # The measures shown, with the end of their colour scale where it is fixed.
-MATRICES = {"pearson": 1.0, "sem": None, "groupsem": None}
+MATRICES = {"pearson": 1.0, "sem": None}
 
 
 def write_subject_page(output_dir: Path, subject: str) -> None:

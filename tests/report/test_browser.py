@@ -31,7 +31,8 @@ class Browser:
     def receive(self):
         while b"\0" not in self.unread:
             assert select.select([self.process.stdout], [], [], PATIENCE)[0], "Chromium hangs"
-            assert (more := os.read(self.process.stdout.fileno(), 2**20)), "Chromium quit"
+            more = os.read(self.process.stdout.fileno(), 2**20)
+            assert more, "Chromium quit"
             self.unread += more
         message, _, self.unread = self.unread.partition(b"\0")
         self.events.append(json.loads(message))

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bids_ecgcn.io.predictions import withdraw_prediction, write_prediction
 from bids_ecgcn.io.tables import read_matrix
 from bids_ecgcn.report import panels, rasters
 from bids_ecgcn.report.layout import Layout, round_ticks, spread
@@ -166,3 +167,22 @@ def test_labels_keep_their_order_apart_and_in_bounds(wanted):
 def test_ticks_are_few_and_inside_the_axis(end):
     ticks = round_ticks(end)
     assert 3 <= len(ticks) <= 7 and ticks[0] == 0 and ticks[-1] <= end * (1 + 1e-6)
+
+
+def test_a_saved_models_score_is_shown_with_its_warnings_until_it_is_withdrawn(moved):
+    edges = pd.DataFrame({"source": [ODD], "target": "007", "relevance": 1, "gradient": -0.02})
+    facts = {"Model": "ecgcn-plus", "Case": ODD, "Control": "well", "Cases": 9, "Controls": 11}
+    write_prediction(moved / "sub-01", 0.731, {"other_task": "Another task."}, edges, facts)
+    write_subject_page(moved, "sub-01")
+    page = Page(moved / "sub-01.html")
+    for part in (
+        "this person 0.73",
+        f"1 (like its {ODD} group)",
+        "not a diagnosis",
+        "Another task.",
+    ):
+        assert part in page.text("prediction")
+    assert list(page.rows("relevance")[0].values()) == [ODD, "007", "1.00", "\N{MINUS SIGN}0.02"]
+    withdraw_prediction(moved / "sub-01")
+    write_subject_page(moved, "sub-01")
+    assert Page(moved / "sub-01.html").find("prediction") is None

@@ -73,7 +73,18 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any]:
         "timing": table(results.optional("timing"), _TIMING),
         "power": table(results.optional("power"), _POWER),
         "notes": _notes(results.table("folds")),
+        "parts": _parts(results.table("folds", results.models[0])),
     }
+
+
+def _parts(folds: pd.DataFrame) -> dict[str, Any]:
+    """How much ecgcn-plus made of its graph and of EC. Empty for other models."""
+    chosen, parts = folds.dropna(axis=1, how="all"), {}
+    if "gcn_correction" in chosen:
+        parts |= {"corrected": (chosen["gcn_correction"] > 0).sum(), "folds": len(folds)}
+    if "ec_share" in chosen:
+        parts["ec_share"] = chosen["ec_share"].mean()
+    return parts
 
 
 def _colours(models: list[str]) -> dict[str, str]:

@@ -31,7 +31,7 @@ def circle(edges: pd.DataFrame, layout: Layout, groups: Mapping[int, str]) -> Fi
     named = regions[regions.index.isin([*edges["source"], *edges["target"]])]
     labels = {name: formats.shortened(formats.region(name)) for name in named.index}
     # Room for the longest name on every side.
-    reach = 1.2 + 0.028 * max(map(len, labels.values()))
+    reach = 1.2 + 0.033 * max(map(len, labels.values()))
     height = min(2.7 * reach + 0.4 + len(named) / 40, 6.4)
     figure, axes = canvas(min(height + 1.1 * bool(layout.bands), PAGE), height)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
@@ -73,9 +73,9 @@ def draw_edges(
             path=route(*ends),
             arrowstyle="-|>" if edge.arrow else "-",
             mutation_scale=11 * scale,
-            linewidth=scale * (0.4 + 2 * edge.relevance / strongest),
+            linewidth=0.3 + scale * (0.3 + 1.8 * edge.relevance / strongest),
             color=CASE if change > 0 else CONTROL if change < 0 else MUTED,
-            alpha=0.9 if edge.discriminant else 0.35,
+            alpha=0.9 if edge.discriminant else 0.45,
             zorder=3,
         )
         patch.set_in_layout(False)

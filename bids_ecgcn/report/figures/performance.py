@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from bids_ecgcn.data import Array
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.figures.gallery import GUIDE, PAGE, canvas, key_below, label_rows, legend
-from bids_ecgcn.report.palette import CASE, CONTROL, INK, RULE
+from bids_ecgcn.report.palette import CASE, CONTROL, INK, MUTED, RULE
 
 Colours = Mapping[str, str]  # The models to draw
 
@@ -20,7 +20,10 @@ _UNIT_SQUARE = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 
 def forest(verdicts: pd.DataFrame, colours: Colours) -> Figure:
     figure, axes = canvas(PAGE, 0.7 + 0.24 * len(verdicts))
-    rows, shades = np.arange(len(verdicts)), [colours.get(name, INK) for name in verdicts["model"]]
+    rows, shades = (
+        np.arange(len(verdicts)),
+        [colours.get(name, MUTED) for name in verdicts["model"]],
+    )
     axes.hlines(rows, verdicts["ci_low"], verdicts["ci_high"], shades, linewidth=1.6)
     axes.scatter(verdicts["auc"], rows, 26, shades, zorder=3, clip_on=False)
     axes.axvline(0.5, **GUIDE)
