@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn.models.base import Split
-from bids_ecgcn.models.plus import ridge
+from bids_ecgcn.models.plus import ridge, training
 from bids_ecgcn.models.plus.network import Graph, Layers, Network
 from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.models.plus.views import Views, ec_weights, gram_matrices
@@ -102,6 +102,17 @@ def test_permutations_share_the_label_free_work(monkeypatch):
     splits = [Split(np.arange(16), np.roll(labels[:16], n), 0, explain=False) for n in range(5)]
     assert len({each.scores[17] for each in Plus().fit(inputs_of(series), splits)}) == 5
     assert len(calls) == 1
+
+
+def test_the_short_cuts_for_large_cohorts_give_much_the_same_scores(monkeypatch):
+    series, labels = planted(60, 8, effect=0.3)
+    split, inputs = Split(np.arange(50), labels[:50], 0), inputs_of(series)
+    (full,) = Plus().fit(inputs, [split])
+    for module in (ridge, training):
+        monkeypatch.setattr(module, "MANY_SUBJECTS", 20)
+    (short,) = Plus().fit(inputs, [split])
+    assert short.chosen["ec_share"] == pytest.approx(0.4)
+    np.testing.assert_allclose(short.scores, full.scores, atol=0.05)
 
 
 def test_probabilities_are_calibrated():

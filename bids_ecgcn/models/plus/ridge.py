@@ -11,6 +11,7 @@ from bids_ecgcn.data import Array
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES, KernelRidge
 
 EC_SHARES = (0.2, 0.4, 0.6)
+MANY_SUBJECTS = 2000  # Beyond this, factorising a kernel takes most of the time and memory
 ROUNDING = 1e-4
 
 
@@ -30,7 +31,8 @@ class RidgeAverage:
     """
 
     def __init__(self, kernels: Sequence[Array], groups: Array) -> None:
-        self.mixtures = np.array([[1 - s, s] for s in EC_SHARES] if len(kernels) > 1 else [[1.0]])
+        shares = EC_SHARES if len(groups) <= MANY_SUBJECTS else [np.median(EC_SHARES)]
+        self.mixtures = np.array([[1 - s, s] for s in shares] if len(kernels) > 1 else [[1.0]])
         self.means = np.array([kernel.mean(axis=0) for kernel in kernels])
         self.ridges = [KernelRidge.of(np.tensordot(row, kernels, 1)) for row in self.mixtures]
         self.groups = pd.factorize(groups)[0]

@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 from scipy.linalg import eigh
+from scipy.sparse.linalg import eigsh
 
 from bids_ecgcn.data import Array
 from bids_ecgcn.models.adjustment import Adjustment
@@ -14,7 +15,7 @@ from bids_ecgcn.models.base import Explanation, Fit, Split, by_training_set
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.kernel import calibrate
 from bids_ecgcn.models.plus.network import Graph, Network
-from bids_ecgcn.models.plus.ridge import RidgeAverage
+from bids_ecgcn.models.plus.ridge import MANY_SUBJECTS, RidgeAverage
 from bids_ecgcn.models.plus.scorer import Encoder, Scorer
 from bids_ecgcn.models.plus.views import Views
 from bids_ecgcn.models.terms import fit_terms
@@ -77,7 +78,10 @@ class TrainingSet:
         agreement = self.memberships @ self.memberships.T
         self.scale = agreement.diagonal().mean()
         agreement /= self.scale
-        self.ridge = RidgeAverage([kernel * agreement for kernel in kernels], inputs.groups[train])
+        for kernel in kernels:
+            kernel *= agreement
+        del values, agreement
+        self.ridge = RidgeAverage(kernels, inputs.groups[train])
         self.graph = None
         if model.graph:
             self.graph = Graph(self.everyone.positions[train], self.memberships)
@@ -140,7 +144,11 @@ def _principal_axes(
     subjects = len(features)
     if not most:
         return np.zeros((features.shape[1], 0), np.float32)
-    values, vectors = eigh(sum(kernels), subset_by_index=[max(subjects - most, 0), subjects - 1])
+    total = np.sum(kernels, axis=0)
+    if subjects > MANY_SUBJECTS:
+        values, vectors = eigsh(total, most, v0=np.cos(np.arange(subjects)), tol=TINY)
+    else:
+        values, vectors = eigh(total, subset_by_index=[max(subjects - most, 0), subjects - 1])
     real = values > 1e-4 * subjects
     duals = (vectors[:, real] / values[real] * np.sqrt(subjects)).astype(np.float32)
     return np.vstack([features[:, b].T @ duals / (b.stop - b.start) for b in blocks])
