@@ -31,7 +31,7 @@ class Typical:
         # Each is compared with the mean of the others, as a new person would be.
         alike = [_similarity(own, pattern - (own - pattern) / (len(pairs) - 1)) for own in pairs]
         middle = np.median(alike)
-        reach = SPREADS * 1.4826 * np.median(np.abs(alike - middle))
+        reach = SPREADS * 1.4826 * np.median(np.abs(np.subtract(alike, middle)))
         low, high = np.quantile(alike, [0.005, 0.995])
         usual = float(min(middle - reach, low)), float(max(middle + reach, high))
         volumes, missing = np.array([_extent(each) for each in series]).T
