@@ -21,7 +21,6 @@ from bids_ecgcn.io.participants import (
     NoParticipants,
     column,
     has_column,
-    match_ids,
     read_participants,
 )
 from bids_ecgcn.io.predictions import GROUP_SEM, write_prediction
@@ -64,12 +63,15 @@ class Predictor:
             _check_first_regions(model, runs[0], dataset.generator)
         terms, table = model.parts.scorer.encoder.all_terms, pd.DataFrame()
         if terms:
+            scanned: dict[str, set[str]] = {n: set() for n in subject_folders(dataset.root, ())}
+            for run in (run for run in runs if "ses" in run.entities):
+                scanned[f"sub-{run.entities['sub']}"].add(run.entities["ses"])
             try:
-                table = read_participants(input_dir, settings.participants_file)
+                table = read_participants(input_dir, settings.participants_file, scanned)
             except NoParticipants:
                 log.info("There is no participants table, so people are scored without phenotypes.")
             else:
-                table = _phenotypes(match_ids(table, subject_folders(dataset.root, ())), terms)
+                table = _phenotypes(table, terms)
         return cls(model, table)
 
     def predict(self, output_dir: Path, subject: str, runs: Sequence[Record]) -> dict[str, str]:
