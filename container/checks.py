@@ -1,7 +1,6 @@
 """The part of test.sh that runs inside the image, before and after the two levels."""
 
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,27 +9,26 @@ import pandas as pd
 
 from bids_ecgcn.demo import simulate
 
-SUBJECTS, REGIONS, MOST_BYTES = 30, 114, 2 * 10**9
+SUBJECTS, REGIONS = 30, 114
+LEAST_BYTES, MOST_BYTES = 5 * 10**8, 2 * 10**9
 IN, OUT = Path("/in"), Path("/out")
 
 
 def before() -> None:
     """Show that the test is as strict as it claims, and paint a study with the real atlas."""
     assert os.getuid() != 0, "Running as root"
-    assert [name for _, name in socket.if_nameindex() if _is_up(name)] in ([], ["lo"]), "Online"
+    routes = Path("/proc/net/route").read_text().splitlines()[1:]
+    assert all(route.startswith("lo\t") for route in routes), "There is a network"
     for folder in ("/", "/opt/atlases", "/tmp", "/var/tmp", os.environ.get("HOME", "/")):
         assert not os.access(folder, os.W_OK), f"{folder} is writable"
-    sizes = subprocess.run(["du", "-sxB1", "/"], capture_output=True, text=True).stdout
-    size = int(sizes.split()[0])
+    # Apptainer's root is a patchwork of mounts, so name what the image fills.
+    usage = subprocess.run(["du", "-scB1", "/etc", "/opt", "/usr", "/var"], capture_output=True)
+    size = int(usage.stdout.split()[-2])
     print(f"Unpacked: {size / 1e9:.2f} GB")
     has_cuda = any(Path(sys.prefix).glob("lib/*/site-packages/nvidia"))
+    assert size > LEAST_BYTES, "Part of the image was not measured"
     assert size < MOST_BYTES or has_cuda, "The image is too large"
     simulate(IN / "fmriprep", SUBJECTS, atlas="Yeo114")
-
-
-def _is_up(interface: str) -> bool:
-    """Kernels put idle tunnel devices in every namespace; a usable device has a route."""
-    return any(row.split()[0] == interface for row in Path("/proc/net/route").open())
 
 
 def after() -> None:

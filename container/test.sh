@@ -32,13 +32,16 @@ else
     ((EUID)) || as_user=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
     contained() {
         (cd "$data/empty" && "${as_user[@]}" env HOME="$data/empty" apptainer --silent "$1" \
-            --unsquash --containall --cleanenv --no-home --net --network none --pwd / \
+            --containall --cleanenv --no-home --net --network none --pwd / \
             --bind "$data/empty:/tmp:ro,$data/empty:/var/tmp:ro,$data/host:/host:ro" \
             --bind "$data/in:/in:$input_mode,$data/out:/out" "${@:2}")
     }
-    app() { contained run --env PYTHONPATH=/host "$WORK/$IMAGE.sif" "$@"; }
-    inside() { contained exec "$WORK/$IMAGE.sif" "$@"; }
+    app() { contained run --env PYTHONPATH=/host "$data/image" "$@"; }
+    inside() { contained exec "$data/image" "$@"; }
     clean() { rm -rf "$data"; }
+    contained run --unsquash "$WORK/$IMAGE.sif" --version
+    # --unsquash would unpack it for each call, and make the user the owner of its files.
+    apptainer --silent build --sandbox "$data/image" "$WORK/$IMAGE.sif"
 fi
 
 app --version
