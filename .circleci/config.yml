@@ -16,6 +16,7 @@ jobs:
   test:
     docker:
       - image: cimg/python:3.11
+    resource_class: large
     environment:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
@@ -50,7 +51,7 @@ jobs:
       - checkout
       - load-image
       - run: echo "$DOCKER_TOKEN" | docker login --username "$DOCKER_USER" --password-stdin
-      - run: make image-push TAG="$CIRCLE_TAG"
+      - run: make image-push TAG="${CIRCLE_TAG#v}"
 
 workflows:
   build-test-deploy:
