@@ -61,8 +61,8 @@ def results(
     """
     with _connected(address) as client:
         shipper, name = _Shipper(client), f"bids_ecgcn-{uuid.uuid4().hex}"
-        code, arrays = shipper.ship(function)
-        shared = (shipper.hold(code), arrays)
+        code, held = shipper.ship(function)
+        shared = (shipper.hold(code), held)
         terms = {"wanted": __version__, "alone": alone, "folders": [str(f) for f in folders]}
         waiting = [
             client.submit(_run, shared, shipper.ship(item), key=(name, position), **terms)
@@ -165,7 +165,9 @@ def _unpack(parcel: Parcel) -> Any:
 
 def _usable(data: Any) -> Any:
     """A message's buffer may be unaligned, which BLAS refuses, or read-only, which torch does."""
-    return np.require(data, requirements="CAW") if isinstance(data, np.ndarray) else data
+    if not isinstance(data, np.ndarray):
+        return data
+    return np.require(data, requirements=["C", "ALIGNED", "WRITEABLE"])
 
 
 def _run(function: Parcel, item: Parcel, wanted: str, alone: bool, folders: list[str]) -> Parcel:
