@@ -1,16 +1,15 @@
-"""BIDS file names, read by pybids' entity patterns.
+"""BIDS file names, read with pybids.
 
-A `BIDSLayout` builds a database, and even importing pybids loads SQLAlchemy, which takes longer
-than all of a parcellated subject's work. So only its definitions are used.
+A `BIDSLayout` builds a database, which takes longer than all of a parcellated subject's work. So
+only pybids' entities and parser are used, on the files of the subject at hand.
 """
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 # The entities that pybids lacks. A copy goes into every output folder, for users' queries.
 PYBIDS_CONFIG = Path(__file__).with_name("pybids.json")
@@ -36,10 +35,11 @@ class BidsFile:
 
 
 def parse(path: Path) -> BidsFile:
-    matches = {name: pattern.search(f"/{path.name}") for name, pattern in _patterns().items()}
-    found = {name: match[1] for name, match in matches.items() if match}
+    from bids.layout import parse_file_entities
+
+    found = parse_file_entities(f"/{path.name}", entities=_entities())
     keys = short_keys()
-    entities = {keys[name]: value for name, value in found.items() if name in keys}
+    entities = {keys[name]: str(value) for name, value in found.items() if name in keys}
     return BidsFile(path, entities, found.get("suffix", ""), found.get("extension", ""))
 
 
@@ -58,15 +58,13 @@ def acquisition(entities: Mapping[str, str]) -> tuple[str, ...]:
 @cache
 def short_keys() -> Mapping[str, str]:
     """Each entity's key in file names, by its name in pybids: `acq` for `acquisition`."""
-    found = {name: re.search(r"([a-z]+)-\(", each.pattern) for name, each in _patterns().items()}
+    found = {entity.name: re.search(r"([a-z]+)-\(", entity.pattern) for entity in _entities()}
     return {name: match[1] for name, match in found.items() if match}
 
 
 @cache
-def _patterns() -> Mapping[str, re.Pattern[str]]:
-    package = find_spec("bids")
-    assert package and package.origin
-    folder = Path(package.origin).parent / "layout/config"
-    paths = (folder / "bids.json", folder / "derivatives.json", PYBIDS_CONFIG)
-    entities = (each for path in paths for each in json.loads(path.read_bytes())["entities"])
-    return {each["name"]: re.compile(each["pattern"]) for each in entities}
+def _entities() -> tuple[Any, ...]:
+    from bids.layout.models import Config
+
+    configs = [Config.load(name) for name in ("bids", "derivatives", str(PYBIDS_CONFIG))]
+    return tuple(entity for config in configs for entity in config.entities.values())

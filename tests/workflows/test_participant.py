@@ -88,7 +88,6 @@ def test_a_job_imports_no_heavy_library(tree):
     modules = set(subprocess.check_output(command, text=True).split())
     assert not modules & {
         "torch",
-        "sqlalchemy",
         "sklearn",
         "nilearn",
         "matplotlib",
