@@ -32,7 +32,8 @@ class Methods:
         )
         lines = "\n".join(self.commands).splitlines()
         code = "\n".join(f"    {line}" for line in lines)
-        parts = ["# Methods", *body, "## References", *references, "## Commands", code]
+        listed = ["## References", *references] if references else []
+        parts = ["# Methods", *body, *listed, "## Commands", code]
         return "\n\n".join(parts) + "\n"
 
 

@@ -26,7 +26,7 @@ def test_the_page_opens_with_the_primary_models_figures(demo, page):
     auc = result(demo, "verdicts").iloc[0]
     assert auc["beats_chance"]
     assert page.text("answer").startswith(
-        f"ecgcn told patient from control with an AUC of {auc['auc']:.2f} "
+        f"ecgcn told patient from control better than chance: its AUC is {auc['auc']:.2f} "
         f"(95% interval {auc['ci_low']:.2f} to {auc['ci_high']:.2f})."
     )
     assert "ecgcn is transductive" in page.text("answer")
@@ -166,6 +166,16 @@ def test_folds_of_one_class_give_a_page_without_an_auc(odd, tmp_path):
     run_group(tmp_path, out, GroupSettings(models=("demographics", "tangent+ridge"), **options))
     text = Page(out / "group_main.html").text()
     assert "demographics has no AUC" in text and "nan" not in text.split()
+
+
+def test_the_default_model_says_what_its_graph_did(odd, tmp_path):
+    out = shutil.copytree(odd, tmp_path / "out")
+    options = {"case": ODD, "control": "01", "folds": 4, "repeats": 1, "nprocs": 1}
+    run_group(odd.parent / "in", out, GroupSettings(models=("ecgcn-plus",), **options))
+    page, corrected = Page(out / "group_main.html"), result(out, "folds")["gcn_correction"] > 0
+    assert f"corrected the linear score in {corrected.sum()} of 4 folds" in page.text("models")
+    assert "fitted on the training set alone" in page.text("methods")
+    assert "fitted to everyone" not in page.text("methods")
 
 
 def test_an_identification_shows_its_curves_and_suspects(identified):

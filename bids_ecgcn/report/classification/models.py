@@ -79,7 +79,8 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any]:
 
 def _parts(folds: pd.DataFrame) -> dict[str, Any]:
     """How much ecgcn-plus made of its graph and of EC. Empty for other models."""
-    chosen, parts = folds.dropna(axis=1, how="all"), {}
+    chosen = folds.dropna(axis=1, how="all")
+    parts: dict[str, Any] = {}
     if "gcn_correction" in chosen:
         parts |= {"corrected": (chosen["gcn_correction"] > 0).sum(), "folds": len(folds)}
     if "ec_share" in chosen:

@@ -8,7 +8,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 from bids_ecgcn.data import Array
-from bids_ecgcn.report.figures.gallery import COLUMN, GUIDE, PAGE, canvas, label_rows, legend
+from bids_ecgcn.report.figures.gallery import (
+    COLUMN,
+    GUIDE,
+    MAX_SITES,
+    PAGE,
+    canvas,
+    label_rows,
+    legend,
+)
 from bids_ecgcn.report.palette import CASE, CONTROL, INK, RULE
 
 COLOURS = {1: CASE, 0: CONTROL}
@@ -20,7 +28,8 @@ def motion_by_site(people: pd.DataFrame, groups: Mapping[int, str]) -> Figure:
     """A row for everyone and, where there are several, for each site."""
     rows = [("Everyone", people)]
     if "site" in people and people["site"].nunique() > 1:
-        rows += [(str(site), members) for site, members in people.groupby("site")]
+        largest = people["site"].value_counts().index[:MAX_SITES]
+        rows += [(site, members) for site, members in people.groupby("site") if site in largest]
     figure, axes = canvas(PAGE, 1 + 0.21 * len(rows) + 0.4 * (len(rows) < 4))
     jitter = np.random.default_rng(0)
     for truth, colour in COLOURS.items():

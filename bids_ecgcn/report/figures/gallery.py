@@ -24,6 +24,7 @@ from bids_ecgcn.report.palette import INK, MUTED, RULE
 from bids_ecgcn.report.results import Results
 
 COLUMN, PAGE = 3.5, 7.2  # A journal's widths, in inches
+MAX_SITES = 40  # Rows of a figure; the largest sites get them
 PIXELS_PER_INCH = 124  # On the page
 GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
 _STYLE: dict[str, Any] = {

@@ -8,7 +8,15 @@ from matplotlib.figure import Figure
 
 from bids_ecgcn.data import Array
 from bids_ecgcn.report import formats
-from bids_ecgcn.report.figures.gallery import GUIDE, PAGE, canvas, key_below, label_rows, legend
+from bids_ecgcn.report.figures.gallery import (
+    GUIDE,
+    MAX_SITES,
+    PAGE,
+    canvas,
+    key_below,
+    label_rows,
+    legend,
+)
 from bids_ecgcn.report.palette import CASE, CONTROL, INK, MUTED, RULE
 
 Colours = Mapping[str, str]  # The models to draw
@@ -109,7 +117,7 @@ def scores(predictions: pd.DataFrame, groups: Mapping[int, str]) -> Figure:
 
 def sites(results: pd.DataFrame, colours: Colours) -> Figure:
     sizes = results.groupby("site")[["cases", "controls"]].first().sum(axis=1)
-    sizes = sizes.sort_values(ascending=False, kind="stable")
+    sizes = sizes.sort_values(ascending=False, kind="stable").head(MAX_SITES)
     figure, axes = canvas(PAGE, 1.2 + 0.17 * len(sizes))
     shifts = (np.arange(len(colours)) - (len(colours) - 1) / 2) * 0.18
     for marker, shift, (model, colour) in zip("osD^", shifts, colours.items(), strict=False):
