@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.io.cells import age_unit
@@ -132,13 +132,13 @@ def _check_size(path: Path, size: int) -> None:
 
 def _splittings(path: Path, content: bytes) -> list[Rows]:
     """The text's rows under each delimiter."""
-    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if match is None or "\0" in str(match):
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(
             f"{path} is in an encoding or format that cannot be read. Save it again as xlsx, or as"
             ' "CSV UTF-8" (in Excel: File, Save As).'
         )
-    return [_split(str(match), delimiter) for delimiter in "\t;,|"]
+    return [_split(text, delimiter) for delimiter in "\t;,|"]
 
 
 def _split(text: str, delimiter: str) -> Rows:

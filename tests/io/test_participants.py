@@ -252,3 +252,10 @@ def test_real_tables_agree_with_pandas(shared, tmp_path, name):
     for found in expected.select_dtypes("number"):
         np.testing.assert_array_equal(column(table, found)[expected.index], expected[found])
     assert column(table, "sex").to_dict() == expected["gender"].str.upper().to_dict()
+
+
+@given(st.text("\u75c5\u00e9\u0416<&$^(", min_size=1, max_size=12))
+def test_utf8_is_never_taken_for_another_encoding(tmp_path_factory, note):
+    path = tmp_path_factory.mktemp("table") / "people.tsv"
+    path.write_text(f"participant_id\tnote\na\tx{note}\nb\t01\n", encoding="utf-8")
+    assert read_participants(path.parent, path).loc["sub-a", "note"] == f"x{note}"
