@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self, TypeVar
 
+import psutil
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 
 SECONDS_BETWEEN_LINES = 15
 ITEMS_PER_REMOTE_TASK = 50
+WORKER_MB = 400  # What one participant-level worker may take
 log = logging.getLogger(__name__)
 
 
@@ -46,7 +48,8 @@ class Compute:
 
     @classmethod
     def from_settings(cls, settings: CommonSettings) -> Self:
-        workers = cls.local(settings.nprocs).workers
+        fitting = max(1, memory_limit(settings) // WORKER_MB)
+        workers = min(cls.local(settings.nprocs).workers, fitting)
         if not settings.scheduler:
             return cls(workers, settings.device, progress=True)
         _cluster().check(settings.scheduler)
@@ -104,6 +107,11 @@ class Compute:
             return list(groups)
         size = ITEMS_PER_REMOTE_TASK
         return [each[at : at + size] for each in groups for at in range(0, len(each), size)]
+
+
+def memory_limit(settings: CommonSettings) -> int:
+    """In MB."""
+    return settings.mem_mb or psutil.virtual_memory().total // 2**20
 
 
 def _cluster() -> ModuleType:

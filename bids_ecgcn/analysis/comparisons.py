@@ -8,6 +8,7 @@ from scipy import stats
 
 from bids_ecgcn.analysis.evaluation import Evaluation
 from bids_ecgcn.analysis.metrics import LEVEL, THRESHOLD, Estimate, estimate
+from bids_ecgcn.analysis.permutation import Null
 from bids_ecgcn.data import Array
 
 
@@ -64,7 +65,7 @@ def compare(primary: Evaluation, others: Sequence[Evaluation]) -> pd.DataFrame:
 def verdicts(
     evaluations: Sequence[Evaluation],
     demographics: Evaluation | None,
-    permutation_p: Mapping[str, float],
+    nulls: Mapping[str, Null],
 ) -> pd.DataFrame:
     """Whether each model beats chance and demographics; the latter is NaN when none are known.
 
@@ -73,9 +74,9 @@ def verdicts(
     rows = []
     for each in evaluations:
         area = each.metrics.set_index("metric").loc["auc"]
-        p = permutation_p.get(each.name, np.nan)
+        null = nulls.get(each.name)
         # A significant permutation test is not needed, but a failed one overrules.
-        beats_chance = area["ci_low"] > 0.5 and not p > 1 - LEVEL
+        beats_chance = area["ci_low"] > 0.5 and not (null and null.contradicts)
         gain = Estimate()
         if demographics and each.model != demographics.model:
             gain = auc_difference(each, demographics)
@@ -86,7 +87,7 @@ def verdicts(
                 "auc": area["mean"],
                 "ci_low": area["ci_low"],
                 "ci_high": area["ci_high"],
-                "p_permutation": p,
+                "p_permutation": null.p if null else np.nan,
                 "beats_chance": beats_chance,
                 "auc_over_demographics": gain.mean,
                 "p_over_demographics": gain.p,

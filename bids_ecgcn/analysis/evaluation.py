@@ -75,7 +75,8 @@ def evaluate(
     store: Store | None = None,
 ) -> Evaluation:
     splits, fit = [fold.split(labels) for fold in folds], partial(model.fit, inputs)
-    fits = fit_in_rounds(fit, splits, store, name, inputs.compute.workers) if store else fit(splits)
+    at_once = len(splits) if inputs.compute.scheduler else inputs.compute.workers
+    fits = fit_in_rounds(fit, splits, store, name, at_once) if store else fit(splits)
     if not all(np.isfinite(each.scores).all() for each in fits):
         raise InputError(f"Training {name} diverged. Lower its learning rate.")
     return Evaluation(name, model, folds, fits, labels)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bids_ecgcn.analysis.evaluation import Evaluation
 from bids_ecgcn.analysis.folds import Fold
+from bids_ecgcn.analysis.metrics import LEVEL
 from bids_ecgcn.analysis.resume import Store
 from bids_ecgcn.data import Array
 from bids_ecgcn.models.base import Classifier, Fit, auc
@@ -23,6 +24,11 @@ log = logging.getLogger(__name__)
 class Null:
     observed: float
     permuted: Array
+
+    @property
+    def contradicts(self) -> bool:
+        """The test failed, and not only because too few permutations were asked for."""
+        return self.p > max(1 - LEVEL, 1 / (1 + len(self.permuted)))
 
     @property
     def p(self) -> float:

@@ -49,6 +49,11 @@ class CommonSettings(Settings):
         at_least=1,
         aliases=("--n-cpus", "--nthreads"),
     )
+    mem_mb: int | None = option(
+        None,
+        "Memory to stay within, in MB, by using fewer workers. Default: this machine's.",
+        at_least=1,
+    )
     scheduler: str | None = option(None, "A Dask scheduler to send the work to.", metavar="ADDRESS")
     device: str = option("auto", "Where networks are trained.", choices=("auto", "cpu", "cuda"))
     random_seed: int = option(0, "Seeds folds, weights and permutations.", at_least=0, below=2**32)

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from bids_ecgcn.analysis.evaluation import Evaluation, evaluate
 from bids_ecgcn.analysis.folds import Fold, plan_folds
 from bids_ecgcn.analysis.permutation import Null, permutation_tests
 from bids_ecgcn.analysis.table_one import table_one
-from bids_ecgcn.compute import Compute
+from bids_ecgcn.compute import Compute, memory_limit
 from bids_ecgcn.data import Array, Atlas
 from bids_ecgcn.io import results
 from bids_ecgcn.io.checkpoints import Checkpoints
 from bids_ecgcn.io.group import recorded, staged, write_settings
 from bids_ecgcn.io.outputs import load_outputs
+from bids_ecgcn.models import memory
 from bids_ecgcn.models.base import Classifier
 from bids_ecgcn.models.demographics import NOTHING_KNOWN, Demographics
 from bids_ecgcn.models.inputs import Inputs
@@ -39,9 +41,10 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     training = describe_training(outputs, study)
     outputs.scans.clear()  # The study has them pooled
     folds = plan_folds(study.labels, study.groups, study.fold_values, settings)
-    inputs = Inputs(
-        study.cohort, settings, Compute.from_settings(settings), study.groups, study.terms
-    )
+    need = memory.estimate(study.cohort, list(models.values()), folds[-1].number, folds[-1].repeat)
+    compute = Compute.from_settings(settings)
+    compute = replace(compute, workers=need.workers(compute.workers, memory_limit(settings)))
+    inputs = Inputs(study.cohort, settings, compute, study.groups, study.terms)
     for name in filter(needs_adjacency, models):
         inputs.require_adjacency(name)
     _announce(study, folds, models)
@@ -128,9 +131,7 @@ def _tables(
         "regions": atlas.regions,
         "demographics": table_one(study.described, study.labels),
         "comparisons": compare(primary, evaluations[1:]),
-        "verdicts": verdicts(
-            evaluations, baseline if informed else None, {k: v.p for k, v in nulls.items()}
-        ),
+        "verdicts": verdicts(evaluations, baseline if informed else None, nulls),
         **summaries.performance(evaluations, inputs.cohort),
         **summaries.relevance(evaluations, inputs, atlas),
         **summaries.permutations(nulls),

@@ -63,6 +63,7 @@ def test_outputs_agree_with_each_other_and_the_api(study, group, tmp_path):
     assert group.read("comparisons")["model"].tolist() == models[1:]
     assert set(group.read("relevance").loc[0, ["source", "target"]]) == {"r1", "r4"}
     assert len(group.read("permutations")) == 3 * 3
+    assert group.read("verdicts")["beats_chance"][1], "two permutations cannot reach 0.05"
     assert not group.read("orientation")["oriented"].any()
 
     (path,) = group.folder.glob("connectivity/sub-007_*meas-groupsem_relmat.tsv")
@@ -155,6 +156,7 @@ def test_the_preset_yields_to_explicit_options(group):
         (["--fold-column", "group"], "no cases or no controls"),
         (["--name", "../x"], "--name takes"),
         (["--participant-label", "000", "sub-001"], "Too few people"),
+        (["--mem-mb", 100], "needs about 65"),
         (["--frobnicate"], "No such option"),
     ],
 )
