@@ -1,6 +1,7 @@
 """The group level."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -21,6 +22,7 @@ def run_group(
     input_dir, output_dir, settings = Path(input_dir), Path(output_dir), settings or GroupSettings()
     if not settings.reports_only:
         check_replaceable(output_dir, settings)
+        run: Callable[[Path, Path, GroupSettings], None]
         if settings.analysis == "identify":
             from bids_ecgcn.workflows.identify import run_identify as run
         else:
