@@ -30,18 +30,22 @@ else
     # Apptainer looks its user up, so root becomes nobody, not a made-up number.
     as_user=()
     ((EUID)) || as_user=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
+    as_user+=(env HOME="$data/empty" apptainer --silent)
+    image=$data/unpacked/image
     contained() {
-        (cd "$data/empty" && "${as_user[@]}" env HOME="$data/empty" apptainer --silent "$1" \
+        (cd "$data/empty" && "${as_user[@]}" "$1" \
             --containall --cleanenv --no-home --net --network none --pwd / \
             --bind "$data/empty:/tmp:ro,$data/empty:/var/tmp:ro,$data/host:/host:ro" \
             --bind "$data/in:/in:$input_mode,$data/out:/out" "${@:2}")
     }
-    app() { contained run --env PYTHONPATH=/host "$data/image" "$@"; }
-    inside() { contained exec "$data/image" "$@"; }
+    app() { contained run --env PYTHONPATH=/host "$image" "$@"; }
+    inside() { contained exec "$image" "$@"; }
     clean() { rm -rf "$data"; }
     contained run --unsquash "$WORK/$IMAGE.sif" --version
-    # --unsquash would unpack it for each call, and make the user the owner of its files.
-    apptainer --silent build --sandbox "$data/image" "$WORK/$IMAGE.sif"
+    # --unsquash would unpack it for each call, and leave the user the owner of its files.
+    mkdir -m 777 "$data/unpacked"
+    (cd "$data" && "${as_user[@]}" build --disable-cache --sandbox "$image" "$WORK/$IMAGE.sif")
+    ((EUID)) || chown -hR 0:0 "$image"
 fi
 
 app --version
