@@ -140,6 +140,20 @@ def test_a_failed_subject_fails_its_job_but_stops_no_other(recorded):
     assert recorded.job("participant.sh", index=0) == 1 and len(recorded.calls("app")) == 12
 
 
+@pytest.mark.parametrize(
+    ("allocated", "args", "used"),
+    [("2048", [], 2048), ("2048", ["--mem-mb", 9], 9), ("0", [], None)],
+)
+def test_jobs_keep_to_their_allocation(recorded, cli, monkeypatch, allocated, args, used):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", allocated)
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
+    assert recorded.tool(*args) == recorded.job("group.sh") == 0
+    seen = []
+    monkeypatch.setattr(app, "run_level", lambda *given: seen.append(given[2]))
+    assert cli(*recorded.calls("app")[0]) == 0
+    assert (seen[0].mem_mb, seen[0].nprocs) == (used, 3)
+
+
 def test_nothing_is_submitted_twice(site):
     assert site.tool("--submit") == 0
     site.command("squeue", "echo 11; echo 2")
