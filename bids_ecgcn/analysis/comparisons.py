@@ -1,6 +1,7 @@
 """Is one model better than another, than chance, or than demographics?"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,9 @@ def holm(p: Array) -> Array:
 
 def auc_difference(first: Evaluation, second: Evaluation) -> Estimate:
     """The first's AUC minus the second's, paired by fold."""
-    return estimate(first.by_fold["auc"] - second.by_fold["auc"], first.folds)
+    gain = estimate(first.by_fold["auc"] - second.by_fold["auc"], first.folds)
+    # Folds that all agree give no measure of error, and so no interval.
+    return replace(gain, low=np.nan, high=np.nan) if gain.sd < 1e-12 else gain
 
 
 def compare(primary: Evaluation, others: Sequence[Evaluation]) -> pd.DataFrame:

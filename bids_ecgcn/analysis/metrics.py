@@ -83,7 +83,17 @@ def summarise(by_fold: pd.DataFrame, folds: Sequence[Fold], labels: Array) -> pd
             least, most = _wilson(each.mean, counts[metric] / inflation)
             low, high = np.minimum(low, least), np.maximum(high, most)
         rows.append((metric, each.mean, each.sd, *np.clip([low, high], 0, 1), chance.get(metric)))
-    return pd.DataFrame(rows, columns=["metric", "mean", "sd", "ci_low", "ci_high", "chance"])
+    table = pd.DataFrame(rows, columns=["metric", "mean", "sd", "ci_low", "ci_high", "chance"])
+    return table.assign(pooled=table["metric"].map(_pooled(by_fold, folds, labels)))
+
+
+def _pooled(by_fold: pd.DataFrame, folds: Sequence[Fold], labels: Array) -> pd.Series:
+    controls, cases = np.array([np.bincount(labels[fold.test], minlength=2) for fold in folds]).T
+    people = {"sensitivity": cases, "specificity": controls, "auc": cases * controls}
+    weights = pd.DataFrame({name: people.get(name, cases + controls) for name in by_fold})
+    pooled = (by_fold * weights).sum() / weights.sum()
+    pooled["balanced_accuracy"] = pooled.reindex(["sensitivity", "specificity"]).mean()
+    return pooled
 
 
 def _wilson(share: float, count: int) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Keep finished work, so that a run that is killed goes on from there."""
 
 import json
+import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, fields, replace
@@ -13,6 +14,7 @@ from bids_ecgcn.models.base import Explanation, Fit, Split
 
 ROUND_SECONDS = 60  # About the most work that a kill loses, unless one fold takes longer
 _ARRAYS = [field.name for field in fields(Explanation) if field.name != "edges"]
+log = logging.getLogger(__name__)
 
 
 class Store(Protocol):
@@ -39,6 +41,9 @@ def fit_in_rounds(
             fits[n] = replace(result, graph=None) if n else result
             store.save(f"{name}_fold-{n}", _packed(fits[n]))
         pace = (time.monotonic() - start + 1e-3) / len(current)
+        if waiting and pace * len(splits) > ROUND_SECONDS:
+            left = pace * len(waiting) / 60
+            log.info("%s: %d of %d folds, about %.0f min left", name, len(fits), len(splits), left)
         size = workers * max(1, int(ROUND_SECONDS / pace / workers))
     return [fits[n] for n in range(len(splits))]
 

@@ -50,7 +50,15 @@ def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Seri
         raise InputError(
             f"{source} has several columns for {name!r} ({names}); rename or drop one."
         )
+    if meaning(str(found[0].name)) == "site" and _saved_by_r(table):
+        return found[0].mask(found[0] == "NA")
     return found[0]
+
+
+def _saved_by_r(table: pd.DataFrame) -> bool:
+    """Whether `NA` stands among numbers, and so is this table's word for missing."""
+    texts = table.select_dtypes("str").items()
+    return any((values == "NA").any() and cells.mostly_numbers(values) for _, values in texts)
 
 
 def meaning(name: str) -> str | None:

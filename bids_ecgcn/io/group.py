@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
@@ -14,6 +14,7 @@ from bids_ecgcn.errors import InputError
 from bids_ecgcn.io.tables import FORMAT_VERSION, read_json, write_json
 from bids_ecgcn.settings import GroupSettings
 
+WRITTEN = ".written.json"
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "torch", "nibabel", "pybids")
 # How a run was carried out, which has no bearing on its results.
 UNRECORDED = (
@@ -31,6 +32,10 @@ def group_folder(output_dir: Path, name: str) -> Path:
     return output_dir / "group" / name
 
 
+def page_path(output_dir: Path, name: str) -> Path:
+    return output_dir / f"group_{name}.html"
+
+
 def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
     """A rerun replaces an analysis, but one kind of analysis never replaces the other."""
     record = group_folder(output_dir, settings.name) / "settings.json"
@@ -45,17 +50,17 @@ def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
 def staged(output_dir: Path, name: str) -> Iterator[Path]:
     """Yield a hidden folder to write into, which on success replaces `group/<name>`.
 
-    Files that a user has put beside the results are kept.
+    The old page goes with it. Files that a user has put beside the results or figures are kept.
     """
     final = group_folder(output_dir, name)
     stage, old = (final.with_name(f".{name}.{uuid.uuid4().hex}") for _ in range(2))
     stage.mkdir(parents=True)
     try:
         yield stage
-        written = sorted(entry.name for entry in stage.iterdir())
-        write_json(stage / ".written.json", {"Entries": written})
+        note_written(stage, ["methods.md", *(entry.name for entry in stage.iterdir())])
         if final.exists():
             _carry_over(final, stage)
+            page_path(output_dir, name).unlink(missing_ok=True)
             final.rename(old)
         stage.rename(final)
         shutil.rmtree(old, ignore_errors=True)
@@ -63,15 +68,25 @@ def staged(output_dir: Path, name: str) -> Iterator[Path]:
         shutil.rmtree(stage, ignore_errors=True)
 
 
-def _carry_over(final: Path, stage: Path) -> None:
-    record = final / ".written.json"
-    ours = {"figures", "methods.md", *(read_json(record)["Entries"] if record.is_file() else [])}
-    for entry in final.iterdir():
-        if entry.name not in ours and not (stage / entry.name).exists():
-            if entry.is_dir():
-                shutil.copytree(entry, stage / entry.name, symlinks=True)
-            else:
-                shutil.copy2(entry, stage / entry.name, follow_symlinks=False)
+def note_written(folder: Path, names: Iterable[str]) -> None:
+    """Record which entries of a folder are this app's, and so may be replaced."""
+    write_json(folder / WRITTEN, {"Entries": sorted({*_written(folder), *names})})
+
+
+def _written(folder: Path) -> list[str]:
+    return read_json(folder / WRITTEN)["Entries"] if (folder / WRITTEN).is_file() else []
+
+
+def _carry_over(old: Path, new: Path) -> None:
+    ours = {WRITTEN, *_written(old)}
+    for entry in old.iterdir():
+        if entry.name in ours or (new / entry.name).exists():
+            continue
+        new.mkdir(parents=True, exist_ok=True)
+        if entry.is_dir() and not entry.is_symlink():
+            _carry_over(entry, new / entry.name)
+        else:
+            shutil.copy2(entry, new / entry.name, follow_symlinks=False)
 
 
 def recorded(settings: GroupSettings) -> dict[str, Any]:

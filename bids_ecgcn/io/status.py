@@ -109,6 +109,7 @@ def finished_record(output_dir: Path, entities: Mapping[str, str], inputs: Input
 def begin(output_dir: Path, entities: Mapping[str, str]) -> None:
     """Withdraw a run's earlier result, before any of its outputs is touched."""
     _status_path(output_dir, f"sub-{entities['sub']}", entities.get("ses")).unlink(missing_ok=True)
+    (output_dir / f"sub-{entities['sub']}.html").unlink(missing_ok=True)
     reason = "Its job has not finished; run the participant level again."
     write_receipt(output_dir, new_record(entities, FAILED, reason), {})
 

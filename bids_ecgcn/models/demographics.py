@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from bids_ecgcn.connectivity.series import mean_of_present
-from bids_ecgcn.data import Array, Cohort
+from bids_ecgcn.data import Array
 from bids_ecgcn.models.base import Fit, Split, prevalence_fit
 from bids_ecgcn.models.inputs import Inputs
 
@@ -24,12 +24,16 @@ class Demographics:
     transductive = False
 
     @staticmethod
-    def columns(cohort: Cohort) -> list[str]:
-        return [name for name in CONFOUNDERS if name in cohort.phenotypes]
+    def columns(inputs: Inputs) -> list[str]:
+        """The graph's terms count too: a gain from them is no gain from imaging."""
+        table, names = inputs.cohort.phenotypes, dict.fromkeys([*CONFOUNDERS, *inputs.terms])
+        return [name for name in names if name in table and table[name].nunique(dropna=False) > 1]
 
     def fit(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        known = inputs.cohort.phenotypes[self.columns(inputs.cohort)]
-        design = (pd.get_dummies(known) if known.shape[1] else known).to_numpy(float)
+        known = inputs.cohort.phenotypes[self.columns(inputs)]
+        values = (pd.get_dummies(known) if known.shape[1] else known).to_numpy(float)
+        # A graph can tell who lacks a value, so this model must be able to.
+        design = np.hstack([values, known.isna().to_numpy(float)])
         return [_fit(design, split) for split in splits]
 
 

@@ -24,11 +24,14 @@ class Need:
     shared: float
     worker: float
 
+    def mb(self, workers: int) -> int:
+        return round((self.shared + workers * self.worker) / MB)
+
     def workers(self, cores: int, limit_mb: int) -> int:
         """As many as fit. Their number changes the time taken, and never a result."""
         if (fitting := int((limit_mb * MB - self.shared) // self.worker)) < 1:
             raise InputError(
-                f"This analysis needs about {(self.shared + self.worker) / MB:,.0f} MB, and "
+                f"This analysis needs about {self.mb(1):,} MB, and "
                 f"{limit_mb:,} MB may be used. Raise --mem-mb on a larger machine, or take fewer "
                 "--models, --repeats, subjects or regions."
             )

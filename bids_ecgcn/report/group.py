@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bids_ecgcn.io.group import page_path
 from bids_ecgcn.io.tables import write_text
 from bids_ecgcn.report.methods import methods_of
 from bids_ecgcn.report.page import write_page
@@ -24,7 +25,7 @@ def write_group_page(output_dir: Path, name: str) -> Path:
     with open_gallery(results) as gallery:
         content = analysis.content(results, gallery)
     return write_page(
-        results.output_dir / f"group_{name}.html",
+        page_path(results.output_dir, name),
         f"{results.settings['analysis']}.html",
         simulated=results.record["Simulated"],
         results=results,

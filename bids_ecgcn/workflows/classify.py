@@ -48,6 +48,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     for name in filter(needs_adjacency, models):
         inputs.require_adjacency(name)
     _announce(study, folds, models)
+    log.info("Workers: %d, in about %s MB.", compute.workers, f"{need.mb(compute.workers):,}")
     if settings.dry_run:
         return
     inputs.compute = inputs.compute.with_device_resolved()
@@ -59,7 +60,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     ]
     nulls = permutation_tests(evaluations, inputs, store)
     tables = _tables(evaluations, nulls, inputs, study, outputs.atlas)
-    resolved = _resolved(study, folds, evaluations, outputs.atlas)
+    resolved = _resolved(study, inputs, evaluations, outputs.atlas)
     with staged(output_dir, settings.name) as folder:
         for name, table in tables.items():
             results.write_result(folder, name, table)
@@ -104,8 +105,8 @@ def _announce(study: Study, folds: Sequence[Fold], models: Mapping[str, Classifi
 def _announced(evaluation: Evaluation) -> Evaluation:
     name, folds = evaluation.name, evaluation.folds
     area = evaluation.metrics.set_index("metric").loc["auc", ["mean", "ci_low", "ci_high"]]
-    if area.isna()["mean"]:
-        log.warning("%s has no AUC: no fold holds both cases and controls.", name)
+    if area.isna().any():
+        log.warning("%s has no AUC to rely on: under 2 folds hold both cases and controls.", name)
     else:
         log.info("%s: AUC %.3f (95%% interval %.3f to %.3f), %s", name, *area, evaluation.inference)
     for note, count in Counter(note for fit in evaluation.fits for note in fit.notes).most_common(
@@ -154,8 +155,9 @@ def _write_connectivity(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str,
 
 
 def _resolved(
-    study: Study, folds: Sequence[Fold], evaluations: Sequence[Evaluation], atlas: Atlas
+    study: Study, inputs: Inputs, evaluations: Sequence[Evaluation], atlas: Atlas
 ) -> dict[str, Any]:
+    folds = evaluations[0].folds
     return {
         "LabelColumn": study.diagnoses.column,
         "Case": study.diagnoses.case,
@@ -164,7 +166,7 @@ def _resolved(
         "Controls": (1 - study.labels).sum(),
         "Models": {each.name: each.inference for each in evaluations},
         "Phenotypes": study.terms,
-        "Demographics": Demographics.columns(study.cohort),
+        "Demographics": Demographics.columns(inputs),
         "Folds": folds[-1].number,
         "Repeats": folds[-1].repeat,
         "Atlas": atlas.name,

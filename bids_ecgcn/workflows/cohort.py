@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,15 +11,20 @@ import pandas as pd
 
 from bids_ecgcn.analysis.folds import identical, independent_units
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.data import Array, Cohort, Scan
+from bids_ecgcn.data import Array, Cohort
 from bids_ecgcn.errors import InputError, listing
-from bids_ecgcn.io.columns import column, has_column, meaning
+from bids_ecgcn.io.columns import column
 from bids_ecgcn.io.diagnoses import Diagnoses, read_diagnoses
 from bids_ecgcn.io.outputs import ParticipantOutputs
 from bids_ecgcn.io.participants import read_participants
-from bids_ecgcn.models.demographics import CONFOUNDERS
-from bids_ecgcn.models.graph import DEFAULT_TERMS
 from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.workflows.phenotypes import (
+    categories,
+    check_labels_are_hidden,
+    columns,
+    families,
+    for_models,
+)
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +46,7 @@ class Study:
 def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettings) -> Study:
     table = read_participants(input_dir, settings.participants_file, outputs.sessions)
     diagnoses = read_diagnoses(table, settings.label_column, settings.case, settings.control)
-    fold_values = _categories(table, settings.fold_column)
+    fold_values = categories(table, settings.fold_column)
     reasons = _reasons(table, outputs, diagnoses, fold_values, settings)
     ids = sorted(set(outputs.scans) - set(reasons))
     labels = np.array([diagnoses.labels[person] for person in ids], int)
@@ -49,15 +54,16 @@ def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettin
 
     scans = {person: outputs.scans[person] for person in ids}
     series = [pool([scan.series for scan in runs]) for runs in scans.values()]
-    phenotypes, terms = _phenotypes(table.loc[ids], scans, diagnoses, labels, settings)
-    described = phenotypes.assign(**_columns(table.loc[ids], settings.describe))
+    motion = [[scan.mean_fd for scan in runs] for runs in scans.values()]
+    measured = pd.DataFrame(motion, ids, dtype=float).mean(axis=1)
+    phenotypes, terms = for_models(table.loc[ids], settings, diagnoses.column, measured)
+    check_labels_are_hidden(phenotypes, terms, labels, settings)
+    described = phenotypes.assign(**columns(table.loc[ids], settings.describe))
     copies = identical([[scan.series for scan in runs] for runs in scans.values()])
     twins = [[ids[subject] for subject in subjects] for subjects in copies]
     for people in twins:
         log.warning("%s have identical series, and are never split up.", listing(people))
-    groups = independent_units(
-        copies, _categories(table.loc[ids], settings.keep_together), len(ids)
-    )
+    groups = independent_units(copies, families(table.loc[ids], settings.keep_together), len(ids))
     gaps_known = all(scan.gaps_known for runs in scans.values() for scan in runs)
 
     details = phenotypes.assign(
@@ -76,10 +82,6 @@ def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettin
         diagnoses,
         _ledger(details, reasons, column(table, diagnoses.column, categorical=True), labels),
     )
-
-
-def _categories(table: pd.DataFrame, name: str | None) -> pd.Series | None:
-    return column(table, name, categorical=True) if name else None
 
 
 def _reasons(
@@ -113,76 +115,6 @@ def _check_both_classes(labels: Array, diagnoses: Diagnoses, reasons: Mapping[st
         f"Too few people to compare: {labels.sum()} {diagnoses.case} and {(1 - labels).sum()} "
         f"{diagnoses.control}." + (f" Left out are {why}" if why else "")
     )
-
-
-def _columns(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.Series]:
-    """Columns under the names that were asked for; age, sex, site and motion under their own."""
-    standard = {meaning(name): name for name in CONFOUNDERS}
-    return {standard.get(meaning(name), name): column(table, name) for name in names}
-
-
-def _phenotypes(
-    table: pd.DataFrame,
-    scans: Mapping[str, list[Scan]],
-    diagnoses: Diagnoses,
-    labels: Array,
-    settings: GroupSettings,
-) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """What the models may know besides imaging, and which of it the graph uses."""
-    motion = [[scan.mean_fd for scan in runs] for runs in scans.values()]
-    measured = pd.DataFrame(motion, table.index, dtype=float).mean(axis=1)
-    columns = _columns(table, [name for name in CONFOUNDERS if has_column(table, name)])
-    if measured.notna().any():
-        columns["mean_fd"] = measured
-    asked = [name for name in settings.phenotypes if name.lower() != "none"]
-    extra = _columns(table, [name for name in asked if name not in columns])
-    adjusted = _adjusted_for(table, columns | extra, diagnoses, labels, settings)
-    for name, values in (columns | extra).items():
-        if values.name == diagnoses.column and name not in extra and name not in asked:
-            del columns[name]  # The user is classifying by sex or site
-        elif name in extra or name in asked:
-            _check_not_the_label(f"--phenotypes {name}", values, labels, diagnoses)
-    phenotypes = pd.DataFrame(columns | extra | adjusted, table.index).dropna(axis=1, how="all")
-    wanted = [*(n for n in asked if n in columns), *extra] if settings.phenotypes else DEFAULT_TERMS
-    if settings.phenotypes and (empty := [name for name in wanted if name not in phenotypes]):
-        raise InputError(f"--phenotypes: no included person has a value of {listing(empty)}.")
-    terms = tuple(dict.fromkeys(name for name in wanted if name in phenotypes))
-    if unused := set(settings.gaps) - {"age", *(term.casefold() for term in terms)}:
-        raise InputError(f"--gamma names {listing(sorted(unused))}, which --phenotypes does not.")
-    return phenotypes, terms
-
-
-def _adjusted_for(
-    table: pd.DataFrame,
-    known: Mapping[str, pd.Series],
-    diagnoses: Diagnoses,
-    labels: Array,
-    settings: GroupSettings,
-) -> dict[str, pd.Series]:
-    """The columns of --covariates and --harmonize, under the names that were typed."""
-    columns = {}
-    for name in settings.adjusted_for:
-        site = name == settings.harmonize
-        columns[name] = values = known[name] if name in known else column(table, name, site)
-        usage = f"{'--harmonize' if site else '--covariates'} {name}"
-        _check_not_the_label(usage, values, labels, diagnoses)
-        if values.isna().all():
-            raise InputError(f"{usage}: no included person has a value of it.")
-    return columns
-
-
-def _check_not_the_label(
-    usage: str, values: pd.Series, labels: Array, diagnoses: Diagnoses
-) -> None:
-    known = values.notna().to_numpy()
-    recoded = (
-        values.nunique() == 2 and len(set(zip(values[known], labels[known], strict=True))) == 2
-    )
-    if values.name == diagnoses.column or (recoded and np.ptp(labels[known])):
-        raise InputError(
-            f"{usage} would hand held-out people's diagnoses to the model, because it "
-            f"divides them exactly as {diagnoses.column} does. Leave it out."
-        )
 
 
 def _ledger(

@@ -17,8 +17,8 @@ from bids_ecgcn.models.registry import classifier
 from tests.cohorts import SOURCE, TARGET, inputs_of, people, planted
 
 
-def aucs(series, labels, phenotypes=None, **settings):
-    metrics = cross_validate(series, labels, phenotypes, settings=GroupSettings(**settings)).metrics
+def aucs(series, labels, table=None, **settings):
+    metrics = cross_validate(series, labels, table, settings=GroupSettings(**settings)).metrics
     return metrics[metrics["metric"] == "auc"].set_index("model")["mean"]
 
 
@@ -148,3 +148,14 @@ def test_classifiers_work_in_scikit_learn(model):
     names = np.array(["control", "patient"])[labels]
     estimator = ConnectomeClassifier(model, GroupSettings(epochs=30))
     assert cross_val_score(estimator, series, names, cv=3).mean() > 0.9
+
+
+def test_the_api_reads_phenotypes_as_the_command_line_does():
+    series, labels, sites = confounded(60)
+    options = {"models": ["demographics"], "folds": 3, "repeats": 1}
+    coded = pd.DataFrame({"Site": sites["site"].astype(int), "ill": labels})
+    assert aucs(series, labels, coded, **options).equals(aucs(series, labels, sites, **options))
+    with pytest.raises(InputError, match="would hand held-out"):
+        aucs(series, labels, coded, phenotypes=["ill"], **options)
+    with pytest.raises(InputError, match="both fit and predict"):
+        ConnectomeClassifier("demographics").fit(series, labels, sites).predict(series)

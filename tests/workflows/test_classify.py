@@ -97,7 +97,7 @@ def test_everyone_is_accounted_for(study, group):
 
 
 def test_identical_series_and_families_share_a_fold(study, group):
-    table = study[2].assign(family=["x", None, None, "x"] + [None] * 20)
+    table = study[2].assign(family=["x", None, None, "x"] + ["NA"] * 20)
     assert group(*RIDGE, "--repeats", 6, "--keep-together", "family", table=table) == 0
     folds = group.read("predictions").pivot(index="repeat", columns="participant_id", values="fold")
     assert folds["sub-002"].equals(folds["sub-005"]) and folds["sub-000"].equals(folds["sub-003"])
@@ -122,9 +122,12 @@ def test_leaving_sites_out(group):
 
 
 def test_a_rerun_drops_stale_tables_and_keeps_the_users_files(group):
-    assert group(*RIDGE, "--permutations", 2) == 0
+    assert group(*RIDGE[1:], "--permutations", 2) == 0
     (group.folder / "notes.txt").write_text("mine")
+    (group.folder / "figures" / "edited.svg").write_text("mine")
     assert group(*RIDGE) == 0
+    assert not (group.folder.parents[1] / "group_main.html").exists()
+    assert [path.name for path in (group.folder / "figures").iterdir()] == ["edited.svg"]
     assert not (group.folder / "permutations.tsv").exists()
     assert (group.folder / "notes.txt").read_text() == "mine"
     assert [path.name for path in group.folder.parent.iterdir()] == ["main"]
@@ -150,6 +153,9 @@ def test_the_preset_yields_to_explicit_options(group):
         (["--models", "gcn"], "Unknown model"),
         (["--phenotypes", "group"], "would hand held-out people's diagnoses"),
         (["--phenotypes", "age", "ill"], "would hand held-out people's diagnoses"),
+        (["--phenotypes", "ssri"], "would hand held-out people's diagnoses"),
+        (["--phenotypes", "subtype"], "would hand held-out people's diagnoses"),
+        (["--covariates", "bdi"], "would hand held-out people's diagnoses"),
         (["--phenotypes", "iq"], "no column 'iq'"),
         (["--gamma", "iq=3"], "--gamma names iq"),
         (["--gamma", "3"], "COL=GAP"),
@@ -161,7 +167,14 @@ def test_the_preset_yields_to_explicit_options(group):
     ],
 )
 def test_a_bad_call_gets_one_line_and_loses_nothing(study, group, capsys, args, cause):
-    table = study[2].assign(ill=study[2]["group"].eq("MDD").astype(int))
+    ill = study[2]["group"].eq("MDD")
+    subtype = np.where(ill, np.resize(["first", "recurrent"], 24), "none")
+    table = study[2].assign(
+        ill=ill.astype(int),
+        ssri=np.where(ill, "yes", None),
+        subtype=subtype,
+        bdi=np.arange(24) + 30 * ill,
+    )
     assert group(*RIDGE, table=table) == 0
     before = (group.folder / "predictions.tsv").read_bytes()
     capsys.readouterr()
@@ -192,3 +205,32 @@ def test_a_killed_run_resumes_only_what_still_holds(group, monkeypatch, change):
     assert sum(split.explain for split in trained) == (3 if change else 0)
     assert [path.read_bytes() for path in tables] == whole
     assert [path.name for path in group.folder.parent.iterdir()] == ["main"]
+
+
+def test_a_gain_from_a_phenotype_is_not_put_down_to_imaging(study, group):
+    ill = study[2]["group"].eq("MDD")
+    table = study[2].assign(treated=np.where(ill & (ill.cumsum() > 1), "yes", "no"))
+    assert group(*QUICK, "--models", "demographics", "--phenotypes", "treated", table=table) == 0
+    assert group.read("verdicts").loc[0, "auc"] > 0.85
+
+
+def test_pooled_figures_count_people_when_folds_differ_in_size(study, group):
+    table = study[2].assign(site=["small"] * 4 + ["large"] * 10 + ["other"] * 10)
+    assert group(*RIDGE[1:], "--models", "demographics", "--fold-column", "site", table=table) == 0
+    rows = group.read("predictions").query("model == 'demographics'")
+    right = rows["truth"] == rows["predicted"]
+    pooled = group.read("metrics").query("model == 'demographics'").set_index("metric")["pooled"]
+    assert pooled["accuracy"] == pytest.approx(right.mean())
+    assert pooled["sensitivity"] == pytest.approx(right[rows["truth"] == 1].mean())
+    assert (
+        "Folds held from 4 to 10 people"
+        in (group.folder.parents[1] / "group_main.html").read_text()
+    )
+
+
+def test_na_from_r_is_no_site(study, group):
+    table = study[2].astype({"age": str})
+    table.loc[["sub-000", "sub-001"], ["age", "site"]] = "NA"
+    assert group(*RIDGE, "--fold-column", "site", table=table) == 0
+    assert group.read("folds")["left_out"].tolist() == ["a", "b"]
+    assert group.read("cohort")["reason"][0] == "no site in the participants table"

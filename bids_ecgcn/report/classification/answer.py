@@ -11,6 +11,7 @@ from bids_ecgcn.report.results import Results
 
 BASELINE, DEMOGRAPHICS = "tangent+ridge", "demographics"
 SIGNIFICANT = 0.05
+TOO_FEW = "Too few folds held both cases and controls."
 
 
 class Card(NamedTuple):
@@ -35,7 +36,7 @@ def section(results: Results) -> dict[str, Any]:
 def _chance(own: pd.Series) -> Card:
     question, p = "Better than chance?", own["p_permutation"]
     if pd.isna(own["ci_low"]):
-        return Card(question, "Not tested", "", "Too few folds held both cases and controls.")
+        return Card(question, "Not tested", "", TOO_FEW)
     place = (
         "lies above"
         if own["ci_low"] > 0.5
@@ -46,6 +47,8 @@ def _chance(own: pd.Series) -> Card:
     detail = f"The AUC's interval {place} 0.5"
     if pd.isna(p):
         detail += ". No permutation test was run."
+    elif own["beats_chance"] and p > SIGNIFICANT:
+        detail += f". No permutation did as well, but there were too few: {p_equals(p)}."
     else:
         agree = (p <= SIGNIFICANT) == (own["ci_low"] > 0.5)
         detail += f", {'and' if agree else 'but'} the permutation test gives {p_equals(p)}."
@@ -69,7 +72,7 @@ def _demographics(results: Results, own: pd.Series) -> Card:
             question,
             "Not tested",
             "",
-            "There is no AUC to compare." if pd.isna(own["ci_low"]) else why,
+            TOO_FEW if pd.isna(own["ci_low"]) else why,
         )
     terms = formats.joined(map(formats.variable, known))
     detail = f"{_difference(gain)} a model of {terms} alone ({p_equals(p)})."
@@ -91,11 +94,11 @@ def _baseline(results: Results) -> Card:
     row = results.table("comparisons").set_index("model").loc[BASELINE]
     gain, p = row["auc_difference"], row["p_auc_holm"]
     if pd.isna(p):
-        return Card(question, "Not tested", "", "There is no AUC to compare.")
-    detail = (
-        f"{_difference(gain)} {BASELINE} (difference {interval(row['ci_low'], row['ci_high'])}; "
-        f"corrected {p_equals(p)})."
-    )
+        return Card(question, "Not tested", "", TOO_FEW)
+    span = "alike in every fold"
+    if pd.notna(row["ci_low"]):
+        span = f"difference {interval(row['ci_low'], row['ci_high'])}"
+    detail = f"{_difference(gain)} {BASELINE} ({span}; corrected {p_equals(p)})."
     if p < SIGNIFICANT and gain < 0:
         return Card(question, "No, worse", "no", detail)
     if p < SIGNIFICANT and results.table("verdicts")["beats_chance"].iloc[0]:
@@ -129,6 +132,7 @@ def _cautions(results: Results, own: pd.Series) -> Iterator[str]:
             "closely matched: holding people out tips the training set the other way."
         )
     folds = results.table("folds", primary)
+    yield from _uneven_folds(results, folds)
     for note, times in folds["notes"].value_counts().head(3).items():
         yield f"In {times} of {len(folds)} folds of {primary}: {note}"
     if own["inference"] == "transductive":
@@ -136,11 +140,8 @@ def _cautions(results: Results, own: pd.Series) -> Iterator[str]:
             f"{primary} is transductive: held-out people's data, without their labels, took part "
             "in training. Its score does not show how it would do on a new person alone."
         )
-    if "site" in people and people["site"].nunique() > 1 and not results.settings["fold_column"]:
-        yield (
-            "Folds mix the sites, so the score is for new people at these sites. "
-            "--fold-column site tests new sites."
-        )
+    if "site" in people and people["site"].nunique() > 1:
+        yield from _sites(results, people)
     limit = results.record["Participant"]["max_mean_fd"]
     if limit and "mean_fd" in people and (moved := (people["mean_fd"] > limit).sum()):
         yield (
@@ -150,3 +151,33 @@ def _cautions(results: Results, own: pd.Series) -> Iterator[str]:
         )
     if copies := people["identical_to"].notna().sum():
         yield f"{copies} people have the very same series as someone else. Check for copied files."
+
+
+def _uneven_folds(results: Results, folds: pd.DataFrame) -> Iterator[str]:
+    if 0 < (lacking := folds["auc"].isna().sum()) < len(folds):
+        yield (
+            f"{lacking} of {len(folds)} folds held only cases or only controls, and play no part "
+            "in the AUC."
+        )
+    least, most = folds["tested_on"].min(), folds["tested_on"].max()
+    area = results.table("metrics", results.models[0]).set_index("metric").loc["auc"]
+    if most > 2 * least and pd.notna(area["pooled"]):
+        yield (
+            f"Folds held from {least} to {most} people, and each counts alike in the AUC and the "
+            f"table of models. Weighted by pairs of people, the AUC is {fixed(area['pooled'])}."
+        )
+
+
+def _sites(results: Results, people: pd.DataFrame) -> Iterator[str]:
+    if people.groupby("site")["truth"].nunique().max() == 1:
+        yield (
+            "Every site has only cases or only controls. No score can tell diagnosis from site, "
+            "and permuting within site moves no label."
+        )
+    tested = results.table("predictions", results.models[0]).query("repeat == 1")
+    sites = tested["participant_id"].map(people.set_index("participant_id")["site"])
+    if tested["fold"].groupby(sites).nunique().max() > 1:
+        yield (
+            "Folds mix the sites, so the score is for new people at these sites. "
+            "--fold-column site tests new sites."
+        )

@@ -17,6 +17,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
+from bids_ecgcn.io.group import note_written
 from bids_ecgcn.io.tables import write_bytes
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.page import data_uri
@@ -77,6 +78,7 @@ class Gallery:
         if stamp := " ".join(filter(None, caveats)):
             figure.suptitle(stamp, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
         path, content = self.results.folder / "figures" / f"{name}.svg", _svg(figure)
+        note_written(path.parent, [path.name])
         write_bytes(path, content)
         (width, height), narrow = figure.get_size_inches(), ""
         # A wide chart is laid out again for phones; a drawing of fixed shape only shrinks.

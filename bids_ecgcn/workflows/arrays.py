@@ -20,10 +20,15 @@ from bids_ecgcn.connectivity.series import check_shapes, pool
 from bids_ecgcn.data import Array, Atlas, Cohort
 from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.models.base import Split
-from bids_ecgcn.models.graph import DEFAULT_TERMS
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.registry import DEFAULT, classifier, classifiers
 from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.workflows.phenotypes import (
+    categories,
+    check_labels_are_hidden,
+    families,
+    for_models,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +57,7 @@ def cross_validate(
     labels : (subject,) array
         1 for a case and 0 for a control.
     phenotypes : data frame, optional
-        A row per subject, in the same order. It holds the columns that the settings name.
+        A row per subject, in the same order. Its columns are read as a participants table's are.
     regions : list of str, optional
         The regions' names; by default their positions from 0.
     settings : GroupSettings, optional
@@ -61,7 +66,8 @@ def cross_validate(
     if labels.shape != (len(series),) or set(labels.tolist()) != {0, 1}:
         raise InputError(f"Expected {len(series)} labels, 1 for a case and 0 for a control.")
     labels, inputs = labels.astype(int), _inputs(series, phenotypes, settings)
-    values = inputs.cohort.phenotypes[settings.fold_column] if settings.fold_column else None
+    check_labels_are_hidden(inputs.cohort.phenotypes, inputs.terms, labels, settings)
+    values = categories(pd.DataFrame(phenotypes), settings.fold_column)
     folds = plan_folds(labels, inputs.groups, values, settings)
     count = inputs.edges("ec").regions
     names = [str(region) for region in (range(count) if regions is None else regions)]
@@ -111,11 +117,9 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
         """(subject, class) probabilities."""
         check_is_fitted(self)
         settings, known = self.settings or GroupSettings(), len(self.series_)
-        table = None
-        if self.phenotypes_ is not None:
-            table = pd.concat([self.phenotypes_, phenotypes], ignore_index=True)
-            if phenotypes is None:
-                table = table.reindex(range(known + len(X)))
+        if (phenotypes is None) != (self.phenotypes_ is None):
+            raise InputError("Give phenotypes to both fit and predict, or to neither.")
+        table = None if phenotypes is None else pd.concat([self.phenotypes_, phenotypes])
         inputs = _inputs([*self.series_, *X], table, settings)
         split = Split(np.arange(known), self.labels_, settings.random_seed, explain=False)
         scores = self.classifier_.fit(inputs, [split])[0].scores[known:]
@@ -130,14 +134,10 @@ def _inputs(series: Sequence[Array], table: pd.DataFrame | None, settings: Group
     table = pd.DataFrame(index=range(len(series))) if table is None else table
     if len(table) != len(series):
         raise InputError(f"Expected {len(series)} rows of phenotypes, not {len(table)}.")
-    terms = [name for name in settings.phenotypes if name.lower() != "none"]
-    named = {*terms, *settings.adjusted_for, settings.fold_column, settings.keep_together} - {None}
-    if absent := named - set(table.columns):
-        raise InputError(f"The phenotypes have no column {listing(absent)}.")
-    if not settings.phenotypes:
-        terms = [name for name in DEFAULT_TERMS if name in table]
-    cohort = Cohort([pool([each]) for each in series], table)
-    families = table[settings.keep_together] if settings.keep_together else None
-    groups = independent_units(identical([[each] for each in cohort.series]), families, len(series))
+    ids, table = table.index, table.reset_index(drop=True)
+    phenotypes, terms = for_models(table, settings)
+    cohort = Cohort([pool([each]) for each in series], phenotypes.set_axis(ids))
+    twins = identical([[each] for each in cohort.series])
+    groups = independent_units(twins, families(table, settings.keep_together), len(series))
     compute = Compute.local(settings.nprocs, settings.device).with_device_resolved()
-    return Inputs(cohort, settings, compute, groups, tuple(terms))
+    return Inputs(cohort, settings, compute, groups, terms)

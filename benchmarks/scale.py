@@ -1,0 +1,55 @@
+"""Time and peak memory of both levels on a large simulated cohort, with one worker.
+
+    python -m benchmarks.scale SUBJECTS REGIONS [FOLDER]
+
+The default models run on two folds, which hold out a tenth and nine tenths. So the peak is that of
+10-fold cross-validation, in a fraction of its time. A FOLDER keeps the data for another call.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import gaussian_filter1d
+
+from benchmarks.timing import APP, timed
+from tests.cohorts import people, write_parcellated
+
+
+def simulate(root, subjects, regions, volumes=180):
+    rng = np.random.default_rng(0)
+    labels, loadings = rng.integers(0, 2, subjects), rng.normal(size=(17, regions)) / 4
+    series = []
+    for label in labels:
+        each = rng.normal(size=(volumes, 17)) @ loadings + rng.normal(size=(volumes, regions))
+        each[:, :10] += 0.05 * label * each[:, 10:20]
+        series.append(gaussian_filter1d(each, 1, axis=0).round(3).astype(np.float32))
+    table = people(subjects).assign(
+        group=pd.Categorical.from_codes(labels, ["control", "patient"]),
+        part=np.where(np.arange(subjects) % 10, "most", "tenth"),
+    )
+    write_parcellated(root, series, table)
+
+
+def measure(root, level, *args):
+    def run():
+        process = subprocess.Popen([APP, root / "in", root / "out", level, "--nprocs", "1", *args])
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        return process.returncode, usage.ru_maxrss
+
+    seconds, (code, peak) = timed(run)
+    print(f"{level}: exit {code}, {seconds:.0f} s, peak {peak / 1024:,.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(sys.argv[3] if len(sys.argv) > 3 else scratch)
+        if not (folder / "in").exists():
+            simulate(folder / "in", int(sys.argv[1]), int(sys.argv[2]))
+            measure(folder, "participant", "--no-reports")
+        measure(folder, "group", "--fold-column", "part")
