@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 
 import psutil
 from joblib import Parallel, cpu_count, delayed, parallel_config
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.settings import CommonSettings
@@ -90,11 +90,14 @@ class Compute:
                 remote = _cluster().results(self.scheduler, function, items, processes, folders)
                 results = stack.enter_context(closing(remote))
             else:
-                stack.enter_context(threadpool_limits(1))
+                libraries = ThreadpoolController()
+                stack.enter_context(libraries.limit(limits=1))
                 if processes:
                     stack.enter_context(parallel_config("loky", inner_max_num_threads=1))
                 else:
                     stack.enter_context(parallel_config("threading"))
+                    # OpenMP's limit holds only for the thread that sets it.
+                    function = libraries.select(user_api="openmp").wrap(limits=1)(function)
                 workers = max(1, min(self.workers, len(items)))
                 results = Parallel(workers, return_as="generator")(map(delayed(function), items))
             if self.progress and description:
