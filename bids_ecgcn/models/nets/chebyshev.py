@@ -22,6 +22,8 @@ from bids_ecgcn.settings.model import ModelSettings
 # torch rounds the last, partial vector of an array differently. With none, a network's result does
 # not depend on its place in the batch.
 VECTOR = 16
+# Dropping one of very few features leaves inputs so unlike the whole ones that scoring goes wrong.
+FEWEST_TO_DROP = 5
 
 
 def chebyshev_basis(laplacians: Tensor, order: int) -> Tensor:
@@ -67,7 +69,7 @@ class Network:
 
     def __call__(self, values: Tensor, dropout: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
         """(network, subject, feature) to (network, subject) log odds of being a case."""
-        hidden = self.first(dropout(values), self.basis).relu_()
+        hidden = self.first(values, self.basis).relu_()
         return self.head(dropout(hidden), self.basis).diff().squeeze(2)
 
     @torch.no_grad()
@@ -148,7 +150,8 @@ def train(
         basis = chebyshev_basis(torch.as_tensor(np.array(laplacians), device=device), order)
     network = initialise(widths, padded, basis, [split.seed for split in splits], settings)
     start = time.perf_counter()
-    losses = _descend(network, values, splits, settings)
+    spared = [n for n, width in enumerate(widths) if width < FEWEST_TO_DROP]
+    losses = _descend(network, values, splits, spared, settings)
     trained = time.perf_counter()
     with torch.no_grad():
         scores = expit(network(values).cpu().numpy().astype(float))
@@ -164,9 +167,16 @@ def train(
 
 
 def _descend(
-    network: Network, values: Tensor, splits: Sequence[Split], settings: ModelSettings
+    network: Network,
+    values: Tensor,
+    splits: Sequence[Split],
+    spared: list[int],
+    settings: ModelSettings,
 ) -> Array:
-    """Full-batch Adam on the training subjects' mean cross-entropy. Returns (network, epoch)."""
+    """Full-batch Adam on the training subjects' mean cross-entropy. Returns (network, epoch).
+
+    The `spared` networks' inputs get no dropout.
+    """
     labels, shares = np.zeros((2, *values.shape[:2]), np.float32)
     for n, split in enumerate(splits):
         labels[n, split.train], shares[n, split.train] = split.labels, 1 / len(split.train)
@@ -176,7 +186,10 @@ def _descend(
     steps = _Adam(first, settings, settings.weight_decay), _Adam(head, settings, 0.0)
     history = []
     for _ in range(settings.epochs):
-        logits = network(values, dropout)
+        dropped = dropout(values)
+        if spared:
+            dropped[spared] = values[spared]
+        logits = network(dropped, dropout)
         history.append(logits.detach())
         # Cross-entropy's gradient, with the sigmoid written as tanh, which rounds alike anywhere.
         error = ((history[-1] / 2).tanh_() + (1 - 2 * truth)) * (weight / 2)
