@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.timing import shared_tool
 from bids_ecgcn.analysis.folds import plan_folds
 from bids_ecgcn.compute import Compute
+from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.connectivity.tangent import embed_at_mean
 from bids_ecgcn.data import Cohort
@@ -53,6 +54,7 @@ def peer_features(series, folds, always_nilearn):
         yield from (nilearn_features(series, fold) for fold in folds)
         return
     covariances = ConnectivityMeasure(kind="covariance").fit_transform(series)
+    covariances = Correlations(covariances, covariances.any(axis=1), np.zeros(len(covariances)))
     start = embed_at_mean(covariances)
     for fold in folds:
         features = sym_matrix_to_vec(embed_at_mean(covariances, fold.train, start).tangents)

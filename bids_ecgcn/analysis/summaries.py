@@ -14,7 +14,6 @@ from bids_ecgcn.data import Atlas, Cohort
 from bids_ecgcn.models.inputs import Inputs
 
 Tables = dict[str, pd.DataFrame]
-GRAPH_NEIGHBOURS = 5
 
 
 def performance(evaluations: Sequence[Evaluation], cohort: Cohort) -> Tables:
@@ -68,14 +67,10 @@ def graph(evaluations: Sequence[Evaluation], ids: Sequence[str]) -> Tables:
     """Each subject's strongest neighbours in the first fold's population graph."""
     tables, names = {}, np.array(ids, object)
     for each in evaluations:
-        if (weights := each.fits[0].graph) is None:
-            continue
-        nearest = np.argsort(-weights, axis=1, kind="stable")[:, :GRAPH_NEIGHBOURS]
-        own, other = np.repeat(np.arange(len(ids)), nearest.shape[1]), nearest.ravel()
-        columns = {"participant_id": names[own], "neighbour": names[other]}
-        tables[each.name] = pd.DataFrame(columns | {"weight": weights[own, other]}).query(
-            "weight > 0"
-        )
+        if (edges := each.fits[0].graph) is not None:
+            own, other = names[edges[:, :2].T.astype(int)]
+            columns = {"participant_id": own, "neighbour": other, "weight": edges[:, 2]}
+            tables[each.name] = pd.DataFrame(columns)
     return {"graph": _stacked(tables)} if tables else {}
 
 

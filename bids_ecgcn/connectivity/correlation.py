@@ -50,11 +50,10 @@ class Correlations:
     def __getitem__(self, subjects: Array | slice) -> Self:
         return type(self)(self.matrices[subjects], self.present[subjects], self.shrinkage[subjects])
 
-    def shrunk(self, shrinkage: float | None = None) -> Array:
-        """The matrices moved towards the identity, by default by Ledoit and Wolf's weight."""
-        weight = self.shrinkage[:, None, None] if shrinkage is None else shrinkage
-        result = (1 - weight) * self.matrices
-        np.einsum("nii->ni", result)[:] = 1
+    def shrunk(self) -> Array:
+        """The matrices moved towards the identity by Ledoit and Wolf's weight."""
+        result = (1 - self.shrinkage[:, None, None]) * self.matrices
+        np.einsum("nii->ni", result)[:] += self.shrinkage[:, None]
         return result
 
     def pearson(self) -> Array:

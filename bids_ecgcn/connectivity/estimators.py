@@ -150,10 +150,10 @@ class Connectivity(_Measure):
             return np.array([granger(each) for each in series])
         if self.kind != "tangent":
             return getattr(correlations, self.kind)()
-        shrunk, compute = correlations.shrunk(), Compute.local(self.n_jobs)
+        compute = Compute.local(self.n_jobs)
         if self.reference_ is None:
-            embedding = tangent.embed_at_mean(shrunk, compute=compute)
+            embedding = tangent.embed_at_mean(correlations, compute=compute)
             self.reference_ = embedding.reference
         else:
-            embedding = tangent.embed(shrunk, self.reference_, compute)
+            embedding = tangent.embed(correlations, self.reference_, compute)
         return blank_missing(embedding.tangents, correlations.present)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bids_ecgcn.compute import Compute
+from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.data import Array
 
 TOLERANCE = 2e-4  # On the mean tangent matrix, which is zero at the geometric mean
@@ -22,35 +23,35 @@ class Embedding:
     curvature: float  # Mean second derivative of half the squared distance to a subject
 
 
-def embed(matrices: Array, reference: Array, compute: Compute | None = None) -> Embedding:
-    """Map (subject, region, region) positive definite matrices to the tangent space."""
+def embed(subjects: Correlations, reference: Array, compute: Compute | None = None) -> Embedding:
+    """Map the subjects' shrunk matrices to the tangent space."""
     whitener = spectral(reference, lambda values: values**-0.5)
-    tangents = np.empty(matrices.shape, np.float32)
+    tangents = np.empty(subjects.matrices.shape, np.float32)
 
     def fill(start: int) -> Array:
         chunk = slice(start, start + SUBJECTS_PER_TASK)
-        values, vectors = np.linalg.eigh(whitener @ matrices[chunk] @ whitener)
+        values, vectors = np.linalg.eigh(whitener @ subjects[chunk].shrunk() @ whitener)
         logs, vectors = np.log(values).astype(np.float32), vectors.astype(np.float32)
         tangents[chunk] = (vectors * logs[:, None, :]) @ vectors.transpose(0, 2, 1)
         return logs[0]
 
-    logs = np.array((compute or Compute()).map(fill, range(0, len(matrices), SUBJECTS_PER_TASK)))
+    logs = np.array((compute or Compute()).map(fill, range(0, len(subjects), SUBJECTS_PER_TASK)))
     half_gaps = np.abs(logs[:, :, None] - logs[:, None, :]) / 2 + 1e-6
     return Embedding(reference, tangents, float(np.mean(half_gaps / np.tanh(half_gaps))))
 
 
 def embed_at_mean(
-    matrices: Array,
+    subjects: Correlations,
     members: Array | slice = slice(None),
     start: Embedding | None = None,
     compute: Compute | None = None,
 ) -> Embedding:
-    """Embed all `matrices` at the geometric mean of `members`.
+    """Embed all `subjects` at the geometric mean of `members`.
 
-    That mean is unique, so `start`, an embedding of the same matrices, only saves steps: from a
+    That mean is unique, so `start`, an embedding of the same subjects, only saves steps: from a
     whole cohort's, a fold usually needs one.
     """
-    current = start or embed(matrices, matrices[members].mean(axis=0), compute)
+    current = start or embed(subjects, subjects[members].shrunk().mean(axis=0), compute)
     damping, previous = 1.0, np.inf
     for _ in range(MAX_ITERATIONS):
         gradient = current.tangents[members].mean(axis=0, dtype=float)
@@ -61,7 +62,7 @@ def embed_at_mean(
         previous = size
         root = spectral(current.reference, np.sqrt)
         step = spectral(gradient * damping / current.curvature, np.exp)
-        current = embed(matrices, root @ step @ root, compute)
+        current = embed(subjects, root @ step @ root, compute)
     return current
 
 

@@ -180,7 +180,7 @@ def _fit_batch(
                 result.losses,
                 result.train_seconds,
                 result.test_seconds,
-                graphs[n].weights.astype(np.float32) if shown else None,
+                graphs[n].strongest_edges() if shown else None,
             )
         )
     return fits

@@ -13,6 +13,7 @@ from bids_ecgcn.settings.model import ModelSettings
 DEFAULT_TERMS = ("age", "sex")
 COLLAPSED = 1e-6  # A median kernel value below this leaves little but nearest neighbours
 LANCZOS_SUBJECTS = 500  # From here on, finding all eigenvalues costs more than finding one
+SHOWN = 5  # Neighbours of each subject in the outputs
 NEGLIGIBLE = 1e-12  # Smaller entries would become float32 subnormals, which are very slow
 
 
@@ -21,6 +22,13 @@ class Graph:
     weights: Array  # (subject, subject), with a zero diagonal
     sigma: float
     notes: tuple[str, ...]
+
+    def strongest_edges(self) -> Array:
+        """Rows of (subject, neighbour, weight): each subject's few strongest, if above zero."""
+        nearest = np.array([np.argsort(-row, kind="stable")[:SHOWN].copy() for row in self.weights])
+        own, other = np.indices(nearest.shape)[0].ravel(), nearest.ravel()
+        edges = np.column_stack([own, other, self.weights[own, other]])
+        return edges[edges[:, 2] > 0]
 
     def laplacian(self) -> Array:
         """The normalised Laplacian, rescaled to eigenvalues in [-1, 1].

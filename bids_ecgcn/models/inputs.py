@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -72,9 +72,8 @@ class Inputs:
         return np.array(self.compute.map(log_correlation, self.cohort.series))
 
     @cached_property
-    def _tangent(self) -> tuple[Array, tangent.Embedding]:
-        shrunk = self.correlations.shrunk()
-        return shrunk, tangent.embed_at_mean(shrunk, compute=self.compute)
+    def _tangent(self) -> tangent.Embedding:
+        return tangent.embed_at_mean(self.correlations, compute=self.compute)
 
     def edges(self, measure: str) -> Edges:
         return Edges(self.cohort.series[0].shape[1], measure in DIRECTED)
@@ -82,13 +81,13 @@ class Inputs:
     def values(self, measure: str) -> Array:
         """A measure's (subject, feature) values over the whole cohort, NaN where missing."""
         if measure not in self._values:
+            self._values.clear()  # Models take turns, so only the latest is worth its memory
             self._values[measure] = self._vectorized(self._matrices(measure), measure)
         return self._values[measure]
 
     def features(self, measure: str) -> Callable[[Array], Features]:
         """A function from training indices to everyone's features. Workers may call it."""
-        edges, values = self.edges(measure), self.values(measure)
-        phenotypes, settings = self.cohort.phenotypes, self.settings
+        edges, phenotypes, settings = self.edges(measure), self.cohort.phenotypes, self.settings
 
         def adjusted(values: Array, train: Array) -> Features:
             if settings.adjusted_for:
@@ -97,11 +96,12 @@ class Inputs:
             return Features.of(values, edges, train)
 
         if measure != "tangent":
-            return lambda train: adjusted(values, train)
-        shrunk, start = self._tangent
+            return partial(adjusted, self.values(measure))
+        self._values.clear()
+        correlations, start = self.correlations, self._tangent
 
         def at_training_mean(train: Array) -> Features:
-            tangents = tangent.embed_at_mean(shrunk, train, start).tangents
+            tangents = tangent.embed_at_mean(correlations, train, start).tangents
             return adjusted(self._vectorized(tangents, measure), train)
 
         return at_training_mean
@@ -118,7 +118,7 @@ class Inputs:
         if measure == "ec":
             return self.ec.weights
         if measure == "tangent":
-            return self._tangent[1].tangents
+            return self._tangent.tangents
         if measure == "granger":
             self.require_adjacency("Granger causality")
             return np.array(self.compute.map(granger, self.cohort.series), np.float32)

@@ -27,7 +27,7 @@ class KernelRidge:
     @classmethod
     def of(cls, kernel: Array) -> Self:
         # A huge constant feature is an unpenalised intercept.
-        values, vectors = np.linalg.eigh(kernel + 1e6 / len(kernel))
+        values, vectors = np.linalg.eigh(np.add(kernel, 1e6 / len(kernel), dtype=float))
         gains = 1 / (np.maximum(values, 0)[:, None] + RIDGE_PENALTIES)
         return cls(vectors, gains, vectors**2 @ gains)
 

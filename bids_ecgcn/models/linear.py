@@ -28,10 +28,14 @@ class _Kernel:
     """Products of everyone with the training subjects, scaled so that their own average 1."""
 
     def __init__(self, values: Array, train: Array) -> None:
-        products = (values @ values[train].T).astype(float)
-        self.scale = products[train, np.arange(len(train))].mean() or 1.0
-        self.values, self.all = values, products / self.scale
-        self.training = self.all[train]
+        self.values, self.train, self.products = values, train, values @ values[train].T
+        self.scale = self.products[train, np.arange(len(train))].mean(dtype=float) or 1.0
+
+    def training(self) -> Array:
+        return self.products[self.train] / np.float32(self.scale)
+
+    def decisions(self, duals: Array) -> Array:
+        return np.einsum("st,t->s", self.products, duals) / self.scale
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Linear:
             # Nothing so far depends on labels, so all permutations share it.
             start = time.perf_counter()
             kernel = _Kernel(features.values, splits[0].train)
-            ridge = None if self.svm else dual.KernelRidge.of(kernel.training)
+            ridge = None if self.svm else dual.KernelRidge.of(kernel.training())
             shared = time.perf_counter() - start
             fits = []
             for split in splits:
@@ -63,8 +67,9 @@ class Linear:
                     line = _Line(duals, chosen, decisions, split.labels)
                 else:
                     selection = select_all(inputs, features, split)
-                    kernels = [kernel.training] * len(selection.inner)
-                    line = self._nested(kernel.training, kernels, selection, split.labels)
+                    training = kernel.training()
+                    kernels = [training] * len(selection.inner)
+                    line = self._nested(training, kernels, selection, split.labels)
                 fits.append(_finish(line, kernel, features, selection, split, start))
             return fits
 
@@ -79,10 +84,10 @@ class Linear:
         kernel = _Kernel(features.values[:, selection.columns], split.train)
         everyone = np.arange(len(split.train))
         kernels = [
-            _Kernel(features.values[:, columns][split.train], everyone).training
+            _Kernel(features.values[:, columns][split.train], everyone).training()
             for _, _, columns in selection.inner
         ]
-        line = self._nested(kernel.training, kernels, selection, split.labels)
+        line = self._nested(kernel.training(), kernels, selection, split.labels)
         return _finish(line, kernel, features, selection, split, start)
 
     def _nested(
@@ -122,7 +127,7 @@ def _finish(
 ) -> Fit:
     slope, intercept = dual.calibrate(line.decisions, line.labels)
     trained = time.perf_counter()
-    scores = expit(slope * (kernel.all @ line.duals) + intercept)
+    scores = expit(slope * kernel.decisions(line.duals) + intercept)
     seconds = {"train_seconds": trained - start, "test_seconds": time.perf_counter() - trained}
     fit = replace(Fit(scores, selection.chosen | line.chosen), **seconds)  # type: ignore[arg-type]
     if not split.explain:

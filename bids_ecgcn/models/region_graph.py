@@ -19,4 +19,4 @@ def random_neighbours(regions: int, k: int, seed: int) -> Array:
 
 def _top(affinity: Array, k: int) -> Array:
     np.fill_diagonal(affinity, -np.inf)
-    return np.argsort(-affinity, axis=1, kind="stable")[:, : min(k, len(affinity) - 1)].copy()
+    return np.sort(np.argsort(-affinity, axis=1, kind="stable")[:, : min(k, len(affinity) - 1)])

@@ -29,7 +29,7 @@ from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.registry import classifiers, needs_adjacency
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.workflows.cohort import Study, assemble
-from bids_ecgcn.workflows.final_model import describe_training, save_final_model
+from bids_ecgcn.workflows.final_model import FinalModel
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,6 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     models = classifiers(settings.models)
     outputs = load_outputs(output_dir, settings)
     study = assemble(input_dir, outputs, settings)
-    training = describe_training(outputs, study)
-    outputs.scans.clear()  # The study has them pooled
     folds = plan_folds(study.labels, study.groups, study.fold_values, settings)
     need = memory.estimate(study.cohort, list(models.values()), folds[-1].number, folds[-1].repeat)
     compute = Compute.from_settings(settings)
@@ -54,10 +52,13 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     inputs.compute = inputs.compute.with_device_resolved()
 
     store = Checkpoints(output_dir, settings.name, _basis(inputs, study, folds))
-    evaluations = [
+    turns = (
         _announced(evaluate(name, model, inputs, folds, study.labels, store))
         for name, model in models.items()
-    ]
+    )
+    # Fitting on everyone takes the most memory, so it comes before the other models' measures.
+    final = FinalModel.fit(primary := next(turns), inputs, outputs, study)
+    evaluations = [primary, *turns]
     nulls = permutation_tests(evaluations, inputs, store)
     tables = _tables(evaluations, nulls, inputs, study, outputs.atlas)
     resolved = _resolved(study, inputs, evaluations, outputs.atlas)
@@ -66,7 +67,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             results.write_result(folder, name, table)
         if any(model.measure == "ec" for model in models.values()):
             resolved |= _write_connectivity(folder, inputs, outputs.atlas)
-        save_final_model(folder, evaluations[0], inputs, training)
+        final.save(folder, inputs)
         write_settings(folder, settings, outputs.settings, outputs.simulated, resolved)
     store.clear()
 
@@ -109,9 +110,8 @@ def _announced(evaluation: Evaluation) -> Evaluation:
         log.warning("%s has no AUC to rely on: under 2 folds hold both cases and controls.", name)
     else:
         log.info("%s: AUC %.3f (95%% interval %.3f to %.3f), %s", name, *area, evaluation.inference)
-    for note, count in Counter(note for fit in evaluation.fits for note in fit.notes).most_common(
-        3
-    ):
+    notes = Counter(note for fit in evaluation.fits for note in fit.notes)
+    for note, count in notes.most_common(3):
         log.warning("  In %d of %d folds: %s", count, len(folds), note)
     return evaluation
 

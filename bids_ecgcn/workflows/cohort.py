@@ -41,9 +41,12 @@ class Study:
     described: pd.DataFrame  # The columns of Table 1
     diagnoses: Diagnoses
     ledger: pd.DataFrame  # A row for everyone in the table or on disk
+    tasks: list[str]
+    repetition_times: list[float]
 
 
 def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettings) -> Study:
+    """Takes the included people's scans out of `outputs`, so that no series is held twice."""
     table = read_participants(input_dir, settings.participants_file, outputs.sessions)
     diagnoses = read_diagnoses(table, settings.label_column, settings.case, settings.control)
     fold_values = categories(table, settings.fold_column)
@@ -52,8 +55,7 @@ def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettin
     labels = np.array([diagnoses.labels[person] for person in ids], int)
     _check_both_classes(labels, diagnoses, reasons)
 
-    scans = {person: outputs.scans[person] for person in ids}
-    series = [pool([scan.series for scan in runs]) for runs in scans.values()]
+    scans = {person: outputs.scans.pop(person) for person in ids}
     motion = [[scan.mean_fd for scan in runs] for runs in scans.values()]
     measured = pd.DataFrame(motion, ids, dtype=float).mean(axis=1)
     phenotypes, terms = for_models(table.loc[ids], settings, diagnoses.column, measured)
@@ -65,9 +67,12 @@ def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettin
         log.warning("%s have identical series, and are never split up.", listing(people))
     groups = independent_units(copies, families(table.loc[ids], settings.keep_together), len(ids))
     gaps_known = all(scan.gaps_known for runs in scans.values() for scan in runs)
+    tasks = {scan.entities.get("task", "") for runs in scans.values() for scan in runs}
+    times = {scan.repetition_time for runs in scans.values() for scan in runs}
+    series = [pool([scan.series for scan in scans.pop(person)]) for person in ids]
 
     details = phenotypes.assign(
-        runs=[len(runs) for runs in scans.values()],
+        runs=[len(runs) for runs in motion],
         volumes=[np.isfinite(each).any(axis=1).sum() for each in series],
         missing_regions=[np.isnan(each).all(axis=0).sum() for each in series],
         identical_to=pd.Series({p: " ".join(sorted({*t} - {p})) for t in twins for p in t}),
@@ -81,6 +86,8 @@ def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettin
         described,
         diagnoses,
         _ledger(details, reasons, column(table, diagnoses.column, categorical=True), labels),
+        sorted(tasks),
+        sorted(filter(None, times)),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -33,8 +34,8 @@ class RidgeAverage:
     def __init__(self, kernels: Sequence[Array], groups: Array) -> None:
         shares = EC_SHARES if len(groups) <= MANY_SUBJECTS else [np.median(EC_SHARES)]
         self.mixtures = np.array([[1 - s, s] for s in shares] if len(kernels) > 1 else [[1.0]])
-        self.means = np.array([kernel.mean(axis=0) for kernel in kernels])
-        self.ridges = [KernelRidge.of(np.tensordot(row, kernels, 1)) for row in self.mixtures]
+        self.means = np.array([kernel.mean(axis=0, dtype=float) for kernel in kernels])
+        self.ridges = [KernelRidge.of(_mixed(kernels, row)) for row in self.mixtures]
         self.groups = pd.factorize(groups)[0]
         shared = np.flatnonzero(np.bincount(self.groups) > 1)
         self.together = [np.flatnonzero(self.groups == group) for group in shared]
@@ -62,6 +63,10 @@ class RidgeAverage:
             "ec_share": float(1 - weights.sum(axis=1) @ self.mixtures[:, 0]),
         }
         return Average(by_view, float(np.vdot(self.means, by_view)), decisions, chosen)
+
+
+def _mixed(kernels: Sequence[Array], shares: Array) -> Array:
+    return reduce(np.add, map(np.multiply, kernels, shares.tolist()))
 
 
 def _block_inverse(ridge: KernelRidge, members: Array) -> Array:

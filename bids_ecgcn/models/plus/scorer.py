@@ -46,7 +46,7 @@ class Encoder:
         features /= self.spreads
         features[missing] = 0
         positions = each_times(features, self.axes).astype(float)
-        missing = missing[:, self.views.blocks[-1]]
+        missing = missing[:, self.views.blocks[-1]].copy()
         return People(features, missing, memberships(self.terms, phenotypes), positions)
 
 

@@ -72,7 +72,8 @@ class TrainingSet:
         axes = _principal_axes(features, kernels, views.blocks, COORDINATES * model.graph)
         terms = fit_terms(known, inputs.terms if model.graph else (), KNOTS)
         self.encoder = Encoder(views, adjustment, spreads, deviations, axes, terms)
-        self.features, self.everyone = features, self.encoder(values, phenotypes)
+        self.everyone = self.encoder(values, phenotypes)
+        del values, features  # Factorising the kernels needs their room
 
         self.memberships = self.everyone.memberships[train]
         agreement = self.memberships @ self.memberships.T
@@ -80,9 +81,10 @@ class TrainingSet:
         agreement /= self.scale
         for kernel in kernels:
             kernel *= agreement
-        del values, agreement
+        del agreement
         self.ridge = RidgeAverage(kernels, inputs.groups[train])
-        self.graph = None
+        del kernels, kernel
+        self.features, self.graph = self.everyone.features[train], None
         if model.graph:
             self.graph = Graph(self.everyone.positions[train], self.memberships)
             self.weights = self.graph.weights(self.graph.positions, self.memberships, own=True)
@@ -128,8 +130,8 @@ def _standardise(features: Array, blocks: Sequence[slice]) -> tuple[Array, list[
     spreads, kernels = np.empty(features.shape[1], np.float32), []
     for block in blocks:
         view = features[:, block]
-        kernel = (view @ view.T).astype(float) / view.shape[1]
-        variance = kernel.diagonal().mean()
+        kernel = view @ view.T / view.shape[1]
+        variance = float(kernel.diagonal().mean(dtype=float))
         variance = variance if variance > TINY**2 else 1.0
         spreads[block] = np.sqrt(variance)
         kernels.append(kernel / variance)
@@ -144,7 +146,7 @@ def _principal_axes(
     subjects = len(features)
     if not most:
         return np.zeros((features.shape[1], 0), np.float32)
-    total = np.sum(kernels, axis=0)
+    total = np.sum(kernels, axis=0, dtype=float)
     if subjects > MANY_SUBJECTS:
         values, vectors = eigsh(total, most, v0=np.cos(np.arange(subjects)), tol=TINY)
     else:
