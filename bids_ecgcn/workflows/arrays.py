@@ -13,6 +13,7 @@ from bids_ecgcn.analysis import summaries
 from bids_ecgcn.analysis.comparisons import compare
 from bids_ecgcn.analysis.evaluation import evaluate
 from bids_ecgcn.analysis.folds import identical, independent_units, plan_folds
+from bids_ecgcn.analysis.memory import within_memory
 from bids_ecgcn.analysis.metrics import THRESHOLD
 from bids_ecgcn.analysis.permutation import permutation_tests
 from bids_ecgcn.compute import Compute
@@ -75,6 +76,7 @@ def cross_validate(
         raise InputError(f"The series have {count} regions, but {len(names)} are named.")
     atlas = Atlas("Custom", pd.DataFrame({"index": range(1, count + 1), "name": names}))
     models = classifiers(settings.models)
+    inputs.compute = within_memory(inputs, list(models.values()), folds)
     evaluations = [evaluate(name, model, inputs, folds, labels) for name, model in models.items()]
     tables = {
         "comparisons": compare(evaluations[0], evaluations[1:]),

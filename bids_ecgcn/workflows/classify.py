@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,15 @@ from bids_ecgcn.analysis.comparisons import compare, verdicts
 from bids_ecgcn.analysis.direction import group_orientation
 from bids_ecgcn.analysis.evaluation import Evaluation, evaluate
 from bids_ecgcn.analysis.folds import Fold, plan_folds
+from bids_ecgcn.analysis.memory import within_memory
 from bids_ecgcn.analysis.permutation import Null, permutation_tests
 from bids_ecgcn.analysis.table_one import table_one
-from bids_ecgcn.compute import Compute, memory_limit
+from bids_ecgcn.compute import Compute
 from bids_ecgcn.data import Array, Atlas
 from bids_ecgcn.io import results
 from bids_ecgcn.io.checkpoints import Checkpoints
 from bids_ecgcn.io.group import recorded, staged, write_settings
 from bids_ecgcn.io.outputs import load_outputs
-from bids_ecgcn.models import memory
 from bids_ecgcn.models.base import Classifier
 from bids_ecgcn.models.demographics import NOTHING_KNOWN, Demographics
 from bids_ecgcn.models.inputs import Inputs
@@ -39,14 +38,12 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     outputs = load_outputs(output_dir, settings)
     study = assemble(input_dir, outputs, settings)
     folds = plan_folds(study.labels, study.groups, study.fold_values, settings)
-    need = memory.estimate(study.cohort, list(models.values()), folds[-1].number, folds[-1].repeat)
     compute = Compute.from_settings(settings)
-    compute = replace(compute, workers=need.workers(compute.workers, memory_limit(settings)))
     inputs = Inputs(study.cohort, settings, compute, study.groups, study.terms)
     for name in filter(needs_adjacency, models):
         inputs.require_adjacency(name)
+    inputs.compute = within_memory(inputs, list(models.values()), folds)
     _announce(study, folds, models)
-    log.info("Workers: %d, in about %s MB.", compute.workers, f"{need.mb(compute.workers):,}")
     if settings.dry_run:
         return
     inputs.compute = inputs.compute.with_device_resolved()
