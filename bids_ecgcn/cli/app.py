@@ -63,7 +63,14 @@ def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **opt
     kind = LEVELS[level]
     own = {setting.name for setting in fields(kind)}
     if ignored := [flag(name) for name in given if name not in own]:
-        click.echo(f"Not used at the {level} level: {', '.join(ignored)}", err=True)
+        twin = {"--model": "--models", "--models": "--model"}
+        hints = "".join(f" Did you mean {twin[name]}?" for name in ignored if name in twin)
+        click.echo(f"Not used at the {level} level: {', '.join(ignored)}.{hints}", err=True)
+    if kind is GroupSettings:
+        unused = GroupSettings.unused(analysis := given.get("analysis", GroupSettings.analysis))
+        if ignored := [flag(name) for name in given if name in unused]:
+            click.echo(f"Not used by --analysis {analysis}: {', '.join(ignored)}.", err=True)
+        own -= unused
     settings = (kind.paper if preset else kind)(**{k: v for k, v in given.items() if k in own})
     return run_level(input_dir, output_dir, settings)
 

@@ -28,7 +28,6 @@ _IGNORED = (
     "*_status.json",
     "*_prediction.*",
     "*_relevance.*",
-    "*_relevance.*",
     f"*_{QUALITY}",
     "/pybids.json",
 )

@@ -20,11 +20,12 @@ GROUP_SEM = {
 _PREDICTION = {
     "score": "The probability of being a case, were cases as common as in the training cohort.",
     "predicted": f"1 (case) if the score is above {THRESHOLD}, else 0.",
-    "flags": "Codes for how the input is unlike the training data; see Flags.",
+    "flags": "Codes for reasons to doubt the score; see Flags.",
 }
 _RELEVANCE = {
     "relevance": "The size of the gradient, as a share of this person's largest.",
     "gradient": "The change in the score per training SD of the connection.",
+    "contribution": "What it adds to this person's log odds by differing from the training mean.",
 }
 
 
@@ -36,7 +37,7 @@ def write_prediction(
     facts: Mapping[str, Any],
 ) -> None:
     """`folder` is sub-X. The prediction is written last, so it vouches for the other files."""
-    description = "The connections that the score responds to most. Direction is not causal."
+    description = "The connections that weigh or add most in the score. Direction is not causal."
     sidecar = {"Description": description, **facts, **_described(_RELEVANCE)}
     write_table(folder / f"{folder.name}_relevance.tsv", edges, sidecar)
     row = {
@@ -50,13 +51,17 @@ def write_prediction(
     write_table(folder / f"{folder.name}_prediction.tsv", pd.DataFrame([row]), sidecar)
 
 
-def withdraw_prediction(folder: Path) -> None:
-    """Delete all that an earlier model made of a subject."""
+def withdraw_prediction(folder: Path) -> bool:
+    """Delete all that an earlier model made of a subject. Returns whether they had a score."""
+    scored = (folder / f"{folder.name}_prediction.tsv").exists()
     names = (f"{folder.name}_prediction", f"{folder.name}_relevance", "**/*_meas-groupsem_relmat")
     for path in [
         p for name in names for end in ("tsv", "json") for p in folder.glob(f"{name}.{end}")
     ]:
         path.unlink(missing_ok=True)
+    if scored:  # The page shows it
+        folder.with_name(f"{folder.name}.html").unlink(missing_ok=True)
+    return scored
 
 
 def _described(columns: Mapping[str, str]) -> dict[str, dict[str, str]]:

@@ -10,6 +10,7 @@ from bids_ecgcn.models.brainnetcnn import BrainNetCNN
 from bids_ecgcn.models.cgcn import CGCN
 from bids_ecgcn.models.demographics import Demographics
 from bids_ecgcn.models.gcn import GCN
+from bids_ecgcn.models.identifiers import registry as identifiers
 from bids_ecgcn.models.inputs import MEASURES
 from bids_ecgcn.models.linear import Linear
 from bids_ecgcn.models.lstm_dg import LstmDG
@@ -55,6 +56,8 @@ def classifier(name: str) -> Classifier:
     }
     if name not in known:
         guess = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, 1))
+        if name in (*identifiers.DEFAULT, *identifiers.NETWORKS):
+            guess = " It needs --analysis identify."
         raise InputError(
             f"Unknown model {name!r}.{guess} A model is FEATURES[+lasso]+CLASSIFIER, with features "
             f"{', '.join(MEASURES)} and classifiers {', '.join(CLASSIFIERS)}; or one of "

@@ -12,6 +12,7 @@ from bids_ecgcn.report.tables import Column, table
 _COLUMNS = [
     Column("source", "Source"),
     Column("target", "Target"),
+    Column("contribution", "Contribution", formats.significant),
     Column("relevance", "Relevance", formats.fixed),
     Column("gradient", "Gradient", formats.significant),
 ]
@@ -29,6 +30,7 @@ def prediction(output_dir: Path, subject: str) -> dict[str, Any] | None:
     edges = pd.DataFrame()
     if relevance.is_file():
         edges = read_table(relevance, text=["source", "target"])
+        edges = edges.sort_values("contribution", key=abs, ascending=False, kind="stable")
         edges = edges.assign(
             **{end: edges[end].map(formats.region) for end in ("source", "target")}
         )

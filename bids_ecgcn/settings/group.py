@@ -1,7 +1,7 @@
 """Settings of the group level."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings
@@ -72,3 +72,14 @@ class GroupSettings(
     IdentifySettings, NetworkSettings, AdjustmentSettings, ModelSettings, StudySettings
 ):
     """All settings of the group level."""
+
+    @classmethod
+    def unused(cls, analysis: str) -> set[str]:
+        """The settings that only the other analysis takes."""
+        identify = {setting.name for setting in fields(IdentifySettings)}
+        if analysis != "identify":
+            return identify
+        both = {setting.name for setting in fields(CommonSettings)}
+        both |= {"analysis", "name", "models"}
+        both |= {"neighbours", "clip_frames", "restart_frames", "blend_clips"}
+        return {setting.name for setting in fields(cls)} - identify - both

@@ -64,7 +64,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             results.write_result(folder, name, table)
         if any(model.measure == "ec" for model in models.values()):
             resolved |= _write_connectivity(folder, inputs, outputs.atlas)
-        final.save(folder, inputs)
+        final.save(folder, inputs, tables["verdicts"].iloc[0])
         write_settings(folder, settings, outputs.settings, outputs.simulated, resolved)
     store.clear()
 

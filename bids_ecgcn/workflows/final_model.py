@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from bids_ecgcn.analysis.evaluation import Evaluation
 from bids_ecgcn.io.outputs import ParticipantOutputs
@@ -42,10 +43,13 @@ class FinalModel:
         del inputs.windowed  # Other kinds of model have no use for it
         return cls(about | {"Alpha": settings.ec_alpha}, fitted)
 
-    def save(self, folder: Path, inputs: Inputs) -> None:
-        """Write `folder`/model."""
+    def save(self, folder: Path, inputs: Inputs, verdict: pd.Series) -> None:
+        """Write `folder`/model, with its row of verdicts.tsv for those who get nothing else."""
+        area = verdict[["auc", "ci_low", "ci_high"]].astype(float).round(3)
+        tested: dict[str, Any] = {"AUC": None if area.hasnans else area.tolist()}
+        tested["BeatsChance"] = bool(verdict["beats_chance"])
         parts = self.fitted and Parts(self.fitted[0], inputs.ec.template, self.fitted[1])
-        write_model(folder / FOLDER, self.about, parts)
+        write_model(folder / FOLDER, self.about | tested, parts)
 
 
 def _training(outputs: ParticipantOutputs, study: Study) -> dict[str, Any]:

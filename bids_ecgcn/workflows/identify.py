@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analysis import identification_tables as tables
+from bids_ecgcn.analysis.folds import identical
 from bids_ecgcn.analysis.identification import Outcome, Trial, run_method
 from bids_ecgcn.analysis.repeats import find_repeats
 from bids_ecgcn.compute import Compute
@@ -41,6 +42,8 @@ def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupS
             "censored volumes removed without a record of which. Use likelihood or fingerprint."
         )
     notes = _notes(trial)
+    if (most := max(method.k or 0 for method in chosen)) and most < max(settings.neighbours):
+        notes.append(f"A region has only {most} others, so k is at most that.")
     _announce(trial, names, notes)
     if settings.dry_run:
         for person in repeats.people:
@@ -50,6 +53,8 @@ def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupS
     results = _run(trial, list(dict.fromkeys([*chosen, JUDGE])), settings)
     outcomes, primary = [results[method] for method in chosen], chosen[0]
     accuracy = tables.accuracy(trial, outcomes)
+    if not accuracy["clips"].any():
+        raise InputError("fingerprint needs clips of 2 frames or more; raise --frames.")
     suspects = tables.suspects(tables.matches(trial, results[JUDGE]))
     with staged(output_dir, settings.name) as folder:
         write_tables(folder, {"identification": accuracy, "suspects": suspects})
@@ -92,6 +97,9 @@ def _notes(trial: Trial) -> list[str]:
     """What a reader must know about these data to judge the figures."""
     repeats = trial.repeats
     notes = [f"{name} is not used: it {reason}" for name, reason in repeats.unused.items()]
+    for copies in identical([[scan.series] for scan in repeats.scans]):
+        names = listing(repeats.scans[position].name for position in copies)
+        notes.append(f"{names} hold the same values, so one is filed under the wrong person.")
     if within := [person.id for person in repeats.people if not person.across_sessions]:
         notes.append(
             "Trained and tested within one session, which is easier than across sessions: "

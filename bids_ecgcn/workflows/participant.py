@@ -65,7 +65,7 @@ def run_participant(
     if settings.dry_run:
         from bids_ecgcn.workflows.participant_plan import show_plan
 
-        show_plan(input_dir, dataset, subjects, settings, selection)
+        show_plan(input_dir, Context(dataset, output_dir, settings, None), subjects, selection)
         return Summary()
 
     parcellation = _load_atlas(subjects, settings)
@@ -176,6 +176,9 @@ def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> Summary:
             name for each in outcomes for name in each.absent
         ],
         "No longer in the input, so withdrawn": [n for each in outcomes for n in each.forgotten],
+        "Their runs changed, so their scores were withdrawn (--model scores them again)": [
+            job.subject.name for job, each in zip(jobs, outcomes, strict=True) if each.unscored
+        ],
         "TR taken from the image header, for want of a sidecar": [
             r["Name"] for r in records if r.get("Facts", {}).get("RepetitionTimeSource") == "header"
         ],

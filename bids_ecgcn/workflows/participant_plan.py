@@ -10,33 +10,35 @@ from bids_ecgcn.io.atlases import load_atlas, standard_name
 from bids_ecgcn.io.atlases.spaces import NLIN6, NLIN2009
 from bids_ecgcn.io.bold import open_bold, timing
 from bids_ecgcn.io.diagnoses import read_diagnoses
-from bids_ecgcn.io.discovery import VOLUMES, Dataset, Subject
+from bids_ecgcn.io.discovery import VOLUMES, Subject
 from bids_ecgcn.io.participants import read_participants
 from bids_ecgcn.io.renderings import Chooser, Run, atlas_of
-from bids_ecgcn.io.saved_model import read_model
 from bids_ecgcn.io.selection import Selection
 from bids_ecgcn.io.sources import read_sidecars, require, sidecar_repetition_time
 from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.workflows.participant_run import Context
+from bids_ecgcn.workflows.predict import Predictor
 
 log = logging.getLogger(__name__)
 
 
 def show_plan(
-    input_dir: Path,
-    dataset: Dataset,
-    subjects: Sequence[Subject],
-    settings: ParticipantSettings,
-    selection: Selection,
+    input_dir: Path, context: Context, subjects: Sequence[Subject], selection: Selection
 ) -> None:
-    if settings.model:
-        log.info("Model: %s, on %d cases and %d controls.", *_model_facts(settings.model))
+    dataset, settings = context.dataset, context.settings
     images = any(run.images for subject in subjects for run in subject.selected)
     chooser = Chooser(dataset, settings, selection, _space(settings.atlas) if images else None)
+    runs = {subject.name: chooser.runs(subject) for subject in subjects}
+    if settings.model:
+        readable = [run for own in runs.values() for run in own if not run.problem]
+        about = Predictor.prepare(input_dir, context, readable).model.about
+        facts = about["Model"], about["Cases"], about["Controls"]
+        log.info("Model: %s, on %d cases and %d controls.", *facts)
     ready, troubled = [], 0
     for subject in subjects:
         if not subject.selected:
             log.info("%s: %s", subject.name, subject.reason)
-        for run in chooser.runs(subject):
+        for run in runs[subject.name]:
             try:
                 rendering, seconds, length = _describe(run, settings)
             except InputError as error:
@@ -54,11 +56,6 @@ def show_plan(
         if s.selected
     }
     log.info("Labels: %s", _labels(input_dir, scanned))
-
-
-def _model_facts(folder: Path) -> tuple[str, int, int]:
-    about = read_model(folder).about
-    return about["Model"], about["Cases"], about["Controls"]
 
 
 def _space(atlas: str) -> str | None:

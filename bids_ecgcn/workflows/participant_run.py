@@ -35,7 +35,7 @@ class Context:
     dataset: Dataset
     output_dir: Path
     settings: ParticipantSettings
-    parcellation: "Parcellation | None"  # Loaded only for images
+    parcellation: "Parcellation | None"  # Loaded only for images, and not in a dry run
 
     def shaping(self, run: Run) -> dict[str, Any]:
         """The settings that shape a run's series, and so must agree across a study."""
@@ -44,9 +44,10 @@ class Context:
             file = run.data[0]
             chosen = {"input": "parcellated", "atlas": atlas_of(file), "input_desc": file.desc}
         else:
-            assert self.parcellation is not None
-            chosen = {"input": "images", "atlas": self.parcellation.atlas.name}
-            chosen["atlas_fingerprint"] = self.parcellation.fingerprint
+            chosen = {"input": "images"}
+            if self.parcellation:
+                chosen["atlas"] = self.parcellation.atlas.name
+                chosen["atlas_fingerprint"] = self.parcellation.fingerprint
             denoising = () if self.settings.denoise == "none" else _DENOISING
             names = ("denoise", *denoising, "min_coverage", *_RULES)
         return chosen | self._values(names)

@@ -34,7 +34,8 @@ class Outcome:
     absent: list[str] = field(default_factory=list)  # Kept, though inputs are out of reach
     forgotten: list[str] = field(default_factory=list)  # Earlier runs that left the input
     errors: dict[str, str] = field(default_factory=dict)  # Of steps that belong to no one run
-    flags: list[str] = field(default_factory=list)  # How the input is unlike --model's
+    flags: list[str] = field(default_factory=list)  # Reasons to doubt --model's score
+    unscored: bool = False  # An earlier score was withdrawn, and none took its place
 
 
 def process_subject(
@@ -45,7 +46,7 @@ def process_subject(
     outcome = Outcome()
     gone, absent = left_input(context, subject, job.runs, selection)
     if predictor or gone:
-        withdraw_prediction(output_dir / subject.name)
+        outcome.unscored = withdraw_prediction(output_dir / subject.name)
     for record in gone:
         status.begin(output_dir, record["Entities"])
         status.forget(output_dir, record)
@@ -56,6 +57,7 @@ def process_subject(
     if predictor and (done := [r for r in outcome.records if r["Status"] == status.DONE]):
         try:
             outcome.flags = list(predictor.predict(output_dir, subject.name, done))
+            outcome.unscored = False
         except Exception as error:
             outcome.errors[f"{subject.name}_prediction.tsv"] = explain(error, context)
 
@@ -91,7 +93,8 @@ def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: 
             to_do.append((run, inputs))
     outcome.reused = len(records)
     if to_do:  # A score of the earlier series would no longer hold.
-        withdraw_prediction(context.output_dir / f"sub-{runs[0].entities['sub']}")
+        folder = context.output_dir / f"sub-{runs[0].entities['sub']}"
+        outcome.unscored |= withdraw_prediction(folder)
     if workers > 1 and len(to_do) > 1:
         fresh = Compute(workers).map(lambda task: process_run(context, *task), to_do)
     else:

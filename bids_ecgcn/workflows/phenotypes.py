@@ -11,6 +11,7 @@ from bids_ecgcn.io.cells import UNKNOWN
 from bids_ecgcn.io.columns import column, has_column, meaning
 from bids_ecgcn.models.demographics import CONFOUNDERS
 from bids_ecgcn.models.graph import DEFAULT_TERMS
+from bids_ecgcn.models.terms import MIN_MEMBERS
 from bids_ecgcn.settings import GroupSettings
 
 PEOPLE_PER_LEVEL = 4  # With fewer, levels are nearly ids, and each is of one class by chance
@@ -56,10 +57,23 @@ def for_models(
     phenotypes = pd.DataFrame(known, table.index).dropna(axis=1, how="all")
     if empty := [name for name in (*asked, *settings.adjusted_for) if name not in phenotypes]:
         raise InputError(f"Cannot use {listing(empty)}: no included person has a value of it.")
+    if settings.harmonize:
+        _check_sites(phenotypes[settings.harmonize])
     terms = tuple(asked if settings.phenotypes else (n for n in DEFAULT_TERMS if n in phenotypes))
     if unused := set(settings.gaps) - {"age", *(term.casefold() for term in terms)}:
         raise InputError(f"--gamma names {listing(sorted(unused))}, which --phenotypes does not.")
     return phenotypes, terms
+
+
+def _check_sites(sites: pd.Series) -> None:
+    counts = sites.value_counts()
+    large = counts[counts >= MIN_MEMBERS]
+    if len(large) < 2 or large.sum() < len(sites) / 2:
+        raise InputError(
+            f"--harmonize {sites.name} would leave most people as they are. It needs two or more "
+            f"values, such as sites, with at least {MIN_MEMBERS} people each. For a number such as "
+            "age, use --covariates."
+        )
 
 
 def check_labels_are_hidden(

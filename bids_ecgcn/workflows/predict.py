@@ -87,9 +87,10 @@ class Predictor:
         (score,), (gradients,) = parts.scorer.explain(person)
         flags = parts.typical.flags(series, logs) | model_flags(parts.scorer, person, phenotypes)
         flags |= _protocol_flags(about, runs)
-        facts |= {name: about[name] for name in ("Case", "Control", "Cases", "Controls")}
+        facts |= {name: about[name] for name in ("Case", "Control", "Cases", "Controls", "AUC")}
         facts["Runs"] = [run["Name"] for run in runs]
-        edges = _top_edges(gradients, encoder.views.edges, about["Regions"])
+        (shares,) = parts.scorer.contributions(person)
+        edges = _top_edges(gradients, shares, encoder.views.edges, about["Regions"])
         write_prediction(output_dir / subject, score, flags, edges, facts)
         return flags
 
@@ -189,14 +190,25 @@ def _protocol_flags(about: Mapping[str, Any], runs: Sequence[Record]) -> dict[st
             )
     if tasks := {run["Entities"].get("task", "") for run in runs} - set(about["Tasks"]):
         found["other_task"] = f"Training had no run of task {listing(sorted(tasks))}."
+    if not about["BeatsChance"]:
+        found["model_at_chance"] = (
+            "In its own study, the model was not shown to beat chance. Neither this score nor its "
+            "connections can be interpreted."
+        )
     if about["Simulated"] and not all(run.get("Simulated") for run in runs):
         found["simulated_model"] = "The model was trained on simulated data."
     return found
 
 
-def _top_edges(gradients: Array, edges: Edges, regions: Sequence[str]) -> pd.DataFrame:
+def _top_edges(
+    gradients: Array, contributions: Array, edges: Edges, regions: Sequence[str]
+) -> pd.DataFrame:
+    """Those with the largest gradients or contributions, in order of gradient."""
     sizes, names = np.abs(gradients), np.array(regions, object)
-    top = np.argsort(-sizes, kind="stable")[: min(TOP_EDGES, np.count_nonzero(sizes))]
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    moving = np.argsort(-np.abs(contributions), kind="stable")[:TOP_EDGES]
+    top = order[np.isin(order, [*order[:TOP_EDGES], *moving])]
     sources, targets = (names[cells[top]] for cells in edges.cells)
     columns = {"relevance": sizes[top] / sizes.max(), "gradient": gradients[top]}
+    columns["contribution"] = contributions[top]
     return pd.DataFrame({"source": sources, "target": targets, **columns})

@@ -83,6 +83,16 @@ def test_gradients_equal_finite_differences(model, settings):
 
 
 @pytest.mark.parametrize("model", VARIANTS)
+def test_contributions_add_up_to_the_linear_log_odds(model):
+    series, labels = planted(40, 6, effect=0.2)
+    inputs = inputs_of(series)
+    scorer = replace(model.scorer(inputs, Split(np.arange(30), labels[:30], 0)), network=None)
+    everyone = scorer.encoder(scorer.encoder.views(inputs.windowed), inputs.cohort.phenotypes)
+    logits = scorer.intercept + scorer.contributions(everyone).sum(axis=1)
+    np.testing.assert_allclose(1 / (1 + np.exp(-logits)), scorer.scores(everyone), atol=1e-5)
+
+
+@pytest.mark.parametrize("model", VARIANTS)
 @pytest.mark.parametrize("settings", [{}, ADJUSTED])
 def test_a_held_out_person_is_scored_as_a_new_one_bit_for_bit(model, settings):
     series, labels = planted(30, 9, effect=0.3)

@@ -172,6 +172,7 @@ def test_ticks_are_few_and_inside_the_axis(end):
 def test_a_saved_models_score_is_shown_with_its_warnings_until_it_is_withdrawn(moved):
     edges = pd.DataFrame({"source": [ODD], "target": "007", "relevance": 1, "gradient": -0.02})
     facts = {"Model": "ecgcn-plus", "Case": ODD, "Control": "well", "Cases": 9, "Controls": 11}
+    edges, facts = edges.assign(contribution=0.3), facts | {"AUC": [0.7, 0.6, 0.8], "Runs": ["a"]}
     write_prediction(moved / "sub-01", 0.731, {"other_task": "Another task."}, edges, facts)
     write_subject_page(moved, "sub-01")
     page = Page(moved / "sub-01.html")
@@ -180,9 +181,18 @@ def test_a_saved_models_score_is_shown_with_its_warnings_until_it_is_withdrawn(m
         f"1 (like its {ODD} group)",
         "not a diagnosis",
         "Another task.",
+        "AUC was 0.70 (95% interval 0.60 to 0.80)",
+        "Scored from a.",
     ):
         assert part in page.text("prediction")
-    assert list(page.rows("relevance")[0].values()) == [ODD, "007", "1.00", "\N{MINUS SIGN}0.02"]
+    assert list(page.rows("relevance")[0].values()) == [
+        ODD,
+        "007",
+        "0.3",
+        "1.00",
+        "\N{MINUS SIGN}0.02",
+    ]
     withdraw_prediction(moved / "sub-01")
+    assert not (moved / "sub-01.html").exists()
     write_subject_page(moved, "sub-01")
     assert Page(moved / "sub-01.html").find("prediction") is None

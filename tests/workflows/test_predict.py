@@ -16,7 +16,7 @@ from bids_ecgcn.io.tables import read_json, read_matrix, read_table
 from tests.cohorts import SOURCE, TARGET, people, planted, write_parcellated, write_people
 
 QUIET = ("--no-reports", "--nprocs", 1)
-BRIEF = (*QUIET, "--folds", 2, "--repeats", 1, "--models")
+BRIEF = (*QUIET, "--folds", 4, "--repeats", 1, "--models")
 SERIES, LABELS = planted(42, 10, effect=0.5)
 for each in SERIES:  # A pattern that everyone shares, as real brains have
     each[:, 6:] += each[:, 5:6]
@@ -116,7 +116,18 @@ def test_phenotypes_may_be_absent_or_in_another_file(score, tmp_path):
     assert prediction(tmp_path).isna()["flags"]
 
 
-def test_reruns_leave_no_stale_score(score, cli, tmp_path):
+def test_a_model_at_chance_says_so_with_every_score(cli, score, tmp_path):
+    data = write_parcellated(tmp_path / "null", planted(30, 10, effect=0)[0], TABLE[:30])
+    assert cli(data, tmp_path / "first", "participant", *QUIET) == 0
+    assert cli(data, tmp_path / "first", "group", *BRIEF, "ecgcn-plus") == 0
+    assert score(model=tmp_path / "first/group/main") == 0
+    assert "model_at_chance" in prediction(tmp_path)["flags"]
+    area = read_table(tmp_path / "first/group/main/verdicts.tsv").iloc[0]
+    saved = read_json(tmp_path / "out" / FIRST / f"{FIRST}_prediction.json")["AUC"]
+    assert saved == pytest.approx(area[["auc", "ci_low", "ci_high"]].tolist(), abs=1e-3)
+
+
+def test_reruns_leave_no_stale_score(score, cli, tmp_path, capsys):
     score()
     first, data, out = prediction(tmp_path)["score"], tmp_path / "in", tmp_path / "out"
     score(model="adjusted")
@@ -124,6 +135,7 @@ def test_reruns_leave_no_stale_score(score, cli, tmp_path):
     assert cli(data, out, "participant", *QUIET) == 0
     assert len(list(out.rglob("*_prediction.tsv"))) == 1  # The series are still the ones scored
     assert cli(data, out, "participant", *QUIET, "--min-seconds", 9999) == 0
+    assert "scores were withdrawn" in capsys.readouterr().err
     assert not [p for n in ("prediction", "relevance", "groupsem") for p in out.rglob(f"*{n}*")]
 
 
@@ -170,6 +182,7 @@ def test_images_must_be_denoised_and_parcellated_alike(cli, trained, tmp_path, c
     again = (study.root, tmp_path / "out", *common, "--participant-label", "01", "--model")
     assert cli(*again, model, "--denoise", "24p", "--gsr") == 2
     assert "--denoise is basic, not 24p; --gsr is off, not on" in capsys.readouterr().err
+    assert cli(*again, model, "--gsr", "--dry-run") == 2
     assert cli(*again, trained / "main") == 2
     assert "the input is parcellated, not images; --atlas is Test" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
@@ -181,6 +194,8 @@ def test_adjusting_for_the_diagnosis_is_refused(cli, trained, capsys):
     folders = trained.parents[1] / "in", trained.parent
     assert cli(*folders, "group", "--covariates", "group", "--name", "leak") == 2
     assert "--covariates group would hand" in capsys.readouterr().err
+    assert cli(*folders, "group", "--harmonize", "age", "--name", "ages") == 2
+    assert "would leave most people as they are" in capsys.readouterr().err
 
 
 def test_the_model_names_nobody_and_keeps_no_order(trained):

@@ -80,12 +80,25 @@ class Scorer:
         its standard deviation in training. An edge of a missing region has no effect.
         """
         scores, by_state = self._forward(people)
-        by_state *= (scores * (1 - scores))[:, None]
-        loadings = np.hstack([by_state[:, :1] * people.memberships, by_state[:, 1:]])
-        directions = np.vstack([self.maps, self.encoder.axes.T]) * self.encoder.deviations
-        gradients = loadings.astype(np.float32) @ self.encoder.views.by_edge(directions)
+        loadings, directions = self._factors(people, by_state * (scores * (1 - scores))[:, None])
+        gradients = loadings @ self.encoder.views.by_edge(directions * self.encoder.deviations)
         gradients[people.missing] = 0
         return scores, gradients
+
+    def contributions(self, people: People) -> Array:
+        """(subject, edge): what each adds to the log odds by differing from the training mean.
+
+        This is exact for the linear part, and to first order for the GCN's correction.
+        """
+        views = self.encoder.views
+        shares = np.matmul(*self._factors(people, self._forward(people)[1])) * people.features
+        shares[:, views.blocks[0]] /= len(views.blocks)  # A pair's two directions split its part
+        return views.by_edge(shares)
+
+    def _factors(self, people: People, by_state: Array) -> tuple[Array, Array]:
+        """Their product turns a gradient by each person's state into one by their features."""
+        loadings = np.hstack([by_state[:, :1] * people.memberships, by_state[:, 1:]])
+        return loadings.astype(np.float32), np.vstack([self.maps, self.encoder.axes.T])
 
     def _forward(self, people: People) -> tuple[Array, Array]:
         """The scores, and the gradient of their log odds by each person's state."""

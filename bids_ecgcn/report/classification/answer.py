@@ -75,7 +75,7 @@ def _demographics(results: Results, own: pd.Series) -> Card:
             TOO_FEW if pd.isna(own["ci_low"]) else why,
         )
     terms = formats.joined(map(formats.variable, known))
-    detail = f"{_difference(gain)} a model of {terms} alone ({p_equals(p)})."
+    detail = f"{_difference(gain)} a model of {terms} alone (uncorrected {p_equals(p)})."
     if own["beats_demographics"]:
         return Card(question, "Yes", "yes", detail)
     if p < SIGNIFICANT and gain < 0:

@@ -69,7 +69,7 @@ def training(losses: pd.DataFrame, colours: Colours) -> Figure:
     figure, axes = canvas(PAGE, 2.6 + 0.07 * len(colours))
     for method, own in losses.groupby("method", sort=False):
         colour = colours[method]
-        axes.plot(own["epoch"], own["loss"], color=colour, label=method)
+        axes.plot(own["epoch"], own["loss"], color=colour, label=method, marker=".", markersize=3)
         axes.plot(own["epoch"], own["held_back"], color=colour, linestyle="--", linewidth=0.9)
     axes.plot([], [], color=MUTED, linestyle="--", linewidth=0.9, label="held-back volumes")
     axes.set(xlabel="Epoch", ylabel="Cross-entropy per frame", ylim=(0, None))
