@@ -19,6 +19,7 @@ import cloudpickle
 import dask
 import numpy as np
 from distributed import Client, Future, KilledWorker
+from distributed.utils import silence_logging_cmgr
 from threadpoolctl import threadpool_limits
 
 from bids_ecgcn import __version__
@@ -38,6 +39,7 @@ def check(address: str) -> None:
     """Refuse, before any work, a cluster that is out of reach or has other code."""
     with _connected(address) as client:
         found = client.run(version, "bids_ecgcn", on_error="return")
+        log.info("Dask workers so far: %d.", len(found))
         try:
             found["the scheduler"] = client.run_on_scheduler(version, "bids_ecgcn")
         except PackageNotFoundError as error:
@@ -84,7 +86,9 @@ def _connected(address: str) -> Iterator[Client]:
             f"No Dask scheduler answers at {address}. Start one with dask scheduler, and give "
             "--scheduler the address that it prints, as tcp://HOST:PORT."
         ) from error
-    with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+    unbounded = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
+    # A client that loses its scheduler logs tracebacks, beside raising what is reported here.
+    with silence_logging_cmgr(logging.CRITICAL), client, unbounded:
         try:
             yield client
         except KilledWorker as error:

@@ -47,7 +47,7 @@ def within_memory(inputs: Inputs, models: Sequence[Classifier], folds: Sequence[
     room, cores = inputs.settings.mem_mb or min(limit, UNASKED_MB), inputs.compute.workers
     workers = max((n for n in range(1, cores + 1) if need(n) <= room), default=1)
     advice = "" if workers == cores else " A higher --mem-mb allows more."
-    log.info("Workers: %d, in about %s MB.%s", workers, f"{need(workers):,}", advice)
+    log.info("Local workers: %d, in about %s MB.%s", workers, f"{need(workers):,}", advice)
     return replace(inputs.compute, workers=workers)
 
 

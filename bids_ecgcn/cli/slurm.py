@@ -1,5 +1,6 @@
 """`bids-ecgcn-tools slurm`: an array job for the participant level, and a group job after it."""
 
+import os
 import re
 import shlex
 import shutil
@@ -21,6 +22,7 @@ Level = TypeVar("Level", bound=CommonSettings)
 
 SCRIPTS, MARKER = ("participant.sh", "group.sh", "submit.sh"), ".bids_ecgcn_slurm"
 _NOT_FOR_JOBS = ("nprocs", "scheduler", "dry_run", "reports_only")
+_OWN_IMAGE = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER")
 _COUNT = click.IntRange(min=1)
 
 
@@ -44,7 +46,7 @@ def _like(pattern: str, example: str, metavar: str) -> dict[str, Any]:
 
 
 _TIME = _like(r"(\d+-)?\d+(:\d+){0,2}", "minutes, 2:00:00 or 1-12", "TIME")
-_SIZE = _like(r"\d+([KMGT]B?)?", "4G or 500M", "SIZE")
+_SIZE = _like(r"0|\d+[KMGT]B?|\d{3,}", "4G or 500M", "SIZE")
 
 
 @click.command(cls=BidsCommand, params=_app_options(), context_settings={"show_default": True})
@@ -60,7 +62,7 @@ _SIZE = _like(r"\d+([KMGT]B?)?", "4G or 500M", "SIZE")
 @click.option(
     "--image",
     type=click.Path(path_type=Path, resolve_path=True),
-    envvar=["APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"],
+    envvar=_OWN_IMAGE,
     help="The Apptainer image. Default: the one that this runs in; with none, this installation.",
 )
 @click.option("--module", multiple=True, metavar="NAME...", help="Modules that jobs load first.")
@@ -99,6 +101,7 @@ def slurm(
     site = Site(**{each.name: options[each.name] for each in fields(Site)})
     if stray := [each for each in site.sbatch + site.group_sbatch if not each.startswith("-")]:
         raise InputError(f"--sbatch takes whole options, as --sbatch=--qos=short, not {stray[0]}.")
+    _check_image(site.image)
     if submit and not shutil.which("sbatch"):
         raise InputError("There is no sbatch here; drop --submit, and run submit.sh where it is.")
     input_dir, output_dir = _absolute(input_dir), _absolute(output_dir)
@@ -106,18 +109,29 @@ def slurm(
     if "\\" in str(folder):
         raise InputError(f"Slurm cannot log to {folder}; give --scripts a path with no backslash.")
     group = None if no_group else _settings(GroupSettings, options)
-    subjects = missing(input_dir, output_dir, _settings(ParticipantSettings, options))
+    subjects, outdated = missing(input_dir, output_dir, _settings(ParticipantSettings, options))
     if group:
         check_group(input_dir, group)
     elif not subjects:
         click.echo("There is nothing to submit.")
         return 0
-    _write(folder, scripts(input_dir, output_dir, subjects, group, site))
+    _write(folder, scripts(input_dir, output_dir, subjects, outdated, group, site))
     command = ["bash", str(folder / "submit.sh")]
     if submit:
         return subprocess.run(command).returncode
     click.echo(f"Submit the jobs with: {shlex.join(command)}")
     return 0
+
+
+def _check_image(image: Path | None) -> None:
+    """From inside a container, the host's files may be out of sight."""
+    if image and image.parent.name.startswith("rootfs-"):
+        raise InputError(
+            f"This container was unpacked to {image}, which goes when it ends; give --image the "
+            "SIF file or a lasting folder."
+        )
+    if image and not image.exists() and os.environ.keys().isdisjoint(_OWN_IMAGE):
+        raise InputError(f"--image {image} does not exist.")
 
 
 def _absolute(path: Path) -> Path:

@@ -5,52 +5,58 @@ from dataclasses import replace
 from pathlib import Path
 
 from bids_ecgcn.errors import listing
-from bids_ecgcn.io import derivatives, status
+from bids_ecgcn.io import status
+from bids_ecgcn.io.columns import column
 from bids_ecgcn.io.diagnoses import read_diagnoses
 from bids_ecgcn.io.discovery import Subject, find_dataset
 from bids_ecgcn.io.participants import read_participants
-from bids_ecgcn.io.renderings import Chooser
 from bids_ecgcn.io.selection import Selection, subject_folders
 from bids_ecgcn.io.tables import read_json
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
-from bids_ecgcn.workflows.participant import _find_subjects, _load_atlas, _load_model
+from bids_ecgcn.workflows.participant_plan import Job, Plan
 from bids_ecgcn.workflows.participant_reuse import left_input
 from bids_ecgcn.workflows.participant_run import Context
-from bids_ecgcn.workflows.participant_subject import Job
 
 log = logging.getLogger(__name__)
 
 
 def missing(
     input_dir: Path, output_dir: Path, settings: ParticipantSettings
-) -> list[ParticipantSettings]:
-    """The settings of a call for each subject that is not finished under `settings`."""
-    dataset, selection = find_dataset(input_dir), Selection.of(settings)
-    derivatives.check_output_dir(output_dir, input_dir, dataset)
-    subjects = _find_subjects(dataset, settings, selection)
-    parcellation = _load_atlas(subjects, settings)
-    chooser = Chooser(dataset, settings, selection, parcellation.space if parcellation else None)
-    context = Context(dataset, output_dir, settings, parcellation)
+) -> tuple[list[ParticipantSettings], list[Path]]:
+    """A call's settings for each unfinished subject, and the status files that it will renew."""
+    plan = Plan.of(input_dir, output_dir, settings)
+    subjects = [job.subject for job in plan.jobs]
     if idle := [each.name for each in subjects if not (each.selected or each.ambiguous)]:
         log.warning("No run to take: %s.", listing(idle))
-    jobs = [Job(each, chooser.runs(each)) for each in subjects if each.selected or each.ambiguous]
-    predictor = _load_model(input_dir, context, jobs)
-    model = predictor.model.about["Checksum"] if predictor else None
-    to_do = [job for job in jobs if not _finished(context, selection, model, job)]
+    jobs = [job for job in plan.jobs if job.subject.selected or job.subject.ambiguous]
+    model = plan.predictor.model.about["Checksum"] if plan.predictor else None
+    to_do = [job for job in jobs if not _finished(plan.context, plan.selection, model, job)]
     log.info("Subjects: %d finished, %d to do.", len(jobs) - len(to_do), len(to_do))
-    return [_for_one(settings, job.subject) for job in to_do]
+    outdated = {
+        status.status_path(output_dir, job.subject.name, run.entities.get("ses"))
+        for job in to_do
+        for run in job.runs
+    }
+    return [_for_one(settings, job.subject) for job in to_do], sorted(filter(Path.exists, outdated))
 
 
 def check_group(input_dir: Path, settings: GroupSettings) -> None:
-    if settings.analysis != "classify":
-        return
+    from bids_ecgcn.models.identifiers.registry import method_names
     from bids_ecgcn.models.registry import classifiers
 
+    if settings.analysis == "identify":
+        method_names(settings.models)
+        return
     classifiers(settings.models)
     subjects = subject_folders(find_dataset(input_dir).root, settings.participant_label)
     scanned = dict.fromkeys(subjects, settings.session_label)
     table = read_participants(input_dir, settings.participants_file, scanned)
     read_diagnoses(table, settings.label_column, settings.case, settings.control)
+    named = (*settings.phenotypes, *settings.adjusted_for, *settings.describe)
+    for name in filter(None, (*named, settings.fold_column, settings.keep_together)):
+        # Motion is yet to be measured.
+        if name.lower() not in ("none", "mean_fd", table.index.name):
+            column(table, name, categorical=True)
 
 
 def _finished(context: Context, selection: Selection, model: str | None, job: Job) -> bool:

@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.io.atlases import standard_name
 from bids_ecgcn.io.atlases.files import FOLDER_VARIABLE, atlas_folder, templateflow_home
-from bids_ecgcn.io.participants import _roots
+from bids_ecgcn.io.participants import table_roots
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.option import flag
 
@@ -46,6 +46,7 @@ def scripts(
     input_dir: Path,
     output_dir: Path,
     subjects: Sequence[ParticipantSettings],
+    outdated: Sequence[Path],
     group: GroupSettings | None,
     site: Site,
 ) -> dict[str, str]:
@@ -56,6 +57,7 @@ def scripts(
         "site": site,
         "subjects": [_arguments(each) for each in subjects],
         "group": group and _arguments(group),
+        "outdated": outdated if site.group_anyway else [],
         "has_group": group is not None,
         "folders": [input_dir, output_dir],
         "output_dir": output_dir,
@@ -68,7 +70,7 @@ def scripts(
         levels = [*subjects[:1], *([group] if group else [])]
         paths = [path for each in levels for path in _paths(each).values()]
         needed = [path if path.is_dir() else path.parent for path in paths]
-        values["binds"] = _binds([*_roots(input_dir), output_dir, *needed])
+        values["binds"] = _binds([*table_roots(input_dir), output_dir, *needed])
     else:
         atlases = {FOLDER_VARIABLE: atlas_folder(), "TEMPLATEFLOW_HOME": templateflow_home()}
         values["exports"] = [f"{name}={path.absolute()}" for name, path in atlases.items()]

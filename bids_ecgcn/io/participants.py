@@ -53,7 +53,7 @@ def read_participants(
     The participants table comes first. Other tables add people, columns and missing cells.
     `scanned` tells which column holds the ids, and which of a person's rows apply.
     """
-    roots, scanned = _roots(input_dir), scanned or {}
+    roots, scanned = table_roots(input_dir), scanned or {}
     paths = [participants_file] if participants_file else list(_participants_files(roots))
     tables = [_read_people(path, scanned) for path in paths[:1]]
     if paths and not participants_file:
@@ -75,7 +75,7 @@ def read_participants(
     return match_ids(merged, scanned)
 
 
-def _roots(input_dir: Path) -> list[Path]:
+def table_roots(input_dir: Path) -> list[Path]:
     """The input folder, and the raw data set whose derivatives/ holds it."""
     around = [
         folder.parent

@@ -108,7 +108,7 @@ def finished_record(output_dir: Path, entities: Mapping[str, str], inputs: Input
 
 def begin(output_dir: Path, entities: Mapping[str, str]) -> None:
     """Withdraw a run's earlier result, before any of its outputs is touched."""
-    _status_path(output_dir, f"sub-{entities['sub']}", entities.get("ses")).unlink(missing_ok=True)
+    status_path(output_dir, f"sub-{entities['sub']}", entities.get("ses")).unlink(missing_ok=True)
     (output_dir / f"sub-{entities['sub']}.html").unlink(missing_ok=True)
     reason = "Its job has not finished; run the participant level again."
     write_receipt(output_dir, new_record(entities, FAILED, reason), {})
@@ -144,7 +144,7 @@ def forget(output_dir: Path, record: Record) -> None:
 
 def write_status(output_dir: Path, subject: str, session: str | None, reason: str = "") -> None:
     """Sum up one session's receipts. With none, the file is written only to give a `reason`."""
-    path, written = _status_path(output_dir, subject, session), None
+    path, written = status_path(output_dir, subject, session), None
     # Another job may finish a run of the same session meanwhile, so look again after writing.
     while written != (
         runs := [r for r in receipts(output_dir, subject) if r["Entities"].get("ses") == session]
@@ -167,7 +167,7 @@ def sweep(folder: Path) -> None:
                 path.unlink()
 
 
-def _status_path(output_dir: Path, subject: str, session: str | None) -> Path:
+def status_path(output_dir: Path, subject: str, session: str | None) -> Path:
     return output_dir / subject / f"{subject}{f'_ses-{session}' if session else ''}_status.json"
 
 

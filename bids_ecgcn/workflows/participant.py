@@ -5,25 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bids_ecgcn.compute import Compute
 from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.io import derivatives
-from bids_ecgcn.io.discovery import Dataset, Subject, find_dataset, find_subject
 from bids_ecgcn.io.outputs import named_regions
-from bids_ecgcn.io.renderings import Chooser
-from bids_ecgcn.io.selection import Selection, check_labels, subject_folders
+from bids_ecgcn.io.selection import subject_folders
 from bids_ecgcn.io.status import DONE, EXCLUDED, FAILED, output_path
 from bids_ecgcn.io.tables import read_series
 from bids_ecgcn.settings import ParticipantSettings
-from bids_ecgcn.workflows.participant_reuse import has_result
-from bids_ecgcn.workflows.participant_run import Context
-from bids_ecgcn.workflows.participant_subject import Job, Outcome, process_subject, write_page
-
-if TYPE_CHECKING:
-    from bids_ecgcn.io.atlases import Parcellation
-    from bids_ecgcn.workflows.predict import Predictor
+from bids_ecgcn.workflows.participant_plan import Job, Plan
+from bids_ecgcn.workflows.participant_subject import Outcome, process_subject, write_page
 
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
@@ -59,74 +51,28 @@ def run_participant(
     compute = Compute.from_settings(settings)
     if settings.reports_only:
         return _write_pages(output_dir, settings, compute)
-    dataset, selection = find_dataset(input_dir), Selection.of(settings)
-    derivatives.check_output_dir(output_dir, input_dir, dataset)
-    subjects = _find_subjects(dataset, settings, selection)
+    plan = Plan.of(input_dir, output_dir, settings)
     if settings.dry_run:
-        from bids_ecgcn.workflows.participant_plan import show_plan
+        from bids_ecgcn.workflows.participant_dry_run import show_plan
 
-        show_plan(input_dir, Context(dataset, output_dir, settings, None), subjects, selection)
+        show_plan(input_dir, plan)
         return Summary()
 
-    parcellation = _load_atlas(subjects, settings)
-    chooser = Chooser(dataset, settings, selection, parcellation.space if parcellation else None)
-    jobs = [Job(subject, chooser.runs(subject)) for subject in subjects]
-    context = Context(dataset, output_dir, settings, parcellation)
-    runs = [run for job in jobs for run in job.runs]
-    if all(run.problem for run in runs) and not any(has_result(context, run) for run in runs):
-        raise InputError(runs[0].problem)
-    predictor = _load_model(input_dir, context, jobs)
+    jobs, dataset, parcellation = plan.jobs, plan.context.dataset, plan.context.parcellation
     derivatives.write_dataset(output_dir, dataset)
     if parcellation:
         derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
 
-    if any(run.parcellated for run in runs):
+    if any(run.parcellated for job in jobs for run in job.runs):
         log.info("The input is already parcellated, so it is not denoised again.")
 
     threads = 1 if settings.scheduler else min(MAX_THREADS, compute.workers // len(jobs))
     light = parcellation and settings.no_reports and compute.workers <= MAX_THREADS
-    work = partial(process_subject, context, predictor, selection, threads)
+    work = partial(process_subject, plan.context, plan.predictor, plan.selection, threads)
     processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
     outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
     _write_input_atlases(output_dir, outcomes)
     return _summarise(jobs, outcomes)
-
-
-def _find_subjects(
-    dataset: Dataset, settings: ParticipantSettings, selection: Selection
-) -> list[Subject]:
-    names = subject_folders(dataset.root, settings.participant_label)
-    names = [name for name in names if selection.allows({"sub": name[4:]}, ["sub"])]
-    if not names:
-        raise InputError(
-            f"{dataset.root} has no sub-* folder to take, of fMRIPrep's output or of "
-            f"*_timeseries.tsv files; {dataset.remedy}"
-        )
-    subjects = [find_subject(dataset, name, selection) for name in names]
-    if found := [run.entities for subject in subjects for run in subject.found]:
-        check_labels(settings, found)
-    if not any(subject.selected for subject in subjects):
-        raise InputError(max(subjects, key=lambda each: (each.ambiguous, bool(each.found))).reason)
-    return subjects
-
-
-def _load_atlas(
-    subjects: Sequence[Subject], settings: ParticipantSettings
-) -> "Parcellation | None":
-    if not any(run.images for subject in subjects for run in subject.selected):
-        return None
-    from bids_ecgcn.io.atlases import load_atlas
-
-    return load_atlas(settings.atlas)
-
-
-def _load_model(input_dir: Path, context: Context, jobs: Sequence[Job]) -> "Predictor | None":
-    if context.settings.model is None:
-        return None
-    from bids_ecgcn.workflows.predict import Predictor
-
-    runs = [run for job in jobs for run in job.runs if not run.problem]
-    return Predictor.prepare(input_dir, context, runs)
 
 
 def _write_input_atlases(output_dir: Path, outcomes: Sequence[Outcome]) -> None:

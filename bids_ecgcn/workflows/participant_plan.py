@@ -1,98 +1,97 @@
-"""`participant --dry-run`: say what would be read. Nothing is computed, fetched or written."""
+"""What a participant-level call is to do. A bad call is refused before anything is written."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from bids_ecgcn.errors import InputError, listing
-from bids_ecgcn.io.atlases import load_atlas, standard_name
-from bids_ecgcn.io.atlases.spaces import NLIN6, NLIN2009
-from bids_ecgcn.io.bold import open_bold, timing
-from bids_ecgcn.io.diagnoses import read_diagnoses
-from bids_ecgcn.io.discovery import VOLUMES, Subject
-from bids_ecgcn.io.participants import read_participants
-from bids_ecgcn.io.renderings import Chooser, Run, atlas_of
-from bids_ecgcn.io.selection import Selection
-from bids_ecgcn.io.sources import read_sidecars, require, sidecar_repetition_time
+from bids_ecgcn.io.derivatives import check_output_dir
+from bids_ecgcn.io.discovery import Dataset, Subject, find_dataset, find_subject
+from bids_ecgcn.io.renderings import Chooser, Run
+from bids_ecgcn.io.selection import Selection, check_labels, subject_folders
 from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.workflows.participant_reuse import has_result
 from bids_ecgcn.workflows.participant_run import Context
-from bids_ecgcn.workflows.predict import Predictor
+
+if TYPE_CHECKING:
+    from bids_ecgcn.io.atlases import Parcellation
+    from bids_ecgcn.workflows.predict import Predictor
 
 log = logging.getLogger(__name__)
 
 
-def show_plan(
-    input_dir: Path, context: Context, subjects: Sequence[Subject], selection: Selection
-) -> None:
-    dataset, settings = context.dataset, context.settings
-    images = any(run.images for subject in subjects for run in subject.selected)
-    chooser = Chooser(dataset, settings, selection, _space(settings.atlas) if images else None)
-    runs = {subject.name: chooser.runs(subject) for subject in subjects}
-    if settings.model:
-        readable = [run for own in runs.values() for run in own if not run.problem]
-        about = Predictor.prepare(input_dir, context, readable).model.about
-        facts = about["Model"], about["Cases"], about["Controls"]
-        log.info("Model: %s, on %d cases and %d controls.", *facts)
-    ready, troubled = [], 0
-    for subject in subjects:
-        if not subject.selected:
-            log.info("%s: %s", subject.name, subject.reason)
-        for run in runs[subject.name]:
-            try:
-                rendering, seconds, length = _describe(run, settings)
-            except InputError as error:
-                troubled += 1
-                log.info("%s: would fail. %s", run.name, error)
-            else:
-                ready.append((rendering, f"{seconds:g} s" if seconds else "unknown"))
-                log.info("%s: %s, TR %s%s", run.name, *ready[-1], length)
-    log.info("Subjects: %d. Runs: %d ready, %d would fail.", len(subjects), len(ready), troubled)
-    log.info("Read from: %s.", _tally(rendering for rendering, _ in ready))
-    log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
-    scanned = {
-        s.name: {r.entities.get("ses", "") for r in s.selected} - {""}
-        for s in subjects
-        if s.selected
-    }
-    log.info("Labels: %s", _labels(input_dir, scanned))
+@dataclass(frozen=True)
+class Job:
+    subject: Subject
+    runs: Sequence[Run]
 
 
-def _space(atlas: str) -> str | None:
-    """The atlas's own space. Loading a named atlas could start a download."""
-    if name := standard_name(atlas):
-        return NLIN2009 if name.startswith("Schaefer") else NLIN6
-    return load_atlas(atlas).space
+@dataclass(frozen=True)
+class Plan:
+    context: Context
+    selection: Selection
+    jobs: Sequence[Job]
+    predictor: "Predictor | None"
+
+    @classmethod
+    def of(cls, input_dir: Path, output_dir: Path, settings: ParticipantSettings) -> Self:
+        dataset, selection = find_dataset(input_dir), Selection.of(settings)
+        check_output_dir(output_dir, input_dir, dataset)
+        subjects = _find_subjects(dataset, settings, selection)
+        images = any(run.images for subject in subjects for run in subject.selected)
+        parcellation, space = _atlas(settings) if images else (None, None)
+        chooser = Chooser(dataset, settings, selection, space)
+        jobs = [Job(subject, chooser.runs(subject)) for subject in subjects]
+        context = Context(dataset, output_dir, settings, parcellation)
+        runs = [run for job in jobs for run in job.runs]
+        readable = [run for run in runs if not run.problem]
+        if not (readable or settings.dry_run or any(has_result(context, run) for run in runs)):
+            raise InputError(runs[0].problem)
+        predictor = None
+        if settings.model:
+            from bids_ecgcn.workflows.predict import Predictor
+
+            predictor = Predictor.prepare(input_dir, context, readable)
+        if not settings.participant_label and output_dir.is_dir():
+            _warn_of_strays(dataset, output_dir)
+        return cls(context, selection, jobs, predictor)
 
 
-def _describe(run: Run, settings: ParticipantSettings) -> tuple[str, float | None, str]:
-    if run.problem:
-        raise InputError(run.problem)
-    for path in run.paths:
-        require(path)
-    file = run.data[0]
-    if run.parcellated:
-        seconds = sidecar_repetition_time(read_sidecars(run.sidecars), file.path.name)
-        return f"series of atlas {atlas_of(file)}", seconds, ""
-    needs = {"confounds": settings.denoise != "none", "mask": file.extension in VOLUMES}
-    if absent := [role for role, needed in needs.items() if needed and role not in run.companions]:
-        raise InputError(f"Missing beside {file.path.name}: {listing(absent)}.")
-    bold = open_bold(run)
-    seconds = timing(run, bold, needs["confounds"])["RepetitionTime"]
-    resolution = f":res-{file.entities['res']}" if "res" in file.entities else ""
-    return run.space + resolution, seconds, f", {bold.volumes} volumes"
+def _find_subjects(
+    dataset: Dataset, settings: ParticipantSettings, selection: Selection
+) -> list[Subject]:
+    names = subject_folders(dataset.root, settings.participant_label)
+    names = [name for name in names if selection.allows({"sub": name[4:]}, ["sub"])]
+    if not names:
+        raise InputError(
+            f"{dataset.root} has no sub-* folder to take, of fMRIPrep's output or of "
+            f"*_timeseries.tsv files; {dataset.remedy}"
+        )
+    subjects = [find_subject(dataset, name, selection) for name in names]
+    if found := [run.entities for subject in subjects for run in subject.found]:
+        check_labels(settings, found)
+    if not any(subject.selected for subject in subjects):
+        raise InputError(max(subjects, key=lambda each: (each.ambiguous, bool(each.found))).reason)
+    return subjects
 
 
-def _labels(input_dir: Path, subjects: dict[str, set[str]]) -> str:
-    """The participant level needs no labels, so what is wrong with them is only reported."""
-    try:
-        diagnoses = read_diagnoses(read_participants(input_dir, None, subjects))
-    except InputError as error:
-        return str(error)
-    names = {1: diagnoses.case, 0: diagnoses.control, None: "no label"}
-    return f"{diagnoses.column}: {_tally(names[diagnoses.labels.get(s)] for s in subjects)}."
+def _atlas(settings: ParticipantSettings) -> tuple["Parcellation | None", str | None]:
+    """The atlas and its space. Loading a named one could start a download, so no dry run does."""
+    from bids_ecgcn.io.atlases import load_atlas, standard_name
+    from bids_ecgcn.io.atlases.spaces import NLIN6, NLIN2009
+
+    if settings.dry_run and (name := standard_name(settings.atlas)):
+        return None, NLIN2009 if name.startswith("Schaefer") else NLIN6
+    parcellation = load_atlas(settings.atlas)
+    return parcellation, parcellation.space
 
 
-def _tally(values: Iterable[str]) -> str:
-    counts = Counter(values).most_common()
-    return listing((f"{value} ({count})" for value, count in counts), 20) or "none"
+def _warn_of_strays(dataset: Dataset, output_dir: Path) -> None:
+    if strays := set(subject_folders(output_dir, ())) - set(subject_folders(dataset.root, ())):
+        log.warning(
+            "In the output but not in the input: %s. The group level takes them all the same; "
+            "to drop one, delete its outputs.",
+            listing(sorted(strays)),
+        )

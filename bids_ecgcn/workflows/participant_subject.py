@@ -7,22 +7,16 @@ from typing import TYPE_CHECKING
 
 from bids_ecgcn.compute import Compute
 from bids_ecgcn.io import status
-from bids_ecgcn.io.discovery import Subject
 from bids_ecgcn.io.predictions import withdraw_prediction
 from bids_ecgcn.io.renderings import Run
 from bids_ecgcn.io.selection import Selection
 from bids_ecgcn.io.status import Record
+from bids_ecgcn.workflows.participant_plan import Job
 from bids_ecgcn.workflows.participant_reuse import left_input, standing
 from bids_ecgcn.workflows.participant_run import Context, explain, process_run
 
 if TYPE_CHECKING:
     from bids_ecgcn.workflows.predict import Predictor
-
-
-@dataclass(frozen=True)
-class Job:
-    subject: Subject
-    runs: Sequence[Run]
 
 
 @dataclass

@@ -104,6 +104,18 @@ def test_only_what_is_missing_is_planned(site, cli):
         assert len(site.planned()) == 12
 
 
+def test_a_job_that_never_starts_leaves_no_stale_subject(site, cli, capsys):
+    quiet = ["--no-reports", "--nprocs", 1]
+    assert cli(site.input, site.output, "participant", *quiet) == 0
+    with next(site.input.glob("sub-003/func/*.tsv")).open("a") as changed:
+        changed.write("\t".join("0" * 8) + "\n")
+    shutil.rmtree(site.input / "sub-004")
+    assert site.tool("--no-reports", "--group-anyway", "--submit") == 0
+    assert "not in the input: sub-004" in capsys.readouterr().err
+    assert cli(site.input, site.output, "group", *quiet, "--dry-run", "--folds", 2) == 0
+    assert "1 left out: Its job has not finished" in capsys.readouterr().err
+
+
 def test_subjects_that_a_model_has_not_scored_are_missing(site, cli):
     quiet = ["--no-reports", "--nprocs", 1]
     assert cli(site.input, site.output, "participant", *quiet) == 0
@@ -183,6 +195,7 @@ def test_an_image_gets_every_folder_that_it_needs(site):
     table.parent.mkdir()
     (site.input / "participants.tsv").rename(table)
     site.input = site.input.rename(raw / "derivatives" / "series")
+    (site.root / "app.sif").touch()
     options = ["--image", "app.sif", "--participants-file", "tables/people.tsv", "--device", "cuda"]
     with pytest.raises(SystemExit, match="0"):
         main(["slurm", "raw/derivatives/series", site.output.name, *options])
@@ -198,6 +211,12 @@ def test_an_image_gets_every_folder_that_it_needs(site):
     [
         (["--time", "1\ntouch ran"], "--time"),
         (["--mem", "lots"], "--mem"),
+        (["--mem", "4"], "--mem"),
+        (["--image", "absent.sif"], "absent.sif does not exist"),
+        (["--image", "/tmp/rootfs-1/root"], "goes when it ends"),
+        (["--atlas", "Nope"], "--atlas"),
+        (["--phenotypes", "agee"], "agee"),
+        (["--fold-column", "sight"], "sight"),
         (["--sbatch", "short"], "--sbatch"),
         (["--models", "ecgnc"], "ecgnc"),
         (["--label-column", "absent"], "absent"),

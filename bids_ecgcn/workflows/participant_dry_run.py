@@ -1,0 +1,80 @@
+"""`participant --dry-run`: say what would be read. Nothing is computed, fetched or written."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from bids_ecgcn.errors import InputError, listing
+from bids_ecgcn.io.bold import open_bold, timing
+from bids_ecgcn.io.diagnoses import read_diagnoses
+from bids_ecgcn.io.discovery import VOLUMES
+from bids_ecgcn.io.participants import read_participants
+from bids_ecgcn.io.renderings import Run, atlas_of
+from bids_ecgcn.io.sources import read_sidecars, require, sidecar_repetition_time
+from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.workflows.participant_plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+def show_plan(input_dir: Path, plan: Plan) -> None:
+    settings, subjects = plan.context.settings, [job.subject for job in plan.jobs]
+    if plan.predictor:
+        facts = (plan.predictor.model.about[key] for key in ("Model", "Cases", "Controls"))
+        log.info("Model: %s, on %d cases and %d controls.", *facts)
+    ready, troubled = [], 0
+    for job in plan.jobs:
+        if not job.subject.selected:
+            log.info("%s: %s", job.subject.name, job.subject.reason)
+        for run in job.runs:
+            try:
+                rendering, seconds, length = _describe(run, settings)
+            except InputError as error:
+                troubled += 1
+                log.info("%s: would fail. %s", run.name, error)
+            else:
+                ready.append((rendering, f"{seconds:g} s" if seconds else "unknown"))
+                log.info("%s: %s, TR %s%s", run.name, *ready[-1], length)
+    log.info("Subjects: %d. Runs: %d ready, %d would fail.", len(subjects), len(ready), troubled)
+    log.info("Read from: %s.", _tally(rendering for rendering, _ in ready))
+    log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
+    scanned = {
+        s.name: {r.entities.get("ses", "") for r in s.selected} - {""}
+        for s in subjects
+        if s.selected
+    }
+    log.info("Labels: %s", _labels(input_dir, scanned))
+
+
+def _describe(run: Run, settings: ParticipantSettings) -> tuple[str, float | None, str]:
+    if run.problem:
+        raise InputError(run.problem)
+    for path in run.paths:
+        require(path)
+    file = run.data[0]
+    if run.parcellated:
+        seconds = sidecar_repetition_time(read_sidecars(run.sidecars), file.path.name)
+        return f"series of atlas {atlas_of(file)}", seconds, ""
+    needs = {"confounds": settings.denoise != "none", "mask": file.extension in VOLUMES}
+    if absent := [role for role, needed in needs.items() if needed and role not in run.companions]:
+        raise InputError(f"Missing beside {file.path.name}: {listing(absent)}.")
+    bold = open_bold(run)
+    seconds = timing(run, bold, needs["confounds"])["RepetitionTime"]
+    resolution = f":res-{file.entities['res']}" if "res" in file.entities else ""
+    return run.space + resolution, seconds, f", {bold.volumes} volumes"
+
+
+def _labels(input_dir: Path, subjects: dict[str, set[str]]) -> str:
+    """The participant level needs no labels, so what is wrong with them is only reported."""
+    try:
+        diagnoses = read_diagnoses(read_participants(input_dir, None, subjects))
+    except InputError as error:
+        return str(error)
+    names = {1: diagnoses.case, 0: diagnoses.control, None: "no label"}
+    return f"{diagnoses.column}: {_tally(names[diagnoses.labels.get(s)] for s in subjects)}."
+
+
+def _tally(values: Iterable[str]) -> str:
+    counts = Counter(values).most_common()
+    return listing((f"{value} ({count})" for value, count in counts), 20) or "none"
