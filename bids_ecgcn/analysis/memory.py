@@ -57,8 +57,8 @@ def _stages(inputs: Inputs, models: Sequence[Classifier], folds: Sequence[Fold])
     series = sum(each.nbytes for each in inputs.cohort.series) / MB
     always = LIBRARIES_MB + series + stack * sum(_kept(model, folds) for model in models)
     measures = {model.measure for model in models}
-    # Correlations take two stacks, the current model's features one, and so does each of these.
     late_plus = any(isinstance(m, Plus) for m in models[not inputs.settings.permutations :])
+    # Correlations take two stacks, and the current model's features one, which tangents share.
     cached = stack * (3 + ("ec" in measures) + ("tangent" in measures) + late_plus)
     solver = 6 * min(1, TARGETS_PER_TASK / regions)
     yield Stage(always + cached + 2 * stack, LEAST_WORKER_MB + solver * stack * ("ec" in measures))

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from bids_ecgcn.compute import SECONDS_BETWEEN_LINES
 from bids_ecgcn.data import Array, Edges
 from bids_ecgcn.models.base import Explanation, Fit, Split
 
@@ -41,7 +42,7 @@ def fit_in_rounds(
             fits[n] = replace(result, graph=None) if n else result
             store.save(f"{name}_fold-{n}", _packed(fits[n]))
         pace = (time.monotonic() - start + 1e-3) / len(current)
-        if waiting and pace * len(splits) > ROUND_SECONDS:
+        if waiting and pace * len(current) > SECONDS_BETWEEN_LINES:
             left = pace * len(waiting) / 60
             log.info("%s: %d of %d folds, about %.0f min left", name, len(fits), len(splits), left)
         size = workers * max(1, int(ROUND_SECONDS / pace / workers))

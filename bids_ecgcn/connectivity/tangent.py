@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -10,8 +11,39 @@ from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.data import Array
 
 TOLERANCE = 2e-4  # On the mean tangent matrix, which is zero at the geometric mean
+FOLD_TOLERANCE = 1e-3  # A fold's features are centred, which removes most of what is left
 MAX_ITERATIONS = 50
+NEAR = 0.12  # A reference this close is reached to first order, with errors of about 5e-4 at most
 SUBJECTS_PER_TASK = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Spectra:
+    """Each subject's tangent matrix at `reference`, by its eigenvalues and eigenvectors."""
+
+    reference: Array
+    logs: Array  # (subject, component), float32
+    vectors: Array  # (subject, region, component), float32
+
+    @classmethod
+    def of(cls, subjects: Correlations, reference: Array, compute: Compute) -> Self:
+        whitener, shape = spectral(reference, lambda values: values**-0.5), subjects.matrices.shape
+        result = cls(reference, np.empty(shape[:2], np.float32), np.empty(shape, np.float32))
+
+        def fill(chunk: slice) -> None:
+            values, vectors = np.linalg.eigh(whitener @ subjects[chunk].shrunk() @ whitener)
+            result.logs[chunk], result.vectors[chunk] = np.log(values), vectors
+
+        compute.map(fill, _chunks(len(subjects)))
+        return result
+
+    def way_to(self, reference: Array) -> tuple[Array, Array, float]:
+        """The step to another reference, the rotation between their axes, and the step's size."""
+        whitener = spectral(self.reference, lambda values: values**-0.5)
+        values, vectors = np.linalg.eigh(whitener @ reference @ whitener)
+        step, back = ((vectors * each) @ vectors.T for each in (np.log(values), values**-0.5))
+        rotation = spectral(reference, np.sqrt) @ whitener @ back
+        return step.astype("f4"), rotation.astype("f4"), float(np.abs(np.log(values)).max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,24 +52,42 @@ class Embedding:
 
     reference: Array  # (region, region)
     tangents: Array  # (subject, region, region), float32
-    curvature: float  # Mean second derivative of half the squared distance to a subject
+    spectra: Spectra  # At this reference, or near it
+
+    @property
+    def curvature(self) -> float:
+        """The mean second derivative of half the squared distance to a subject."""
+        return float(_curvatures(self.spectra.logs[::SUBJECTS_PER_TASK]).mean())
 
 
-def embed(subjects: Correlations, reference: Array, compute: Compute | None = None) -> Embedding:
-    """Map the subjects' shrunk matrices to the tangent space."""
-    whitener = spectral(reference, lambda values: values**-0.5)
-    tangents = np.empty(subjects.matrices.shape, np.float32)
+def embed(
+    subjects: Correlations,
+    reference: Array,
+    compute: Compute | None = None,
+    known: Spectra | None = None,
+) -> Embedding:
+    """Map the subjects' shrunk matrices to the tangent space.
 
-    def fill(start: int) -> Array:
-        chunk = slice(start, start + SUBJECTS_PER_TASK)
-        values, vectors = np.linalg.eigh(whitener @ subjects[chunk].shrunk() @ whitener)
-        logs, vectors = np.log(values).astype(np.float32), vectors.astype(np.float32)
-        tangents[chunk] = (vectors * logs[:, None, :]) @ vectors.transpose(0, 2, 1)
-        return logs[0]
+    From `known` spectra at a nearby reference, a few products take the place of an eigenproblem.
+    """
+    compute, way = compute or Compute(), known and known.way_to(reference)
+    if not (known and way and way[2] < NEAR):
+        known, way = Spectra.of(subjects, reference, compute), None
+    tangents = np.empty_like(known.vectors)
 
-    logs = np.array((compute or Compute()).map(fill, range(0, len(subjects), SUBJECTS_PER_TASK)))
-    half_gaps = np.abs(logs[:, :, None] - logs[:, None, :]) / 2 + 1e-6
-    return Embedding(reference, tangents, float(np.mean(half_gaps / np.tanh(half_gaps))))
+    def fill(chunk: slice) -> None:
+        for logs, vectors, out in zip(
+            known.logs[chunk], known.vectors[chunk], tangents[chunk], strict=True
+        ):
+            if way is None:
+                np.matmul(vectors * logs, vectors.T, out=out)
+                continue
+            moved = np.diag(logs) - vectors.T @ way[0] @ vectors * _curvatures(logs)
+            turned = way[1] @ vectors
+            np.matmul(turned @ moved, turned.T, out=out)
+
+    compute.map(fill, _chunks(len(subjects)))
+    return Embedding(reference, tangents, known)
 
 
 def embed_at_mean(
@@ -48,25 +98,35 @@ def embed_at_mean(
 ) -> Embedding:
     """Embed all `subjects` at the geometric mean of `members`.
 
-    That mean is unique, so `start`, an embedding of the same subjects, only saves steps: from a
-    whole cohort's, a fold usually needs one.
+    That mean is unique, so `start`, an embedding of the same subjects, only saves work: from a
+    whole cohort's, a fold seldom needs an eigenproblem. Without it, the tangents are exact.
     """
     current = start or embed(subjects, subjects[members].shrunk().mean(axis=0), compute)
     damping, previous = 1.0, np.inf
     for _ in range(MAX_ITERATIONS):
         gradient = current.tangents[members].mean(axis=0, dtype=float)
-        if np.abs(gradient).max() < TOLERANCE:
+        if np.abs(gradient).max() < (FOLD_TOLERANCE if start else TOLERANCE):
             break
         if (size := float(np.linalg.norm(gradient))) > previous:
             damping /= 2
         previous = size
         root = spectral(current.reference, np.sqrt)
         step = spectral(gradient * damping / current.curvature, np.exp)
-        current = embed(subjects, root @ step @ root, compute)
-    return current
+        current = embed(subjects, root @ step @ root, compute, current.spectra)
+    return current if start else embed(subjects, current.reference, compute)
 
 
 def spectral(matrix: Array, function: Callable[[Array], Array]) -> Array:
     """Apply a function to the eigenvalues of a symmetric matrix."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * function(values)) @ vectors.T
+
+
+def _curvatures(logs: Array) -> Array:
+    """How much a tangent matrix moves with its reference, for each pair of its eigenvectors."""
+    half_gaps = np.abs(logs[..., :, None] - logs[..., None, :]) / 2 + 1e-6
+    return half_gaps / np.tanh(half_gaps)
+
+
+def _chunks(subjects: int) -> list[slice]:
+    return [slice(n, n + SUBJECTS_PER_TASK) for n in range(0, subjects, SUBJECTS_PER_TASK)]

@@ -3,11 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from nilearn.connectome import ConnectivityMeasure
+from scipy.linalg import fractional_matrix_power, logm
 from scipy.stats import zscore
 from statsmodels.api import OLS, add_constant
 from statsmodels.tsa.stattools import grangercausalitytests
 
 from bids_ecgcn import Connectivity, granger, partial, pearson
+from bids_ecgcn.connectivity import tangent
+from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.data import Edges
 from tests.cohorts import SOURCE, TARGET, inputs_of, planted
@@ -34,6 +37,16 @@ def test_tangent_matches_nilearn_on_training_and_new_subjects():
     np.testing.assert_allclose(ours, expected, atol=1e-3)
     in_fold = inputs_of(series).features("tangent")(np.arange(16)).values
     np.testing.assert_allclose(in_fold, Edges(8, False).vectorize(expected), atol=1e-3)
+
+
+def test_a_nearby_reference_is_reached_without_a_new_decomposition():
+    subjects = Correlations.of(np.cumsum(planted(100, 20, volumes=60)[0], axis=2))
+    whole = tangent.embed_at_mean(subjects)
+    fold = tangent.embed_at_mean(subjects, np.arange(90), whole)
+    assert fold.spectra is whole.spectra and np.abs(fold.tangents - whole.tangents).max() > 0.01
+    whitener = fractional_matrix_power(fold.reference, -0.5)
+    expected = [logm(whitener @ each @ whitener) for each in subjects[::10].shrunk()]
+    np.testing.assert_allclose(fold.tangents[::10], expected, atol=1e-4)
 
 
 def test_granger_matches_statsmodels_with_sources_in_rows():
