@@ -58,8 +58,8 @@ def forward_difference(graph, features):
     layer, forward = geometric(graph)
     weights = [linear.weight.T[None] for linear in layer.lins]
     ours = chebyshev.Layer(weights[0], torch.cat(weights[1:], dim=2), layer.bias[None, None])
-    basis = chebyshev.chebyshev_basis(torch.tensor(graph.laplacian())[None], 3)
-    return (ours(features[None], basis)[0] - forward(features)).abs().max().item()
+    laplacians = torch.tensor(graph.laplacian())[None]
+    return (ours(features[None], laplacians)[0] - forward(features)).abs().max().item()
 
 
 def compare(subjects):

@@ -126,7 +126,10 @@ def _batches(tasks: list[_Task]) -> list[list[_Task]]:
     batches = []
     for (padded, subjects, settings), members in alike.items():
         terms = settings.chebyshev_order + 1
-        values = subjects * (padded + subjects * terms) + 4 * padded * terms * settings.hidden
+        values = (
+            subjects * (padded + subjects + terms * settings.hidden)
+            + 4 * padded * terms * settings.hidden
+        )
         size = max(1, BATCH_VALUES // values)
         batches += [members[start : start + size] for start in range(0, len(members), size)]
     return batches

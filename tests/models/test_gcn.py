@@ -20,8 +20,7 @@ def problem(**options):
     agreement = phenotype_agreement(people(12), ["age", "sex"], settings)
     graph = population_graph(features, agreement, settings)
     laplacian = torch.tensor(graph.laplacian())[None]
-    basis = chebyshev.chebyshev_basis(laplacian, settings.chebyshev_order)
-    network = chebyshev.initialise([4], 4, basis, [0], settings)
+    network = chebyshev.initialise([4], 4, laplacian, [0], settings)
     return settings, torch.tensor(features, dtype=torch.float32), graph, network
 
 
@@ -79,7 +78,10 @@ def test_relevance_equals_finite_differences_of_a_subjects_own_output(head, orde
         chebyshev.Layer(each.own.double(), each.mixed.double(), each.bias.double())
         for each in (single.first, single.head)
     ]
-    network, values = chebyshev.Network(*layers, single.basis.double()), features.double()[None]
+    network, values = (
+        chebyshev.Network(*layers, single.laplacians.double()),
+        features.double()[None],
+    )
     expected = np.empty((12, 4))
     for subject, feature in np.ndindex(12, 4):
         step = torch.zeros_like(values)

@@ -1,11 +1,12 @@
 """The population-graph GCN (Eqs. 3 to 5), as a batch of independent dense networks.
 
-A layer multiplies by its weights first, then mixes the narrow result over the graph in one product.
+A layer multiplies by its weights first, then mixes the narrow result over the graph.
 """
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,16 +27,34 @@ VECTOR = 16
 FEWEST_TO_DROP = 5
 
 
-def chebyshev_basis(laplacians: Tensor, order: int) -> Tensor:
-    """T_1 to T_K of (network, subject, subject) rescaled Laplacians, along a new last axis."""
-    basis = laplacians.new_empty(*laplacians.shape, order)
-    before = torch.eye(laplacians.shape[-1], device=laplacians.device).expand_as(laplacians)
-    term = laplacians
-    for k in range(order):
-        if k:
-            before, term = term, torch.baddbmm(before, laplacians, term, beta=-1, alpha=2)
-        basis[..., k] = term
-    return basis
+def _polynomials(laplacians: Tensor, order: int, zeroth: Tensor, first: Tensor) -> list[Tensor]:
+    """T_1 x to T_K x for (network, subject, subject) rescaled Laplacians, from x and T_1 x."""
+    terms = [zeroth, first]
+    for _ in range(order - 1):
+        terms.append(torch.baddbmm(terms[-2], laplacians, terms[-1], beta=-1, alpha=2))
+    return terms[1 : order + 1]
+
+
+class _Mix(torch.autograd.Function):
+    """The sum of T_k x_k over k = 1 to K, for (network, subject, order, output) values.
+
+    Both ways it multiplies only by the Laplacian, which is symmetric and so stays in cache.
+    """
+
+    @staticmethod
+    def forward(context: Any, laplacians: Tensor, values: Tensor) -> Tensor:
+        context.laplacians, context.order = laplacians, values.shape[2]
+        *others, current = values.unbind(2)
+        later = torch.zeros_like(current)
+        for each in reversed(others):  # Clenshaw's recurrence
+            current, later = (each - later).baddbmm_(laplacians, current, alpha=2), current
+        return torch.baddbmm(later, laplacians, current, beta=-1)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        laplacians = context.laplacians
+        terms = _polynomials(laplacians, context.order, gradient, laplacians.bmm(gradient))
+        return None, torch.stack(terms, dim=2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,24 +72,24 @@ class Layer:
     def parameters(self) -> list[Tensor]:
         return [self.own, self.bias, *([self.mixed] if self.order else [])]
 
-    def __call__(self, values: Tensor, basis: Tensor) -> Tensor:
+    def __call__(self, values: Tensor, laplacians: Tensor) -> Tensor:
         result = torch.baddbmm(self.bias[..., : self.own.shape[2]], values, self.own)
         if not self.order:
             return result
-        terms = torch.bmm(values, self.mixed).view(len(values), -1, self.own.shape[2])
-        return result.baddbmm_(basis.flatten(2), terms)
+        terms = torch.bmm(values, self.mixed).unflatten(2, (self.order, -1))
+        return result.add_(_Mix.apply(laplacians, terms))
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
     first: Layer
     head: Layer
-    basis: Tensor  # (network, subject, subject, order)
+    laplacians: Tensor  # (network, subject, subject); empty for layers of order 0
 
     def __call__(self, values: Tensor, dropout: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
         """(network, subject, feature) to (network, subject) log odds of being a case."""
-        hidden = self.first(values, self.basis).relu_()
-        return self.head(dropout(hidden), self.basis).diff().squeeze(2)
+        hidden = self.first(values, self.laplacians).relu_()
+        return self.head(dropout(hidden), self.laplacians).diff().squeeze(2)
 
     @torch.no_grad()
     def own_gradients(self, values: Tensor) -> Tensor:
@@ -79,18 +98,19 @@ class Network:
         Backpropagating the sum over subjects would add in their neighbours' outputs, and one pass
         per subject is slow. So follow the paths that leave a subject and return to it.
         """
-        active = (self.first(values, self.basis) > 0).to(values.dtype)
+        active = (self.first(values, self.laplacians) > 0).to(values.dtype)
+        own = torch.eye(self.laplacians.shape[1]).to(self.laplacians)
+        basis = _polynomials(self.laplacians, self.first.order, own, self.laplacians)
         direct = active * self.head.own.diff().mT  # d logit[n] / d hidden[n], through T_0
         gradients = direct @ self.first.own.mT
         weights = self.first.mixed.unflatten(2, (self.first.order, active.shape[2]))
-        for k in range(self.first.order):
-            term = self.basis[..., k]
+        for k, term in enumerate(basis):
             reach = term.diagonal(dim1=1, dim2=2)[..., None] * direct
             for back in range(self.head.order):
                 onward = active * self.head.mixed[..., 2 * back : 2 * back + 2].diff().mT
-                reach = reach + (self.basis[..., back] * term) @ onward
+                reach = reach + (basis[back] * term) @ onward
                 if k == 0:
-                    stay = self.basis[..., back].diagonal(dim1=1, dim2=2)[..., None]
+                    stay = basis[back].diagonal(dim1=1, dim2=2)[..., None]
                     gradients += (stay * onward) @ self.first.own.mT
             gradients += reach @ weights[:, :, k].mT
         logits = self(values).double()
@@ -98,7 +118,11 @@ class Network:
 
 
 def initialise(
-    widths: Sequence[int], padded: int, basis: Tensor, seeds: Sequence[int], settings: ModelSettings
+    widths: Sequence[int],
+    padded: int,
+    laplacians: Tensor,
+    seeds: Sequence[int],
+    settings: ModelSettings,
 ) -> Network:
     """Glorot-uniform weights from each network's own seed; zero for the padding of its inputs."""
     generators = [np.random.default_rng(seed) for seed in seeds]
@@ -111,13 +135,13 @@ def initialise(
         bias = np.zeros((len(seeds), 1, -(-outputs // VECTOR) * VECTOR), np.float32)
         parts = weights[..., :outputs], weights[..., outputs:], bias
         return Layer(
-            *(torch.tensor(p.copy(), device=basis.device, requires_grad=True) for p in parts)
+            *(torch.tensor(p.copy(), device=laplacians.device, requires_grad=True) for p in parts)
         )
 
-    hidden, order = settings.hidden, basis.shape[-1]
+    hidden, order = settings.hidden, settings.chebyshev_order if laplacians.numel() else 0
     head_order = order if settings.head == "chebyshev" else 0
     first = layer(widths, padded, hidden, order)
-    return Network(first, layer([hidden] * len(seeds), hidden, 2, head_order), basis)
+    return Network(first, layer([hidden] * len(seeds), hidden, 2, head_order), laplacians)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,15 +164,12 @@ def train(
     device: str,
 ) -> list[Trained]:
     """Train a network per split, all at once. Without `laplacians` they are plain perceptrons."""
-    widths, subjects = [each.shape[1] for each in features], len(features[0])
+    widths = [each.shape[1] for each in features]
     padding = [np.pad(each, ((0, 0), (0, padded - each.shape[1]))) for each in features]
     values = torch.tensor(np.array(padding), dtype=torch.float32, device=device)
-    if laplacians is None:
-        basis = torch.empty(len(splits), subjects, subjects, 0, device=device)
-    else:
-        order = settings.chebyshev_order
-        basis = chebyshev_basis(torch.as_tensor(np.array(laplacians), device=device), order)
-    network = initialise(widths, padded, basis, [split.seed for split in splits], settings)
+    graphs = torch.empty(0, 0) if laplacians is None else torch.as_tensor(np.array(laplacians))
+    seeds = [split.seed for split in splits]
+    network = initialise(widths, padded, graphs.to(device), seeds, settings)
     start = time.perf_counter()
     spared = [n for n, width in enumerate(widths) if width < FEWEST_TO_DROP]
     losses = _descend(network, values, splits, spared, settings)
