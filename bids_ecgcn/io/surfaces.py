@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import nibabel as nb
 import numpy as np
+from nibabel.gifti.parse_gifti_fast import read_data_block
 
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError
@@ -65,9 +66,8 @@ class GiftiSeries:
                     )
                 if len(shapes) > 1 or count > self.volumes:
                     raise ValueError("its arrays differ from what it declares")
-                alone = b'<GIFTI Version="1.0">' + ElementTree.tostring(element) + b"</GIFTI>"
+                yield _decoded(element)
                 element.clear()
-                yield nb.GiftiImage.from_bytes(alone).darrays[0].data.reshape(1, -1)
             if count < self.volumes:
                 raise EOFError(f"it has {count} of {self.volumes} volumes")
 
@@ -79,8 +79,10 @@ class CiftiSeries:
         self.run, self.path = run, run.data[0].path
         with reading(self.path):
             image: Any = nb.load(self.path, mmap=False)
-            self.time, self.brain = (image.header.get_axis(axis) for axis in (0, 1))
-        if not isinstance(self.brain, nb.cifti2.BrainModelAxis):
+            # As an axis, the grayordinates would take longer to build than to average.
+            self.time, brain = image.header.get_axis(0), image.header.get_index_map(1)
+        self.parts = {part.brain_structure: part for part in brain.brain_models}
+        if not self.parts:
             raise InputError(f"{self.path.name} is not a dense series of volumes by grayordinates.")
         self.image, self.volumes = image, image.shape[0]
         check_length(self.path.name, self.volumes)
@@ -89,15 +91,15 @@ class CiftiSeries:
         return float(self.time.step) if getattr(self.time, "unit", "") == "SECOND" else None
 
     def means(self, parcellation: "Parcellation", kept: Array) -> Means:
-        rows = np.full(len(self.brain), -1)
+        rows = np.full(self.image.shape[1], -1)
         expected = []
         sidecar: dict[str, Any] = {}
         for structure, side in _CORTEX.items():
-            if not (vertices := self.brain.nvertices.get(structure)):
+            if not ((part := self.parts.get(structure)) and part.surface_number_of_vertices):
                 raise InputError(f"{self.path.name} has no {structure}; both sides are needed.")
-            labels = parcellation.on_surface(self.run.space, side, vertices)
-            within = self.brain.name == structure
-            rows[within] = labels.rows[self.brain.vertex[within]]
+            labels = parcellation.on_surface(self.run.space, side, part.surface_number_of_vertices)
+            within = slice(part.index_offset, part.index_offset + part.index_count)
+            rows[within] = labels.rows[list(part.vertex_indices)]
             expected.append(labels.expected)
             sidecar |= labels.sidecar
         step = max(1, BLOCK_BYTES // self.volumes)
@@ -112,6 +114,14 @@ class CiftiSeries:
     def _stretch(self, vertices: slice) -> list[Array]:
         with reading(self.path):
             return [self.image.dataobj[:, vertices]]
+
+
+def _decoded(element: ElementTree.Element) -> Array:
+    """A GIFTI DataArray as (1, vertex)."""
+    kinds = {name.lower(): element.attrib[name] for name in ("DataType", "Encoding", "Endian")}
+    array: Any = nb.gifti.GiftiDataArray(**kinds)
+    array.dims = [1, int(element.attrib["Dim0"])]
+    return read_data_block(array, None, element.findtext("Data", ""), False)
 
 
 def _joined(parts: Sequence[Sequence[Array]], expected: list[Array], sidecar: dict) -> Means:
