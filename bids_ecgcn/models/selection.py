@@ -13,6 +13,7 @@ from bids_ecgcn.models.inputs import Features, Inputs
 SHARES = np.geomspace(0.5, 0.05, 8)
 PATH_TOLERANCE = 1e-3
 MAX_ITERATIONS = 20_000
+NEW_CANDIDATES = 100
 NOTHING_SELECTED = "No connection was selected, so everyone got the training share of cases."
 
 
@@ -107,14 +108,35 @@ def _path(
     tolerance = PATH_TOLERANCE if alphas is None else PATH_TOLERANCE / 10
     if alphas is None:
         alphas = SHARES[:count] * max(np.abs(target @ centred).max() / len(target), 1e-12)
-    _, coefficients, _ = lasso_path(
-        centred,
-        target,
-        alphas=alphas,
-        tol=tolerance,
-        max_iter=MAX_ITERATIONS,
-        precompute=False,
-        copy_X=False,
-        check_input=False,
-    )
-    return alphas, coefficients
+    path, weights = np.zeros((centred.shape[1], len(alphas)), values.dtype), None
+    for position, alpha in enumerate(alphas):
+        path[:, position] = weights = _lasso(centred, target, alpha, tolerance, weights)
+    return alphas, path
+
+
+def _lasso(
+    values: Array, target: Array, alpha: float, tolerance: float, start: Array | None
+) -> Array:
+    """Solve on a few candidates at a time, until the residual pulls on no other feature."""
+    weights = np.zeros(values.shape[1], values.dtype) if start is None else start.copy()
+    candidates, solved = weights != 0, False
+    while True:
+        used = np.flatnonzero(weights)
+        pull = np.abs((target - values[:, used] @ weights[used]) @ values) / len(target)
+        pull[candidates] = 0
+        if solved and pull.max() <= alpha:
+            return weights
+        more = min(max(NEW_CANDIDATES, len(used)), len(pull))
+        candidates |= pull >= np.partition(pull, -more)[-more]
+        _, found, _ = lasso_path(
+            np.asfortranarray(values[:, candidates]),
+            target,
+            alphas=[alpha],
+            coef_init=weights[candidates],
+            tol=tolerance,
+            max_iter=MAX_ITERATIONS,
+            precompute=False,
+            copy_X=False,
+            check_input=False,
+        )
+        weights[candidates], solved = found[:, 0], True

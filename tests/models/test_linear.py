@@ -77,3 +77,17 @@ def test_calibration_recovers_a_slope_and_never_turns_a_model_round():
     labels = (rng.logistic(size=5000) < 2 * decisions - 1).astype(int)
     assert calibrate(decisions, labels) == pytest.approx((2, -1), abs=0.15)
     assert 0 < calibrate(-decisions, labels)[0] < 0.02
+
+
+def test_selection_among_many_more_edges_than_candidates_is_optimal():
+    series, labels = planted(60, 40, effect=0.2)
+    inputs = inputs_of(series, lasso_alpha=0.002)
+    features = inputs.features("pearson")(TRAIN)
+    selection = select(inputs, features, Split(TRAIN, labels[TRAIN], 0))
+    peer = Lasso(0.002, tol=1e-9, max_iter=10**6).fit(
+        features.values[TRAIN].astype(float), labels[TRAIN]
+    )
+    weights = np.zeros(780)
+    weights[selection.columns] = selection.coefficients
+    assert len(selection.columns) > 20
+    np.testing.assert_allclose(weights, peer.coef_, atol=0.02)
