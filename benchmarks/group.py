@@ -1,7 +1,7 @@
 """Whole `group` commands, on all cores.
 
     default        four models, one repeat and the report on `abide`, beside nilearn's tangent +
-                   ridge alone on the same folds (timed on two folds and scaled up)
+                   ridge alone on the same folds and cores
     permutations   200 permutations on 73 subjects, scaled to 1,000, beside 1,000 separate runs
     paper          the paper's 16 models on 73 subjects of `mdd`, with all 164 regions
 
@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
+from joblib import Parallel, delayed
 from nilearn.connectome import ConnectivityMeasure
 from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
@@ -46,8 +47,9 @@ def default(root):
         pipeline = make_pipeline(measure, RidgeClassifier()).fit(series[0], train["truth"])
         return pipeline.decision_function(series[1])
 
-    seconds = timed(lambda: [peer(1), peer(2)])[0]
-    report("Default group run, 871 subjects", ours, "nilearn's tangent + ridge", 5 * seconds)
+    # A process for each core: threaded BLAS makes nilearn many times slower on matrices this small.
+    seconds = timed(lambda: Parallel(-1)(delayed(peer)(fold) for fold in range(1, 11)))[0]
+    report("Default group run, 871 subjects", ours, "nilearn's tangent + ridge", seconds)
 
 
 def permutations(root):

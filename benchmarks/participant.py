@@ -21,7 +21,7 @@ from benchmarks.timing import report, shared_tool
 
 CORES = len(os.sched_getaffinity(0))
 COLUMNS = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z", "white_matter", "csf"]
-LONG_RUN = 2400
+LONG_RUN = 4800
 APP = ("-c", "from bids_ecgcn.cli.app import main; main()")
 SELF = ("-m", "benchmarks.participant")
 
