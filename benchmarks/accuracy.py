@@ -98,7 +98,7 @@ def compare(design, options):
     if options.repeats and "repeats" in chosen:
         chosen["repeats"] = options.repeats
     data = shared_tool("cohorts").load(name)
-    table = data.participants.set_index("participant_id")
+    table = data.participants.set_index("participant_id").sort_index()  # As `group` has them
     series, labels = [data.scans[n] for n in table.index], (table["group"] != "control")
     labels = labels.to_numpy(int)
     cohort = Cohort([pool([each]) for each in series], table.drop(columns="group"))

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bids_ecgcn.analysis.evaluation import Evaluation
+from bids_ecgcn.analysis.evaluation import Evaluation, evaluate
 from bids_ecgcn.analysis.metrics import LEVEL, THRESHOLD, Estimate, estimate
 from bids_ecgcn.analysis.permutation import Null
 from bids_ecgcn.data import Array
+from bids_ecgcn.models.demographics import NOTHING_KNOWN, Demographics
+from bids_ecgcn.models.inputs import Inputs
 
 
 def mcnemar(first_only: int, second_only: int) -> float:
@@ -63,6 +65,19 @@ def compare(primary: Evaluation, others: Sequence[Evaluation]) -> pd.DataFrame:
         place = table.columns.get_loc(test) + 1
         table.insert(place, f"{test}_holm", holm(table[test].to_numpy(float)))
     return table
+
+
+def judge(
+    evaluations: Sequence[Evaluation], nulls: Mapping[str, Null], inputs: Inputs
+) -> dict[str, pd.DataFrame]:
+    """Whether imaging beats demographics is stated even when that model was not asked for."""
+    primary = evaluations[0]
+    baseline = evaluate("demographics", Demographics(), inputs, primary.folds, primary.labels)
+    informed = any(NOTHING_KNOWN not in fit.notes for fit in baseline.fits)
+    return {
+        "comparisons": compare(primary, evaluations[1:]),
+        "verdicts": verdicts(evaluations, baseline if informed else None, nulls),
+    }
 
 
 def verdicts(

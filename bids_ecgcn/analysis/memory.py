@@ -1,4 +1,4 @@
-"""What a classification will take in memory, so that one which cannot fit is refused at once.
+"""What an analysis will take in memory, so that one which cannot fit is refused at once.
 
 Sizes are counted in stacks, a float32 (subject, region, region) array, and in squares, a float64
 (subject, subject) one. `benchmarks.scale` prints the estimate beside the measured peak.
@@ -9,14 +9,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bids_ecgcn.analysis.folds import Fold
+from bids_ecgcn.analysis.repeats import Repeats
 from bids_ecgcn.compute import Compute, memory_limit
 from bids_ecgcn.connectivity.group_sem import TARGETS_PER_TASK
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.models.base import Classifier
+from bids_ecgcn.models.brainnetcnn import BrainNetCNN
+from bids_ecgcn.models.cgcn import CGCN
 from bids_ecgcn.models.gcn import GCN
+from bids_ecgcn.models.identifiers.registry import Method
 from bids_ecgcn.models.inputs import DIRECTED, Inputs
 from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.models.plus.views import TEMPLATE_SUBJECTS
+from bids_ecgcn.settings import GroupSettings
 
 MB = 2**20
 LIBRARIES_MB, LEAST_WORKER_MB = 600, 50
@@ -34,21 +39,43 @@ class Stage:
 
 def within_memory(inputs: Inputs, models: Sequence[Classifier], folds: Sequence[Fold]) -> Compute:
     """`inputs.compute` with as many workers as fit. Their number never changes a result."""
-    stages, limit = list(_stages(inputs, models, folds)), memory_limit(inputs.settings)
+    return _fitting(list(_stages(inputs, models, folds)), inputs.compute, inputs.settings)
 
+
+def identifying_within_memory(
+    repeats: Repeats, methods: Sequence[Method], compute: Compute, settings: GroupSettings
+) -> Compute:
+    """The same for identification. Each person has a covariance, and its inverse."""
+    regions, series = repeats.regions.sum(), sum(scan.series.nbytes for scan in repeats.scans) / MB
+    stack = 4 * len(repeats.people) * regions**2 / MB
+    stage = Stage(LIBRARIES_MB / 3 + 2 * series + 2 * stack, LEAST_WORKER_MB + series + 3 * stack)
+    if any(method.is_network for method in methods):
+        worker = max(stage.worker, _frames_mb(regions, settings))
+        stage = Stage(stage.shared + LIBRARIES_MB * 2 / 3, worker)
+    return _fitting([stage], compute, settings)
+
+
+def _fitting(stages: Sequence[Stage], compute: Compute, settings: GroupSettings) -> Compute:
     def need(workers: int) -> int:
         return round(max(stage.shared + workers * stage.worker for stage in stages))
 
-    if need(1) > limit:
+    if need(1) > (limit := memory_limit(settings)):
+        remedy = "Raise --mem-mb" if settings.mem_mb else "Use a larger machine"
+        fewer = ", or take fewer --models, --repeats, subjects or regions"
         raise InputError(
-            f"This analysis needs about {need(1):,} MB, and {limit:,} MB may be used. Raise "
-            "--mem-mb on a larger machine, or take fewer --models, --repeats, subjects or regions."
+            f"This analysis needs about {need(1):,} MB, and {limit:,} MB may be used. "
+            f"{remedy}{fewer if limit > 2 * LIBRARIES_MB else ''}."
         )
-    room, cores = inputs.settings.mem_mb or min(limit, UNASKED_MB), inputs.compute.workers
+    room, cores = settings.mem_mb or min(limit, UNASKED_MB), compute.workers
     workers = max((n for n in range(1, cores + 1) if need(n) <= room), default=1)
     advice = "" if workers == cores else " A higher --mem-mb allows more."
     log.info("Local workers: %d, in about %s MB.%s", workers, f"{need(workers):,}", advice)
-    return replace(inputs.compute, workers=workers)
+    return replace(compute, workers=workers)
+
+
+def _frames_mb(regions: int, settings: GroupSettings) -> float:
+    """A training step of cGCN, which has 400 frames or one clip."""
+    return regions * max(400, settings.clip_frames) * 5000 / MB
 
 
 def _stages(inputs: Inputs, models: Sequence[Classifier], folds: Sequence[Fold]) -> Iterator[Stage]:
@@ -71,8 +98,9 @@ def _stages(inputs: Inputs, models: Sequence[Classifier], folds: Sequence[Fold])
         elif model.measure:
             dense = isinstance(model, GCN) and not model.lasso
             worker = max((8 if dense else 5) * stack + square, dense * 6 * stack + 5.5 * square)
+            worker += isinstance(model, BrainNetCNN) * 2000 * regions**2 / MB  # A training step
         else:
-            worker = 2 * series
+            worker = 2 * series + isinstance(model, CGCN) * _frames_mb(regions, inputs.settings)
         yield Stage(shared, LEAST_WORKER_MB + worker)
 
 

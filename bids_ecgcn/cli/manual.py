@@ -12,8 +12,8 @@ bids-ecgcn INPUT_DIR OUTPUT_DIR {participant,group} [options]
 ```
 
 Options take `-` or `_`. A list option takes several values after one flag, so put options last.
-`--preset paper` changes the defaults to those in the last column. An option of the other level is
-ignored, with a message.
+`--preset paper` changes the defaults to those in the last column. An option of the other level or
+analysis is ignored, with a message. Equation numbers are those of [Jun et al. (2020)](methods.md).
 
 | Exit code | Meaning |
 |---|---|

@@ -17,6 +17,8 @@ def check_shapes(series: Sequence[Array]) -> None:
             "Expected a list of (volume, region) arrays with the same regions, "
             f"but got shapes {listing(shapes, 4) or 'none'}."
         )
+    if len({tuple(each.columns) for each in series if hasattr(each, "columns")}) > 1:
+        raise InputError("The data frames must have the same columns, in the same order.")
 
 
 def valid(series: Array) -> tuple[Array, Array]:

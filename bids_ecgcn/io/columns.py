@@ -44,7 +44,8 @@ def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Seri
     found = [_values(table[name], categorical) for name in matching_columns(table, name)]
     source = table.attrs.get("source", "The participants table")
     if not found:
-        raise InputError(f"{source} has no column {name!r}; it has {listing(table.columns, 30)}.")
+        present = listing(table.columns, 30) or "none"
+        raise InputError(f"{source} has no column {name!r}; it has {present}.")
     if not all(values.equals(found[0]) for values in found):
         names = listing(str(values.name).strip() for values in found)
         raise InputError(

@@ -52,7 +52,7 @@ class CommonSettings(Settings):
     mem_mb: int | None = option(
         None,
         "Memory to stay within, in MB, by using fewer workers. Default: this machine's; a "
-        "classification adds workers only up to 8,000.",
+        "group analysis adds workers only up to 8,000.",
         at_least=1,
     )
     scheduler: str | None = option(None, "A Dask scheduler to send the work to.", metavar="ADDRESS")

@@ -31,7 +31,8 @@ class StudySettings(CommonSettings):
     )
     models: tuple[str, ...] = option(
         (),
-        "FEATURES[+lasso]+CLASSIFIER, a model's name, or paper. The first is the primary model.",
+        "FEATURES[+lasso]+CLASSIFIER, a model's name, or paper. The first is the primary model. "
+        "Default: ecgcn-plus ecgcn tangent+ridge demographics, or likelihood fingerprint.",
         metavar="NAME",
     )
     folds: int = option(10, "Stratified cross-validation folds.", at_least=2)

@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bids_ecgcn.analysis import summaries
-from bids_ecgcn.analysis.comparisons import compare
+from bids_ecgcn.analysis.comparisons import judge
 from bids_ecgcn.analysis.evaluation import evaluate
-from bids_ecgcn.analysis.folds import identical, independent_units, plan_folds
+from bids_ecgcn.analysis.folds import Fold, identical, independent_units, plan_folds
 from bids_ecgcn.analysis.memory import within_memory
 from bids_ecgcn.analysis.metrics import THRESHOLD
 from bids_ecgcn.analysis.permutation import permutation_tests
@@ -47,6 +47,7 @@ def cross_validate(
     series: Sequence[Array],
     labels: Any,
     phenotypes: pd.DataFrame | None = None,
+    *,
     regions: Sequence[str] | None = None,
     settings: GroupSettings | None = None,
 ) -> Results:
@@ -60,7 +61,7 @@ def cross_validate(
     phenotypes : data frame, optional
         A row per subject, in the same order. Its columns are read as a participants table's are.
     regions : list of str, optional
-        The regions' names; by default their positions from 0.
+        The regions' names; by default the series' columns, or their positions from 0.
     settings : GroupSettings, optional
     """
     settings, labels = settings or GroupSettings(), np.asarray(labels)
@@ -68,21 +69,23 @@ def cross_validate(
         raise InputError(f"Expected {len(series)} labels, 1 for a case and 0 for a control.")
     labels, inputs = labels.astype(int), _inputs(series, phenotypes, settings)
     check_labels_are_hidden(inputs.cohort.phenotypes, inputs.terms, labels, settings)
-    values = categories(pd.DataFrame(phenotypes), settings.fold_column)
+    values = categories(_table(phenotypes, len(series)), settings.fold_column)
     folds = plan_folds(labels, inputs.groups, values, settings)
     count = inputs.edges("ec").regions
-    names = [str(region) for region in (range(count) if regions is None else regions)]
+    default = getattr(series[0], "columns", range(count))
+    names = [str(region) for region in (default if regions is None else regions)]
     if len(names) != count:
         raise InputError(f"The series have {count} regions, but {len(names)} are named.")
     atlas = Atlas("Custom", pd.DataFrame({"index": range(1, count + 1), "name": names}))
     models = classifiers(settings.models)
     inputs.compute = within_memory(inputs, list(models.values()), folds)
     evaluations = [evaluate(name, model, inputs, folds, labels) for name, model in models.items()]
+    nulls = permutation_tests(evaluations, inputs)
     tables = {
-        "comparisons": compare(evaluations[0], evaluations[1:]),
+        **judge(evaluations, nulls, inputs),
         **summaries.performance(evaluations, inputs.cohort),
         **summaries.relevance(evaluations, inputs, atlas),
-        **summaries.permutations(permutation_tests(evaluations, inputs)),
+        **summaries.permutations(nulls),
     }
     main = (tables[name] for name in ("predictions", "metrics", "comparisons", "relevance"))
     return Results(*main, tables=tables)  # type: ignore[misc]
@@ -91,8 +94,8 @@ def cross_validate(
 class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
     """Any model of `--models`, over lists of (volume, region) arrays.
 
-    A transductive model needs the new subjects before it can train. So `fit` keeps the training
-    set, and each call to `predict_proba` trains: give it all new subjects at once.
+    A transductive model needs the new subjects before it can train. So for every model, `fit` keeps
+    the training set, and each call to `predict_proba` trains: give it all new subjects at once.
 
     Parameters
     ----------
@@ -112,7 +115,9 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, self.labels_ = np.unique(y, return_inverse=True)
         if len(self.classes_) != 2 or self.labels_.shape != (len(X),):
             raise InputError(f"Expected {len(X)} labels of two classes: {listing(self.classes_)}.")
-        self.series_, self.phenotypes_ = list(X), phenotypes
+        settings, table = self.settings or GroupSettings(), _table(phenotypes, len(X))
+        check_labels_are_hidden(*for_models(table, settings), self.labels_, settings)
+        self.series_, self.phenotypes_ = list(X), None if phenotypes is None else table
         return self
 
     def predict_proba(self, X: Sequence[Array], phenotypes: pd.DataFrame | None = None) -> Array:
@@ -121,9 +126,15 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
         settings, known = self.settings or GroupSettings(), len(self.series_)
         if (phenotypes is None) != (self.phenotypes_ is None):
             raise InputError("Give phenotypes to both fit and predict, or to neither.")
-        table = None if phenotypes is None else pd.concat([self.phenotypes_, phenotypes])
+        table = (
+            None
+            if phenotypes is None
+            else pd.concat([self.phenotypes_, _table(phenotypes, len(X))])
+        )
         inputs = _inputs([*self.series_, *X], table, settings)
         split = Split(np.arange(known), self.labels_, settings.random_seed, explain=False)
+        fold = Fold(1, 1, split.train, split.held_out(len(inputs)), split.seed)
+        inputs.compute = within_memory(inputs, [self.classifier_], [fold])
         scores = self.classifier_.fit(inputs, [split])[0].scores[known:]
         return np.column_stack([1 - scores, scores])
 
@@ -131,12 +142,21 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[(self.predict_proba(X, phenotypes)[:, 1] > THRESHOLD).astype(int)]
 
 
+def _table(phenotypes: pd.DataFrame | None, subjects: int) -> pd.DataFrame:
+    """With rows by position."""
+    if phenotypes is None:
+        return pd.DataFrame(index=range(subjects))
+    if not isinstance(phenotypes, pd.DataFrame):
+        raise InputError(f"phenotypes must be a data frame, not a {type(phenotypes).__name__}.")
+    if len(phenotypes) != subjects:
+        raise InputError(f"Expected {subjects} rows of phenotypes, not {len(phenotypes)}.")
+    return phenotypes.reset_index(drop=True)
+
+
 def _inputs(series: Sequence[Array], table: pd.DataFrame | None, settings: GroupSettings) -> Inputs:
     check_shapes(series)
-    table = pd.DataFrame(index=range(len(series))) if table is None else table
-    if len(table) != len(series):
-        raise InputError(f"Expected {len(series)} rows of phenotypes, not {len(table)}.")
-    ids, table = table.index, table.reset_index(drop=True)
+    ids, table = getattr(table, "index", range(len(series))), _table(table, len(series))
+    ids = table.get("participant_id", ids)
     phenotypes, terms = for_models(table, settings)
     cohort = Cohort([pool([each]) for each in series], phenotypes.set_axis(ids))
     twins = identical([[each] for each in cohort.series])

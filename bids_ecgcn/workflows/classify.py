@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.analysis import summaries
-from bids_ecgcn.analysis.comparisons import compare, verdicts
+from bids_ecgcn.analysis.comparisons import judge
 from bids_ecgcn.analysis.direction import group_orientation
 from bids_ecgcn.analysis.evaluation import Evaluation, evaluate
 from bids_ecgcn.analysis.folds import Fold, plan_folds
@@ -23,7 +23,7 @@ from bids_ecgcn.io.checkpoints import Checkpoints
 from bids_ecgcn.io.group import recorded, staged, write_settings
 from bids_ecgcn.io.outputs import load_outputs
 from bids_ecgcn.models.base import Classifier
-from bids_ecgcn.models.demographics import NOTHING_KNOWN, Demographics
+from bids_ecgcn.models.demographics import Demographics
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.registry import classifiers, needs_adjacency
 from bids_ecgcn.settings import GroupSettings
@@ -120,16 +120,11 @@ def _tables(
     study: Study,
     atlas: Atlas,
 ) -> dict[str, pd.DataFrame]:
-    primary = evaluations[0]
-    # Whether imaging beats demographics is stated even when that model was not asked for.
-    baseline = evaluate("demographics", Demographics(), inputs, primary.folds, study.labels)
-    informed = any(NOTHING_KNOWN not in fit.notes for fit in baseline.fits)
     return {
         "cohort": study.ledger,
         "regions": atlas.regions,
         "demographics": table_one(study.described, study.labels),
-        "comparisons": compare(primary, evaluations[1:]),
-        "verdicts": verdicts(evaluations, baseline if informed else None, nulls),
+        **judge(evaluations, nulls, inputs),
         **summaries.performance(evaluations, inputs.cohort),
         **summaries.relevance(evaluations, inputs, atlas),
         **summaries.permutations(nulls),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from bids_ecgcn.io.group import check_replaceable
+from bids_ecgcn.io.group import check_replaceable, group_folder
 from bids_ecgcn.settings import GroupSettings
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,8 @@ def run_group(
     input_dir, output_dir, settings = Path(input_dir), Path(output_dir), settings or GroupSettings()
     if not settings.reports_only:
         check_replaceable(output_dir, settings)
+        if not settings.dry_run and group_folder(output_dir, settings.name).is_dir():
+            log.info("This will replace group/%s; another --name keeps it.", settings.name)
         run: Callable[[Path, Path, GroupSettings], None]
         if settings.analysis == "identify":
             from bids_ecgcn.workflows.identify import run_identify as run

@@ -12,6 +12,7 @@ import pandas as pd
 from bids_ecgcn.analysis import identification_tables as tables
 from bids_ecgcn.analysis.folds import identical
 from bids_ecgcn.analysis.identification import Outcome, Trial, run_method
+from bids_ecgcn.analysis.memory import identifying_within_memory
 from bids_ecgcn.analysis.repeats import find_repeats
 from bids_ecgcn.compute import Compute
 from bids_ecgcn.errors import InputError, listing
@@ -41,6 +42,9 @@ def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupS
             f"{networks[0]} needs to know which volumes are neighbours, but {unknown[0]} had "
             "censored volumes removed without a record of which. Use likelihood or fingerprint."
         )
+    everything = list(dict.fromkeys([*chosen, JUDGE]))
+    compute = Compute.from_settings(settings)
+    compute = identifying_within_memory(repeats, everything, compute, settings)
     notes = _notes(trial)
     if (most := max(method.k or 0 for method in chosen)) and most < max(settings.neighbours):
         notes.append(f"A region has only {most} others, so k is at most that.")
@@ -50,7 +54,7 @@ def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupS
             training, test = ([s.name for s in each] for each in (person.training, person.test))
             log.info("Would train on %s, and test on %s.", listing(training), listing(test))
         return
-    results = _run(trial, list(dict.fromkeys([*chosen, JUDGE])), settings)
+    results = _run(trial, everything, compute, settings)
     outcomes, primary = [results[method] for method in chosen], chosen[0]
     accuracy = tables.accuracy(trial, outcomes)
     if not accuracy["clips"].any():
@@ -66,8 +70,9 @@ def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupS
     _summarise(accuracy, suspects)
 
 
-def _run(trial: Trial, chosen: Sequence[Method], settings: GroupSettings) -> dict[Method, Outcome]:
-    compute = Compute.from_settings(settings)
+def _run(
+    trial: Trial, chosen: Sequence[Method], compute: Compute, settings: GroupSettings
+) -> dict[Method, Outcome]:
     with ExitStack() as stack:
         if any(method.is_network for method in chosen):
             from bids_ecgcn.models.nets.runtime import single_threaded

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bids_ecgcn.io.atlases import Parcellation
     from bids_ecgcn.workflows.predict import Predictor
 
+LEAST_MB = 200
 log = logging.getLogger(__name__)
 
 
@@ -37,6 +38,8 @@ class Plan:
 
     @classmethod
     def of(cls, input_dir: Path, output_dir: Path, settings: ParticipantSettings) -> Self:
+        if settings.mem_mb and settings.mem_mb < LEAST_MB:
+            raise InputError(f"The participant level needs about {LEAST_MB} MB; raise --mem-mb.")
         dataset, selection = find_dataset(input_dir), Selection.of(settings)
         check_output_dir(output_dir, input_dir, dataset)
         subjects = _find_subjects(dataset, settings, selection)

@@ -159,3 +159,23 @@ def test_the_api_reads_phenotypes_as_the_command_line_does():
         aucs(series, labels, coded, phenotypes=["ill"], **options)
     with pytest.raises(InputError, match="both fit and predict"):
         ConnectomeClassifier("demographics").fit(series, labels, sites).predict(series)
+
+
+def test_the_estimator_refuses_a_phenotype_that_is_the_label():
+    series, labels = planted(24, effect=0)
+    model = ConnectomeClassifier("ecgcn", GroupSettings(phenotypes=["med"]))
+    with pytest.raises(InputError, match="would hand"):
+        model.fit(series, labels, people(24).assign(med=labels))
+
+
+def test_data_frames_name_regions_and_people_and_must_agree():
+    series, labels = planted(24)
+    frames = [pd.DataFrame(each, columns=list("ABCDEFGH")) for each in series]
+    table = people(24).rename_axis("participant_id").reset_index()
+    settings = GroupSettings(models=["pearson+ridge"], folds=4, repeats=1, permutations=19)
+    results = cross_validate(frames, labels, table, settings=settings)
+    assert results.relevance.loc[0, ["source", "target"]].tolist() == ["B", "E"]
+    assert set(results.predictions["participant_id"]) == set(table["participant_id"])
+    assert results.tables["verdicts"].loc[0, "p_permutation"] == 0.05
+    with pytest.raises(InputError, match="same order"):
+        cross_validate([*frames[1:], frames[0].iloc[:, ::-1]], labels, settings=settings)

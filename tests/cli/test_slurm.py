@@ -154,7 +154,7 @@ def test_a_failed_subject_fails_its_job_but_stops_no_other(recorded):
 
 @pytest.mark.parametrize(
     ("allocated", "args", "used"),
-    [("2048", [], 2048), ("2048", ["--mem-mb", 9], 9), ("0", [], None)],
+    [("2048", [], 2048), ("2048", ["--mem-mb", 900], 900), ("0", [], None)],
 )
 def test_jobs_keep_to_their_allocation(recorded, cli, monkeypatch, allocated, args, used):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", allocated)

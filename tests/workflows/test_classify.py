@@ -162,7 +162,8 @@ def test_the_preset_yields_to_explicit_options(group):
         (["--fold-column", "group"], "no cases or no controls"),
         (["--name", "../x"], "--name takes"),
         (["--participant-label", "000", "sub-001"], "Too few people"),
-        (["--mem-mb", 100], "needs about 65"),
+        (["--mem-mb", 300], "needs about 65"),
+        (["--mem-mb", 800, "--models", "cgcn", "--clip-frames", 10000], "needs about 1,"),
         (["--frobnicate"], "No such option"),
     ],
 )
