@@ -46,7 +46,7 @@ def test_cgcn_has_the_published_size():
 def test_the_graph_holds_the_highest_signed_correlations():
     rng = np.random.default_rng(0)
     series = rng.normal(size=(80, 9)) @ rng.normal(size=(9, 9))
-    expected = np.argsort(-np.corrcoef(series.T), axis=1)[:, 1:4]
+    expected = np.sort(np.argsort(-np.corrcoef(series.T), axis=1)[:, 1:4])
     np.testing.assert_array_equal(nearest_neighbours(Stretches.of([series]), 3), expected)
     for region, row in enumerate(random_neighbours(9, 20, 0)):
         assert sorted(row) == [n for n in range(9) if n != region]
