@@ -6,8 +6,6 @@ The default models run on two folds, which hold out a tenth and nine tenths. So 
 10-fold cross-validation, in a fraction of its time. A FOLDER keeps the data for another call.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 
-from benchmarks.timing import APP, timed
+from benchmarks.participant import APP, measure
 from tests.cohorts import people, write_parcellated
 
 
@@ -35,15 +33,9 @@ def simulate(root, subjects, regions, volumes=180):
     write_parcellated(root, series, table)
 
 
-def measure(root, level, *args):
-    def run():
-        process = subprocess.Popen([APP, root / "in", root / "out", level, "--nprocs", "1", *args])
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        return process.returncode, usage.ru_maxrss
-
-    seconds, (code, peak) = timed(run)
-    print(f"{level}: exit {code}, {seconds:.0f} s, peak {peak / 1024:,.0f} MB", flush=True)
+def run(root, level, *args):
+    seconds, peak = measure(*APP, root / "in", root / "out", level, "--nprocs", 1, *args)
+    print(f"{level}: {seconds:.0f} s, peak {peak:,.0f} MB", flush=True)
 
 
 if __name__ == "__main__":
@@ -51,5 +43,5 @@ if __name__ == "__main__":
         folder = Path(sys.argv[3] if len(sys.argv) > 3 else scratch)
         if not (folder / "in").exists():
             simulate(folder / "in", int(sys.argv[1]), int(sys.argv[2]))
-            measure(folder, "participant", "--no-reports")
-        measure(folder, "group", "--fold-column", "part")
+            run(folder, "participant", "--no-reports")
+        run(folder, "group", "--fold-column", "part")

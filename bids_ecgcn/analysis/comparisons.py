@@ -71,8 +71,9 @@ def judge(
     evaluations: Sequence[Evaluation], nulls: Mapping[str, Null], inputs: Inputs
 ) -> dict[str, pd.DataFrame]:
     """Whether imaging beats demographics is stated even when that model was not asked for."""
-    primary = evaluations[0]
-    baseline = evaluate("demographics", Demographics(), inputs, primary.folds, primary.labels)
+    primary, model = evaluations[0], Demographics()
+    asked = next((each for each in evaluations if each.model == model), None)
+    baseline = asked or evaluate("demographics", model, inputs, primary.folds, primary.labels)
     informed = any(NOTHING_KNOWN not in fit.notes for fit in baseline.fits)
     return {
         "comparisons": compare(primary, evaluations[1:]),

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from bids_ecgcn.errors import listing
 from bids_ecgcn.io import status
-from bids_ecgcn.io.columns import column
 from bids_ecgcn.io.diagnoses import read_diagnoses
 from bids_ecgcn.io.discovery import Subject, find_dataset
 from bids_ecgcn.io.participants import read_participants
@@ -16,6 +15,7 @@ from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.workflows.participant_plan import Job, Plan
 from bids_ecgcn.workflows.participant_reuse import left_input
 from bids_ecgcn.workflows.participant_run import Context
+from bids_ecgcn.workflows.phenotypes import categories
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +55,8 @@ def check_group(input_dir: Path, settings: GroupSettings) -> None:
     named = (*settings.phenotypes, *settings.adjusted_for, *settings.describe)
     for name in filter(None, (*named, settings.fold_column, settings.keep_together)):
         # Motion is yet to be measured.
-        if name.lower() not in ("none", "mean_fd", table.index.name):
-            column(table, name, categorical=True)
+        if name.lower() not in ("none", "mean_fd"):
+            categories(table, name)
 
 
 def _finished(context: Context, selection: Selection, model: str | None, job: Job) -> bool:

@@ -37,13 +37,15 @@ class Spectra:
         compute.map(fill, _chunks(len(subjects)))
         return result
 
-    def way_to(self, reference: Array) -> tuple[Array, Array, float]:
-        """The step to another reference, the rotation between their axes, and the step's size."""
+    def way_to(self, reference: Array) -> tuple[Array, Array] | None:
+        """The step to another reference and the rotation between their axes; None unless near."""
         whitener = spectral(self.reference, lambda values: values**-0.5)
         values, vectors = np.linalg.eigh(whitener @ reference @ whitener)
+        if np.abs(np.log(values)).max() >= NEAR:
+            return None
         step, back = ((vectors * each) @ vectors.T for each in (np.log(values), values**-0.5))
         rotation = spectral(reference, np.sqrt) @ whitener @ back
-        return step.astype("f4"), rotation.astype("f4"), float(np.abs(np.log(values)).max())
+        return step.astype("f4"), rotation.astype("f4")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,24 +72,24 @@ def embed(
 
     From `known` spectra at a nearby reference, a few products take the place of an eigenproblem.
     """
-    compute, way = compute or Compute(), known and known.way_to(reference)
-    if not (known and way and way[2] < NEAR):
-        known, way = Spectra.of(subjects, reference, compute), None
-    tangents = np.empty_like(known.vectors)
+    compute, way = compute or Compute(), known.way_to(reference) if known else None
+    spectra = known if known and way else Spectra.of(subjects, reference, compute)
+    tangents = np.empty_like(spectra.vectors)
 
     def fill(chunk: slice) -> None:
         for logs, vectors, out in zip(
-            known.logs[chunk], known.vectors[chunk], tangents[chunk], strict=True
+            spectra.logs[chunk], spectra.vectors[chunk], tangents[chunk], strict=True
         ):
-            if way is None:
+            if way:
+                step, rotation = way
+                moved = np.diag(logs) - vectors.T @ step @ vectors * _curvatures(logs)
+                turned = rotation @ vectors
+                np.matmul(turned @ moved, turned.T, out=out)
+            else:
                 np.matmul(vectors * logs, vectors.T, out=out)
-                continue
-            moved = np.diag(logs) - vectors.T @ way[0] @ vectors * _curvatures(logs)
-            turned = way[1] @ vectors
-            np.matmul(turned @ moved, turned.T, out=out)
 
     compute.map(fill, _chunks(len(subjects)))
-    return Embedding(reference, tangents, known)
+    return Embedding(reference, tangents, spectra)
 
 
 def embed_at_mean(

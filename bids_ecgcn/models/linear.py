@@ -55,7 +55,8 @@ class Linear:
             # Nothing so far depends on labels, so all permutations share it.
             start = time.perf_counter()
             kernel = _Kernel(features.values, splits[0].train)
-            ridge = None if self.svm else dual.KernelRidge.of(kernel.training())
+            training = kernel.training()
+            ridge = None if self.svm else dual.KernelRidge.of(training)
             shared = time.perf_counter() - start
             fits = []
             for split in splits:
@@ -67,7 +68,6 @@ class Linear:
                     line = _Line(duals, chosen, decisions, split.labels)
                 else:
                     selection = select_all(inputs, features, split)
-                    training = kernel.training()
                     kernels = [training] * len(selection.inner)
                     line = self._nested(training, kernels, selection, split.labels)
                 fits.append(_finish(line, kernel, features, selection, split, start))

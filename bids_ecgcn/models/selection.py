@@ -108,17 +108,15 @@ def _path(
     tolerance = PATH_TOLERANCE if alphas is None else PATH_TOLERANCE / 10
     if alphas is None:
         alphas = SHARES[:count] * max(np.abs(target @ centred).max() / len(target), 1e-12)
-    path, weights = np.zeros((centred.shape[1], len(alphas)), values.dtype), None
-    for position, alpha in enumerate(alphas):
-        path[:, position] = weights = _lasso(centred, target, alpha, tolerance, weights)
-    return alphas, path
+    path = [np.zeros(centred.shape[1], values.dtype)]
+    for alpha in alphas:
+        path.append(_lasso(centred, target, alpha, tolerance, path[-1]))
+    return alphas, np.column_stack(path[1:])
 
 
-def _lasso(
-    values: Array, target: Array, alpha: float, tolerance: float, start: Array | None
-) -> Array:
+def _lasso(values: Array, target: Array, alpha: float, tolerance: float, start: Array) -> Array:
     """Solve on a few candidates at a time, until the residual pulls on no other feature."""
-    weights = np.zeros(values.shape[1], values.dtype) if start is None else start.copy()
+    weights = start.copy()
     candidates, solved = weights != 0, False
     while True:
         used = np.flatnonzero(weights)

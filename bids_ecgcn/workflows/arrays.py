@@ -126,11 +126,9 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
         settings, known = self.settings or GroupSettings(), len(self.series_)
         if (phenotypes is None) != (self.phenotypes_ is None):
             raise InputError("Give phenotypes to both fit and predict, or to neither.")
-        table = (
-            None
-            if phenotypes is None
-            else pd.concat([self.phenotypes_, _table(phenotypes, len(X))])
-        )
+        table = self.phenotypes_
+        if table is not None:
+            table = pd.concat([table, _table(phenotypes, len(X))])
         inputs = _inputs([*self.series_, *X], table, settings)
         split = Split(np.arange(known), self.labels_, settings.random_seed, explain=False)
         fold = Fold(1, 1, split.train, split.held_out(len(inputs)), split.seed)

@@ -35,7 +35,7 @@ class Context:
     dataset: Dataset
     output_dir: Path
     settings: ParticipantSettings
-    parcellation: "Parcellation | None"  # Loaded only for images, and not in a dry run
+    parcellation: "Parcellation | None"  # Only for images; a dry run loads no named atlas
 
     def shaping(self, run: Run) -> dict[str, Any]:
         """The settings that shape a run's series, and so must agree across a study."""

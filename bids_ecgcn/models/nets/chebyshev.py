@@ -38,7 +38,7 @@ def _polynomials(laplacians: Tensor, order: int, zeroth: Tensor, first: Tensor) 
 class _Mix(torch.autograd.Function):
     """The sum of T_k x_k over k = 1 to K, for (network, subject, order, output) values.
 
-    Both ways it multiplies only by the Laplacian, which is symmetric and so stays in cache.
+    The Laplacian is symmetric, so both passes multiply by that one matrix, which stays in cache.
     """
 
     @staticmethod
