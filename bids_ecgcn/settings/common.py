@@ -56,7 +56,9 @@ class CommonSettings(Settings):
         at_least=1,
     )
     scheduler: str | None = option(None, "A Dask scheduler to send the work to.", metavar="ADDRESS")
-    device: str = option("auto", "Where networks are trained.", choices=("auto", "cpu", "cuda"))
+    device: str = option(
+        "auto", "Where networks and group EC are fitted.", choices=("auto", "cpu", "cuda")
+    )
     random_seed: int = option(0, "Seeds folds, weights and permutations.", at_least=0, below=2**32)
     dry_run: bool = option(False, "List what would be done, and write nothing.")
     no_reports: bool = option(False, "Write no HTML pages or figures.")
