@@ -25,25 +25,28 @@ def problem(**options):
 
 
 def peer_of(network, graph):
-    """The same network from torch-geometric's layers, and its parameters."""
+    """The same network from torch-geometric's layers, and its parameters.
+
+    In double precision: its eigenvalue search starts at random, which shows in single precision.
+    """
     from torch_geometric.data import Data
     from torch_geometric.nn import ChebConv
     from torch_geometric.transforms import LaplacianLambdaMax
     from torch_geometric.utils import dense_to_sparse
 
-    index, weight = dense_to_sparse(torch.tensor(graph.weights, dtype=torch.float32))
+    index, weight = dense_to_sparse(torch.tensor(graph.weights))
     data = Data(edge_index=index, edge_attr=weight, num_nodes=12)
     largest = LaplacianLambdaMax("sym", is_undirected=True)(data).lambda_max
     layers = []
     for ours in (network.first, network.head):
         inputs, outputs = ours.own.shape[1:]
-        layers.append(layer := ChebConv(inputs, outputs, ours.order + 1))
+        layers.append(layer := ChebConv(inputs, outputs, ours.order + 1).double())
         weights = torch.cat([ours.own[0], ours.mixed[0]], dim=1).detach().split(outputs, dim=1)
         for linear, each in zip(layer.lins, weights, strict=True):
-            linear.weight.data = each.T.clone()
+            linear.weight.data = each.T.double()
 
     def forward(x):
-        hidden = layers[0](x, index, weight, lambda_max=largest).relu()
+        hidden = layers[0](x.double(), index, weight, lambda_max=largest).relu()
         return layers[1](hidden, index, weight, lambda_max=largest)
 
     return forward, layers
@@ -53,7 +56,8 @@ def peer_of(network, graph):
 def test_training_matches_torch_geometric(head):
     settings, features, graph, network = problem(head=head, dropout=0, epochs=8, weight_decay=0.05)
     forward, (first, last) = peer_of(network, graph)
-    torch.testing.assert_close(network(features[None])[0], forward(features).diff()[:, 0])
+    logits, expected = network(features[None])[0].detach(), forward(features).diff()[:, 0].detach()
+    np.testing.assert_allclose(logits, expected, atol=1e-5 * expected.abs().max())
 
     labels = np.arange(9) % 2
     groups = [{"params": first.parameters(), "weight_decay": 0.05}, {"params": last.parameters()}]
