@@ -13,7 +13,7 @@ from bids_ecgcn.io.selection import Selection, subject_folders
 from bids_ecgcn.io.tables import read_json
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.workflows.participant_plan import Job, Plan
-from bids_ecgcn.workflows.participant_reuse import left_input
+from bids_ecgcn.workflows.participant_reuse import left_input, standing
 from bids_ecgcn.workflows.participant_run import Context
 from bids_ecgcn.workflows.phenotypes import categories
 
@@ -67,11 +67,9 @@ def _finished(context: Context, selection: Selection, model: str | None, job: Jo
         return False
     if not context.settings.no_reports and not (output_dir / f"{subject.name}.html").is_file():
         return False
-    withdrawn, _ = left_input(context, subject, job.runs, selection)
-    records = [
-        status.finished_record(output_dir, run.entities, context.fingerprint(run))
-        for run in job.runs
-    ]
+    withdrawn, absent = left_input(context, subject, job.runs, selection)
+    results = [standing(context, run, context.fingerprint(run)) for run in (*job.runs, *absent)]
+    records = [result.record if result else None for result in results]
     if withdrawn or not all(record in earlier["Runs"] for record in records):
         return False
     if model is None or not any(record and record["Status"] == status.DONE for record in records):

@@ -99,13 +99,6 @@ def last_result(output_dir: Path, entities: Mapping[str, str]) -> tuple[Record, 
     return None
 
 
-def finished_record(output_dir: Path, entities: Mapping[str, str], inputs: Inputs) -> Record | None:
-    """The current record of a run, if it is of these very inputs. A failed run is tried again."""
-    current = _read(_receipt_path(output_dir, entities)).get("Inputs") == inputs
-    last = last_result(output_dir, entities) if current else None
-    return last[0] if last and last[1] == inputs else None
-
-
 def begin(output_dir: Path, entities: Mapping[str, str]) -> None:
     """Withdraw a run's earlier result, before any of its outputs is touched."""
     status_path(output_dir, f"sub-{entities['sub']}", entities.get("ses")).unlink(missing_ok=True)

@@ -14,29 +14,35 @@ from bids_ecgcn.io.renderings import Run, atlas_of
 from bids_ecgcn.io.sources import read_sidecars, require, sidecar_repetition_time
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.workflows.participant_plan import Plan
+from bids_ecgcn.workflows.participant_reuse import standing
 
 log = logging.getLogger(__name__)
 
 
 def show_plan(input_dir: Path, plan: Plan) -> None:
-    settings, subjects = plan.context.settings, [job.subject for job in plan.jobs]
+    context, subjects = plan.context, [job.subject for job in plan.jobs]
     if plan.predictor:
         facts = (plan.predictor.model.about[key] for key in ("Model", "Cases", "Controls"))
         log.info("Model: %s, on %d cases and %d controls.", *facts)
-    ready, troubled = [], 0
+    ready, troubled, kept = [], 0, 0
     for job in plan.jobs:
         if not job.subject.selected:
             log.info("%s: %s", job.subject.name, job.subject.reason)
         for run in job.runs:
             try:
-                rendering, seconds, length = _describe(run, settings)
+                rendering, seconds, length = _describe(run, context.settings)
             except InputError as error:
-                troubled += 1
-                log.info("%s: would fail. %s", run.name, error)
+                if standing(context, run, context.fingerprint(run)):
+                    kept += 1
+                    log.info("%s: would be kept as finished, though inputs are absent.", run.name)
+                else:
+                    troubled += 1
+                    log.info("%s: would fail. %s", run.name, error)
             else:
                 ready.append((rendering, f"{seconds:g} s" if seconds else "unknown"))
                 log.info("%s: %s, TR %s%s", run.name, *ready[-1], length)
-    log.info("Subjects: %d. Runs: %d ready, %d would fail.", len(subjects), len(ready), troubled)
+    counts = f"{len(ready)} ready, {f'{kept} kept, ' if kept else ''}{troubled} would fail"
+    log.info("Subjects: %d. Runs: %s.", len(subjects), counts)
     log.info("Read from: %s.", _tally(rendering for rendering, _ in ready))
     log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
     scanned = {

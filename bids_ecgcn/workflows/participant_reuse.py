@@ -1,6 +1,7 @@
 """Which earlier results still stand. Inputs that have changed undo one; absent inputs do not."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from bids_ecgcn.io import status
 from bids_ecgcn.io.discovery import Subject
@@ -11,19 +12,22 @@ from bids_ecgcn.io.status import Inputs, Record
 from bids_ecgcn.workflows.participant_run import Context
 
 
-def standing(context: Context, run: Run, inputs: Inputs) -> tuple[Record, bool] | None:
-    """The result that makes the run needless, and whether some of its inputs are absent now.
+@dataclass(frozen=True)
+class Standing:
+    record: Record
+    inputs: Inputs
+    absent: bool  # Some of its inputs are out of reach now
 
-    It becomes the run's current result again, if a failed attempt has come between.
-    """
+
+def standing(context: Context, run: Run, inputs: Inputs) -> Standing | None:
+    """The result that makes the run needless, even if a failed attempt has come since."""
     if not (last := status.last_result(context.output_dir, run.entities)):
         return None
     record, made = last
     same = all(made[key] == inputs.get(key) for key in ("Settings", "Files"))
     if not same and not (context.asks_for(record, made) and _only_absent(context, inputs, made)):
         return None
-    status.write_receipt(context.output_dir, record, inputs if same else made)
-    return record, not same
+    return Standing(record, inputs if same else made, not same)
 
 
 def has_result(context: Context, run: Run) -> bool:

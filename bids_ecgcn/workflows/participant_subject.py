@@ -80,8 +80,9 @@ def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: 
     for run in runs:
         inputs = context.fingerprint(run)
         if result := standing(context, run, inputs):
-            records[run.name], absent = result
-            outcome.absent += [run.name] if absent else []
+            status.write_receipt(context.output_dir, result.record, result.inputs)
+            records[run.name] = result.record
+            outcome.absent += [run.name] if result.absent else []
         else:
             status.begin(context.output_dir, run.entities)
             to_do.append((run, inputs))

@@ -39,6 +39,20 @@ def test_a_finished_run_stays_done_without_its_inputs(tree, caplog, loss):
     assert contents(tree.out / "sub-01") == before
 
 
+@pytest.mark.parametrize("loss", ["image", "link", "mask", "confounds"])
+def test_a_dry_run_knows_what_would_be_kept(tree, caplog, loss):
+    run = tree.add()
+    tree.run()
+    before = contents(tree.out)
+    LOSSES[loss](run)
+    with caplog.at_level("INFO", "bids_ecgcn"):
+        tree.run(dry_run=True)
+        assert "0 ready, 1 kept, 0 would fail" in caplog.text
+        tree.run(dry_run=True, gsr=True)
+        assert "0 ready, 1 would fail" in caplog.text
+    assert contents(tree.out) == before
+
+
 def test_a_tree_with_no_image_left_is_finished(tree):
     run = tree.add()
     tree.run()
