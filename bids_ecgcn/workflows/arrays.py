@@ -26,7 +26,7 @@ from bids_ecgcn.models.registry import DEFAULT, classifier, classifiers
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.workflows.phenotypes import (
     categories,
-    check_labels_are_hidden,
+    check_for_training,
     families,
     for_models,
 )
@@ -68,7 +68,7 @@ def cross_validate(
     if labels.shape != (len(series),) or set(labels.tolist()) != {0, 1}:
         raise InputError(f"Expected {len(series)} labels, 1 for a case and 0 for a control.")
     labels, inputs = labels.astype(int), _inputs(series, phenotypes, settings)
-    check_labels_are_hidden(inputs.cohort.phenotypes, inputs.terms, labels, settings)
+    check_for_training(inputs.cohort.phenotypes, inputs.terms, labels, settings)
     values = categories(_table(phenotypes, len(series)), settings.fold_column)
     folds = plan_folds(labels, inputs.groups, values, settings)
     count = inputs.edges("ec").regions
@@ -116,7 +116,7 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
         if len(self.classes_) != 2 or self.labels_.shape != (len(X),):
             raise InputError(f"Expected {len(X)} labels of two classes: {listing(self.classes_)}.")
         settings, table = self.settings or GroupSettings(), _table(phenotypes, len(X))
-        check_labels_are_hidden(*for_models(table, settings), self.labels_, settings)
+        check_for_training(*for_models(table, settings), self.labels_, settings)
         self.series_, self.phenotypes_ = list(X), None if phenotypes is None else table
         return self
 

@@ -20,7 +20,7 @@ from bids_ecgcn.io.participants import read_participants
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.workflows.phenotypes import (
     categories,
-    check_labels_are_hidden,
+    check_for_training,
     columns,
     families,
     for_models,
@@ -59,7 +59,7 @@ def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettin
     motion = [[scan.mean_fd for scan in runs] for runs in scans.values()]
     measured = pd.DataFrame(motion, ids, dtype=float).mean(axis=1)
     phenotypes, terms = for_models(table.loc[ids], settings, diagnoses.column, measured)
-    check_labels_are_hidden(phenotypes, terms, labels, settings)
+    check_for_training(phenotypes, terms, labels, settings)
     described = phenotypes.assign(**columns(table.loc[ids], settings.describe))
     copies = identical([[scan.series for scan in runs] for runs in scans.values()])
     twins = [[ids[subject] for subject in subjects] for subjects in copies]

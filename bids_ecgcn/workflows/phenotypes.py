@@ -57,8 +57,6 @@ def for_models(
     phenotypes = pd.DataFrame(known, table.index).dropna(axis=1, how="all")
     if empty := [name for name in (*asked, *settings.adjusted_for) if name not in phenotypes]:
         raise InputError(f"Cannot use {listing(empty)}: no included person has a value of it.")
-    if settings.harmonize:
-        _check_sites(phenotypes[settings.harmonize])
     terms = tuple(asked if settings.phenotypes else (n for n in DEFAULT_TERMS if n in phenotypes))
     if unused := set(settings.gaps) - {"age", *(term.casefold() for term in terms)}:
         raise InputError(f"--gamma names {listing(sorted(unused))}, which --phenotypes does not.")
@@ -76,10 +74,12 @@ def _check_sites(sites: pd.Series) -> None:
         )
 
 
-def check_labels_are_hidden(
+def check_for_training(
     phenotypes: pd.DataFrame, terms: Sequence[str], labels: Array, settings: GroupSettings
 ) -> None:
-    """Refuse a column that the user named, if the diagnosis can be read off it."""
+    """Refuse a column that the user named, if it cannot serve or gives the diagnosis away."""
+    if settings.harmonize:
+        _check_sites(phenotypes[settings.harmonize])
     named = {
         "--phenotypes": terms if settings.phenotypes else (),
         "--covariates": settings.covariates,

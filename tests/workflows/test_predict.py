@@ -72,6 +72,14 @@ def test_new_people_get_the_scores_of_held_out_ones(score, tmp_path, model):
     assert top["gradient"] > 0
 
 
+def test_a_large_batch_from_unknown_sites_is_scored_as_each_is_alone():
+    fitted = ConnectomeClassifier("ecgcn-plus", GroupSettings(harmonize="site"))
+    fitted.fit(SERIES[:16], LABELS[:16], TABLE[:16].assign(site=[*"AB" * 4, *"BA" * 4]))
+    new = TABLE[16:].assign(site=None)
+    together = fitted.predict_proba(SERIES[16:], new)
+    np.testing.assert_allclose(together[:1], fitted.predict_proba(SERIES[16:17], new[:1]), 1e-5)
+
+
 def test_company_column_order_and_spelling_change_nothing(score, tmp_path):
     score(SERIES[NEW][:3], TABLE[NEW][:3], model="adjusted")
     before = prediction(tmp_path)
