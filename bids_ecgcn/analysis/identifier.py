@@ -43,7 +43,7 @@ class Identifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Sequence[Array], y: Sequence[Any]) -> Self:
         """`y` names each series' person. A person may have several."""
-        settings, names = self.settings or GroupSettings(), method_names([self.model])
+        settings, names = GroupSettings.given(self.settings), method_names([self.model])
         self.classes_, people = np.unique(y, return_inverse=True)
         if len(X) != len(people) or len(self.classes_) < 2:
             raise InputError(

@@ -60,6 +60,15 @@ class Settings:
             object.__setattr__(self, setting.name, value)
 
     @classmethod
+    def given(cls, settings: object) -> Self:
+        """What a caller passed as `settings`; None stands for the defaults."""
+        if settings is None:
+            return cls()
+        if not isinstance(settings, cls):
+            raise InputError(f"settings takes a {cls.__name__}, not a {type(settings).__name__}.")
+        return settings
+
+    @classmethod
     def paper(cls, **overrides: Any) -> Self:
         """Every setting as Jun et al. (2020) state it, except for `overrides`."""
         stated = {setting.name: setting.metadata["option"].paper for setting in fields(cls)}

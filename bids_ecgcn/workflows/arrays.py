@@ -64,7 +64,7 @@ def cross_validate(
         The regions' names; by default the series' columns, or their positions from 0.
     settings : GroupSettings, optional
     """
-    settings, labels = settings or GroupSettings(), np.asarray(labels)
+    settings, labels = GroupSettings.given(settings), np.asarray(labels)
     if labels.shape != (len(series),) or set(labels.tolist()) != {0, 1}:
         raise InputError(f"Expected {len(series)} labels, 1 for a case and 0 for a control.")
     labels, inputs = labels.astype(int), _inputs(series, phenotypes, settings)
@@ -115,7 +115,7 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, self.labels_ = np.unique(y, return_inverse=True)
         if len(self.classes_) != 2 or self.labels_.shape != (len(X),):
             raise InputError(f"Expected {len(X)} labels of two classes: {listing(self.classes_)}.")
-        settings, table = self.settings or GroupSettings(), _table(phenotypes, len(X))
+        settings, table = GroupSettings.given(self.settings), _table(phenotypes, len(X))
         check_for_training(*for_models(table, settings), self.labels_, settings)
         self.series_, self.phenotypes_ = list(X), None if phenotypes is None else table
         return self
@@ -123,7 +123,7 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Sequence[Array], phenotypes: pd.DataFrame | None = None) -> Array:
         """(subject, class) probabilities."""
         check_is_fitted(self)
-        settings, known = self.settings or GroupSettings(), len(self.series_)
+        settings, known = GroupSettings.given(self.settings), len(self.series_)
         if (phenotypes is None) != (self.phenotypes_ is None):
             raise InputError("Give phenotypes to both fit and predict, or to neither.")
         table = self.phenotypes_

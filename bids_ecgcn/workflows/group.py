@@ -19,7 +19,8 @@ def run_group(
 
     Of `input_dir`, only the participants table is read.
     """
-    input_dir, output_dir, settings = Path(input_dir), Path(output_dir), settings or GroupSettings()
+    input_dir, output_dir = Path(input_dir), Path(output_dir)
+    settings = GroupSettings.given(settings)
     if not settings.reports_only:
         check_replaceable(output_dir, settings)
         if not settings.dry_run and group_folder(output_dir, settings.name).is_dir():

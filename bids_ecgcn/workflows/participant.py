@@ -46,7 +46,7 @@ def run_participant(
 
     Raises `InputError` for a bad call, or when no selected run has data that could be read.
     """
-    settings = settings or ParticipantSettings()
+    settings = ParticipantSettings.given(settings)
     input_dir, output_dir = Path(input_dir), Path(output_dir).absolute()
     compute = Compute.from_settings(settings)
     if settings.reports_only:

@@ -3,8 +3,10 @@ import sys
 
 import pytest
 
+import bids_ecgcn
 from bids_ecgcn import GroupSettings, InputError, __version__
 from bids_ecgcn.cli import app
+from bids_ecgcn.settings import CommonSettings
 
 
 @pytest.fixture
@@ -42,6 +44,21 @@ def test_the_other_levels_options_are_named_and_ignored(settings_of, capsys):
 def test_settings_are_checked_in_python_too(bad):
     with pytest.raises(InputError, match=next(iter(bad)).replace("_", "-")):
         GroupSettings(**bad)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda settings: bids_ecgcn.run_participant("in", "out", settings),
+        lambda settings: bids_ecgcn.run_group("in", "out", settings),
+        lambda settings: bids_ecgcn.cross_validate([], [], settings=settings),
+        lambda settings: bids_ecgcn.Identifier(settings=settings).fit([], []),
+    ],
+)
+@pytest.mark.parametrize("settings", [{}, {"folds": 5}, CommonSettings()])
+def test_settings_of_another_kind_are_refused(call, settings):
+    with pytest.raises(InputError, match=f"Settings, not a {type(settings).__name__}"):
+        call(settings)
 
 
 def test_version(cli, capsys):
