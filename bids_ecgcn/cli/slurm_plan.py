@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bids_ecgcn.errors import listing
 from bids_ecgcn.io import status
+from bids_ecgcn.io.derivatives import subject_page
 from bids_ecgcn.io.diagnoses import read_diagnoses
 from bids_ecgcn.io.discovery import Subject, find_dataset
 from bids_ecgcn.io.participants import read_participants
@@ -65,7 +66,7 @@ def _finished(context: Context, selection: Selection, model: str | None, job: Jo
     earlier = status.read_status(output_dir, subject.name)
     if subject.ambiguous or not earlier["Finished"]:
         return False
-    if not context.settings.no_reports and not (output_dir / f"{subject.name}.html").is_file():
+    if not context.settings.no_reports and not subject_page(output_dir, subject.name).is_file():
         return False
     withdrawn, absent = left_input(context, subject, job.runs, selection)
     results = [standing(context, run, context.fingerprint(run)) for run in (*job.runs, *absent)]

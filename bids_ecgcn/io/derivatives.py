@@ -93,6 +93,10 @@ def func_folder(output_dir: Path, entities: Mapping[str, str]) -> Path:
     return output_dir.joinpath(*levels, "func")
 
 
+def subject_page(output_dir: Path, subject: str) -> Path:
+    return output_dir / f"{subject}.html"
+
+
 def read_quality(path: Path) -> dict[str, Array]:
     """The arrays of a `qc.safetensors` file; docs/participant.md lists them."""
     return safetensors.numpy.load(path.read_bytes())

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.data import THRESHOLD
+from bids_ecgcn.io.derivatives import subject_page
 from bids_ecgcn.io.tables import write_table
 
 GROUP_SEM = {
@@ -60,7 +61,7 @@ def withdraw_prediction(folder: Path) -> bool:
     ]:
         path.unlink(missing_ok=True)
     if scored:  # The page shows it
-        folder.with_name(f"{folder.name}.html").unlink(missing_ok=True)
+        subject_page(folder.parent, folder.name).unlink(missing_ok=True)
     return scored
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from bids_ecgcn import __version__
 from bids_ecgcn.errors import InputError
-from bids_ecgcn.io.derivatives import check_format, func_folder
+from bids_ecgcn.io.derivatives import check_format, func_folder, subject_page
 from bids_ecgcn.io.names import stem
 from bids_ecgcn.io.sources import require
 from bids_ecgcn.io.tables import FORMAT_VERSION, read_json, write_json
@@ -101,8 +101,9 @@ def last_result(output_dir: Path, entities: Mapping[str, str]) -> tuple[Record, 
 
 def begin(output_dir: Path, entities: Mapping[str, str]) -> None:
     """Withdraw a run's earlier result, before any of its outputs is touched."""
-    status_path(output_dir, f"sub-{entities['sub']}", entities.get("ses")).unlink(missing_ok=True)
-    (output_dir / f"sub-{entities['sub']}.html").unlink(missing_ok=True)
+    subject = f"sub-{entities['sub']}"
+    status_path(output_dir, subject, entities.get("ses")).unlink(missing_ok=True)
+    subject_page(output_dir, subject).unlink(missing_ok=True)
     reason = "Its job has not finished; run the participant level again."
     write_receipt(output_dir, new_record(entities, FAILED, reason), {})
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.data import Array
-from bids_ecgcn.io.derivatives import QUALITY, SERIES, atlas_table, read_quality
+from bids_ecgcn.io.derivatives import QUALITY, SERIES, atlas_table, read_quality, subject_page
 from bids_ecgcn.io.status import DONE, Record, is_intact, output_path, read_status
 from bids_ecgcn.io.tables import read_matrix, read_series, read_table
 from bids_ecgcn.report import formats, panels
@@ -33,7 +33,7 @@ def write_subject_page(output_dir: Path, subject: str) -> None:
     for run in runs:
         run["atlas"] = regions.index(run.get("regions", ()))
     write_page(
-        output_dir / f"{subject}.html",
+        subject_page(output_dir, subject),
         "subject.html",
         title=subject,
         simulated=any(record.get("Simulated") for record in records),
