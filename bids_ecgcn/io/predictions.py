@@ -10,6 +10,7 @@ from bids_ecgcn.data import THRESHOLD
 from bids_ecgcn.io.derivatives import subject_page
 from bids_ecgcn.io.tables import write_table
 
+UNROUNDED = ("score",)  # Rounded, confident scores would tie, and give another AUC
 GROUP_SEM = {
     "RelationshipMeasure": "Group-constrained sparse SEM (Jun et al. 2020, Eq. 1)",
     "MeasureDescription": "This run's weights on the edges that the model's training cohort kept, "
@@ -49,7 +50,7 @@ def write_prediction(
     }
     description = "A saved model's score of this person. For research, not a diagnosis."
     sidecar = {"Description": description, **facts, "Flags": flags, **_described(_PREDICTION)}
-    write_table(folder / f"{folder.name}_prediction.tsv", pd.DataFrame([row]), sidecar)
+    write_table(folder / f"{folder.name}_prediction.tsv", pd.DataFrame([row]), sidecar, UNROUNDED)
 
 
 def withdraw_prediction(folder: Path) -> bool:

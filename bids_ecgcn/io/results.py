@@ -13,6 +13,7 @@ from bids_ecgcn import __version__
 from bids_ecgcn.analysis.direction import FDR, Directions
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.data import Atlas
+from bids_ecgcn.io.predictions import UNROUNDED
 from bids_ecgcn.io.tables import write_matrix, write_table
 from bids_ecgcn.models.inputs import Inputs
 
@@ -27,9 +28,8 @@ def write_result(folder: Path, name: str, table: pd.DataFrame, **facts: Any) -> 
     own = _descriptions()[name]
     known = _descriptions()["everywhere"] | own
     columns = {column: {"Description": known[column]} for column in table if column in known}
-    write_table(
-        folder / f"{name}.tsv", table, {"Description": own["Description"], **facts, **columns}
-    )
+    sidecar = {"Description": own["Description"], **facts, **columns}
+    write_table(folder / f"{name}.tsv", table, sidecar, UNROUNDED)
 
 
 def write_group_ec(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]:

@@ -50,16 +50,15 @@ def read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())
 
 
-def write_table(path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any]) -> None:
-    """Write a table without its index. Booleans become `true` and `false`.
-
-    A `score` keeps all its digits: rounded, confident ones would tie, and give another AUC.
-    """
+def write_table(
+    path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any], unrounded: Sequence[str] = ()
+) -> None:
+    """Write a table without its index. Booleans become `true` and `false`."""
     table = table.rename(columns=_as_text)
     for name, column in table.items():
         if pd.api.types.is_bool_dtype(column):
             table[name] = column.map({True: "true", False: "false"})
-        elif name == "score" and pd.api.types.is_float_dtype(column):
+        elif name in unrounded:
             table[name] = column.map(str, na_action="ignore")
         elif not pd.api.types.is_numeric_dtype(column):
             table[name] = column.map(_as_text, na_action="ignore")
