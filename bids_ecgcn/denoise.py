@@ -6,7 +6,8 @@ that lies in this span and is orthogonal to an intercept, a trend, the slower co
 confounds. No step can therefore bring back what another removed (Lindquist et al. 2019).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -16,28 +17,113 @@ from bids_ecgcn.data import Array
 # estimated, and counts as no degree of freedom.
 MIN_OBSERVED_ENERGY = 0.05
 RANK_TOLERANCE = 1e-7
-BLOCK_VOLUMES = 256
+BLOCK_VALUES = 2**18
 # A leading volume is not in a steady state when it is this far above the run's median.
 BRIGHT_DEVIATIONS, BRIGHT_SHARE = 10, 0.02
 
 
 @dataclass(frozen=True, eq=False)
+class Cosines:
+    """A (time, order) matrix of a run's discrete cosines, which multiplies by FFT.
+
+    scipy's DCT takes longer to import than a run takes to denoise.
+    """
+
+    times: Array
+    orders: Array
+    length: int
+
+    def matrix(self) -> Array:
+        waves = np.outer(self.times + 0.5, self.orders * (np.pi / self.length))
+        np.cos(waves, out=waves)
+        waves *= np.sqrt(2 / self.length)
+        return waves
+
+    def amplitudes(self, series: Array) -> Array:
+        """`matrix().T @ series`."""
+        result, phases = np.empty((len(self.orders), series.shape[1])), self._phases()
+        for block in self._blocks(series):
+            padded = np.zeros((series[:, block].shape[1], 2 * self.length))
+            padded[:, self.times] = series[:, block].T
+            result[:, block] = (np.fft.rfft(padded)[:, self.orders] * phases.conj()).real.T
+        return result
+
+    def series(self, amplitudes: Array) -> Array:
+        """`matrix() @ amplitudes`."""
+        result, phases = np.empty((len(self.times), amplitudes.shape[1])), self._phases()
+        for block in self._blocks(amplitudes):
+            spectra = np.zeros((amplitudes[:, block].shape[1], self.length + 1), complex)
+            spectra[:, self.orders] = amplitudes[:, block].T * (phases * self.length)
+            result[:, block] = np.fft.irfft(spectra)[:, self.times].T
+        return result
+
+    def _phases(self) -> Array:
+        return np.sqrt(2 / self.length) * np.exp(0.5j * np.pi * self.orders / self.length)
+
+    def _blocks(self, columns: Array) -> list[slice]:
+        size = max(1, BLOCK_VALUES // self.length)
+        return [slice(start, start + size) for start in range(0, columns.shape[1], size)]
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """What the cosines span beside the drift, as a matrix B whose B @ B.T projects on it.
+
+    The cosines are orthonormal over the whole run. Gaps and drift take `lost.T @ lost` from their
+    Gram matrix, so only those few directions need scaling, and B itself is never formed.
+    """
+
+    cosines: Cosines
+    drift: Array
+    lost: Array  # (direction, order)
+    gains: Array  # (direction, 1)
+    rank: int
+
+    @classmethod
+    def of(cls, cosines: Cosines, drift: Array) -> Self:
+        gaps = replace(cosines, times=np.setdiff1d(np.arange(cosines.length), cosines.times))
+        lost = np.vstack([cosines.amplitudes(drift).T, gaps.matrix()])
+        if len(lost) > len(cosines.orders):
+            lost = np.asarray(np.linalg.qr(lost, mode="r"))
+        shares, mixes = np.linalg.eigh(lost @ lost.T)
+        observed = 1 - shares > MIN_OBSERVED_ENERGY
+        sizes = np.sqrt(1 - shares[observed])
+        gains = -1 / np.maximum(shares, MIN_OBSERVED_ENERGY)  # Removes a direction
+        gains[observed] = 1 / (sizes * (1 + sizes))  # Brings it to unit length
+        rank = len(cosines.orders) - int((~observed).sum())
+        return cls(cosines, drift, mixes.T @ lost, gains[:, None], rank)
+
+    def coordinates(self, series: Array) -> Array:
+        """`B.T @ series`."""
+        return self._scaled(self.cosines.amplitudes(_without(self.drift, series)))
+
+    def series(self, coordinates: Array) -> Array:
+        """`B @ coordinates`."""
+        return _without(self.drift, self.cosines.series(self._scaled(coordinates)))
+
+    def _scaled(self, values: Array) -> Array:
+        return values + self.lost.T @ (self.gains * (self.lost @ values))
+
+
+@dataclass(frozen=True, eq=False)
 class Cleaner:
-    """The projection for one run. Each B has a row per kept volume, and B @ B.T projects."""
+    """The projection for one run."""
 
     kept: Array  # (volume,)
-    band: Array | None  # None: no upper edge
-    nuisance: Array
+    band: Band | None  # None: no upper edge
+    nuisance: Array  # Orthonormal columns, in the band's coordinates if there is one
     available: int  # Degrees of freedom that the band and the censoring leave
     dof: int  # Those that the confounds then leave
 
     def clean(self, series: Array) -> Array:
         """Denoise (volume, region), in its own units. Dropped volumes become NaN."""
         values = series[self.kept] - series[self.kept].mean(axis=0)
-        if self.band is not None:
-            values = self.band @ (self.band.T @ values)
+        if self.band:
+            values = self.band.series(_without(self.nuisance, self.band.coordinates(values)))
+        else:
+            values = _without(self.nuisance, values)
         result = np.full(series.shape, np.nan)
-        result[self.kept] = _without(self.nuisance, values)
+        result[self.kept] = values
         return result
 
 
@@ -56,41 +142,18 @@ def design(
     # Rounded, so that a cosine on the very edge of the band is always inside it.
     frequencies = np.round(orders / (2 * length * repetition_time), 12)
     low, high = band_pass[0], band_pass[1] or np.inf
-    slow = _cosines(times, orders[frequencies < low], length)
+    slow = Cosines(times, orders[frequencies < low], length).matrix()
     drift = _basis(_unit(np.column_stack([np.ones(len(times)), times, slow])))
     regressors = _without(drift, _unit(confounds[kept] - confounds[kept].mean(axis=0)))
     if (frequencies <= high).all():
         removed = _basis(regressors)
         free = len(times) - drift.shape[1]
         return Cleaner(kept, None, np.hstack([drift, removed]), free, free - removed.shape[1])
-    band, free = _band(times, orders[(frequencies >= low) & (frequencies <= high)], drift)
-    removed = band @ _basis(band.T @ regressors)
-    return Cleaner(kept, band, removed, free, free - removed.shape[1])
-
-
-def _band(times: Array, orders: Array, drift: Array) -> tuple[Array, int]:
-    """B, whose B @ B.T projects on what the cosines span beside the drift; and its rank.
-
-    The cosines are orthonormal over the whole run. Gaps and drift take `lost.T @ lost` from their
-    Gram matrix, so only those few directions need scaling, and the one large array is not copied.
-    """
-    length = times[-1] + 1
-    band = _cosines(times, orders, length)
-    shared = drift.T @ band
-    lost = np.vstack([shared, _cosines(np.setdiff1d(np.arange(length), times), orders, length)])
-    if len(lost) > len(orders):
-        lost = np.asarray(np.linalg.qr(lost, mode="r"))
-    shares, mixes = np.linalg.eigh(lost @ lost.T)
-    observed = 1 - shares > MIN_OBSERVED_ENERGY
-    sizes = np.sqrt(1 - shares[observed])
-    gains = -1 / np.maximum(shares, MIN_OBSERVED_ENERGY)  # Removes a direction
-    gains[observed] = 1 / (sizes * (1 + sizes))  # Brings it to unit length
-    lost = mixes.T @ lost
-    for start in range(0, len(times), BLOCK_VOLUMES):
-        rows = band[start : start + BLOCK_VOLUMES]
-        rows -= drift[start : start + BLOCK_VOLUMES] @ shared
-        rows += (rows @ lost.T * gains) @ lost
-    return band, len(orders) - int((~observed).sum())
+    band = Band.of(
+        Cosines(times, orders[(frequencies >= low) & (frequencies <= high)], length), drift
+    )
+    removed = _basis(band.coordinates(regressors))
+    return Cleaner(kept, band, removed, band.rank, band.rank - removed.shape[1])
 
 
 def bright_start(series: Array, kept: Array) -> int:
@@ -104,13 +167,6 @@ def bright_start(series: Array, kept: Array) -> int:
     bright = level - median > max(BRIGHT_DEVIATIONS * deviation, BRIGHT_SHARE * abs(median))
     count = int(np.argmin(bright))
     return int(np.flatnonzero(kept)[count - 1]) + 1 if count else 0
-
-
-def _cosines(times: Array, orders: Array, length: int) -> Array:
-    waves = np.outer(times + 0.5, orders * (np.pi / length))
-    np.cos(waves, out=waves)
-    waves *= np.sqrt(2 / length)
-    return waves
 
 
 def _unit(columns: Array) -> Array:

@@ -95,3 +95,17 @@ def test_repeated_constant_and_tiny_confounds():
     assert padded.dof == plain.dof
     series = noise(100, 4, seed=1)
     np.testing.assert_allclose(padded.clean(series), plain.clean(series), atol=1e-9)
+
+
+@given(length=st.integers(3, 60), columns=st.integers(0, 9), seed=st.integers(0, 99))
+def test_cosines_multiply_as_the_dct_does(length, columns, seed):
+    rng = np.random.default_rng(seed)
+    times, orders = (np.flatnonzero(rng.random(n) < 0.7) for n in (length, length - 1))
+    cosines = denoise.Cosines(times, orders + 1, length)
+    matrix = idct(np.eye(length), axis=0, norm="ortho")[np.ix_(times, orders + 1)]
+    series, amplitudes = noise(len(times), columns), noise(len(orders), columns)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(denoise, "BLOCK_VALUES", 100)
+        np.testing.assert_allclose(cosines.matrix(), matrix, atol=1e-12)
+        np.testing.assert_allclose(cosines.amplitudes(series), matrix.T @ series, atol=1e-12)
+        np.testing.assert_allclose(cosines.series(amplitudes), matrix @ amplitudes, atol=1e-12)
