@@ -11,6 +11,7 @@ from typing import Any
 
 from bids_ecgcn import __version__
 from bids_ecgcn.errors import InputError
+from bids_ecgcn.io.outputs import ParticipantOutputs
 from bids_ecgcn.io.tables import FORMAT_VERSION, read_json, write_json
 from bids_ecgcn.settings import GroupSettings
 
@@ -98,17 +99,16 @@ def recorded(settings: GroupSettings) -> dict[str, Any]:
 def write_settings(
     folder: Path,
     settings: GroupSettings,
-    participant: Mapping[str, Any],
-    simulated: bool,
+    outputs: ParticipantOutputs,
     resolved: Mapping[str, Any],
 ) -> None:
     """Record both levels' settings, and in `resolved` what the defaults came to for this cohort."""
     record = {
         "FormatVersion": FORMAT_VERSION,
-        "Simulated": simulated,
+        "Simulated": outputs.simulated,
         "Group": recorded(settings),
-        "Participant": dict(participant),
-        "Resolved": dict(resolved),
+        "Participant": outputs.settings,
+        "Resolved": {**resolved, "Spaces": outputs.spaces},
         "Versions": {"bids_ecgcn": __version__} | {name: version(name) for name in LIBRARIES},
     }
     write_json(folder / "settings.json", record)

@@ -32,6 +32,7 @@ class ParticipantOutputs:
     left_out: dict[str, str]  # Why each other subject on disk has no usable run
     settings: dict[str, Any]  # What shaped the series; the same for every run
     simulated: bool
+    spaces: list[str]  # Those that the finished runs' images were read in
 
     @property
     def sessions(self) -> dict[str, set[str]]:
@@ -68,7 +69,10 @@ def load_outputs(output_dir: Path | str, settings: CommonSettings) -> Participan
         raise InputError(f"{output_dir} has no usable run. For example, {subject}: {reason}")
     atlas = _atlas(output_dir, shared, *next(iter(names.items())))
     simulated = any(run.get("Simulated") for run in judged)
-    return ParticipantOutputs(atlas, dict(scans), left_out, shared, simulated)
+    spaces = sorted({run["Facts"].get("Space") for run in judged if run["Status"] == DONE} - {None})
+    if len({space.startswith("fs") for space in spaces}) > 1:
+        log.warning("Some runs were read from surfaces and some from volumes; --space picks one.")
+    return ParticipantOutputs(atlas, dict(scans), left_out, shared, simulated, spaces)
 
 
 def _why_none(status: Mapping[str, Any], taken: Sequence[Record]) -> str:
@@ -132,9 +136,6 @@ def _shared_settings(runs: Sequence[Record]) -> dict[str, Any]:
             f"The participant outputs were made with different settings: "
             f"{'; '.join(differences[:4])}. Rerun the participant level with one set of options."
         )
-    kinds = {run["Facts"].get("Space", "").startswith("fs") for run in runs if "Facts" in run}
-    if len(kinds) > 1:
-        log.warning("Some runs were read from surfaces and some from volumes; --space picks one.")
     return dict(runs[0]["Settings"]) if runs else {}
 
 

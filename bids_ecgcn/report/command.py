@@ -18,6 +18,9 @@ def commands(results: Results) -> list[str]:
     participant = dict(results.record["Participant"])
     if participant["input"] == "images" and not re.fullmatch(_BUILT_IN_ATLAS, participant["atlas"]):
         participant["atlas"] = "ATLAS_FILE"
+    if len(spaces := results.resolved["Spaces"]) == 1:
+        participant["space"] = spaces[0]
+    participant |= {name: results.settings[name] for name in ("session_label", "task_id")}
     return [
         _command("participant", ParticipantSettings, participant),
         _command("group", GroupSettings, results.settings | {"models": results.models}),

@@ -65,7 +65,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         if any(model.measure == "ec" for model in models.values()):
             resolved |= _write_connectivity(folder, inputs, outputs.atlas)
         final.save(folder, inputs, tables["verdicts"].iloc[0])
-        write_settings(folder, settings, outputs.settings, outputs.simulated, resolved)
+        write_settings(folder, settings, outputs, resolved)
     store.clear()
 
 

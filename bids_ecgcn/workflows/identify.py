@@ -66,7 +66,7 @@ def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupS
         counts = tables.confusion(trial, outcomes[0])
         write_confusion(folder, counts, trial.ids.tolist(), primary.name, primary.k)
         resolved = _resolved(trial, outputs, outcomes, results[JUDGE]) | {"Notes": notes}
-        write_settings(folder, settings, outputs.settings, outputs.simulated, resolved)
+        write_settings(folder, settings, outputs, resolved)
     _summarise(accuracy, suspects)
 
 

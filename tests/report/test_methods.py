@@ -7,6 +7,7 @@ import pytest
 
 from bids_ecgcn.cli import app
 from bids_ecgcn.io.group import recorded
+from bids_ecgcn.io.status import read_status
 from bids_ecgcn.io.tables import read_json
 from bids_ecgcn.models import registry
 from bids_ecgcn.report.command import commands
@@ -51,6 +52,7 @@ def test_no_plotting_library_is_loaded(moved):
         ("Group", {"permutations": 0}, "McNemar", "permutation"),
         ("Group", {"harmonize": "site"}, "ComBat", "regressed out"),
         ("Group", {"covariates": ["age"]}, "age were regressed out", "ComBat"),
+        ("Resolved", {"Spaces": ["fsLR", "fsaverage"]}, "in fsLR or fsaverage space", "MNI"),
         ("Resolved", {"Phenotypes": []}, "no phenotype was used", "were alike"),
         ("Resolved", {"Models": {"pearson+svm": "inductive"}}, "All results are ind", "Chebyshev"),
     ],
@@ -95,3 +97,7 @@ def test_the_command_gives_the_same_settings_again(request, study, cli, monkeypa
     record = read_json(out / "group" / "main" / "settings.json")
     assert recorded(parsed[1]) == recorded(GroupSettings(**record["Group"]))
     assert parsed[0].atlas == ("ATLAS_FILE" if study == "demo" else "Toy")
+    read = {
+        run["Facts"].get("Space") for run in read_status(out, min(out.glob("sub-*/")).name)["Runs"]
+    }
+    assert {parsed[0].space} == read
