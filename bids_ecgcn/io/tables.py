@@ -87,10 +87,11 @@ def write_series(
 
 def read_series(path: Path) -> tuple[Array, list[str]]:
     """Read what `write_series` wrote: float32 values and the region names."""
-    header, _, body = path.read_text(encoding="utf-8").partition("\n")
-    rows = body.replace(MISSING, "nan").splitlines()
-    names = [from_text(name) for name in next(csv.reader([header], delimiter="\t"))]
-    return np.loadtxt(rows, np.float32, delimiter="\t", ndmin=2), names
+    header, _, body = path.read_bytes().partition(b"\n")
+    names = [from_text(name) for name in next(csv.reader([header.decode()], delimiter="\t"))]
+    # As one column: pandas spends more on each column than on parsing its numbers.
+    cells = pd.read_csv(io.BytesIO(body.replace(b"\t", b"\n")), header=None, dtype=np.float32)
+    return cells.to_numpy(copy=True).reshape(-1, len(names)), names
 
 
 def write_matrix(

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 
 from bids_ecgcn.io import tables
 
@@ -24,6 +25,23 @@ def test_any_names_come_back_and_never_start_a_formula(tmp_path_factory, names):
     assert not any(cell.strip().startswith(tuple("=+-@")) for cell in [*seen[0], *seen.iloc[0]])
     tables.write_series(path, matrix, names, {})
     assert tables.read_series(path)[1] == names
+
+
+@given(
+    arrays(
+        "f4",
+        array_shapes(min_dims=2, max_dims=2),
+        elements=st.floats(width=32, allow_infinity=False),
+    )
+)
+def test_a_series_comes_back_as_python_reads_its_digits(tmp_path_factory, series):
+    path = tmp_path_factory.mktemp("tables") / "series.tsv"
+    tables.write_series(path, series, [f"r{n}" for n in range(series.shape[1])], {})
+    rows = [line.replace("n/a", "nan").split("\t") for line in path.read_text().splitlines()[1:]]
+    expected = np.array([[float(cell) for cell in row] for row in rows], "f4")
+    np.testing.assert_allclose(expected, series, rtol=1e-6)
+    np.testing.assert_array_max_ulp(*map(np.nan_to_num, (tables.read_series(path)[0], expected)))
+    np.testing.assert_array_equal(np.isnan(tables.read_series(path)[0]), np.isnan(series))
 
 
 def test_text_stays_text(tmp_path):
