@@ -1,7 +1,8 @@
 """Training the GCN for 10 folds x 200 epochs, beside torch-geometric and a plain dense loop.
 
 All get the same features and graphs, on one core. The peers are timed on one fold (and, for the
-large cohort, on a few epochs) and scaled up.
+large cohort, on a few epochs) and scaled up. Sensitivity analysis is timed for one fold, beside a
+backward pass for each subject.
 """
 
 from functools import partial
@@ -62,6 +63,22 @@ def forward_difference(graph, features):
     return (ours(features[None], laplacians)[0] - forward(features)).abs().max().item()
 
 
+def sensitivity(laplacian, features):
+    network = chebyshev.initialise(
+        [FEATURES], FEATURES, torch.tensor(laplacian)[None], [0], SETTINGS
+    )
+    values = features[None].clone().requires_grad_()
+
+    def one_by_one():
+        scores = network(values)[0].sigmoid()
+        passes = (torch.autograd.grad(score, values, retain_graph=True)[0] for score in scores)
+        return torch.stack([gradient[0, n] for n, gradient in enumerate(passes)])
+
+    (ours, own), (peer, theirs) = timed(lambda: network.own_gradients(values), 3), timed(one_by_one)
+    note = f"They differ by {(own[0] - theirs).abs().max():.1g}."
+    report(f"Sensitivity, {len(features)} subjects", ours, "autograd", peer, note)
+
+
 def compare(subjects):
     series, labels, phenotypes = real_cohort(subjects)
     values = Connectivity(vectorize=True).fit_transform(series)[:, ::100][:, :FEATURES]
@@ -83,6 +100,7 @@ def compare(subjects):
         seconds, _ = timed(partial(descend, *build(graph), features, splits[0], epochs), 2)
         scaled = seconds * 10 * SETTINGS.epochs / epochs
         report(f"GCN, {subjects} subjects", ours, name, scaled, note * (build is geometric))
+    sensitivity(laplacian, features)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """`participant --no-reports` on four 2 mm runs, beside nilearn's masker and bare inflation.
 
+Then the same runs uncompressed, from the page cache.
+
     python -m benchmarks.participant [PAINTED_DIR]
 
-Without a folder, the runs are painted first, which takes a few minutes and 2 GB of scratch space.
+Without a folder, the runs are painted first, which takes a few minutes and 6 GB of scratch space.
 Every contender is a fresh process with all the cores, so imports count. Memory is the peak of the
 largest process.
 """
@@ -27,7 +29,7 @@ SELF = ("-m", "benchmarks.participant")
 
 
 def runs(root):
-    return sorted(Path(root).glob("sub-*/func/*_desc-preproc_bold.nii.gz"))
+    return sorted(Path(root).glob("sub-*/func/*_desc-preproc_bold.nii*"))
 
 
 def beside(bold, pattern):
@@ -101,7 +103,17 @@ def prepare(root, scratch):
     image = nb.load(bold := runs(root)[0])
     rows = load_atlas("Yeo114").on_grid("MNI152NLin6Asym", image.shape[:3], image.affine).rows
     nb.save(nb.Nifti1Image((rows + 1).astype("i2"), image.affine), Path(scratch) / "atlas.nii.gz")
+    shutil.copytree(root, Path(scratch) / "plain", copy_function=copy_inflated)
     write_long_run(bold, image.header.copy(), rows, Path(scratch) / "long")
+
+
+def copy_inflated(source, target):
+    from isal import igzip
+
+    if not source.endswith("_bold.nii.gz"):
+        return shutil.copy(source, target)
+    with igzip.open(source) as packed, Path(target.removesuffix(".gz")).open("wb") as file:
+        return shutil.copyfileobj(packed, file)
 
 
 def write_long_run(bold, header, rows, root):
@@ -137,6 +149,9 @@ def main(root=None):
         work = f"{len(runs(root))} runs on {CORES} cores"
         report(work, seconds, "nilearn", peer, f"{memory:.0f} MB against {peer_memory:.0f} MB.")
         print(f"Bare inflation: {bare:.3g} s; the whole job takes {seconds / bare:.2f}x that.")
+        seconds = min(ours(scratch / "plain", output) for _ in range(2))[0]
+        peer = measure(*SELF, "nilearn", scratch / "plain", scratch)[0]
+        report("The same, uncompressed", seconds, "nilearn", peer)
         print(f"One run of {LONG_RUN} volumes: {ours(scratch / 'long', output)[1]:.0f} MB.")
 
 
