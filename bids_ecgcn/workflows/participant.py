@@ -20,6 +20,7 @@ from bids_ecgcn.workflows.participant_subject import Outcome, process_subject, w
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
 MAX_THREADS = 4
+FEW_TABLES = 12  # So few parcellated runs are done before worker processes would have started
 NOTED_FACTS = {
     "EmptyVolumes": "Empty volumes were dropped (see EmptyVolumes in the status file)",
     "ConstantConfounds": "Confounds that never vary were not used (see ConstantConfounds)",
@@ -67,7 +68,10 @@ def run_participant(
         log.info("The input is already parcellated, so it is not denoised again.")
 
     threads = 1 if settings.scheduler else min(MAX_THREADS, compute.workers // len(jobs))
-    light = parcellation and settings.no_reports and compute.workers <= MAX_THREADS
+    if parcellation:
+        light = settings.no_reports and compute.workers <= MAX_THREADS
+    else:
+        light = sum(len(job.runs) for job in jobs) <= FEW_TABLES
     work = partial(process_subject, plan.context, plan.predictor, plan.selection, threads)
     processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
     outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
