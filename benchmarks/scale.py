@@ -2,8 +2,8 @@
 
     python -m benchmarks.scale SUBJECTS REGIONS [FOLDER]
 
-The default models run on two folds, which hold out a tenth and nine tenths. So the peak is that of
-10-fold cross-validation, in a fraction of its time. A FOLDER keeps the data for another call.
+The group level has the default models and one repeat of 10 folds. A FOLDER keeps the data for
+another call.
 """
 
 import sys
@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 
 from benchmarks.participant import APP, measure
@@ -26,10 +25,7 @@ def simulate(root, subjects, regions, volumes=180):
         each = rng.normal(size=(volumes, 17)) @ loadings + rng.normal(size=(volumes, regions))
         each[:, :10] += 0.05 * label * each[:, 10:20]
         series.append(gaussian_filter1d(each, 1, axis=0).round(3).astype(np.float32))
-    table = people(subjects).assign(
-        group=pd.Categorical.from_codes(labels, ["control", "patient"]),
-        part=np.where(np.arange(subjects) % 10, "most", "tenth"),
-    )
+    table = people(subjects).assign(group=np.where(labels, "patient", "control"))
     write_parcellated(root, series, table)
 
 
@@ -44,4 +40,4 @@ if __name__ == "__main__":
         if not (folder / "in").exists():
             simulate(folder / "in", int(sys.argv[1]), int(sys.argv[2]))
             run(folder, "participant", "--no-reports")
-        run(folder, "group", "--fold-column", "part")
+        run(folder, "group", "--repeats", 1)
