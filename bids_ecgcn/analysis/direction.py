@@ -8,8 +8,9 @@ from scipy import stats
 
 from bids_ecgcn.compute import Compute
 from bids_ecgcn.connectivity.orientation import input_skew, orientation
-from bids_ecgcn.connectivity.series import mean_of_present
+from bids_ecgcn.connectivity.series import check_series, mean_of_present
 from bids_ecgcn.data import Array
+from bids_ecgcn.errors import InputError
 
 FDR = 0.05
 
@@ -46,7 +47,12 @@ def group_orientation(
     An arrow needs both a consistent asymmetry and a skew whose sign is known, so a pair's p-value
     is the larger of the two. Subjects of one group count as one.
     """
+    check_series(series)
     regions = np.shape(series[0])[1]
+    if support is not None and (
+        np.shape(support) != (regions,) * 2 or np.asarray(support).dtype != bool
+    ):
+        raise InputError(f"support must be {regions} x {regions} booleans, as `support_` is.")
     joined = np.ones((regions, regions), bool) if support is None else support | support.T
     first, second = np.nonzero(np.triu(joined, 1))
     rows = np.array(

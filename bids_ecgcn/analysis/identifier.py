@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bids_ecgcn.compute import Compute
+from bids_ecgcn.connectivity.series import check_series
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.models.clips import Stretches
@@ -44,6 +45,7 @@ class Identifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Sequence[Array], y: Sequence[Any]) -> Self:
         """`y` names each series' person. A person may have several."""
         settings, names = GroupSettings.given(self.settings), method_names([self.model])
+        self.columns_ = check_series(X)
         self.classes_, people = np.unique(y, return_inverse=True)
         if len(X) != len(people) or len(self.classes_) < 2:
             raise InputError(
@@ -79,6 +81,7 @@ class Identifier(ClassifierMixin, BaseEstimator):
 
     def _scan(self, series: Array) -> Stretches:
         check_is_fitted(self)
+        check_series([series], self.columns_)
         present = Stretches.of([series]).present[0]
         if len(present) != len(self.regions_):
             raise InputError(f"Fitted on {len(self.regions_)} regions, but given {len(present)}.")

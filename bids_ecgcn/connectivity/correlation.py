@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bids_ecgcn.connectivity.series import blank_missing, check_shapes, compact
+from bids_ecgcn.connectivity.series import blank_missing, check_series, compact
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError
 
@@ -27,7 +27,7 @@ class Correlations:
 
     @classmethod
     def of(cls, series: Sequence[Array]) -> Self:
-        check_shapes(series)
+        check_series(series)
         subjects, regions = len(series), np.shape(series[0])[1]
         result = cls(
             np.empty((subjects, regions, regions)),

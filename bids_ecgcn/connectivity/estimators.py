@@ -11,7 +11,7 @@ from bids_ecgcn.compute import Compute
 from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.granger import granger
-from bids_ecgcn.connectivity.series import blank_missing, mean_of_present
+from bids_ecgcn.connectivity.series import Columns, blank_missing, check_series, mean_of_present
 from bids_ecgcn.data import Array, Edges
 from bids_ecgcn.errors import InputError
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
@@ -22,9 +22,11 @@ KINDS = ("pearson", "partial", "tangent", "granger")
 class _Measure(TransformerMixin, BaseEstimator):
     vectorize: bool
     edges_: Edges
+    columns_: Columns
 
     def _correlations(self, series: Sequence[Array]) -> Correlations:
         check_is_fitted(self)
+        check_series(series, self.columns_)
         correlations = Correlations.of(series)
         if (regions := correlations.present.shape[1]) != self.edges_.regions:
             raise InputError(f"Fitted on {self.edges_.regions} regions, but given {regions}.")
@@ -92,7 +94,7 @@ class GroupSparseEC(_Measure):
         gram = Correlations.of(X).matrices
         compute = Compute.local(self.n_jobs, self.device)
         solution = group_sem.solve(gram, self.alpha, self.tol, compute, self.max_iter)
-        self.template_ = solution.template
+        self.template_, self.columns_ = solution.template, check_series(X)
         self.support_ = solution.template.norms > 0
         self.duality_gap_, self.n_iter_ = solution.duality_gap, solution.iterations
         self.edges_ = Edges(gram.shape[1], directed=True)
@@ -137,6 +139,7 @@ class Connectivity(_Measure):
         correlations = Correlations.of(X)
         self.edges_ = Edges(correlations.present.shape[1], directed=self.kind == "granger")
         self.reference_: Array | None = None
+        self.columns_ = check_series(X)
         matrices = self._matrices(X, correlations)
         self.mean_ = mean_of_present(matrices)
         return self._shaped(np.where(np.isnan(matrices), self.mean_, matrices))

@@ -1,6 +1,6 @@
 """What every measure needs from a series: its valid part, standardised."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 import numpy as np
 
@@ -9,16 +9,40 @@ from bids_ecgcn.errors import InputError, listing
 
 MIN_VOLUMES = 3
 
+Columns = tuple[object, ...] | None
 
-def check_shapes(series: Sequence[Array]) -> None:
+
+def check_series(series: Sequence[Array], columns: Columns = None) -> Columns:
+    """Refuse what is no list of like series. Returns the columns of any data frames among them.
+
+    Those must equal `columns`, the ones that an estimator was fitted on.
+    """
+    if not isinstance(series, Sized):
+        raise InputError(f"Expected a list of series, not a {type(series).__name__}.")
     shapes = sorted({np.shape(each) for each in series})
     if len({shape[1:] for shape in shapes}) != 1 or len(shapes[0]) != 2:
         raise InputError(
-            "Expected a list of (volume, region) arrays with the same regions, "
-            f"but got shapes {listing(shapes, 4) or 'none'}."
+            "Each series must be a (volume, region) array, and all must have the same regions, "
+            f"but the shapes are {listing(shapes, 4) or 'none'}."
         )
-    if len({tuple(each.columns) for each in series if hasattr(each, "columns")}) > 1:
+    if any(map(_is_symmetric, series)):
+        raise InputError("Expected (volume, region) series, but got a symmetric matrix.")
+    found = {tuple(each.columns) for each in series if hasattr(each, "columns")}
+    if len(found | {columns} - {None}) > 1:
         raise InputError("The data frames must have the same columns, in the same order.")
+    return next(iter(found), None)
+
+
+def _is_symmetric(series: Array) -> bool:
+    rows, columns = np.shape(series)
+    return rows == columns and np.allclose(values := _numbers(series), values.T, 1e-6, 0, True)
+
+
+def _numbers(series: Array) -> Array:
+    try:
+        return np.asarray(series, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A series must hold only numbers and NaN: {error}") from None
 
 
 def valid(series: Array) -> tuple[Array, Array]:
@@ -38,7 +62,7 @@ def valid(series: Array) -> tuple[Array, Array]:
 
 def standardise(series: Array) -> Array:
     """Z-score each region over the valid volumes, in float64. All else becomes NaN."""
-    series = np.asarray(series, dtype=float)
+    series = _numbers(series)
     volumes, regions = valid(series)
     values = np.where(regions, series[volumes], np.nan)
     values -= values.mean(axis=0)

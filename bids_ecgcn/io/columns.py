@@ -36,6 +36,13 @@ def has_column(table: pd.DataFrame, name: str) -> bool:
     return bool(matching_columns(table, name))
 
 
+def with_names_of(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """`Age` and `age` are one column. Synonyms are not, since their units or codes may differ."""
+    own = {name_key(str(name)): name for name in first.columns}
+    second = second.rename(columns=lambda name: own.get(name_key(str(name)), name))
+    return second.loc[:, ~second.columns.duplicated()]
+
+
 def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Series:
     """A column under the table's own name for it: floats if it holds numbers, else text.
 

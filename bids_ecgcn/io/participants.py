@@ -10,7 +10,7 @@ import pandas as pd
 
 from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.io.cells import SEXES, age_unit, label_key
-from bids_ecgcn.io.columns import column, has_column, meaning, with_age_unit
+from bids_ecgcn.io.columns import column, has_column, meaning, with_age_unit, with_names_of
 from bids_ecgcn.io.ids import ID, ID_NAMES, id_column, loose, match_ids, participant_id
 from bids_ecgcn.io.tables import read_json
 from bids_ecgcn.io.user_tables import (
@@ -241,10 +241,7 @@ def _at_scans(table: pd.DataFrame, scanned: Scanned) -> pd.DataFrame:
 
 def _named_as(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     """The second table, with the first's spelling of ids and columns."""
-    # "Age" and "age" are one column. Synonyms are not, since their units or codes may differ.
-    own = {name_key(name): name for name in first.columns}
-    second = second.rename(columns=lambda name: own.get(name_key(name), name))
-    return match_ids(second.loc[:, ~second.columns.duplicated()], first.index)
+    return match_ids(with_names_of(first, second), first.index)
 
 
 def _merge(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:

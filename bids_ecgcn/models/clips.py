@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from bids_ecgcn.connectivity.series import compact, valid
+from bids_ecgcn.connectivity.series import check_series, compact, valid
 from bids_ecgcn.data import Array
-from bids_ecgcn.errors import InputError
 
 UNUSABLE = 0.2  # The share of volumes that may lie in stretches shorter than a training clip
 GUARD = 3  # Neighbouring volumes are alike, so these many separate training from held-back ones
@@ -30,12 +29,8 @@ class Stretches:
     @classmethod
     def of(cls, series: Sequence[Array]) -> Self:
         """From (volume, region) arrays with rows of NaN for gaps. Each is z-scored whole."""
+        check_series(series)
         arrays = [np.asarray(each) for each in series]
-        if len({each.shape[1:] for each in arrays}) != 1 or arrays[0].ndim != 2:
-            raise InputError(
-                "Expected a list of (volume, region) arrays with the same regions, "
-                f"but got shapes {sorted({each.shape for each in arrays})[:4]}."
-            )
         values, present = zip(*map(compact, arrays), strict=True)
         steps = [np.diff(np.flatnonzero(valid(each)[0]), prepend=-2) for each in arrays]
         starts = np.flatnonzero(np.concatenate(steps) > 1)

@@ -17,9 +17,10 @@ from bids_ecgcn.analysis.memory import within_memory
 from bids_ecgcn.analysis.metrics import THRESHOLD
 from bids_ecgcn.analysis.permutation import permutation_tests
 from bids_ecgcn.compute import Compute
-from bids_ecgcn.connectivity.series import check_shapes, pool
+from bids_ecgcn.connectivity.series import check_series, pool
 from bids_ecgcn.data import Array, Atlas, Cohort
 from bids_ecgcn.errors import InputError, listing
+from bids_ecgcn.io.columns import matching_columns, with_names_of
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.registry import DEFAULT, classifier, classifiers
@@ -65,6 +66,9 @@ def cross_validate(
     settings : GroupSettings, optional
     """
     settings, labels = GroupSettings.given(settings), np.asarray(labels)
+    columns = check_series(series)
+    if settings.case == "0" or settings.control == "1":
+        raise InputError("Here 1 is always a case; give `1 - labels` in place of case or control.")
     if labels.shape != (len(series),) or set(labels.tolist()) != {0, 1}:
         raise InputError(f"Expected {len(series)} labels, 1 for a case and 0 for a control.")
     labels, inputs = labels.astype(int), _inputs(series, phenotypes, settings)
@@ -72,10 +76,12 @@ def cross_validate(
     values = categories(_table(phenotypes, len(series)), settings.fold_column)
     folds = plan_folds(labels, inputs.groups, values, settings)
     count = inputs.edges("ec").regions
-    default = getattr(series[0], "columns", range(count))
-    names = [str(region) for region in (default if regions is None else regions)]
-    if len(names) != count:
-        raise InputError(f"The series have {count} regions, but {len(names)} are named.")
+    names = [str(region) for region in ((columns or range(count)) if regions is None else regions)]
+    if not len(names) == len(set(names)) == count:
+        raise InputError(
+            f"The series have {count} regions, but {len(names)} are named, with "
+            f"{len(set(names))} different names."
+        )
     atlas = Atlas("Custom", pd.DataFrame({"index": range(1, count + 1), "name": names}))
     models = classifiers(settings.models)
     inputs.compute = within_memory(inputs, list(models.values()), folds)
@@ -110,7 +116,7 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Sequence[Array], y: Any, phenotypes: pd.DataFrame | None = None) -> Self:
         """`y` has two classes; `phenotypes` has a row per subject."""
-        check_shapes(X)
+        check_series(X)
         self.classifier_ = classifier(self.model)
         self.classes_, self.labels_ = np.unique(y, return_inverse=True)
         if len(self.classes_) != 2 or self.labels_.shape != (len(X),):
@@ -123,12 +129,13 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Sequence[Array], phenotypes: pd.DataFrame | None = None) -> Array:
         """(subject, class) probabilities."""
         check_is_fitted(self)
+        check_series(X)
         settings, known = GroupSettings.given(self.settings), len(self.series_)
         if (phenotypes is None) != (self.phenotypes_ is None):
             raise InputError("Give phenotypes to both fit and predict, or to neither.")
         table = self.phenotypes_
         if table is not None:
-            table = pd.concat([table, _table(phenotypes, len(X))])
+            table = pd.concat([table, _named_alike(table, _table(phenotypes, len(X)), settings)])
         inputs = _inputs([*self.series_, *X], table, settings)
         split = Split(np.arange(known), self.labels_, settings.random_seed, explain=False)
         fold = Fold(1, 1, split.train, split.held_out(len(inputs)), split.seed)
@@ -137,7 +144,8 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
         return np.column_stack([1 - scores, scores])
 
     def predict(self, X: Sequence[Array], phenotypes: pd.DataFrame | None = None) -> Array:
-        return self.classes_[(self.predict_proba(X, phenotypes)[:, 1] > THRESHOLD).astype(int)]
+        cases = self.predict_proba(X, phenotypes)[:, 1] > THRESHOLD
+        return self.classes_[cases.astype(int)]
 
 
 def _table(phenotypes: pd.DataFrame | None, subjects: int) -> pd.DataFrame:
@@ -151,8 +159,17 @@ def _table(phenotypes: pd.DataFrame | None, subjects: int) -> pd.DataFrame:
     return phenotypes.reset_index(drop=True)
 
 
+def _named_alike(known: pd.DataFrame, new: pd.DataFrame, settings: GroupSettings) -> pd.DataFrame:
+    """`new` with the known table's spelling of columns. It needs all that the models may use."""
+    new = with_names_of(known, new)
+    used = [own for name in for_models(known, settings)[0] for own in matching_columns(known, name)]
+    if absent := [name for name in used if name not in new]:
+        raise InputError(f"phenotypes lacks {listing(absent)}, which fit had; give NaN if unknown.")
+    return new
+
+
 def _inputs(series: Sequence[Array], table: pd.DataFrame | None, settings: GroupSettings) -> Inputs:
-    check_shapes(series)
+    check_series(series)
     ids, table = getattr(table, "index", range(len(series))), _table(table, len(series))
     ids = table.get("participant_id", ids)
     phenotypes, terms = for_models(table, settings)
