@@ -8,13 +8,13 @@ from bids_ecgcn.errors import listing
 from bids_ecgcn.io import status
 from bids_ecgcn.io.derivatives import subject_page
 from bids_ecgcn.io.diagnoses import read_diagnoses
-from bids_ecgcn.io.discovery import Subject, find_dataset
+from bids_ecgcn.io.discovery import find_dataset
 from bids_ecgcn.io.participants import read_participants
-from bids_ecgcn.io.selection import Selection, subject_folders
+from bids_ecgcn.io.selection import subject_folders
 from bids_ecgcn.io.tables import read_json
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.workflows.participant_plan import Job, Plan
-from bids_ecgcn.workflows.participant_reuse import left_input, standing
+from bids_ecgcn.workflows.participant_reuse import standing
 from bids_ecgcn.workflows.participant_run import Context
 from bids_ecgcn.workflows.phenotypes import categories
 
@@ -26,19 +26,18 @@ def missing(
 ) -> tuple[list[ParticipantSettings], list[Path]]:
     """A call's settings for each unfinished subject, and the status files that it will renew."""
     plan = Plan.of(input_dir, output_dir, settings)
-    subjects = [job.subject for job in plan.jobs]
-    if idle := [each.name for each in subjects if not (each.selected or each.ambiguous)]:
+    if idle := [job.subject.name for job in plan.jobs if not (job.runs or job.subject.ambiguous)]:
         log.warning("No run to take: %s.", listing(idle))
-    jobs = [job for job in plan.jobs if job.subject.selected or job.subject.ambiguous]
+    jobs = [job for job in plan.jobs if job.runs or job.subject.ambiguous]
     model = plan.predictor.model.about["Checksum"] if plan.predictor else None
-    to_do = [job for job in jobs if not _finished(plan.context, plan.selection, model, job)]
+    to_do = [job for job in jobs if not _finished(plan.context, model, job)]
     log.info("Subjects: %d finished, %d to do.", len(jobs) - len(to_do), len(to_do))
     outdated = {
         status.status_path(output_dir, job.subject.name, run.entities.get("ses"))
         for job in to_do
         for run in job.runs
     }
-    return [_for_one(settings, job.subject) for job in to_do], sorted(filter(Path.exists, outdated))
+    return [_for_one(settings, job) for job in to_do], sorted(filter(Path.exists, outdated))
 
 
 def check_group(input_dir: Path, settings: GroupSettings) -> None:
@@ -60,7 +59,7 @@ def check_group(input_dir: Path, settings: GroupSettings) -> None:
             categories(table, name)
 
 
-def _finished(context: Context, selection: Selection, model: str | None, job: Job) -> bool:
+def _finished(context: Context, model: str | None, job: Job) -> bool:
     """Whether the subject's job would change nothing. `model` is the checksum of --model."""
     output_dir, subject = context.output_dir, job.subject
     earlier = status.read_status(output_dir, subject.name)
@@ -68,10 +67,9 @@ def _finished(context: Context, selection: Selection, model: str | None, job: Jo
         return False
     if not context.settings.no_reports and not subject_page(output_dir, subject.name).is_file():
         return False
-    withdrawn, absent = left_input(context, subject, job.runs, selection)
-    results = [standing(context, run, context.fingerprint(run)) for run in (*job.runs, *absent)]
+    results = [standing(context, run, context.fingerprint(run)) for run in job.runs]
     records = [result.record if result else None for result in results]
-    if withdrawn or not all(record in earlier["Runs"] for record in records):
+    if job.withdrawn or not all(record in earlier["Runs"] for record in records):
         return False
     if model is None or not any(record and record["Status"] == status.DONE for record in records):
         return True
@@ -79,16 +77,17 @@ def _finished(context: Context, selection: Selection, model: str | None, job: Jo
     return prediction.is_file() and read_json(prediction).get("ModelChecksum") == model
 
 
-def _for_one(settings: ParticipantSettings, subject: Subject) -> ParticipantSettings:
+def _for_one(settings: ParticipantSettings, job: Job) -> ParticipantSettings:
     """A call refuses a session or task that none of its subjects has, so name only this one's."""
 
     def own(key: str, labels: tuple[str, ...]) -> tuple[str, ...]:
-        present = {run.entities.get(key) for run in subject.found}
+        present = {run.entities.get(key) for run in job.subject.found}
+        present |= {run.entities.get(key) for run in job.runs}
         return tuple(label for label in labels if label in present) or labels
 
     return replace(
         settings,
-        participant_label=(subject.name,),
+        participant_label=(job.subject.name,),
         session_label=own("ses", settings.session_label),
         task_id=own("task", settings.task_id),
     )

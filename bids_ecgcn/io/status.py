@@ -23,6 +23,7 @@ from bids_ecgcn.io.tables import FORMAT_VERSION, read_json, write_json
 DONE, EXCLUDED, FAILED = "done", "excluded", "failed"
 HASHED_BYTES = 2**22
 ABANDONED_SECONDS = 60
+_ANNEX_KEY_MARK = "--"  # As in MD5E-s123--ab12.nii.gz
 
 Record = dict[str, Any]
 Inputs = dict[str, Any]  # `Files` has a digest of each, and `Settings` all else that counts
@@ -88,6 +89,15 @@ def file_digest(path: Path) -> str | None:
         digest.update(file.read())
         return digest.hexdigest()[:32]
     return None
+
+
+def is_changed(path: Path, digest: str | None) -> bool:
+    """Whether a file is known to differ from the one that had this digest.
+
+    A file that was annexed and dropped since has only a key, which says nothing of a digest.
+    """
+    now = file_digest(path)
+    return now not in (None, digest) and (path.exists() or _ANNEX_KEY_MARK in str(digest))
 
 
 def last_result(output_dir: Path, entities: Mapping[str, str]) -> tuple[Record, Inputs] | None:

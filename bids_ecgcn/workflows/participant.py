@@ -72,7 +72,7 @@ def run_participant(
         light = settings.no_reports and compute.workers <= MAX_THREADS
     else:
         light = sum(len(job.runs) for job in jobs) <= FEW_TABLES
-    work = partial(process_subject, plan.context, plan.predictor, plan.selection, threads)
+    work = partial(process_subject, plan.context, plan.predictor, threads)
     processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
     outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
     _write_input_atlases(output_dir, outcomes)

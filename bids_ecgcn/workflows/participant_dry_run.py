@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.io.bold import open_bold, timing
+from bids_ecgcn.io.confounds import Confounds
 from bids_ecgcn.io.diagnoses import read_diagnoses
 from bids_ecgcn.io.discovery import VOLUMES
 from bids_ecgcn.io.participants import read_participants
@@ -20,14 +21,16 @@ log = logging.getLogger(__name__)
 
 
 def show_plan(input_dir: Path, plan: Plan) -> None:
-    context, subjects = plan.context, [job.subject for job in plan.jobs]
+    context = plan.context
     if plan.predictor:
         facts = (plan.predictor.model.about[key] for key in ("Model", "Cases", "Controls"))
         log.info("Model: %s, on %d cases and %d controls.", *facts)
     ready, troubled, kept = [], 0, 0
     for job in plan.jobs:
-        if not job.subject.selected:
+        if not job.runs:
             log.info("%s: %s", job.subject.name, job.subject.reason)
+        for record in job.withdrawn:
+            log.info("%s: no longer in the input, so it would be withdrawn.", record["Name"])
         for run in job.runs:
             try:
                 rendering, seconds, length = _describe(run, context.settings)
@@ -42,13 +45,13 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
                 ready.append((rendering, f"{seconds:g} s" if seconds else "unknown"))
                 log.info("%s: %s, TR %s%s", run.name, *ready[-1], length)
     counts = f"{len(ready)} ready, {f'{kept} kept, ' if kept else ''}{troubled} would fail"
-    log.info("Subjects: %d. Runs: %s.", len(subjects), counts)
+    log.info("Subjects: %d. Runs: %s.", len(plan.jobs), counts)
     log.info("Read from: %s.", _tally(rendering for rendering, _ in ready))
     log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
     scanned = {
-        s.name: {r.entities.get("ses", "") for r in s.selected} - {""}
-        for s in subjects
-        if s.selected
+        job.subject.name: {run.entities.get("ses", "") for run in job.runs} - {""}
+        for job in plan.jobs
+        if job.runs
     }
     log.info("Labels: %s", _labels(input_dir, scanned))
 
@@ -66,6 +69,8 @@ def _describe(run: Run, settings: ParticipantSettings) -> tuple[str, float | Non
     if absent := [role for role, needed in needs.items() if needed and role not in run.companions]:
         raise InputError(f"Missing beside {file.path.name}: {listing(absent)}.")
     bold = open_bold(run)
+    if table := run.companions.get("confounds"):
+        Confounds.read(table, bold.volumes, run.companions.get("confounds sidecar"))
     seconds = timing(run, bold, needs["confounds"])["RepetitionTime"]
     resolution = f":res-{file.entities['res']}" if "res" in file.entities else ""
     return run.space + resolution, seconds, f", {bold.volumes} volumes"

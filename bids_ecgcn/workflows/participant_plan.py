@@ -11,8 +11,9 @@ from bids_ecgcn.io.derivatives import check_output_dir
 from bids_ecgcn.io.discovery import Dataset, Subject, find_dataset, find_subject
 from bids_ecgcn.io.renderings import Chooser, Run
 from bids_ecgcn.io.selection import Selection, check_labels, subject_folders
+from bids_ecgcn.io.status import Record
 from bids_ecgcn.settings import ParticipantSettings
-from bids_ecgcn.workflows.participant_reuse import has_result
+from bids_ecgcn.workflows.participant_reuse import has_result, left_input
 from bids_ecgcn.workflows.participant_run import Context
 
 if TYPE_CHECKING:
@@ -26,13 +27,13 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Job:
     subject: Subject
-    runs: Sequence[Run]
+    runs: Sequence[Run]  # With the finished ones whose files are all gone
+    withdrawn: Sequence[Record]  # Earlier runs that were renamed or taken out
 
 
 @dataclass(frozen=True)
 class Plan:
     context: Context
-    selection: Selection
     jobs: Sequence[Job]
     predictor: "Predictor | None"
 
@@ -46,20 +47,20 @@ class Plan:
         images = any(run.images for subject in subjects for run in subject.selected)
         parcellation, space = _atlas(settings) if images else (None, None)
         chooser = Chooser(dataset, settings, selection, space)
-        jobs = [Job(subject, chooser.runs(subject)) for subject in subjects]
         context = Context(dataset, output_dir, settings, parcellation)
+        jobs = [_job(context, chooser, subject) for subject in subjects]
         runs = [run for job in jobs for run in job.runs]
-        readable = [run for run in runs if not run.problem]
-        if not (readable or settings.dry_run or any(has_result(context, run) for run in runs)):
+        _check_runs(settings, subjects, runs)
+        if not settings.dry_run and all(r.problem and not has_result(context, r) for r in runs):
             raise InputError(runs[0].problem)
         predictor = None
         if settings.model:
             from bids_ecgcn.workflows.predict import Predictor
 
-            predictor = Predictor.prepare(input_dir, context, readable)
+            predictor = Predictor.prepare(input_dir, context, runs)
         if not settings.participant_label and output_dir.is_dir():
             _warn_of_strays(dataset, output_dir)
-        return cls(context, selection, jobs, predictor)
+        return cls(context, jobs, predictor)
 
 
 def _find_subjects(
@@ -72,12 +73,23 @@ def _find_subjects(
             f"{dataset.root} has no sub-* folder to take, of fMRIPrep's output or of "
             f"*_timeseries.tsv files; {dataset.remedy}"
         )
-    subjects = [find_subject(dataset, name, selection) for name in names]
-    if found := [run.entities for subject in subjects for run in subject.found]:
-        check_labels(settings, found)
-    if not any(subject.selected for subject in subjects):
+    return [find_subject(dataset, name, selection) for name in names]
+
+
+def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
+    runs = chooser.runs(subject)
+    withdrawn, absent = left_input(context, subject, runs, chooser.selection)
+    return Job(subject, [*runs, *absent], withdrawn)
+
+
+def _check_runs(
+    settings: ParticipantSettings, subjects: Sequence[Subject], runs: Sequence[Run]
+) -> None:
+    found = [run.entities for subject in subjects for run in subject.found]
+    if known := [*found, *(run.entities for run in runs)]:
+        check_labels(settings, known)
+    if not runs:
         raise InputError(max(subjects, key=lambda each: (each.ambiguous, bool(each.found))).reason)
-    return subjects
 
 
 def _atlas(settings: ParticipantSettings) -> tuple["Parcellation | None", str | None]:

@@ -41,7 +41,7 @@ def _only_absent(context: Context, inputs: Inputs, made: Inputs) -> bool:
     root = context.dataset.root
     now = {name: status.file_digest(root / name) for name in made["Files"]}
     absent = any(digest is None or not (root / name).exists() for name, digest in now.items())
-    unchanged = all(digest in (None, made["Files"][name]) for name, digest in now.items())
+    unchanged = not any(status.is_changed(root / name, old) for name, old in made["Files"].items())
     new = [name for name in inputs.get("Files", ()) if name not in now]
     # The data come first. Another space that was there all along is nothing new.
     return absent and unchanged and (not new or new[0] in made["Renderings"])

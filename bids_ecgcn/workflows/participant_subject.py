@@ -9,10 +9,9 @@ from bids_ecgcn.compute import Compute
 from bids_ecgcn.io import status
 from bids_ecgcn.io.predictions import withdraw_prediction
 from bids_ecgcn.io.renderings import Run
-from bids_ecgcn.io.selection import Selection
 from bids_ecgcn.io.status import Record
 from bids_ecgcn.workflows.participant_plan import Job
-from bids_ecgcn.workflows.participant_reuse import left_input, standing
+from bids_ecgcn.workflows.participant_reuse import standing
 from bids_ecgcn.workflows.participant_run import Context, explain, process_run
 
 if TYPE_CHECKING:
@@ -33,19 +32,18 @@ class Outcome:
 
 
 def process_subject(
-    context: Context, predictor: "Predictor | None", selection: Selection, workers: int, job: Job
+    context: Context, predictor: "Predictor | None", workers: int, job: Job
 ) -> Outcome:
     """Do a subject's steps in order, with its runs on up to `workers` threads."""
     output_dir, subject = context.output_dir, job.subject
-    outcome = Outcome()
-    gone, absent = left_input(context, subject, job.runs, selection)
+    outcome, gone = Outcome(), job.withdrawn
     if predictor or gone:
         outcome.unscored = withdraw_prediction(output_dir / subject.name)
     for record in gone:
         status.begin(output_dir, record["Entities"])
         status.forget(output_dir, record)
         outcome.forgotten.append(record["Name"])
-    _process_runs(context, [*job.runs, *absent], workers, outcome)
+    _process_runs(context, job.runs, workers, outcome)
     if subject.ambiguous:
         outcome.errors[subject.name] = subject.reason
     if predictor and (done := [r for r in outcome.records if r["Status"] == status.DONE]):

@@ -32,6 +32,7 @@ from bids_ecgcn.io.tables import read_series
 from bids_ecgcn.models.plus.typical import model_flags
 from bids_ecgcn.models.terms import Term
 from bids_ecgcn.settings.option import flag
+from bids_ecgcn.workflows.participant_reuse import standing
 from bids_ecgcn.workflows.participant_run import Context
 
 TOP_EDGES = 20
@@ -53,14 +54,17 @@ class Predictor:
 
     @classmethod
     def prepare(cls, input_dir: Path, context: Context, runs: Sequence[Run]) -> Self:
-        """Load `--model`, and refuse it unless the readable `runs` will be like its own."""
+        """Load `--model`, and refuse it unless the `runs` are, or will be, like its own."""
         settings, dataset = context.settings, context.dataset
         assert settings.model is not None
         model = read_model(settings.model)
         for run in runs:
-            _check_settings(model.about["Participant"], context.shaping(run))
-        if runs and runs[0].parcellated:
-            _check_first_regions(model, runs[0], dataset.generator)
+            if not run.problem:
+                _check_settings(model.about["Participant"], context.shaping(run))
+            elif kept := standing(context, run, context.fingerprint(run)):
+                _check_settings(model.about["Participant"], kept.record["Settings"])
+        if first := next((run for run in runs if run.parcellated), None):
+            _check_first_regions(model, first, dataset.generator)
         terms, table = model.parts.scorer.encoder.all_terms, pd.DataFrame()
         if terms:
             scanned: dict[str, set[str]] = {n: set() for n in subject_folders(dataset.root, ())}

@@ -108,8 +108,9 @@ def test_a_finished_subject_whose_data_are_out_of_reach_is_not_planned(site, cli
     assert cli(site.input, site.output, "participant", "--no-reports", "--nprocs", 1) == 0
     (series := next(site.input.glob("sub-003/func/*.tsv"))).unlink()
     series.symlink_to("unmounted")
+    shutil.rmtree(site.input / "sub-004/func")
     assert site.tool("--no-reports") == 0 and site.planned() == []
-    assert site.tool("--no-reports", "--ec-alpha", 0.2) == 0 and "003" in site.planned()
+    assert site.tool("--no-reports", "--ec-alpha", 0.2) == 0 and len(site.planned()) == 12
 
 
 def test_a_job_that_never_starts_leaves_no_stale_subject(site, cli, capsys):

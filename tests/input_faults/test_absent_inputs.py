@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from bids_ecgcn.errors import InputError
-from tests.trees import contents
+from tests.trees import confounds, contents
 
 
 def dangle(path):
@@ -13,7 +13,13 @@ def dangle(path):
     path.symlink_to(path.with_name("unmounted"))
 
 
+def annex_and_drop(path, key="MD5E-s123--ab12.nii.gz"):
+    path.unlink()
+    path.symlink_to(f"../../.git/annex/objects/Ab/Cd/{key}/{key}")
+
+
 LOSSES = {
+    "annex": lambda run: annex_and_drop(run.bold),
     "image": lambda run: run.bold.unlink(),
     "link": lambda run: dangle(run.bold),
     "mask": lambda run: run.mask.unlink(),
@@ -39,18 +45,51 @@ def test_a_finished_run_stays_done_without_its_inputs(tree, caplog, loss):
     assert contents(tree.out / "sub-01") == before
 
 
-@pytest.mark.parametrize("loss", ["image", "link", "mask", "confounds"])
+@pytest.mark.parametrize("loss", LOSSES)
 def test_a_dry_run_knows_what_would_be_kept(tree, caplog, loss):
     run = tree.add()
     tree.run()
     before = contents(tree.out)
     LOSSES[loss](run)
     with caplog.at_level("INFO", "bids_ecgcn"):
-        tree.run(dry_run=True)
+        tree.run(dry_run=True, atlas=tree.atlas)
         assert "0 ready, 1 kept, 0 would fail" in caplog.text
-        tree.run(dry_run=True, gsr=True)
+        tree.run(dry_run=True, atlas=tree.atlas, gsr=True)
         assert "0 ready, 1 would fail" in caplog.text
     assert contents(tree.out) == before
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_only_run_stays_done_without_its_inputs(tree, loss):
+    run = tree.add()
+    tree.run()
+    LOSSES[loss](run)
+    assert tree.run(task_id="rest", atlas=tree.atlas).reused == 1
+
+
+def test_a_dropped_file_with_another_key_has_changed(tree):
+    run = tree.add()
+    stored = tree.root / ".git/annex/objects/Ab/Cd/MD5E-s1--aa.nii.gz/MD5E-s1--aa.nii.gz"
+    stored.parent.mkdir(parents=True)
+    shutil.copy(run.bold, stored)
+    annex_and_drop(run.bold, stored.name)
+    assert tree.run().done
+    stored.unlink()
+    assert tree.run().reused == 1
+    annex_and_drop(run.bold, "MD5E-s1--bb.nii.gz")
+    assert tree.run().failed
+
+
+def test_a_dry_run_names_a_withdrawal_and_a_short_confounds_file(tree, caplog):
+    first, _ = (tree.add(f"sub-01_task-rest_run-{n}", seed=n) for n in (1, 2))
+    tree.run()
+    for path in list(first.bold.parent.glob("*run-1*")):
+        path.unlink()
+    tree.add_confounds("sub-01_task-rest_run-2", confounds(90))
+    with caplog.at_level("INFO", "bids_ecgcn"):
+        tree.run(dry_run=True)
+    assert "run-1: no longer in the input, so it would be withdrawn" in caplog.text
+    assert "run-2: would fail" in caplog.text
 
 
 def test_a_tree_with_no_image_left_is_finished(tree):

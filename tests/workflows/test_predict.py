@@ -197,6 +197,11 @@ def test_images_must_be_denoised_and_parcellated_alike(cli, trained, tmp_path, c
     assert cli(*again, model, "--max-mean-fd", 9) == 0
     assert "in_training" in prediction(tmp_path, "sub-01")["flags"]
 
+    assert cli(*again[:-1], "--gsr") == 0
+    shutil.rmtree(study.root / "sub-01/func")
+    assert cli(*again, model, "--gsr") == 2
+    assert "--gsr is off, not on" in capsys.readouterr().err
+
 
 def test_adjusting_for_the_diagnosis_is_refused(cli, trained, capsys):
     folders = trained.parents[1] / "in", trained.parent
