@@ -13,6 +13,7 @@ from bids_ecgcn.cli.options import BidsCommand, to_option
 from bids_ecgcn.cli.run import run
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.option import flag
+from bids_ecgcn.settings.participant import DENOISING
 
 LEVELS: dict[str, type[CommonSettings]] = {
     "participant": ParticipantSettings,
@@ -71,6 +72,10 @@ def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **opt
         if ignored := [flag(name) for name in given if name in unused]:
             click.echo(f"Not used by --analysis {analysis}: {', '.join(ignored)}.", err=True)
         own -= unused
+    elif given.get("denoise") == "none" and (
+        ignored := [flag(name) for name in given if name in DENOISING and name != "gsr"]
+    ):
+        click.echo(f"Not used with --denoise none: {', '.join(ignored)}.", err=True)
     settings = (kind.paper if preset else kind)(**{k: v for k, v in given.items() if k in own})
     return run_level(input_dir, output_dir, settings)
 

@@ -108,7 +108,7 @@ def write_settings(
         "Simulated": outputs.simulated,
         "Group": recorded(settings),
         "Participant": outputs.settings,
-        "Resolved": {**resolved, "Spaces": outputs.spaces},
+        "Resolved": {**resolved, **outputs.runs},
         "Versions": {"bids_ecgcn": __version__} | {name: version(name) for name in LIBRARIES},
     }
     write_json(folder / "settings.json", record)

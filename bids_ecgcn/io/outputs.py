@@ -32,7 +32,9 @@ class ParticipantOutputs:
     left_out: dict[str, str]  # Why each other subject on disk has no usable run
     settings: dict[str, Any]  # What shaped the series; the same for every run
     simulated: bool
-    spaces: list[str]  # Those that the finished runs' images were read in
+    runs: dict[
+        str, list[Any]
+    ]  # The finished runs' `Spaces`, `Tasks`, `Sessions`, `RepetitionTimes`
 
     @property
     def sessions(self) -> dict[str, set[str]]:
@@ -69,10 +71,21 @@ def load_outputs(output_dir: Path | str, settings: CommonSettings) -> Participan
         raise InputError(f"{output_dir} has no usable run. For example, {subject}: {reason}")
     atlas = _atlas(output_dir, shared, *next(iter(names.items())))
     simulated = any(run.get("Simulated") for run in judged)
-    spaces = sorted({run["Facts"].get("Space") for run in judged if run["Status"] == DONE} - {None})
-    if len({space.startswith("fs") for space in spaces}) > 1:
+    runs = _described([run for run in judged if run["Status"] == DONE])
+    if len({space.startswith("fs") for space in runs["Spaces"]}) > 1:
         log.warning("Some runs were read from surfaces and some from volumes; --space picks one.")
-    return ParticipantOutputs(atlas, dict(scans), left_out, shared, simulated, spaces)
+    return ParticipantOutputs(atlas, dict(scans), left_out, shared, simulated, runs)
+
+
+def _described(runs: Sequence[Record]) -> dict[str, list[Any]]:
+    """A task or session is an empty text where a run's name has none."""
+    facts, entities = ([run[part] for run in runs] for part in ("Facts", "Entities"))
+    return {
+        "Spaces": sorted({each["Space"] for each in facts if "Space" in each}),
+        "Tasks": sorted({each.get("task", "") for each in entities}),
+        "Sessions": sorted({each.get("ses", "") for each in entities}),
+        "RepetitionTimes": sorted({each.get("RepetitionTime") for each in facts} - {None}),
+    }
 
 
 def _why_none(status: Mapping[str, Any], taken: Sequence[Record]) -> str:

@@ -18,9 +18,13 @@ def commands(results: Results) -> list[str]:
     participant = dict(results.record["Participant"])
     if participant["input"] == "images" and not re.fullmatch(_BUILT_IN_ATLAS, participant["atlas"]):
         participant["atlas"] = "ATLAS_FILE"
-    if len(spaces := results.resolved["Spaces"]) == 1:
-        participant["space"] = spaces[0]
-    participant |= {name: results.settings[name] for name in ("session_label", "task_id")}
+    read = results.resolved
+    if len(read["Spaces"]) == 1:
+        participant["space"] = read["Spaces"][0]
+    if all(read["Tasks"]):
+        participant["task_id"] = read["Tasks"]
+    one = len(read["Sessions"]) == 1 and all(read["Sessions"])
+    participant["session_label"] = read["Sessions"] if one else results.settings["session_label"]
     return [
         _command("participant", ParticipantSettings, participant),
         _command("group", GroupSettings, results.settings | {"models": results.models}),

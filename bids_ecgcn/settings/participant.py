@@ -8,6 +8,13 @@ from bids_ecgcn.settings.common import CommonSettings
 from bids_ecgcn.settings.option import option
 
 DEFAULT_ATLAS = "Yeo114"
+DENOISING = (
+    "gsr",
+    "band_pass",
+    "dummy_scans",
+    "fd_threshold",
+    "min_dof",
+)  # Off with --denoise none
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.workflows.phenotypes import (
     categories,
     check_for_training,
+    check_harmonizable,
     families,
     for_models,
 )
@@ -75,6 +76,7 @@ def cross_validate(
     check_for_training(inputs.cohort.phenotypes, inputs.terms, labels, settings)
     values = categories(_table(phenotypes, len(series)), settings.fold_column)
     folds = plan_folds(labels, inputs.groups, values, settings)
+    check_harmonizable(inputs.cohort.phenotypes, folds, settings)
     count = inputs.edges("ec").regions
     names = [str(region) for region in ((columns or range(count)) if regions is None else regions)]
     if not len(names) == len(set(names)) == count:

@@ -29,6 +29,7 @@ from bids_ecgcn.models.registry import classifiers, needs_adjacency
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.workflows.cohort import Study, assemble
 from bids_ecgcn.workflows.final_model import FinalModel
+from bids_ecgcn.workflows.phenotypes import check_harmonizable
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     outputs = load_outputs(output_dir, settings)
     study = assemble(input_dir, outputs, settings)
     folds = plan_folds(study.labels, study.groups, study.fold_values, settings)
+    check_harmonizable(study.cohort.phenotypes, folds, settings)
     compute = Compute.from_settings(settings)
     inputs = Inputs(study.cohort, settings, compute, study.groups, study.terms)
     for name in filter(needs_adjacency, models):

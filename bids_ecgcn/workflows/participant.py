@@ -24,7 +24,7 @@ FEW_TABLES = 12  # So few parcellated runs are done before worker processes woul
 NOTED_FACTS = {
     "EmptyVolumes": "Empty volumes were dropped (see EmptyVolumes in the status file)",
     "ConstantConfounds": "Confounds that never vary were not used (see ConstantConfounds)",
-    "SkippedMeasures": "No Granger matrix, as censored volumes cannot be placed",
+    "SkippedMeasures": "No Granger matrix, for want of volumes known to be neighbours",
     "UnconvergedMeasures": "The SEM did not reach --ec-tolerance",
 }
 log = logging.getLogger(__name__)

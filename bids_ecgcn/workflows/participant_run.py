@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bids_ecgcn import __version__
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError, RunExcluded
@@ -16,6 +18,7 @@ from bids_ecgcn.io.renderings import Run, atlas_of
 from bids_ecgcn.io.status import DONE, EXCLUDED, FAILED, Inputs, Record
 from bids_ecgcn.io.tables import FORMAT_VERSION
 from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.settings.participant import DENOISING
 from bids_ecgcn.workflows.participant_measures import MEASURES
 from bids_ecgcn.workflows.participant_series import Findings, from_images, from_table
 
@@ -23,7 +26,6 @@ if TYPE_CHECKING:
     from bids_ecgcn.io.atlases import Parcellation
 
 _RULES = ("max_mean_fd", "min_seconds")
-_DENOISING = ("gsr", "band_pass", "dummy_scans", "fd_threshold", "min_dof")
 _SOLVER = ("ec_alpha", "ec_tolerance")
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,7 @@ class Context:
             if self.parcellation:
                 chosen["atlas"] = self.parcellation.atlas.name
                 chosen["atlas_fingerprint"] = self.parcellation.fingerprint
-            denoising = () if self.settings.denoise == "none" else _DENOISING
+            denoising = () if self.settings.denoise == "none" else DENOISING
             names = ("denoise", *denoising, "min_coverage", *_RULES)
         return chosen | self._values(names)
 
@@ -78,7 +80,7 @@ class Context:
 
     def asks_for(self, record: Record, made: Inputs) -> bool:
         """Whether an earlier result was made with this call's settings."""
-        now = self._values(("denoise", *_DENOISING, "min_coverage", *_RULES))
+        now = self._values(("denoise", *DENOISING, "min_coverage", *_RULES))
         if self.parcellation:
             now["atlas_fingerprint"] = self.parcellation.fingerprint
         same = all(now.get(name, value) == value for name, value in record["Settings"].items())
@@ -155,6 +157,10 @@ def _write_measures(
             found.facts.setdefault("SkippedMeasures", {})[name] = reason
             continue
         matrix, details = measure.estimate(series, settings)
+        if measure.lagged and np.isnan(matrix).all():
+            reason = "Too few kept volumes are neighbours in time."
+            found.facts.setdefault("SkippedMeasures", {})[name] = reason
+            continue
         if details.get("Converged") is False:
             found.facts.setdefault("UnconvergedMeasures", []).append(name)
         estimates.append((name, matrix, found.names, measure.sidecar | details))

@@ -142,6 +142,8 @@ def _keep(
 def _cleaner(
     kept: Array, confounds: Confounds, settings: ParticipantSettings, found: Findings
 ) -> denoise.Cleaner:
+    if settings.band_pass[0] >= (nyquist := 0.5 / found.facts["RepetitionTime"]):
+        raise RunExcluded(f"--band-pass starts above its Nyquist frequency, {nyquist:.3g} Hz.")
     columns = confounds.names(settings.denoise, settings.gsr, settings.band_pass[0])
     matrix = confounds.matrix(columns, kept)
     varies = np.ptp(matrix[kept], axis=0) > 0

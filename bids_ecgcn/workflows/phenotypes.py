@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.analysis.folds import Fold
 from bids_ecgcn.data import Array
 from bids_ecgcn.errors import InputError, listing
 from bids_ecgcn.io.cells import UNKNOWN
 from bids_ecgcn.io.columns import column, has_column, meaning
 from bids_ecgcn.models.demographics import CONFOUNDERS
 from bids_ecgcn.models.graph import DEFAULT_TERMS
-from bids_ecgcn.models.terms import MIN_MEMBERS
+from bids_ecgcn.models.terms import MIN_MEMBERS, Term
 from bids_ecgcn.settings import GroupSettings
 
 PEOPLE_PER_LEVEL = 4  # With fewer, levels are nearly ids, and each is of one class by chance
@@ -71,6 +72,18 @@ def _check_sites(sites: pd.Series) -> None:
             f"--harmonize {sites.name} would leave most people as they are. It needs two or more "
             f"values, such as sites, with at least {MIN_MEMBERS} people each. For a number such as "
             "age, use --covariates."
+        )
+
+
+def check_harmonizable(
+    phenotypes: pd.DataFrame, folds: Sequence[Fold], settings: GroupSettings
+) -> None:
+    if (name := settings.harmonize) and not any(
+        Term.fit(phenotypes[name].iloc[fold.train], knots=0) for fold in folds
+    ):
+        raise InputError(
+            f"--harmonize {name} would do nothing: no fold trains on two of its values. "
+            "Drop it, or choose other folds."
         )
 
 

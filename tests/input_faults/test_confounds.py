@@ -163,3 +163,16 @@ def test_a_constant_confound_is_not_recorded_as_used(tree):
         BASIC[:-1],
         ["csf"],
     )
+
+
+def test_a_band_above_the_nyquist_frequency_is_named(tree):
+    tree.add()
+    (reason,) = tree.run(band_pass=(0.3, 0.5)).excluded.values()
+    assert "Nyquist frequency, 0.25 Hz" in reason
+
+
+def test_censoring_that_leaves_no_neighbours_gives_no_granger_matrix(tree):
+    table = confounds(200).assign(framewise_displacement=[0.0, 0.6] * 100)
+    tree.add(data=voxels(200), table=table)
+    assert tree.run().done and "neighbours" in tree.facts()["SkippedMeasures"]["granger"]
+    assert not list(tree.out.rglob("*granger*"))

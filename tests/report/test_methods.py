@@ -53,6 +53,10 @@ def test_no_plotting_library_is_loaded(moved):
         ("Group", {"harmonize": "site"}, "ComBat", "regressed out"),
         ("Group", {"covariates": ["age"]}, "age were regressed out", "ComBat"),
         ("Resolved", {"Spaces": ["fsLR", "fsaverage"]}, "in fsLR or fsaverage space", "MNI"),
+        ("Resolved", {"Tasks": ["movie"]}, "of task movie", "task rest"),
+        ("Resolved", {"Sessions": ["post"]}, "from session post", "session pre"),
+        ("Resolved", {"RepetitionTimes": [0.8, 2]}, "was 0.8 to 2 s", "Nyquist"),
+        ("Resolved", {"RepetitionTimes": [6]}, "Nyquist frequency was under 0.1", "6 to"),
         ("Resolved", {"Phenotypes": []}, "no phenotype was used", "were alike"),
         ("Resolved", {"Models": {"pearson+svm": "inductive"}}, "All results are ind", "Chebyshev"),
     ],
@@ -100,4 +104,4 @@ def test_the_command_gives_the_same_settings_again(request, study, cli, monkeypa
     read = {
         run["Facts"].get("Space") for run in read_status(out, min(out.glob("sub-*/")).name)["Runs"]
     }
-    assert {parsed[0].space} == read
+    assert {parsed[0].space} == read and parsed[0].task_id == ("rest",)

@@ -209,6 +209,8 @@ def test_adjusting_for_the_diagnosis_is_refused(cli, trained, capsys):
     assert "--covariates group would hand" in capsys.readouterr().err
     assert cli(*folders, "group", "--harmonize", "age", "--name", "ages") == 2
     assert "would leave most people as they are" in capsys.readouterr().err
+    assert cli(*folders, "group", "--harmonize", "site", "--fold-column", "site") == 2
+    assert "no fold trains on two" in capsys.readouterr().err
 
 
 def test_the_model_names_nobody_and_keeps_no_order(trained):
