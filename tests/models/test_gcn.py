@@ -56,8 +56,7 @@ def peer_of(network, graph):
 def test_training_matches_torch_geometric(head):
     settings, features, graph, network = problem(head=head, dropout=0, epochs=8, weight_decay=0.05)
     forward, (first, last) = peer_of(network, graph)
-    logits, expected = network(features[None])[0].detach(), forward(features).diff()[:, 0].detach()
-    np.testing.assert_allclose(logits, expected, atol=1e-5 * expected.abs().max())
+    torch.testing.assert_close(network(features[None])[0], forward(features).diff()[:, 0].float())
 
     labels = np.arange(9) % 2
     groups = [{"params": first.parameters(), "weight_decay": 0.05}, {"params": last.parameters()}]
