@@ -81,8 +81,7 @@ def _for_one(settings: ParticipantSettings, job: Job) -> ParticipantSettings:
     """A call refuses a session or task that none of its subjects has, so name only this one's."""
 
     def own(key: str, labels: tuple[str, ...]) -> tuple[str, ...]:
-        present = {run.entities.get(key) for run in job.subject.found}
-        present |= {run.entities.get(key) for run in job.runs}
+        present = {entities.get(key) for entities in job.entities}
         return tuple(label for label in labels if label in present) or labels
 
     return replace(

@@ -32,9 +32,7 @@ class ParticipantOutputs:
     left_out: dict[str, str]  # Why each other subject on disk has no usable run
     settings: dict[str, Any]  # What shaped the series; the same for every run
     simulated: bool
-    runs: dict[
-        str, list[Any]
-    ]  # The finished runs' `Spaces`, `Tasks`, `Sessions`, `RepetitionTimes`
+    runs: dict[str, list[Any]]  # The spaces, tasks, sessions and TRs of the finished runs
 
     @property
     def sessions(self) -> dict[str, set[str]]:

@@ -91,13 +91,12 @@ def file_digest(path: Path) -> str | None:
     return None
 
 
-def is_changed(path: Path, digest: str | None) -> bool:
-    """Whether a file is known to differ from the one that had this digest.
+def is_changed(path: Path, before: str | None, now: str | None) -> bool:
+    """Whether a file's two digests show that it has changed.
 
     A file that was annexed and dropped since has only a key, which says nothing of a digest.
     """
-    now = file_digest(path)
-    return now not in (None, digest) and (path.exists() or _ANNEX_KEY_MARK in str(digest))
+    return now not in (None, before) and (path.exists() or _ANNEX_KEY_MARK in str(before))
 
 
 def last_result(output_dir: Path, entities: Mapping[str, str]) -> tuple[Record, Inputs] | None:

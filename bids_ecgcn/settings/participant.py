@@ -8,13 +8,8 @@ from bids_ecgcn.settings.common import CommonSettings
 from bids_ecgcn.settings.option import option
 
 DEFAULT_ATLAS = "Yeo114"
-DENOISING = (
-    "gsr",
-    "band_pass",
-    "dummy_scans",
-    "fd_threshold",
-    "min_dof",
-)  # Off with --denoise none
+# These have no effect with --denoise none.
+DENOISING = ("gsr", "band_pass", "dummy_scans", "fd_threshold", "min_dof")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """What a participant-level call is to do. A bad call is refused before anything is written."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -30,6 +30,11 @@ class Job:
     runs: Sequence[Run]  # With the finished ones whose files are all gone
     withdrawn: Sequence[Record]  # Earlier runs that were renamed or taken out
 
+    @property
+    def entities(self) -> list[Mapping[str, str]]:
+        """Of every run that a label may name: those in the input, and the finished ones."""
+        return [run.entities for runs in (self.subject.found, self.runs) for run in runs]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -49,8 +54,8 @@ class Plan:
         chooser = Chooser(dataset, settings, selection, space)
         context = Context(dataset, output_dir, settings, parcellation)
         jobs = [_job(context, chooser, subject) for subject in subjects]
+        _check_runs(settings, jobs)
         runs = [run for job in jobs for run in job.runs]
-        _check_runs(settings, subjects, runs)
         if not settings.dry_run and all(r.problem and not has_result(context, r) for r in runs):
             raise InputError(runs[0].problem)
         predictor = None
@@ -82,13 +87,11 @@ def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
     return Job(subject, [*runs, *absent], withdrawn)
 
 
-def _check_runs(
-    settings: ParticipantSettings, subjects: Sequence[Subject], runs: Sequence[Run]
-) -> None:
-    found = [run.entities for subject in subjects for run in subject.found]
-    if known := [*found, *(run.entities for run in runs)]:
+def _check_runs(settings: ParticipantSettings, jobs: Sequence[Job]) -> None:
+    if known := [entities for job in jobs for entities in job.entities]:
         check_labels(settings, known)
-    if not runs:
+    if not any(job.runs for job in jobs):
+        subjects = (job.subject for job in jobs)
         raise InputError(max(subjects, key=lambda each: (each.ambiguous, bool(each.found))).reason)
 
 

@@ -38,10 +38,10 @@ def has_result(context: Context, run: Run) -> bool:
 
 def _only_absent(context: Context, inputs: Inputs, made: Inputs) -> bool:
     """Whether some of the files that were read are out of reach, and none is changed or new."""
-    root = context.dataset.root
-    now = {name: status.file_digest(root / name) for name in made["Files"]}
+    root, before = context.dataset.root, made["Files"]
+    now = {name: status.file_digest(root / name) for name in before}
     absent = any(digest is None or not (root / name).exists() for name, digest in now.items())
-    unchanged = not any(status.is_changed(root / name, old) for name, old in made["Files"].items())
+    unchanged = not any(status.is_changed(root / name, before[name], now[name]) for name in now)
     new = [name for name in inputs.get("Files", ()) if name not in now]
     # The data come first. Another space that was there all along is nothing new.
     return absent and unchanged and (not new or new[0] in made["Renderings"])
