@@ -17,15 +17,15 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import shared_tool
-from bids_ecgcn.analysis.folds import plan_folds
-from bids_ecgcn.compute import Compute
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.connectivity.tangent import embed_at_mean
-from bids_ecgcn.data import Cohort
+from bids_ecgcn.core.data import Cohort
+from bids_ecgcn.evaluation.folds import plan_folds
 from bids_ecgcn.models.graph import DEFAULT_TERMS
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.registry import classifier
+from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
 DESIGNS = {

@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import timed
-from bids_ecgcn.io.discovery import find_dataset, find_subject
-from bids_ecgcn.io.selection import Selection, subject_folders
+from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
+from bids_ecgcn.inputs.bids.selection import Selection, subject_folders
 from tests.trees import Tree
 
 SIZES, REPEATS = (5, 5000), 7

@@ -16,7 +16,7 @@ from torch_geometric.utils import dense_to_sparse
 
 from benchmarks.timing import real_cohort, report, timed
 from bids_ecgcn import Connectivity, GroupSettings
-from bids_ecgcn.analysis.folds import repeated_folds
+from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.models.graph import phenotype_agreement, population_graph
 from bids_ecgcn.models.nets import chebyshev
 

@@ -10,10 +10,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import real_cohort, report, timed
 from bids_ecgcn import GroupSettings, granger
-from bids_ecgcn.analysis.folds import repeated_folds
-from bids_ecgcn.compute import Compute
-from bids_ecgcn.data import Cohort, Edges
+from bids_ecgcn.core.data import Cohort, Edges
+from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.parallel.compute import Compute
 
 
 def tangent(subjects):

@@ -96,7 +96,7 @@ def prepare(root, scratch):
     """Paint the runs if need be; give nilearn an int16 atlas on their grid; write a long run."""
     import nibabel as nb
 
-    from bids_ecgcn.io.atlases import load_atlas
+    from bids_ecgcn.inputs.atlases import load_atlas
 
     if not runs(root):
         shared_tool("paint_fmriprep").paint(shared_tool("cohorts").load("mdd", 4), Path(root), 2)

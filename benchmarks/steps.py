@@ -19,16 +19,16 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import real_cohort, report, timed
 from bids_ecgcn import Connectivity, sparse_sem
-from bids_ecgcn.denoise import design
-from bids_ecgcn.io import tables
-from bids_ecgcn.io.atlases import load_atlas
-from bids_ecgcn.io.bold import open_bold
+from bids_ecgcn.core import tables
+from bids_ecgcn.inputs.atlases import load_atlas
+from bids_ecgcn.inputs.readers.bold import open_bold
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES, SVM_COSTS
 from bids_ecgcn.models.registry import classifier
 from bids_ecgcn.models.selection import SHARES, select
+from bids_ecgcn.participant.plan import Plan
 from bids_ecgcn.settings import ParticipantSettings
-from bids_ecgcn.workflows.participant_plan import Plan
+from bids_ecgcn.signal.denoise import design
 from tests.cohorts import inputs_of
 from tests.trees import Tree
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bids_ecgcn.data import Array
-from bids_ecgcn.io.atlases import spaces
-from bids_ecgcn.io.atlases.volume import LabelVolume, overlaps
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.inputs.atlases import spaces
+from bids_ecgcn.inputs.atlases.volume import LabelVolume, overlaps
 
 PARCELS, TERMS = 400, 8
 

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.compute import Compute
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.data import Cohort
+from bids_ecgcn.core.data import Cohort
 from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
 SOURCE, TARGET = 1, 4

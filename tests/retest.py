@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bids_ecgcn.data import Scan
+from bids_ecgcn.core.data import Scan
 
 
 def scanner(people=6, regions=8, strength=0.5, seed=0):

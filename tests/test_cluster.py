@@ -17,8 +17,9 @@ from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_ecgcn import GroupSettings, InputError, cluster, compute
-from bids_ecgcn.compute import Compute
+from bids_ecgcn import GroupSettings, InputError
+from bids_ecgcn.parallel import cluster, compute
+from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import people, planted, write_parcellated
 
 LOOPBACK = "127.0.0.1"

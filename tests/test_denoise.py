@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.fft import dct, idct
 
-from bids_ecgcn import denoise
+from bids_ecgcn.signal import denoise
 
 BAND = (0.01, 0.1)
 

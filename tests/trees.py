@@ -8,9 +8,9 @@ import nibabel as nb
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.io.outputs import load_outputs, read_status
+from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import CommonSettings, ParticipantSettings
-from bids_ecgcn.workflows.participant import run_participant
+from bids_ecgcn.store.scans import load_outputs, read_status
 
 SPACE = "space-MNI152NLin6Asym"
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]

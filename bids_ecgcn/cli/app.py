@@ -83,11 +83,11 @@ def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **opt
 def run_level(input_dir: Path, output_dir: Path, settings: CommonSettings) -> int:
     """Run the level that the settings belong to, and return the exit code."""
     if isinstance(settings, GroupSettings):
-        from bids_ecgcn.workflows.group import run_group
+        from bids_ecgcn.analyses.group import run_group
 
         run_group(input_dir, output_dir, settings)
         return 0
-    from bids_ecgcn.workflows.participant import run_participant
+    from bids_ecgcn.participant.level import run_participant
 
     assert isinstance(settings, ParticipantSettings)
     return 1 if run_participant(input_dir, output_dir, settings).failed else 0

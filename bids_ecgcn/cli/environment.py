@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from bids_ecgcn.threads import ONE_THREAD
+from bids_ecgcn.parallel.threads import ONE_THREAD
 
 # Unlike Python's own list, this lacks the current folder, which may be the input.
 TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")

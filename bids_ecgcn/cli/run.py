@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from bids_ecgcn.cli.environment import prepared
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
 
 BAD_INPUT, INTERRUPTED = 2, 130
 

@@ -11,7 +11,7 @@ from bids_ecgcn.cli.app import run_level
 from bids_ecgcn.cli.descriptor import descriptor
 from bids_ecgcn.cli.options import BidsCommand
 from bids_ecgcn.cli.run import run
-from bids_ecgcn.cli.slurm import slurm
+from bids_ecgcn.cli.slurm.command import slurm
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 
 
@@ -64,7 +64,7 @@ def fetch_atlases(names: tuple[str, ...], atlas: tuple[str, ...]) -> None:
     NAMES are Yeo114, Yeo17 and Schaefer100 to Schaefer1000. Default: all. The files go to the
     folder that BIDS_ECGCN_ATLASES names, or else to the user's cache.
     """
-    from bids_ecgcn.io.atlases import fetch_atlases
+    from bids_ecgcn.inputs.atlases import fetch_atlases
 
     folder = fetch_atlases(names + atlas)
     click.echo(f"The atlases are in {folder}. Set BIDS_ECGCN_ATLASES to it, or to a copy of it.")

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from bids_ecgcn.connectivity.series import blank_missing, check_series, compact
-from bids_ecgcn.data import Array
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.errors import InputError
 
 # Keeps the matrix invertible where Ledoit and Wolf's estimate is zero.
 MIN_SHRINKAGE = 1e-6

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bids_ecgcn.connectivity.series import standardise
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 # An intercept and two slopes are fitted, and a residual must be left.
 MIN_PAIRS = 4

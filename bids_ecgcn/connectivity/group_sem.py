@@ -17,11 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from bids_ecgcn.compute import Compute
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import blank_missing
-from bids_ecgcn.data import Array
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 
 RELAXATION = 1.8

@@ -4,7 +4,7 @@ import numpy as np
 
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import blank_missing, compact
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 
 def orientation(series: Array) -> Array:

@@ -4,8 +4,8 @@ from collections.abc import Sequence, Sized
 
 import numpy as np
 
-from bids_ecgcn.data import Array
-from bids_ecgcn.errors import InputError, listing
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.errors import InputError, listing
 
 MIN_VOLUMES = 3
 

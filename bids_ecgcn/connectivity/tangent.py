@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from bids_ecgcn.compute import Compute
 from bids_ecgcn.connectivity.correlation import Correlations
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.parallel.compute import Compute
 
 TOLERANCE = 2e-4  # On the mean tangent matrix, which is zero at the geometric mean
 FOLD_TOLERANCE = 1e-3  # A fold's features are centred, which removes most of what is left

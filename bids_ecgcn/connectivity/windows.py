@@ -3,7 +3,7 @@
 import numpy as np
 
 from bids_ecgcn.connectivity.series import blank_missing, compact
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 WINDOW = 50  # Volumes. One length for everyone keeps the scan's length out of the estimate's bias.
 RIDGE = 0.5

@@ -10,13 +10,13 @@ from isal import igzip
 from scipy.ndimage import binary_closing, binary_fill_holes
 
 from bids_ecgcn import __version__
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.tables import write_bytes, write_json, write_table, write_text
 from bids_ecgcn.demo import signals
 from bids_ecgcn.demo.phantom import phantom
-from bids_ecgcn.errors import InputError
-from bids_ecgcn.io.atlases import load_atlas
-from bids_ecgcn.io.atlases.spaces import NLIN2009
-from bids_ecgcn.io.tables import write_bytes, write_json, write_table, write_text
+from bids_ecgcn.inputs.atlases import load_atlas
+from bids_ecgcn.inputs.atlases.spaces import NLIN2009
 
 MARKER = ".bids_ecgcn_demo"
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 # Region centres in the right hemisphere (mm), near where the real networks lie
 CENTRES = {

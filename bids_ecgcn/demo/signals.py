@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 REPETITION_TIME = 2.0
 DUMMY_VOLUMES = 2

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.terms import Term, each_times, fit_terms
 from bids_ecgcn.settings.plus import AdjustmentSettings
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from bids_ecgcn.data import Array, Edges
+from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.models.inputs import Features, Inputs
 
 Result = TypeVar("Result")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.base import Fit, Split, map_training_sets, prevalence_fit
 from bids_ecgcn.models.inputs import Features, Inputs
 from bids_ecgcn.models.selection import NOTHING_SELECTED, select, select_all

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.base import Fit, Split
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.region_graph import nearest_neighbours

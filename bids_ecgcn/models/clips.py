@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from bids_ecgcn.connectivity.series import check_series, compact, valid
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 UNUSABLE = 0.2  # The share of volumes that may lie in stretches shorter than a training clip
 GUARD = 3  # Neighbouring volumes are alike, so these many separate training from held-back ones

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from bids_ecgcn.connectivity.series import mean_of_present
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.base import Fit, Split, prevalence_fit
 from bids_ecgcn.models.inputs import Inputs
 

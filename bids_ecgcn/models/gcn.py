@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.base import (
     Fit,
     Split,

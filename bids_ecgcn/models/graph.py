@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.linalg import eigsh
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.settings.model import ModelSettings
 
 DEFAULT_TERMS = ("age", "sex")

@@ -6,15 +6,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from bids_ecgcn.compute import Compute
 from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.granger import granger
 from bids_ecgcn.connectivity.series import blank_missing, mean_of_present
 from bids_ecgcn.connectivity.windows import log_correlation
-from bids_ecgcn.data import Array, Cohort, Edges
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.data import Array, Cohort, Edges
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.models.adjustment import Adjustment
+from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
 MEASURES = ("ec", "pearson", "partial", "tangent", "granger")

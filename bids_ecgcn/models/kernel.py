@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 from sklearn.svm import SVC
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 # Both grids are for a kernel whose diagonal averages 1.
 RIDGE_PENALTIES = np.logspace(2, -3, 11)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models import kernel as dual
 from bids_ecgcn.models.base import Fit, Split, best_by_auc, map_training_sets, prevalence_fit
 from bids_ecgcn.models.inputs import Features, Inputs

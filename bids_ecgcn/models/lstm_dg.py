@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.base import Fit, Split
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.windowed import Scorer, Task, fit_on_clips

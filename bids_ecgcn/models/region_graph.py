@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import partial
 
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.models.base import Classifier
 from bids_ecgcn.models.brainnetcnn import BrainNetCNN
 from bids_ecgcn.models.cgcn import CGCN

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.linear_model import lasso_path
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.base import Explanation, Split, inner_folds
 from bids_ecgcn.models.inputs import Features, Inputs
 

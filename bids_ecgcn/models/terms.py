@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 MIN_MEMBERS = 3  # A rarer category would describe individuals
 

@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from bids_ecgcn.errors import listing
+from bids_ecgcn.core.errors import listing
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.report.tables import Column, Table, table

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from bids_ecgcn import __version__
-from bids_ecgcn.io.tables import write_text
+from bids_ecgcn.core.tables import write_text
 from bids_ecgcn.report import formats
 
 _FILTERS = (

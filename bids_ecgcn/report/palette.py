@@ -9,7 +9,7 @@ from itertools import cycle
 
 import numpy as np
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 INK, MUTED, RULE = "#1f2933", "#616e7c", "#cbd2d9"
 CASE, CONTROL = "#d55e00", "#0072b2"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.report import formats, rasters
 from bids_ecgcn.report.layout import Band, Layout, round_ticks, spread
 from bids_ecgcn.report.palette import DIVERGING, GREYS, RULE

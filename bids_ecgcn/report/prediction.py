@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.io.tables import read_json, read_table
+from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.tables import Column, table
 

@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from bids_ecgcn.errors import InputError
-from bids_ecgcn.io.derivatives import check_format
-from bids_ecgcn.io.group import group_folder
-from bids_ecgcn.io.tables import read_json, read_table
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.tables import read_json, read_table
+from bids_ecgcn.store.derivatives import check_format
+from bids_ecgcn.store.group import group_folder
 
 # Columns that hold users' words, which may look like numbers.
 _TEXT = (

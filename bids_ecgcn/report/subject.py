@@ -5,15 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.data import Array
-from bids_ecgcn.io.derivatives import QUALITY, SERIES, atlas_table, read_quality, subject_page
-from bids_ecgcn.io.status import DONE, Record, is_intact, output_path, read_status
-from bids_ecgcn.io.tables import read_matrix, read_series, read_table
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.tables import read_matrix, read_series, read_table
 from bids_ecgcn.report import formats, panels
 from bids_ecgcn.report.layout import Layout
 from bids_ecgcn.report.page import write_page
 from bids_ecgcn.report.prediction import prediction
 from bids_ecgcn.report.tables import Column, Table, table
+from bids_ecgcn.store.derivatives import QUALITY, SERIES, atlas_table, read_quality, subject_page
+from bids_ecgcn.store.status import DONE, Record, is_intact, output_path, read_status
 
 # Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
 PIXELS = 170_000

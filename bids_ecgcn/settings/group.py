@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, fields
 
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings
 from bids_ecgcn.settings.identify import IdentifySettings
 from bids_ecgcn.settings.model import ModelSettings

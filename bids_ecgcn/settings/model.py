@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.option import Settings, option
 
 

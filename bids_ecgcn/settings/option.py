@@ -8,7 +8,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Self, get_args, get_origin
 
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
 
 
 @dataclass(frozen=True)

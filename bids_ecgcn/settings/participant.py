@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings
 from bids_ecgcn.settings.option import option
 

@@ -9,7 +9,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from bids_ecgcn import GroupSparseEC, InputError, sparse_sem
-from bids_ecgcn.compute import Compute
+from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import planted
 
 

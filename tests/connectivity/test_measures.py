@@ -12,7 +12,7 @@ from bids_ecgcn import Connectivity, granger, partial, pearson
 from bids_ecgcn.connectivity import tangent
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.data import Edges
+from bids_ecgcn.core.data import Edges
 from tests.cohorts import SOURCE, TARGET, inputs_of, planted
 
 

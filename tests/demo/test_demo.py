@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import skew
 
 from bids_ecgcn.cli.tools import main
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.tables import read_series
 from bids_ecgcn.demo import simulate
-from bids_ecgcn.errors import InputError
-from bids_ecgcn.io.tables import read_series
 
 
 def tools(*args):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
 from tests.trees import confounds, contents
 
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from bids_ecgcn.errors import InputError
-from bids_ecgcn.io.means import regional_sums
-from bids_ecgcn.io.status import output_path, read_status
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.signal.means import regional_sums
+from bids_ecgcn.store.status import output_path, read_status
 from tests.trees import AFFINE, LABELS, confounds, means, save, voxels
 
 

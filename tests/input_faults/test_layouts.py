@@ -6,12 +6,12 @@ import shutil
 import pytest
 from numpy.testing import assert_allclose
 
-from bids_ecgcn.errors import InputError
-from bids_ecgcn.io.discovery import find_dataset, find_subject
-from bids_ecgcn.io.renderings import Chooser
-from bids_ecgcn.io.selection import Selection
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
+from bids_ecgcn.inputs.bids.runs import Chooser
+from bids_ecgcn.inputs.bids.selection import Selection
+from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import ParticipantSettings
-from bids_ecgcn.workflows.participant import run_participant
 from tests.trees import SPACE, Tree, contents, means
 
 

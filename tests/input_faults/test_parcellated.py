@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from bids_ecgcn.errors import InputError
-from bids_ecgcn.io.tables import read_matrix
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.tables import read_matrix
 from tests.trees import Tree
 
 NAME = "sub-01_task-rest_atlas-A_stat-mean"

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bids_ecgcn.errors import InputError
-from bids_ecgcn.io.outputs import read_status
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.store.scans import read_status
 from tests.trees import LABELS, Tree, contents, save
 
 

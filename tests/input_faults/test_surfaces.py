@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from bids_ecgcn.io.atlases import load_atlas
+from bids_ecgcn.inputs.atlases import load_atlas
 from tests.trees import confounds
 
 RAW = {"atlas": "Yeo114", "denoise": "none", "min_seconds": 0}
@@ -33,7 +33,7 @@ def test_gifti_hemispheres_fill_their_own_regions(tree, yeo, name):
 
 
 def test_cifti_grayordinates_are_placed_by_their_vertices(tree, yeo, monkeypatch):
-    monkeypatch.setattr("bids_ecgcn.io.surfaces.BLOCK_BYTES", 100_000)
+    monkeypatch.setattr("bids_ecgcn.inputs.readers.surfaces.BLOCK_BYTES", 100_000)
     axis = nb.cifti2.BrainModelAxis
     brain = axis.from_mask(np.ones((2, 2, 2)), "thalamus_left", np.eye(4))
     rows = [np.full(8, -1)]

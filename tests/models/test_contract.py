@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from bids_ecgcn.analysis.evaluation import evaluate
-from bids_ecgcn.analysis.folds import repeated_folds
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.evaluation.cross_validation import evaluate
+from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.inputs import MEASURES
 from bids_ecgcn.models.registry import CLASSIFIERS, NAMED, PAPER, classifier, classifiers

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.nets import cgcn

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bids_ecgcn.analyses.group import run_group
 from bids_ecgcn.demo import simulate
+from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
-from bids_ecgcn.workflows.group import run_group
-from bids_ecgcn.workflows.participant import run_participant
 from tests.report.pages import ODD
 from tests.trees import Tree
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 from PIL import Image
 
-from bids_ecgcn.io.tables import read_json, read_table, write_json, write_table
+from bids_ecgcn.core.tables import read_json, read_table, write_json, write_table
 
 VOID = {"meta", "link", "img", "input", "source"}
 # Markup for HTML, Markdown, matplotlib and the shell, as a label might hold it.

@@ -3,12 +3,12 @@ import shutil
 import numpy as np
 import pytest
 
-from bids_ecgcn.report.classification import answer
+from bids_ecgcn.analyses.group import run_group
+from bids_ecgcn.analyses.page import write_group_page
+from bids_ecgcn.analyses.prediction.report import answer
 from bids_ecgcn.report.exclusions import exclusions
-from bids_ecgcn.report.group import write_group_page
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.workflows.group import run_group
 from tests.report.pages import ODD, Page, amend, amend_settings, result, rewrite, svg_texts
 from tests.trees import contents
 

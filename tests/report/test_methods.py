@@ -6,14 +6,14 @@ import sys
 import pytest
 
 from bids_ecgcn.cli import app
-from bids_ecgcn.io.group import recorded
-from bids_ecgcn.io.status import read_status
-from bids_ecgcn.io.tables import read_json
+from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.models import registry
 from bids_ecgcn.report.command import commands
 from bids_ecgcn.report.methods import methods_of
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.store.group import recorded
+from bids_ecgcn.store.status import read_status
 from tests.report.pages import amend_settings
 
 
@@ -27,7 +27,7 @@ def prose(out):
 
 def test_no_plotting_library_is_loaded(moved):
     script = (
-        "import sys; from bids_ecgcn.report.group import write_methods; "
+        "import sys; from bids_ecgcn.analyses.page import write_methods; "
         "write_methods(sys.argv[1], 'main'); print({'matplotlib', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, moved], text=True) == "set()\n"

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_ecgcn.io.predictions import withdraw_prediction, write_prediction
-from bids_ecgcn.io.tables import read_matrix
+from bids_ecgcn.core.tables import read_matrix
 from bids_ecgcn.report import panels, rasters
 from bids_ecgcn.report.layout import Layout, round_ticks, spread
 from bids_ecgcn.report.subject import write_subject_page
+from bids_ecgcn.store.predictions import withdraw_prediction, write_prediction
 from tests.report.pages import ODD, Page
 from tests.trees import Tree, confounds, voxels
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
 
 HELD_BACK = 0.2  # The end of each training run on which settings and epochs are judged

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_ecgcn.data import Array, Edges
+from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.identifiers.base import Enrolment, Trained
 

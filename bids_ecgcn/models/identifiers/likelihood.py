@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri
 from scipy.special import log_softmax
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.identifiers.base import Enrolment, Trained
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import logsumexp
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.identifiers.base import Enrolment, Trained
 from bids_ecgcn.models.region_graph import nearest_neighbours, random_neighbours

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bids_ecgcn.errors import InputError
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.models.identifiers import fingerprint, likelihood, network
 from bids_ecgcn.models.identifiers.base import Enrolment, Trained
 from bids_ecgcn.settings import GroupSettings

@@ -3,7 +3,7 @@
 import torch
 from torch import Generator, Tensor, nn
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.nets.edge_conv import EdgeStack
 from bids_ecgcn.models.nets.layers import Readout, lstm
 from bids_ecgcn.models.nets.runtime import Dropout

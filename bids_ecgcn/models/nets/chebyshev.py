@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.nets.runtime import Dropout
 from bids_ecgcn.settings.model import ModelSettings

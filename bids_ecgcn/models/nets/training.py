@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 
 WARM_UP = 0.1  # The share of training over which the learning rate rises; then it falls to zero
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.terms import each_times
 
 HIDDEN = 8

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES, KernelRidge
 
 EC_SHARES = (0.2, 0.4, 0.6)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.models.plus.network import Network, sigmoid
 from bids_ecgcn.models.plus.views import Views

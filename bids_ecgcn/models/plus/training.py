@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse.linalg import eigsh
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.models.base import Explanation, Fit, Split, by_training_set
 from bids_ecgcn.models.inputs import Inputs

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present, valid
-from bids_ecgcn.data import Array, Edges
+from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.models.plus.scorer import People, Scorer
 
 SPREADS = 4.0  # Robust SDs from the median, beyond which a pattern is unusual

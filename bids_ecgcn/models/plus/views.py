@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_ecgcn.connectivity import group_sem
 from bids_ecgcn.connectivity.series import blank_missing
-from bids_ecgcn.data import Array, Edges
+from bids_ecgcn.core.data import Array, Edges
 
 SHRINKAGE = 0.5  # Towards the identity, before Eq. 1
 TEMPLATE_SUBJECTS = 128  # Each edge's norm is a root mean square, which this many settle

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Wedge
 from matplotlib.path import Path
 
-from bids_ecgcn.data import Array
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.figures.gallery import PAGE, canvas, legend
 from bids_ecgcn.report.layout import Layout, spread

@@ -17,12 +17,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
-from bids_ecgcn.io.group import note_written
-from bids_ecgcn.io.tables import write_bytes
+from bids_ecgcn.core.tables import write_bytes
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.page import data_uri
 from bids_ecgcn.report.palette import INK, MUTED, RULE
 from bids_ecgcn.report.results import Results
+from bids_ecgcn.store.group import note_written
 
 COLUMN, PAGE = 3.5, 7.2  # A journal's widths, in inches
 MAX_SITES = 40  # Rows of a figure; the largest sites get them

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
-from bids_ecgcn.io.tables import read_json
+from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.report.figures.connections import draw_edges, edge_key
 from bids_ecgcn.report.figures.gallery import PAGE
 from bids_ecgcn.report.layout import Layout

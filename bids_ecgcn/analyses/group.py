@@ -1,0 +1,42 @@
+"""The group level."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.store.group import check_replaceable, group_folder
+
+log = logging.getLogger(__name__)
+
+
+def run_group(
+    input_dir: Path | str, output_dir: Path | str, settings: GroupSettings | None = None
+) -> None:
+    """Analyse the participant outputs in `output_dir`, and write `group/<name>` and its page.
+
+    Of `input_dir`, only the participants table is read.
+    """
+    input_dir, output_dir = Path(input_dir), Path(output_dir)
+    settings = GroupSettings.given(settings)
+    if not settings.reports_only:
+        check_replaceable(output_dir, settings)
+        if not settings.dry_run and group_folder(output_dir, settings.name).is_dir():
+            log.info("This will replace group/%s; another --name keeps it.", settings.name)
+        run: Callable[[Path, Path, GroupSettings], None]
+        if settings.analysis == "identify":
+            from bids_ecgcn.analyses.identification.run import run_identify as run
+        else:
+            from bids_ecgcn.analyses.prediction.run import run_classify as run
+        # Between the workers' tasks too, so that no sum depends on the machine's cores.
+        with threadpool_limits(1):
+            run(input_dir, output_dir, settings)
+    if settings.dry_run:
+        return
+    from bids_ecgcn.analyses.page import write_group_page, write_methods
+
+    write_methods(output_dir, settings.name)
+    if not settings.no_reports:
+        log.info("Report: %s", write_group_page(output_dir, settings.name))

@@ -1,0 +1,1 @@
+"""Telling whose scan a clip is from."""

@@ -1,0 +1,178 @@
+"""`group --analysis identify`: tell whose scan each clip is from."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.analyses.identification import tables
+from bids_ecgcn.analyses.identification.trial import Outcome, Trial, run_method
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.evaluation.folds import identical
+from bids_ecgcn.evaluation.memory import identifying_within_memory
+from bids_ecgcn.evaluation.repeats import find_repeats
+from bids_ecgcn.models.identifiers.base import HELD_BACK
+from bids_ecgcn.models.identifiers.registry import Method, method_names, methods
+from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.store.group import check_replaceable, staged, write_settings
+from bids_ecgcn.store.identification import write_confusion, write_tables
+from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
+
+# Whatever is being compared, people should not be accused on the word of a weaker model.
+JUDGE = Method("likelihood")
+log = logging.getLogger(__name__)
+
+
+def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupSettings) -> None:
+    """Read the participant outputs in `output_dir`, and write `group/<name>` there."""
+    output_dir, names = Path(output_dir), method_names(settings.models)
+    check_replaceable(output_dir, settings)
+    outputs = load_outputs(output_dir, settings)
+    repeats = find_repeats(outputs.scans, outputs.left_out, settings.train_session)
+    trial = Trial.of(repeats, settings.frames)
+    chosen = methods(names, settings.neighbours, int(repeats.regions.sum()))
+    unknown = [scan.name for scan in repeats.scans if not scan.gaps_known]
+    if unknown and (networks := [method.name for method in chosen if method.is_network]):
+        raise InputError(
+            f"{networks[0]} needs to know which volumes are neighbours, but {unknown[0]} had "
+            "censored volumes removed without a record of which. Use likelihood or fingerprint."
+        )
+    everything = list(dict.fromkeys([*chosen, JUDGE]))
+    compute = Compute.from_settings(settings)
+    compute = identifying_within_memory(repeats, everything, compute, settings)
+    notes = _notes(trial)
+    if (most := max(method.k or 0 for method in chosen)) and most < max(settings.neighbours):
+        notes.append(f"A region has only {most} others, so k is at most that.")
+    _announce(trial, names, notes)
+    if settings.dry_run:
+        for person in repeats.people:
+            training, test = ([s.name for s in each] for each in (person.training, person.test))
+            log.info("Would train on %s, and test on %s.", listing(training), listing(test))
+        return
+    results = _run(trial, everything, compute, settings)
+    outcomes, primary = [results[method] for method in chosen], chosen[0]
+    accuracy = tables.accuracy(trial, outcomes)
+    if not accuracy["clips"].any():
+        raise InputError("fingerprint needs clips of 2 frames or more; raise --frames.")
+    suspects = tables.suspects(tables.matches(trial, results[JUDGE]))
+    with staged(output_dir, settings.name) as folder:
+        write_tables(folder, {"identification": accuracy, "suspects": suspects})
+        write_tables(folder, _details(trial, outcomes))
+        counts = tables.confusion(trial, outcomes[0])
+        write_confusion(folder, counts, trial.ids.tolist(), primary.name, primary.k)
+        resolved = _resolved(trial, outputs, outcomes, results[JUDGE]) | {"Notes": notes}
+        write_settings(folder, settings, outputs, resolved)
+    _summarise(accuracy, suspects)
+
+
+def _run(
+    trial: Trial, chosen: Sequence[Method], compute: Compute, settings: GroupSettings
+) -> dict[Method, Outcome]:
+    with ExitStack() as stack:
+        if any(method.is_network for method in chosen):
+            from bids_ecgcn.models.nets.runtime import single_threaded
+
+            compute = compute.with_device_resolved()
+            stack.enter_context(single_threaded())
+        trained = compute.map(
+            lambda method: method.enrol(trial.enrolment, settings, compute.device),
+            chosen,
+            "Training",
+            portable=True,
+        )
+        pairs = zip(chosen, trained, strict=True)
+        return {method: run_method(trial, method, each, compute) for method, each in pairs}
+
+
+def _details(trial: Trial, outcomes: Sequence[Outcome]) -> dict[str, pd.DataFrame | None]:
+    return {
+        "cohort": trial.repeats.table(),
+        "confusions": tables.clip_confusions(trial, outcomes),
+        "matches": pd.concat([tables.matches(trial, each) for each in outcomes]),
+        "training": tables.training(outcomes),
+    }
+
+
+def _notes(trial: Trial) -> list[str]:
+    """What a reader must know about these data to judge the figures."""
+    repeats = trial.repeats
+    notes = [f"{name} is not used: it {reason}" for name, reason in repeats.unused.items()]
+    for copies in identical([[scan.series] for scan in repeats.scans]):
+        names = listing(repeats.scans[position].name for position in copies)
+        notes.append(f"{names} hold the same values, so one is filed under the wrong person.")
+    if within := [person.id for person in repeats.people if not person.across_sessions]:
+        notes.append(
+            "Trained and tested within one session, which is easier than across sessions: "
+            f"{listing(within)}."
+        )
+    if missing := int((~repeats.regions).sum()):
+        notes.append(f"Regions that a scan lacks are used for nobody: {missing} of them.")
+    if not all(scan.gaps_known for scan in repeats.scans):
+        notes.append(
+            "Censored volumes were removed from the input without a record of which, so a clip is "
+            "that many consecutive rows, and may span more time."
+        )
+    longest = max(each.lengths.max() for each in trial.stretches)
+    if too_long := [frames for frames in trial.frames if frames > longest]:
+        notes.append(
+            f"There is no clip of {listing(too_long)} frames: the longest stretch without a gap "
+            f"has {longest}."
+        )
+    return notes
+
+
+def _announce(trial: Trial, names: Sequence[str], notes: Sequence[str]) -> None:
+    log.info(
+        "Identifying %d people in %d test scans with %s, from clips of %s frames.",
+        len(trial.ids),
+        len(trial.scans),
+        ", ".join(names),
+        listing(trial.frames, 20),
+    )
+    for subject, reason in trial.repeats.left_out.items():
+        log.info("%s is left out. %s", subject, reason)
+    for note in notes:
+        log.warning("%s", note)
+
+
+def _resolved(
+    trial: Trial, outputs: ParticipantOutputs, outcomes: Sequence[Outcome], judge: Outcome
+) -> dict[str, Any]:
+    def described(outcome: Outcome) -> dict[str, Any]:
+        method, trained = outcome.method, outcome.trained
+        return {
+            "Name": method.name,
+            "K": method.k,
+            "Chosen": trained.chosen,
+            "Notes": trained.notes,
+        }
+
+    repeats = trial.repeats
+    times = {scan.repetition_time for scan in repeats.scans}
+    return {
+        "Models": [described(outcome) for outcome in outcomes],
+        "SuspectsModel": described(judge),
+        "Frames": trial.frames,
+        "People": len(repeats.people),
+        "PeopleAcrossSessions": sum(person.across_sessions for person in repeats.people),
+        "TestScans": len(trial.scans),
+        "Atlas": outputs.atlas.name,
+        "Regions": repeats.regions.sum(),
+        "UnusedRegions": np.array(outputs.atlas.names)[~repeats.regions],
+        "RepetitionTime": times.pop() if len(times) == 1 else None,
+        "HeldBack": HELD_BACK,
+    }
+
+
+def _summarise(accuracy: pd.DataFrame, suspects: pd.DataFrame) -> None:
+    for (model, k), rows in accuracy.groupby(["model", "k"], sort=False, dropna=False):
+        curve = [f"{r.frames}: {r.accuracy:.0%}" for r in rows.itertuples() if r.clips]
+        name = model if np.isnan(k) else f"{model} (k = {k:.0f})"
+        log.info("Accuracy of %s by frames: %s", name, ", ".join(curve) or "no clip")
+    for row in suspects.itertuples():
+        log.warning("%s looks more like %s than %s.", row.scan, row.looks_like, row.participant_id)

@@ -1,0 +1,37 @@
+"""The group page and methods text, built from the written outputs."""
+
+from pathlib import Path
+
+from bids_ecgcn.core.tables import write_text
+from bids_ecgcn.report.methods import methods_of
+from bids_ecgcn.report.page import write_page
+from bids_ecgcn.report.results import Results
+from bids_ecgcn.store.group import page_path
+
+
+def write_methods(output_dir: Path, name: str) -> None:
+    """Write `group/<name>/methods.md`. No plotting library is loaded."""
+    results = Results.read(output_dir, name)
+    write_text(results.folder / "methods.md", methods_of(results).markdown())
+
+
+def write_group_page(output_dir: Path, name: str) -> Path:
+    """Write `group_<name>.html`, and its figures to `group/<name>/figures`."""
+    from bids_ecgcn.analyses.identification import report as identification
+    from bids_ecgcn.analyses.prediction import report as classification
+    from bids_ecgcn.report.figures.gallery import open_gallery
+
+    results = Results.read(output_dir, name)
+    analysis = identification if results.identifies else classification
+    with open_gallery(results) as gallery:
+        content = analysis.content(results, gallery)
+    return write_page(
+        page_path(results.output_dir, name),
+        f"{results.settings['analysis']}.html",
+        simulated=results.record["Simulated"],
+        results=results,
+        settings=results.settings,
+        resolved=results.resolved,
+        methods=methods_of(results),
+        **content,
+    )

@@ -1,0 +1,1 @@
+"""Predicting a diagnosis or another outcome, in cross-validation."""

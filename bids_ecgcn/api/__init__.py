@@ -1,0 +1,1 @@
+"""The Python estimators and functions, over arrays in memory."""

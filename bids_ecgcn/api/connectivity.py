@@ -1,0 +1,162 @@
+"""The connectivity measures as scikit-learn transformers over lists of (volume, region) arrays."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bids_ecgcn.connectivity import group_sem, tangent
+from bids_ecgcn.connectivity.correlation import Correlations
+from bids_ecgcn.connectivity.granger import granger
+from bids_ecgcn.connectivity.series import Columns, blank_missing, check_series, mean_of_present
+from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
+
+KINDS = ("pearson", "partial", "tangent", "granger")
+
+
+class _Measure(TransformerMixin, BaseEstimator):
+    vectorize: bool
+    edges_: Edges
+    columns_: Columns
+
+    def _correlations(self, series: Sequence[Array]) -> Correlations:
+        check_is_fitted(self)
+        check_series(series, self.columns_)
+        correlations = Correlations.of(series)
+        if (regions := correlations.present.shape[1]) != self.edges_.regions:
+            raise InputError(f"Fitted on {self.edges_.regions} regions, but given {regions}.")
+        return correlations
+
+    def _shaped(self, matrices: Array) -> Array:
+        return self.edges_.vectorize(matrices) if self.vectorize else matrices
+
+
+class GroupSparseEC(_Measure):
+    """Group-constrained sparse SEM connectivity (Jun et al. 2020, Eq. 1).
+
+    Each region is regressed on the others, and an edge is kept or dropped for all subjects
+    together. Rows of NaN are skipped; a NaN or constant region gets zero weights. A weight's
+    direction is not causal evidence: see `orientation`.
+
+    Parameters
+    ----------
+    alpha : float
+        The penalty, as a share of each target's lambda_max on z-scored series.
+    tol : float
+        The duality gap to reach, relative to the objective at zero.
+    vectorize : bool
+        Give each subject's off-diagonal weights as a row, in place of a (source, target) matrix.
+    max_iter : int
+        The most iterations for one target.
+    n_jobs : int or None
+        Cores to use; None takes all. The result does not depend on it.
+    device : {"cpu", "cuda"}
+
+    Attributes
+    ----------
+    duality_gap_ : float
+        The worst target's relative gap.
+    support_ : (source, target) array of bool
+        The edges kept.
+    n_iter_ : int
+    edges_ : Edges
+        `edges_.cells` gives the source and target of each vectorized feature.
+    """
+
+    def __init__(
+        self,
+        alpha: float = EC_ALPHA,
+        tol: float = EC_TOLERANCE,
+        vectorize: bool = False,
+        max_iter: int = group_sem.MAX_ITERATIONS,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.alpha = alpha
+        self.tol = tol
+        self.vectorize = vectorize
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.device = device
+
+    def fit(self, X: Sequence[Array], y: Any = None) -> Self:
+        """Solve Eq. 1 for a list of (volume, region) arrays. `y` is ignored."""
+        self.fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Sequence[Array], y: Any = None, **fit_params: Any) -> Array:
+        """Solve Eq. 1, and return the (subject, source, target) weights."""
+        gram = Correlations.of(X).matrices
+        compute = Compute.local(self.n_jobs, self.device)
+        solution = group_sem.solve(gram, self.alpha, self.tol, compute, self.max_iter)
+        self.template_, self.columns_ = solution.template, check_series(X)
+        self.support_ = solution.template.norms > 0
+        self.duality_gap_, self.n_iter_ = solution.duality_gap, solution.iterations
+        self.edges_ = Edges(gram.shape[1], directed=True)
+        return self._shaped(solution.weights)
+
+    def transform(self, X: Sequence[Array]) -> Array:
+        """Any subjects' weights under the fitted group's constraint, each on their own."""
+        gram = self._correlations(X).matrices
+        return self._shaped(self.template_.weights(gram, Compute.local(self.n_jobs)))
+
+
+class Connectivity(_Measure):
+    """Pearson, partial, tangent or Granger connectivity of z-scored series.
+
+    Rows of NaN are skipped. The edges of a NaN or constant region get the mean of the fitted
+    subjects who have that region.
+
+    Parameters
+    ----------
+    kind : {"pearson", "partial", "tangent", "granger"}
+    vectorize : bool
+        Give each subject's edges as a row, in place of a (source, target) matrix.
+    n_jobs : int or None
+        Cores to use; None takes all.
+    """
+
+    def __init__(
+        self, kind: str = "pearson", vectorize: bool = False, n_jobs: int | None = None
+    ) -> None:
+        self.kind = kind
+        self.vectorize = vectorize
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Sequence[Array], y: Any = None) -> Self:
+        """Learn the mean and, for `tangent`, the reference. `y` is ignored."""
+        self.fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Sequence[Array], y: Any = None, **fit_params: Any) -> Array:
+        if self.kind not in KINDS:
+            raise InputError(f"kind must be one of {', '.join(KINDS)}, not {self.kind!r}.")
+        correlations = Correlations.of(X)
+        self.edges_ = Edges(correlations.present.shape[1], directed=self.kind == "granger")
+        self.reference_: Array | None = None
+        self.columns_ = check_series(X)
+        matrices = self._matrices(X, correlations)
+        self.mean_ = mean_of_present(matrices)
+        return self._shaped(np.where(np.isnan(matrices), self.mean_, matrices))
+
+    def transform(self, X: Sequence[Array]) -> Array:
+        matrices = self._matrices(X, self._correlations(X))
+        return self._shaped(np.where(np.isnan(matrices), self.mean_, matrices))
+
+    def _matrices(self, series: Sequence[Array], correlations: Correlations) -> Array:
+        if self.kind == "granger":
+            return np.array([granger(each) for each in series])
+        if self.kind != "tangent":
+            return getattr(correlations, self.kind)()
+        compute = Compute.local(self.n_jobs)
+        if self.reference_ is None:
+            embedding = tangent.embed_at_mean(correlations, compute=compute)
+            self.reference_ = embedding.reference
+        else:
+            embedding = tangent.embed(correlations, self.reference_, compute)
+        return blank_missing(embedding.tangents, correlations.present)

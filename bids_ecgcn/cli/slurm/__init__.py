@@ -1,0 +1,1 @@
+"""Job scripts for a Slurm cluster."""

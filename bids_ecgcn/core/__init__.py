@@ -1,0 +1,1 @@
+"""The types, errors and file format that every other package shares."""

@@ -1,0 +1,104 @@
+"""Which way the group's edges point, where the subjects agree on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from bids_ecgcn.connectivity.orientation import input_skew, orientation
+from bids_ecgcn.connectivity.series import check_series, mean_of_present
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.parallel.compute import Compute
+
+FDR = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    """An entry per pair of regions, turned so that the evidence favours source -> target."""
+
+    sources: Array
+    targets: Array
+    evidence: Array
+    t: Array
+    p: Array
+    q: Array
+    skew: float  # The subjects' mean `input_skew`
+    skew_p: float
+    halves_agree: float  # The share of pairs that two halves of the cohort turn the same way
+    halves_agree_oriented: float  # The same for the pairs that one half orients on its own
+
+    @property
+    def oriented(self) -> Array:
+        return self.q <= FDR
+
+
+def group_orientation(
+    series: Sequence[Array],
+    support: Array | None = None,
+    groups: Array | None = None,
+    seed: int = 0,
+    compute: Compute | None = None,
+) -> Directions:
+    """Test `orientation` across subjects, for each pair that `support` joins either way.
+
+    An arrow needs both a consistent asymmetry and a skew whose sign is known, so a pair's p-value
+    is the larger of the two. Subjects of one group count as one.
+    """
+    check_series(series)
+    regions = np.shape(series[0])[1]
+    if support is not None and (
+        np.shape(support) != (regions,) * 2 or np.asarray(support).dtype != bool
+    ):
+        raise InputError(f"support must be {regions} x {regions} booleans, as `support_` is.")
+    joined = np.ones((regions, regions), bool) if support is None else support | support.T
+    first, second = np.nonzero(np.triu(joined, 1))
+    rows = np.array(
+        (compute or Compute()).map(
+            lambda each: np.append(orientation(each)[first, second], input_skew(each)), series
+        )
+    )
+    if groups is not None and len(units := np.unique(groups)) < len(groups):
+        rows = np.array([_mean_or_nan(rows[groups == unit]) for unit in units])
+    evidence, t, p, q = _test(rows)
+    forward, skew = evidence >= 0, rows[:, -1:]
+    return Directions(
+        np.where(forward, first, second),
+        np.where(forward, second, first),
+        np.abs(evidence),
+        np.abs(t),
+        p,
+        q,
+        float(skew.mean()),
+        float(_t_test(skew)[2][0]),
+        *_split_half(rows, seed),
+    )
+
+
+def _test(rows: Array) -> tuple[Array, Array, Array, Array]:
+    """Evidence, t, p and q per pair, from (subject, pair) rows that end in the subject's skew."""
+    mean, t, p = _t_test(rows)
+    polarity, p = -1 if mean[-1] < 0 else 1, np.maximum(p[:-1], p[-1])
+    return polarity * mean[:-1], t[:-1], p, stats.false_discovery_control(p)
+
+
+def _t_test(rows: Array) -> tuple[Array, Array, Array]:
+    count, mean = np.isfinite(rows).sum(axis=0), mean_of_present(rows)
+    freedom = np.maximum(count - 1, 1)
+    error = np.sqrt(np.nansum((rows - mean) ** 2, axis=0) / freedom / np.maximum(count, 1))
+    t = mean / np.where(error > 0, error, np.inf)
+    return mean, t, 2 * stats.t.sf(np.abs(t), freedom)
+
+
+def _split_half(rows: Array, seed: int) -> tuple[float, float]:
+    halves = np.array_split(np.random.default_rng(seed).permutation(len(rows)), 2)
+    (one, _, _, one_q), (other, _, _, other_q) = (_test(rows[half]) for half in halves)
+    agree = one * other > 0
+    oriented = np.concat([agree[one_q <= FDR], agree[other_q <= FDR]])
+    return agree.mean() if len(agree) else np.nan, oriented.mean() if len(oriented) else np.nan
+
+
+def _mean_or_nan(rows: Array) -> Array:
+    return np.where(np.isnan(rows).all(axis=0), np.nan, mean_of_present(rows))

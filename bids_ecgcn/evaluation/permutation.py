@@ -1,0 +1,121 @@
+"""A permutation test of the whole pipeline: selection, tuning and training are all redone."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.evaluation.cross_validation import Evaluation
+from bids_ecgcn.evaluation.folds import Fold
+from bids_ecgcn.evaluation.metrics import LEVEL
+from bids_ecgcn.evaluation.resume import Store
+from bids_ecgcn.models.base import Classifier, Fit, auc
+from bids_ecgcn.models.inputs import Inputs
+
+# A round shares its label-free work and is saved as one. Its scores bound the memory it takes.
+PERMUTATIONS_PER_ROUND, SCORES_PER_ROUND = 500, 2**23
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Null:
+    observed: float
+    permuted: Array
+
+    @property
+    def contradicts(self) -> bool:
+        """The test failed, and not only because too few permutations were asked for."""
+        return self.p > max(1 - LEVEL, 1 / (1 + len(self.permuted)))
+
+    @property
+    def p(self) -> float:
+        if np.isnan(self.observed):
+            return np.nan
+        return (1 + np.sum(~(self.permuted < self.observed - 1e-12))) / (1 + len(self.permuted))
+
+
+def permute(labels: Array, strata: Array, groups: Array, count: int, seed: int) -> Array:
+    """(permutation, subject) labels, exchanged only within strata.
+
+    A group takes the labels of another group of its size and strata, in a random order, so that
+    relatives stay as alike as they were.
+    """
+    members, exchangeable = defaultdict(list), defaultdict(list)
+    for subject in np.argsort(strata, kind="stable"):
+        members[groups[subject]].append(subject)
+    for subjects in members.values():
+        exchangeable[tuple(strata[subjects])].append(subjects)
+    generator = np.random.default_rng(seed)
+    result = np.empty((count, len(labels)), labels.dtype)
+    for key, rows in exchangeable.items():
+        block = np.array(rows)
+        order = generator.permuted(np.tile(np.arange(len(block)), (count, 1)), axis=1)
+        drawn = labels[block][order]
+        result[:, block] = generator.permuted(drawn, axis=2) if len(set(key)) == 1 else drawn
+    return result
+
+
+def permutation_tests(
+    evaluations: Sequence[Evaluation], inputs: Inputs, store: Store | None = None
+) -> dict[str, Null]:
+    """Each model's test, if the settings ask for permutations. All get the same ones."""
+    count, seed, nulls = inputs.settings.permutations, inputs.settings.random_seed, {}
+    for each in evaluations if count else ():
+        nulls[each.name] = permutation_test(each, inputs, count, seed, store)
+        log.info("%s: p = %.3g by %d permutations", each.name, nulls[each.name].p, count)
+    return nulls
+
+
+def permutation_test(
+    evaluation: Evaluation, inputs: Inputs, count: int, seed: int, store: Store | None = None
+) -> Null:
+    """Test the first repeat's AUC, on its own folds."""
+    folds = [fold for fold in evaluation.folds if fold.repeat == 1]
+    drawn = permute(evaluation.labels, _strata(folds, inputs), inputs.groups, count, seed)
+    size = int(np.clip(SCORES_PER_ROUND // (len(folds) * len(inputs)), 1, PERMUTATIONS_PER_ROUND))
+    permuted = []
+    for start in range(0, count, size):
+        name = f"{evaluation.name}_permutation-{start}"
+        if not (arrays := store and store.load(name)):
+            arrays = {"auc": _refit(evaluation.model, inputs, folds, drawn[start : start + size])}
+            if store:
+                store.save(name, arrays)
+        permuted.append(arrays["auc"])
+    scores = [fit.scores for fit in evaluation.fits[: len(folds)]]
+    return Null(_mean_auc(scores, folds, evaluation.labels), np.concat(permuted))
+
+
+def _strata(folds: Sequence[Fold], inputs: Inputs) -> Array:
+    """Labels are exchanged within site where there are several, so that an effect of site is part
+    of the null. Otherwise they are exchanged within folds, which keeps the folds stratified."""
+    strata = np.empty(len(inputs), int)
+    for fold in folds:
+        strata[fold.test] = fold.number
+    sites = inputs.cohort.phenotypes.get("site")
+    if sites is None or sites.nunique() < 2:
+        return strata
+    # A column that is left out value by value is as much a site as the site itself.
+    return sites.factorize()[0] + len(inputs) * strata * (folds[0].left_out is not None)
+
+
+def _refit(model: Classifier, inputs: Inputs, folds: Sequence[Fold], drawn: Array) -> Array:
+    splits = [[fold.split(labels, explain=False) for fold in folds] for labels in drawn]
+    # A draw that leaves one class to train on keeps its place, with scores that say nothing.
+    usable = [split for each in splits for split in each if np.ptp(split.labels)]
+    fits = dict(zip(usable, model.fit(inputs, usable), strict=True))
+    blank = Fit(np.zeros(len(inputs)))
+    return np.array(
+        [
+            _mean_auc([fits.get(split, blank).scores for split in each], folds, labels)
+            for each, labels in zip(splits, drawn, strict=True)
+        ]
+    )
+
+
+def _mean_auc(scores: Sequence[Array], folds: Sequence[Fold], labels: Array) -> float:
+    pairs = zip(scores, folds, strict=True)
+    areas = [auc(each[f.test], labels[f.test]) for each, f in pairs if np.ptp(labels[f.test])]
+    return float(np.mean(areas)) if areas else np.nan

@@ -1,0 +1,1 @@
+"""Reading what other tools and people wrote."""

@@ -1,0 +1,60 @@
+"""Atlases: their regions, and their labels on a run's grid or surface."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases.files import AtlasFile, atlas_folder
+from bids_ecgcn.inputs.atlases.parcellation import Labels, Parcellation
+from bids_ecgcn.inputs.atlases.schaefer import SIZES, Schaefer
+from bids_ecgcn.inputs.atlases.yeo import Yeo17, Yeo114
+
+__all__ = ["NAMES", "Labels", "Parcellation", "fetch_atlases", "load_atlas", "standard_name"]
+
+NAMES = ("Yeo114", "Yeo17", *(f"Schaefer{size}" for size in SIZES))
+
+
+def standard_name(spec: str) -> str | None:
+    """Which of `NAMES` was typed, whatever its case or hyphens."""
+    key = re.sub(r"[-_ ]", "", spec).lower()
+    return next((name for name in NAMES if name.lower() == key), None)
+
+
+def load_atlas(spec: str) -> Parcellation:
+    """The atlas of that name, or the label image at that path. Missing files are downloaded."""
+    name = standard_name(str(spec))
+    if name == "Yeo114":
+        return Yeo114()
+    if name == "Yeo17":
+        return Yeo17()
+    if name:
+        return Schaefer(int(name.removeprefix("Schaefer")))
+    path = Path(spec).expanduser()
+    if path.is_symlink() and not path.exists():
+        raise InputError(f"{path} is a link to a file that is not here; run datalad get on it.")
+    if not path.is_file():
+        raise InputError(
+            f"--atlas {spec} is neither a file nor one of {', '.join(NAMES)}. For any other atlas"
+            " (TemplateFlow lacks Schaefer700 and Schaefer900), give the path of its label image."
+        )
+    from bids_ecgcn.inputs.atlases.custom import Custom
+
+    return Custom(path)
+
+
+def fetch_atlases(names: Sequence[str] = ()) -> Path:
+    """Put every file of the named atlases (default: all) in the atlas folder, and return it."""
+    files = dict.fromkeys(file for name in names or NAMES for file in _files(name))
+    for file in files:
+        file.keep()
+    return atlas_folder()
+
+
+def _files(spec: str) -> list[AtlasFile]:
+    name = standard_name(spec)
+    if name is None:
+        raise InputError(f"{spec} is not an atlas to download; choose from {', '.join(NAMES)}.")
+    if name.startswith("Schaefer"):
+        return Schaefer.files(int(name.removeprefix("Schaefer")))
+    return Yeo17.files() if name == "Yeo17" else Yeo114.files()

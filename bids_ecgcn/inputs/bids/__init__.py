@@ -1,0 +1,1 @@
+"""Finding a data set's subjects and runs by their BIDS names."""

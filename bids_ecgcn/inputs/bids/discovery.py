@@ -1,0 +1,160 @@
+"""Find the data set in INPUT_DIR, and each subject's runs in it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.bids.names import BidsFile, acquisition, parse
+from bids_ecgcn.inputs.bids.selection import Selection
+from bids_ecgcn.inputs.sources import read_object
+
+VOLUMES, CIFTI, GIFTI = (".nii.gz", ".nii"), ".dtseries.nii", ".func.gii"
+# Besides series, these show that a run was acquired, so that it must be accounted for.
+_TRACES = ("bold", "boldref", "preproc", "confounds", "regressors", "timeseries")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    generator: str  # The pipeline that made it, in lower case; empty when unknown
+    version: str
+    simulated: bool
+
+    @property
+    def remedy(self) -> str:
+        """What to give in place of a folder that holds nothing preprocessed."""
+        folders = sorted({path.parent.name for path in self.root.glob("derivatives/*/sub-*")})
+        if folders:
+            return (
+                f"give a derivative as INPUT_DIR: {listing(f'derivatives/{f}' for f in folders)}."
+            )
+        return "run fMRIPrep first, and give its output folder."
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """One run with all its files, in whatever spaces, resolutions and echoes."""
+
+    files: tuple[BidsFile, ...]
+    sidecars: tuple[BidsFile, ...]  # All the subject's JSON files: a run can inherit from them
+
+    @property
+    def entities(self) -> dict[str, str]:
+        return (self.images or self.series or self.files)[0].source
+
+    @property
+    def images(self) -> list[BidsFile]:
+        return [file for file in self.files if _is_image(file)]
+
+    @property
+    def series(self) -> list[BidsFile]:
+        return [file for file in self.files if _is_series(file)]
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str  # sub-X
+    found: tuple[Acquisition, ...]
+    selected: tuple[Acquisition, ...]
+    reason: str = ""  # Why none is selected
+    ambiguous: bool = False  # The user has to choose
+
+    @property
+    def parcellated(self) -> bool:
+        return any(run.series for run in self.found) and not any(run.images for run in self.found)
+
+
+def find_dataset(input_dir: Path) -> Dataset:
+    """Accept a derivative, the parent of a legacy `fmriprep`, or a raw set with derivatives."""
+    if not input_dir.is_dir():
+        raise InputError(f"INPUT_DIR {input_dir} is not a folder; give fMRIPrep's output folder.")
+    root = input_dir.absolute()
+    outer = _description(root)
+    if outer.get("DatasetType") != "derivative" and "PipelineDescription" not in outer:
+        found = [root / "fmriprep", *root.glob("derivatives/[fF][mM][rR][iI][pP]rep*")]
+        found = [path for path in found if path.is_dir()]
+        if len(found) > 1:
+            names = listing(sorted(path.relative_to(root) for path in found))
+            raise InputError(f"{input_dir} holds several fMRIPrep folders ({names}); give one.")
+        if found:
+            root = found[0] / "fmriprep" if (found[0] / "fmriprep").is_dir() else found[0]
+    description = _description(root)
+    made_by = description.get("GeneratedBy") or description.get("PipelineDescription")
+    first = made_by[0] if isinstance(made_by, list) else made_by
+    tool = first if isinstance(first, dict) else {}
+    simulated = any(each.get("Simulated") is True for each in (outer, description))
+    return Dataset(root, str(tool.get("Name", "")).lower(), str(tool.get("Version", "")), simulated)
+
+
+def find_subject(dataset: Dataset, name: str, selection: Selection) -> Subject:
+    """List one subject's runs. No other subject's folder is opened."""
+    try:
+        found = _acquisitions(dataset.root / name)
+    except OSError as error:
+        return Subject(name, (), (), f"Cannot list {name}: {error.strerror}.", ambiguous=True)
+    if not found:
+        return Subject(name, (), (), _why_empty(dataset, name))
+    passing = [run for run in found if selection.takes(run.entities)]
+    try:
+        tasks = selection.tasks([run.entities.get("task", "") for run in passing])
+    except InputError as error:
+        return Subject(name, found, (), str(error), ambiguous=True)
+    selected = tuple(run for run in passing if run.entities.get("task", "") in tasks)
+    reason = "" if selected else f"No run of {name} matches the sessions, tasks and filter given."
+    return Subject(name, found, selected, reason)
+
+
+def _why_empty(dataset: Dataset, name: str) -> str:
+    files = sorted((dataset.root / name).glob("**/func/sub-*"))
+    if strays := [path.name for path in files if not path.name.startswith(f"{name}_")]:
+        return (
+            f"The folder {name} holds files of another name, such as {strays[0]}; "
+            "give the folder and its files the same label."
+        )
+    reason = f"{name} has no preprocessed BOLD and no *_timeseries.tsv in a func folder"
+    return (
+        f"{reason}; {dataset.remedy}" if (dataset.root / "derivatives").is_dir() else f"{reason}."
+    )
+
+
+def _acquisitions(folder: Path) -> tuple[Acquisition, ...]:
+    files = _files(folder, folder.name, {})
+    for session in sorted(path for path in folder.glob("ses-*") if path.is_dir()):
+        files += _files(session, folder.name, {"ses": session.name.removeprefix("ses-")})
+    sidecars = tuple(file for file in files if file.extension.endswith(".json"))
+    runs = defaultdict(list)
+    for file in files:
+        magnitude = file.entities.get("part", "mag") == "mag"
+        if magnitude and not file.extension.endswith(".json"):
+            runs[acquisition(file.entities)].append(file)
+    return tuple(
+        Acquisition(tuple(group), sidecars)
+        for _, group in sorted(runs.items())
+        if any(file.suffix in _TRACES or _is_image(file) for file in group)
+    )
+
+
+def _files(level: Path, subject: str, implied: dict[str, str]) -> list[BidsFile]:
+    """The files of a subject's or session's folder and its `func`. Names may omit the session."""
+    folders = [level, level / "func"] if (level / "func").is_dir() else [level]
+    paths = [path for each in folders for path in sorted(each.iterdir())]
+    files = [parse(path) for path in paths if path.name.startswith(f"{subject}_")]
+    return [replace(file, entities={**implied, **file.entities}) for file in files]
+
+
+def _is_image(file: BidsFile) -> bool:
+    if file.extension in VOLUMES:
+        return file.suffix == "bold" and file.desc == "preproc"
+    # Until 20.0, GIFTI names had no suffix; in 1.5, CIFTI names had no space.
+    return file.extension in (CIFTI, GIFTI) and file.desc in (None, "preproc")
+
+
+def _is_series(file: BidsFile) -> bool:
+    nuisance = (file.desc or "").lower() in ("confounds", "aroma", "melodic", "physio")
+    return file.suffix == "timeseries" and file.extension == ".tsv" and not nuisance
+
+
+def _description(root: Path) -> dict:
+    path = root / "dataset_description.json"
+    return read_object(path) if path.exists() else {}

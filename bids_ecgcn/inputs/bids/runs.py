@@ -1,0 +1,261 @@
+"""Choose which of a run's renderings to read, and the files that belong with it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.bids.discovery import CIFTI, GIFTI, VOLUMES, Acquisition, Dataset, Subject
+from bids_ecgcn.inputs.bids.names import BidsFile, stem
+from bids_ecgcn.inputs.bids.selection import Selection
+from bids_ecgcn.settings.participant import DEFAULT_ATLAS, ParticipantSettings
+
+_SPACE_ORDER = (
+    "MNI152NLin2009cAsym",
+    "MNI152NLin6Asym",
+    "MNI152",
+    "fsLR",
+    "fsaverage5",
+    "fsaverage",
+)
+_WRONG_CIFTI = ("20.0.0", "20.0.1", "20.0.2")
+
+
+@dataclass(frozen=True)
+class Run:
+    """The files to read for one run, or why there are none."""
+
+    entities: Mapping[str, str]
+    data: tuple[BidsFile, ...] = ()  # One file, or a GIFTI for each hemisphere
+    sidecars: tuple[Path, ...] = ()  # The most specific last
+    companions: Mapping[str, Path] = field(default_factory=dict)  # mask, confounds, outliers, ...
+    problem: str = ""
+    repeats_others: bool = False  # It only joins runs that are also there one by one
+    renderings: tuple[Path, ...] = ()  # All that there were to choose from
+
+    @property
+    def name(self) -> str:
+        return stem(self.entities)
+
+    @property
+    def parcellated(self) -> bool:
+        return bool(self.data) and self.data[0].extension == ".tsv"
+
+    @property
+    def space(self) -> str:
+        return space_of(self.data[0])
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*(file.path for file in self.data), *self.sidecars, *self.companions.values()]
+
+
+@dataclass(frozen=True)
+class Chooser:
+    dataset: Dataset
+    settings: ParticipantSettings
+    selection: Selection
+    atlas_space: str | None
+
+    def runs(self, subject: Subject) -> list[Run]:
+        runs = []
+        for run in subject.selected:
+            try:
+                runs.append(self._series(run, subject) if subject.parcellated else self._image(run))
+            except InputError as error:
+                runs.append(Run(run.entities, problem=str(error)))
+        return runs
+
+    def _image(self, run: Acquisition) -> Run:
+        usable = [file for file in self._allowed(run.images) if self._rank(file)[0] < 99]
+        if not usable:
+            raise InputError(self._why_no_image(run))
+        best = min(usable, key=self._rank)
+        alike = [f for f in usable if (f.entities, f.extension) == (best.entities, best.extension)]
+        if len(alike) > 1:
+            raise InputError(
+                f"{listing((file.path.name for file in alike), 3)} differ in no BIDS entity; "
+                "give each run its own, such as run-1 and run-2."
+            )
+        if best.extension == CIFTI and self.dataset.version in _WRONG_CIFTI:
+            raise InputError(f"fMRIPrep {self.dataset.version} wrote wrong CIFTI files; rerun it.")
+        data = _hemispheres(best, run.images) if best.extension == GIFTI else (best,)
+        if best.extension not in VOLUMES:
+            self._check_surface_labels(best)
+        companions = {"confounds": _confounds(best, run), "mask": _mask(best, run)}
+        if table := companions["confounds"]:
+            described = [file.path for file in run.sidecars if file.path.stem == table.stem]
+            companions["confounds sidecar"] = next(iter(described), None)
+        sidecars, others = self._sidecars(best, run), tuple(file.path for file in run.images)
+        return Run(best.source, data, sidecars, _present(companions), renderings=others)
+
+    def _check_surface_labels(self, file: BidsFile) -> None:
+        from bids_ecgcn.inputs.atlases import standard_name
+
+        if standard_name(str(self.settings.atlas)) not in ("Yeo114", "Yeo17"):
+            raise InputError(
+                f"The atlas {Path(self.settings.atlas).name} has no labels for {space_of(file)} "
+                "surfaces. Use --atlas Yeo114 or Yeo17, or give volumes in an MNI152 space."
+            )
+
+    def _series(self, run: Acquisition, subject: Subject) -> Run:
+        files = [f for f in self._allowed(run.series) if f.entities.get("stat", "mean") == "mean"]
+        if not files:
+            raise InputError(
+                f"{stem(run.entities)} has no *_timeseries.tsv of regional means that matches "
+                "--space and the filter."
+            )
+        atlas = self._input_atlas({atlas_of(file) for file in files}, run)
+        files = [file for file in files if atlas_of(file) == atlas]
+        best = min(files, key=self._rank)
+        rivals = [
+            file.path.name for file in files if self._rank(file)[:-1] == self._rank(best)[:-1]
+        ]
+        if len(rivals) > 1:
+            raise InputError(
+                f"One run has several series ({listing(rivals, 3)}); "
+                "choose with --bids-filter-file."
+            )
+        own = [f for f in run.files if f.source == best.source and f.extension == ".tsv"]
+        own = [f for f in own if f.entities.get("hash") == best.entities.get("hash")]
+        companions = {f.suffix: f.path for f in own if f.suffix in ("outliers", "motion")}
+        # XCP-D states the TR only beside its denoised image.
+        images = [f.path for f in run.sidecars if f.suffix == "bold" and f.source == best.source]
+        sidecars = (*images[:1], *self._sidecars(best, run))
+        return Run(best.source, (best,), sidecars, companions, repeats_others=_joins(run, subject))
+
+    def _input_atlas(self, names: Collection[str], run: Acquisition) -> str:
+        wanted = self.settings.atlas
+        if wanted in names:
+            return wanted
+        if len(names) == 1 and wanted == DEFAULT_ATLAS:
+            return next(iter(names))
+        raise InputError(
+            f"{stem(run.entities)} is already parcellated, with {listing(sorted(names), 20)}; "
+            "name one of these with --atlas."
+        )
+
+    def _allowed(self, files: list[BidsFile]) -> list[BidsFile]:
+        space, *details = (self.settings.space or "").removeprefix("space-").split(":")
+        wanted = Selection(tuple((each.partition("-")[0], (each,)) for each in details))
+        return [
+            file
+            for file in files
+            if self.selection.allows({"space": space_of(file), **file.entities})
+            and wanted.allows(file.entities)
+            and space in ("", space_of(file))
+        ]
+
+    def _rank(self, file: BidsFile) -> tuple:
+        """Lower is better; 99 first means that no template atlas fits."""
+        space = space_of(file)
+        asked = self.settings.space or any(key == "space" for key, _ in self.selection.conditions)
+        known = (n for n, start in enumerate(_SPACE_ORDER) if space.startswith(start))
+        order = -1 if space == self.atlas_space else next(known, 98 if asked else 99)
+        resolution = file.entities.get("res", "").lstrip("0")
+        return (
+            order,
+            space,
+            file.entities.get("echo", ""),
+            (resolution != "2", resolution),
+            (file.entities.get("den") != "91k", file.entities.get("den", "")),
+            file.path.name,
+        )
+
+    def _sidecars(self, file: BidsFile, run: Acquisition) -> tuple[Path, ...]:
+        """The JSON files that apply by BIDS inheritance."""
+        suffix = file.suffix if file.extension == ".tsv" else "bold"
+        names = (f"{suffix}.json", f"task-{file.entities.get('task')}_{suffix}.json")
+        top = [path for name in names if (path := self.dataset.root / name).exists()]
+        near = [
+            other
+            for other in run.sidecars
+            if other.suffix == file.suffix and other.entities.items() <= file.entities.items()
+        ]
+        if not near and file.extension in (CIFTI, GIFTI):
+            near = [f for f in run.sidecars if f.suffix == "bold" and f.source == file.source]
+        elif file.extension in (CIFTI, GIFTI):
+            # Early surface sidecars have no TR, but the same run's volumes do.
+            top += [f.path for f in run.sidecars if f.desc == "preproc" and f.source == file.source]
+        return (*top, *(other.path for other in sorted(near, key=lambda f: len(f.entities))))
+
+    def _why_no_image(self, run: Acquisition) -> str:
+        name, suffixes = stem(run.entities), {file.suffix for file in run.files}
+        if suffixes & {"preproc", "confounds"}:
+            return f"{name} is from fMRIPrep 1.0 or 1.1; rerun it with version 1.2 or later."
+        if any(file.entities.get("space") or file.extension == CIFTI for file in run.images):
+            spaces = {_space_option(file) for file in run.images}
+            usable = any(self._rank(file)[0] < 98 for file in run.images)
+            remedy = "give --space one of these, or rerun" if usable else "rerun"
+            return (
+                f"{name} has no BOLD in {self.settings.space or 'an MNI152 or surface template'} "
+                f"that passes the filter, only in {listing(sorted(spaces))}; {remedy} fMRIPrep "
+                f"with --output-spaces {self.settings.space or 'MNI152NLin6Asym'}."
+            )
+        if any(f.suffix == "bold" and not f.desc and f.extension in VOLUMES for f in run.files):
+            return f"{name} is raw BOLD; {self.dataset.remedy}"
+        return (
+            f"{name} has no preprocessed BOLD in a template space. If it was deleted, restore it; "
+            "after fMRIPrep's --level minimal or resampling, or a crash, rerun with --level full."
+        )
+
+
+def space_of(file: BidsFile) -> str:
+    return file.entities.get("space", "fsLR" if file.extension == CIFTI else "")
+
+
+def _space_option(file: BidsFile) -> str:
+    """The file's space, as --space takes it."""
+    details = [f"{key}-{file.entities[key]}" for key in ("res", "den") if key in file.entities]
+    return ":".join([space_of(file) or "native", *details])
+
+
+def atlas_of(file: BidsFile) -> str:
+    """The name that a parcellated file gives its atlas."""
+    return "".join(file.entities.get(key, "") for key in ("atlas", "seg", "scale")) or "Unnamed"
+
+
+def _present(paths: Mapping[str, Path | None]) -> dict[str, Path]:
+    return {role: path for role, path in paths.items() if path}
+
+
+def _confounds(image: BidsFile, run: Acquisition) -> Path | None:
+    """Only a table with the very same source entities; of the image's echo, or of none."""
+    tables = [
+        file
+        for file in run.files
+        if (file.desc, file.extension, file.source) == ("confounds", ".tsv", image.source)
+        and file.entities.get("echo") in (None, image.entities.get("echo"))
+    ]
+    tables.sort(key=lambda file: ("echo" in file.entities, file.suffix == "timeseries"))
+    return tables[-1].path if tables else None
+
+
+def _mask(image: BidsFile, run: Acquisition) -> Path | None:
+    wanted = {**image.entities, "desc": "brain"}
+    without_echo = {key: value for key, value in wanted.items() if key != "echo"}
+    masks = [f for f in run.files if f.suffix == "mask" and f.extension in VOLUMES]
+    return next(
+        (f.path for each in (wanted, without_echo) for f in masks if f.entities == each), None
+    )
+
+
+def _hemispheres(one: BidsFile, images: list[BidsFile]) -> tuple[BidsFile, ...]:
+    sides = {
+        side: [file for file in images if file.entities == {**one.entities, "hemi": side}]
+        for side in "LR"
+    }
+    if absent := [side for side, files in sides.items() if not files]:
+        raise InputError(f"{one.path.name} has no hemi-{absent[0]} file beside it; copy that too.")
+    return sides["L"][0], sides["R"][0]
+
+
+def _joins(run: Acquisition, subject: Subject) -> bool:
+    """XCP-D's --combine-runs writes the joined runs without `run`, `dir` or both."""
+    own = run.entities
+    return any(
+        other.series
+        and own.items() < other.entities.items()
+        and other.entities.keys() - own.keys() <= {"run", "dir"}
+        for other in subject.found
+    )

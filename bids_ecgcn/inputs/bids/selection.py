@@ -1,0 +1,116 @@
+"""Which subjects and runs a call asks for. Both levels choose by the same rules."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.bids.names import ACQUISITION, short_keys
+from bids_ecgcn.inputs.sources import read_object
+from bids_ecgcn.settings import CommonSettings
+
+_NUMBERED = ("run", "echo", "res")
+_NOT_ENTITIES = ("datatype", "suffix", "extension")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Conditions that must all hold: an entity's short key, and the values that it may have."""
+
+    conditions: tuple[tuple[str, tuple[Any, ...]], ...] = ()
+
+    @classmethod
+    def of(cls, settings: CommonSettings) -> Self:
+        given = {"ses": settings.session_label, "task": settings.task_id}
+        conditions = [(key, values) for key, values in given.items() if values]
+        if settings.bids_filter_file:
+            conditions += _read_filter(settings.bids_filter_file)
+        return cls(tuple(conditions))
+
+    def allows(self, entities: Mapping[str, str], keys: Collection[str] | None = None) -> bool:
+        """Whether the conditions hold, or those of them that are about `keys`."""
+        return all(
+            any(_matches(key, entities.get(key), value) for value in values)
+            for key, values in self.conditions
+            if keys is None or key in keys
+        )
+
+    def takes(self, entities: Mapping[str, str]) -> bool:
+        """Whether a run is asked for, whichever of its renderings is read."""
+        return self.allows(entities, ACQUISITION)
+
+    def tasks(self, present: Collection[str]) -> set[str]:
+        """Of the tasks that pass the conditions: those asked for, the only one, or rest."""
+        tasks = set(present)
+        if len(tasks) < 2 or any(key == "task" for key, _ in self.conditions):
+            return tasks
+        if resting := {task for task in tasks if _is_rest(task)}:
+            return resting
+        raise InputError(
+            f"There are several tasks ({listing(sorted(tasks))}) and none is named rest; "
+            "choose with --task-id."
+        )
+
+
+def subject_folders(root: Path, labels: Collection[str]) -> list[str]:
+    """The `sub-X` folders asked for. With labels, no other subject is so much as listed."""
+    if not labels:
+        with os.scandir(root) as entries:
+            return sorted(e.name for e in entries if e.name.startswith("sub-") and e.is_dir())
+    names = sorted(f"sub-{label}" for label in labels)
+    if absent := [n for n in names if Path(n).name != n or not (root / n).is_dir()]:
+        raise InputError(f"{root} has no {listing(absent)}; check --participant-label.")
+    return names
+
+
+def check_labels(settings: CommonSettings, runs: Collection[Mapping[str, str]]) -> None:
+    """Refuse a session or task that no run has: it is most likely mistyped."""
+    for key, option, labels in (
+        ("ses", "--session-label", settings.session_label),
+        ("task", "--task-id", settings.task_id),
+    ):
+        present = {run[key] for run in runs if key in run}
+        if unknown := [f"{key}-{label}" for label in labels if label not in present]:
+            found = listing(sorted(present)) or "none"
+            raise InputError(f"No run has {listing(unknown)} (found: {found}); check {option}.")
+
+
+def _is_rest(task: str) -> bool:
+    """`rest`, `restingstate` and `EyesOpenRest`, but not `interest` or `forest`."""
+    return task.lower().startswith(("rest", "rsfmri")) or "Rest" in task or "REST" in task
+
+
+def _matches(key: str, found: str | None, wanted: Any) -> bool:
+    if wanted is None or "Query.NONE" in str(wanted):
+        return found is None
+    if wanted == "*" or "Query.ANY" in str(wanted) or "Query.REQUIRED" in str(wanted):
+        return found is not None
+    if "Query.OPTIONAL" in str(wanted):
+        return True
+    text = str(wanted).removeprefix(f"{key}-")
+    if found is not None and (key in _NUMBERED or isinstance(wanted, int)):
+        return found.lstrip("0") == text.lstrip("0")
+    return found == text
+
+
+def _read_filter(path: Path) -> list[tuple[str, tuple[Any, ...]]]:
+    """The `bold` or `timeseries` query of an fMRIPrep filter file, or a bare query."""
+    content = read_object(path)
+    query = content.get("bold", content.get("timeseries"))
+    if query is None:
+        query = {name: value for name, value in content.items() if not isinstance(value, dict)}
+    if not isinstance(query, dict) or (content and not query and "bold" not in content):
+        raise InputError(f'{path.name} must hold a query such as {{"bold": {{"run": 1}}}}.')
+    keys = {**short_keys(), **{key: key for key in short_keys().values()}, "resolution": "res"}
+    if unknown := [name for name in query if name not in (*keys, *_NOT_ENTITIES)]:
+        raise InputError(
+            f"{path.name} names {listing(unknown)}, which is no BIDS entity; "
+            "use names such as session, task, acquisition, run or space."
+        )
+    return [
+        (keys[name], tuple(value) if isinstance(value, list) else (value,))
+        for name, value in query.items()
+        if name in keys
+    ]

@@ -1,0 +1,1 @@
+"""The tables in which users describe their participants."""

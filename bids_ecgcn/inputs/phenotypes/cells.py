@@ -1,0 +1,132 @@
+"""Turn a column of typed text into numbers, ages or categories."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+
+import pandas as pd
+
+from bids_ecgcn.core.errors import InputError
+
+# These mean "not known" where a number or a sex is expected. Elsewhere they are labels.
+UNKNOWN = frozenset(
+    {"na", "n.a.", "nan", "none", "null", "missing", "unknown", "unk", "?", ".", "-", "--"}
+    | {"\u2013", "\u2014", "-999", "-9999"}
+)
+AGE_CODES_FOR_UNKNOWN = (-1, -9, -99, -999, -9999, 999, 9999)
+OLDEST = 125
+PER_YEAR = {
+    **dict.fromkeys(("", "y", "yr", "yrs", "yo", "year", "years"), 1.0),
+    **dict.fromkeys(("m", "mo", "mos", "mth", "mths", "month", "months"), 12.0),
+    **dict.fromkeys(("w", "wk", "wks", "week", "weeks"), 365.25 / 7),
+    **dict.fromkeys(("d", "day", "days"), 365.25),
+}
+SEXES = {
+    **dict.fromkeys(("f", "female", "fem", "woman", "women", "w", "girl"), "F"),
+    **dict.fromkeys(("m", "male", "man", "men", "boy"), "M"),
+    **dict.fromkeys(("o", "other"), "O"),
+}
+
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?")
+_AGE = re.compile(r"[>\u2265]?=? ?(-?[\d.,]+)(?: ?[-\u2013] ?([\d.,]+))? ?\+? ?([a-z]*)\.?")
+_SWAP = str.maketrans(",.", ".,")
+
+
+def parse_number(text: str, decimal_comma: bool = False) -> float | None:
+    """The finite number that `text` spells with the given decimal mark, if any."""
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").removesuffix("%").strip()
+    text = text.translate(_SWAP) if decimal_comma else text
+    if _GROUPED.fullmatch(text):
+        text = re.sub(r"[, '\u2019]", "", text)
+    return float(text) if _PLAIN.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def mostly_numbers(cells: pd.Series) -> bool:
+    known = _known(cells).dropna()
+    return 2 * sum(bool(_readings(text)) for text in known) > len(known)
+
+
+def numbers(cells: pd.Series) -> pd.Series:
+    """Floats. The column's other cells decide whether 1,234 has a decimal comma."""
+    cells = _known(cells)
+    readings = {text: _readings(text) for text in cells.dropna().unique()}
+    marks = {next(iter(found)) for found in readings.values() if len(found) == 1}
+    values = {}
+    for text, found in readings.items():
+        if not found:
+            raise _refusal(cells, text, "is not a number. Correct it, or write n/a")
+        if len(set(found.values())) > 1:
+            if len(marks) != 1 and "," in text:
+                raise _refusal(cells, text, "may have a decimal or a thousands comma. Use a point")
+            found = {False: found[marks == {True}]}
+        values[text] = next(iter(found.values()))
+    return cells.map(values).astype(float)
+
+
+def ages(cells: pd.Series) -> pd.Series:
+    """Years. `89+` is 89, a band such as `20-25` is its middle, and `18 months` is 1.5."""
+    cells = _known(cells)
+    return cells.map({text: _age(cells, text) for text in cells.dropna().unique()}).astype(float)
+
+
+def age_unit(text: str) -> str:
+    """The one unit other than years that a heading such as `Age (wks) at scan` names, if any."""
+    text = re.sub(r"(?i)age_?(in)?|(?<=[a-z])(?-i:(?=[A-Z][a-z]))", " ", text).lower()
+    units = {PER_YEAR[word]: word for word in re.findall("[a-z]+", text) if word in PER_YEAR}
+    return units.popitem()[1] if len(units) == 1 and 1 not in units else ""
+
+
+def categories(cells: pd.Series) -> pd.Series:
+    """Text, with each label's variants under its commonest spelling."""
+    counts = Counter(cells.dropna())
+    spelling: dict[str, str] = {}
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        spelling.setdefault(label_key(text), text)
+    return cells.map({text: spelling[label_key(text)] for text in counts}).astype("str")
+
+
+def sexes(cells: pd.Series) -> pd.Series:
+    """F, M or O where the cell says so; other codes stay categories of their own."""
+    known = _known(cells)
+    return categories(known.map(lambda text: SEXES.get(label_key(text), text), "ignore"))
+
+
+def label_key(text: str) -> str:
+    """What spellings of one label share: `MDD` and `mdd`, `Site A` and `site_a`, `1` and `1.0`."""
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    text = re.sub(r"^(-?\d+)[.,]0+$|(?<=\w)\.$", r"\1", text)
+    return re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", text)
+
+
+def _known(cells: pd.Series) -> pd.Series:
+    return cells.mask(cells.str.lower().isin(UNKNOWN))
+
+
+def _readings(text: str) -> dict[bool, float]:
+    """The number without and with a decimal comma, where there is one."""
+    both = {comma: parse_number(text, comma) for comma in (False, True)}
+    return {comma: value for comma, value in both.items() if value is not None}
+
+
+def _age(cells: pd.Series, text: str) -> float:
+    match = _AGE.fullmatch(unicodedata.normalize("NFKC", text).lower())
+    low, high, unit = match.groups() if match else (text, None, "")
+    ends = [parse_number(end.replace(",", ".")) for end in (low, high or low)]
+    if ends[0] is None or ends[1] is None or unit not in PER_YEAR:
+        raise _refusal(cells, text, "is not an age. Give a number of years, or n/a")
+    if ends[0] in AGE_CODES_FOR_UNKNOWN and (ends[0] < 0 or PER_YEAR[unit] == 1):
+        return math.nan
+    years = (ends[0] + ends[1]) / 2 / PER_YEAR[unit]
+    if not 0 <= years <= OLDEST:
+        raise _refusal(
+            cells, text, "is not an age in years. Correct it, or give Units in the table's JSON"
+        )
+    return years
+
+
+def _refusal(cells: pd.Series, text: str, problem: str) -> InputError:
+    row = cells.index[cells == text][0]
+    source = cells.attrs.get("source", "The participants table")
+    return InputError(f"{source}, column {cells.name}, row {row}: {text!r} {problem}.")

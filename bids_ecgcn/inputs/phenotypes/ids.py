@@ -1,0 +1,93 @@
+"""Find the column of a table that names the subjects' folders, and match its ids to them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.phenotypes.user_tables import find_name
+
+ID = "participant_id"
+ID_NAMES = (
+    *(ID, "participant", "participant_label", "bids_id", "subject_id", "subject", "sub_id"),
+    *("subj_id", "subj", "sub", "src_subject_id", "subjectkey", "patient_id", "id"),
+    *("participants", "subjects", "pid", "subject_label", "bids_name", "bids"),
+    *(
+        f"{who}_{what}"
+        for who in ("participant", "subject", "subj", "sub", "patient", "record", "scan", "mri")
+        for what in ("id", "no", "nr", "num", "number", "code")
+    ),
+    "study_id",
+)
+_PREFIX = re.compile(r"^sub ?[-_\u2010-\u2014] ?", re.IGNORECASE)
+
+
+def participant_id(text: str) -> str:
+    return "sub-" + re.sub(r"^(\d+)[.,]0$", r"\1", _PREFIX.sub("", text))
+
+
+def loose(text: str) -> str:
+    """An id without its prefix, leading zeros, case and punctuation."""
+    # Punctuation between digits counts: 1-11 is not 11-1.
+    label = re.sub(r"(?<!\d)[ _-]|[ _-](?!\d)", "", participant_id(text)[4:].casefold())
+    return label.lstrip("0") if label.isdigit() else label
+
+
+def match_ids(table: pd.DataFrame, on_disk: Iterable[str]) -> pd.DataFrame:
+    """Give rows their ids on disk (`sub-X`), where only leading zeros, case or punctuation differ.
+
+    An id changes only if no other id in the table or on disk could be meant.
+    """
+    rows, folders = _by_loose_id(table.index), _by_loose_id(map(participant_id, on_disk))
+    unique = [key for key in rows if len(rows[key]) == len(folders.get(key, ())) == 1]
+    return table.rename(index={rows[key][0]: folders[key][0] for key in unique})
+
+
+def id_column(table: pd.DataFrame, path: Path, on_disk: Collection[str]) -> str:
+    """The column that plainly holds the folders' names. Rivals that disagree are refused."""
+    named = [name for name in table if find_name([name], ID_NAMES)]
+    prefixed = [name for name in table if _has_prefixes(table[name].dropna().head(20))]
+    if ID in prefixed:
+        return ID
+    ids = {name: table[name].dropna() for name in dict.fromkeys([*named, *prefixed])}
+    numbers = {name: values.map(_number) for name, values in ids.items()}
+    wanted = set(map(_number, on_disk))
+    names = list(ids)
+    for better in (
+        [name for name in ids if ids[name].nunique() > 1],
+        [name for name in ids if wanted.intersection(numbers[name])],
+        [name for name in named if name in prefixed],
+    ):
+        names = [name for name in names if name in better] or names
+    if ID in names and set(names).isdisjoint(prefixed):
+        return ID
+    if len(names) > 1:
+        differs = pd.DataFrame({name: numbers[name] for name in names}).nunique(axis=1) > 1
+        if differs.any():
+            row = differs.idxmax()
+            raise InputError(
+                f"{path}: the columns {listing(names)} could each name the sub-* folders, but row"
+                f" {row} has {listing(table.loc[row, names].dropna())}. Keep one of them, or name"
+                f" the right one {ID}."
+            )
+    folders = set(map(loose, on_disk))
+    return max(names, key=lambda n: (len(folders.intersection(map(loose, ids[n]))), n in prefixed))
+
+
+def _has_prefixes(cells: pd.Series) -> bool:
+    return 2 * sum(bool(_PREFIX.match(text)) and "/" not in text for text in cells) > len(cells)
+
+
+def _number(text: str) -> str:
+    """What two spellings of one id share, such as `P008` and `sub-08`."""
+    return "-".join(each.lstrip("0") for each in re.findall(r"\d+", loose(text))) or loose(text)
+
+
+def _by_loose_id(ids: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for name in set(ids):
+        groups[loose(name)].append(name)
+    return groups

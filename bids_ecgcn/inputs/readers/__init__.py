@@ -1,0 +1,1 @@
+"""The formats that a run's data come in."""

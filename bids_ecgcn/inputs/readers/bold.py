@@ -1,0 +1,43 @@
+"""Open a run's images, whatever their format, and settle its repetition time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.bids.discovery import CIFTI, GIFTI
+from bids_ecgcn.inputs.bids.runs import Run
+from bids_ecgcn.inputs.readers.images import VolumeSeries
+from bids_ecgcn.inputs.readers.surfaces import CiftiSeries, GiftiSeries
+from bids_ecgcn.inputs.sources import PLAUSIBLE_TR, read_sidecars, sidecar_repetition_time
+
+Bold = VolumeSeries | GiftiSeries | CiftiSeries
+# Writers that lose the TR leave this in the header, so it is no evidence.
+_UNSET_TR = 1.0
+
+
+def open_bold(run: Run) -> Bold:
+    if run.data[0].extension == CIFTI:
+        return CiftiSeries(run)
+    return GiftiSeries(run) if run.data[0].extension == GIFTI else VolumeSeries(run)
+
+
+def timing(run: Run, bold: Bold, needed: bool) -> Mapping[str, Any]:
+    """`RepetitionTime` (None if unknown and not `needed`), its source, and slice timing."""
+    name, metadata = run.data[0].path.name, read_sidecars(run.sidecars)
+    seconds, source = sidecar_repetition_time(metadata, name), "sidecar"
+    if seconds is None and "VolumeTiming" in metadata:
+        raise InputError(f"{name} has VolumeTiming; only evenly spaced volumes can be used.")
+    if seconds is None:
+        header, source = bold.header_repetition_time(), "header"
+        if header and header != _UNSET_TR and PLAUSIBLE_TR[0] <= header <= PLAUSIBLE_TR[1]:
+            seconds = round(header, 6)
+        elif needed:
+            raise InputError(
+                f"{name} has no RepetitionTime in a JSON sidecar, and its header's "
+                f"({header or 'none'}) cannot be trusted; add the sidecar, with seconds."
+            )
+    return {
+        "RepetitionTime": seconds,
+        "RepetitionTimeSource": source if seconds else None,
+        "SliceTimingCorrected": metadata.get("SliceTimingCorrected"),
+    }

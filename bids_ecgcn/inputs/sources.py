@@ -1,0 +1,133 @@
+"""Read other tools' small files, and say plainly what is wrong with them."""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.errors import InputError
+
+MAX_VOLUMES = 20_000
+MAX_TEXT_BYTES = 100 * 2**20
+PLAUSIBLE_TR = (0.05, 15.0)
+_EMPTY_CELLS = frozenset({"", "n/a", "N/A", "NA", "#N/A"})
+_POINTERS = (b"/annex/objects/", b"version https://git-lfs")
+
+
+def require(path: Path) -> Path:
+    """Refuse a file whose content is not there. Links are never resolved: names carry meaning."""
+    if not path.exists() and not path.is_symlink():
+        raise InputError(f"{path.name} does not exist; check the path.")
+    if path.exists():
+        with path.open("rb") as file:
+            start = file.read(32)
+        if not start:
+            raise InputError(f"{path.name} is empty; copy or make it again.")
+        if not start.startswith(_POINTERS):
+            return path
+    raise InputError(
+        f"{path.name} is a link to content that is not here; run `datalad get` on it, "
+        "and in a container bind the whole data set, with .git."
+    )
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in whatever a library raises on damaged content."""
+    try:
+        require(path)
+        yield
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"{path.name} may not be read; check its permissions.") from error
+    except Exception as error:
+        raise InputError(
+            f"{path.name} is truncated or damaged ({error}); copy or make it again."
+        ) from error
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(_read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path.name} is not valid JSON ({error}); correct it.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path.name} must hold a JSON object, in braces.")
+    return content
+
+
+def read_sidecars(paths: Iterable[Path]) -> dict[str, Any]:
+    """Merge JSON files, of which the later override the earlier."""
+    return {key: value for path in paths for key, value in read_object(path).items()}
+
+
+def sidecar_repetition_time(metadata: Mapping[str, Any], name: str) -> float | None:
+    """The TR in seconds that a file's sidecars state, if they do."""
+    stated, rate = metadata.get("RepetitionTime"), metadata.get("SamplingFrequency")
+    if stated in (None, "n/a") and rate in (None, "TR", "n/a"):
+        return None
+    try:
+        seconds = 1 / float(str(rate)) if stated in (None, "n/a") else float(str(stated))
+    except (ValueError, ZeroDivisionError):
+        seconds = np.nan
+    if not PLAUSIBLE_TR[0] <= seconds <= PLAUSIBLE_TR[1]:
+        given = f"SamplingFrequency {rate!r}" if stated is None else f"RepetitionTime {stated!r}"
+        raise InputError(
+            f"The sidecar of {name} gives {given}, but a TR lies between {PLAUSIBLE_TR[0]:g} and "
+            f"{PLAUSIBLE_TR[1]:g} seconds; correct it."
+        )
+    return round(seconds, 6)
+
+
+def check_length(name: str, volumes: int) -> None:
+    if volumes > MAX_VOLUMES:
+        raise InputError(f"{name} declares {volumes:,} volumes; the limit is {MAX_VOLUMES:,}.")
+
+
+def read_numbers(path: Path) -> tuple[list[str], Array]:
+    """A TSV's header and its (volume, column) numbers, with NaN for `n/a`."""
+    lines = _read_text(path).splitlines()
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    if len(filled) < 2:
+        raise InputError(f"{path.name} needs a header and a row for each volume.")
+    check_length(path.name, filled[-1] - filled[0])
+    with reading(path):
+        rows = csv.reader(lines[filled[0] : filled[-1] + 1], delimiter="\t")
+        header = [name.strip() for name in next(rows)]
+        if len(header) == 1 and any(mark in header[0] for mark in ",; "):
+            raise InputError(f"{path.name} has no tabs in its first line; save it tab-separated.")
+        # A blank line is no volume, but a row of empty cells is one that was dropped.
+        body = ((n, row) for n, row in enumerate(rows, filled[0] + 2) if "\t".join(row).strip(" "))
+        return header, np.array([_numbers(path, n, row, header) for n, row in body])
+
+
+def _numbers(path: Path, line: int, row: list[str], header: list[str]) -> Array:
+    if len(row) != len(header):
+        raise InputError(
+            f"Line {line} of {path.name} has {len(row)} cells, but its header has {len(header)}; "
+            "the file may be truncated, so copy or make it again."
+        )
+    try:
+        return np.array(["nan" if cell.strip() in _EMPTY_CELLS else cell for cell in row], float)
+    except ValueError as error:
+        raise InputError(
+            f"Line {line} of {path.name}: {error}. Expected numbers with a decimal point, or n/a."
+        ) from error
+
+
+def _read_text(path: Path) -> str:
+    with reading(path):
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(
+                f"{path.name} is over the limit of {MAX_TEXT_BYTES >> 20} MB for text."
+            )
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8.") from error

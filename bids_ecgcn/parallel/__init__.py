@@ -1,0 +1,1 @@
+"""Where work runs: local threads and processes, or a Dask cluster."""

@@ -1,0 +1,1 @@
+"""The participant level: plan the jobs, process each run, and score people."""

@@ -1,0 +1,91 @@
+"""`participant --dry-run`: say what would be read. Nothing is computed, fetched or written."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.bids.discovery import VOLUMES
+from bids_ecgcn.inputs.bids.runs import Run, atlas_of
+from bids_ecgcn.inputs.phenotypes.diagnoses import read_diagnoses
+from bids_ecgcn.inputs.phenotypes.participants import read_participants
+from bids_ecgcn.inputs.readers.bold import open_bold, timing
+from bids_ecgcn.inputs.readers.confounds import Confounds
+from bids_ecgcn.inputs.sources import read_sidecars, require, sidecar_repetition_time
+from bids_ecgcn.participant.plan import Plan
+from bids_ecgcn.participant.reuse import standing
+from bids_ecgcn.settings import ParticipantSettings
+
+log = logging.getLogger(__name__)
+
+
+def show_plan(input_dir: Path, plan: Plan) -> None:
+    context = plan.context
+    if plan.predictor:
+        facts = (plan.predictor.model.about[key] for key in ("Model", "Cases", "Controls"))
+        log.info("Model: %s, on %d cases and %d controls.", *facts)
+    ready, troubled, kept = [], 0, 0
+    for job in plan.jobs:
+        if not job.runs:
+            log.info("%s: %s", job.subject.name, job.subject.reason)
+        for record in job.withdrawn:
+            log.info("%s: no longer in the input, so it would be withdrawn.", record["Name"])
+        for run in job.runs:
+            try:
+                rendering, seconds, length = _describe(run, context.settings)
+            except InputError as error:
+                if standing(context, run, context.fingerprint(run)):
+                    kept += 1
+                    log.info("%s: would be kept as finished, though inputs are absent.", run.name)
+                else:
+                    troubled += 1
+                    log.info("%s: would fail. %s", run.name, error)
+            else:
+                ready.append((rendering, f"{seconds:g} s" if seconds else "unknown"))
+                log.info("%s: %s, TR %s%s", run.name, *ready[-1], length)
+    counts = f"{len(ready)} ready, {f'{kept} kept, ' if kept else ''}{troubled} would fail"
+    log.info("Subjects: %d. Runs: %s.", len(plan.jobs), counts)
+    log.info("Read from: %s.", _tally(rendering for rendering, _ in ready))
+    log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
+    scanned = {
+        job.subject.name: {run.entities.get("ses", "") for run in job.runs} - {""}
+        for job in plan.jobs
+        if job.runs
+    }
+    log.info("Labels: %s", _labels(input_dir, scanned))
+
+
+def _describe(run: Run, settings: ParticipantSettings) -> tuple[str, float | None, str]:
+    if run.problem:
+        raise InputError(run.problem)
+    for path in run.paths:
+        require(path)
+    file = run.data[0]
+    if run.parcellated:
+        seconds = sidecar_repetition_time(read_sidecars(run.sidecars), file.path.name)
+        return f"series of atlas {atlas_of(file)}", seconds, ""
+    needs = {"confounds": settings.denoise != "none", "mask": file.extension in VOLUMES}
+    if absent := [role for role, needed in needs.items() if needed and role not in run.companions]:
+        raise InputError(f"Missing beside {file.path.name}: {listing(absent)}.")
+    bold = open_bold(run)
+    if table := run.companions.get("confounds"):
+        Confounds.read(table, bold.volumes, run.companions.get("confounds sidecar"))
+    seconds = timing(run, bold, needs["confounds"])["RepetitionTime"]
+    resolution = f":res-{file.entities['res']}" if "res" in file.entities else ""
+    return run.space + resolution, seconds, f", {bold.volumes} volumes"
+
+
+def _labels(input_dir: Path, subjects: dict[str, set[str]]) -> str:
+    """The participant level needs no labels, so what is wrong with them is only reported."""
+    try:
+        diagnoses = read_diagnoses(read_participants(input_dir, None, subjects))
+    except InputError as error:
+        return str(error)
+    names = {1: diagnoses.case, 0: diagnoses.control, None: "no label"}
+    return f"{diagnoses.column}: {_tally(names[diagnoses.labels.get(s)] for s in subjects)}."
+
+
+def _tally(values: Iterable[str]) -> str:
+    counts = Counter(values).most_common()
+    return listing((f"{value} ({count})" for value, count in counts), 20) or "none"

@@ -1,0 +1,149 @@
+"""The participant level: from each subject's runs to regional series and connectivity."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.tables import read_series
+from bids_ecgcn.inputs.bids.selection import subject_folders
+from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.participant.plan import Job, Plan
+from bids_ecgcn.participant.subject import Outcome, process_subject, write_page
+from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.store import derivatives
+from bids_ecgcn.store.scans import named_regions
+from bids_ecgcn.store.status import DONE, EXCLUDED, FAILED, output_path
+
+# Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
+# many, the rest of the work would queue for the lock, and one process would grow too large.
+MAX_THREADS = 4
+FEW_TABLES = 12  # So few parcellated runs are done before worker processes would have started
+NOTED_FACTS = {
+    "EmptyVolumes": "Empty volumes were dropped (see EmptyVolumes in the status file)",
+    "ConstantConfounds": "Confounds that never vary were not used (see ConstantConfounds)",
+    "SkippedMeasures": "No Granger matrix, for want of volumes known to be neighbours",
+    "UnconvergedMeasures": "The SEM did not reach --ec-tolerance",
+}
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What became of the selected runs, by name. `excluded` and `failed` give the reasons."""
+
+    done: list[str] = field(default_factory=list)
+    excluded: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    reused: int = 0  # How many were finished already
+
+
+def run_participant(
+    input_dir: Path | str, output_dir: Path | str, settings: ParticipantSettings | None = None
+) -> Summary:
+    """Process the selected subjects. A rerun does only what is not finished.
+
+    Raises `InputError` for a bad call, or when no selected run has data that could be read.
+    """
+    settings = ParticipantSettings.given(settings)
+    input_dir, output_dir = Path(input_dir), Path(output_dir).absolute()
+    compute = Compute.from_settings(settings)
+    if settings.reports_only:
+        return _write_pages(output_dir, settings, compute)
+    plan = Plan.of(input_dir, output_dir, settings)
+    if settings.dry_run:
+        from bids_ecgcn.participant.dry_run import show_plan
+
+        show_plan(input_dir, plan)
+        return Summary()
+
+    jobs, dataset, parcellation = plan.jobs, plan.context.dataset, plan.context.parcellation
+    derivatives.write_dataset(output_dir, dataset)
+    if parcellation:
+        derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
+
+    if any(run.parcellated for job in jobs for run in job.runs):
+        log.info("The input is already parcellated, so it is not denoised again.")
+
+    threads = 1 if settings.scheduler else min(MAX_THREADS, compute.workers // len(jobs))
+    if parcellation:
+        light = settings.no_reports and compute.workers <= MAX_THREADS
+    else:
+        light = sum(len(job.runs) for job in jobs) <= FEW_TABLES
+    work = partial(process_subject, plan.context, plan.predictor, threads)
+    processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
+    outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
+    _write_input_atlases(output_dir, outcomes)
+    return _summarise(jobs, outcomes)
+
+
+def _write_input_atlases(output_dir: Path, outcomes: Sequence[Outcome]) -> None:
+    """Describe the atlas of parcellated input, which is known only from its series."""
+    first = {
+        record["Settings"]["atlas"]: output_path(output_dir, record, derivatives.SERIES)
+        for outcome in reversed(outcomes)
+        for record in outcome.records
+        if record["Status"] == DONE and record["Settings"]["input"] == "parcellated"
+    }
+    for name, path in first.items():
+        assert path is not None
+        description = {
+            "AtlasName": name,
+            "License": "As for the input data set",
+            "Description": "The regions of the parcellated input, numbered in its column order.",
+        }
+        derivatives.write_atlas(output_dir, named_regions(name, read_series(path)[1]), description)
+
+
+def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compute) -> Summary:
+    subjects = (
+        subject_folders(output_dir, settings.participant_label) if output_dir.is_dir() else []
+    )
+    if not subjects:
+        raise InputError(f"{output_dir} has no participant outputs; run without --reports-only.")
+    if not settings.dry_run:
+        work = partial(write_page, output_dir)
+        compute.map(work, subjects, "Pages", processes=True, folders=[output_dir])
+    log.info("Pages %s: %d.", "to write" if settings.dry_run else "written", len(subjects))
+    return Summary()
+
+
+def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> Summary:
+    records = [record for outcome in outcomes for record in outcome.records]
+    done, excluded, failed = (
+        {record["Name"]: record["Reason"] for record in records if record["Status"] == state}
+        for state in (DONE, EXCLUDED, FAILED)
+    )
+    failed |= {name: error for outcome in outcomes for name, error in outcome.errors.items()}
+    for state, reasons in ((EXCLUDED, excluded), (FAILED, failed)):
+        for name, reason in reasons.items():
+            log.warning("%s %s: %s", name, state, reason)
+    notes = {
+        "No run to take": [job.subject.name for job in jobs if not job.runs],
+        "Kept as finished, though inputs are absent now (to drop one, delete its outputs)": [
+            name for each in outcomes for name in each.absent
+        ],
+        "No longer in the input, so withdrawn": [n for each in outcomes for n in each.forgotten],
+        "Their runs changed, so their scores were withdrawn (--model scores them again)": [
+            job.subject.name for job, each in zip(jobs, outcomes, strict=True) if each.unscored
+        ],
+        "TR taken from the image header, for want of a sidecar": [
+            r["Name"] for r in records if r.get("Facts", {}).get("RepetitionTimeSource") == "header"
+        ],
+    }
+    for fact, note in NOTED_FACTS.items():
+        notes[note] = [record["Name"] for record in records if record.get("Facts", {}).get(fact)]
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        for code in outcome.flags:
+            notes.setdefault(f"Scored, but flagged {code}", []).append(job.subject.name)
+    for note, names in notes.items():
+        if names:
+            log.warning("%s: %s.", note, listing(names))
+    reused = sum(outcome.reused for outcome in outcomes)
+    kept = f" {reused} were finished already." if reused else ""
+    log.info(
+        "Runs: %d done, %d excluded, %d failed.%s", len(done), len(excluded), len(failed), kept
+    )
+    return Summary(list(done), excluded, failed, reused)

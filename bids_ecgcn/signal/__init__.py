@@ -1,0 +1,1 @@
+"""From voxels to denoised regional series. Arrays in, arrays out."""

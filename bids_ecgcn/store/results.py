@@ -1,0 +1,73 @@
+"""Write a classification's tables and matrices, each with a sidecar that says what it holds."""
+
+import tomllib
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn import __version__
+from bids_ecgcn.connectivity.series import blank_missing
+from bids_ecgcn.core.data import Atlas
+from bids_ecgcn.core.tables import write_matrix, write_table
+from bids_ecgcn.evaluation.direction import FDR, Directions
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.store.predictions import UNROUNDED
+
+
+@cache
+def _descriptions() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("results.toml").read_text("utf-8"))
+
+
+def write_result(folder: Path, name: str, table: pd.DataFrame, **facts: Any) -> None:
+    """Write `<name>.tsv`, described as in results.toml."""
+    own = _descriptions()[name]
+    known = _descriptions()["everywhere"] | own
+    columns = {column: {"Description": known[column]} for column in table if column in known}
+    sidecar = {"Description": own["Description"], **facts, **columns}
+    write_table(folder / f"{name}.tsv", table, sidecar, UNROUNDED)
+
+
+def write_group_ec(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]:
+    """Write each subject's share of Eq. 1, solved over the whole cohort. Returns its facts."""
+    solution, regions, ids = inputs.ec, len(atlas.names), inputs.cohort.ids
+    facts = {
+        "Alpha": inputs.settings.ec_alpha,
+        "DualityGap": float(f"{solution.duality_gap:.3g}"),
+        "Converged": solution.duality_gap <= inputs.settings.ec_tolerance,
+        "Density": np.count_nonzero(solution.template.norms) / (regions * (regions - 1)),
+    }
+    sidecar, names = (
+        _descriptions()["groupsem"] | {"Software": f"bids_ecgcn {__version__}"} | facts,
+        atlas.names,
+    )
+    for subject, weights, present in zip(
+        ids, solution.weights, inputs.correlations.present, strict=True
+    ):
+        path = folder / "connectivity" / f"{subject}_atlas-{atlas.name}_meas-groupsem_relmat.tsv"
+        write_matrix(path, blank_missing(weights, present), names, sidecar)
+    return facts
+
+
+def write_orientation(folder: Path, directions: Directions, atlas: Atlas) -> dict[str, Any]:
+    """Write `orientation.tsv`, and return the facts in its sidecar."""
+    names = np.array(atlas.names, object)
+    columns = {"source": names[directions.sources], "target": names[directions.targets]}
+    columns |= {name: getattr(directions, name) for name in ("evidence", "q", "oriented", "t", "p")}
+    figures = {
+        "FalseDiscoveryRate": FDR,
+        "Pairs": len(directions.q),
+        "Oriented": directions.oriented.sum(),
+        "InputSkew": directions.skew,
+        "InputSkewP": directions.skew_p,
+        "SplitHalfAgreement": directions.halves_agree,
+        "SplitHalfAgreementWhereOriented": directions.halves_agree_oriented,
+    }
+    facts = {name: value for name, value in figures.items() if np.isfinite(value)}
+    table = pd.DataFrame(columns).sort_values("t", ascending=False, kind="stable")
+    write_result(folder, "orientation", table, **facts)
+    return facts

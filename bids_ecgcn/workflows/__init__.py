@@ -1,1 +1,0 @@
-"""The order of steps at each level, and nothing else."""

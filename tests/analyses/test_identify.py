@@ -1,0 +1,152 @@
+"""`group --analysis identify` through the command line."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_ecgcn.core.tables import read_matrix
+from tests.retest import scanner
+from tests.trees import contents
+
+NETWORKS = ["--models", "cgcn", "cgcn-random", "convrnn", "likelihood", "--identify-epochs", 1]
+
+
+def two_sessions(people=5):
+    run = scanner(people)
+    return {(n, ses): run(n) for n in range(people) for ses in (1, 2)}
+
+
+@pytest.fixture
+def study(tmp_path_factory, cli):
+    """Write series by (person, session), run the participant level, and return the group level."""
+
+    def prepare(scans):
+        root = tmp_path_factory.mktemp("retest")
+        for (person, session), values in scans.items():
+            stem = f"sub-{person}/ses-{session}/func/sub-{person}_ses-{session}_task-rest"
+            path = root / "in" / f"{stem}_atlas-Test_timeseries.tsv"
+            path.parent.mkdir(parents=True)
+            table = pd.DataFrame(values).add_prefix("r")
+            table.to_csv(path, sep="\t", index=False, na_rep="n/a")
+            path.with_suffix(".json").write_text(json.dumps({"SamplingFrequency": 0.5}))
+        description = {"Name": "test", "BIDSVersion": "1.9.0", "DatasetType": "derivative"}
+        description["GeneratedBy"] = [{"Name": "test"}]
+        (root / "in" / "dataset_description.json").write_text(json.dumps(description))
+        assert cli(root / "in", root / "out", "participant", "--no-reports", "--nprocs", 1) == 0
+
+        def run(*args):
+            level = ["group", "--analysis", "identify", "--no-reports"]
+            return cli(root / "in", root / "out", *level, *args)
+
+        run.out, run.folder = root / "out", root / "out" / "group" / "main"
+        run.read = lambda name: pd.read_csv(run.folder / f"{name}.tsv", sep="\t")
+        run.resolved = lambda: json.loads((run.folder / "settings.json").read_text())["Resolved"]
+        return run
+
+    return prepare
+
+
+def test_two_swapped_sessions_are_flagged_and_nothing_else(study):
+    scans = two_sessions()
+    scans[1, 2], scans[3, 2] = scans[3, 2], scans[1, 2]
+    group = study(scans)
+    assert group("--models", "fingerprint") == 0
+    suspects = group.read("suspects").set_index("scan")
+    assert suspects["looks_like"].to_dict() == {
+        "sub-1_ses-2_task-rest": "sub-3",
+        "sub-3_ses-2_task-rest": "sub-1",
+    }
+    assert suspects["mutual"].all() and (suspects["model"] == "likelihood").all()
+    counts = read_matrix(group.folder / "confusion.tsv").to_numpy()
+    np.testing.assert_array_equal(counts, np.eye(5)[[0, 3, 2, 1, 4]])
+
+
+def test_a_third_session_shows_which_scan_is_wrong(study):
+    run = scanner(4)
+    scans = {(n, ses): run(n) for n in range(4) for ses in (1, 2, 3)}
+    scans[0, 3] = run(2)
+    group = study(scans)
+    assert group() == 0
+    columns = ["scan", "looks_like", "mutual", "training_confirmed"]
+    found = group.read("suspects")[columns].to_numpy().tolist()
+    assert found == [["sub-0_ses-3_task-rest", "sub-2", False, True]]
+
+
+def test_a_ragged_cohort(study):
+    scans = two_sessions()
+    del scans[4, 2]
+    scans[0, 2][[50, 100]] = np.nan
+    scans[1, 2] = scans[1, 2][:90]
+    scans[2, 1][:, 5] = np.nan
+    group = study(scans)
+    assert group("--frames", 60, 1, 10, 500) == 0
+    table = group.read("identification").set_index(["model", "frames"])
+    likelihood = table.loc["likelihood"]
+    assert likelihood["clips"].to_dict() == {1: 148 + 90 + 300, 10: 13 + 9 + 30, 60: 5, 500: 0}
+    assert likelihood["people"].tolist() == [4, 4, 3, 0]
+    assert 0.5 < likelihood["accuracy"][1] < likelihood["accuracy"][60] == 1
+    assert table["accuracy"].isna().tolist() == [False] * 3 + [True] * 2 + [False] * 2 + [True]
+    cells = group.read("confusions").query("participant_id == named")
+    right = cells.groupby(["model", "frames"])["clips"].sum()
+    assert (right / table["clips"]).dropna().to_dict() == pytest.approx(
+        table["accuracy"].dropna().to_dict()
+    )
+    assert group.read("suspects").empty
+    assert group.read("cohort")["included"].tolist() == [True] * 4 + [False]
+    assert group.resolved()["UnusedRegions"] == ["r5"]
+    assert "no clip of 500 frames" in group.resolved()["Notes"][-1]
+
+
+def test_the_test_session_does_not_steer_training(study):
+    scans, stranger = two_sessions(3), scanner(3, seed=1)
+    one = study(scans)
+    other = study(scans | {(n, 2): stranger(n, 130) for n in range(3)})
+    for group in (one, other):
+        assert group(*NETWORKS, "--k", 2, 20, "--frames", 10) == 0
+    pd.testing.assert_frame_equal(one.read("training"), other.read("training"))
+    assert one.resolved()["Models"] == other.resolved()["Models"]
+    assert one.read("identification")["k"].fillna(0).tolist() == [2, 7, 2, 7, 0, 0]
+    losses = one.read("training").groupby(["k", "model"])["loss"].sum()
+    # With every other region a neighbour, the two graphs are one.
+    assert losses[2].nunique() == 2 and losses[7].nunique() == 1
+    before = contents(one.folder)
+    assert one(*NETWORKS, "--k", 2, 20, "--frames", 10, "--nprocs", 1) == 0
+    assert contents(one.folder) == before
+
+
+def test_refusals_and_a_dry_run_write_nothing(study, capsys):
+    group = study(two_sessions(2))
+    before = contents(group.out)
+    for args, code, message in [
+        (["--dry-run"], 0, "Would train on sub-1_ses-1_task-rest, and test on sub-1_ses-2"),
+        (["--session-label", 1], 2, "needs repeated scans"),
+        (["--participant-label", 1], 2, "only sub-1 has"),
+        (["--models", "ecgcn"], 2, "not an identification model"),
+        (["--frames", 151], 2, "has 150 volumes"),
+    ]:
+        assert group(*args) == code
+        assert message in capsys.readouterr().err
+    assert contents(group.out) == before
+
+
+def test_unknown_gaps_suit_only_the_models_that_ignore_order(study, capsys):
+    group = study(two_sessions(2))
+    status = group.out / "sub-0" / "sub-0_ses-1_status.json"
+    status.write_text(status.read_text().replace('CensoringKnown": true', 'CensoringKnown": false'))
+    assert group("--models", "convrnn") == 2
+    assert "which volumes are neighbours" in capsys.readouterr().err
+    assert group() == 0
+    assert "consecutive rows" in group.resolved()["Notes"][0]
+
+
+def test_copies_between_people_and_unused_options_are_named(study, capsys):
+    scans = two_sessions()
+    group = study(scans | {(0, 2): scans[1, 2]})
+    assert group("--epochs", 2, "--harmonize", "site") == 0
+    assert "Not used by --analysis identify: --epochs, --harmonize." in capsys.readouterr().err
+    assert "sub-0_ses-2_task-rest, sub-1_ses-2_task-rest hold" in group.resolved()["Notes"][0]
+    before = contents(group.folder)
+    assert group("--models", "fingerprint", "--frames", 1) == 2
+    assert contents(group.folder) == before

@@ -1,0 +1,147 @@
+"""Downloads, against a server on the loopback interface."""
+
+import gzip
+import hashlib
+import importlib.util
+import shutil
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import nibabel as nb
+import numpy as np
+import pytest
+
+from bids_ecgcn.cli.tools import main
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases import files, load_atlas, schaefer, yeo
+
+CONTENT = gzip.compress(b"labels" * 100)
+PINNED = files.AtlasFile("MNI152/pinned.nii.gz", hashlib.sha256(CONTENT).hexdigest())
+UNPINNED = files.AtlasFile("tpl-X/tpl-X_dseg.nii.gz")
+
+
+def put(path, content=CONTENT):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    site = SimpleNamespace(
+        served=tmp_path / "www", folder=tmp_path / "atlases", home=tmp_path / "tf", asked=[]
+    )
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *args):
+            site.asked.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=site.served)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(files, "CBIG", (f"{url}/first", url))
+        monkeypatch.setattr(files, "TEMPLATEFLOW", (url,))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("BIDS_ECGCN_ATLASES", str(site.folder))
+        monkeypatch.setenv("TEMPLATEFLOW_HOME", str(site.home))
+        monkeypatch.delenv("BIDS_ECGCN_OFFLINE", raising=False)
+        yield site
+        server.shutdown()
+
+
+def test_parallel_jobs_download_from_the_second_source_and_later_ones_not_at_all(site):
+    put(site.served / PINNED.upstream)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: PINNED.fetch().read_bytes(), range(8))) == {CONTENT}
+    assert list(site.folder.iterdir()) == [site.folder / PINNED.name]
+    site.asked.clear()
+    PINNED.fetch()
+    assert not site.asked
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [(PINNED, gzip.compress(b"other")), (UNPINNED, CONTENT[:-4]), (UNPINNED, b"<html>Log in")],
+)
+def test_a_wrong_download_is_never_kept(site, file, content):
+    put(site.served / file.upstream, content)
+    with pytest.raises(InputError, match="what arrived is not that file"):
+        file.fetch()
+    assert not site.folder.exists()
+
+
+@pytest.mark.parametrize("content", [b"", CONTENT[:20]])
+def test_placeholders_and_partial_files_are_passed_over_and_the_home_is_left_alone(site, content):
+    put(site.home / UNPINNED.upstream, content)
+    put(site.served / UNPINNED.upstream)
+    assert UNPINNED.fetch().read_bytes() == CONTENT
+    assert [path.read_bytes() for path in site.home.rglob("*.*")] == [content]
+
+
+def test_a_table_cut_short_is_passed_over(site):
+    table, whole = files.AtlasFile("t.tsv", rows=2), b"index\tname\tcolor\n1\ta\t#1\n2\tbc\t#2\n"
+    for end in (0, 24, 27):
+        put(site.home / "t.tsv", whole[:end])
+        assert table.find() is None
+    put(site.home / "t.tsv", whole)
+    assert table.find() == site.home / "t.tsv"
+
+
+def test_offline_the_error_says_which_file_to_put_where(site, monkeypatch):
+    with pytest.raises(InputError, match="HTTP 404") as error:
+        load_atlas("Yeo114")
+    assert f"{yeo.VOLUME.urls[0]} in {site.folder}" in str(error.value)
+    site.asked.clear()
+    monkeypatch.setenv("BIDS_ECGCN_OFFLINE", "1")
+    put(site.folder / PINNED.name, b"edited")
+    with pytest.raises(InputError, match="damaged or another version"):
+        PINNED.fetch()
+    assert not site.asked
+
+
+def test_a_folder_that_cannot_be_written_is_named(site):
+    put(site.served / PINNED.upstream)
+    site.folder.touch()
+    with pytest.raises(InputError, match="Set BIDS_ECGCN_ATLASES to a folder"):
+        PINNED.fetch()
+
+
+def test_yeo17_reads_templateflows_surface_by_label_name(site):
+    networks = np.arange(10242) % 18
+    image = nb.GiftiImage(darrays=[nb.gifti.GiftiDataArray((1000 - networks).astype(np.int32))])
+    for number in range(18):
+        label = nb.gifti.GiftiLabel(1000 - number)
+        label.label = f"17Networks_{number}" if number else "FreeSurfer_Defined_Medial_Wall"
+        image.labeltable.labels.append(label)
+    name = "tpl-fsaverage/tpl-fsaverage_hemi-R_den-10k_atlas-Yeo2011_seg-17n_dseg.label.gii"
+    put(site.served / name, image.to_bytes())
+    found = load_atlas("Yeo17").on_surface("fsaverage5", "R", 10242)
+    np.testing.assert_array_equal(found.rows, networks - 1)
+    assert site.asked == [f"/{name}"]
+
+
+def test_templateflows_index_lists_every_file_that_is_asked_of_it():
+    package = Path(importlib.util.find_spec("templateflow").origin).parent
+    wanted = [file for size in schaefer.SIZES for file in schaefer.Schaefer.files(size)]
+    wanted += [file for file in yeo.Yeo17.files() if not file.sha256]
+    with zipfile.ZipFile(package / "conf/templateflow-skel.zip") as index:
+        assert {file.upstream for file in wanted} <= set(index.namelist())
+        for file in (file for file in wanted if file.rows):
+            assert file._whole(index.read(file.upstream))
+
+
+def test_fetch_atlases_fills_a_folder_that_works_alone(site, shared, monkeypatch):
+    for file in yeo.Yeo114.files():
+        place = site.home if file is yeo.TABLE else site.served
+        put(place / file.upstream, (shared / "data/atlases" / file.name).read_bytes())
+    for names, code in ((["yeo114"], 0), (["Yeo7"], 2), (["Schaefer300"], 2)):
+        with pytest.raises(SystemExit) as stop:
+            main(["fetch-atlases", *names])
+        assert stop.value.code == code
+    shutil.rmtree(site.home)
+    monkeypatch.setenv("BIDS_ECGCN_OFFLINE", "1")
+    assert load_atlas("Yeo114").on_surface("fsLR", "L", 32492).rows.max() == 56
