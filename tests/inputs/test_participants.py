@@ -143,7 +143,7 @@ def test_the_raw_data_set_around_the_input_has_the_table(tmp_path):
 
 def test_phenotype_and_sessions_tables_add_what_has_one_value_a_person(tmp_path, caplog):
     (tmp_path / "phenotype").mkdir()
-    (tmp_path / "phenotype/bdi.tsv").write_text("participant_id\tBDI\tAge\n1\t12\t99\n2\t3\t41\n")
+    (tmp_path / "phenotype/bdi.tsv").write_text("participant_id\tBDI\tAge\n1\t12\t30.5\n2\t3\t41\n")
     (tmp_path / "phenotype/notes.tsv").write_text("item\ttext\n1\tsadness\n")
     for person, label in (("sub-01", "MDD"), ("sub-02", "healthy")):
         (tmp_path / person).mkdir()
@@ -151,12 +151,13 @@ def test_phenotype_and_sessions_tables_add_what_has_one_value_a_person(tmp_path,
             f"session_id\tpathology\tmood\nses-1\t{label}\t1\nses-2\t{label}\t2\n"
         )
     table = read(tmp_path, "participant_id\tage\nsub-01\t30\nsub-02\tn/a\n")
-    assert table.to_dict("index") == {
+    assert table[["age", "BDI", "pathology"]].fillna("").to_dict("index") == {
         "sub-01": {"age": "30", "BDI": "12", "pathology": "MDD"},
-        "sub-02": {"age": "41", "BDI": "3", "pathology": "healthy"},
+        "sub-02": {"age": "", "BDI": "3", "pathology": "healthy"},
     }
+    with pytest.raises(InputError, match="no session folder tells which was scanned"):
+        column(table, "mood")
     assert "notes.tsv" in caplog.text
-    assert "mood" in caplog.text
 
 
 def test_a_table_of_ids_alone_leaves_the_rest_to_phenotype(tmp_path):

@@ -4,17 +4,23 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Collection
 
 import pandas as pd
 
 from bids_ecgcn.core.errors import InputError
 
+MISSING = frozenset({"", "n/a", "#n/a"})
+MISSING_CODES = (-999, -9999)
+# Starts a cell that holds, in place of a value, why there is none that can be trusted. The reason
+# follows the row through any selection, and stops only an analysis that reads that cell.
+UNSETTLED = "\uffff"
 # These mean "not known" where a number or a sex is expected. Elsewhere they are labels.
 UNKNOWN = frozenset(
     {"na", "n.a.", "nan", "none", "null", "missing", "unknown", "unk", "?", ".", "-", "--"}
-    | {"\u2013", "\u2014", "-999", "-9999"}
+    | {"\u2013", "\u2014"}
 )
-AGE_CODES_FOR_UNKNOWN = (-1, -9, -99, -999, -9999, 999, 9999)
+AGE_CODES_FOR_UNKNOWN = (-1, -9, -99, *MISSING_CODES, 999, 9999)
 OLDEST = 125
 PER_YEAR = {
     **dict.fromkeys(("", "y", "yr", "yrs", "yo", "year", "years"), 1.0),
@@ -41,6 +47,20 @@ def parse_number(text: str, decimal_comma: bool = False) -> float | None:
     if _GROUPED.fullmatch(text):
         text = re.sub(r"[, '\u2019]", "", text)
     return float(text) if _PLAIN.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def without_codes(cells: pd.Series, declared: Collection[str] = ()) -> pd.Series:
+    """NaN for what is missing in any kind of column, however a code's number is written."""
+    words = MISSING | {label_key(code) for code in declared}
+    codes = {*MISSING_CODES, *(parse_number(code) for code in declared)} - {None}
+
+    def is_code(text: str) -> bool:
+        return label_key(text) in words or not codes.isdisjoint(_readings(text).values())
+
+    texts = cells.dropna().unique()
+    if not declared:  # Spares the parsing of nearly every cell
+        texts = [text for text in texts if "9" in text[1:4] and not text[0].isdigit()]
+    return cells.mask(cells.isin(list(filter(is_code, texts))) | cells.str.lower().isin(MISSING))
 
 
 def mostly_numbers(cells: pd.Series) -> bool:
@@ -128,5 +148,6 @@ def _age(cells: pd.Series, text: str) -> float:
 
 def _refusal(cells: pd.Series, text: str, problem: str) -> InputError:
     row = cells.index[cells == text][0]
+    row = " ses-".join(row) if isinstance(row, tuple) else row
     source = cells.attrs.get("source", "The participants table")
     return InputError(f"{source}, column {cells.name}, row {row}: {text!r} {problem}.")

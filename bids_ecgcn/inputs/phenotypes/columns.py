@@ -16,6 +16,7 @@ SYNONYMS = {
     "sex": ("sex", "gender", "sexatbirth", "biologicalsex", "sexmf", "gendermf", "mf"),
     "site": ("site", "siteid", "sitename", "scansite", "center", "centre", "institution"),
     "meanfd": ("meanfd", "fdmean", "funcmeanfd", "meanframewisedisplacement", "meanfdmm"),
+    "session": ("session", "sessionid"),
 }
 
 
@@ -46,7 +47,7 @@ def with_names_of(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
 def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Series:
     """A column under the table's own name for it: floats if it holds numbers, else text.
 
-    Ages are in years. Sex and site are always text, as is any column with `categorical`.
+    Ages are in years. Sex, site and session are always text, as is any column with `categorical`.
     """
     found = [_values(table[name], categorical) for name in matching_columns(table, name)]
     source = table.attrs.get("source", "The participants table")
@@ -70,7 +71,7 @@ def _saved_by_r(table: pd.DataFrame) -> bool:
 
 
 def meaning(name: str) -> str | None:
-    """Which of age, sex, site and meanfd a column is, if any."""
+    """Which of age, sex, site, meanfd and session a column is, if any."""
     keys = {name_key(name), _bare_key(name)}
     return next(
         (known for known, synonyms in SYNONYMS.items() if keys.intersection(synonyms)), None
@@ -88,12 +89,18 @@ def with_age_unit(values: pd.Series, unit: str) -> pd.Series:
 def _values(values: pd.Series, categorical: bool) -> pd.Series:
     name = str(values.name)
     kind = meaning(name)
-    if pd.api.types.is_numeric_dtype(values) and not categorical and kind not in ("sex", "site"):
-        return values.astype(float)
-    values = values.astype("str")
+    categorical = categorical or kind in ("sex", "site", "session")
+    if pd.api.types.is_numeric_dtype(values) and not categorical:
+        values = values.astype(float)
+        if kind != "age":
+            return values.mask(values.isin(cells.MISSING_CODES))
+    values = values.astype("str").str.strip()
+    for reason in values[values.str.startswith(cells.UNSETTLED)]:
+        raise InputError(reason.removeprefix(cells.UNSETTLED))
+    values = cells.without_codes(values)
     if kind == "sex":
         return cells.sexes(values)
-    if categorical or kind == "site":
+    if categorical:
         return cells.categories(values)
     if kind == "age":
         ending = re.search(r"(month|mo|week|wk|day)s?$", name_key(name))

@@ -16,13 +16,12 @@ import pandas as pd
 from bs4 import UnicodeDammit
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.phenotypes.cells import age_unit
+from bids_ecgcn.inputs.phenotypes.cells import MISSING, age_unit
 
 ENDS = ("tsv", "csv", "xlsx")
 MAX_BYTES = 100_000_000
 MAX_CELLS = 20_000_000
 HEADER_WITHIN = 50  # Rows
-MISSING = frozenset({"", "n/a", "#n/a"})
 
 Rows = Iterator[list[str]]
 
@@ -50,8 +49,10 @@ def read_user_table(path: Path, keys: Sequence[str]) -> pd.DataFrame:
     return next(iter(read_sheets(path, keys).values()))
 
 
-def read_sheets(path: Path, keys: Sequence[str]) -> dict[str, pd.DataFrame]:
-    """Every such table, by its sheet's title. A text file has one."""
+def read_sheets(
+    path: Path, keys: Sequence[str], ids_alone: bool = False
+) -> dict[str, pd.DataFrame]:
+    """Every such table, by its sheet's title. A text file has one, perhaps of `ids_alone`."""
     content = _read_bytes(path)
     try:
         if content.startswith(b"PK\x03\x04"):
@@ -62,6 +63,10 @@ def read_sheets(path: Path, keys: Sequence[str]) -> dict[str, pd.DataFrame]:
     except csv.Error as error:
         raise InputError(f"{path} has a quotation mark that is never closed ({error}).") from error
     tables = {title: table for title, table in found.items() if table is not None}
+    if not tables and ids_alone and "" in found:
+        lines = [row for row in _splittings(path, content)[0] if any(row)]
+        if lines and find_name(lines[0][:1], keys) and not any(any(row[1:]) for row in lines):
+            tables = {"": _frame(path, lines[0][:1], enumerate(lines, 1), lines[0])}
     if not tables:
         raise NoHeader(
             f"{path} has no column named {keys[0]} with others beside it. Give that name to the"

@@ -1,0 +1,161 @@
+"""Read one table of people: whose each row is, of which visit, and what its sidecar says."""
+
+import logging
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.tables import read_json
+from bids_ecgcn.inputs.phenotypes.cells import SEXES, age_unit, label_key, without_codes
+from bids_ecgcn.inputs.phenotypes.columns import meaning, with_age_unit, with_names_of
+from bids_ecgcn.inputs.phenotypes.ids import ID, ID_NAMES, id_column, match_ids, participant_id
+from bids_ecgcn.inputs.phenotypes.user_tables import (
+    NoHeader,
+    find_name,
+    name_key,
+    read_sheets,
+    read_user_table,
+)
+
+SESSION = "session_id"
+VISIT_NAMES = (SESSION, "session", "ses", "visit", "visit_id", "timepoint", "redcap_event_name")
+RUN_NAMES = ("run_id", "run")
+SUMMARY_ROWS = {"total", "totals", "grandtotal", "sum", "mean", "average", "median", "sd", "count"}
+SUMMARY_ROWS |= {"avg", "std", "stdev", "standard", "sem", "min", "max", "range", "n"}
+# The whole of a level's description, so that "missing teeth" stays a label.
+MEANS_MISSING = re.compile(
+    r"(data |value )?(n/?a|missing|unknown|no (data|answer|response)|do ?n[o']t know"
+    r"|(refused|declined?|prefer not)( to (answer|say))?"
+    r"|not (available|applicable|known|collected|recorded|reported|assessed|answered))"
+    r"( data| values?)?\.?",
+    re.IGNORECASE,
+)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """A table's rows, indexed by `sub-X`. Only with a visit or a run may a person have several."""
+
+    source: str
+    rows: pd.DataFrame
+    visit_column: str | None
+
+
+def read_people(path: Path, folders: Collection[str]) -> People:
+    """A workbook's sheets may hold other people, such as a site's, or more of the same people."""
+    sheets = read_sheets(path, ID_NAMES, ids_alone=True)
+    if len(sheets) > 1:
+        log.info("%s: read the sheets %s.", path.name, listing(sheets))
+    rows = pd.DataFrame()
+    for title, sheet in sheets.items():
+        where = path.with_name(f"{path.name}, sheet {title}") if len(sheets) > 1 else path
+        more = _by_id(_described(sheet, path), where, folders)
+        rows = pd.concat([rows, match_ids(with_names_of(rows, more), rows.index)])
+    visit_column = find_name(rows.columns, VISIT_NAMES)
+    if not visit_column and not find_name(rows.columns, RUN_NAMES):
+        _check_one_row_each(rows, path)
+    return People(path.name, rows, visit_column)
+
+
+def read_sessions(root: Path) -> list[People]:
+    """All of a data set's `sub-X_sessions.tsv` files as one table, if there are any."""
+    tables = {}
+    for path in sorted(root.glob("sub-*/sub-*_sessions.tsv")):
+        try:
+            table = _described(read_user_table(path, VISIT_NAMES), path, root / "sessions.json")
+        except NoHeader:
+            continue
+        except InputError as error:
+            log.warning("Not used: %s", error)
+            continue
+        visit_column = find_name(table.columns, VISIT_NAMES)
+        tables[path.parent.name] = table.rename(columns={visit_column: SESSION})
+    if not tables:
+        return []
+    rows = pd.concat(tables).droplevel(1).drop(columns=[ID, "acq_time"], errors="ignore")
+    return [People("sub-*_sessions.tsv", rows, SESSION)]
+
+
+def differences(rows: pd.DataFrame) -> pd.DataFrame:
+    """(index value that has several rows, column): whether these rows hold different values."""
+    keys = rows[rows.index.duplicated(keep=False)].map(label_key, na_action="ignore")
+    return keys.groupby(level=list(range(rows.index.nlevels))).nunique() > 1
+
+
+def _check_one_row_each(rows: pd.DataFrame, path: Path) -> None:
+    differs = differences(rows)
+    people, names = differs.index[differs.any(axis=1)], differs.columns[differs.any()]
+    if len(people):
+        raise InputError(
+            f"{path} lists {listing(people)} more than once, with different {listing(names)}."
+            " Keep one row a person, over all sheets, or add a session_id column."
+        )
+
+
+def _by_id(table: pd.DataFrame, path: Path, folders: Collection[str]) -> pd.DataFrame:
+    """The rows that describe people, without the notes and summaries among them."""
+    name = id_column(table, path, folders)
+    ids, table = table[name], table.drop(columns=name)
+    footer = table[ids.bfill().isna()].fillna("").map(_is_summary).any(axis=1)
+    ids, table = ids.drop(footer.index[footer]), table.drop(footer.index[footer])
+    if (nameless := ids.isna() & (table.notna().sum(axis=1) > 1)).any():
+        raise InputError(
+            f"{path}, row {nameless.idxmax()}: {name} is empty; fill it or drop the row."
+        )
+    note = table.isna().all(axis=1) & ~ids.str.fullmatch(r"\w[\w+.-]*")
+    summary = ids.fillna("").map(name_key).isin(SUMMARY_ROWS) & table.isna().any(axis=1)
+    keep = ids.notna() & ~note & ~summary
+    return table[keep].set_axis(ids[keep].map(participant_id).astype("str"))
+
+
+def _is_summary(cell: str) -> bool:
+    return not SUMMARY_ROWS.isdisjoint(re.findall("[a-z]+", cell.lower()))
+
+
+def _described(table: pd.DataFrame, path: Path, *inherited: Path) -> pd.DataFrame:
+    """Apply what the JSON sidecar says of missing values, the unit of age and the codes for sex."""
+    sidecar = next((p for p in (path.with_suffix(".json"), *inherited) if p.is_file()), None)
+    try:
+        entries = dict(read_json(sidecar)) if sidecar else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{sidecar} is not a JSON object ({error}); correct it.") from error
+    entries = {name_key(name): entry for name, entry in entries.items()}
+    columns = {}
+    for name in table.columns:
+        entry = _mapping(entries.get(name_key(name)))
+        values = without_codes(table[name], _missing_codes(entry))
+        if meaning(name) == "age":
+            values = with_age_unit(values, age_unit(str(entry.get("Units"))))
+        if meaning(name) == "sex":
+            sexes = {code: text for code, text in _levels(entry).items() if text.lower() in SEXES}
+            values = values.map(label_key, "ignore").map(sexes).astype("str").fillna(values)
+        columns[name] = values
+    return pd.DataFrame(columns)
+
+
+def _levels(entry: dict[str, Any]) -> dict[str, str]:
+    """BIDS gives a level's description as text, or in an object."""
+    return {
+        label_key(code): str(_mapping(level).get("Description", level)).strip()
+        for code, level in _mapping(entry.get("Levels")).items()
+    }
+
+
+def _missing_codes(entry: dict[str, Any]) -> list[str]:
+    """Levels that are described as missing, and MissingValues, which Neurobagel annotates."""
+    codes = [code for code, text in _levels(entry).items() if MEANS_MISSING.fullmatch(text)]
+    for key, listed in (entry | _mapping(entry.get("Annotations"))).items():
+        if name_key(key) in ("missingvalues", "missingvalue"):
+            codes += map(str, listed if isinstance(listed, list) else [listed])
+    return codes
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
