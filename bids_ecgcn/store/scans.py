@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,12 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
+class AtlasScans:
+    atlas: Atlas
+    scans: dict[str, list[Scan]]  # The finished runs of each `sub-X`
+
+
+@dataclass(frozen=True, eq=False)
 class ParticipantOutputs:
     atlas: Atlas
     scans: dict[str, list[Scan]]  # The finished runs of each `sub-X`
@@ -41,6 +47,8 @@ class ParticipantOutputs:
     settings: dict[str, Any]  # What shaped the series; the same for every run
     simulated: bool
     runs: dict[str, list[Any]]  # The spaces, tasks, sessions and TRs of the finished runs
+    causes: dict[str, str] = field(default_factory=dict)  # `left_out` in words that people share
+    other_atlases: list[AtlasScans] = field(default_factory=list)  # The same people and runs
 
     @property
     def sessions(self) -> dict[str, set[str]]:
@@ -51,7 +59,9 @@ class ParticipantOutputs:
         }
 
 
-def load_outputs(output_dir: Path | str, settings: CommonSettings) -> ParticipantOutputs:
+def load_outputs(
+    output_dir: Path | str, settings: CommonSettings, input_dir: Path | None = None
+) -> ParticipantOutputs:
     """Read the selected runs. Their spaces, grids, TRs and lengths may differ; nothing else may."""
     output_dir = Path(output_dir)
     statuses = _statuses(output_dir, settings)

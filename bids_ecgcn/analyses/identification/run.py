@@ -32,7 +32,7 @@ def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupS
     """Read the participant outputs in `output_dir`, and write `group/<name>` there."""
     output_dir, names = Path(output_dir), method_names(settings.models)
     check_replaceable(output_dir, settings)
-    outputs = load_outputs(output_dir, settings)
+    outputs = load_outputs(output_dir, settings, input_dir)
     repeats = find_repeats(outputs.scans, outputs.left_out, settings.train_session)
     trial = Trial.of(repeats, settings.frames)
     chosen = methods(names, settings.neighbours, int(repeats.regions.sum()))

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     models = classifiers(settings.models)
-    outputs = load_outputs(output_dir, settings)
+    outputs = load_outputs(output_dir, settings, input_dir)
     study = assemble(input_dir, outputs, settings)
     folds = plan_folds(study.labels, study.groups, study.fold_values, settings)
     check_harmonizable(study.cohort.phenotypes, folds, settings)
