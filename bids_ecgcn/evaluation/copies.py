@@ -1,0 +1,253 @@
+"""One person under two ids, found from the data alone.
+
+**One scan twice.** Runs with the very same values always match. Any other run is compared with the
+few whose lagged covariances are most like its own; those are mostly the scan's own noise, and
+survive cropping. The two series are shifted to their best fit, and correlated along each of the
+leading spatial components. Their agreement is the median of these correlations, because an artefact
+or a task design that people share fills only a few components. It must be 0.7 or more, and far
+beyond chance. Short of 0.99 it must also leave under a third of the disagreement with the fourth
+most alike run: what many people share is a stimulus.
+
+**One person scanned twice.** People are compared by the cosine between their centred edges, with
+the cohort's strongest modes (site, global signal) cut down to the size of the next. Two to six
+people are one if each has the others as nearest neighbours, and is closer to them than to anybody
+else by a gap of 3 robust SDs of all cosines. The gap needed grows with the cohort, which holds more
+look-alikes. The likeness must be spread over many edges, as that of a diagnosis seldom is; so
+with fewer than 15 regions only the series decide. Sets are never chained.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations, product
+
+import numpy as np
+from scipy import fft, sparse, stats
+from scipy.cluster.hierarchy import DisjointSet
+from sklearn.utils.extmath import randomized_svd
+
+from bids_ecgcn.connectivity.series import mean_of_present, standardise
+from bids_ecgcn.core.data import Array, Edges
+
+CHANNELS, SIGNATURE_SIZE, MOST_LAGS, LAG_STEP = 20, 1500, 32, 2
+WORTH_A_LOOK = 0.35  # The cosine of signatures; a half of a scan has about 0.6 with the whole
+CANDIDATES, CROWD = 8, 4
+COMPONENTS, FEWEST_VOLUMES = 9, 10
+AGREEMENT, NEAR_EXACT, CLOSER_THAN_CROWD = 0.7, 0.99, 3
+BEYOND_CHANCE = 6.5  # In standard errors
+
+MOST_MODES, PEOPLE_PER_MODE = 20, 10
+LARGEST_SET, FEWEST_PEOPLE, FEWEST_REGIONS = 6, 6, 15
+GAP, GAP_PER_LOG_PEOPLE = 3.0, 0.85
+
+BLOCK = 1024
+TINY = 1e-12
+
+
+@dataclass(frozen=True, order=True)
+class Match:
+    """Two subjects, `first` < `second`, who are one person."""
+
+    first: int
+    second: int
+    same_scan: bool  # Otherwise only their connectivity says so
+
+
+def find_copies(
+    runs: Sequence[Sequence[Array]], logs: Array, people: Array | None = None
+) -> list[Match]:
+    """Every pair of subjects who share a scan, or are one person scanned twice, in order.
+
+    `runs` has each subject's (volume, region) series, and `logs` the `log_correlation` of their
+    pooled series. Subjects with one number in `people` are known to be one, and are not reported.
+    """
+    people = np.arange(len(runs)) if people is None else np.asarray(people)
+    owners = np.repeat(np.arange(len(runs)), [len(own) for own in runs])
+    scans = _copied_runs([run for own in runs for run in own], people[owners])
+    copies = {pair for scan in scans for pair in combinations(np.unique(owners[scan]).tolist(), 2)}
+    known = DisjointSet(people.tolist())
+    for first, second in copies:
+        known.merge(people[first], people[second])
+    persons = _members([known[person] for person in people])
+    matches = [Match(first, second, True) for first, second in copies]
+    for one, other in _rescanned(logs, persons):
+        matches += [Match(min(pair), max(pair), False) for pair in product(one, other)]
+    return sorted(match for match in matches if people[match.first] != people[match.second])
+
+
+def _members(keys: Sequence[object]) -> list[list[int]]:
+    """The positions of each distinct key."""
+    members = defaultdict(list)
+    for position, key in enumerate(keys):
+        members[key].append(position)
+    return list(members.values())
+
+
+def _copied_runs(runs: Sequence[Array], people: Array) -> list[list[int]]:
+    """The sets of runs that are one scan."""
+    exact = _members([hashlib.sha256(run[np.isfinite(run)].data).digest() for run in runs])
+    distinct = [runs[same[0]] for same in exact]
+    cosines, nearest = _most_alike(np.array([_signature(run) for run in distinct]))
+
+    @cache
+    def agreement(one: int, other: int) -> float:
+        return _agreement(distinct[one], distinct[other])
+
+    def crowd(run: int) -> float:
+        found = sorted(agreement(*sorted((run, other))) for other in nearest[run].tolist())
+        return found[-CROWD] if len(found) >= CROWD else 0
+
+    scans = DisjointSet(range(len(distinct)))
+    for one, rank in np.argwhere(cosines > WORTH_A_LOOK).tolist():
+        other = int(nearest[one, rank])
+        if scans.connected(one, other) or len(set(people[exact[one] + exact[other]])) == 1:
+            continue
+        found = agreement(*sorted((one, other)))
+        if found >= NEAR_EXACT or (
+            found >= AGREEMENT
+            and CLOSER_THAN_CROWD * (1 - found) < 1 - max(crowd(one), crowd(other))
+        ):
+            scans.merge(one, other)
+    return [[run for each in scan for run in exact[each]] for scan in scans.subsets()]
+
+
+def _signature(run: Array) -> Array:
+    """The antisymmetric part of the lagged covariances, which is near zero but for noise."""
+    channels = _channels(standardise(run))
+    rows, columns = np.triu_indices(channels.shape[1], 1)
+    lags = 1 + LAG_STEP * np.arange(min(MOST_LAGS, SIGNATURE_SIZE // max(len(rows), 1)))
+    lagged = np.array([channels[lag:].T @ channels[:-lag] for lag in lags])
+    return _unit((lagged[:, rows, columns] - lagged[:, columns, rows]).ravel())
+
+
+def _channels(values: Array) -> Array:
+    """A few uncorrelated mixtures of the regions, with every volume of one length."""
+    channels = np.where(np.isnan(values), 0, values) @ _mixture(values.shape[1])
+    spectrum, vectors = np.linalg.eigh(channels.T @ channels)
+    whitening = vectors / np.sqrt(spectrum + 0.1 * spectrum.mean() + TINY) @ vectors.T
+    return _unit(channels @ whitening).astype(np.float32)
+
+
+@cache
+def _mixture(regions: int) -> Array:
+    return np.linalg.qr(np.random.default_rng(0).normal(size=(regions, CHANNELS))).Q
+
+
+def _most_alike(signatures: Array) -> tuple[Array, Array]:
+    """Each run's highest cosines with other runs, and which runs those are."""
+    cosines, nearest = [], []
+    for start in range(0, len(signatures), BLOCK):
+        block = signatures[start : start + BLOCK] @ signatures.T
+        nearest.append(_nearest(block, start, CANDIDATES))
+        cosines.append(np.take_along_axis(block, nearest[-1], axis=1))
+    return np.concat(cosines), np.concat(nearest)
+
+
+def _nearest(similarity: Array, start: int, count: int) -> Array:
+    """The `count` nearest others, in order, for the rows of a square matrix from `start` on."""
+    distance = -similarity
+    np.fill_diagonal(distance[:, start:], np.inf)
+    count = min(count, distance.shape[1] - 1)
+    best = np.argpartition(distance, count, axis=1)[:, :count]
+    order = np.take_along_axis(distance, best, axis=1).argsort(axis=1, kind="stable")
+    return np.take_along_axis(best, order, axis=1)
+
+
+def _agreement(one: Array, other: Array) -> float:
+    """The median correlation along the leading spatial components; 0 if chance could give it."""
+    one, other = _aligned(standardise(one), standardise(other))
+    if len(one) < FEWEST_VOLUMES or one.shape[1] < 2:
+        return 0
+    # Volumes of one length keep a spike, which any shift can line up, from counting for much.
+    one, other = (_unit(standardise(each)) for each in (one, other))
+    one, other = (np.nan_to_num(each - each.mean(axis=0)) for each in (one, other))
+    count = min(COMPONENTS, one.shape[1], len(one) // 2)
+    components = np.linalg.svd(one, full_matrices=False).Vh[:count]
+    one, other = _unit(components @ one.T), _unit(components @ other.T)
+    found = np.quantile(np.vecdot(one, other), 0.5, method="lower")
+    # Bartlett's effective number of volumes, from the autocorrelations at lag 1
+    memory = np.vecdot(one[:, 1:], one[:, :-1]) * np.vecdot(other[:, 1:], other[:, :-1])
+    independent = one.shape[1] * np.sum((1 - abs(memory)) / (1 + abs(memory)))
+    return float(found) if found >= np.tanh(BEYOND_CHANCE / np.sqrt(independent)) else 0
+
+
+def _aligned(one: Array, other: Array) -> tuple[Array, Array]:
+    """The volumes and regions that both series hold, at the shift where they fit best."""
+    size = fft.next_fast_len(len(one) + len(other), real=True)
+    spectra = [fft.rfft(_channels(each), size, axis=0) for each in (one, other)]
+    shift = int(fft.irfft(np.vecdot(spectra[1], spectra[0]), size).argmax())
+    one, other = (one[shift:], other) if shift < len(one) else (one, other[size - shift :])
+    one, other = one[: len(other)], other[: len(one)]
+    both = np.isfinite(one + other)
+    cells = np.ix_(both.any(axis=1), both.any(axis=0))
+    return one[cells], other[cells]
+
+
+def _rescanned(logs: Array, persons: list[list[int]]) -> Iterator[tuple[list[int], list[int]]]:
+    """The pairs of `persons`, each a list of subjects, whose connectivity is that of one brain."""
+    if len(persons) < FEWEST_PEOPLE or logs.shape[1] < FEWEST_REGIONS:
+        return
+    sets = _close_sets(_similarity(logs, persons))
+    pairs = np.array(sorted({pair for each in sets for pair in combinations(each, 2)}))
+    if not len(pairs):
+        return
+    # A sum of products over its own standard error is large only if many edges add to it.
+    total, squares = np.zeros((2, len(pairs)))
+    for edges in _centred_edges(logs, persons):
+        products = edges[pairs].prod(axis=1)
+        total += products.sum(axis=1)
+        squares += np.vecdot(products, products)
+    for one, other in pairs[total > BEYOND_CHANCE * np.sqrt(squares)]:
+        yield persons[one], persons[other]
+
+
+def _centred_edges(logs: Array, persons: list[list[int]]) -> Iterator[Array]:
+    """(person, edge) blocks: the edges less the cohort's mean, summed over a person's rows."""
+    rows = np.repeat(np.arange(len(persons)), [len(each) for each in persons])
+    total = sparse.csr_array((np.ones(len(rows), np.float32), (rows, np.concat(persons))))
+    cells = np.ravel_multi_index(Edges(logs.shape[1], directed=False).cells, logs.shape[1:])
+    for start in range(0, len(cells), BLOCK):
+        edges = logs.reshape(len(logs), -1).take(cells[start : start + BLOCK], axis=1)
+        edges -= mean_of_present(edges)
+        yield total @ np.where(np.isnan(edges), 0, edges)
+
+
+def _similarity(logs: Array, persons: list[list[int]]) -> Array:
+    products = np.zeros((len(persons), len(persons)), np.float32)
+    for edges in _centred_edges(logs, persons):
+        products += edges @ edges.T
+    _to_cosines(products)
+    modes = min(MOST_MODES, len(persons) // PEOPLE_PER_MODE)
+    vectors, spectrum, _ = randomized_svd(products, modes + 1, n_iter=7, random_state=0)
+    products -= vectors * (spectrum - spectrum[-1]) @ vectors.T
+    _to_cosines(products)
+    return products
+
+
+def _to_cosines(products: Array) -> None:
+    lengths = np.sqrt(np.maximum(products.diagonal(), TINY))
+    products /= lengths
+    products /= lengths[:, None]
+
+
+def _close_sets(similarity: Array) -> Iterator[list[int]]:
+    """The sets of mutual nearest neighbours that stand apart from everybody else."""
+    count = len(similarity)
+    sample = np.arange(0, count, 1 + count // BLOCK)
+    cosines = similarity[np.ix_(sample, sample)][np.triu_indices(len(sample), 1)]
+    spread = stats.median_abs_deviation(cosines, scale="normal")
+    needed = spread * max(GAP, GAP_PER_LOG_PEOPLE * np.log(count))
+    starts = range(0, count, BLOCK)
+    nearest = np.concat([_nearest(similarity[at : at + BLOCK], at, LARGEST_SET) for at in starts])
+    closeness = np.take_along_axis(similarity, nearest, axis=1)
+    for size in range(2, min(LARGEST_SET, count // 3) + 1):
+        gaps = closeness[:, : size - 1].mean(axis=1) - closeness[:, size - 1]
+        sets = np.sort(np.column_stack([np.arange(count), nearest[:, : size - 1]]))
+        found, votes = np.unique(sets[gaps > needed], axis=0, return_counts=True)
+        yield from found[votes == size].tolist()
+
+
+def _unit(values: Array) -> Array:
+    return values / np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), TINY)
