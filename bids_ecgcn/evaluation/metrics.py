@@ -80,7 +80,7 @@ def summarise(by_fold: pd.DataFrame, folds: Sequence[Fold], labels: Array) -> pd
         low, high = each.low, each.high
         if metric in counts:
             # Folds can agree by luck; no interval is narrower than the number of subjects allows.
-            least, most = _wilson(each.mean, counts[metric] / inflation)
+            least, most = wilson(each.mean, counts[metric] / inflation)
             low, high = np.minimum(low, least), np.maximum(high, most)
         rows.append((metric, each.mean, each.sd, *np.clip([low, high], 0, 1), chance.get(metric)))
     table = pd.DataFrame(rows, columns=["metric", "mean", "sd", "ci_low", "ci_high", "chance"])
@@ -96,7 +96,7 @@ def _pooled(by_fold: pd.DataFrame, folds: Sequence[Fold], labels: Array) -> pd.S
     return pooled
 
 
-def _wilson(share: float, count: int) -> tuple[float, float]:
+def wilson(share: float, count: float) -> tuple[float, float]:
     weight = stats.norm.ppf((1 + LEVEL) / 2) ** 2 / count
     margin = np.sqrt(weight * (share * (1 - share) + weight / 4))
     return (share + weight / 2 - margin) / (1 + weight), (share + weight / 2 + margin) / (

@@ -12,13 +12,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.store.derivatives import check_format
 from bids_ecgcn.store.group import group_folder
-
-# Columns that hold users' words, which may look like numbers.
-_TEXT = (
-    *("participant_id", "neighbour", "label", "reason", "identical_to", "site", "sex", "left_out"),
-    *("name", "network", "source", "target", "source_network", "target_network"),
-    *("variable", "level", "notes"),
-)
+from bids_ecgcn.store.schema import text_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +72,9 @@ class Results:
         """A table that every analysis of this kind has, or one model's rows of it."""
         if name not in self._tables:
             path = self.folder / f"{name}.tsv"
+            section = f"identify/{name}" if self.identifies else name
             try:
-                self._tables[name] = read_table(path, _TEXT)
+                self._tables[name] = read_table(path, text_columns(section))
             except (FileNotFoundError, ValueError):
                 raise InputError(
                     f"{path} is missing or damaged. Run the group level without --reports-only."

@@ -15,6 +15,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.names import PYBIDS_CONFIG, stem
 from bids_ecgcn.inputs.sources import read_object
+from bids_ecgcn.store.schema import write_described
 
 APP = "bids_ecgcn"
 SERIES, QUALITY = "desc-denoised_timeseries.tsv", "qc.safetensors"
@@ -150,6 +151,5 @@ def atlas_table(output_dir: Path, name: str) -> Path:
 
 
 def write_atlas(output_dir: Path, atlas: Atlas, description: Mapping[str, Any]) -> None:
-    sidecar = {"Description": "The regions, in the order of every series and matrix."}
-    tables.write_table(atlas_table(output_dir, atlas.name), atlas.regions, sidecar)
+    write_described(atlas_table(output_dir, atlas.name), "regions", atlas.regions)
     tables.write_json(output_dir / f"atlas-{atlas.name}_description.json", description)

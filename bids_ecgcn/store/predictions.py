@@ -7,10 +7,9 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.core.data import THRESHOLD
-from bids_ecgcn.core.tables import write_table
 from bids_ecgcn.store.derivatives import subject_page
+from bids_ecgcn.store.schema import write_described
 
-UNROUNDED = ("score",)  # Rounded, confident scores would tie, and give another AUC
 GROUP_SEM = {
     "RelationshipMeasure": "Group-constrained sparse SEM (Jun et al. 2020, Eq. 1)",
     "MeasureDescription": "This run's weights on the edges that the model's training cohort kept, "
@@ -18,16 +17,6 @@ GROUP_SEM = {
     "Directed": True,
     "NonNegative": False,
     "ValidDiagonal": False,
-}
-_PREDICTION = {
-    "score": "The probability of being a case, were cases as common as in the training cohort.",
-    "predicted": f"1 (case) if the score is above {THRESHOLD}, else 0.",
-    "flags": "Codes for reasons to doubt the score; see Flags.",
-}
-_RELEVANCE = {
-    "relevance": "The size of the gradient, as a share of this person's largest.",
-    "gradient": "The change in the score per training SD of the connection.",
-    "contribution": "What it adds to this person's log odds by differing from the training mean.",
 }
 
 
@@ -39,18 +28,15 @@ def write_prediction(
     facts: Mapping[str, Any],
 ) -> None:
     """`folder` is sub-X. The prediction is written last, so it vouches for the other files."""
-    description = "The connections that weigh or add most in the score. Direction is not causal."
-    sidecar = {"Description": description, **facts, **_described(_RELEVANCE)}
-    write_table(folder / f"{folder.name}_relevance.tsv", edges, sidecar)
+    write_described(folder / f"{folder.name}_relevance.tsv", "subject/relevance", edges, **facts)
     row = {
         "participant_id": folder.name,
         "score": score,
         "predicted": int(score > THRESHOLD),
         "flags": " ".join(flags) or None,
     }
-    description = "A saved model's score of this person. For research, not a diagnosis."
-    sidecar = {"Description": description, **facts, "Flags": flags, **_described(_PREDICTION)}
-    write_table(folder / f"{folder.name}_prediction.tsv", pd.DataFrame([row]), sidecar, UNROUNDED)
+    path = folder / f"{folder.name}_prediction.tsv"
+    write_described(path, "subject/prediction", pd.DataFrame([row]), **facts, Flags=flags)
 
 
 def withdraw_prediction(folder: Path) -> bool:
@@ -64,7 +50,3 @@ def withdraw_prediction(folder: Path) -> bool:
     if scored:  # The page shows it
         subject_page(folder.parent, folder.name).unlink(missing_ok=True)
     return scored
-
-
-def _described(columns: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    return {name: {"Description": text} for name, text in columns.items()}

@@ -1,8 +1,5 @@
-"""Write a classification's tables and matrices, each with a sidecar that says what it holds."""
+"""Write the cohort's group EC and its directions, each with a sidecar that says what it holds."""
 
-import tomllib
-from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +9,10 @@ import pandas as pd
 from bids_ecgcn import __version__
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Atlas
-from bids_ecgcn.core.tables import write_matrix, write_table
+from bids_ecgcn.core.tables import write_matrix
 from bids_ecgcn.evaluation.direction import FDR, Directions
 from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.store.predictions import UNROUNDED
-
-
-@cache
-def _descriptions() -> dict[str, Any]:
-    return tomllib.loads(files(__package__).joinpath("results.toml").read_text("utf-8"))
-
-
-def write_result(folder: Path, name: str, table: pd.DataFrame, **facts: Any) -> None:
-    """Write `<name>.tsv`, described as in results.toml."""
-    own = _descriptions()[name]
-    known = _descriptions()["everywhere"] | own
-    columns = {column: {"Description": known[column]} for column in table if column in known}
-    sidecar = {"Description": own["Description"], **facts, **columns}
-    write_table(folder / f"{name}.tsv", table, sidecar, UNROUNDED)
+from bids_ecgcn.store.schema import sections, write_result
 
 
 def write_group_ec(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]:
@@ -41,15 +24,12 @@ def write_group_ec(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]
         "Converged": solution.duality_gap <= inputs.settings.ec_tolerance,
         "Density": np.count_nonzero(solution.template.norms) / (regions * (regions - 1)),
     }
-    sidecar, names = (
-        _descriptions()["groupsem"] | {"Software": f"bids_ecgcn {__version__}"} | facts,
-        atlas.names,
-    )
+    sidecar = sections()["groupsem"] | {"Software": f"bids_ecgcn {__version__}"} | facts
     for subject, weights, present in zip(
         ids, solution.weights, inputs.correlations.present, strict=True
     ):
         path = folder / "connectivity" / f"{subject}_atlas-{atlas.name}_meas-groupsem_relmat.tsv"
-        write_matrix(path, blank_missing(weights, present), names, sidecar)
+        write_matrix(path, blank_missing(weights, present), atlas.names, sidecar)
     return facts
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from bids_ecgcn.analyses.identification import tables
 from bids_ecgcn.analyses.identification.trial import Outcome, Trial, run_method
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.tables import write_matrix
 from bids_ecgcn.evaluation.folds import identical
 from bids_ecgcn.evaluation.memory import identifying_within_memory
 from bids_ecgcn.evaluation.repeats import find_repeats
@@ -20,8 +21,8 @@ from bids_ecgcn.models.identifiers.registry import Method, method_names, methods
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.group import check_replaceable, staged, write_settings
-from bids_ecgcn.store.identification import write_confusion, write_tables
 from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
+from bids_ecgcn.store.schema import sections, write_result
 
 # Whatever is being compared, people should not be accused on the word of a weaker model.
 JUDGE = Method("likelihood")
@@ -61,10 +62,13 @@ def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupS
         raise InputError("fingerprint needs clips of 2 frames or more; raise --frames.")
     suspects = tables.suspects(tables.matches(trial, results[JUDGE]))
     with staged(output_dir, settings.name) as folder:
-        write_tables(folder, {"identification": accuracy, "suspects": suspects})
-        write_tables(folder, _details(trial, outcomes))
+        found = {"identification": accuracy, "suspects": suspects, **_details(trial, outcomes)}
+        for name, table in found.items():
+            if table is not None:
+                write_result(folder, f"identify/{name}", table)
         counts = tables.confusion(trial, outcomes[0])
-        write_confusion(folder, counts, trial.ids.tolist(), primary.name, primary.k)
+        sidecar = sections()["identify/confusion"] | {"Model": primary.name, "K": primary.k}
+        write_matrix(folder / "confusion.tsv", counts, trial.ids.tolist(), sidecar)
         resolved = _resolved(trial, outputs, outcomes, results[JUDGE]) | {"Notes": notes}
         write_settings(folder, settings, outputs, resolved)
     _summarise(accuracy, suspects)
