@@ -10,7 +10,9 @@ import pandas as pd
 
 from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import CommonSettings, ParticipantSettings
-from bids_ecgcn.store.scans import load_outputs, read_status
+from bids_ecgcn.store.records import facts
+from bids_ecgcn.store.scans import load_outputs
+from bids_ecgcn.store.status import read_status
 
 SPACE = "space-MNI152NLin6Asym"
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
@@ -119,7 +121,7 @@ class Tree:
         return reason
 
     def facts(self, subject="sub-01"):
-        return read_status(self.out, subject)["Runs"][0]["Facts"]
+        return facts(read_status(self.out, subject).runs[0].quality)
 
 
 def contents(folder):

@@ -7,10 +7,6 @@ class InputError(ValueError):
     """A bad call or unusable input. The message names the cause and the remedy in one line."""
 
 
-class RunExcluded(Exception):
-    """A readable run that a quality rule leaves out. The message gives the rule and the figure."""
-
-
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Join names for a message, cutting a long list short."""
     texts = [str(name) for name in names]

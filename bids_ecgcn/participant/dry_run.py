@@ -14,8 +14,8 @@ from bids_ecgcn.inputs.readers.bold import open_bold, timing
 from bids_ecgcn.inputs.readers.confounds import Confounds
 from bids_ecgcn.inputs.sources import read_sidecars, require, sidecar_repetition_time
 from bids_ecgcn.participant.plan import Plan
-from bids_ecgcn.participant.reuse import standing
-from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.participant.reuse import kept_result
+from bids_ecgcn.settings.participant import Denoising
 
 log = logging.getLogger(__name__)
 
@@ -30,23 +30,23 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
         if not job.runs:
             log.info("%s: %s", job.subject.name, job.subject.reason)
         for record in job.withdrawn:
-            log.info("%s: no longer in the input, so it would be withdrawn.", record["Name"])
+            log.info("%s: no longer in the input, so it would be withdrawn.", record.name)
         for run in job.runs:
             try:
-                rendering, seconds, length = _describe(run, context.settings)
+                source, seconds, length = _describe(run, context.settings)
             except InputError as error:
-                if standing(context, run, context.fingerprint(run)):
+                if kept_result(context, run):
                     kept += 1
                     log.info("%s: would be kept as finished, though inputs are absent.", run.name)
                 else:
                     troubled += 1
                     log.info("%s: would fail. %s", run.name, error)
             else:
-                ready.append((rendering, f"{seconds:g} s" if seconds else "unknown"))
+                ready.append((source, f"{seconds:g} s" if seconds else "unknown"))
                 log.info("%s: %s, TR %s%s", run.name, *ready[-1], length)
     counts = f"{len(ready)} ready, {f'{kept} kept, ' if kept else ''}{troubled} would fail"
     log.info("Subjects: %d. Runs: %s.", len(plan.jobs), counts)
-    log.info("Read from: %s.", _tally(rendering for rendering, _ in ready))
+    log.info("Read from: %s.", _tally(source for source, _ in ready))
     log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
     scanned = {
         job.subject.name: {run.entities.get("ses", "") for run in job.runs} - {""}
@@ -56,7 +56,7 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
     log.info("Labels: %s", _labels(input_dir, scanned))
 
 
-def _describe(run: Run, settings: ParticipantSettings) -> tuple[str, float | None, str]:
+def _describe(run: Run, settings: Denoising) -> tuple[str, float | None, str]:
     if run.problem:
         raise InputError(run.problem)
     for path in run.paths:
@@ -71,7 +71,7 @@ def _describe(run: Run, settings: ParticipantSettings) -> tuple[str, float | Non
     bold = open_bold(run)
     if table := run.companions.get("confounds"):
         Confounds.read(table, bold.volumes, run.companions.get("confounds sidecar"))
-    seconds = timing(run, bold, needs["confounds"])["RepetitionTime"]
+    seconds = timing(run, bold, needs["confounds"])["repetition_time"]
     resolution = f":res-{file.entities['res']}" if "res" in file.entities else ""
     return run.space + resolution, seconds, f", {bold.volumes} volumes"
 

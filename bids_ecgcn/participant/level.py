@@ -1,7 +1,7 @@
 """The participant level: from each subject's runs to regional series and connectivity."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,19 +13,23 @@ from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job, Plan
 from bids_ecgcn.participant.subject import Outcome, process_subject, write_page
 from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.signal.quality import Quality
 from bids_ecgcn.store import derivatives
+from bids_ecgcn.store.records import Status
 from bids_ecgcn.store.scans import named_regions
-from bids_ecgcn.store.status import DONE, EXCLUDED, FAILED, output_path
 
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
 MAX_THREADS = 4
 FEW_TABLES = 12  # So few parcellated runs are done before worker processes would have started
-NOTED_FACTS = {
-    "EmptyVolumes": "Empty volumes were dropped (see EmptyVolumes in the status file)",
-    "ConstantConfounds": "Confounds that never vary were not used (see ConstantConfounds)",
-    "SkippedMeasures": "No Granger matrix, for want of volumes known to be neighbours",
-    "UnconvergedMeasures": "The SEM did not reach --ec-tolerance",
+NOTES: dict[str, Callable[[Quality], object]] = {
+    "TR taken from the image header, for want of a sidecar": (
+        lambda run: run.repetition_time_source == "header"
+    ),
+    "Empty volumes were dropped (see EmptyVolumes in the status file)": lambda r: r.empty_volumes,
+    "Confounds that never vary were not used (ConstantConfounds)": lambda r: r.constant_confounds,
+    "No Granger matrix, for want of volumes known to be neighbours": lambda r: r.skipped_measures,
+    "The SEM did not reach --ec-tolerance": lambda run: run.unconverged_measures,
 }
 log = logging.getLogger(__name__)
 
@@ -82,10 +86,10 @@ def run_participant(
 def _write_input_atlases(output_dir: Path, outcomes: Sequence[Outcome]) -> None:
     """Describe the atlas of parcellated input, which is known only from its series."""
     first = {
-        record["Settings"]["atlas"]: output_path(output_dir, record, derivatives.SERIES)
+        record.atlas: record.output(output_dir, derivatives.SERIES)
         for outcome in reversed(outcomes)
         for record in outcome.records
-        if record["Status"] == DONE and record["Settings"]["input"] == "parcellated"
+        if record.status is Status.DONE and record.parcellated
     }
     for name, path in first.items():
         assert path is not None
@@ -113,11 +117,11 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
 def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> Summary:
     records = [record for outcome in outcomes for record in outcome.records]
     done, excluded, failed = (
-        {record["Name"]: record["Reason"] for record in records if record["Status"] == state}
-        for state in (DONE, EXCLUDED, FAILED)
+        {record.name: record.reason for record in records if record.status is state}
+        for state in (Status.DONE, Status.EXCLUDED, Status.FAILED)
     )
     failed |= {name: error for outcome in outcomes for name, error in outcome.errors.items()}
-    for state, reasons in ((EXCLUDED, excluded), (FAILED, failed)):
+    for state, reasons in ((Status.EXCLUDED, excluded), (Status.FAILED, failed)):
         for name, reason in reasons.items():
             log.warning("%s %s: %s", name, state, reason)
     notes = {
@@ -129,12 +133,9 @@ def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> Summary:
         "Their runs changed, so their scores were withdrawn (--model scores them again)": [
             job.subject.name for job, each in zip(jobs, outcomes, strict=True) if each.unscored
         ],
-        "TR taken from the image header, for want of a sidecar": [
-            r["Name"] for r in records if r.get("Facts", {}).get("RepetitionTimeSource") == "header"
-        ],
     }
-    for fact, note in NOTED_FACTS.items():
-        notes[note] = [record["Name"] for record in records if record.get("Facts", {}).get(fact)]
+    for note, applies in NOTES.items():
+        notes[note] = [record.name for record in records if applies(record.quality)]
     for job, outcome in zip(jobs, outcomes, strict=True):
         for code in outcome.flags:
             notes.setdefault(f"Scored, but flagged {code}", []).append(job.subject.name)

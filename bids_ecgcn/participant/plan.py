@@ -10,11 +10,11 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.discovery import Dataset, Subject, find_dataset, find_subject
 from bids_ecgcn.inputs.bids.runs import Chooser, Run
 from bids_ecgcn.inputs.bids.selection import Selection, check_labels, subject_folders
-from bids_ecgcn.participant.reuse import has_result, left_input
+from bids_ecgcn.participant.reuse import left_input, result_as_asked
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.store.derivatives import check_output_dir
-from bids_ecgcn.store.status import Record
+from bids_ecgcn.store.records import RunRecord
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class Job:
     subject: Subject
     runs: Sequence[Run]  # With the finished ones whose files are all gone
-    withdrawn: Sequence[Record]  # Earlier runs that were renamed or taken out
+    withdrawn: Sequence[RunRecord]  # Earlier runs that were renamed or taken out
 
     @property
     def entities(self) -> list[Mapping[str, str]]:
@@ -52,11 +52,12 @@ class Plan:
         images = any(run.images for subject in subjects for run in subject.selected)
         parcellation, space = _atlas(settings) if images else (None, None)
         chooser = Chooser(dataset, settings, selection, space)
-        context = Context(dataset, output_dir, settings, parcellation)
+        context = Context(dataset, output_dir, settings, selection, parcellation)
         jobs = [_job(context, chooser, subject) for subject in subjects]
         _check_runs(settings, jobs)
         runs = [run for job in jobs for run in job.runs]
-        if not settings.dry_run and all(r.problem and not has_result(context, r) for r in runs):
+        usable = (not run.problem or result_as_asked(context, run) for run in runs)
+        if not settings.dry_run and not any(usable):
             raise InputError(runs[0].problem)
         predictor = None
         if settings.model:
@@ -83,7 +84,7 @@ def _find_subjects(
 
 def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
     runs = chooser.runs(subject)
-    withdrawn, absent = left_input(context, subject, runs, chooser.selection)
+    withdrawn, absent = left_input(context, subject, runs)
     return Job(subject, [*runs, *absent], withdrawn)
 
 

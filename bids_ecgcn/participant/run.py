@@ -1,32 +1,29 @@
-"""One run: skip it if it is finished; else estimate, write, and record what became of it."""
+"""One run: estimate, write, and record what became of it."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bids_ecgcn import __version__
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.errors import InputError, RunExcluded
-from bids_ecgcn.core.tables import FORMAT_VERSION
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.runs import Run, atlas_of
+from bids_ecgcn.inputs.bids.selection import Selection
+from bids_ecgcn.inputs.digests import file_digest
 from bids_ecgcn.participant.measures import MEASURES
-from bids_ecgcn.participant.series import Findings, from_images, from_table
-from bids_ecgcn.settings import ParticipantSettings
-from bids_ecgcn.settings.participant import DENOISING
+from bids_ecgcn.participant.series import Measured, from_images, from_table
+from bids_ecgcn.settings.participant import SOLVER, ParticipantSettings
+from bids_ecgcn.signal.quality import Quality, RunExcluded
 from bids_ecgcn.store import status
 from bids_ecgcn.store.derivatives import RunFiles
-from bids_ecgcn.store.status import DONE, EXCLUDED, FAILED, Inputs, Record
+from bids_ecgcn.store.records import REVISION, Fingerprint, RunRecord, Status, checksum, facts
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
 
-_RULES = ("max_mean_fd", "min_seconds")
-_SOLVER = ("ec_alpha", "ec_tolerance")
 log = logging.getLogger(__name__)
 
 
@@ -37,74 +34,53 @@ class Context:
     dataset: Dataset
     output_dir: Path
     settings: ParticipantSettings
+    selection: Selection
     parcellation: "Parcellation | None"  # Only for images; a dry run loads no named atlas
 
-    def shaping(self, run: Run) -> dict[str, Any]:
-        """The settings that shape a run's series, and so must agree across a study."""
-        names: tuple[str, ...] = _RULES
+    def rerun_key(self, run: Run, was_parcellated: bool = False) -> dict[str, Any]:
+        """All that the call asks of a run. With no data at hand, it is of the kind that it was."""
+        parcellated = run.parcellated if run.data else was_parcellated
+        asked: dict[str, Any] = {"input": "parcellated" if parcellated else "images"}
         if run.parcellated:
-            file = run.data[0]
-            chosen = {"input": "parcellated", "atlas": atlas_of(file), "input_desc": file.desc}
-        else:
-            chosen = {"input": "images"}
-            if self.parcellation:
-                chosen["atlas"] = self.parcellation.atlas.name
-                chosen["atlas_fingerprint"] = self.parcellation.fingerprint
-            denoising = () if self.settings.denoise == "none" else DENOISING
-            names = ("denoise", *denoising, "min_coverage", *_RULES)
-        return chosen | self._values(names)
+            asked |= {"atlas": atlas_of(run.data[0]), "input_desc": run.data[0].desc}
+        elif self.parcellation and not parcellated:
+            asked["atlas"] = self.parcellation.atlas.name
+            asked["atlas_fingerprint"] = self.parcellation.fingerprint
+        return asked | self.settings.rerun_key(parcellated)
 
-    def _values(self, names: Iterable[str]) -> dict[str, Any]:
-        values = {name: getattr(self.settings, name) for name in names}
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
+    def series_settings(self, run: Run) -> dict[str, Any]:
+        """The settings that shape a run's series, and so must agree across a study."""
+        return {name: value for name, value in self.rerun_key(run).items() if name not in SOLVER}
 
-    def fingerprint(self, run: Run) -> Inputs:
-        if run.problem:
-            return {}
-        others = [__version__, run.repeats_others, self.dataset.generator, self.dataset.simulated]
-        return {
-            "Settings": [FORMAT_VERSION, self.shaping(run), *others, self._values(_SOLVER)],
-            "Choices": self._choices(),
-            "Files": {self.relative(path): status.file_digest(path) for path in run.paths},
-            "Renderings": [self.relative(path) for path in run.renderings],
-        }
+    def fingerprint(self, run: Run, was_parcellated: bool = False) -> Fingerprint:
+        return Fingerprint(
+            self.rerun_key(run, was_parcellated),
+            {"space": self.settings.space, "filter": self.selection.of_files},
+            [REVISION, run.repeats_others, self.dataset.generator, self.dataset.simulated],
+            {self.relative(path): file_digest(path) for path in run.paths},
+            [self.relative(path) for path in run.alternatives],
+        )
 
     def relative(self, path: Path) -> str:
         return path.relative_to(self.dataset.root).as_posix()
 
-    def _choices(self) -> list[Any]:
-        """What else the call says, as far as that can be compared with no input at hand."""
-        files = (self.settings.atlas, self.settings.bids_filter_file or "")
-        names = [Path(file).name.lower() for file in files]
-        return [FORMAT_VERSION, *names, self._values(("space", *_SOLVER))]
 
-    def asks_for(self, record: Record, made: Inputs) -> bool:
-        """Whether an earlier result was made with this call's settings."""
-        now = self._values(("denoise", *DENOISING, "min_coverage", *_RULES))
-        if self.parcellation:
-            now["atlas_fingerprint"] = self.parcellation.fingerprint
-        same = all(now.get(name, value) == value for name, value in record["Settings"].items())
-        return same and made["Choices"] == self._choices()
-
-
-def process_run(context: Context, run: Run, inputs: Inputs) -> Record:
+def process_run(context: Context, run: Run) -> RunRecord:
     """Never raises for what is wrong with the run itself: one bad run must not stop the others."""
-    record = status.new_record(run.entities, FAILED, run.problem)
+    record = RunRecord(run.entities, "", Status.FAILED, run.problem)
     if not run.problem:
-        shaping = context.shaping(run)
-        files = RunFiles(context.output_dir, run.entities, shaping["atlas"])
+        files = RunFiles(context.output_dir, run.entities, context.rerun_key(run)["atlas"])
         staying = files.existing()  # A failure deletes nothing that was there
         try:
-            record, staying = _attempt(context, run, files, shaping)
+            record, staying = _attempt(context, run, files)
         except Exception as error:
             log.debug("%s failed", run.name, exc_info=True)
-            record["Reason"] = explain(error, context)
+            record = replace(record, reason=explain(error, context))
         files.remove_all_but(staying)
-    if record["Status"] == FAILED and status.last_result(context.output_dir, run.entities):
-        record["Reason"] += (
-            " Its earlier outputs, of other inputs or settings, are kept but unused."
-        )
-    status.write_receipt(context.output_dir, record, inputs)
+    if record.status is Status.FAILED and status.last_result(context.output_dir, run.entities):
+        note = "Its earlier outputs, of other inputs or settings, are kept but unused."
+        record = replace(record, reason=f"{record.reason} {note}")
+    status.write_receipt(context.output_dir, record)
     return record
 
 
@@ -118,50 +94,46 @@ def explain(error: Exception, context: Context) -> str:
     return text
 
 
-def _attempt(
-    context: Context, run: Run, files: RunFiles, shaping: dict[str, Any]
-) -> tuple[Record, list[Path]]:
-    found, settings = Findings(), context.settings
-    found.facts["SourceFiles"] = [context.relative(path) for path in run.paths]
-    record, tables = status.new_record(run.entities, DONE), []
+def _attempt(context: Context, run: Run, files: RunFiles) -> tuple[RunRecord, list[Path]]:
+    settings, made = context.settings, context.fingerprint(run)
+    found, shared = Measured(Quality(list(made.files))), context.series_settings(run)
+    record = RunRecord(run.entities, files.atlas, Status.DONE, settings=shared, fingerprint=made)
+    tables = []
     try:
         if run.parcellated:
             series = from_table(run, context.dataset.generator, settings, found)
         else:
             assert context.parcellation is not None
             series = from_images(run, context.parcellation, settings, found)
-    except RunExcluded as exclusion:
-        record = status.new_record(run.entities, EXCLUDED, str(exclusion))
+    except RunExcluded as error:
+        record = replace(record, status=Status.EXCLUDED, reason=str(error), exclusions=error.rules)
     else:
         tables = _write_measures(series, files, settings, found)
-        tables.append(files.write_series(series, found.names, found.facts | {"Settings": shaping}))
+        sidecar = facts(found.quality) | {"RegionCoverage": found.coverage, "Settings": shared}
+        tables.append(files.write_series(series, found.names, sidecar))
     written = [*tables, *(path.with_suffix(".json") for path in tables)]
     if found.arrays:
         written.append(files.write_quality(found.arrays))
-    record |= {"Simulated": True} if context.dataset.simulated else {}
-    record["Settings"] = shaping
-    record["Facts"] = {
-        k: v for k, v in found.facts.items() if v is not None and k != "RegionCoverage"
-    }
-    record["Outputs"] = {path.name: status.checksum(path) for path in sorted(written)}
-    return record, written
+    outputs = {path.name: checksum(path) for path in sorted(written)}
+    simulated = context.dataset.simulated
+    return replace(record, quality=found.quality, outputs=outputs, simulated=simulated), written
 
 
 def _write_measures(
-    series: Array, files: RunFiles, settings: ParticipantSettings, found: Findings
+    series: Array, files: RunFiles, settings: ParticipantSettings, found: Measured
 ) -> list[Path]:
     estimates = []  # All are made before the first replaces an earlier output.
     for name, measure in MEASURES.items():
-        if measure.lagged and not found.facts["CensoringKnown"]:
+        if measure.lagged and not found.quality.censoring_known:
             reason = "Volumes may have been removed at unknown places, so rows cannot be paired."
-            found.facts.setdefault("SkippedMeasures", {})[name] = reason
+            found.quality.skipped_measures[name] = reason
             continue
         matrix, details = measure.estimate(series, settings)
         if measure.lagged and np.isnan(matrix).all():
             reason = "Too few kept volumes are neighbours in time."
-            found.facts.setdefault("SkippedMeasures", {})[name] = reason
+            found.quality.skipped_measures[name] = reason
             continue
         if details.get("Converged") is False:
-            found.facts.setdefault("UnconvergedMeasures", []).append(name)
+            found.quality.unconverged_measures.append(name)
         estimates.append((name, matrix, found.names, measure.sidecar | details))
     return [files.write_matrix(*each) for each in estimates]

@@ -27,13 +27,13 @@ from bids_ecgcn.inputs.phenotypes.participants import (
 from bids_ecgcn.inputs.readers.parcellated import read_parcellated
 from bids_ecgcn.models.plus.typical import model_flags
 from bids_ecgcn.models.terms import Term
-from bids_ecgcn.participant.reuse import standing
+from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.store.derivatives import SERIES, RunFiles
 from bids_ecgcn.store.predictions import GROUP_SEM, write_prediction
+from bids_ecgcn.store.records import RunRecord
 from bids_ecgcn.store.saved_model import SavedModel, read_model
-from bids_ecgcn.store.status import Record, output_path
 
 TOP_EDGES = 20
 TIMING_MARGIN = 1.15
@@ -60,9 +60,9 @@ class Predictor:
         model = read_model(settings.model)
         for run in runs:
             if not run.problem:
-                _check_settings(model.about["Participant"], context.shaping(run))
-            elif kept := standing(context, run, context.fingerprint(run)):
-                _check_settings(model.about["Participant"], kept.record["Settings"])
+                _check_settings(model.about["Participant"], context.series_settings(run))
+            elif kept := kept_result(context, run):
+                _check_settings(model.about["Participant"], kept.record.settings)
         if first := next((run for run in runs if run.parcellated), None):
             _check_first_regions(model, first, dataset.generator)
         terms, table = model.parts.scorer.encoder.all_terms, pd.DataFrame()
@@ -78,7 +78,7 @@ class Predictor:
                 table = _phenotypes(table, terms)
         return cls(model, table)
 
-    def predict(self, output_dir: Path, subject: str, runs: Sequence[Record]) -> dict[str, str]:
+    def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
         """Write a person's files from their finished runs, pooled. Returns their flags."""
         parts, about = self.model.parts, self.model.about
         facts = {"Model": about["Model"], "ModelChecksum": about["Checksum"]}
@@ -92,35 +92,33 @@ class Predictor:
         flags = parts.typical.flags(series, logs) | model_flags(parts.scorer, person, phenotypes)
         flags |= _protocol_flags(about, runs)
         facts |= {name: about[name] for name in ("Case", "Control", "Cases", "Controls", "AUC")}
-        facts["Runs"] = [run["Name"] for run in runs]
+        facts["Runs"] = [run.name for run in runs]
         (shares,) = parts.scorer.contributions(person)
         edges = _top_edges(gradients, shares, encoder.views.edges, about["Regions"])
         write_prediction(output_dir / subject, score, flags, edges, facts)
         return flags
 
-    def _series(self, output_dir: Path, run: Record) -> Array:
+    def _series(self, output_dir: Path, run: RunRecord) -> Array:
         """As the group level reads it, in the model's order of regions."""
-        path = output_path(output_dir, run, SERIES)
+        path = run.output(output_dir, SERIES)
         assert path is not None
         series, names = read_series(path)
-        order = _positions(self.model, names, run["Name"], run["Facts"]["RegionsKnown"])
+        order = _positions(self.model, names, run.name, run.quality.regions_known)
         return series[:, order]
 
     def _write_ec(
-        self, output_dir: Path, run: Record, series: Array, facts: Mapping[str, Any]
+        self, output_dir: Path, run: RunRecord, series: Array, facts: Mapping[str, Any]
     ) -> None:
         about, own = self.model.about, Correlations.of([series])
         weights = blank_missing(self.model.parts.template.weights(own.matrices), own.present)[0]
-        files = RunFiles(output_dir, run["Entities"], run["Settings"]["atlas"])
+        files = RunFiles(output_dir, run.entities, run.atlas)
         sidecar = {**GROUP_SEM, "Alpha": about["Alpha"], **facts}
         files.write_matrix("groupsem", weights, about["Regions"], sidecar)
 
-    def _phenotypes_of(self, subject: str, runs: Sequence[Record]) -> pd.DataFrame:
+    def _phenotypes_of(self, subject: str, runs: Sequence[RunRecord]) -> pd.DataFrame:
         """Motion that was measured comes before the table's, as at the group level."""
         row = self.phenotypes.reindex([subject])
-        motion = pd.Series(
-            [run["Facts"].get("MeanFramewiseDisplacement") for run in runs], None, float
-        )
+        motion = pd.Series([run.quality.mean_framewise_displacement for run in runs], None, float)
         return row.assign(mean_fd=motion.mean()) if motion.notna().any() else row
 
 
@@ -185,21 +183,21 @@ def _phenotypes(table: pd.DataFrame, terms: Sequence[Term]) -> pd.DataFrame:
     return pd.DataFrame(columns, table.index)
 
 
-def _protocol_flags(about: Mapping[str, Any], runs: Sequence[Record]) -> dict[str, str]:
+def _protocol_flags(about: Mapping[str, Any], runs: Sequence[RunRecord]) -> dict[str, str]:
     found, usual = {}, about["RepetitionTimeRange"]
-    for seconds in filter(None, (run["Facts"].get("RepetitionTime") for run in runs)):
+    for seconds in filter(None, (run.quality.repetition_time for run in runs)):
         if usual and not usual[0] / TIMING_MARGIN <= seconds <= usual[1] * TIMING_MARGIN:
             found["other_repetition_time"] = (
                 f"The repetition time is {seconds:g} s; training had {usual[0]:g} to {usual[1]:g}."
             )
-    if tasks := {run["Entities"].get("task", "") for run in runs} - set(about["Tasks"]):
+    if tasks := {run.entities.get("task", "") for run in runs} - set(about["Tasks"]):
         found["other_task"] = f"Training had no run of task {listing(sorted(tasks))}."
     if not about["BeatsChance"]:
         found["model_at_chance"] = (
             "In its own study, the model was not shown to beat chance. Neither this score nor its "
             "connections can be interpreted."
         )
-    if about["Simulated"] and not all(run.get("Simulated") for run in runs):
+    if about["Simulated"] and not all(run.simulated for run in runs):
         found["simulated_model"] = "The model was trained on simulated data."
     return found
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job
-from bids_ecgcn.participant.reuse import standing
+from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context, explain, process_run
 from bids_ecgcn.store import status
 from bids_ecgcn.store.predictions import withdraw_prediction
-from bids_ecgcn.store.status import Record
+from bids_ecgcn.store.records import RunRecord, Status
 
 if TYPE_CHECKING:
     from bids_ecgcn.participant.score import Predictor
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 class Outcome:
     """What a job tells the caller. Workers do not log: their messages would be lost."""
 
-    records: list[Record] = field(default_factory=list)
+    records: list[RunRecord] = field(default_factory=list)
     reused: int = 0
     absent: list[str] = field(default_factory=list)  # Kept, though inputs are out of reach
     forgotten: list[str] = field(default_factory=list)  # Earlier runs that left the input
@@ -40,13 +41,13 @@ def process_subject(
     if predictor or gone:
         outcome.unscored = withdraw_prediction(output_dir / subject.name)
     for record in gone:
-        status.begin(output_dir, record["Entities"])
         status.forget(output_dir, record)
-        outcome.forgotten.append(record["Name"])
+        outcome.forgotten.append(record.name)
     _process_runs(context, job.runs, workers, outcome)
     if subject.ambiguous:
         outcome.errors[subject.name] = subject.reason
-    if predictor and (done := [r for r in outcome.records if r["Status"] == status.DONE]):
+    done = [record for record in outcome.records if record.status is Status.DONE]
+    if predictor and done:
         try:
             outcome.flags = list(predictor.predict(output_dir, subject.name, done))
             outcome.unscored = False
@@ -54,9 +55,9 @@ def process_subject(
             outcome.errors[f"{subject.name}_prediction.tsv"] = explain(error, context)
 
     status.sweep(output_dir / subject.name)
-    for session in {record["Entities"].get("ses") for record in (*outcome.records, *gone)}:
+    for session in {record.entities.get("ses") for record in (*outcome.records, *gone)}:
         status.write_status(output_dir, subject.name, session)
-    no_runs = not status.receipts(output_dir, subject.name)
+    no_runs = not status.current_records(output_dir, subject.name)
     status.write_status(output_dir, subject.name, None, subject.reason if no_runs else "")
 
     if not context.settings.no_reports:
@@ -76,21 +77,20 @@ def write_page(output_dir: Path, subject: str) -> None:
 def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: Outcome) -> None:
     records, to_do = {}, []
     for run in runs:
-        inputs = context.fingerprint(run)
-        if result := standing(context, run, inputs):
-            status.write_receipt(context.output_dir, result.record, result.inputs)
-            records[run.name] = result.record
-            outcome.absent += [run.name] if result.absent else []
-        else:
-            status.begin(context.output_dir, run.entities)
-            to_do.append((run, inputs))
+        kept = kept_result(context, run)
+        if kept is None:
+            status.begin(context.output_dir, run.entities, "")
+            to_do.append(run)
+            continue
+        status.write_receipt(context.output_dir, kept.record)
+        records[run.name] = kept.record
+        if kept.absent:
+            outcome.absent.append(run.name)
     outcome.reused = len(records)
     if to_do:  # A score of the earlier series would no longer hold.
         folder = context.output_dir / f"sub-{runs[0].entities['sub']}"
         outcome.unscored |= withdraw_prediction(folder)
-    if workers > 1 and len(to_do) > 1:
-        fresh = Compute(workers).map(lambda task: process_run(context, *task), to_do)
-    else:
-        fresh = [process_run(context, *task) for task in to_do]
-    records |= {record["Name"]: record for record in fresh}
+    work = partial(process_run, context)
+    fresh = Compute(workers).map(work, to_do) if min(workers, len(to_do)) > 1 else map(work, to_do)
+    records |= {record.name: record for record in fresh}
     outcome.records = [records[run.name] for run in runs]

@@ -13,7 +13,8 @@ from bids_ecgcn.report.page import write_page
 from bids_ecgcn.report.prediction import prediction
 from bids_ecgcn.report.tables import Column, Table, table
 from bids_ecgcn.store.derivatives import QUALITY, SERIES, atlas_table, read_quality, subject_page
-from bids_ecgcn.store.status import DONE, Record, is_intact, output_path, read_status
+from bids_ecgcn.store.records import RunRecord, Status, facts
+from bids_ecgcn.store.status import read_status
 
 # Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
 PIXELS = 170_000
@@ -25,8 +26,8 @@ def write_subject_page(output_dir: Path, subject: str) -> None:
     """Write `sub-X.html`: what became of each run, and pictures to judge it by."""
     output_dir = Path(output_dir)
     status = read_status(output_dir, subject)
-    records = status["Runs"]
-    pixels = PIXELS // max(sum("Outputs" in record for record in records), 1)
+    records = status.runs
+    pixels = PIXELS // max(len([record for record in records if record.outputs]), 1)
     runs = [_run(output_dir, record, n, pixels) for n, record in enumerate(records, 1)]
     # Runs nearly always share their regions, whose names the page then holds once.
     regions = list(dict.fromkeys(run.get("regions", ()) for run in runs))
@@ -36,40 +37,40 @@ def write_subject_page(output_dir: Path, subject: str) -> None:
         subject_page(output_dir, subject),
         "subject.html",
         title=subject,
-        simulated=any(record.get("Simulated") for record in records),
+        simulated=any(record.simulated for record in records),
         status=status,
         runs=runs,
-        usable=sum(record["Status"] == DONE for record in records),
+        usable=len([record for record in records if record.status is Status.DONE]),
         regions=regions,
         prediction=prediction(output_dir, subject),
-        overview=_overview(runs),
+        overview=_overview(runs, records),
     )
 
 
-def _run(output_dir: Path, record: Record, number: int, pixels: int) -> dict[str, Any]:
-    facts, settings = record.get("Facts", {}), record.get("Settings", {})
+def _run(output_dir: Path, record: RunRecord, number: int, pixels: int) -> dict[str, Any]:
     files, changed = _files(output_dir, record)
     arrays = read_quality(files["quality"]) if "quality" in files else {}
     series, names = read_series(files["series"]) if "series" in files else (None, None)
-    layout = _layout(output_dir, settings, names, arrays)
+    layout = _layout(output_dir, record.atlas, names, arrays)
     run = {
         "id": f"run-{number}",
-        "label": record["Name"].partition("_")[2] or record["Name"],
-        "status": record["Status"],
-        "reason": record["Reason"],
-        "facts": facts,
-        "settings": settings,
+        "label": record.name.partition("_")[2] or record.name,
+        "status": record.status,
+        "reason": record.reason,
+        "facts": facts(record.quality),
+        "settings": record.settings,
         "changed": changed,
         "slices": panels.slices(arrays, pixels),
-        **_over_time(arrays, facts, settings),
+        **_over_time(arrays, record),
     }
     if layout is None:
         return run
     run |= {"regions": tuple(layout.names), "axis": panels.region_axis(layout)}
     if "coverage" in arrays:
-        missing = facts.get("MissingRegions", [])
+        missing = record.quality.missing_regions or []
         run["coverage"] = panels.coverage(arrays["coverage"], layout, missing)
-    raw = None if settings.get("denoise") == "none" and series is not None else arrays.get("raw")
+    as_read = record.settings.get("denoise") == "none" and series is not None
+    raw = None if as_read else arrays.get("raw")
     run["carpets"] = {
         stage: panels.carpet(values, arrays["kept"], layout, pixels)
         for stage, values in {"before": raw, "after": series}.items()
@@ -83,35 +84,34 @@ def _run(output_dir: Path, record: Record, number: int, pixels: int) -> dict[str
     return run
 
 
-def _files(output_dir: Path, record: Record) -> tuple[dict[str, Path], list[str]]:
+def _files(output_dir: Path, record: RunRecord) -> tuple[dict[str, Path], list[str]]:
     """The outputs to show that are as they were written, and the names of those that are not."""
     endings = {"quality": QUALITY, "series": SERIES}
     endings |= {measure: f"meas-{measure}_relmat.tsv" for measure in MATRICES}
-    paths = {key: output_path(output_dir, record, ending) for key, ending in endings.items()}
-    intact = {key: path for key, path in paths.items() if path and is_intact(path, record)}
+    paths = {key: record.output(output_dir, ending) for key, ending in endings.items()}
+    intact = {key: path for key, path in paths.items() if path and record.is_intact(path)}
     return intact, [path.name for key, path in paths.items() if path and key not in intact]
 
 
-def _over_time(
-    arrays: dict[str, Array], facts: dict[str, Any], settings: dict[str, Any]
-) -> dict[str, Any]:
+def _over_time(arrays: dict[str, Array], record: RunRecord) -> dict[str, Any]:
     if "kept" not in arrays:
         return {}
-    dummies, seconds = facts.get("DummyVolumes", 0), facts.get("RepetitionTime")
+    dummies, seconds = record.quality.dummy_volumes or 0, record.quality.repetition_time
     shown: dict[str, Any] = {"timeline": panels.timeline(arrays["kept"], dummies, seconds)}
     if "framewise_displacement" in arrays:
-        threshold = settings.get("fd_threshold", 0)
+        threshold = record.settings.get("fd_threshold", 0)
         shown["motion"] = panels.motion(arrays["framewise_displacement"], threshold)
     return shown
 
 
 def _layout(
-    output_dir: Path, settings: dict[str, Any], names: list[str] | None, arrays: dict[str, Array]
+    output_dir: Path, atlas: str, names: list[str] | None, arrays: dict[str, Array]
 ) -> Layout | None:
     """The run's regions, with what the atlas's table says of them if it is about the same ones."""
     if names is None and "coverage" not in arrays:
         return None
-    if (path := atlas_table(output_dir, settings["atlas"])).is_file():
+    path = atlas_table(output_dir, atlas)
+    if path.is_file():
         regions = read_table(path, text=["name", "network"])
         if regions["name"].tolist() == names or (
             names is None and len(regions) == len(arrays["coverage"])
@@ -121,20 +121,18 @@ def _layout(
     return Layout.of(pd.DataFrame({"name": names or [f"region {n}" for n in numbers]}))
 
 
-def _overview(runs: list[dict[str, Any]]) -> Table:
+def _overview(runs: list[dict[str, Any]], records: list[RunRecord]) -> Table:
     rows = []
-    for run in runs:
-        facts = run["facts"]
-        kept, seconds = facts.get("KeptVolumes"), facts.get("RepetitionTime")
-        missing = facts.get("MissingRegions")
-        rows.append(
-            facts
-            | {key: run[key] for key in ("label", "status")}
-            | {
-                "minutes": kept * seconds / 60 if kept is not None and seconds else None,
-                "missing": None if missing is None else len(missing),
-            }
+    for run, record in zip(runs, records, strict=True):
+        row, quality = (
+            run["facts"] | {"label": run["label"], "status": run["status"]},
+            record.quality,
         )
+        if quality.kept_volumes is not None and quality.repetition_time:
+            row["minutes"] = quality.kept_volumes * quality.repetition_time / 60
+        if quality.missing_regions is not None:
+            row["missing"] = len(quality.missing_regions)
+        rows.append(row)
     columns = [
         Column("label", "Run", links={run["label"]: f"#{run['id']}" for run in runs}),
         Column("status", "Status", style="status"),

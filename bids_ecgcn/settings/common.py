@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.settings.option import Settings, option
+from bids_ecgcn.settings.option import Settings, option, unkeyed
 
 EC_ALPHA = 0.1
 EC_TOLERANCE = 1e-5
@@ -14,22 +14,22 @@ EC_TOLERANCE = 1e-5
 class CommonSettings(Settings):
     """Which data to take, and how to run."""
 
-    participant_label: tuple[str, ...] = option(
+    participant_label: tuple[str, ...] = unkeyed(
         (), "Subjects to take, with or without sub-. Default: all.", metavar="LABEL"
     )
-    session_label: tuple[str, ...] = option(
+    session_label: tuple[str, ...] = unkeyed(
         (),
         "Sessions to take, with or without ses-. Default: all.",
         aliases=("--session-id",),
         metavar="LABEL",
     )
-    task_id: tuple[str, ...] = option(
+    task_id: tuple[str, ...] = unkeyed(
         (), "Tasks to take. Default: the only one, else those named rest.", metavar="LABEL"
     )
-    bids_filter_file: Path | None = option(
+    bids_filter_file: Path | None = unkeyed(
         None, "A JSON file of BIDS entities that runs must match, as for fMRIPrep.", metavar="FILE"
     )
-    participants_file: Path | None = option(
+    participants_file: Path | None = unkeyed(
         None,
         "A TSV, CSV or xlsx table. Default: participants.tsv of INPUT_DIR or its raw data set.",
         metavar="FILE",
@@ -43,27 +43,31 @@ class CommonSettings(Settings):
     ec_tolerance: float = option(
         EC_TOLERANCE, "The relative duality gap at which Eq. 1 is solved.", at_least=1e-12, below=1
     )
-    nprocs: int | None = option(
+    nprocs: int | None = unkeyed(
         None,
         "Cores to use. Default: all that this process may run on.",
         at_least=1,
         aliases=("--n-cpus", "--nthreads"),
     )
-    mem_mb: int | None = option(
+    mem_mb: int | None = unkeyed(
         None,
         "Memory to stay within, in MB, by using fewer workers. Default: this machine's; a "
         "group analysis adds workers only up to 8,000.",
         at_least=1,
     )
-    scheduler: str | None = option(None, "A Dask scheduler to send the work to.", metavar="ADDRESS")
-    device: str = option(
+    scheduler: str | None = unkeyed(
+        None, "A Dask scheduler to send the work to.", metavar="ADDRESS"
+    )
+    device: str = unkeyed(
         "auto", "Where networks and group EC are fitted.", choices=("auto", "cpu", "cuda")
     )
-    random_seed: int = option(0, "Seeds folds, weights and permutations.", at_least=0, below=2**32)
-    dry_run: bool = option(False, "List what would be done, and write nothing.")
-    no_reports: bool = option(False, "Write no HTML pages or figures.")
-    reports_only: bool = option(False, "Only rebuild the pages from the written outputs.")
-    skip_bids_validator: bool = option(False, "Accepted, and has no effect: input is derived data.")
+    random_seed: int = unkeyed(0, "Seeds folds, weights and permutations.", at_least=0, below=2**32)
+    dry_run: bool = unkeyed(False, "List what would be done, and write nothing.")
+    no_reports: bool = unkeyed(False, "Write no HTML pages or figures.")
+    reports_only: bool = unkeyed(False, "Only rebuild the pages from the written outputs.")
+    skip_bids_validator: bool = unkeyed(
+        False, "Accepted, and has no effect: input is derived data."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

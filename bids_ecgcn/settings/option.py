@@ -24,11 +24,17 @@ class Option:
     paper: Any = None  # The value under `--preset paper`, where it differs from the default
     aliases: tuple[str, ...] = ()
     metavar: str | None = None
+    in_rerun_key: bool = True  # False if it cannot change a finished participant-level result
 
 
 def option(default: Any, help: str, **details: Any) -> Any:
     """Declare a dataclass field as a setting; `details` are those of `Option`."""
     return field(default=default, metadata={"option": Option(help, **details)})
+
+
+def unkeyed(default: Any, help: str, **details: Any) -> Any:
+    """An `option` that chooses data or says how to run, and so is no reason to redo a run."""
+    return option(default, help, in_rerun_key=False, **details)
 
 
 def flag(name: str) -> str:

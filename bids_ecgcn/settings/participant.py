@@ -1,34 +1,38 @@
 """Settings of the participant level."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings
-from bids_ecgcn.settings.option import option
+from bids_ecgcn.settings.option import Settings, option, unkeyed
 
 DEFAULT_ATLAS = "Yeo114"
-# These have no effect with --denoise none.
-DENOISING = ("gsr", "band_pass", "dummy_scans", "fd_threshold", "min_dof")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParticipantSettings(CommonSettings):
-    """How runs are parcellated, denoised and judged."""
+class FileChoice(Settings):
+    """What is read. A result is filed under its atlas, and knows the files that it came from."""
 
-    atlas: str = option(
+    atlas: str = unkeyed(
         DEFAULT_ATLAS,
         "Yeo114, Yeo17, SchaeferN (N: 100 to 600 in hundreds, 800 or 1000), or a label image with "
         "a .tsv beside it. "
         "For parcellated input: which of its atlases to take.",
         metavar="NAME|PATH",
     )
-    space: str | None = option(
+    space: str | None = unkeyed(
         None,
         "The space to read, such as MNI152NLin6Asym:res-2, fsaverage5 or fsLR. "
         "Default: the atlas's own if present, else another MNI152, else a surface.",
         metavar="NAME",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Denoising(Settings):
     denoise: str = option(
         "basic",
         "The confounds to remove. basic: 6 motion, white matter, CSF. "
@@ -52,17 +56,39 @@ class ParticipantSettings(CommonSettings):
     fd_threshold: float = option(
         0.5, "Censor volumes that moved more than this, in mm; 0 is off.", at_least=0, paper=0.0
     )
+    min_dof: int = option(
+        10, "Exclude runs that denoising leaves fewer degrees of freedom than this.", at_least=2
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class QualityRules(Settings):
+    """The rules that exclude a run, whatever its kind of input."""
+
     max_mean_fd: float = option(
         0.5, "Exclude runs whose mean displacement is above this, in mm; 0 is off.", at_least=0
     )
     min_seconds: float = option(120, "Exclude runs that keep less time than this.", at_least=0)
-    min_dof: int = option(
-        10, "Exclude runs that denoising leaves fewer degrees of freedom than this.", at_least=2
-    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings(QualityRules, Denoising):
     min_coverage: float = option(
         0.5, "A region is n/a when less than this share of it has signal.", at_least=0, at_most=1
     )
-    model: Path | None = option(
+
+
+# These have no effect with --denoise none.
+DENOISING = tuple(each.name for each in fields(Denoising) if each.name != "denoise")
+# These change only the matrices, which the group level does not read.
+SOLVER = ("ec_alpha", "ec_tolerance")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParticipantSettings(ImageSettings, FileChoice, CommonSettings):
+    """How runs are parcellated, denoised and judged."""
+
+    model: Path | None = unkeyed(
         None, "Score each person with a saved model: a folder group/NAME/model.", metavar="DIR"
     )
 
@@ -73,3 +99,26 @@ class ParticipantSettings(CommonSettings):
             raise InputError(f"--band-pass takes LOW and then a greater HIGH, in Hz, not {given}.")
         if self.gsr and self.denoise == "none":
             raise InputError("--denoise none keeps raw means, so --gsr cannot apply; drop one.")
+
+    def rerun_key(self, parcellated: bool = False) -> dict[str, Any]:
+        """Every setting that is not marked `unkeyed` and can act on such input, as in JSON."""
+        idle = DENOISING if self.denoise == "none" else ()
+        if parcellated:
+            idle = ("denoise", *DENOISING, "min_coverage")
+        keyed = [each.name for each in fields(self) if each.metadata["option"].in_rerun_key]
+        values = {name: getattr(self, name) for name in keyed if name not in idle}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+
+
+_DEFAULTS = ParticipantSettings().rerun_key()
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Both values of each recorded setting that differs.
+
+    An option that a record lacks came later, and was at its default. Anything else that it lacks
+    is unknown, and no difference.
+    """
+    one, other = _DEFAULTS | dict(first), _DEFAULTS | dict(second)
+    names = [name for name in {**first, **second} if name in one and name in other]
+    return {name: (one[name], other[name]) for name in names if one[name] != other[name]}

@@ -21,7 +21,7 @@ class Means:
     series: Array  # (volume, region); NaN for a region with no usable voxel
     coverage: Array  # (region,): the share of its voxels or vertices that were used
     filled: Array  # (volume,): how many labelled voxels are neither 0 nor NaN
-    sidecar: Mapping[str, Any]
+    quality: Mapping[str, Any]  # Fields of `Quality` that say how the atlas was laid on
     pictures: Mapping[str, Array] = field(default_factory=dict)
 
     def empty(self, kept: Array) -> Array:
@@ -69,7 +69,8 @@ def _one_pass(
     filled, done = np.zeros(len(kept), int), 0
     for block in blocks:
         values = block.take(voxels, axis=1, mode="clip")
-        span = slice(done, done := done + len(block))
+        span = slice(done, done + len(block))
+        done = span.stop
         finite = np.isfinite(values)
         filled[span] = [np.count_nonzero(row) for row in finite & (values != zero)]
         if not finite.all():

@@ -16,18 +16,10 @@ from bids_ecgcn.inputs.bids.names import acquisition
 from bids_ecgcn.inputs.bids.selection import Selection, check_labels, subject_folders
 from bids_ecgcn.inputs.sources import read_object
 from bids_ecgcn.settings import CommonSettings
+from bids_ecgcn.settings.participant import differences
 from bids_ecgcn.store.derivatives import SERIES, atlas_table, check_format
-from bids_ecgcn.store.status import (
-    DONE,
-    EXCLUDED,
-    FAILED,
-    Record,
-    is_intact,
-    output_path,
-    read_status,
-)
-
-__all__ = ["ParticipantOutputs", "load_outputs", "read_status"]
+from bids_ecgcn.store.records import RunRecord, Status
+from bids_ecgcn.store.status import SubjectStatus, read_status
 
 _REDO = "run the participant level again"
 log = logging.getLogger(__name__)
@@ -60,64 +52,61 @@ class ParticipantOutputs:
 
 
 def load_outputs(
-    output_dir: Path | str, settings: CommonSettings, input_dir: Path | None = None
+    output_dir: Path | str, settings: CommonSettings, input_dir: Path | str | None = None
 ) -> ParticipantOutputs:
     """Read the selected runs. Their spaces, grids, TRs and lengths may differ; nothing else may."""
     output_dir = Path(output_dir)
     statuses = _statuses(output_dir, settings)
     selected = _selected(statuses, settings)
-    judged = [run for runs in selected.values() for run in runs if run["Status"] != FAILED]
+    judged = [run for runs in selected.values() for run in runs if run.status is not Status.FAILED]
     shared = _shared_settings(judged)
     scans: dict[str, list[Scan]] = defaultdict(list)
     names: dict[str, list[str]] = {}
     left_out = {}
     for subject, status in statuses.items():
-        problems = [] if status["Finished"] else [f"Its job has not finished; {_REDO}."]
+        problems = [] if status.finished else [f"Its job has not finished; {_REDO}."]
         for run in selected[subject]:
             if problem := _problem(output_dir, run):
-                problems.append(f"{run['Name']} {problem}")
+                problems.append(f"{run.name} {problem}")
             else:
                 scans[subject].append(_scan(output_dir, run, names))
         if subject not in scans:
-            left_out[subject] = " ".join(problems) or status["Reason"] or _why_none(status, judged)
-        elif len(problems) > sum(run["Status"] == EXCLUDED for run in selected[subject]):
+            left_out[subject] = " ".join(problems) or status.reason or _why_none(status, judged)
+        elif len(problems) > sum(run.status is Status.EXCLUDED for run in selected[subject]):
             log.warning("%s is used without some runs. %s", subject, " ".join(problems))
     if not scans:
         subject, reason = next(iter(left_out.items()))
         raise InputError(f"{output_dir} has no usable run. For example, {subject}: {reason}")
     atlas = _atlas(output_dir, shared, *next(iter(names.items())))
-    simulated = any(run.get("Simulated") for run in judged)
-    runs = _described([run for run in judged if run["Status"] == DONE])
+    simulated = any(run.simulated for run in judged)
+    runs = _described([run for run in judged if run.status is Status.DONE])
     if len({space.startswith("fs") for space in runs["Spaces"]}) > 1:
         log.warning("Some runs were read from surfaces and some from volumes; --space picks one.")
     return ParticipantOutputs(atlas, dict(scans), left_out, shared, simulated, runs)
 
 
-def _described(runs: Sequence[Record]) -> dict[str, list[Any]]:
+def _described(runs: Sequence[RunRecord]) -> dict[str, list[Any]]:
     """A task or session is an empty text where a run's name has none."""
-    facts, entities = ([run[part] for run in runs] for part in ("Facts", "Entities"))
     return {
-        "Spaces": sorted({each["Space"] for each in facts if "Space" in each}),
-        "Tasks": sorted({each.get("task", "") for each in entities}),
-        "Sessions": sorted({each.get("ses", "") for each in entities}),
-        "RepetitionTimes": sorted({each.get("RepetitionTime") for each in facts} - {None}),
+        "Spaces": sorted(filter(None, {run.quality.space for run in runs})),
+        "Tasks": sorted({run.entities.get("task", "") for run in runs}),
+        "Sessions": sorted({run.entities.get("ses", "") for run in runs}),
+        "RepetitionTimes": sorted(filter(None, {run.quality.repetition_time for run in runs})),
     }
 
 
-def _why_none(status: Mapping[str, Any], taken: Sequence[Record]) -> str:
-    own, tasks = (
-        {run["Entities"].get("task", "") for run in runs} for runs in (status["Runs"], taken)
-    )
+def _why_none(status: SubjectStatus, taken: Sequence[RunRecord]) -> str:
+    own, tasks = ({run.entities.get("task", "") for run in runs} for runs in (status.runs, taken))
     if tasks and own.isdisjoint(tasks):
         return (
             f"Its task is {listing(sorted(own))}, not {listing(sorted(tasks))}; to take it too, "
             f"give --task-id {' '.join(sorted(own | tasks))}."
         )
-    names = listing((run["Name"] for run in status["Runs"]), 3)
+    names = listing((run.name for run in status.runs), 3)
     return f"--session-label, --task-id and the filter select none of its runs ({names})."
 
 
-def _statuses(output_dir: Path, settings: CommonSettings) -> dict[str, dict[str, Any]]:
+def _statuses(output_dir: Path, settings: CommonSettings) -> dict[str, SubjectStatus]:
     subjects = subject_folders(output_dir, ()) if output_dir.is_dir() else []
     if not subjects:
         raise InputError(
@@ -131,76 +120,71 @@ def _statuses(output_dir: Path, settings: CommonSettings) -> dict[str, dict[str,
 
 
 def _selected(
-    statuses: Mapping[str, dict[str, Any]], settings: CommonSettings
-) -> dict[str, list[Record]]:
+    statuses: Mapping[str, SubjectStatus], settings: CommonSettings
+) -> dict[str, list[RunRecord]]:
     """Each subject's runs that are asked for, each acquisition once."""
     selection = Selection.of(settings)
-    if runs := [run["Entities"] for status in statuses.values() for run in status["Runs"]]:
+    runs = [run.entities for status in statuses.values() for run in status.runs]
+    if runs:
         check_labels(settings, runs)
     tasks = selection.tasks([run.get("task", "") for run in runs if selection.takes(run)])
     selected = {}
     for subject, status in statuses.items():
         once = {
-            acquisition(run["Entities"]): run
-            for run in sorted(status["Runs"], key=lambda run: run["Status"] == DONE)
-            if selection.takes(run["Entities"]) and run["Entities"].get("task", "") in tasks
+            acquisition(run.entities): run
+            for run in sorted(status.runs, key=lambda run: run.status is Status.DONE)
+            if selection.takes(run.entities) and run.entities.get("task", "") in tasks
         }
         selected[subject] = [run for _, run in sorted(once.items())]
     return selected
 
 
-def _shared_settings(runs: Sequence[Record]) -> dict[str, Any]:
+def _shared_settings(runs: Sequence[RunRecord]) -> dict[str, Any]:
     """Excluded runs count too: under the others' settings they might have stayed."""
-    runs = [run for run in runs if "Settings" in run]
-    differences = []
-    for key in dict.fromkeys(key for run in runs for key in run["Settings"]):
-        users = defaultdict(list)
-        for run in runs:
-            users[str(run["Settings"].get(key, "unset"))].append(run["Name"])
-        if len(users) > 1:
-            sides = [f"{value} for {listing(names, 2)}" for value, names in users.items()]
-            differences.append(f"{key} is {' but '.join(sides[:3])}")
-    if differences:
-        raise InputError(
-            f"The participant outputs were made with different settings: "
-            f"{'; '.join(differences[:4])}. Rerun the participant level with one set of options."
-        )
-    return dict(runs[0]["Settings"]) if runs else {}
+    for run in runs:
+        texts = [
+            f"{name} is {one} for {runs[0].name} but {other} for {run.name}"
+            for name, (one, other) in differences(runs[0].settings, run.settings).items()
+        ]
+        if texts:
+            raise InputError(
+                f"The participant outputs were made with different settings: "
+                f"{'; '.join(texts[:4])}. Rerun the participant level with one set of options."
+            )
+    return dict(runs[0].settings) if runs else {}
 
 
-def _problem(output_dir: Path, run: Record) -> str:
-    if run["Status"] != DONE:
-        return f"{run['Status']}: {run['Reason']}"
-    if not run["Facts"]["RegionsKnown"]:
+def _problem(output_dir: Path, run: RunRecord) -> str:
+    if run.status is not Status.DONE:
+        return f"{run.status}: {run.reason}"
+    if not run.quality.regions_known:
         return (
             "cannot be compared with other runs: its columns are numbered by position and may not "
             "be the whole atlas. Give the input's columns their regions' names."
         )
-    path = output_path(output_dir, run, SERIES)
-    if path is None or not is_intact(path, run):
+    path = run.output(output_dir, SERIES)
+    if path is None or not run.is_intact(path):
         return f"has a series that is missing or has changed since it was written; {_REDO}."
     return ""
 
 
-def _scan(output_dir: Path, run: Record, first: dict[str, list[str]]) -> Scan:
+def _scan(output_dir: Path, run: RunRecord, first: dict[str, list[str]]) -> Scan:
     """Read a run, with its regions in the order of the `first` run that was read."""
-    path, facts = output_path(output_dir, run, SERIES), run["Facts"]
+    path, quality = run.output(output_dir, SERIES), run.quality
     assert path is not None
     series, names = read_series(path)
     if not first:
-        first[run["Name"]] = names
+        first[run.name] = names
     ((other, order),) = first.items()
     if names != order:
         if odd := sorted(set(names) ^ set(order)):
             raise InputError(
-                f"{run['Name']} and {other} have different regions: only one of them has "
+                f"{run.name} and {other} have different regions: only one of them has "
                 f"{listing(odd)}. Give every run the same columns, with n/a for a missing region."
             )
         series = series[:, pd.Index(names).get_indexer(order)]
-    motion = facts.get("MeanFramewiseDisplacement")
-    return Scan(
-        run["Entities"], series, facts.get("RepetitionTime"), motion, facts["CensoringKnown"]
-    )
+    motion = quality.mean_framewise_displacement
+    return Scan(run.entities, series, quality.repetition_time, motion, quality.censoring_known)
 
 
 def _atlas(output_dir: Path, settings: Mapping[str, Any], run: str, names: list[str]) -> Atlas:

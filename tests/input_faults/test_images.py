@@ -10,15 +10,13 @@ from numpy.testing import assert_allclose
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.signal.means import regional_sums
-from bids_ecgcn.store.status import output_path, read_status
+from bids_ecgcn.store.status import read_status
 from tests.trees import AFFINE, LABELS, confounds, means, save, voxels
 
 
 def coverage(tree):
-    record = read_status(tree.out, "sub-01")["Runs"][0]
-    return json.loads(output_path(tree.out, record, "timeseries.json").read_text())[
-        "RegionCoverage"
-    ]
+    record = read_status(tree.out, "sub-01").runs[0]
+    return json.loads(record.output(tree.out, "timeseries.json").read_text())["RegionCoverage"]
 
 
 def test_masked_nan_and_constant_voxels_never_enter_a_mean(tree):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.store.scans import read_status
+from bids_ecgcn.store.status import read_status
 from tests.trees import LABELS, Tree, contents, save
 
 
@@ -151,7 +151,7 @@ def test_twenty_jobs_with_kills_write_what_one_job_writes(tree):
     assert run_at_once(tree, fatal) == [-signal.SIGKILL] * 13 + [0] * 7
     assert contents(tree.out).items() < serial.items()
     assert list(tree.load().scans) == [f"sub-{label}" for label in labels[13:]]
-    assert not read_status(tree.out, "sub-12")["Finished"]
+    assert not read_status(tree.out, "sub-12").finished
     assert tree.run(participant_label=["09"]).reused == 1
     assert run_at_once(tree, dict.fromkeys(labels)) == [0] * 20
     assert contents(tree.out) == serial

@@ -193,7 +193,7 @@ def test_the_correction_raises_dice_on_the_unused_schaefer_200_pair(real, tmp_pa
     plain, corrected = (atlas.on_grid(s, target.shape, target.affine) for s in (NLIN6, NLIN2009))
     assert dice(plain.rows, target, 200)[0] < 0.83
     assert dice(corrected.rows, target, 200)[0] >= 0.855
-    assert f"{NLIN6} to {NLIN2009}" in corrected.sidecar["TemplateCorrection"]
+    assert f"{NLIN6} to {NLIN2009}" in corrected.quality["template_correction"]
 
 
 def test_schaefer_has_the_same_regions_in_both_spaces(real, tmp_path, monkeypatch, caplog):
@@ -209,7 +209,7 @@ def test_schaefer_has_the_same_regions_in_both_spaces(real, tmp_path, monkeypatc
     monkeypatch.setenv("BIDS_ECGCN_ATLASES", str(tmp_path))
     (tmp_path / f"tpl-{NLIN6}_{ENTITIES.format(200)}").symlink_to(real / CBIG.format(200))
     native = load_atlas("Schaefer200").on_grid(NLIN6, other.shape, other.affine)
-    assert (mapped.sidecar["AtlasSpace"], native.sidecar["AtlasSpace"]) == (NLIN2009, NLIN6)
+    assert (mapped.quality["atlas_space"], native.quality["atlas_space"]) == (NLIN2009, NLIN6)
     np.testing.assert_array_equal(np.r_[theirs + 1, 0][native.rows], other.get_fdata())
 
 

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.testing import assert_allclose
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_matrix
+from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.settings.option import option, unkeyed
 from bids_ecgcn.store.derivatives import read_quality
 from tests.trees import Tree, contents, means
 
@@ -40,6 +43,20 @@ def test_exit_codes_and_pages(tree, cli):
 def test_contradictory_settings_are_refused(options):
     with pytest.raises(InputError):
         ParticipantSettings(**options)
+
+
+def test_a_new_setting_counts_in_the_rerun_key_unless_it_is_marked(tree):
+    @dataclass(frozen=True, kw_only=True)
+    class Extended(ParticipantSettings):
+        smoothing: float = option(0, "A setting that nothing lists by name.")
+        colour: str = unkeyed("red", "One that changes no result.")
+
+    def reused(**options):
+        settings = Extended(atlas=tree.atlas, nprocs=1, no_reports=True, **options)
+        return run_participant(tree.root, tree.out, settings).reused
+
+    assert [reused(), reused(colour="blue"), reused(smoothing=4)] == [0, 2, 0]
+    assert tree.load().settings["smoothing"] == 4
 
 
 def test_the_paper_drops_ten_volumes_and_censors_none():

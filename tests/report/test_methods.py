@@ -101,7 +101,5 @@ def test_the_command_gives_the_same_settings_again(request, study, cli, monkeypa
     record = read_json(out / "group" / "main" / "settings.json")
     assert recorded(parsed[1]) == recorded(GroupSettings(**record["Group"]))
     assert parsed[0].atlas == ("ATLAS_FILE" if study == "demo" else "Toy")
-    read = {
-        run["Facts"].get("Space") for run in read_status(out, min(out.glob("sub-*/")).name)["Runs"]
-    }
+    read = {run.quality.space for run in read_status(out, min(out.glob("sub-*/")).name).runs}
     assert {parsed[0].space} == read and parsed[0].task_id == ("rest",)

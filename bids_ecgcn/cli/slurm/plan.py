@@ -12,11 +12,12 @@ from bids_ecgcn.inputs.bids.selection import subject_folders
 from bids_ecgcn.inputs.phenotypes.diagnoses import read_diagnoses
 from bids_ecgcn.inputs.phenotypes.participants import read_participants
 from bids_ecgcn.participant.plan import Job, Plan
-from bids_ecgcn.participant.reuse import standing
+from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.store import status
 from bids_ecgcn.store.derivatives import subject_page
+from bids_ecgcn.store.records import Status
 
 log = logging.getLogger(__name__)
 
@@ -63,15 +64,15 @@ def _finished(context: Context, model: str | None, job: Job) -> bool:
     """Whether the subject's job would change nothing. `model` is the checksum of --model."""
     output_dir, subject = context.output_dir, job.subject
     earlier = status.read_status(output_dir, subject.name)
-    if subject.ambiguous or not earlier["Finished"]:
+    if subject.ambiguous or not earlier.finished:
         return False
     if not context.settings.no_reports and not subject_page(output_dir, subject.name).is_file():
         return False
-    results = [standing(context, run, context.fingerprint(run)) for run in job.runs]
+    results = [kept_result(context, run) for run in job.runs]
     records = [result.record if result else None for result in results]
-    if job.withdrawn or not all(record in earlier["Runs"] for record in records):
+    if job.withdrawn or not all(record in earlier.runs for record in records):
         return False
-    if model is None or not any(record and record["Status"] == status.DONE for record in records):
+    if model is None or not any(record and record.status is Status.DONE for record in records):
         return True
     prediction = output_dir / subject.name / f"{subject.name}_prediction.json"
     return prediction.is_file() and read_json(prediction).get("ModelChecksum") == model

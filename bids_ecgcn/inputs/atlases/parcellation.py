@@ -20,7 +20,7 @@ class Labels:
 
     rows: Array  # Each voxel's or vertex's row in the region table; -1 is background
     expected: Array  # Each region's size had the field of view been complete
-    sidecar: dict[str, Any]
+    quality: dict[str, Any]  # Fields of `Quality` that say where the labels come from
 
 
 class Parcellation:
@@ -36,15 +36,15 @@ class Parcellation:
         volume, own_space = self._volume(space)
         warp, note = correction(own_space, space)
         labels, grown = volume.resample(tuple(shape[:3]), np.asarray(affine, float), warp)
-        sidecar = {"AtlasSpace": own_space or "n/a", "TemplateCorrection": note}
+        quality = {"atlas_space": own_space or "n/a", "template_correction": note}
         # A region that vanishes on a coarse grid expects one voxel, and so has coverage 0.
-        return Labels(self._rows(labels), self._sizes(self._rows(grown)).clip(min=1), sidecar)
+        return Labels(self._rows(labels), self._sizes(self._rows(grown)).clip(min=1), quality)
 
     def on_surface(self, space: str, hemisphere: str, n_vertices: int) -> Labels:
         """The labels of one hemisphere's (L or R) vertices, medial wall included."""
         labels, note = self._surface(space, hemisphere, n_vertices)
         rows = self._rows(labels)
-        return Labels(rows, self._sizes(rows), {"AtlasSpace": space, "SurfaceLabels": note})
+        return Labels(rows, self._sizes(rows), {"atlas_space": space, "surface_labels": note})
 
     def _volume(self, space: str | None) -> tuple[LabelVolume, str | None]:
         """The best volume for data in `space`, and the space that it is in."""

@@ -13,7 +13,7 @@ from typing import Any
 
 # The entities that pybids lacks. A copy goes into every output folder, for users' queries.
 PYBIDS_CONFIG = Path(__file__).with_name("pybids.json")
-# These name an acquisition. All others name one rendering of it.
+# These name an acquisition. All others name one version of its data.
 ACQUISITION = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run")
 
 

@@ -1,4 +1,4 @@
-"""Choose which of a run's renderings to read, and the files that belong with it."""
+"""Choose which of a run's data files to read, and the files that belong with it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.discovery import CIFTI, GIFTI, VOLUMES, Acquisition, Dataset, Subject
 from bids_ecgcn.inputs.bids.names import BidsFile, stem
 from bids_ecgcn.inputs.bids.selection import Selection
-from bids_ecgcn.settings.participant import DEFAULT_ATLAS, ParticipantSettings
+from bids_ecgcn.settings.participant import DEFAULT_ATLAS, FileChoice
 
 _SPACE_ORDER = (
     "MNI152NLin2009cAsym",
@@ -31,7 +31,7 @@ class Run:
     companions: Mapping[str, Path] = field(default_factory=dict)  # mask, confounds, outliers, ...
     problem: str = ""
     repeats_others: bool = False  # It only joins runs that are also there one by one
-    renderings: tuple[Path, ...] = ()  # All that there were to choose from
+    alternatives: tuple[Path, ...] = ()  # The data files that there were to choose from
 
     @property
     def name(self) -> str:
@@ -53,7 +53,7 @@ class Run:
 @dataclass(frozen=True)
 class Chooser:
     dataset: Dataset
-    settings: ParticipantSettings
+    settings: FileChoice
     selection: Selection
     atlas_space: str | None
 
@@ -87,7 +87,7 @@ class Chooser:
             described = [file.path for file in run.sidecars if file.path.stem == table.stem]
             companions["confounds sidecar"] = next(iter(described), None)
         sidecars, others = self._sidecars(best, run), tuple(file.path for file in run.images)
-        return Run(best.source, data, sidecars, _present(companions), renderings=others)
+        return Run(best.source, data, sidecars, _present(companions), alternatives=others)
 
     def _check_surface_labels(self, file: BidsFile) -> None:
         from bids_ecgcn.inputs.atlases import standard_name

@@ -38,8 +38,13 @@ class Selection:
         )
 
     def takes(self, entities: Mapping[str, str]) -> bool:
-        """Whether a run is asked for, whichever of its renderings is read."""
+        """Whether a run is asked for, whichever of its files is read."""
         return self.allows(entities, ACQUISITION)
+
+    @property
+    def of_files(self) -> list[str]:
+        """The conditions that choose among one run's files, as text."""
+        return [f"{key} {values}" for key, values in self.conditions if key not in ACQUISITION]
 
     def tasks(self, present: Collection[str]) -> set[str]:
         """Of the tasks that pass the conditions: those asked for, the only one, or rest."""

@@ -22,7 +22,7 @@ def open_bold(run: Run) -> Bold:
 
 
 def timing(run: Run, bold: Bold, needed: bool) -> Mapping[str, Any]:
-    """`RepetitionTime` (None if unknown and not `needed`), its source, and slice timing."""
+    """Fields of `Quality`: the TR (None if unknown and not `needed`), its source, slice timing."""
     name, metadata = run.data[0].path.name, read_sidecars(run.sidecars)
     seconds, source = sidecar_repetition_time(metadata, name), "sidecar"
     if seconds is None and "VolumeTiming" in metadata:
@@ -37,7 +37,7 @@ def timing(run: Run, bold: Bold, needed: bool) -> Mapping[str, Any]:
                 f"({header or 'none'}) cannot be trusted; add the sidecar, with seconds."
             )
     return {
-        "RepetitionTime": seconds,
-        "RepetitionTimeSource": source if seconds else None,
-        "SliceTimingCorrected": metadata.get("SliceTimingCorrected"),
+        "repetition_time": seconds,
+        "repetition_time_source": source if seconds else None,
+        "slice_timing_corrected": metadata.get("SliceTimingCorrected"),
     }

@@ -65,8 +65,8 @@ class VolumeSeries:
             mean * (slope / len(shown)) + intercept, labels.rows, self.image.affine
         )
         sizes = [round(float(size), 4) for size in nb.affines.voxel_sizes(self.image.affine)]
-        sidecar = {**labels.sidecar, "VoxelSize": sizes}
-        return Means(series * slope + intercept, coverage, filled, sidecar, pictures)
+        quality = {**labels.quality, "voxel_size": sizes}
+        return Means(series * slope + intercept, coverage, filled, quality, pictures)
 
     def _blocks(self) -> Iterator[tuple[int, Array]]:
         """The stored numbers, unscaled, as (volume, voxel) views of one reused buffer."""

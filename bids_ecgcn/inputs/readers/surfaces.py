@@ -41,14 +41,14 @@ class GiftiSeries:
 
     def means(self, parcellation: "Parcellation", kept: Array) -> Means:
         parts, expected = [], []
-        sidecar: dict[str, Any] = {}
+        quality: dict[str, Any] = {}
         for side, path in self.paths.items():
             labels = parcellation.on_surface(self.run.space, side, next(self._arrays(path)).size)
             blocks = partial(self._arrays, path)
             parts.append(regional_sums(blocks, labels.rows, len(labels.expected), kept))
             expected.append(labels.expected)
-            sidecar |= labels.sidecar
-        return _joined(parts, expected, sidecar)
+            quality |= labels.quality
+        return _joined(parts, expected, quality)
 
     def _arrays(self, path: Path) -> Iterator[Array]:
         """nibabel would hold every volume at once, so it is given one at a time."""
@@ -93,7 +93,7 @@ class CiftiSeries:
     def means(self, parcellation: "Parcellation", kept: Array) -> Means:
         rows = np.full(self.image.shape[1], -1)
         expected = []
-        sidecar: dict[str, Any] = {}
+        quality: dict[str, Any] = {}
         for structure, side in _CORTEX.items():
             if not ((part := self.parts.get(structure)) and part.surface_number_of_vertices):
                 raise InputError(f"{self.path.name} has no {structure}; both sides are needed.")
@@ -101,7 +101,7 @@ class CiftiSeries:
             within = slice(part.index_offset, part.index_offset + part.index_count)
             rows[within] = labels.rows[list(part.vertex_indices)]
             expected.append(labels.expected)
-            sidecar |= labels.sidecar
+            quality |= labels.quality
         step = max(1, BLOCK_BYTES // self.volumes)
         totals: list[Any] = [0, 0, 0]
         for start in range(0, np.flatnonzero(rows >= 0).max(initial=0) + 1, step):
@@ -109,7 +109,7 @@ class CiftiSeries:
             blocks = partial(self._stretch, stretch)
             more = regional_sums(blocks, rows[stretch], len(expected[0]), kept)
             totals = [total + part for total, part in zip(totals, more, strict=True)]
-        return _joined([totals], expected, sidecar)
+        return _joined([totals], expected, quality)
 
     def _stretch(self, vertices: slice) -> list[Array]:
         with reading(self.path):
@@ -124,9 +124,9 @@ def _decoded(element: ElementTree.Element) -> Array:
     return read_data_block(array, None, element.findtext("Data", ""), False)
 
 
-def _joined(parts: Sequence[Sequence[Array]], expected: list[Array], sidecar: dict) -> Means:
+def _joined(parts: Sequence[Sequence[Array]], expected: list[Array], quality: dict) -> Means:
     sums, counts, filled = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
-    return Means(*averaged(sums, counts, np.sum(expected, axis=0)), filled, sidecar)
+    return Means(*averaged(sums, counts, np.sum(expected, axis=0)), filled, quality)
 
 
 def _declared_arrays(path: Path) -> int:

@@ -1,0 +1,87 @@
+"""What is measured of a run, and the rules that exclude it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from bids_ecgcn.settings.participant import QualityRules
+
+MIN_VOLUMES, MIN_REGIONS = 3, 2
+
+
+class Rule(StrEnum):
+    """Why a run is excluded. A rule that an option sets has that option's name."""
+
+    MOTION = "max_mean_fd"
+    DURATION = "min_seconds"
+    DEGREES_OF_FREEDOM = "min_dof"
+    NYQUIST = "band_pass"
+    VOLUMES = "too_few_volumes"
+    REGIONS = "too_few_regions"
+    JOINED = "joins_other_runs"
+
+
+class RunExcluded(Exception):
+    """A readable run that is left out, with a sentence for each rule that it breaks."""
+
+    def __init__(self, broken: Mapping[Rule, str]) -> None:
+        super().__init__(" ".join(broken.values()))
+        self.rules = tuple(broken)
+
+
+@dataclass
+class Quality:
+    """What is known of a run so far; None is unknown. It outlives an exclusion, to show why."""
+
+    source_files: list[str] | None = None
+    space: str | None = None
+    repetition_time: float | None = None
+    repetition_time_source: str | None = None
+    slice_timing_corrected: bool | None = None
+    censoring_known: bool = True
+    regions_known: bool = True
+    mean_framewise_displacement: float | None = None
+    dummy_volumes: int | None = None
+    censored_volumes: int | None = None
+    empty_volumes: int | None = None
+    volumes: int | None = None
+    kept_volumes: int | None = None
+    constant_confounds: list[str] | None = None
+    confound_columns: list[str] | None = None
+    degrees_of_freedom: int | None = None
+    atlas_space: str | None = None
+    template_correction: str | None = None
+    surface_labels: str | None = None
+    voxel_size: list[float] | None = None
+    missing_regions: list[str] | None = None
+    skipped_measures: dict[str, str] = field(default_factory=dict)
+    unconverged_measures: list[str] = field(default_factory=list)
+
+
+def volume_rules(quality: Quality, rules: QualityRules) -> dict[Rule, str]:
+    """Those that the run breaks. A rule whose figure is unknown does not apply."""
+    broken = {}
+    motion, count = quality.mean_framewise_displacement, quality.kept_volumes or 0
+    if motion is not None and 0 < rules.max_mean_fd < motion:
+        broken[Rule.MOTION] = (
+            f"Mean framewise displacement is {motion:.3g} mm, "
+            f"above --max-mean-fd {rules.max_mean_fd:g}."
+        )
+    kept = f"{count} of {quality.volumes} volumes are kept"
+    if quality.empty_volumes:
+        kept += (
+            f" ({quality.empty_volumes} volumes of the image are empty; check fMRIPrep's output)"
+        )
+    seconds = count * (quality.repetition_time or 0)
+    if quality.repetition_time and round(seconds, 3) < rules.min_seconds:
+        broken[Rule.DURATION] = f"{kept}: {seconds:g} s, under --min-seconds {rules.min_seconds:g}."
+    elif count < MIN_VOLUMES:
+        broken[Rule.VOLUMES] = f"{kept}; {MIN_VOLUMES} are needed."
+    return broken
+
+
+def region_rules(present: int, regions: int) -> dict[Rule, str]:
+    if present >= MIN_REGIONS:
+        return {}
+    usable = f"{present} of {regions} regions have enough coverage and a signal that varies"
+    return {Rule.REGIONS: f"{usable}; {MIN_REGIONS} are needed."}

@@ -1,0 +1,129 @@
+"""What became of one run under one atlas, and how that is written in JSON."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from bids_ecgcn.inputs.bids.names import stem
+from bids_ecgcn.signal.quality import Quality, Rule
+from bids_ecgcn.store.derivatives import func_folder
+
+# Raise this when the same input and settings give other numbers, so that earlier runs are redone.
+REVISION = 1
+
+
+class Status(StrEnum):
+    DONE = "done"
+    EXCLUDED = "excluded"
+    FAILED = "failed"
+
+
+class RunKey(NamedTuple):
+    run: str
+    atlas: str  # Empty for a run that failed before its atlas was known
+    strategy: str = ""  # Empty for the first denoising strategy
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """All that a result was made from. Paths are relative to the data set."""
+
+    settings: dict[str, Any]  # `ParticipantSettings.rerun_key`, the atlas and the kind of input
+    choices: dict[str, Any]  # The options that choose among a run's files
+    circumstances: list[Any]  # The revision, and what the data set says of itself and of the run
+    files: dict[str, str | None]  # A digest of each file that was read, the data first
+    alternatives: list[str]  # The data files that there were to choose from
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    entities: Mapping[str, str]
+    atlas: str
+    status: Status
+    reason: str = ""
+    exclusions: tuple[Rule, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)  # Those that a study must share
+    quality: Quality = field(default_factory=Quality)
+    outputs: dict[str, str] = field(default_factory=dict)  # A checksum by file name
+    simulated: bool = False
+    strategy: str = ""
+    fingerprint: Fingerprint | None = field(default=None, compare=False)  # Only in receipts
+
+    @property
+    def name(self) -> str:
+        return stem(self.entities)
+
+    @property
+    def key(self) -> RunKey:
+        return RunKey(self.name, self.atlas, self.strategy)
+
+    @property
+    def parcellated(self) -> bool:
+        return self.settings.get("input") == "parcellated"
+
+    def output(self, output_dir: Path, ending: str) -> Path | None:
+        """The output whose name ends so, if one was written."""
+        name = next((name for name in self.outputs if name.endswith(ending)), None)
+        return func_folder(output_dir, self.entities) / name if name else None
+
+    def is_intact(self, path: Path) -> bool:
+        return path.is_file() and checksum(path) == self.outputs.get(path.name)
+
+    def to_json(self) -> dict[str, Any]:
+        content = {"Name": self.name, "Entities": dict(self.entities), "Atlas": self.atlas}
+        content |= {"Strategy": self.strategy, "Status": self.status, "Reason": self.reason}
+        if self.status is Status.FAILED:
+            return content
+        return content | {
+            "Exclusions": list(self.exclusions),
+            "Simulated": self.simulated,
+            "Settings": self.settings,
+            "Facts": facts(self.quality),
+            "Outputs": self.outputs,
+        }
+
+    @classmethod
+    def from_json(cls, run: Mapping[str, Any], inputs: Mapping[str, Any] | None = None) -> Self:
+        """`inputs` is a receipt's fingerprint. What format 1 did not record is left empty."""
+        settings, known = run.get("Settings", {}), run.get("Facts", {})
+        names = {_title(each.name): each.name for each in fields(Quality)}
+        return cls(
+            run["Entities"],
+            run.get("Atlas", settings.get("atlas", "")),
+            Status(run["Status"]),
+            run["Reason"],
+            tuple(map(Rule, run.get("Exclusions", ()))),
+            settings,
+            Quality(**{names[key]: value for key, value in known.items() if key in names}),
+            run.get("Outputs", {}),
+            run.get("Simulated", False),
+            run.get("Strategy", ""),
+            _fingerprint(inputs) if inputs else None,
+        )
+
+
+def facts(quality: Quality) -> dict[str, Any]:
+    """What is known, under the keys of the status file and the sidecar."""
+    known = {name: value for name, value in vars(quality).items() if value is not None}
+    return {_title(name): value for name, value in known.items()}
+
+
+def checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+
+def _title(name: str) -> str:
+    return name.title().replace("_", "")
+
+
+def _fingerprint(inputs: Mapping[str, Any]) -> Fingerprint:
+    if "Renderings" not in inputs:
+        return Fingerprint(**inputs)
+    _format, series, _version, *circumstances, solver = inputs["Settings"]  # Format 1
+    choices = {"space": inputs["Choices"][-1]["space"]}
+    return Fingerprint(
+        series | solver, choices, [1, *circumstances], inputs["Files"], inputs["Renderings"]
+    )
