@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.group import check_replaceable, group_folder
+from bids_ecgcn.store.group import check_replaceable, group_folder, reserved
 
 log = logging.getLogger(__name__)
 
@@ -21,20 +22,29 @@ def run_group(
     """
     input_dir, output_dir = Path(input_dir), Path(output_dir)
     settings = GroupSettings.given(settings)
-    if not settings.reports_only:
+    writes = output_dir.is_dir() and not settings.dry_run
+    with reserved(output_dir, settings.name) if writes else nullcontext():
         check_replaceable(output_dir, settings)
-        if not settings.dry_run and group_folder(output_dir, settings.name).is_dir():
-            log.info("This will replace group/%s; another --name keeps it.", settings.name)
-        run: Callable[[Path, Path, GroupSettings], None]
-        if settings.analysis == "identify":
-            from bids_ecgcn.analyses.identification.run import run_identify as run
-        else:
-            from bids_ecgcn.analyses.prediction.run import run_classify as run
-        # Between the workers' tasks too, so that no sum depends on the machine's cores.
-        with threadpool_limits(1):
-            run(input_dir, output_dir, settings)
-    if settings.dry_run:
-        return
+        if not settings.reports_only:
+            _analyse(input_dir, output_dir, settings)
+        if not settings.dry_run:
+            _report(output_dir, settings)
+
+
+def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
+    if not settings.dry_run and group_folder(output_dir, settings.name).is_dir():
+        log.info("This will replace group/%s; another --name keeps it.", settings.name)
+    run: Callable[[Path, Path, GroupSettings], None]
+    if settings.analysis == "identify":
+        from bids_ecgcn.analyses.identification.run import run_identify as run
+    else:
+        from bids_ecgcn.analyses.prediction.run import run_classify as run
+    # Between the workers' tasks too, so that no sum depends on the machine's cores.
+    with threadpool_limits(1):
+        run(input_dir, output_dir, settings)
+
+
+def _report(output_dir: Path, settings: GroupSettings) -> None:
     from bids_ecgcn.analyses.page import write_group_page, write_methods
 
     write_methods(output_dir, settings.name)

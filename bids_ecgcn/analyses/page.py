@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from bids_ecgcn.core.tables import write_text
 from bids_ecgcn.report.methods import methods_of
 from bids_ecgcn.report.page import write_page
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.store.group import page_path
+from bids_ecgcn.store.written import add_file
 
 
 def write_methods(output_dir: Path, name: str) -> None:
     """Write `group/<name>/methods.md`. No plotting library is loaded."""
     results = Results.read(output_dir, name)
-    write_text(results.folder / "methods.md", methods_of(results).markdown())
+    add_file(results.folder, "methods.md", methods_of(results).markdown().encode())
 
 
 def write_group_page(output_dir: Path, name: str) -> Path:

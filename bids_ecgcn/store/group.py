@@ -1,21 +1,24 @@
 """The folder of one group analysis, which appears whole or not at all."""
 
+import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from bids_ecgcn import __version__
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, write_json
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.scans import ParticipantOutputs
+from bids_ecgcn.store.written import WRITTEN, files_in, in_the_way, note_written, users_files
 
-WRITTEN = ".written.json"
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "torch", "nibabel", "pybids")
 # How a run was carried out, which has no bearing on its results.
 UNRECORDED = (
@@ -37,57 +40,98 @@ def page_path(output_dir: Path, name: str) -> Path:
     return output_dir / f"group_{name}.html"
 
 
+@contextmanager
+def reserved(output_dir: Path, name: str) -> Iterator[None]:
+    """Keep other calls off this name, and put right what a killed one left."""
+    path = output_dir / f".group_{name}.lock"
+    try:
+        held = FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another call is working on group/{name}. Wait for it, or give another --name."
+        ) from None
+    with held:
+        try:
+            _recover(group_folder(output_dir, name).resolve())
+            yield
+        finally:
+            path.unlink(missing_ok=True)  # filelock never keeps a lock on a file that has gone
+
+
 def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
-    """A rerun replaces an analysis, but one kind of analysis never replaces the other."""
-    record = group_folder(output_dir, settings.name) / "settings.json"
-    if record.is_file() and (kind := read_json(record)["Group"]["analysis"]) != settings.analysis:
+    """A rerun replaces an analysis of its own kind, and nothing that others wrote."""
+    folder, page = group_folder(output_dir, settings.name), page_path(output_dir, settings.name)
+    if page.exists() and not _is_our_page(page) and not settings.no_reports:
+        raise in_the_way(page)
+    if settings.reports_only:
+        return
+    if folder.is_file() or (users_files(folder) and not (folder / WRITTEN).is_file()):
+        raise in_the_way(folder)
+    kind = earlier_settings(output_dir, settings.name).get("analysis", settings.analysis)
+    if kind != settings.analysis:
         raise InputError(
             f"group/{settings.name} holds the results of --analysis {kind}. Give this analysis "
             f"its own --name, such as --name {settings.analysis}, or delete that folder."
         )
 
 
+def earlier_settings(output_dir: Path, name: str) -> dict[str, Any]:
+    """What `recorded` gave for the analysis that is there, if one can be read."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return read_json(group_folder(output_dir, name) / "settings.json")["Group"]
+    return {}
+
+
 @contextmanager
 def staged(output_dir: Path, name: str) -> Iterator[Path]:
     """Yield a hidden folder to write into, which on success replaces `group/<name>`.
 
-    The old page goes with it. Files that a user has put beside the results or figures are kept.
+    The old page goes with it. Every file that a user has put in the old folder is kept.
     """
-    final = group_folder(output_dir, name)
-    stage, old = (final.with_name(f".{name}.{uuid.uuid4().hex}") for _ in range(2))
+    final, page = group_folder(output_dir, name).resolve(), page_path(output_dir, name)
+    stage, old = (final.with_name(f".{final.name}.{uuid.uuid4().hex}") for _ in range(2))
     stage.mkdir(parents=True)
     try:
         yield stage
-        note_written(stage, ["methods.md", *(entry.name for entry in stage.iterdir())])
+        ours = files_in(stage)
+        _carry_over(final, stage)
+        note_written(stage, ours)
+        if page.exists() and _is_our_page(page):
+            page.unlink()
         if final.exists():
-            _carry_over(final, stage)
-            page_path(output_dir, name).unlink(missing_ok=True)
             final.rename(old)
         stage.rename(final)
-        shutil.rmtree(old, ignore_errors=True)
     finally:
-        shutil.rmtree(stage, ignore_errors=True)
+        _recover(final)
 
 
-def note_written(folder: Path, names: Iterable[str]) -> None:
-    """Record which entries of a folder are this app's, and so may be replaced."""
-    write_json(folder / WRITTEN, {"Entries": sorted({*_written(folder), *names})})
-
-
-def _written(folder: Path) -> list[str]:
-    return read_json(folder / WRITTEN)["Entries"] if (folder / WRITTEN).is_file() else []
+def _recover(final: Path) -> None:
+    """Remove the hidden folders beside `final`. If it is missing, a whole one takes its place."""
+    hidden = re.compile(rf"\.{re.escape(final.name)}\.[0-9a-f]{{32}}")
+    for folder in sorted(final.parent.glob(".*")):
+        if not hidden.fullmatch(folder.name):
+            continue
+        # A stage gets its record last, and an old folder loses it first.
+        if not final.exists() and (folder / WRITTEN).is_file():
+            folder.rename(final)
+        else:
+            (folder / WRITTEN).unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _carry_over(old: Path, new: Path) -> None:
-    ours = {WRITTEN, *_written(old)}
-    for entry in old.iterdir():
-        if entry.name in ours or (new / entry.name).exists():
-            continue
-        new.mkdir(parents=True, exist_ok=True)
-        if entry.is_dir() and not entry.is_symlink():
-            _carry_over(entry, new / entry.name)
-        else:
-            shutil.copy2(entry, new / entry.name, follow_symlinks=False)
+    """Copies, so that the old folder stays whole until the new one is."""
+    for name in sorted(users_files(old)):
+        if (new / name).exists():
+            raise in_the_way(old / name)
+        (new / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(old / name, new / name, follow_symlinks=False)
+
+
+def _is_our_page(path: Path) -> bool:
+    """By its title, since a page outlives a folder that is deleted, and the record in it."""
+    with path.open("rb") as page:
+        return " \u00b7 bids_ecgcn</title>".encode() in page.read(4096)
 
 
 def recorded(settings: GroupSettings) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from bids_ecgcn.models.identifiers.base import HELD_BACK
 from bids_ecgcn.models.identifiers.registry import Method, method_names, methods
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.group import check_replaceable, staged, write_settings
+from bids_ecgcn.store.group import staged, write_settings
 from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 from bids_ecgcn.store.schema import sections, write_result
 
@@ -29,10 +29,9 @@ JUDGE = Method("likelihood")
 log = logging.getLogger(__name__)
 
 
-def run_identify(input_dir: Path | str, output_dir: Path | str, settings: GroupSettings) -> None:
+def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     """Read the participant outputs in `output_dir`, and write `group/<name>` there."""
-    output_dir, names = Path(output_dir), method_names(settings.models)
-    check_replaceable(output_dir, settings)
+    names = method_names(settings.models)
     outputs = load_outputs(output_dir, settings, input_dir)
     repeats = find_repeats(outputs.scans, outputs.left_out, settings.train_session)
     trial = Trial.of(repeats, settings.frames)

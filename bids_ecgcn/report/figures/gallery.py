@@ -17,12 +17,11 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
-from bids_ecgcn.core.tables import write_bytes
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.page import data_uri
 from bids_ecgcn.report.palette import INK, MUTED, RULE
 from bids_ecgcn.report.results import Results
-from bids_ecgcn.store.group import note_written
+from bids_ecgcn.store.written import add_file
 
 COLUMN, PAGE = 3.5, 7.2  # A journal's widths, in inches
 MAX_SITES = 40  # Rows of a figure; the largest sites get them
@@ -77,9 +76,8 @@ class Gallery:
         caveats = ["Simulated data." * self.results.record["Simulated"], caveat]
         if stamp := " ".join(filter(None, caveats)):
             figure.suptitle(stamp, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
-        path, content = self.results.folder / "figures" / f"{name}.svg", _svg(figure)
-        note_written(path.parent, [path.name])
-        write_bytes(path, content)
+        content = _svg(figure)
+        path = add_file(self.results.folder, f"figures/{name}.svg", content)
         (width, height), narrow = figure.get_size_inches(), ""
         # A wide chart is laid out again for phones; a drawing of fixed shape only shrinks.
         if width > COLUMN and figure.axes[0].get_aspect() == "auto":
