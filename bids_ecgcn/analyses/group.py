@@ -7,6 +7,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from bids_ecgcn.analyses.options import check_analysis, check_reports_only
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.group import check_replaceable, group_folder, reserved
 
@@ -22,6 +23,10 @@ def run_group(
     """
     input_dir, output_dir = Path(input_dir), Path(output_dir)
     settings = GroupSettings.given(settings)
+    if settings.reports_only:
+        check_reports_only(output_dir, settings)
+    else:
+        check_analysis(settings)
     writes = output_dir.is_dir() and not settings.dry_run
     with reserved(output_dir, settings.name) if writes else nullcontext():
         check_replaceable(output_dir, settings)

@@ -1,6 +1,6 @@
 """`bids-ecgcn`: the BIDS App."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from click.core import ParameterSource
 from bids_ecgcn import __version__
 from bids_ecgcn.cli.options import BidsCommand, to_option
 from bids_ecgcn.cli.run import run
+from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.settings.participant import DENOISING
@@ -63,21 +64,48 @@ def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **opt
     given = {k: v for k, v in options.items() if source(k) is ParameterSource.COMMANDLINE}
     kind = LEVELS[level]
     own = {setting.name for setting in fields(kind)}
-    if ignored := [flag(name) for name in given if name not in own]:
-        twin = {"--model": "--models", "--models": "--model"}
-        hints = "".join(f" Did you mean {twin[name]}?" for name in ignored if name in twin)
-        click.echo(f"Not used at the {level} level: {', '.join(ignored)}.{hints}", err=True)
-    if kind is GroupSettings:
-        unused = GroupSettings.unused(analysis := given.get("analysis", GroupSettings.analysis))
-        if ignored := [flag(name) for name in given if name in unused]:
-            click.echo(f"Not used by --analysis {analysis}: {', '.join(ignored)}.", err=True)
-        own -= unused
-    elif given.get("denoise") == "none" and (
-        ignored := [flag(name) for name in given if name in DENOISING and name != "gsr"]
-    ):
-        click.echo(f"Not used with --denoise none: {', '.join(ignored)}.", err=True)
     settings = (kind.paper if preset else kind)(**{k: v for k, v in given.items() if k in own})
+    others = {name: value for name, value in given.items() if name not in own}
+    if isinstance(settings, ParticipantSettings):
+        _check_for_participant(settings, given, others)
+    elif others:
+        _check_for_group(output_dir, settings, others)
+    if others:
+        click.echo(f"Not used at the {level} level: {', '.join(map(flag, others))}.", err=True)
     return run_level(input_dir, output_dir, settings)
+
+
+def _check_for_participant(
+    settings: ParticipantSettings, given: Mapping[str, Any], others: Mapping[str, Any]
+) -> None:
+    """The group level's options may pass, since nothing that is written could be their result."""
+    if settings.model and others:
+        raise InputError(
+            f"{listing(map(flag, others))} cannot change the saved --model or its scores. Leave "
+            "that out, or give it to the group level that trains a model."
+        )
+    if any(Path(name).is_dir() and "/" in name for name in others.get("models", ())):
+        raise InputError("--models is for the group level; to score people, use --model DIR.")
+    if given.get("denoise") in ("none", ("none",)):
+        # 0 turns a step off, which is what was asked for.
+        off = (0, (0, 0), "auto")
+        ignored = [flag(n) for n in DENOISING if n in given and getattr(settings, n) not in off]
+        if ignored:
+            raise InputError(
+                f"--denoise none keeps raw means of all volumes, so {listing(ignored)} cannot "
+                "apply; drop one."
+            )
+
+
+def _check_for_group(output_dir: Path, settings: CommonSettings, others: Mapping[str, Any]) -> None:
+    from bids_ecgcn.analyses.options import check_participant_options
+
+    if "model" in others:
+        raise InputError(
+            "The group level trains new models, and cannot test a saved one. To score people with "
+            "it, give --model to the participant level; to choose what is trained, use --models."
+        )
+    check_participant_options(output_dir, others, settings.participant_label)
 
 
 def run_level(input_dir: Path, output_dir: Path, settings: CommonSettings) -> int:

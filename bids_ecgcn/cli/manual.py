@@ -11,15 +11,19 @@ INTRODUCTION = """# Options
 bids-ecgcn INPUT_DIR OUTPUT_DIR {participant,group} [options]
 ```
 
-Options take `-` or `_`. A list option takes several values after one flag, so put options last.
-`--preset paper` changes the defaults to those in the last column. An option of the other level or
-analysis is ignored, with a message. Equation numbers are those of [Jun et al. (2020)](methods.md).
+Options take `-` or `_`. A list option takes several values after one flag, so put options last, and
+adds to them if the flag is repeated. Any other option takes one value. `--preset paper` changes the
+defaults to those in the last column. Equation numbers are those of [Jun et al. (2020)](methods.md).
+
+You can pass one set of options to both levels. The participant level leaves the group level's
+aside, and the group level checks the participant level's against what the outputs were made with.
+An option that would have no effect is refused where you could mistake the result for its own.
 
 | Exit code | Meaning |
 |---|---|
 | 0 | Done. A run excluded by a quality rule is not a failure |
 | 1 | Some runs failed, and the rest are written |
-| 2 | A bad call or unusable input |
+| 2 | A bad call, unusable input or too little memory |
 """
 
 

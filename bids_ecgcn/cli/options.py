@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import Field
+from itertools import takewhile
 from typing import Any, get_args
 
 import click
@@ -40,7 +41,25 @@ class BidsCommand(click.Command):
     """Takes `_` for `-` in option names, and several values after one list option."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, list(self._standardised(args)))
+        args = list(self._standardised(args))
+        self._check_repeats(args)
+        return super().parse_args(ctx, args)
+
+    def _check_repeats(self, args: list[str]) -> None:
+        """Of two values for an option that takes one, click would keep the last."""
+        options = [param for param in self.params if isinstance(param, click.Option)]
+        takes_value = {name: each for each in options if not each.is_flag for name in each.opts}
+        first: dict[click.Option, str] = {}
+        words = takewhile(lambda word: word != "--", args)
+        for word in words:
+            name, equals, value = word.partition("=")
+            if option := takes_value.get(name):
+                value = value if equals else next(words, "")
+                if not option.multiple and first.setdefault(option, value) != value:
+                    raise click.UsageError(
+                        f"{option.opts[0]} takes one value, and was given {first[option]!r} and "
+                        f"{value!r}; keep one."
+                    )
 
     def _standardised(self, args: list[str]) -> Iterator[str]:
         lists = {name for param in self.params if param.multiple for name in param.opts}

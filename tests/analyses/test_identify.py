@@ -141,11 +141,10 @@ def test_unknown_gaps_suit_only_the_models_that_ignore_order(study, capsys):
     assert "consecutive rows" in group.resolved()["Notes"][0]
 
 
-def test_copies_between_people_and_unused_options_are_named(study, capsys):
+def test_copies_between_people_are_named(study):
     scans = two_sessions()
     group = study(scans | {(0, 2): scans[1, 2]})
-    assert group("--epochs", 2, "--harmonize", "site") == 0
-    assert "Not used by --analysis identify: --epochs, --harmonize." in capsys.readouterr().err
+    assert group() == 0
     assert "sub-0_ses-2_task-rest, sub-1_ses-2_task-rest hold" in group.resolved()["Notes"][0]
     before = contents(group.folder)
     assert group("--models", "fingerprint", "--frames", 1) == 2

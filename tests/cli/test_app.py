@@ -61,11 +61,6 @@ def test_settings_of_another_kind_are_refused(call, settings):
         call(settings)
 
 
-def test_denoising_options_are_named_when_nothing_is_denoised(cli, tmp_path, capsys):
-    cli(tmp_path, tmp_path / "out", "participant", "--denoise", "none", "--fd-threshold", 0.2)
-    assert "Not used with --denoise none: --fd-threshold." in capsys.readouterr().err
-
-
 def test_version(cli, capsys):
     assert cli("--version") == 0
     assert __version__ in capsys.readouterr().out

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from bids_ecgcn.analyses.options import check_analysis
 from bids_ecgcn.analyses.prediction.phenotypes import categories
 from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.tables import read_json
@@ -45,6 +46,7 @@ def check_group(input_dir: Path, settings: GroupSettings) -> None:
     from bids_ecgcn.models.identifiers.registry import method_names
     from bids_ecgcn.models.registry import classifiers
 
+    check_analysis(settings)
     if settings.analysis == "identify":
         method_names(settings.models)
         return

@@ -135,8 +135,14 @@ def _check_size(path: Path, size: int) -> None:
         raise InputError(f"{path} holds over {MAX_BYTES // 10**6} MB; keep only what is needed.")
 
 
+def _check_cells(path: Path, cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(f"{path} has over {MAX_CELLS:,} cells; keep only what is needed.")
+
+
 def _splittings(path: Path, content: bytes) -> list[Rows]:
     """The text's rows under each delimiter."""
+    _check_cells(path, max(map(content.count, b"\t;,|")))  # Before they take any memory
     text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
     if text is None or "\0" in text:
         raise InputError(
@@ -222,8 +228,7 @@ def _frame(
             )
         cells = row[:width] + [""] * (width - len(row))
         body[number] = [None if cell.lower() in MISSING else cell for cell in cells]
-        if len(body) * width > MAX_CELLS:
-            raise InputError(f"{path} has over {MAX_CELLS:,} cells; keep only what is needed.")
+        _check_cells(path, len(body) * width)
     table = pd.DataFrame(list(body.values()), list(body), header, dtype="str")
     return _named_once(table.loc[:, table.columns != ""])
 

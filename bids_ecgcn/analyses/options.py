@@ -1,0 +1,96 @@
+"""Refuse options that would have no effect on a group result, and could be taken for applied."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.atlases import load_atlas
+from bids_ecgcn.inputs.phenotypes.user_tables import name_key
+from bids_ecgcn.settings import GroupSettings, ParticipantSettings
+from bids_ecgcn.settings.option import flag
+from bids_ecgcn.settings.participant import DENOISING
+from bids_ecgcn.store.group import earlier_settings, recorded
+from bids_ecgcn.store.records import RunRecord, Status
+from bids_ecgcn.store.status import read_status
+
+# Runs record these only if they were applied: not to parcellated input, or with --denoise none.
+FOR_IMAGES = ("denoise", "min_coverage", *DENOISING)
+PARTICIPANTS_TABLE = ("participants_file",)
+
+
+def check_analysis(settings: GroupSettings) -> None:
+    """Each analysis takes its own options."""
+    unused = GroupSettings.unused(settings.analysis)
+    if settings.analysis == "identify":
+        unused |= set(PARTICIPANTS_TABLE)
+    if ignored := [flag(name) for name in _chosen(settings) if name in unused]:
+        raise InputError(
+            f"--analysis {settings.analysis} does not use {listing(ignored)}. Leave that out, or "
+            "choose another --analysis."
+        )
+
+
+def check_reports_only(output_dir: Path, settings: GroupSettings) -> None:
+    """The page shows the analysis that is there, so no other may be asked for."""
+    earlier, asked = earlier_settings(output_dir, settings.name), recorded(settings)
+    for name in _chosen(settings):
+        if earlier and name in asked and name != "device":
+            made = earlier.get(name, getattr(GroupSettings, name))
+            if _words(made) != _words(asked[name]):
+                raise InputError(
+                    f"group/{settings.name} was not made with this {flag(name)}, and "
+                    "--reports-only analyses nothing. Leave out one of the two."
+                )
+
+
+def check_participant_options(
+    output_dir: Path, given: Mapping[str, Any], subjects: Collection[str]
+) -> None:
+    """Options of the participant level must be those that the outputs were made with."""
+    asked = ParticipantSettings(**given)
+    folders = [f"sub-{label}" for label in subjects] or [p.name for p in output_dir.glob("sub-*/")]
+    runs = [run for folder in folders for run in read_status(output_dir, folder).runs]
+    runs = [run for run in runs if run.status is not Status.FAILED]
+    for name in given if runs else ():
+        wanted = _words(getattr(asked, name))
+        made = sorted({word for run in runs for word in _made_with(run, name)})
+        if not made and (name not in FOR_IMAGES or name not in _chosen(asked)):
+            continue
+        if {_key(name, word) for word in wanted} != {_key(name, word) for word in made}:
+            how = f"with {' '.join(made)}" if made else "without it"
+            raise InputError(
+                f"{flag(name)} applies at the participant level, and the outputs were made {how}, "
+                f"not with {' '.join(wanted)}. Leave it out, or first run that level with it and "
+                "with --overwrite."
+            )
+
+
+def _made_with(run: RunRecord, name: str) -> list[str]:
+    return _words(run.quality.space if name == "space" else run.settings.get(name))
+
+
+def _key(name: str, word: str) -> str:
+    """What an option's value and its record have in common."""
+    if name == "atlas":
+        is_file = Path(word).expanduser().is_file()
+        return name_key(load_atlas(word).atlas.name if is_file else word)
+    if name == "space":
+        return word.partition(":")[0].casefold()
+    return word.removesuffix(".0")
+
+
+def _chosen(settings: GroupSettings | ParticipantSettings) -> list[str]:
+    """The settings whose value comes neither from the defaults nor from the paper's preset."""
+    usual = type(settings)(), type(settings).paper()
+    return [
+        setting.name
+        for setting in fields(settings)
+        if getattr(settings, setting.name) not in [getattr(each, setting.name) for each in usual]
+    ]
+
+
+def _words(value: object) -> list[str]:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(each) for each in values if each is not None]
