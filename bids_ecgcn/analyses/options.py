@@ -17,7 +17,7 @@ from bids_ecgcn.store.status import read_status
 
 # Runs record these only if they were applied: not to parcellated input, or with --denoise none.
 FOR_IMAGES = ("denoise", "min_coverage", *DENOISING)
-PARTICIPANTS_TABLE = ("participants_file",)
+PARTICIPANTS_TABLE = ("participants_file", "id_column", "session_column")
 
 
 def check_analysis(settings: GroupSettings) -> None:

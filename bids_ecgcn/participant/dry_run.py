@@ -15,7 +15,7 @@ from bids_ecgcn.inputs.readers.confounds import Confounds
 from bids_ecgcn.inputs.sources import read_sidecars, require, sidecar_repetition_time
 from bids_ecgcn.participant.plan import Plan
 from bids_ecgcn.participant.reuse import kept_result
-from bids_ecgcn.settings.participant import Denoising
+from bids_ecgcn.settings.participant import Denoising, ParticipantSettings
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
         for job in plan.jobs
         if job.runs
     }
-    log.info("Labels: %s", _labels(input_dir, scanned))
+    log.info("Labels: %s", _labels(input_dir, context.settings, scanned))
 
 
 def _describe(run: Run, settings: Denoising) -> tuple[str, float | None, str]:
@@ -76,10 +76,11 @@ def _describe(run: Run, settings: Denoising) -> tuple[str, float | None, str]:
     return run.space + resolution, seconds, f", {bold.volumes} volumes"
 
 
-def _labels(input_dir: Path, subjects: dict[str, set[str]]) -> str:
+def _labels(input_dir: Path, settings: ParticipantSettings, subjects: dict[str, set[str]]) -> str:
     """The participant level needs no labels, so what is wrong with them is only reported."""
     try:
-        diagnoses = read_diagnoses(read_participants(input_dir, None, subjects))
+        file, named = settings.participants_file, settings.key_columns
+        diagnoses = read_diagnoses(read_participants(input_dir, file, subjects, named))
     except InputError as error:
         return str(error)
     names = {1: diagnoses.case, 0: diagnoses.control, None: "no label"}

@@ -71,7 +71,9 @@ class Predictor:
             for run in (run for run in runs if "ses" in run.entities):
                 scanned[f"sub-{run.entities['sub']}"].add(run.entities["ses"])
             try:
-                table = read_participants(input_dir, settings.participants_file, scanned)
+                table = read_participants(
+                    input_dir, settings.participants_file, scanned, settings.key_columns
+                )
             except NoParticipants:
                 log.info("There is no participants table, so people are scored without phenotypes.")
             else:

@@ -10,6 +10,14 @@ EC_ALPHA = 0.1
 EC_TOLERANCE = 1e-5
 
 
+@dataclass(frozen=True)
+class KeyColumns:
+    """The columns that say whose a table's row is, where the user has named them."""
+
+    id: str | None = None
+    session: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class CommonSettings(Settings):
     """Which data to take, and how to run."""
@@ -33,6 +41,17 @@ class CommonSettings(Settings):
         None,
         "A TSV, CSV or xlsx table. Default: participants.tsv of INPUT_DIR or its raw data set.",
         metavar="FILE",
+    )
+    id_column: str | None = unkeyed(
+        None,
+        "The tables' column of ids; 1 for a first column that has no name. Default: participant_id "
+        "or the like.",
+        metavar="COL",
+    )
+    session_column: str | None = unkeyed(
+        None,
+        "The tables' column that names each row's session. Default: session_id or the like.",
+        metavar="COL",
     )
     ec_alpha: float = option(
         EC_ALPHA,
@@ -77,3 +96,7 @@ class CommonSettings(Settings):
             object.__setattr__(self, name, tuple(labels))
         if self.no_reports and self.reports_only:
             raise InputError("--no-reports and --reports-only contradict each other; drop one.")
+
+    @property
+    def key_columns(self) -> KeyColumns:
+        return KeyColumns(self.id_column, self.session_column)

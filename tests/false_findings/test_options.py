@@ -100,6 +100,14 @@ def test_reports_only_takes_the_options_that_made_the_analysis(cli, stored):
     )
 
 
+def test_the_named_id_column_reaches_the_group_level(cli, stored):
+    folders, table = (stored / "series/in", stored / "series/out"), stored / "other.tsv"
+    table.write_text((folders[0] / "participants.tsv").read_text().replace("participant_id", "eid"))
+    options = ("--participants-file", table, "--name", "other", "--dry-run")
+    assert cli(*folders, "group", *QUICK, *options) == 2
+    assert cli(*folders, "group", *QUICK, *options, "--id-column", "eid") == 0
+
+
 def limited(stored, megabytes, *options):
     limit = (megabytes * 2**20,) * 2
     done = subprocess.run(

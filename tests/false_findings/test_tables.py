@@ -9,6 +9,7 @@ import pytest
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.phenotypes.diagnoses import read_diagnoses
 from bids_ecgcn.inputs.phenotypes.participants import column, read_participants, read_visits
+from bids_ecgcn.settings.common import KeyColumns
 
 BOTH = {"sub-01": {"M00", "M24"}, "sub-02": {"M00", "M24"}}
 FIRST = {"sub-01": {"M00"}, "sub-02": {"M00"}}
@@ -153,3 +154,34 @@ def test_data_frames_are_read_as_files_are():
     np.testing.assert_array_equal(column(table, "FIQ"), [100, np.nan])
     np.testing.assert_array_equal(column(table, "age"), [2.5, np.nan])
     assert (known(table, "sex"), known(table, "site")) == ({0: "1"}, {0: "A"})
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "folders"),
+    [
+        ("ScanDir ID,Site,DX;10001,5,3;10002,5,0", "ScanDir ID", ["0010001", "0010002"]),
+        (",Current Age,DX;40000,20,3;40001,27,0", "1", ["0040000", "0040001"]),
+        ("eid,id,DX;1000017,2,3;1000025,1,0", "eid", ["1000017", "1000025"]),
+        ("ID,DX;S1-1-0001,3;S1-2-0001,0", "ID", ["S110001", "S120001"]),
+    ],
+    ids=["ADHD-200", "COBRE", "UK Biobank", "REST-meta-MDD"],
+)
+def test_the_id_column_can_be_named(tmp_path, write, text, name, folders):
+    scanned = {f"sub-{label}": () for label in folders}
+    table = read_participants(tmp_path, write(text), scanned, KeyColumns(id=name))
+    assert known(table, "DX") == dict(zip(scanned, (3, 0), strict=True))
+
+
+def test_the_session_column_can_be_named(tmp_path, write):
+    write("src_subject_id,eventname,dx;NDAR_A,baseline_arm_1,0;NDAR_A,2_year_arm_1,1")
+    scanned = {"sub-NDARA": {"2YearArm1"}}
+    with pytest.raises(InputError, match="--session-column"):
+        read_participants(tmp_path, None, scanned)
+    table = read_participants(tmp_path, None, scanned, KeyColumns(session="eventname"))
+    assert known(table, "dx") == {"sub-NDARA": 1}
+
+
+@pytest.mark.parametrize("named", [KeyColumns(id="typo"), KeyColumns(session="typo")])
+def test_a_named_column_that_no_table_has_is_refused(tmp_path, write, named):
+    with pytest.raises(InputError, match="No table has the column 'typo'"):
+        read_participants(tmp_path, write(CONVERTER), BOTH, named)

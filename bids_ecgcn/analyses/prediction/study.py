@@ -47,7 +47,9 @@ class Study:
 
 def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettings) -> Study:
     """Takes the included people's scans out of `outputs`, so that no series is held twice."""
-    table = read_participants(input_dir, settings.participants_file, outputs.sessions)
+    table = read_participants(
+        input_dir, settings.participants_file, outputs.sessions, settings.key_columns
+    )
     diagnoses = read_diagnoses(table, settings.label_column, settings.case, settings.control)
     fold_values = categories(table, settings.fold_column)
     reasons = _reasons(table, outputs, diagnoses, fold_values, settings)

@@ -53,7 +53,7 @@ def check_group(input_dir: Path, settings: GroupSettings) -> None:
     classifiers(settings.models)
     subjects = subject_folders(find_dataset(input_dir).root, settings.participant_label)
     scanned = dict.fromkeys(subjects, settings.session_label)
-    table = read_participants(input_dir, settings.participants_file, scanned)
+    table = read_participants(input_dir, settings.participants_file, scanned, settings.key_columns)
     read_diagnoses(table, settings.label_column, settings.case, settings.control)
     named = (*settings.phenotypes, *settings.adjusted_for, *settings.describe)
     for name in filter(None, (*named, settings.fold_column, settings.keep_together)):

@@ -55,7 +55,8 @@ def without_codes(cells: pd.Series, declared: Collection[str] = ()) -> pd.Series
     codes = {*MISSING_CODES, *(parse_number(code) for code in declared)} - {None}
 
     def is_code(text: str) -> bool:
-        return label_key(text) in words or not codes.isdisjoint(_readings(text).values())
+        readings = {parse_number(text), parse_number(text, decimal_comma="," in text)}
+        return label_key(text) in words or not codes.isdisjoint(readings)
 
     texts = cells.dropna().unique()
     if not declared:  # Spares the parsing of nearly every cell

@@ -71,7 +71,7 @@ def id_column(table: pd.DataFrame, path: Path, on_disk: Collection[str]) -> str:
             raise InputError(
                 f"{path}: the columns {listing(names)} could each name the sub-* folders, but row"
                 f" {row} has {listing(table.loc[row, names].dropna())}. Keep one of them, or name"
-                f" the right one {ID}."
+                " the right one with --id-column."
             )
     folders = set(map(loose, on_disk))
     return max(names, key=lambda n: (len(folders.intersection(map(loose, ids[n]))), n in prefixed))

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -13,12 +14,14 @@ from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN, UNSETTLED, label_key
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning, with_names_of
 from bids_ecgcn.inputs.phenotypes.ids import ID, match_ids
 from bids_ecgcn.inputs.phenotypes.people import SESSION, People, read_people, read_sessions
-from bids_ecgcn.inputs.phenotypes.user_tables import ENDS
+from bids_ecgcn.inputs.phenotypes.user_tables import ENDS, find_name
 from bids_ecgcn.inputs.phenotypes.visits import NO_SESSION, at_scans, pooled
+from bids_ecgcn.settings.common import KeyColumns
 
 __all__ = ["column", "has_column", "match_ids", "read_participants", "read_visits"]
 
 Scanned = Mapping[str, Collection[str]]  # Each subject's folder, and its sessions that are used
+USUAL_NAMES = KeyColumns()
 log = logging.getLogger(__name__)
 
 
@@ -27,14 +30,17 @@ class NoParticipants(InputError):
 
 
 def read_participants(
-    input_dir: Path, participants_file: Path | None = None, scanned: Scanned | None = None
+    input_dir: Path,
+    participants_file: Path | None = None,
+    scanned: Scanned | None = None,
+    named: KeyColumns = USUAL_NAMES,
 ) -> pd.DataFrame:
     """A row per person, indexed by `sub-X`. Cells are text or NaN; read them with `column`.
 
     The participants table says who is in, and other tables add columns. `scanned` tells which
     column holds the ids, and which of a person's rows apply.
     """
-    visits = _gather(input_dir, participants_file, scanned or {})
+    visits = _gather(input_dir, participants_file, scanned or {}, named)
     if visits.columns.empty:
         raise NoParticipants(
             f"No participants.tsv with more than ids in {input_dir} or a raw data set around it"
@@ -45,12 +51,17 @@ def read_participants(
     return table
 
 
-def read_visits(input_dir: Path, participants_file: Path | None, scanned: Scanned) -> pd.DataFrame:
+def read_visits(
+    input_dir: Path,
+    participants_file: Path | None,
+    scanned: Scanned,
+    named: KeyColumns = USUAL_NAMES,
+) -> pd.DataFrame:
     """Like `read_participants`, with a row per scanned (`sub-X`, session label).
 
     The column `session_id` holds the label too. A person without sessions has the label "".
     """
-    visits = _gather(input_dir, participants_file, scanned)
+    visits = _gather(input_dir, participants_file, scanned, named)
     visits = visits[visits.index.isin(list(scanned), level=ID)]
     visits = visits.drop(columns=[name for name in visits if meaning(str(name)) == "session"])
     labels = visits.index.get_level_values(1)
@@ -68,40 +79,36 @@ def table_roots(input_dir: Path) -> list[Path]:
     return [input_dir, *around[:1]]
 
 
-def _gather(input_dir: Path, participants_file: Path | None, scanned: Scanned) -> pd.DataFrame:
+def _gather(
+    input_dir: Path, participants_file: Path | None, scanned: Scanned, named: KeyColumns
+) -> pd.DataFrame:
     """A row per (person, session) of everyone who is in, whether scanned or not."""
     roots = table_roots(input_dir)
     paths = [participants_file] if participants_file else list(_participants_files(roots))
-    tables = [read_people(path, scanned) for path in paths[:1]]
+    tables = [read_people(path, scanned, named) for path in paths[:1]]
     if tables and len(tables[0].rows.columns):  # Beside it, other formats are copies of it.
         paths[1:] = [path for path in paths if path.parent != paths[0].parent][:1]
-    tables += _side_tables(paths[1:], roots, scanned)
-    everyone = pd.DataFrame(index=pd.Index([] if tables else list(scanned), dtype="str"))
-    for number, table in enumerate(tables):
-        rows = match_ids(match_ids(with_names_of(everyone, table.rows), scanned), everyone.index)
-        visit_column = (
-            table.visit_column
-            and with_names_of(everyone, table.rows[[table.visit_column]]).columns[0]
-        )
-        tables[number] = replace(table, rows=rows, visit_column=visit_column)
-        people = everyone.index if paths and number else everyone.index.union(rows.index.unique())
-        everyone = everyone.reindex(people, columns=everyone.columns.union(rows.columns, False))
-
+    tables = _named_alike([*tables, *_side_tables(paths[1:], roots, scanned, named)], scanned)
+    _check_named(tables, named)
+    main = tables[0] if paths else None
+    listed = [table.rows.index for table in ([main] if main else tables)]
+    people = sorted(set().union(*listed) if tables else scanned)
     scans = pd.MultiIndex.from_tuples(
-        [(p, s) for p in sorted(everyone.index) for s in sorted(scanned.get(p) or [NO_SESSION])],
+        [(p, session) for p in people for session in sorted(scanned.get(p) or [NO_SESSION])],
         names=[ID, "session"],
     )
     sessions = {session for used in scanned.values() for session in used}
     if any(table.visit_column for table in tables):
         sessions |= {path.name[4:] for root in roots for path in root.glob("sub-*/ses-*/")}
-    found = [(table, at_scans(table, scans, sessions)) for table in tables]
-    merged = pd.DataFrame(
-        {name: _settled(name, found, bool(paths), scanned) for name in everyone.columns}, scans
-    )
-    described = [table for table in tables[: len(paths)] if len(table.rows.columns)]
+    versions: dict[str, dict[People, pd.Series]] = {}
+    for table in tables:
+        for name, values in at_scans(table, scans, sessions).items():
+            versions.setdefault(str(name), {})[table] = values
+    merged = pd.DataFrame({n: _settled(n, v, main, scanned) for n, v in versions.items()}, scans)
+    own = [tuple(table.rows.columns) for table in tables[: len(paths)]]
     merged.attrs = {
         "source": tables[0].source if len(tables) == 1 else "The phenotypes",
-        "own": tuple(described[0].rows.columns) if described else (),
+        "own": next(filter(None, own), ()),
     }
     return merged
 
@@ -112,46 +119,72 @@ def _participants_files(roots: list[Path]) -> Iterator[Path]:
         yield from [path for path in paths if path.exists() or path.is_symlink()]
 
 
-def _side_tables(paths: list[Path], roots: list[Path], scanned: Scanned) -> Iterator[People]:
+def _side_tables(
+    paths: list[Path], roots: list[Path], scanned: Scanned, named: KeyColumns
+) -> Iterator[People]:
     """One that describes no people does not stop the analysis."""
     for root in roots:
         paths = paths + sorted(p for end in ENDS for p in root.glob(f"phenotype/[!.~]*.{end}"))
     for path in paths:
         try:
-            yield replace(read_people(path, scanned), source=f"{path.parent.name}/{path.name}")
+            table = read_people(path, scanned, named)
         except InputError as error:
             log.warning("Not used: %s", error)
+        else:
+            yield replace(table, source=f"{path.parent.name}/{path.name}")
     for root in roots:
         yield from read_sessions(root)
 
 
+def _named_alike(tables: list[People], scanned: Scanned) -> list[People]:
+    """Ids spelled as the folders are, and else ids and columns as in the earliest table."""
+    ids, names, renamed = pd.Index([], dtype="str"), pd.Index([], dtype="str"), []
+    for table in tables:
+        rows = with_names_of(pd.DataFrame(columns=names), table.rows)
+        rows = match_ids(match_ids(rows, scanned), ids)
+        visit_column = table.visit_column and find_name(rows.columns, [table.visit_column])
+        renamed.append(replace(table, rows=rows, visit_column=visit_column))
+        ids, names = ids.union(rows.index.unique()), names.union(rows.columns, sort=False)
+    return renamed
+
+
+def _check_named(tables: list[People], named: KeyColumns) -> None:
+    if named.id and not any(table.has_named_ids for table in tables):
+        raise InputError(f"No table has the column {named.id!r}; check --id-column.")
+    visit_columns = [table.visit_column for table in tables if table.visit_column]
+    if named.session and not find_name(visit_columns, [named.session]):
+        raise InputError(f"No table has the column {named.session!r}; check --session-column.")
+
+
 def _settled(
-    name: str, found: list[tuple[People, pd.DataFrame]], first_is_named: bool, scanned: Scanned
+    name: str, versions: dict[People, pd.Series], main: People | None, scanned: Scanned
 ) -> pd.Series:
-    """One column, from all the tables that have it."""
-    columns = [(table, values[name]) for table, values in found if name in values]
-    if meaning(name) == "age":  # Age at a visit is no rival to age at enrolment, but better.
-        columns.sort(key=lambda each: each[0].visit_column is None)
-    first, settled = columns[0]
-    sources = pd.Series(first.source, settled.index)
-    for table, values in columns[1:]:
-        older = meaning(name) == "age" and first.visit_column and not table.visit_column
-        if not older and name != table.visit_column:
-            rivals = settled.notna() & values.notna() & (settled != values)
-            for scan in rivals.index[rivals]:
-                ours, theirs = settled[scan], values[scan]
-                if (not scanned or scan[0] in scanned) and _disagree(name, ours, theirs):
-                    settled[scan] = (
-                        f"{UNSETTLED}The {name} of {' ses-'.join(filter(None, scan))} is {ours} in"
-                        f" {sources[scan]}, but {theirs} in {table.source}. Correct one of them,"
-                        " or rename the column in the table that does not apply."
-                    )
-        if older or not (first_is_named and first is found[0][0]):
-            sources = sources.mask(settled.isna(), table.source)
+    """One column, from all the tables that have it. What the `main` table lacks stays missing."""
+    by_visit = {table: values for table, values in versions.items() if table.visit_column}
+    if meaning(name) == "age" and 0 < len(by_visit) < len(versions):
+        # Age at a visit does not contradict age at enrolment.
+        undated = {table: values for table, values in versions.items() if table not in by_visit}
+        at_visit = _settled(name, by_visit, main, scanned)
+        return at_visit.fillna(_settled(name, undated, main, scanned))
+    (first, settled), *others = versions.items()
+    sources = dict.fromkeys(settled.dropna().index, first.source) if others else {}
+    for table, values in others:
+        rivals = settled.notna() & values.notna() & (settled != values)
+        for scan in rivals.index[rivals] if name != table.visit_column else ():
+            ours, theirs = settled[scan], values[scan]
+            if (not scanned or scan[0] in scanned) and _disagree(name, ours, theirs):
+                settled[scan] = (
+                    f"{UNSETTLED}The {name} of {' ses-'.join(filter(None, scan))} is {ours} in"
+                    f" {sources[scan]}, but {theirs} in {table.source}. Correct one of them, or"
+                    " rename the column in the table that does not apply."
+                )
+        if first is not main:
+            sources = dict.fromkeys(values.dropna().index, table.source) | sources
             settled = settled.fillna(values)
     return settled
 
 
+@lru_cache(1024)
 def _disagree(name: str, *texts: str) -> bool:
     """Whether two cells say different things, and not one thing in two ways."""
     if any(text.startswith(UNSETTLED) or text.lower() in UNKNOWN - {"none"} for text in texts):

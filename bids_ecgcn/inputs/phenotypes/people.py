@@ -13,14 +13,23 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.inputs.phenotypes.cells import SEXES, age_unit, label_key, without_codes
 from bids_ecgcn.inputs.phenotypes.columns import meaning, with_age_unit, with_names_of
-from bids_ecgcn.inputs.phenotypes.ids import ID, ID_NAMES, id_column, match_ids, participant_id
+from bids_ecgcn.inputs.phenotypes.ids import (
+    ID,
+    ID_NAMES,
+    id_column,
+    loose,
+    match_ids,
+    participant_id,
+)
 from bids_ecgcn.inputs.phenotypes.user_tables import (
+    FIRST_COLUMN,
     NoHeader,
     find_name,
     name_key,
     read_sheets,
     read_user_table,
 )
+from bids_ecgcn.settings.common import KeyColumns
 
 SESSION = "session_id"
 VISIT_NAMES = (SESSION, "session", "ses", "visit", "visit_id", "timepoint", "redcap_event_name")
@@ -46,22 +55,32 @@ class People:
     source: str
     rows: pd.DataFrame
     visit_column: str | None
+    has_named_ids: bool = False  # Whether --id-column was found in it
 
 
-def read_people(path: Path, folders: Collection[str]) -> People:
+def read_people(path: Path, folders: Collection[str], named: KeyColumns) -> People:
     """A workbook's sheets may hold other people, such as a site's, or more of the same people."""
-    sheets = read_sheets(path, ID_NAMES, ids_alone=True)
+    asked = [FIRST_COLUMN if named.id == "1" else named.id] if named.id else []
+    try:
+        sheets = read_sheets(path, [*asked, *ID_NAMES], ids_alone=True)
+    except NoHeader as error:
+        raise NoHeader(f"{error} Or name that column with --id-column.") from error
     if len(sheets) > 1:
         log.info("%s: read the sheets %s.", path.name, listing(sheets))
     rows = pd.DataFrame()
     for title, sheet in sheets.items():
         where = path.with_name(f"{path.name}, sheet {title}") if len(sheets) > 1 else path
-        more = _by_id(_described(sheet, path), where, folders)
+        name = find_name(sheet.columns, asked) or id_column(sheet, where, folders)
+        more = _by_id(_described(sheet, path), name, where)
         rows = pd.concat([rows, match_ids(with_names_of(rows, more), rows.index)])
-    visit_column = find_name(rows.columns, VISIT_NAMES)
+    visit_column = find_name(rows.columns, [named.session] if named.session else [])
+    visit_column = visit_column or find_name(rows.columns, VISIT_NAMES)
     if not visit_column and not find_name(rows.columns, RUN_NAMES):
         _check_one_row_each(rows, path)
-    return People(path.name, rows, visit_column)
+    has_named_ids = any(find_name(sheet.columns, asked) for sheet in sheets.values())
+    if has_named_ids:
+        rows = _without_hyphens(rows, folders)
+    return People(path.name, rows, visit_column, has_named_ids)
 
 
 def read_sessions(root: Path) -> list[People]:
@@ -95,13 +114,13 @@ def _check_one_row_each(rows: pd.DataFrame, path: Path) -> None:
     if len(people):
         raise InputError(
             f"{path} lists {listing(people)} more than once, with different {listing(names)}."
-            " Keep one row a person, over all sheets, or add a session_id column."
+            " Keep one row a person, over all sheets, or name the column of visits with"
+            " --session-column."
         )
 
 
-def _by_id(table: pd.DataFrame, path: Path, folders: Collection[str]) -> pd.DataFrame:
+def _by_id(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
     """The rows that describe people, without the notes and summaries among them."""
-    name = id_column(table, path, folders)
     ids, table = table[name], table.drop(columns=name)
     footer = table[ids.bfill().isna()].fillna("").map(_is_summary).any(axis=1)
     ids, table = ids.drop(footer.index[footer]), table.drop(footer.index[footer])
@@ -113,6 +132,15 @@ def _by_id(table: pd.DataFrame, path: Path, folders: Collection[str]) -> pd.Data
     summary = ids.fillna("").map(name_key).isin(SUMMARY_ROWS) & table.isna().any(axis=1)
     keep = ids.notna() & ~note & ~summary
     return table[keep].set_axis(ids[keep].map(participant_id).astype("str"))
+
+
+def _without_hyphens(rows: pd.DataFrame, folders: Collection[str]) -> pd.DataFrame:
+    """BIDS labels have none, so `S1-1-0001` is `sub-S110001`, unless another id is too."""
+    ids = rows.index.unique().to_series()
+    bare = "sub-" + ids.str.removeprefix("sub-").str.replace(r"[\W_]", "", regex=True)
+    on_disk = set(map(loose, folders))
+    fits = bare.map(loose).isin(on_disk) & ~ids.map(loose).isin(on_disk)
+    return rows.rename(index=bare[fits & ~bare.duplicated(keep=False)].to_dict())
 
 
 def _is_summary(cell: str) -> bool:

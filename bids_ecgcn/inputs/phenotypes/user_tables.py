@@ -22,6 +22,7 @@ ENDS = ("tsv", "csv", "xlsx")
 MAX_BYTES = 100_000_000
 MAX_CELLS = 20_000_000
 HEADER_WITHIN = 50  # Rows
+FIRST_COLUMN = "column 1"  # As the first key, it finds a first column that has no name
 
 Rows = Iterator[list[str]]
 
@@ -89,6 +90,8 @@ def _is_dictionary(
 
 def _table(path: Path, rows: Rows, keys: Sequence[str]) -> pd.DataFrame | None:
     for number, header in zip(range(1, HEADER_WITHIN + 1), rows, strict=False):
+        if keys[0] == FIRST_COLUMN and header[:1] == [""]:
+            header[0] = FIRST_COLUMN
         if _is_header(header, keys):
             body = (each for each in enumerate(rows, number + 1) if any(each[1]))
             first = next(body, (0, []))
