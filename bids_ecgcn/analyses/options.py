@@ -9,7 +9,7 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.atlases import load_atlas
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
-from bids_ecgcn.settings.option import flag
+from bids_ecgcn.settings.option import as_words, flag
 from bids_ecgcn.settings.participant import DENOISING
 from bids_ecgcn.store.group import earlier_settings, recorded
 from bids_ecgcn.store.records import RunRecord, Status
@@ -38,7 +38,7 @@ def check_reports_only(output_dir: Path, settings: GroupSettings) -> None:
     for name in _chosen(settings):
         if earlier and name in asked and name != "device":
             made = earlier.get(name, getattr(GroupSettings, name))
-            if _words(made) != _words(asked[name]):
+            if as_words(made) != as_words(asked[name]):
                 raise InputError(
                     f"group/{settings.name} was not made with this {flag(name)}, and "
                     "--reports-only analyses nothing. Leave out one of the two."
@@ -54,7 +54,7 @@ def check_participant_options(
     runs = [run for folder in folders for run in read_status(output_dir, folder).runs]
     runs = [run for run in runs if run.status is not Status.FAILED]
     for name in given if runs else ():
-        wanted = _words(getattr(asked, name))
+        wanted = as_words(getattr(asked, name))
         made = sorted({word for run in runs for word in _made_with(run, name)})
         if not made and (name not in FOR_IMAGES or name not in _chosen(asked)):
             continue
@@ -68,7 +68,7 @@ def check_participant_options(
 
 
 def _made_with(run: RunRecord, name: str) -> list[str]:
-    return _words(run.quality.space if name == "space" else run.settings.get(name))
+    return as_words(run.quality.space if name == "space" else run.settings.get(name))
 
 
 def _key(name: str, word: str) -> str:
@@ -78,7 +78,7 @@ def _key(name: str, word: str) -> str:
         return name_key(load_atlas(word).atlas.name if is_file else word)
     if name == "space":
         return word.partition(":")[0].casefold()
-    return word.removesuffix(".0")
+    return word
 
 
 def _chosen(settings: GroupSettings | ParticipantSettings) -> list[str]:
@@ -89,8 +89,3 @@ def _chosen(settings: GroupSettings | ParticipantSettings) -> list[str]:
         for setting in fields(settings)
         if getattr(settings, setting.name) not in [getattr(each, setting.name) for each in usual]
     ]
-
-
-def _words(value: object) -> list[str]:
-    values = value if isinstance(value, list | tuple) else [value]
-    return [str(each) for each in values if each is not None]

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import click
 
-from bids_ecgcn.settings.option import Option, flag, is_list, value_types
+from bids_ecgcn.settings.option import Option, as_words, flag, is_list, value_types
 
 
 def to_option(setting: Field[Any]) -> click.Option:
@@ -26,8 +26,7 @@ def to_option(setting: Field[Any]) -> click.Option:
 
 
 def default_text(setting: Field[Any]) -> str:
-    values = setting.default if isinstance(setting.default, tuple) else (setting.default,)
-    return " ".join(str(value) for value in values if value is not None)
+    return " ".join(as_words(setting.default))
 
 
 def _metavar(setting: Field[Any]) -> str:

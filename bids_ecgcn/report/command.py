@@ -2,13 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any
 
 from bids_ecgcn.report.results import Results
-from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
-from bids_ecgcn.settings.option import flag
+from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 
 _BUILT_IN_ATLAS = r"Yeo114|Yeo17|Schaefer\d+00"
 
@@ -25,19 +21,9 @@ def commands(results: Results) -> list[str]:
         participant["task_id"] = read["Tasks"]
     one = len(read["Sessions"]) == 1 and all(read["Sessions"])
     participant["session_label"] = read["Sessions"] if one else results.settings["session_label"]
-    return [
-        _command("participant", ParticipantSettings, participant),
-        _command("group", GroupSettings, results.settings | {"models": results.models}),
-    ]
-
-
-def _command(level: str, kind: type[CommonSettings], values: Mapping[str, Any]) -> str:
-    words = ["bids-ecgcn", "INPUT_DIR", "OUTPUT_DIR", level]
-    for setting in fields(kind):
-        value = values.get(setting.name, setting.default)
-        if (tuple(value) if isinstance(value, list) else value) == setting.default:
-            continue
-        words.append(flag(setting.name))
-        if value is not True:
-            words += map(str, value if isinstance(value, list) else [value])
-    return shlex.join(words)
+    levels = {
+        "participant": ParticipantSettings.arguments(participant),
+        "group": GroupSettings.arguments(results.settings | {"models": results.models}),
+    }
+    start = "bids-ecgcn INPUT_DIR OUTPUT_DIR"
+    return [f"{start} {shlex.join([level, *words])}" for level, words in levels.items()]

@@ -1,7 +1,7 @@
 """How a setting is declared and checked."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
 from os import PathLike
 from pathlib import Path
@@ -79,6 +79,28 @@ class Settings:
         """Every setting as Jun et al. (2020) state it, except for `overrides`."""
         stated = {setting.name: setting.metadata["option"].paper for setting in fields(cls)}
         return cls(**{k: v for k, v in stated.items() if v is not None} | overrides)
+
+    @classmethod
+    def arguments(cls, values: Mapping[str, Any], attached: bool = False) -> list[str]:
+        """The options that give these values: `--x a b` to read, or `attached`, `--x=a --x=b`."""
+        words = []
+        for setting in fields(cls):
+            name, value = flag(setting.name), values.get(setting.name, setting.default)
+            if value is True:
+                words.append(name)
+            elif (texts := as_words(value)) != as_words(setting.default):
+                words += [f"{name}={text}" for text in texts] if attached else [name, *texts]
+        return words
+
+
+def as_words(value: object) -> list[str]:
+    """A setting's value as it is typed, whether it was read from JSON or not."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return [
+        str(each).removesuffix(".0") if isinstance(each, float) else str(each)
+        for each in values
+        if each is not None
+    ]
 
 
 def _checked(setting: Field[Any], value: Any) -> Any:

@@ -4,8 +4,8 @@ import os
 import shlex
 import shutil
 import sysconfig
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from bids_ecgcn.inputs.atlases import standard_name
 from bids_ecgcn.inputs.atlases.files import FOLDER_VARIABLE, atlas_folder, templateflow_home
 from bids_ecgcn.inputs.phenotypes.participants import table_roots
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
-from bids_ecgcn.settings.option import flag
 
 MINUTES_PER_SUBJECT = 15
 
@@ -93,18 +92,7 @@ def _quoted(value: Any) -> str:
 
 def _arguments(settings: CommonSettings) -> list[str]:
     """The options that give these settings, in whatever folder they are run."""
-    paths = _paths(settings)
-
-    def words() -> Iterator[str]:
-        for setting in fields(settings):
-            value = paths.get(setting.name) or getattr(settings, setting.name)
-            if value is True:
-                yield flag(setting.name)
-            elif value != setting.default:
-                values = value if isinstance(value, tuple) else (value,)
-                yield from (f"{flag(setting.name)}={each}" for each in values)
-
-    return list(words())
+    return settings.arguments(vars(settings) | _paths(settings), attached=True)
 
 
 def _paths(settings: CommonSettings) -> dict[str, Path]:
