@@ -12,7 +12,8 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.identifiers.base import Enrolment
-from bids_ecgcn.models.identifiers.registry import method_names, methods
+from bids_ecgcn.models.identifiers.network import Training
+from bids_ecgcn.models.identifiers.registry import METHODS, method_names, methods
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
@@ -59,7 +60,8 @@ class Identifier(ClassifierMixin, BaseEstimator):
         method = methods(names, settings.neighbours, regions)[0]
         compute = Compute(device=settings.device)
         device = compute.with_device_resolved().device if method.is_network else "cpu"
-        trained = method.enrol(enrolment, settings, device)
+        training = Training(settings, settings.identify_epochs, settings.random_seed, device)
+        trained = method.enrol(enrolment, training)
         self.matcher_, self.chosen_ = trained.matcher, dict(trained.chosen)
         return self
 
@@ -74,7 +76,7 @@ class Identifier(ClassifierMixin, BaseEstimator):
 
     def predict_clips(self, series: Array, frames: int) -> Array:
         """The person named for each clip of one run. Clips neither overlap nor cross a gap."""
-        scan, least = self._scan(series), 2 if self.model == "fingerprint" else 1
+        scan, least = self._scan(series), METHODS[method_names([self.model])[0]].least_frames
         if frames < least:
             raise InputError(f"{self.model} needs clips of at least {least} frames, not {frames}.")
         return self.classes_[self.matcher_.clips(scan, [frames])[0].argmax(axis=1)]

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.core.tables import read_matrix
+from bids_ecgcn.models.identifiers.registry import METHODS
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.exclusions import exclusions
 from bids_ecgcn.report.figures import identification as figures
@@ -15,8 +16,6 @@ from bids_ecgcn.report.palette import SERIES
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.report.tables import Column, Table, table
 
-MARGIN_UNITS = {"likelihood": "log-likelihood per frame", "fingerprint": "correlation"}
-
 
 def content(results: Results, gallery: Gallery) -> dict[str, Any]:
     curves, matches = (_named(results.table(name)) for name in ("identification", "matches"))
@@ -24,11 +23,10 @@ def content(results: Results, gallery: Gallery) -> dict[str, Any]:
     primary = next(iter(colours))
     own = matches[matches["method"] == primary]
     tested = curves[(curves["method"] == primary) & (curves["clips"] > 0)]
-    unit = MARGIN_UNITS.get(results.models[0], "log-probability")
     pictures = {
         "accuracy": figures.accuracy(curves, colours),
         "confusion": figures.confusion(read_matrix(results.folder / "confusion.tsv")),
-        "margins": figures.margins(own, unit),
+        "margins": figures.margins(own, METHODS[results.models[0]].margin_unit),
     }
     if len(losses := results.optional("training")):
         pictures["training"] = figures.training(_named(losses), colours)

@@ -17,7 +17,8 @@ from bids_ecgcn.evaluation.folds import identical
 from bids_ecgcn.evaluation.memory import identifying_within_memory
 from bids_ecgcn.evaluation.repeats import find_repeats
 from bids_ecgcn.models.identifiers.base import HELD_BACK
-from bids_ecgcn.models.identifiers.registry import Method, method_names, methods
+from bids_ecgcn.models.identifiers.network import Training
+from bids_ecgcn.models.identifiers.registry import LIKELIHOOD, Method, method_names, methods
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.group import staged, write_settings
@@ -25,7 +26,7 @@ from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 from bids_ecgcn.store.schema import sections, write_result
 
 # Whatever is being compared, people should not be accused on the word of a weaker model.
-JUDGE = Method("likelihood")
+JUDGE = LIKELIHOOD
 log = logging.getLogger(__name__)
 
 
@@ -36,54 +37,54 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     repeats = find_repeats(outputs.scans, outputs.left_out, settings.train_session)
     trial = Trial.of(repeats, settings.frames)
     chosen = methods(names, settings.neighbours, int(repeats.regions.sum()))
-    unknown = [scan.name for scan in repeats.scans if not scan.gaps_known]
-    if unknown and (networks := [method.name for method in chosen if method.is_network]):
-        raise InputError(
-            f"{networks[0]} needs to know which volumes are neighbours, but {unknown[0]} had "
-            "censored volumes removed without a record of which. Use likelihood or fingerprint."
-        )
+    _check_gaps(trial, chosen)
     everything = list(dict.fromkeys([*chosen, JUDGE]))
     compute = Compute.from_settings(settings)
     compute = identifying_within_memory(repeats, everything, compute, settings)
     notes = _notes(trial)
-    if (most := max(method.k or 0 for method in chosen)) and most < max(settings.neighbours):
+    most = max(method.k or 0 for method in chosen)
+    if 0 < most < max(settings.neighbours):
         notes.append(f"A region has only {most} others, so k is at most that.")
-    _announce(trial, names, notes)
+    _announce(trial, names, notes, settings.dry_run)
     if settings.dry_run:
-        for person in repeats.people:
-            training, test = ([s.name for s in each] for each in (person.training, person.test))
-            log.info("Would train on %s, and test on %s.", listing(training), listing(test))
         return
-    results = _run(trial, everything, compute, settings)
+    if any(method.is_network for method in chosen):
+        compute = compute.with_device_resolved()
+    training = Training(settings, settings.identify_epochs, settings.random_seed, compute.device)
+    results = _run(trial, everything, compute, training)
     outcomes, primary = [results[method] for method in chosen], chosen[0]
-    accuracy = tables.accuracy(trial, outcomes)
-    if not accuracy["clips"].any():
-        raise InputError("fingerprint needs clips of 2 frames or more; raise --frames.")
-    suspects = tables.suspects(tables.matches(trial, results[JUDGE]))
+    found = _tables(trial, outcomes, results[JUDGE])
     with staged(output_dir, settings.name) as folder:
-        found = {"identification": accuracy, "suspects": suspects, **_details(trial, outcomes)}
         for name, table in found.items():
-            if table is not None:
-                write_result(folder, f"identify/{name}", table)
+            write_result(folder, f"identify/{name}", table)
         counts = tables.confusion(trial, outcomes[0])
         sidecar = sections()["identify/confusion"] | {"Model": primary.name, "K": primary.k}
         write_matrix(folder / "confusion.tsv", counts, trial.ids.tolist(), sidecar)
         resolved = _resolved(trial, outputs, outcomes, results[JUDGE]) | {"Notes": notes}
         write_settings(folder, settings, outputs, resolved)
-    _summarise(accuracy, suspects)
+    _summarise(found["identification"], found["suspects"])
+
+
+def _check_gaps(trial: Trial, chosen: Sequence[Method]) -> None:
+    unknown = [scan.name for scan in trial.repeats.scans if not scan.gaps_known]
+    networks = [method.name for method in chosen if method.is_network]
+    if unknown and networks:
+        raise InputError(
+            f"{networks[0]} needs to know which volumes are neighbours, but {unknown[0]} had "
+            "censored volumes removed without a record of which. Use likelihood or fingerprint."
+        )
 
 
 def _run(
-    trial: Trial, chosen: Sequence[Method], compute: Compute, settings: GroupSettings
+    trial: Trial, chosen: Sequence[Method], compute: Compute, training: Training
 ) -> dict[Method, Outcome]:
     with ExitStack() as stack:
         if any(method.is_network for method in chosen):
             from bids_ecgcn.models.nets.runtime import single_threaded
 
-            compute = compute.with_device_resolved()
             stack.enter_context(single_threaded())
         trained = compute.map(
-            lambda method: method.enrol(trial.enrolment, settings, compute.device),
+            lambda method: method.enrol(trial.enrolment, training),
             chosen,
             "Training",
             portable=True,
@@ -92,12 +93,18 @@ def _run(
         return {method: run_method(trial, method, each, compute) for method, each in pairs}
 
 
-def _details(trial: Trial, outcomes: Sequence[Outcome]) -> dict[str, pd.DataFrame | None]:
+def _tables(trial: Trial, outcomes: Sequence[Outcome], judge: Outcome) -> dict[str, pd.DataFrame]:
+    accuracy, method = tables.accuracy(trial, outcomes), outcomes[0].method
+    if not accuracy["clips"].any():
+        least = method.least_frames
+        raise InputError(f"{method.name} needs clips of {least} frames or more; raise --frames.")
     return {
+        "identification": accuracy,
+        "suspects": tables.suspects(tables.matches(trial, judge)),
         "cohort": trial.repeats.table(),
         "confusions": tables.clip_confusions(trial, outcomes),
         "matches": pd.concat([tables.matches(trial, each) for each in outcomes]),
-        "training": tables.training(outcomes),
+        **tables.training(outcomes),
     }
 
 
@@ -129,7 +136,7 @@ def _notes(trial: Trial) -> list[str]:
     return notes
 
 
-def _announce(trial: Trial, names: Sequence[str], notes: Sequence[str]) -> None:
+def _announce(trial: Trial, names: Sequence[str], notes: Sequence[str], dry_run: bool) -> None:
     log.info(
         "Identifying %d people in %d test scans with %s, from clips of %s frames.",
         len(trial.ids),
@@ -141,6 +148,9 @@ def _announce(trial: Trial, names: Sequence[str], notes: Sequence[str]) -> None:
         log.info("%s is left out. %s", subject, reason)
     for note in notes:
         log.warning("%s", note)
+    for person in trial.repeats.people if dry_run else ():
+        training, test = ([s.name for s in each] for each in (person.training, person.test))
+        log.info("Would train on %s, and test on %s.", listing(training), listing(test))
 
 
 def _resolved(

@@ -7,8 +7,7 @@ import pandas as pd
 
 from bids_ecgcn.analyses.identification.trial import Outcome, Trial
 from bids_ecgcn.core.data import Array
-
-Z_95 = 1.959964
+from bids_ecgcn.evaluation.metrics import wilson
 
 
 def accuracy(trial: Trial, outcomes: Sequence[Outcome]) -> pd.DataFrame:
@@ -53,9 +52,8 @@ def interval(right: Array, clips: Array) -> tuple[float, float]:
     if people > 1 and 0 < share < 1:
         variance = np.square(right - share * clips).sum() / total**2 * people / (people - 1)
         size = max(people, share * (1 - share) / max(variance, share * (1 - share) / total))
-    pull = Z_95**2 / size
-    centre, half = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return max(0, (centre - half) / (1 + pull)), min(1, (centre + half) / (1 + pull))
+    low, high = wilson(share, size)
+    return max(0, low), min(1, high)
 
 
 def confusion(trial: Trial, outcome: Outcome) -> Array:
@@ -109,8 +107,8 @@ def suspects(matched: pd.DataFrame) -> pd.DataFrame:
     ).sort_values("margin", kind="stable", ignore_index=True)
 
 
-def training(outcomes: Sequence[Outcome]) -> pd.DataFrame | None:
-    """The networks' losses by epoch, if any network ran."""
+def training(outcomes: Sequence[Outcome]) -> dict[str, pd.DataFrame]:
+    """The table of the networks' losses by epoch, if any network ran."""
     parts = [
         pd.DataFrame(
             _named(outcome)
@@ -119,7 +117,7 @@ def training(outcomes: Sequence[Outcome]) -> pd.DataFrame | None:
         for outcome in outcomes
         if (losses := outcome.trained.losses) is not None
     ]
-    return pd.concat(parts, ignore_index=True) if parts else None
+    return {"training": pd.concat(parts, ignore_index=True)} if parts else {}
 
 
 def _named(outcome: Outcome) -> dict[str, object]:

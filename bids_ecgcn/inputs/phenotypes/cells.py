@@ -66,23 +66,22 @@ def without_codes(cells: pd.Series, declared: Collection[str] = ()) -> pd.Series
 
 def mostly_numbers(cells: pd.Series) -> bool:
     known = _known(cells).dropna()
-    return 2 * sum(bool(_readings(text)) for text in known) > len(known)
+    return len([text for text in known if _readings(text)]) > len(known) / 2
 
 
 def numbers(cells: pd.Series) -> pd.Series:
     """Floats. The column's other cells decide whether 1,234 has a decimal comma."""
     cells = _known(cells)
     readings = {text: _readings(text) for text in cells.dropna().unique()}
-    marks = {next(iter(found)) for found in readings.values() if len(found) == 1}
-    values = {}
+    # Cells that can be read only one way show which decimal mark the column has.
+    shown = {comma for found in readings.values() if len(found) == 1 for comma in found}
+    decimal_comma, values = shown == {True}, {}
     for text, found in readings.items():
         if not found:
             raise _refusal(cells, text, "is not a number. Correct it, or write n/a")
-        if len(set(found.values())) > 1:
-            if len(marks) != 1 and "," in text:
-                raise _refusal(cells, text, "may have a decimal or a thousands comma. Use a point")
-            found = {False: found[marks == {True}]}
-        values[text] = next(iter(found.values()))
+        if len(set(found.values())) > 1 and len(shown) != 1 and "," in text:
+            raise _refusal(cells, text, "may have a decimal or a thousands comma. Use a point")
+        values[text] = found.get(decimal_comma, found.get(not decimal_comma))
     return cells.map(values).astype(float)
 
 

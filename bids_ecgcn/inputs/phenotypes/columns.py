@@ -73,16 +73,14 @@ def _saved_by_r(table: pd.DataFrame) -> bool:
 def meaning(name: str) -> str | None:
     """Which of age, sex, site, meanfd and session a column is, if any."""
     keys = {name_key(name), _bare_key(name)}
-    return next(
-        (known for known, synonyms in SYNONYMS.items() if keys.intersection(synonyms)), None
-    )
+    return next((known for known, names in SYNONYMS.items() if keys.intersection(names)), None)
 
 
 def with_age_unit(values: pd.Series, unit: str) -> pd.Series:
     """Write the unit after each bare number, so that it stays with the value."""
     if not unit:
         return values
-    bare = values.str.fullmatch(r".*\d\+?") & ~values.isin(cells.UNKNOWN)
+    bare = values.str.fullmatch(r".*\d\+?")
     return values.mask(bare, values + f" {unit}")
 
 
@@ -103,14 +101,17 @@ def _values(values: pd.Series, categorical: bool) -> pd.Series:
     if categorical:
         return cells.categories(values)
     if kind == "age":
-        ending = re.search(r"(month|mo|week|wk|day)s?$", name_key(name))
-        unit = "months" if name_key(name) == _NDA_AGE else cells.age_unit(name)
-        return cells.ages(with_age_unit(values, unit or (ending[0] if ending else "")))
+        return cells.ages(with_age_unit(values, _age_unit(name)))
     if kind == "meanfd":  # Never in the thousands
         return cells.numbers(values.str.replace(",", "."))
     if cells.mostly_numbers(values):
         return cells.numbers(values)
     return cells.categories(values)
+
+
+def _age_unit(name: str) -> str:
+    ending = re.search(r"(month|mo|week|wk|day)s?$", name_key(name).replace(_NDA_AGE, "months"))
+    return cells.age_unit(name) or (ending[0] if ending else "")
 
 
 def _bare_key(name: str) -> str:

@@ -55,30 +55,25 @@ def id_column(table: pd.DataFrame, path: Path, on_disk: Collection[str]) -> str:
     ids = {name: table[name].dropna() for name in dict.fromkeys([*named, *prefixed])}
     numbers = {name: values.map(_number) for name, values in ids.items()}
     wanted = set(map(_number, on_disk))
-    names = list(ids)
-    for better in (
-        [name for name in ids if ids[name].nunique() > 1],
-        [name for name in ids if wanted.intersection(numbers[name])],
-        [name for name in named if name in prefixed],
-    ):
-        names = [name for name in names if name in better] or names
+    names = [name for name in ids if ids[name].nunique() > 1] or list(ids)
+    names = [name for name in names if wanted.intersection(numbers[name])] or names
+    names = [name for name in names if name in named and name in prefixed] or names
     if ID in names and set(names).isdisjoint(prefixed):
         return ID
-    if len(names) > 1:
-        differs = pd.DataFrame({name: numbers[name] for name in names}).nunique(axis=1) > 1
-        if differs.any():
-            row = differs.idxmax()
-            raise InputError(
-                f"{path}: the columns {listing(names)} could each name the sub-* folders, but row"
-                f" {row} has {listing(table.loc[row, names].dropna())}. Keep one of them, or name"
-                " the right one with --id-column."
-            )
+    differs = pd.DataFrame({name: numbers[name] for name in names}).nunique(axis=1) > 1
+    if differs.any():
+        row = differs.idxmax()
+        raise InputError(
+            f"{path}: the columns {listing(names)} could each name the sub-* folders, but row {row}"
+            f" has {listing(table.loc[row, names].dropna())}. Name the right one with --id-column."
+        )
     folders = set(map(loose, on_disk))
     return max(names, key=lambda n: (len(folders.intersection(map(loose, ids[n]))), n in prefixed))
 
 
 def _has_prefixes(cells: pd.Series) -> bool:
-    return 2 * sum(bool(_PREFIX.match(text)) and "/" not in text for text in cells) > len(cells)
+    prefixed = [text for text in cells if _PREFIX.match(text) and "/" not in text]
+    return len(prefixed) > len(cells) / 2
 
 
 def _number(text: str) -> str:

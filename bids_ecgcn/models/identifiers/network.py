@@ -11,10 +11,18 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.identifiers.base import Enrolment, Trained
 from bids_ecgcn.models.region_graph import nearest_neighbours, random_neighbours
-from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.networks import NetworkSettings
 
 if TYPE_CHECKING:
     from bids_ecgcn.models.nets.frame_learning import FrameClassifier
+
+
+@dataclass(frozen=True)
+class Training:
+    settings: NetworkSettings
+    epochs: int
+    seed: int
+    device: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +49,15 @@ class NetworkMatcher:
         return logsumexp(np.concatenate(totals), axis=0) - np.log(len(scan.values))
 
 
-def enrol(
-    enrolment: Enrolment, k: int | None, random: bool, settings: GroupSettings, device: str
-) -> Trained:
+def enrol(enrolment: Enrolment, k: int | None, random: bool, training: Training) -> Trained:
     """Train cGCN on the FC graph or a `random` one; without `k`, the convolutional RNN."""
     from bids_ecgcn.models.nets.cgcn import CGCNet
     from bids_ecgcn.models.nets.conv_rnn import ConvRnn
     from bids_ecgcn.models.nets.frame_learning import FrameClassifier
 
     early, late = (part.runs for part in enrolment.divided())
-    regions, people, seed = early.values.shape[1], enrolment.count, settings.random_seed
+    regions, people = early.values.shape[1], enrolment.count
+    settings, seed, device = training.settings, training.seed, training.device
     if k is None:
         classifier = FrameClassifier(ConvRnn(regions, people, seed), device)
     else:
@@ -65,8 +72,7 @@ def enrol(
             f"Gap-free stretches are short, so training clips have {frames} frames, "
             f"not {settings.clip_frames}."
         )
-    epochs = settings.identify_epochs
-    history = classifier.fit(early, enrolment.people, frames, epochs, settings, seed, late)
+    history = classifier.fit(early, enrolment.people, frames, training.epochs, settings, seed, late)
     return Trained(
         NetworkMatcher(classifier, people),
         {"clip_frames": frames, "epoch": history.kept},

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.nets.training import History, Schedule, predict, train
-from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.networks import NetworkSettings
 
 BATCH_FRAMES, RATE, DECAY = 400, 5e-3, 1e-4
 # A small cohort is drawn from several times an epoch, where held-back data guard against excess.
@@ -37,7 +37,7 @@ class FrameClassifier:
         labels: Array,
         frames: int,
         epochs: int,
-        settings: GroupSettings,
+        settings: NetworkSettings,
         seed: int,
         held_back: Stretches | None = None,
     ) -> History:
