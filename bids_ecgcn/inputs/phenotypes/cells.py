@@ -82,7 +82,8 @@ def numbers(cells: pd.Series) -> pd.Series:
         if len(set(found.values())) > 1 and len(shown) != 1 and "," in text:
             raise _refusal(cells, text, "may have a decimal or a thousands comma. Use a point")
         values[text] = found.get(decimal_comma, found.get(not decimal_comma))
-    return cells.map(values).astype(float)
+    parsed = cells.map(values).astype(float)
+    return parsed.mask(parsed.isin(MISSING_CODES))  # Only the column tells that -9.999 is one
 
 
 def ages(cells: pd.Series) -> pd.Series:
