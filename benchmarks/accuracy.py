@@ -21,10 +21,11 @@ from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.connectivity.tangent import embed_at_mean
 from bids_ecgcn.core.data import Cohort
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.folds import plan_folds
 from bids_ecgcn.models.graph import DEFAULT_TERMS
 from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.registry import classifier
+from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
@@ -78,7 +79,7 @@ def peer_scores(series, labels, folds, always_nilearn):
 def our_scores(name, cohort, labels, folds, settings):
     terms = tuple(term for term in DEFAULT_TERMS if term in cohort.phenotypes)
     inputs = Inputs(cohort, settings, Compute(), np.arange(len(cohort)), terms)
-    fits = classifier(name).fit(inputs, [fold.split(labels) for fold in folds])
+    fits = model_named(name).fit_many(inputs, [fold.split(TwoGroups(labels)) for fold in folds])
     return [fit.scores[fold.test] for fit, fold in zip(fits, folds, strict=True)]
 
 
@@ -101,7 +102,7 @@ def compare(design, options):
     table = data.participants.set_index("participant_id").sort_index()  # As `group` has them
     series, labels = [data.scans[n] for n in table.index], (table["group"] != "control")
     labels = labels.to_numpy(int)
-    cohort = Cohort([pool([each]) for each in series], table.drop(columns="group"))
+    cohort = Cohort.of([pool([each]) for each in series], table.drop(columns="group"))
     sites = table["site"] if "fold_column" in chosen else None
     folds = plan_folds(labels, np.arange(len(labels)), sites, GroupSettings(**chosen))
     truths = [labels[fold.test] for fold in folds]

@@ -16,6 +16,7 @@ from torch_geometric.utils import dense_to_sparse
 
 from benchmarks.timing import real_cohort, report, timed
 from bids_ecgcn import Connectivity, GroupSettings
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.models.graph import phenotype_agreement, population_graph
 from bids_ecgcn.models.nets import chebyshev
@@ -27,7 +28,7 @@ FEATURES = 60
 def descend(layer, forward, features, split, epochs):
     head = Linear(SETTINGS.hidden, 2)
     groups = [{"params": layer.parameters(), "weight_decay": 5e-4}, {"params": head.parameters()}]
-    optimiser, labels = torch.optim.Adam(groups, lr=0.05), torch.tensor(split.labels)
+    optimiser, labels = torch.optim.Adam(groups, lr=0.05), torch.tensor(split.target.values)
     for _ in range(epochs):
         optimiser.zero_grad()
         hidden = forward(functional.dropout(features, 0.3)).relu()
@@ -85,7 +86,10 @@ def compare(subjects):
     values = ((values - values.mean(axis=0)) / values.std()).astype(np.float32)
     terms = [name for name in ("age", "sex") if name in phenotypes]
     graph = population_graph(values, phenotype_agreement(phenotypes, terms, SETTINGS), SETTINGS)
-    splits = [fold.split(labels) for fold in repeated_folds(labels, np.arange(subjects), 10, 1, 0)]
+    splits = [
+        fold.split(TwoGroups(labels))
+        for fold in repeated_folds(TwoGroups(labels), np.arange(subjects), 10, 1, 0)
+    ]
     laplacian, size = graph.laplacian(), 10 if subjects < 100 else 1
 
     def train():

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.timing import real_cohort, report, timed
 from bids_ecgcn import GroupSettings, granger
 from bids_ecgcn.core.data import Cohort, Edges
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.parallel.compute import Compute
@@ -21,7 +22,7 @@ def tangent(subjects):
     # The two treat a constant region differently, so keep the regions that everyone has.
     complete = np.all([each.any(axis=0) for each in series], axis=0)
     series, groups = [each[:, complete] for each in series], np.arange(subjects)
-    folds = repeated_folds(labels, groups, 10, 1, 0)
+    folds = repeated_folds(TwoGroups(labels), groups, 10, 1, 0)
 
     def ours():
         inputs = Inputs(Cohort(series, phenotypes), GroupSettings(), Compute(), groups)

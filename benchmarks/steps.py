@@ -20,11 +20,12 @@ from threadpoolctl import threadpool_limits
 from benchmarks.timing import real_cohort, report, timed
 from bids_ecgcn import Connectivity, sparse_sem
 from bids_ecgcn.core import tables
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.inputs.atlases import load_atlas
 from bids_ecgcn.inputs.readers.bold import open_bold
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES, SVM_COSTS
-from bids_ecgcn.models.registry import classifier
+from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.models.selection import SHARES, select
 from bids_ecgcn.participant.plan import Plan
 from bids_ecgcn.settings import ParticipantSettings
@@ -117,7 +118,7 @@ def measures(series):
 
 def classifiers(series, labels):
     inputs, train = inputs_of(series), np.flatnonzero(np.arange(len(series)) % 10)
-    split, features = Split(train, labels[train], 0), inputs.features("pearson")(train)
+    split, features = Split(train, TwoGroups(labels[train]), 0), inputs.features("pearson")(train)
     x = features.values[train] / np.linalg.norm(features.values[train], axis=1).mean()
     peers = {
         "pearson+ridge": RidgeClassifierCV(RIDGE_PENALTIES),
@@ -126,17 +127,17 @@ def classifiers(series, labels):
     for name, peer in peers.items() if len(series) < 500 else list(peers.items())[:1]:
         compare(
             f"{name} with relevance, a fold of {len(series)}",
-            lambda name=name: classifier(name).fit(inputs, [split]),
+            lambda name=name: model_named(name).fit_many(inputs, [split]),
             "scikit-learn",
-            lambda peer=peer: peer.fit(x, split.labels),
+            lambda peer=peer: peer.fit(x, split.target.values),
             repeats=1,
         )
-    alphas = SHARES * np.abs((split.labels - split.labels.mean()) @ x).max() / len(x)
+    alphas = SHARES * np.abs((split.target.values - split.target.values.mean()) @ x).max() / len(x)
     compare(
         f"LASSO selection, a fold of {len(series)}",
         lambda: select(inputs, features, split),
         "scikit-learn",
-        lambda: LassoCV(alphas=alphas, tol=1e-3).fit(x, split.labels),
+        lambda: LassoCV(alphas=alphas, tol=1e-3).fit(x, split.target.values),
         repeats=1,
     )
 

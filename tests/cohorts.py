@@ -7,6 +7,8 @@ import pandas as pd
 
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Cohort
+from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
@@ -33,10 +35,14 @@ def people(subjects, seed=0):
 
 def inputs_of(series, phenotypes=None, workers=1, groups=None, **settings):
     phenotypes = people(len(series)) if phenotypes is None else phenotypes
-    cohort = Cohort([pool([each]) for each in series], phenotypes)
+    cohort = Cohort.of([pool([each]) for each in series], phenotypes)
     groups = np.arange(len(series)) if groups is None else groups
     terms = tuple(name for name in ("age", "sex") if name in phenotypes)
     return Inputs(cohort, GroupSettings(**settings), Compute(workers), groups, terms)
+
+
+def split_of(train, labels, seed=0, **options):
+    return Split(train, TwoGroups(np.asarray(labels)), seed, **options)
 
 
 def write_parcellated(root, series, table, names=None):

@@ -7,30 +7,29 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bids_ecgcn.connectivity import group_sem, tangent
+from bids_ecgcn.connectivity import group_sem
+from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.connectivity.correlation import Correlations
-from bids_ecgcn.connectivity.granger import granger
+from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.connectivity.series import Columns, blank_missing, check_series, mean_of_present
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 
-KINDS = ("pearson", "partial", "tangent", "granger")
-
 
 class _Measure(TransformerMixin, BaseEstimator):
     vectorize: bool
+    n_jobs: int | None
     edges_: Edges
     columns_: Columns
 
-    def _correlations(self, series: Sequence[Array]) -> Correlations:
+    def _connectomes(self, series: Sequence[Array]) -> Connectomes:
         check_is_fitted(self)
         check_series(series, self.columns_)
-        correlations = Correlations.of(series)
-        if (regions := correlations.present.shape[1]) != self.edges_.regions:
+        if (regions := np.shape(series[0])[1]) != self.edges_.regions:
             raise InputError(f"Fitted on {self.edges_.regions} regions, but given {regions}.")
-        return correlations
+        return Connectomes(series, compute=Compute.local(self.n_jobs))
 
     def _shaped(self, matrices: Array) -> Array:
         return self.edges_.vectorize(matrices) if self.vectorize else matrices
@@ -102,7 +101,7 @@ class GroupSparseEC(_Measure):
 
     def transform(self, X: Sequence[Array]) -> Array:
         """Any subjects' weights under the fitted group's constraint, each on their own."""
-        gram = self._correlations(X).matrices
+        gram = self._connectomes(X).correlations.matrices
         return self._shaped(self.template_.weights(gram, Compute.local(self.n_jobs)))
 
 
@@ -134,29 +133,19 @@ class Connectivity(_Measure):
         return self
 
     def fit_transform(self, X: Sequence[Array], y: Any = None, **fit_params: Any) -> Array:
-        if self.kind not in KINDS:
-            raise InputError(f"kind must be one of {', '.join(KINDS)}, not {self.kind!r}.")
-        correlations = Correlations.of(X)
-        self.edges_ = Edges(correlations.present.shape[1], directed=self.kind == "granger")
-        self.reference_: Array | None = None
-        self.columns_ = check_series(X)
-        matrices = self._matrices(X, correlations)
+        kinds = [name for name, each in MEASURES.items() if each.modelled and not each.transductive]
+        if self.kind not in kinds:
+            raise InputError(f"kind must be one of {', '.join(kinds)}, not {self.kind!r}.")
+        self.columns_, measure = check_series(X), MEASURES[self.kind]
+        self.edges_ = Edges(np.shape(X[0])[1], measure.directed)
+        people = self._connectomes(X)
+        matrices, self.reference_ = measure.fit(people, np.arange(len(X)))
+        matrices = blank_missing(matrices, people.correlations.present)
         self.mean_ = mean_of_present(matrices)
         return self._shaped(np.where(np.isnan(matrices), self.mean_, matrices))
 
     def transform(self, X: Sequence[Array]) -> Array:
-        matrices = self._matrices(X, self._correlations(X))
+        people = self._connectomes(X)
+        matrices = MEASURES[self.kind].matrices(people, self.reference_)
+        matrices = blank_missing(matrices, people.correlations.present)
         return self._shaped(np.where(np.isnan(matrices), self.mean_, matrices))
-
-    def _matrices(self, series: Sequence[Array], correlations: Correlations) -> Array:
-        if self.kind == "granger":
-            return np.array([granger(each) for each in series])
-        if self.kind != "tangent":
-            return getattr(correlations, self.kind)()
-        compute = Compute.local(self.n_jobs)
-        if self.reference_ is None:
-            embedding = tangent.embed_at_mean(correlations, compute=compute)
-            self.reference_ = embedding.reference
-        else:
-            embedding = tangent.embed(correlations, self.reference_, compute)
-        return blank_missing(embedding.tangents, correlations.present)

@@ -9,27 +9,19 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bids_ecgcn.analyses.prediction import summaries
-from bids_ecgcn.analyses.prediction.phenotypes import (
-    categories,
-    check_for_training,
-    check_harmonizable,
-    families,
-    for_models,
-)
+from bids_ecgcn.analyses.prediction.analysis import Analysis
+from bids_ecgcn.analyses.prediction.people import Candidates
+from bids_ecgcn.analyses.prediction.phenotypes import own_measures
+from bids_ecgcn.analyses.prediction.study import Sample, Study, checked_models, cohort_of
+from bids_ecgcn.analyses.prediction.summaries import tables_of
 from bids_ecgcn.connectivity.series import check_series, pool
-from bids_ecgcn.core.data import Array, Atlas, Cohort
+from bids_ecgcn.core.data import THRESHOLD, Array, Atlas, AtlasSeries
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.evaluation.comparisons import judge
-from bids_ecgcn.evaluation.cross_validation import evaluate
-from bids_ecgcn.evaluation.folds import Fold, identical, independent_units, plan_folds
-from bids_ecgcn.evaluation.memory import within_memory
-from bids_ecgcn.evaluation.metrics import THRESHOLD
-from bids_ecgcn.evaluation.permutation import permutation_tests
+from bids_ecgcn.core.target import Target, TwoGroups
 from bids_ecgcn.inputs.phenotypes.columns import matching_columns, with_names_of
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.registry import DEFAULT, classifier, classifiers
+from bids_ecgcn.models.registry import DEFAULT, model_named, models_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
@@ -67,34 +59,14 @@ def cross_validate(
     settings : GroupSettings, optional
     """
     settings, labels = GroupSettings.given(settings), np.asarray(labels)
-    columns = check_series(series)
-    if settings.case == "0" or settings.control == "1":
+    if "0" in settings.case or "1" in settings.control:
         raise InputError("Here 1 is always a case; give `1 - labels` in place of case or control.")
     if labels.shape != (len(series),) or set(labels.tolist()) != {0, 1}:
         raise InputError(f"Expected {len(series)} labels, 1 for a case and 0 for a control.")
-    labels, inputs = labels.astype(int), _inputs(series, phenotypes, settings)
-    check_for_training(inputs.cohort.phenotypes, inputs.terms, labels, settings)
-    values = categories(_table(phenotypes, len(series)), settings.fold_column)
-    folds = plan_folds(labels, inputs.groups, values, settings)
-    check_harmonizable(inputs.cohort.phenotypes, folds, settings)
-    count = inputs.edges("ec").regions
-    names = [str(region) for region in ((columns or range(count)) if regions is None else regions)]
-    if not len(names) == len(set(names)) == count:
-        raise InputError(
-            f"The series have {count} regions, but {len(names)} are named, with "
-            f"{len(set(names))} different names."
-        )
-    atlas = Atlas("Custom", pd.DataFrame({"index": range(1, count + 1), "name": names}))
-    models = classifiers(settings.models)
-    inputs.compute = within_memory(inputs, list(models.values()), folds)
-    evaluations = [evaluate(name, model, inputs, folds, labels) for name, model in models.items()]
-    nulls = permutation_tests(evaluations, inputs)
-    tables = {
-        **judge(evaluations, nulls, inputs),
-        **summaries.performance(evaluations, inputs.cohort),
-        **summaries.relevance(evaluations, inputs, atlas),
-        **summaries.permutations(nulls),
-    }
+    people = _candidates(series, TwoGroups(labels.astype(int)), phenotypes, settings, regions)
+    sample = Sample.of(people, settings, Compute.local(settings.nprocs, settings.device))
+    study = Study.of(sample, models_named(settings.models), settings)
+    tables = tables_of(Analysis.run(study, settings.permutations, settings.random_seed), settings)
     main = (tables[name] for name in ("predictions", "metrics", "comparisons", "relevance"))
     return Results(*main, tables=tables)  # type: ignore[misc]
 
@@ -119,12 +91,15 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Sequence[Array], y: Any, phenotypes: pd.DataFrame | None = None) -> Self:
         """`y` has two classes; `phenotypes` has a row per subject."""
         check_series(X)
-        self.classifier_ = classifier(self.model)
+        self.classifier_ = model_named(self.model)
         self.classes_, self.labels_ = np.unique(y, return_inverse=True)
         if len(self.classes_) != 2 or self.labels_.shape != (len(X),):
             raise InputError(f"Expected {len(X)} labels of two classes: {listing(self.classes_)}.")
         settings, table = GroupSettings.given(self.settings), _table(phenotypes, len(X))
-        check_for_training(*for_models(table, settings), self.labels_, settings)
+        people = _candidates(X, TwoGroups(self.labels_), table, settings)
+        sample = Sample.of(people, settings, Compute())
+        checked_models({self.model: self.classifier_}, sample)
+        self.terms_, self.used_ = sample.inputs.terms, list(sample.inputs.cohort.phenotypes)
         self.series_, self.phenotypes_ = list(X), None if phenotypes is None else table
         return self
 
@@ -137,12 +112,13 @@ class ConnectomeClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("Give phenotypes to both fit and predict, or to neither.")
         table = self.phenotypes_
         if table is not None:
-            table = pd.concat([table, _named_alike(table, _table(phenotypes, len(X)), settings)])
-        inputs = _inputs([*self.series_, *X], table, settings)
-        split = Split(np.arange(known), self.labels_, settings.random_seed, explain=False)
-        fold = Fold(1, 1, split.train, split.held_out(len(inputs)), split.seed)
-        inputs.compute = within_memory(inputs, [self.classifier_], [fold])
-        scores = self.classifier_.fit(inputs, [split])[0].scores[known:]
+            table = pd.concat([table, _named_alike(table, _table(phenotypes, len(X)), self.used_)])
+        target = TwoGroups(np.pad(self.labels_, (0, len(X))))
+        cohort = cohort_of(_candidates([*self.series_, *X], target, table, settings), settings)[0]
+        compute = Compute.local(settings.nprocs, settings.device).with_device_resolved()
+        split = Split(np.arange(known), TwoGroups(self.labels_), settings.random_seed, False)
+        inputs = Inputs(cohort, settings, compute, terms=self.terms_)
+        scores = self.classifier_.fit_many(inputs, [split])[0].scores[known:]
         return np.column_stack([1 - scores, scores])
 
     def predict(self, X: Sequence[Array], phenotypes: pd.DataFrame | None = None) -> Array:
@@ -161,22 +137,39 @@ def _table(phenotypes: pd.DataFrame | None, subjects: int) -> pd.DataFrame:
     return phenotypes.reset_index(drop=True)
 
 
-def _named_alike(known: pd.DataFrame, new: pd.DataFrame, settings: GroupSettings) -> pd.DataFrame:
+def _named_alike(known: pd.DataFrame, new: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """`new` with the known table's spelling of columns. It needs all that the models may use."""
     new = with_names_of(known, new)
-    used = [own for name in for_models(known, settings)[0] for own in matching_columns(known, name)]
+    used = [own for name in names for own in matching_columns(known, name)]
     if absent := [name for name in used if name not in new]:
         raise InputError(f"phenotypes lacks {listing(absent)}, which fit had; give NaN if unknown.")
     return new
 
 
-def _inputs(series: Sequence[Array], table: pd.DataFrame | None, settings: GroupSettings) -> Inputs:
-    check_series(series)
+def _candidates(
+    series: Sequence[Array],
+    target: Target,
+    table: pd.DataFrame | None,
+    settings: GroupSettings,
+    regions: Sequence[str] | None = None,
+) -> Candidates:
+    columns, count = check_series(series), np.shape(series[0])[1]
+    names = [str(region) for region in ((columns or range(count)) if regions is None else regions)]
+    if not len(names) == len(set(names)) == count:
+        raise InputError(
+            f"The series have {count} regions, but {len(names)} are named, with "
+            f"{len(set(names))} different names."
+        )
     ids, table = getattr(table, "index", range(len(series))), _table(table, len(series))
-    ids = table.get("participant_id", ids)
-    phenotypes, terms = for_models(table, settings)
-    cohort = Cohort([pool([each]) for each in series], phenotypes.set_axis(ids))
-    twins = identical([[each] for each in cohort.series])
-    groups = independent_units(twins, families(table, settings.keep_together), len(series))
-    compute = Compute.local(settings.nprocs, settings.device).with_device_resolved()
-    return Inputs(cohort, settings, compute, groups, terms)
+    ids = pd.Index(table.get("participant_id", ids))
+    table = table.set_axis(ids if ids.is_unique else table.index)
+    pooled = [pool([each]) for each in series]
+    return Candidates(
+        (AtlasSeries(Atlas.of("Custom", names), pooled),),
+        table,
+        target,
+        pd.DataFrame(index=table.index),
+        [[each] for each in pooled],
+        np.arange(len(series)),
+        own_measures(table, settings.features) if settings.features else None,
+    )

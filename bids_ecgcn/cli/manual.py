@@ -12,7 +12,8 @@ bids-ecgcn INPUT_DIR OUTPUT_DIR {participant,group} [options]
 ```
 
 Options take `-` or `_`. A list option takes several values after one flag, so put options last, and
-adds to them if the flag is repeated. Any other option takes one value. `--preset paper` changes the
+adds to them if the flag is repeated. Any other option takes one value: of two, the last counts,
+except that two columns or files are refused. `--preset paper` changes the
 defaults to those in the last column. Equation numbers are those of [Jun et al. (2020)](methods.md).
 
 You can pass one set of options to both levels. The participant level leaves the group level's

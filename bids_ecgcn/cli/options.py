@@ -41,11 +41,11 @@ class BidsCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         args = list(self._standardised(args))
-        self._check_repeats(args)
+        self._check_repeats(args, ctx.resilient_parsing)
         return super().parse_args(ctx, args)
 
-    def _check_repeats(self, args: list[str]) -> None:
-        """Of two values for an option that takes one, click would keep the last."""
+    def _check_repeats(self, args: list[str], quiet: bool) -> None:
+        """The last of two values wins, as scripts expect. Two columns may be meant as a list."""
         options = [param for param in self.params if isinstance(param, click.Option)]
         takes_value = {name: each for each in options if not each.is_flag for name in each.opts}
         first: dict[click.Option, str] = {}
@@ -54,11 +54,14 @@ class BidsCommand(click.Command):
             name, equals, value = word.partition("=")
             if option := takes_value.get(name):
                 value = value if equals else next(words, "")
-                if not option.multiple and first.setdefault(option, value) != value:
-                    raise click.UsageError(
-                        f"{option.opts[0]} takes one value, and was given {first[option]!r} and "
-                        f"{value!r}; keep one."
-                    )
+                if option.multiple or first.setdefault(option, value) == value:
+                    continue
+                given = f"{first[option]!r} and {value!r}"
+                both = f"{option.opts[0]} takes one value, and was given {given}"
+                if option.metavar in ("COL", "FILE", "DIR"):
+                    raise click.UsageError(f"{both}; keep one.")
+                if not quiet:
+                    click.echo(f"{both}; the last one counts.", err=True)
 
     def _standardised(self, args: list[str]) -> Iterator[str]:
         lists = {name for param in self.params if param.multiple for name in param.opts}

@@ -1,8 +1,8 @@
 """The core types that carry data from the files to the models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,11 @@ class Atlas:
 
     name: str
     regions: pd.DataFrame
+
+    @classmethod
+    def of(cls, name: str, regions: Sequence[str]) -> Self:
+        """An atlas of which only the regions' names are known."""
+        return cls(name, pd.DataFrame({"index": range(1, len(regions) + 1), "name": regions}))
 
     @property
     def names(self) -> list[str]:
@@ -54,25 +59,6 @@ class Scan:
         return np.any(np.isfinite(self.series), axis=1)
 
 
-@dataclass(frozen=True, eq=False)
-class Cohort:
-    """Subjects' series and phenotypes, aligned once.
-
-    Diagnoses travel separately, so that code which takes a cohort cannot see them.
-    """
-
-    series: list[Array]  # Each subject's runs, pooled: (volume, region)
-    phenotypes: pd.DataFrame  # Indexed by participant id; numbers are floats, missing is NaN
-    gaps_known: bool = True
-
-    def __len__(self) -> int:
-        return len(self.series)
-
-    @property
-    def ids(self) -> list[str]:
-        return self.phenotypes.index.tolist()
-
-
 @dataclass(frozen=True)
 class Edges:
     """The mapping between a feature vector and the cells of a (source, target) matrix."""
@@ -101,3 +87,64 @@ class Edges:
         if not self.directed:
             result[..., targets, sources] = features
         return result
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One description of everyone as a table: a measure in an atlas, or the user's own columns."""
+
+    kind: str
+    values: Array  # (subject, feature), float32; NaN where missing
+    atlas: Atlas | None = None
+    edges: Edges = Edges(0, directed=False)  # Which connection each feature is
+    columns: tuple[str, ...] = ()  # The names of features that are no connections
+
+    def ends(self, features: Array) -> pd.DataFrame:
+        """The source and the target of some of the connections."""
+        assert self.atlas is not None
+        names, (sources, targets) = np.array(self.atlas.names, object), self.edges.cells
+        return pd.DataFrame(
+            {"source": names[sources[features]], "target": names[targets[features]]}
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class AtlasSeries:
+    """Everyone's series in one atlas."""
+
+    atlas: Atlas
+    series: list[Array]  # Each subject's runs, pooled: (volume, region)
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """All that is known of the subjects, aligned once.
+
+    The target travels separately, so that code which takes a cohort cannot see it.
+    """
+
+    atlases: tuple[AtlasSeries, ...]  # Models that take one atlas take the first
+    phenotypes: pd.DataFrame  # Indexed by participant id; numbers are floats, missing is NaN
+    gaps_known: bool = True
+    features: Block | None = None  # The user's own measures
+
+    @classmethod
+    def of(cls, series: list[Array], phenotypes: pd.DataFrame) -> Self:
+        """A cohort with one atlas, whose regions are numbered from 0."""
+        atlas = Atlas.of("Custom", [str(region) for region in range(series[0].shape[1])])
+        return cls((AtlasSeries(atlas, series),), phenotypes)
+
+    def __len__(self) -> int:
+        return len(self.phenotypes)
+
+    @property
+    def ids(self) -> list[str]:
+        return self.phenotypes.index.tolist()
+
+    @property
+    def atlas(self) -> Atlas:
+        return self.atlases[0].atlas
+
+    @property
+    def series(self) -> list[Array]:
+        return self.atlases[0].series

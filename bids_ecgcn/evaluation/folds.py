@@ -12,8 +12,11 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.models.base import Split, stratified_folds
-from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.core.target import Groups, Number, Target
+from bids_ecgcn.evaluation.copies import Match
+from bids_ecgcn.models.base import Split
+from bids_ecgcn.models.tuning import stratified_folds
+from bids_ecgcn.settings.group import FoldSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +28,9 @@ class Fold:
     seed: int
     left_out: str | None = None  # The value of --fold-column that is tested
 
-    def split(self, labels: Array, explain: bool = True) -> Split:
-        """What a classifier is given: of everyone's labels, the training subjects' alone."""
-        return Split(self.train, labels[self.train], self.seed, explain)
+    def split(self, target: Target, explain: bool = True) -> Split:
+        """What a model is given: of everyone's outcomes, the training subjects' alone."""
+        return Split(self.train, target[self.train], self.seed, explain)
 
 
 def identical(runs: Sequence[Sequence[Array]]) -> list[list[int]]:
@@ -39,24 +42,31 @@ def identical(runs: Sequence[Sequence[Array]]) -> list[list[int]]:
     return [sorted(subjects) for subjects in owners.values() if len(subjects) > 1]
 
 
-def independent_units(twins: list[list[int]], families: pd.Series | None, subjects: int) -> Array:
-    """A number per subject, shared by those who must stay on one side of every split."""
-    related = [] if families is None else families.groupby(families.to_numpy()).indices.values()
+def independent_units(
+    subjects: int, shared: Sequence[Array | pd.Series] = (), pairs: Sequence[Match] = ()
+) -> Array:
+    """A number per subject, shared by those who must stay on one side of every split.
+
+    They are the `pairs`, and those with the same known value in any of the `shared` columns.
+    """
     together = DisjointSet(range(subjects))
-    for members in (*twins, *related):
-        for one, other in pairwise(members):
-            together.merge(one, other)
+    for match in pairs:
+        together.merge(match.first, match.second)
+    for values in map(np.asarray, shared):
+        for members in pd.Series(values).groupby(values).indices.values():
+            for one, other in pairwise(members):
+                together.merge(one, other)
     return pd.factorize(np.array([together[subject] for subject in range(subjects)]))[0]
 
 
 def plan_folds(
-    labels: Array, groups: Array, values: pd.Series | None, settings: GroupSettings
+    target: Target, groups: Array, values: pd.Series | None, settings: FoldSettings, seed: int
 ) -> list[Fold]:
     """The folds that the settings ask for; `values` are those of the fold column, if any."""
     if values is not None:
-        return leave_out_folds(values, labels, groups, settings.random_seed)
-    repeats = settings.repeats or default_repeats(len(labels))
-    return repeated_folds(labels, groups, settings.folds, repeats, settings.random_seed)
+        return leave_out_folds(values, target, groups, seed)
+    repeats = settings.repeats or default_repeats(len(target))
+    return repeated_folds(target, groups, settings.folds, repeats, seed)
 
 
 def default_repeats(subjects: int) -> int:
@@ -64,22 +74,21 @@ def default_repeats(subjects: int) -> int:
     return 5 if subjects < 100 else 3 if subjects < 300 else 1
 
 
-def repeated_folds(labels: Array, groups: Array, folds: int, repeats: int, seed: int) -> list[Fold]:
+def repeated_folds(
+    target: Target, groups: Array, folds: int, repeats: int, seed: int
+) -> list[Fold]:
     """Stratified folds that keep each group together."""
-    for label, name in ((1, "cases"), (0, "controls")):
-        if (count := len(np.unique(groups[labels == label]))) < folds:
-            remedy = f"use --folds {count} or fewer" if count >= 2 else "at least 2 are needed"
-            raise InputError(f"{count} independent {name} cannot fill {folds} folds; {remedy}.")
+    _check_fillable(target, groups, folds)
     result = []
     for repeat in range(1, repeats + 1):
-        place = stratified_folds(labels, groups, folds, _seed(seed, repeat, 0))
+        place = stratified_folds(target, groups, folds, _seed(seed, repeat, 0))
         for number, fold in enumerate(np.unique(place), 1):
             train, test = np.flatnonzero(place != fold), np.flatnonzero(place == fold)
             result.append(Fold(repeat, number, train, test, _seed(seed, repeat, number)))
-    return _trainable(result, labels)
+    return _trainable(result, target)
 
 
-def leave_out_folds(values: pd.Series, labels: Array, groups: Array, seed: int) -> list[Fold]:
+def leave_out_folds(values: pd.Series, target: Target, groups: Array, seed: int) -> list[Fold]:
     """One fold per value. Relatives of its subjects under other values sit that fold out."""
     if values.isna().any():
         raise InputError(f"Some subjects have no {values.name}; leave them out or fill it in.")
@@ -90,15 +99,29 @@ def leave_out_folds(values: pd.Series, labels: Array, groups: Array, seed: int) 
         test = np.flatnonzero(values == value)
         train = np.flatnonzero(~np.isin(groups, groups[test]))
         result.append(Fold(1, number, train, test, _seed(seed, 1, number), str(value)))
-    return _trainable(result, labels)
+    return _trainable(result, target)
 
 
-def _trainable(folds: list[Fold], labels: Array) -> list[Fold]:
+def _check_fillable(target: Target, groups: Array, folds: int) -> None:
+    if isinstance(target, Groups):
+        counts = [len(np.unique(groups[target.values == n])) for n in range(len(target.names))]
+        count, who = min(counts), f"people labelled {target.names[np.argmin(counts)]}"
+        most, least = count, 2
+    else:
+        count, who = len(np.unique(groups)), "people"
+        most, least = count // Number.FEWEST, 2 * Number.FEWEST
+    if most < folds:
+        remedy = f"use --folds {most} or fewer" if most >= 2 else f"at least {least} are needed"
+        raise InputError(f"{count} independent {who} cannot fill {folds} folds; {remedy}.")
+
+
+def _trainable(folds: list[Fold], target: Target) -> list[Fold]:
+    lacking = "a whole group" if isinstance(target, Groups) else "all variation"
     for fold in folds:
-        if len(np.unique(labels[fold.train])) < 2:
+        if not target[fold.train].learnable:
             raise InputError(
-                f"Leaving out {fold.left_out or f'fold {fold.number}'} leaves no cases or no "
-                "controls to train on: diagnosis cannot be told apart from that grouping."
+                f"Leaving out {fold.left_out or f'fold {fold.number}'} takes {lacking} from the "
+                f"training set: {target.column} cannot be told apart from that grouping."
             )
     return folds
 

@@ -1,33 +1,19 @@
-"""Scores of one fold, and intervals over folds."""
+"""Intervals over folds, calibration and power."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bids_ecgcn.core.data import THRESHOLD, Array
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.folds import Fold
-from bids_ecgcn.models.base import auc
 
 LEVEL = 0.95
 CALIBRATION_BINS = 10
-
-
-def score_fold(scores: Array, labels: Array) -> dict[str, float]:
-    right = (scores > THRESHOLD) == labels
-    specificity, sensitivity = (
-        right[labels == label].mean() if (labels == label).any() else np.nan for label in (0, 1)
-    )
-    return {
-        "accuracy": right.mean(),
-        "sensitivity": sensitivity,
-        "specificity": specificity,
-        "balanced_accuracy": (sensitivity + specificity) / 2,
-        "auc": float(auc(scores, labels)) if np.ptp(labels) else np.nan,
-        "brier": np.mean((scores - labels) ** 2),
-    }
+RANGES = {"r": (-1, 1), "r2": (-np.inf, 1), "mae": (0, np.inf), "brier": (0, 2)}  # Else 0 to 1
 
 
 @dataclass(frozen=True)
@@ -63,37 +49,27 @@ def _overlap(folds: Sequence[Fold]) -> float:
     return sum(len(fold.test) for fold in folds) / sum(len(fold.train) for fold in folds)
 
 
-def summarise(by_fold: pd.DataFrame, folds: Sequence[Fold], labels: Array) -> pd.DataFrame:
-    """A row per metric. `chance` is what the best constant guess gives."""
-    cases, share = labels.sum(), labels.mean()
-    controls = len(labels) - cases
-    # How many coin tosses would give each metric its variance at chance.
-    counts = {"accuracy": len(labels), "sensitivity": cases, "specificity": controls}
-    counts["balanced_accuracy"] = 4 * cases * controls / len(labels)
-    counts["auc"] = 3 * cases * controls / (len(labels) + 1)
+def summarise(by_fold: pd.DataFrame, folds: Sequence[Fold], target: Target) -> dict[str, Estimate]:
+    """Each metric's mean and interval."""
     inflation = (1 + len(folds) * _overlap(folds)) / folds[-1].repeat
-    chance = {"balanced_accuracy": 0.5, "auc": 0.5, "brier": share * (1 - share)}
-    chance["accuracy"] = max(share, 1 - share)
-    rows = []
-    for metric, values in by_fold.items():
-        each = estimate(values, folds)
-        low, high = each.low, each.high
-        if metric in counts:
+    information, estimates = target.information(), {}
+    for metric in map(str, by_fold):
+        found = estimate(by_fold[metric], folds)
+        ends = np.array([found.low, found.high])
+        if metric in information:
             # Folds can agree by luck; no interval is narrower than the number of subjects allows.
-            least, most = wilson(each.mean, counts[metric] / inflation)
-            low, high = np.minimum(low, least), np.maximum(high, most)
-        rows.append((metric, each.mean, each.sd, *np.clip([low, high], 0, 1), chance.get(metric)))
-    table = pd.DataFrame(rows, columns=["metric", "mean", "sd", "ci_low", "ci_high", "chance"])
-    return table.assign(pooled=table["metric"].map(_pooled(by_fold, folds, labels)))
+            narrowest = fisher if metric == "r" else wilson
+            least, most = narrowest(found.mean, information[metric] / inflation)
+            ends = np.array([np.minimum(found.low, least), np.maximum(found.high, most)])
+        low, high = ends.clip(*RANGES.get(metric, (0, 1)))
+        estimates[metric] = replace(found, low=low, high=high)
+    return estimates
 
 
-def _pooled(by_fold: pd.DataFrame, folds: Sequence[Fold], labels: Array) -> pd.Series:
-    controls, cases = np.array([np.bincount(labels[fold.test], minlength=2) for fold in folds]).T
-    people = {"sensitivity": cases, "specificity": controls, "auc": cases * controls}
-    weights = pd.DataFrame({name: people.get(name, cases + controls) for name in by_fold})
-    pooled = (by_fold * weights).sum() / weights.sum()
-    pooled["balanced_accuracy"] = pooled.reindex(["sensitivity", "specificity"]).mean()
-    return pooled
+def fisher(r: float, count: float) -> tuple[float, float]:
+    margin = stats.norm.ppf((1 + LEVEL) / 2) / np.sqrt(count)
+    centre = np.arctanh(np.clip(r, -1 + 1e-12, 1 - 1e-12))
+    return np.tanh(centre - margin), np.tanh(centre + margin)
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:

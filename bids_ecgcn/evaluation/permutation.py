@@ -1,23 +1,21 @@
 """A permutation test of the whole pipeline: selection, tuning and training are all redone."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.metrics import LEVEL
 from bids_ecgcn.evaluation.resume import Store
-from bids_ecgcn.models.base import Classifier, Fit, auc
 from bids_ecgcn.models.inputs import Inputs
 
 # A round shares its label-free work and is saved as one. Its scores bound the memory it takes.
 PERMUTATIONS_PER_ROUND, SCORES_PER_ROUND = 500, 2**23
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,34 +56,23 @@ def permute(labels: Array, strata: Array, groups: Array, count: int, seed: int) 
     return result
 
 
-def permutation_tests(
-    evaluations: Sequence[Evaluation], inputs: Inputs, store: Store | None = None
-) -> dict[str, Null]:
-    """Each model's test, if the settings ask for permutations. All get the same ones."""
-    count, seed, nulls = inputs.settings.permutations, inputs.settings.random_seed, {}
-    for each in evaluations if count else ():
-        nulls[each.name] = permutation_test(each, inputs, count, seed, store)
-        log.info("%s: p = %.3g by %d permutations", each.name, nulls[each.name].p, count)
-    return nulls
-
-
 def permutation_test(
     evaluation: Evaluation, inputs: Inputs, count: int, seed: int, store: Store | None = None
 ) -> Null:
-    """Test the first repeat's AUC, on its own folds."""
+    """Test the first repeat's headline metric, on its own folds."""
     folds = [fold for fold in evaluation.folds if fold.repeat == 1]
-    drawn = permute(evaluation.labels, _strata(folds, inputs), inputs.groups, count, seed)
+    drawn = permute(evaluation.target.values, _strata(folds, inputs), inputs.groups, count, seed)
     size = int(np.clip(SCORES_PER_ROUND // (len(folds) * len(inputs)), 1, PERMUTATIONS_PER_ROUND))
     permuted = []
     for start in range(0, count, size):
         name = f"{evaluation.name}_permutation-{start}"
         if not (arrays := store and store.load(name)):
-            arrays = {"auc": _refit(evaluation.model, inputs, folds, drawn[start : start + size])}
+            arrays = {"skill": _refit(evaluation, inputs, folds, drawn[start : start + size])}
             if store:
                 store.save(name, arrays)
-        permuted.append(arrays["auc"])
+        permuted.append(arrays["skill"])
     scores = [fit.scores for fit in evaluation.fits[: len(folds)]]
-    return Null(_mean_auc(scores, folds, evaluation.labels), np.concat(permuted))
+    return Null(_mean_skill(scores, folds, evaluation.target), np.concat(permuted))
 
 
 def _strata(folds: Sequence[Fold], inputs: Inputs) -> Array:
@@ -101,21 +88,23 @@ def _strata(folds: Sequence[Fold], inputs: Inputs) -> Array:
     return sites.factorize()[0] + len(inputs) * strata * (folds[0].left_out is not None)
 
 
-def _refit(model: Classifier, inputs: Inputs, folds: Sequence[Fold], drawn: Array) -> Array:
-    splits = [[fold.split(labels, explain=False) for fold in folds] for labels in drawn]
-    # A draw that leaves one class to train on keeps its place, with scores that say nothing.
-    usable = [split for each in splits for split in each if np.ptp(split.labels)]
-    fits = dict(zip(usable, model.fit(inputs, usable), strict=True))
-    blank = Fit(np.zeros(len(inputs)))
+def _refit(evaluation: Evaluation, inputs: Inputs, folds: Sequence[Fold], drawn: Array) -> Array:
+    targets = [replace(evaluation.target, values=values) for values in drawn]
+    splits = [[fold.split(target, explain=False) for fold in folds] for target in targets]
+    # A draw that leaves a group out of training keeps its place, with scores that say nothing.
+    usable = [split for each in splits for split in each if split.target.learnable]
+    fits = evaluation.model.fit_many(inputs, usable)
+    scores = {split: fit.scores for split, fit in zip(usable, fits, strict=True)}
+    blank = evaluation.target.guess(len(inputs))
     return np.array(
         [
-            _mean_auc([fits.get(split, blank).scores for split in each], folds, labels)
-            for each, labels in zip(splits, drawn, strict=True)
+            _mean_skill([scores.get(split, blank) for split in each], folds, target)
+            for each, target in zip(splits, targets, strict=True)
         ]
     )
 
 
-def _mean_auc(scores: Sequence[Array], folds: Sequence[Fold], labels: Array) -> float:
+def _mean_skill(scores: Sequence[Array], folds: Sequence[Fold], target: Target) -> float:
     pairs = zip(scores, folds, strict=True)
-    areas = [auc(each[f.test], labels[f.test]) for each, f in pairs if np.ptp(labels[f.test])]
-    return float(np.mean(areas)) if areas else np.nan
+    skills = np.array([target[fold.test].skill(each[fold.test]) for each, fold in pairs])
+    return np.nan if np.isnan(skills).all() else float(np.nanmean(skills))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.connectivity.series import mean_of_present
-from bids_ecgcn.core.data import Array, Atlas, Edges
+from bids_ecgcn.core.data import Array, Block
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.models.base import Explanation
+from bids_ecgcn.settings.group import RelevanceSettings
 
 EDGES_PER_SUBJECT = 10
 
@@ -18,17 +18,19 @@ def explanations(evaluation: Evaluation) -> list[Explanation]:
 
 
 def edge_relevance(
-    evaluation: Evaluation, values: Array, atlas: Atlas, norm: str, threshold: float
+    evaluation: Evaluation, block: Block, settings: RelevanceSettings, explainable: bool
 ) -> pd.DataFrame:
     """A row per edge that any fold used, most relevant first.
 
     Relevance is pooled over subjects, scaled so that a fold's top edge has 1, and then pooled over
     folds, with zero where a fold did not select the edge. Unscaled, the least confident fold would
     outweigh all others: a saturated softmax has gradients many orders of magnitude smaller.
-    `values` are the (subject, feature) connectivities, for the group difference.
+    `block` has the connectivity itself, and `explainable` is the verdict's.
     """
-    found, folds, exponent = explanations(evaluation), len(evaluation.fits), int(norm[1])
-    scaled, unscaled, selected, outstanding, lasso = np.zeros((5, values.shape[1]))
+    found, folds = explanations(evaluation), len(evaluation.fits)
+    norm, threshold = settings.relevance_norm, settings.relevance_threshold
+    exponent = 1 if norm == "l1" else 2
+    scaled, unscaled, selected, outstanding, lasso = np.zeros((5, block.values.shape[1]))
     for each in found:
         own = (each.mean_magnitude if norm == "l1" else each.mean_square).astype(float)
         unscaled[each.features] += own / folds
@@ -38,19 +40,18 @@ def edge_relevance(
         lasso[each.features] += np.nan if each.lasso is None else each.lasso
     used = np.flatnonzero(selected)
     relevance = scaled[used] ** (1 / exponent)
-    difference, effect = _group_difference(values[:, used], evaluation.labels)
-    table = name_edges(atlas, found[0].edges, used).assign(
+    reportable = explainable or settings.discriminant_rule == "paper"
+    table = block.ends(used).assign(
         relevance=relevance,
-        discriminant=_outstanding(relevance, threshold),
+        discriminant=_outstanding(relevance, threshold) & reportable,
         selection_frequency=selected[used] / folds,
         discriminant_frequency=outstanding[used] / folds,
         gradient_size=unscaled[used] ** (1 / exponent),
         lasso_coefficient=lasso[used] / selected[used],
-        group_difference=difference,
-        cohens_d=effect,
-        measure=evaluation.model.measure,
-        directed=found[0].edges.directed,
-        **_networks(atlas, found[0].edges, used),
+        **evaluation.target.effects(block.values[:, used]),
+        measure=block.kind,
+        directed=block.edges.directed,
+        **_networks(block, used),
     )
     return table.sort_values("relevance", ascending=False, kind="stable", ignore_index=True)
 
@@ -70,18 +71,17 @@ def network_relevance(edges: pd.DataFrame) -> pd.DataFrame:
     return summed.sort_values("relevance", ascending=False, kind="stable", ignore_index=True)
 
 
-def subject_relevance(evaluation: Evaluation, ids: Sequence[str], atlas: Atlas) -> pd.DataFrame:
+def subject_relevance(evaluation: Evaluation, block: Block, ids: Sequence[str]) -> pd.DataFrame:
     """Each subject's most relevant edges, from the first repeat's fold that held them out."""
     parts = []
     for fold, fit in zip(evaluation.folds, evaluation.fits, strict=True):
         if fold.repeat > 1 or (each := fit.explanation) is None:
             continue
-        gradients = each.held_out[
-            np.isin(fold.split(evaluation.labels).held_out(len(ids)), fold.test)
-        ]
+        held_out = np.setdiff1d(np.arange(len(ids)), fold.train)
+        gradients = each.held_out[np.isin(held_out, fold.test)]
         top = np.argsort(-np.abs(gradients), axis=1, kind="stable")[:, :EDGES_PER_SUBJECT]
         signed = np.take_along_axis(gradients, top, axis=1).ravel()
-        part = name_edges(atlas, each.edges, each.features[top.ravel()])
+        part = block.ends(each.features[top.ravel()])
         part.insert(0, "participant_id", np.repeat(np.array(ids, object)[fold.test], top.shape[1]))
         parts.append(part.assign(relevance=np.abs(signed), gradient=signed))
     return (
@@ -89,30 +89,15 @@ def subject_relevance(evaluation: Evaluation, ids: Sequence[str], atlas: Atlas) 
     )
 
 
-def name_edges(atlas: Atlas, edges: Edges, features: Array) -> pd.DataFrame:
-    names, (sources, targets) = np.array(atlas.names, object), edges.cells
-    return pd.DataFrame({"source": names[sources[features]], "target": names[targets[features]]})
-
-
-def _networks(atlas: Atlas, edges: Edges, features: Array) -> dict[str, Array]:
-    regions = atlas.regions.reindex(columns=["index", "network"])
+def _networks(block: Block, features: Array) -> dict[str, Array]:
+    assert block.atlas is not None
+    regions = block.atlas.regions.reindex(columns=["index", "network"])
     return {
         f"{end}_{column}": regions[column].to_numpy()[cells[features]]
         for column in ("network", "index")
-        for end, cells in zip(("source", "target"), edges.cells, strict=True)
+        for end, cells in zip(("source", "target"), block.edges.cells, strict=True)
     }
 
 
 def _outstanding(relevance: Array, threshold: float) -> Array:
     return relevance > relevance.mean() + threshold * relevance.std()
-
-
-def _group_difference(values: Array, labels: Array) -> tuple[Array, Array]:
-    """Cases' mean minus controls', as it is and in pooled standard deviations."""
-    groups = [values[labels == label] for label in (1, 0)]
-    means = [mean_of_present(group) for group in groups]
-    counts = [np.isfinite(group).sum(axis=0) for group in groups]
-    squares = sum(np.nansum((g - mean) ** 2, axis=0) for g, mean in zip(groups, means, strict=True))
-    difference = np.where(np.minimum(*counts) > 0, means[0] - means[1], np.nan)
-    spread = np.sqrt(squares / np.maximum(sum(counts) - 2, 1))
-    return difference, difference / np.where(spread > 0, spread, np.nan)

@@ -1,19 +1,20 @@
-"""What every classifier is given and gives back. Held-out labels have no way in."""
+"""What every model is given and gives back. Held-out labels have no way in."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Protocol, Self, TypeVar
+from typing import ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from bids_ecgcn.core.data import Array, Edges
-from bids_ecgcn.models.inputs import Features, Inputs
+from bids_ecgcn.core.target import TARGETS, Target
+from bids_ecgcn.models.inputs import Inputs
 
 Result = TypeVar("Result")
+MB = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class Split:
     """One training task."""
 
     train: Array  # Indices of the training subjects
-    labels: Array  # Their labels: 1 for a case, 0 for a control
+    target: Target  # Their outcomes, and nobody else's
     seed: int
     explain: bool = True  # False for permutations, which need scores alone
 
@@ -31,9 +32,9 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """Eq. 6 for one fit: the gradient of a subject's own score by their own features.
+    """Eq. 6 for one fit: the gradient of a subject's own score by their own connections.
 
-    Each feature is in units of its SD over the training subjects.
+    Each connection is in units of its SD over the training subjects.
     """
 
     edges: Edges
@@ -62,7 +63,7 @@ class Explanation:
 class Fit:
     """The outcome of one split."""
 
-    scores: Array  # (subject,): the probability of being a case; only held-out ones are judged
+    scores: Array  # Everyone's, as the target defines them; only held-out ones are judged
     chosen: Mapping[str, float] = field(default_factory=dict)  # What was settled while training
     notes: tuple[str, ...] = ()  # Anything unusual, as a sentence for the report
     explanation: Explanation | None = None
@@ -72,82 +73,99 @@ class Fit:
     graph: Array | None = None  # `Graph.strongest_edges`; kept for the first split only
 
 
-class Classifier(Protocol):
+class Fitted(Protocol):
+    """A trained model. It holds no training subject's series."""
+
+    def predict(self, inputs: Inputs) -> Array:
+        """Anyone's scores. Each depends on that person's data alone."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What an analysis's memory is counted in, in MB."""
+
+    subjects: int
+    regions: tuple[int, ...]  # Of each atlas
+    series: float
+    folds: int  # Over all repeats
+    repeats: int
+
     @property
-    def measure(self) -> str | None:
-        """The connectivity whose edges the explanations refer to."""
+    def stack(self) -> float:
+        """A float32 (subject, region, region) array of the first atlas."""
+        return 4 * self.subjects * self.regions[0] ** 2 / MB
+
+    @property
+    def square(self) -> float:
+        """A float64 (subject, subject) array."""
+        return 8 * self.subjects**2 / MB
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a model takes, in MB."""
+
+    worker: float  # For each worker, while it trains
+    shared: float = 0  # Once, while it trains
+    kept: float = 0  # Its results, until the analysis ends
+
+
+class Model(ABC):
+    """A way to learn a target. Implementing `fit` is enough; `fit_many` can then save time."""
+
+    targets: ClassVar[tuple[type[Target], ...]] = TARGETS  # Those that it can learn
+    uses_imaging: ClassVar[bool] = True
+    takes_features: ClassVar[bool] = False  # The user's own measures
+
+    @property
+    def explains(self) -> str | None:
+        """The measure whose edges its explanations refer to."""
+        return None
 
     @property
     def transductive(self) -> bool:
         """Whether held-out subjects' data, without labels, take part in training."""
+        return False
 
-    def fit(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        """Train once per split. No split's outcome may depend on the other splits."""
+    @property
+    def lagged(self) -> bool:
+        """Whether it needs to know which volumes are neighbours in time."""
+        return False
+
+    @property
+    @abstractmethod
+    def parts(self) -> tuple[str, ...]:
+        """The passages of the methods text that describe it."""
+
+    @property
+    def methods(self) -> str:
+        """Sentences for any part that has no such passage."""
+        return ""
+
+    def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
+        return Memory(2 * sizes.series)
+
+    @abstractmethod
+    def fit(self, inputs: Inputs, split: Split) -> Fitted:
+        """Train on the split's subjects. A transductive model has only `fit_many`."""
+
+    def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
+        """Train once per split, and score everyone. No split may affect another's outcome."""
+        return [Fit(self.fit(inputs, split).predict(inputs)) for split in splits]
 
 
 def map_training_sets(
     inputs: Inputs,
-    measure: str,
     splits: Sequence[Split],
-    work: Callable[[Features, Sequence[Split]], list[Result]],
+    work: Callable[[Sequence[Split]], list[Result]],
     description: str,
 ) -> list[Result]:
-    """Call `work` once per training set, with its features and splits; a result per split."""
-    features_for = inputs.features(measure)
-    groups = inputs.compute.divided(by_training_set(splits))
-    results = inputs.compute.map(
-        lambda members: work(features_for(members[0].train), members),
-        [[splits[position] for position in group] for group in groups],
-        description,
-        portable=True,
-    )
+    """A result per split. Splits that differ only in labels go to one call, to share its work."""
+    alike = defaultdict(list)
+    for position, split in enumerate(splits):
+        alike[split.train.tobytes()].append(position)
+    groups = inputs.compute.divided(list(alike.values()))
+    tasks = [[splits[position] for position in group] for group in groups]
+    results = inputs.compute.map(work, tasks, description, portable=True)
     placed = dict(zip(chain(*groups), chain(*results), strict=True))
     return [placed[position] for position in range(len(splits))]
-
-
-def by_training_set(splits: Sequence[Split]) -> list[list[int]]:
-    """Positions of the splits that differ only in labels, and so can share label-free work."""
-    positions = defaultdict(list)
-    for position, split in enumerate(splits):
-        positions[split.train.tobytes()].append(position)
-    return list(positions.values())
-
-
-def stratified_folds(labels: Array, groups: Array, folds: int, seed: int) -> Array:
-    """Each subject's fold, balanced in labels, with each group in one fold."""
-    grouped = len(np.unique(groups)) < len(groups)
-    kind = StratifiedGroupKFold if grouped else StratifiedKFold
-    splitter = kind(folds, shuffle=True, random_state=seed)
-    result = np.empty(len(labels), int)
-    for fold, (_, test) in enumerate(splitter.split(labels, labels, groups if grouped else None)):
-        result[test] = fold
-    return result
-
-
-def inner_folds(inputs: Inputs, split: Split) -> list[tuple[Array, Array]]:
-    """(fit, check) positions within the training set. Empty if a class is too small to divide."""
-    groups = inputs.groups[split.train]
-    smaller = min(len(np.unique(groups[split.labels == label])) for label in (0, 1))
-    if (folds := min(inputs.settings.inner_folds, smaller)) < 2:
-        return []
-    fold = stratified_folds(split.labels, groups, folds, split.seed)
-    pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds)]
-    return [(fit, check) for fit, check in pairs if len(check) and np.ptp(split.labels[fit])]
-
-
-def auc(scores: Array, labels: Array) -> Array:
-    """The area under the ROC curve of (subject, ...) scores, with ties counting a half."""
-    cases = labels.sum()
-    ranks = rankdata(scores, axis=0)[labels == 1].sum(axis=0)
-    return (ranks - cases * (cases + 1) / 2) / (cases * (len(labels) - cases))
-
-
-def best_by_auc(scores: Sequence[Array], labels: Sequence[Array], default: int = 0) -> int:
-    """The first candidate with the best mean AUC, from each fold's (subject, candidate) scores."""
-    areas = [auc(*fold) for fold in zip(scores, labels, strict=True) if np.ptp(fold[1])]
-    return int(np.argmax(np.mean(areas, axis=0).round(9))) if areas else default
-
-
-def prevalence_fit(subjects: int, split: Split, note: str) -> Fit:
-    """The result when there is nothing to learn from: everyone gets the share of cases."""
-    return Fit(np.full(subjects, split.labels.mean()), notes=(note,))

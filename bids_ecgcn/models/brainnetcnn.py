@@ -2,78 +2,98 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bids_ecgcn.core.data import Array
-from bids_ecgcn.models.base import Fit, Split, map_training_sets, prevalence_fit
-from bids_ecgcn.models.inputs import Features, Inputs
-from bids_ecgcn.models.selection import NOTHING_SELECTED, select, select_all
+from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.models.base import MB, Fit, Memory, Sizes, Split
+from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.selection import select, select_all
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 BATCH, RATE, DECAY = 4, 1e-3, 5e-4
 
 
-@dataclass(frozen=True)
-class BrainNetCNN:
+class BrainNetCNN(FeatureModel):
     """With `lasso`, the edges that were not selected are zero for everyone."""
 
-    measure: str
-    lasso: bool = False
+    part, targets, takes_features = "brainnetcnn", (TwoGroups,), False
 
-    @property
-    def transductive(self) -> bool:
-        return self.measure == "ec"
+    def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
+        shared, training_step = super().memory(sizes, inputs), 2000 * sizes.regions[0] ** 2 / MB
+        return replace(shared, worker=shared.worker + training_step, kept=0)
 
-    def fit(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
+    def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
         from bids_ecgcn.models.nets.runtime import single_threaded
 
-        def work(features: Features, splits: Sequence[Split]) -> list[Fit]:
-            return [self._fit(inputs, features, split) for split in splits]
-
         with single_threaded():
-            return map_training_sets(inputs, self.measure, splits, work, "Training BrainNetCNN")
+            return super().fit_many(inputs, splits)
 
-    def _fit(self, inputs: Inputs, features: Features, split: Split) -> Fit:
+    def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
+        return [self._learn(inputs, features, split) for split in splits]
+
+    def _learn(self, inputs: Inputs, features: Features, split: Split) -> Learnt:
         import torch
 
         from bids_ecgcn.models.nets.brainnetcnn import BrainNet
-        from bids_ecgcn.models.nets.training import Schedule, predict, train
+        from bids_ecgcn.models.nets.training import Schedule, train
 
         selection = (select if self.lasso else select_all)(inputs, features, split)
         if not len(selection.columns):
-            return prevalence_fit(len(inputs), split, NOTHING_SELECTED)
-        device = inputs.compute.device
-        matrices = torch.as_tensor(_matrices(features, selection.columns, split), device=device)
-        labels = torch.as_tensor(split.labels, dtype=torch.long, device=device)
+            return nothing_selected(len(inputs), split)
+        device, training = inputs.compute.device, features.values[split.train]
         network = BrainNet(features.edges.regions, split.seed).to(device)
+        cells = features.columns[selection.columns]
+        rule = _Rule(network, features.edges, selection.columns, cells, 1.0, device)
+        rule = replace(rule, scale=rule.padded(training).std())
+        matrices = rule.matrices(training)
+        labels = torch.as_tensor(split.target.values, dtype=torch.long, device=device)
         history = train(
             network,
-            lambda rows: torch.nn.functional.cross_entropy(
-                network(matrices[split.train[rows]]), labels[rows]
-            ),
+            lambda rows: torch.nn.functional.cross_entropy(network(matrices[rows]), labels[rows]),
             lambda _: np.arange(len(labels)),
             Schedule(inputs.settings.brainnetcnn_epochs, BATCH, RATE, DECAY),
             split.seed,
         )
         start = time.perf_counter()
-        scores = predict(
-            lambda rows: network(matrices[rows]).double().softmax(dim=1)[:, 1],
-            np.arange(len(inputs)),
+        fit = Fit(rule(features.values), selection.chosen, losses=history.losses)
+        tested = time.perf_counter() - start
+        return replace(fit, train_seconds=history.seconds, test_seconds=tested), rule
+
+
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    network: "nn.Module"
+    edges: Edges
+    columns: Array  # Of `Features.values`
+    cells: Array  # Their features in `edges`
+    scale: float  # Gives the training subjects' matrices a mean square of 1
+    device: str
+
+    def padded(self, values: Array) -> Array:
+        result = np.zeros((len(values), len(self.edges.cells[0])), np.float32)
+        result[:, self.cells] = values[:, self.columns]
+        return result
+
+    def matrices(self, values: Array) -> "Tensor":
+        """(subject, target, source)."""
+        import torch
+
+        matrices = self.edges.matrices(self.padded(values) / self.scale).swapaxes(1, 2)
+        return torch.as_tensor(np.ascontiguousarray(matrices), device=self.device)
+
+    def __call__(self, values: Array) -> Array:
+        from bids_ecgcn.models.nets.training import predict
+
+        matrices = self.matrices(values)
+        return predict(
+            lambda rows: self.network(matrices[rows]).double().softmax(dim=1)[:, 1],
+            np.arange(len(values)),
             BATCH,
         )
-        return Fit(
-            scores,
-            selection.chosen,
-            losses=history.losses,
-            train_seconds=history.seconds,
-            test_seconds=time.perf_counter() - start,
-        )
-
-
-def _matrices(features: Features, columns: Array, split: Split) -> Array:
-    """(subject, target, source), scaled by one factor to a mean square of 1 in training."""
-    values = np.zeros((len(features.values), len(features.edges.cells[0])), np.float32)
-    values[:, features.columns[columns]] = features.values[:, columns]
-    values /= values[split.train].std()
-    return np.ascontiguousarray(features.edges.matrices(values).swapaxes(1, 2))

@@ -1,44 +1,49 @@
 """cGCN as a diagnostic classifier of regional series."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.models.base import Fit, Split
+from bids_ecgcn.models.base import MB, Memory, Sizes
+from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.region_graph import nearest_neighbours
-from bids_ecgcn.models.windowed import Scorer, Task, fit_on_clips
+from bids_ecgcn.models.windowed import ClipModel, Scorer, Task
 
 if TYPE_CHECKING:
+    from bids_ecgcn.models.nets.frame_learning import FrameClassifier
     from bids_ecgcn.models.nets.training import History
 
 
-@dataclass(frozen=True)
-class CGCN:
+class CGCN(ClipModel):
     """The identification network with two classes, on the training subjects' region graph."""
 
-    measure = None
-    transductive = False
+    part = "cgcn"
 
-    def fit(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        frames = inputs.settings.clip_frames
-        return fit_on_clips(inputs, splits, "cGCN", frames, partial(_learn, inputs))
+    def frames(self, inputs: Inputs) -> int:
+        return inputs.settings.clip_frames
+
+    def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
+        return Memory(2 * sizes.series + training_step_mb(sizes.regions[0], self.frames(inputs)))
+
+    def learn(self, inputs: Inputs, task: Task) -> tuple[Scorer, "History"]:
+        from bids_ecgcn.models.nets.cgcn import CGCNet
+        from bids_ecgcn.models.nets.frame_learning import FrameClassifier
+
+        settings, data = inputs.settings, task.training
+        graph = nearest_neighbours(data, settings.neighbours[0])
+        classifier = FrameClassifier(CGCNet(graph, 2, task.seed), inputs.compute.device)
+        epochs = settings.cgcn_epochs
+        history = classifier.fit(data, task.labels, task.frames, epochs, settings, task.seed)
+        return partial(_score, classifier), history
 
 
-def _learn(inputs: Inputs, task: Task) -> tuple[Scorer, "History"]:
-    from bids_ecgcn.models.nets.cgcn import CGCNet
-    from bids_ecgcn.models.nets.frame_learning import FrameClassifier
+def training_step_mb(regions: int, clip_frames: int) -> float:
+    """A step has 400 frames, or one clip."""
+    return regions * max(400, clip_frames) * 5000 / MB
 
-    settings, data = inputs.settings, task.training
-    graph = nearest_neighbours(data, settings.neighbours[0])
-    classifier = FrameClassifier(CGCNet(graph, 2, task.seed), inputs.compute.device)
 
-    def score(clips: Array, frames: int) -> Array:
-        return np.exp(classifier.scores(data, clips, frames)[:, 1]).clip(max=1)
-
-    epochs = settings.cgcn_epochs
-    return score, classifier.fit(data, task.labels, task.frames, epochs, settings, task.seed)
+def _score(classifier: "FrameClassifier", data: Stretches, clips: Array, frames: int) -> Array:
+    return np.exp(classifier.scores(data, clips, frames)[:, 1]).clip(max=1)

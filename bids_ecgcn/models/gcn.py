@@ -4,21 +4,21 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.models.base import (
-    Fit,
-    Split,
-    best_by_auc,
-    map_training_sets,
-    prevalence_fit,
-)
+from bids_ecgcn.models.base import Fit, Memory, Sizes, Split, map_training_sets
+from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
 from bids_ecgcn.models.graph import phenotype_agreement, population_graph
-from bids_ecgcn.models.inputs import Features, Inputs
-from bids_ecgcn.models.selection import NOTHING_SELECTED, Selection, narrowed, select, select_all
-from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.selection import Selection, narrowed, select, select_all
+from bids_ecgcn.models.tuning import best_candidate
+from bids_ecgcn.settings.model import ModelSettings
+
+if TYPE_CHECKING:
+    from bids_ecgcn.models.nets.chebyshev import Perceptron
 
 GRID = {"chebyshev_order": (2, 3, 4), "dropout": (0.3, 0.5), "learning_rate": (0.01, 0.05)}
 BATCH_VALUES = 2**20  # Networks are trained together while their arrays stay in cache
@@ -32,7 +32,7 @@ class _Task:
     selection: Selection
     subjects: Array
     split: Split  # Its indices are positions in `subjects`
-    settings: GroupSettings
+    settings: ModelSettings
 
     @property
     def padded(self) -> int:
@@ -41,31 +41,56 @@ class _Task:
         return -(-width // 32) * 32 if width <= 256 else width
 
 
-@dataclass(frozen=True)
-class GCN:
-    """With `graph` false, the same network as a perceptron over each subject's own features."""
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    columns: Array
+    scale: float
+    perceptron: "Perceptron"
 
-    measure: str
-    lasso: bool = False
-    graph: bool = True
+    def __call__(self, values: Array) -> Array:
+        return self.perceptron(values[:, self.columns] / self.scale)
 
-    @property
-    def transductive(self) -> bool:
-        return self.graph or self.measure == "ec"
 
-    def fit(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
+class Mlp(FeatureModel):
+    """The GCN's network without a graph: a perceptron over each subject's own features."""
+
+    part = "mlp"
+    graph: ClassVar[bool] = False
+
+    def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
+        shared = super().memory(sizes, inputs)
+        if self.lasso:
+            return shared
+        worker = max(8 * sizes.stack + sizes.square, 6 * sizes.stack + 5.5 * sizes.square)
+        # Every fold's features wait for their batch, beside the gradients.
+        return replace(shared, worker=worker, kept=shared.kept * (1 + sizes.folds / sizes.repeats))
+
+    def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
+        return self._tune_and_train(inputs, self._tasks(inputs, features, splits, narrow=False))
+
+    def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
+        """The networks of different training sets train together too."""
+        features_for = self.features(inputs)
+
+        def prepare(splits: Sequence[Split]) -> list[_Task]:
+            return self._tasks(inputs, features_for(splits[0].train), splits, self.lasso)
+
+        tasks = map_training_sets(inputs, splits, prepare, "Selecting features")
+        return [fit for fit, _ in self._tune_and_train(inputs, tasks)]
+
+    def _tasks(
+        self, inputs: Inputs, features: Features, splits: Sequence[Split], narrow: bool
+    ) -> list[_Task]:
         everyone, choose = np.arange(len(inputs)), select if self.lasso else select_all
+        selections = [choose(inputs, features, split) for split in splits]
+        if narrow:
+            features, selections = narrowed(features, selections)
+        return [
+            _Task(features, selection, everyone, split, inputs.settings)
+            for selection, split in zip(selections, splits, strict=True)
+        ]
 
-        def prepare(features: Features, splits: Sequence[Split]) -> list[_Task]:
-            selections = [choose(inputs, features, split) for split in splits]
-            if self.lasso:
-                features, selections = narrowed(features, selections)
-            pairs = zip(selections, splits, strict=True)
-            return [
-                _Task(features, each, everyone, split, inputs.settings) for each, split in pairs
-            ]
-
-        tasks = map_training_sets(inputs, self.measure, splits, prepare, "Selecting features")
+    def _tune_and_train(self, inputs: Inputs, tasks: list[_Task]) -> list[Learnt]:
         if inputs.settings.grid_search:
             tasks = [self._tuned(inputs, task) for task in tasks]
         return self._train(inputs, tasks)
@@ -77,27 +102,26 @@ class GCN:
         grid = {k: v for k, v in GRID.items() if self.graph or k != "chebyshev_order"}
         points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
         candidates = [replace(task.settings, **point) for point in points]  # type: ignore[arg-type]
-        labels, seed = task.split.labels, task.split.seed
+        target, seed = task.split.target, task.split.seed
         trials = [
             _Task(
                 task.features,
                 Selection(columns),
                 task.split.train,
-                Split(fit, labels[fit], seed, explain=False),
+                Split(fit, target[fit], seed, explain=False),
                 settings,
             )
             for fit, _, columns in inner
             for settings in candidates
         ]
-        scores = np.array([fit.scores for fit in self._train(inputs, trials)])
-        by_fold = scores.reshape(len(inner), len(candidates), -1)
-        best = best_by_auc(
-            [each[:, check].T for each, (_, check, _) in zip(by_fold, inner, strict=True)],
-            [labels[check] for _, check, _ in inner],
+        scores = iter([fit.scores for fit, _ in self._train(inputs, trials)])
+        best = best_candidate(
+            [[next(scores)[check] for _ in candidates] for _, check, _ in inner],
+            [target[check] for _, check, _ in inner],
         )
         return replace(task, settings=candidates[best])
 
-    def _train(self, inputs: Inputs, tasks: list[_Task]) -> list[Fit]:
+    def _train(self, inputs: Inputs, tasks: list[_Task]) -> list[Learnt]:
         from bids_ecgcn.models.nets.runtime import single_threaded
 
         agreement = None
@@ -117,6 +141,14 @@ class GCN:
             for task, fit in zip(batch, result, strict=True)
         }
         return [fits[task] for task in tasks]
+
+
+class GCN(Mlp):
+    part, graph = "gcn", True
+
+    @property
+    def transductive(self) -> bool:
+        return True
 
 
 def _batches(tasks: list[_Task]) -> list[list[_Task]]:
@@ -141,13 +173,12 @@ def _among(agreement: Array, subjects: Array) -> Array:
 
 def _fit_batch(
     tasks: list[_Task], agreement: Array | None, device: str, keep_first_graph: bool
-) -> list[Fit]:
+) -> list[Learnt]:
     from bids_ecgcn.models.nets import chebyshev
 
     subjects, padded, settings = len(tasks[0].subjects), tasks[0].padded, tasks[0].settings
     if not padded:
-        empty = (prevalence_fit(subjects, task.split, NOTHING_SELECTED) for task in tasks)
-        return [replace(fit, chosen={"features": 0}) for fit in empty]
+        return [nothing_selected(subjects, task.split) for task in tasks]
     values = [task.features.values[task.subjects].take(task.selection.columns, 1) for task in tasks]
     # One factor for all features keeps their relative sizes, and so their relevance, comparable.
     scales = [each[task.split.train].std() or 1 for each, task in zip(values, tasks, strict=True)]
@@ -164,7 +195,7 @@ def _fit_batch(
         settings,
         device,
     )
-    fits = []
+    learnt: list[Learnt] = []
     for n, (task, result) in enumerate(zip(tasks, results, strict=True)):
         chosen = task.selection.chosen | ({"sigma": graphs[n].sigma} if graphs else {})
         chosen |= {name: getattr(settings, name) for name in GRID if settings.grid_search}
@@ -174,16 +205,16 @@ def _fit_batch(
                 result.gradients / scales[n], task.features, task.split
             )
         shown = graphs and keep_first_graph and n == 0 and task.split.explain
-        fits.append(
-            Fit(
-                result.scores,
-                chosen,
-                graphs[n].notes if graphs else (),
-                explanation,
-                result.losses,
-                result.train_seconds,
-                result.test_seconds,
-                graphs[n].strongest_edges() if shown else None,
-            )
+        fit = Fit(
+            result.scores,
+            chosen,
+            graphs[n].notes if graphs else (),
+            explanation,
+            result.losses,
+            result.train_seconds,
+            result.test_seconds,
+            graphs[n].strongest_edges() if shown else None,
         )
-    return fits
+        rule = result.perceptron and _Rule(task.selection.columns, scales[n], result.perceptron)
+        learnt.append((fit, rule))
+    return learnt

@@ -1,81 +1,75 @@
-"""Linear classifiers in their dual form: with far more edges than subjects, the cheap one."""
+"""Linear models in their dual form: with far more edges than subjects, the cheap one."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, log_expit
-from sklearn.svm import SVC
+import pandas as pd
 
 from bids_ecgcn.core.data import Array
 
 # Both grids are for a kernel whose diagonal averages 1.
 RIDGE_PENALTIES = np.logspace(2, -3, 11)
 SVM_COSTS = np.logspace(-5, 4, 10)
-MIN_SLOPE = 0.01
+ROUNDING = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class KernelRidge:
-    """Ridge regression with a free intercept, factorised once for any labels and penalty."""
+    """Ridge regression with a free intercept, factorised once for any target and penalty."""
 
     vectors: Array  # (subject, component)
-    gains: Array  # (component, penalty)
-    leverage: Array  # (subject, penalty): the diagonal of the regularised inverse
+    gains: Array  # (penalty, component)
+    groups: Array  # (subject,), numbered from 0: those who are left out together
+    leverage: Array  # (penalty, subject): the diagonal of the regularised inverse
+    families: list[tuple[Array, Array]]  # Members, and the inverse of their block of it
 
     @classmethod
-    def of(cls, kernel: Array) -> Self:
+    def of(cls, kernel: Array, groups: Array | None = None) -> Self:
         # A huge constant feature is an unpenalised intercept.
         values, vectors = np.linalg.eigh(np.add(kernel, 1e6 / len(kernel), dtype=float))
-        gains = 1 / (np.maximum(values, 0)[:, None] + RIDGE_PENALTIES)
-        return cls(vectors, gains, vectors**2 @ gains)
+        gains = 1 / (np.maximum(values, 0) + RIDGE_PENALTIES[:, None])
+        groups = np.arange(len(kernel)) if groups is None else pd.factorize(groups)[0]
+        families = []
+        for group in np.flatnonzero(np.bincount(groups) > 1):
+            members = np.flatnonzero(groups == group)
+            own = vectors[members]
+            families.append((members, np.linalg.inv((own * gains[:, None]) @ own.T)))
+        return cls(vectors, gains, groups, gains @ (vectors**2).T, families)
 
-    def duals(self, labels: Array) -> Array:
-        """(subject, penalty) weights: the direction is their sum over the subjects' features."""
-        return self.vectors @ (self.gains * ((labels - labels.mean()) @ self.vectors)[:, None])
+    def duals(self, truth: Array) -> Array:
+        """(penalty, subject, column) weights: a direction is their sum over subjects' features."""
+        components = self.vectors.T @ (truth - truth.mean(axis=0))
+        scaled = self.gains.T[:, :, None] * components[:, None]
+        return np.tensordot(self.vectors, scaled, 1).swapaxes(0, 1)
 
-    def leave_one_out(self, labels: Array) -> tuple[int, Array, Array]:
-        """The penalty with the least leave-one-out error, its duals, and its decision values."""
-        duals = self.duals(labels)
-        errors = duals / self.leverage
-        best = int(np.argmin(np.square(errors).sum(axis=0)))
-        mean_of_others = (labels.sum() - labels) / (len(labels) - 1)
-        return best, duals[:, best], labels - errors[:, best] - mean_of_others
+    def errors(self, duals: Array) -> Array:
+        """Each subject's error in the fit without their group, in the shape of `duals`."""
+        errors = duals / self.leverage[..., None]
+        for members, inverse in self.families:
+            errors[:, members] = inverse @ duals[:, members]
+        return errors
+
+    def decisions(self, truth: Array, errors: Array) -> Array:
+        """(subject, column) decision values from the fits without each subject's group."""
+        # The others' mean falls as a subject's own outcome rises, which would look like a signal.
+        own = np.column_stack([np.bincount(self.groups, column) for column in truth.T])
+        others = np.maximum(len(truth) - np.bincount(self.groups), 1)[:, None]
+        decisions = truth - errors - ((truth.sum(axis=0) - own) / others)[self.groups]
+        # With too few subjects to leave any out, calibration must not magnify rounding errors.
+        return decisions if decisions.std() > ROUNDING * truth.std() else np.zeros_like(decisions)
 
 
-def ridge_duals(kernel: Array, labels: Array) -> Array:
-    return KernelRidge.of(kernel).duals(labels)
+def svm_duals(kernel: Array, truth: Array, costs: Array = SVM_COSTS) -> Array:
+    """(cost, subject, 1) weights of a linear SVM for two groups."""
+    from sklearn.svm import SVC
 
-
-def svm_duals(kernel: Array, labels: Array, costs: Array = SVM_COSTS) -> Array:
-    """(subject, cost) weights of a linear SVM."""
-    duals = np.zeros((len(labels), len(costs)))
+    duals = np.zeros((len(costs), len(truth), 1))
     for position, cost in enumerate(costs):
-        machine = SVC(C=cost, kernel="precomputed").fit(kernel, labels)
-        duals[machine.support_, position] = machine.dual_coef_[0]
+        machine = SVC(C=cost, kernel="precomputed").fit(kernel, truth[:, 0])
+        duals[position, machine.support_] = machine.dual_coef_.T
         if np.abs(machine.dual_coef_).max() < cost * (1 - 1e-9):
             # No subject is inside the margin, so every higher cost gives this same machine.
-            duals[:, position:] = duals[:, position, None]
+            duals[position:] = duals[position]
             break
     return duals
-
-
-def calibrate(decisions: Array, labels: Array) -> tuple[float, float]:
-    """Platt scaling of out-of-sample decision values: a slope and an intercept of the log odds.
-
-    The slope stays positive, so a model that looks useless is flattened but never turned round.
-    """
-    spread = decisions.std() or 1.0
-    design = np.column_stack([decisions / spread, np.ones(len(labels))])
-    cases = labels.sum()
-    targets = np.where(labels == 1, (cases + 1) / (cases + 2), 1 / (len(labels) - cases + 2))
-
-    def loss(line: Array) -> tuple[float, Array]:
-        logits = design @ line
-        value = -(targets @ log_expit(logits) + (1 - targets) @ log_expit(-logits))
-        return value, (expit(logits) - targets) @ design
-
-    bounds = [(MIN_SLOPE, None), (None, None)]
-    slope, intercept = minimize(loss, [1.0, 0.0], jac=True, method="L-BFGS-B", bounds=bounds).x
-    return slope / spread, intercept

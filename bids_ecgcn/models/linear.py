@@ -3,136 +3,166 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.models import kernel as dual
-from bids_ecgcn.models.base import Fit, Split, best_by_auc, map_training_sets, prevalence_fit
-from bids_ecgcn.models.inputs import Features, Inputs
-from bids_ecgcn.models.selection import NOTHING_SELECTED, Selection, select, select_all
+from bids_ecgcn.core.link import Link
+from bids_ecgcn.core.target import Target, TwoGroups
+from bids_ecgcn.models.base import Fit, Split
+from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.kernel import RIDGE_PENALTIES, SVM_COSTS, KernelRidge, svm_duals
+from bids_ecgcn.models.selection import Selection, select, select_all
+from bids_ecgcn.models.tuning import best_candidate
+
+
+@dataclass(frozen=True, eq=False)
+class LinearRule:
+    columns: Array  # Of `Features.values`
+    weights: Array  # (those columns, column of the target)
+    link: Link
+
+    def __call__(self, values: Array) -> Array:
+        return self.link(values[:, self.columns] @ self.weights)
 
 
 @dataclass(frozen=True, eq=False)
 class _Line:
-    """A fitted direction, and decision values of training subjects that it had not seen."""
+    """A fitted direction."""
 
-    duals: Array  # (training subject,)
-    chosen: dict[str, float]
-    decisions: Array
-    labels: Array
+    duals: Array  # (training subject, column of the target)
+    penalty: float
+    link: Link  # Calibrated on subjects whom the direction had not seen
 
 
 class _Kernel:
     """Products of everyone with the training subjects, scaled so that their own average 1."""
 
-    def __init__(self, values: Array, train: Array) -> None:
-        self.values, self.train, self.products = values, train, values @ values[train].T
+    def __init__(self, values: Array, train: Array, groups: Array | None = None) -> None:
+        self.values, self.train, self.groups = values, train, groups
+        self.products = values @ values[train].T
         self.scale = self.products[train, np.arange(len(train))].mean(dtype=float) or 1.0
 
+    @cached_property
     def training(self) -> Array:
         return self.products[self.train] / np.float32(self.scale)
 
+    @cached_property
+    def ridge(self) -> KernelRidge:
+        return KernelRidge.of(self.training, self.groups)
+
     def decisions(self, duals: Array) -> Array:
-        return np.einsum("st,t->s", self.products, duals) / self.scale
+        return np.einsum("st,tc->sc", self.products, duals) / self.scale
 
 
-@dataclass(frozen=True)
-class Linear:
-    measure: str
-    lasso: bool = False
-    svm: bool = False
+class Ridge(FeatureModel):
+    part = "ridge"
+    grid: ClassVar[Array] = RIDGE_PENALTIES
+    chosen_name: ClassVar[str] = "ridge_penalty"
 
-    @property
-    def transductive(self) -> bool:
-        return self.measure == "ec"
-
-    def fit(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        def fit_all(features: Features, splits: Sequence[Split]) -> list[Fit]:
-            if self.lasso or not features.values.shape[1]:
-                return [self._fit_selected(inputs, features, split) for split in splits]
-            # Nothing so far depends on labels, so all permutations share it.
+    def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
+        if self.lasso or not features.values.shape[1]:
+            return [self._learn_selected(inputs, features, split) for split in splits]
+        # The kernel does not depend on labels, so all permutations share it.
+        start, train = time.perf_counter(), splits[0].train
+        kernel, learnt = _Kernel(features.values, train, inputs.groups[train]), []
+        selection = Selection(np.arange(features.values.shape[1]))
+        for split in splits:
+            line = self._on_all_features(inputs, features, kernel, split)
+            learnt.append(self._finish(line, kernel, features, selection, split, start))
             start = time.perf_counter()
-            kernel = _Kernel(features.values, splits[0].train)
-            training = kernel.training()
-            ridge = None if self.svm else dual.KernelRidge.of(training)
-            shared = time.perf_counter() - start
-            fits = []
-            for split in splits:
-                start = time.perf_counter() - shared
-                if ridge:
-                    selection = Selection(np.arange(features.values.shape[1]))
-                    best, duals, decisions = ridge.leave_one_out(split.labels)
-                    chosen = {"ridge_penalty": dual.RIDGE_PENALTIES[best]}
-                    line = _Line(duals, chosen, decisions, split.labels)
-                else:
-                    selection = select_all(inputs, features, split)
-                    kernels = [training] * len(selection.inner)
-                    line = self._nested(training, kernels, selection, split.labels)
-                fits.append(_finish(line, kernel, features, selection, split, start))
-            return fits
+        return learnt
 
-        return map_training_sets(inputs, self.measure, splits, fit_all, "Fitting linear models")
+    def _on_all_features(
+        self, inputs: Inputs, features: Features, kernel: _Kernel, split: Split
+    ) -> _Line:
+        """Take the penalty with the least leave-out error, which needs no inner folds."""
+        truth = split.target.columns
+        duals = kernel.ridge.duals(truth)
+        errors = kernel.ridge.errors(duals)
+        best = np.square(errors).sum(axis=(1, 2)).argmin()
+        link = split.target.calibrate(kernel.ridge.decisions(truth, errors[best]))
+        return _Line(duals[best], RIDGE_PENALTIES[best], link)
 
-    def _fit_selected(self, inputs: Inputs, features: Features, split: Split) -> Fit:
+    def _solve(self, kernel: Array, truth: Array, candidates: slice) -> Array:
+        return KernelRidge.of(kernel).duals(truth)[candidates]
+
+    def _learn_selected(self, inputs: Inputs, features: Features, split: Split) -> Learnt:
         selection = select(inputs, features, split)
         if not len(selection.columns):
-            fit = prevalence_fit(len(inputs), split, NOTHING_SELECTED)
-            return replace(fit, chosen=selection.chosen)
-        start = time.perf_counter()
+            return nothing_selected(len(inputs), split)
+        start, everyone = time.perf_counter(), np.arange(len(split.train))
         kernel = _Kernel(features.values[:, selection.columns], split.train)
-        everyone = np.arange(len(split.train))
-        kernels = [
-            _Kernel(features.values[:, columns][split.train], everyone).training()
+        inner = [
+            _Kernel(features.values[:, columns][split.train], everyone).training
             for _, _, columns in selection.inner
         ]
-        line = self._nested(kernel.training(), kernels, selection, split.labels)
-        return _finish(line, kernel, features, selection, split, start)
+        line = self._nested(kernel.training, inner, selection, split.target)
+        return self._finish(line, kernel, features, selection, split, start)
 
     def _nested(
-        self, kernel: Array, kernels: list[Array], selection: Selection, labels: Array
+        self, kernel: Array, inner: list[Array], selection: Selection, target: Target
     ) -> _Line:
         """Choose the penalty on the inner folds, each with its own kernel, then fit on all."""
-        solve = dual.svm_duals if self.svm else dual.ridge_duals
-        grid = dual.SVM_COSTS if self.svm else dual.RIDGE_PENALTIES
-        decisions, truths = [], [labels[check] for _, check, _ in selection.inner]
-        for each, (fit, check, _) in zip(kernels, selection.inner, strict=True):
+        truth, checks, decisions = target.columns, [], []
+        for each, (fit, check, _) in zip(inner, selection.inner, strict=True):
             own = each[np.ix_(fit, fit)]
-            decisions.append(each[np.ix_(check, fit)] @ _unit(solve(own, labels[fit]), own))
-        best = best_by_auc(decisions, truths, default=len(grid) // 2)
-        if self.svm:
-            duals = _unit(dual.svm_duals(kernel, labels, grid[[best]]), kernel)[:, 0]
-        else:
-            duals = _unit(dual.ridge_duals(kernel, labels), kernel)[:, best]
-        chosen = {"svm_cost" if self.svm else "ridge_penalty": grid[best]}
+            duals = _unit(self._solve(own, truth[fit], slice(None)), own)
+            decisions.append(each[np.ix_(check, fit)] @ duals)
+            checks.append(check)
+        truths = [target[check] for check in checks]
+        best = best_candidate([list(each) for each in decisions], truths, len(self.grid) // 2)
+        duals = _unit(self._solve(kernel, truth, slice(best, best + 1)), kernel)[0]
         if not decisions:
-            return _Line(duals, chosen, kernel @ duals, labels)
-        return _Line(duals, chosen, np.concat(decisions)[:, best], np.concat(truths))
+            return _Line(duals, self.grid[best], target.calibrate(kernel @ duals))
+        unseen = np.concat([each[best] for each in decisions])
+        return _Line(duals, self.grid[best], target[np.concat(checks)].calibrate(unseen))
+
+    def _finish(
+        self,
+        line: _Line,
+        kernel: _Kernel,
+        features: Features,
+        selection: Selection,
+        split: Split,
+        start: float,
+    ) -> Learnt:
+        trained, decisions = time.perf_counter(), kernel.decisions(line.duals)
+        fit = Fit(
+            line.link(decisions),
+            selection.chosen | {self.chosen_name: line.penalty},
+            train_seconds=trained - start,
+            test_seconds=time.perf_counter() - trained,
+        )
+        if not split.explain:
+            return fit, None
+        weights = kernel.values[split.train].T @ (line.duals / kernel.scale).astype(np.float32)
+        gradients = line.link.steepness(decisions).astype(np.float32) @ weights.T
+        fit = replace(fit, explanation=selection.explain(gradients, features, split))
+        return fit, LinearRule(selection.columns, weights, line.link)
+
+
+class Svm(Ridge):
+    """The same procedure with the hinge loss, which has no closed form for leaving out."""
+
+    part, grid, chosen_name = "svm", SVM_COSTS, "svm_cost"
+    targets = (TwoGroups,)
+
+    def _on_all_features(
+        self, inputs: Inputs, features: Features, kernel: _Kernel, split: Split
+    ) -> _Line:
+        selection = select_all(inputs, features, split)
+        inner = [kernel.training] * len(selection.inner)
+        return self._nested(kernel.training, inner, selection, split.target)
+
+    def _solve(self, kernel: Array, truth: Array, candidates: slice) -> Array:
+        return svm_duals(kernel, truth, SVM_COSTS[candidates])
 
 
 def _unit(duals: Array, kernel: Array) -> Array:
-    """Scale each direction to length 1, so that decision values of different fits compare."""
-    lengths = np.sqrt(np.maximum((duals * (kernel @ duals)).sum(axis=0), 0))
+    """Scale each candidate's direction to length 1, so that different fits' decisions compare."""
+    lengths = np.sqrt(np.maximum((duals * (kernel @ duals)).sum(axis=(1, 2), keepdims=True), 0))
     return duals / np.where(lengths > 0, lengths, np.inf)
-
-
-def _finish(
-    line: _Line,
-    kernel: _Kernel,
-    features: Features,
-    selection: Selection,
-    split: Split,
-    start: float,
-) -> Fit:
-    slope, intercept = dual.calibrate(line.decisions, line.labels)
-    trained = time.perf_counter()
-    scores = expit(slope * kernel.decisions(line.duals) + intercept)
-    seconds = {"train_seconds": trained - start, "test_seconds": time.perf_counter() - trained}
-    fit = replace(Fit(scores, selection.chosen | line.chosen), **seconds)  # type: ignore[arg-type]
-    if not split.explain:
-        return fit
-    direction = line.duals.astype(np.float32) @ kernel.values[split.train]
-    steepness = (slope / kernel.scale * scores * (1 - scores)).astype(np.float32)
-    explanation = selection.explain(np.outer(steepness, direction), features, split)
-    return replace(fit, explanation=explanation)

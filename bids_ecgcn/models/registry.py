@@ -1,38 +1,43 @@
-"""From the names that users give to classifiers."""
+"""From the names that users give to models."""
 
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
-from functools import partial
 
+from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.models.base import Classifier
+from bids_ecgcn.core.target import Number, Target
+from bids_ecgcn.models.base import Model
 from bids_ecgcn.models.brainnetcnn import BrainNetCNN
 from bids_ecgcn.models.cgcn import CGCN
+from bids_ecgcn.models.cpm import Cpm
 from bids_ecgcn.models.demographics import Demographics
-from bids_ecgcn.models.gcn import GCN
+from bids_ecgcn.models.gcn import GCN, Mlp
 from bids_ecgcn.models.identifiers import registry as identifiers
-from bids_ecgcn.models.inputs import MEASURES
-from bids_ecgcn.models.linear import Linear
+from bids_ecgcn.models.linear import Ridge, Svm
 from bids_ecgcn.models.lstm_dg import LstmDG
 from bids_ecgcn.models.plus.training import Plus
 
-CLASSIFIERS: dict[str, Callable[[str, bool], Classifier]] = {
+# Each takes a measure's name, and whether to select features first.
+CLASSIFIERS: dict[str, Callable[[str | None, bool], Model]] = {
     "gcn": GCN,
-    "svm": partial(Linear, svm=True),
-    "ridge": Linear,
-    "mlp": partial(GCN, graph=False),
+    "svm": Svm,
+    "ridge": Ridge,
+    "mlp": Mlp,
     "brainnetcnn": BrainNetCNN,
 }
-NAMED: dict[str, Classifier] = {
+NAMED: dict[str, Model] = {
     "ecgcn-plus": Plus(),
     "ecgcn-plus-nograph": Plus(graph=False),
     "ecgcn-plus-noec": Plus(ec=False),
     "ecgcn": GCN("ec", lasso=True),
     "demographics": Demographics(),
+    "cpm": Cpm(),
+    "features+ridge": Ridge(None),
     "lstm-dg": LstmDG(),
     "cgcn": CGCN(),
 }
 DEFAULT = ("ecgcn-plus", "ecgcn", "tangent+ridge", "demographics")
+LINEAR_BASELINE, FEATURES_ALONE = Ridge("tangent"), Ridge(None)
 # The 16 distinct models of Tables 2 and 4.
 PAPER = (
     "ecgcn",
@@ -46,12 +51,13 @@ PAPER = (
 )
 
 
-def classifier(name: str) -> Classifier:
-    """The model called `FEATURES[+lasso]+CLASSIFIER`, or one of those that stand alone."""
+def model_named(name: str) -> Model:
+    """The model called `MEASURE[+lasso]+CLASSIFIER`, or one of those that stand alone."""
+    measures = [key for key, measure in MEASURES.items() if measure.modelled]
     known = NAMED | {
-        f"{measure}{'+lasso' * lasso}+{kind}": build(measure, lasso)
-        for measure in MEASURES
-        for lasso in (False, True)
+        f"{measure}{selection}+{kind}": build(measure, lasso)
+        for measure in measures
+        for selection, lasso in (("", False), ("+lasso", True))
         for kind, build in CLASSIFIERS.items()
     }
     if name not in known:
@@ -59,25 +65,38 @@ def classifier(name: str) -> Classifier:
         if name in (*identifiers.DEFAULT, *identifiers.NETWORKS):
             guess = " It needs --analysis identify."
         raise InputError(
-            f"Unknown model {name!r}.{guess} A model is FEATURES[+lasso]+CLASSIFIER, with features "
-            f"{', '.join(MEASURES)} and classifiers {', '.join(CLASSIFIERS)}; or one of "
+            f"Unknown model {name!r}.{guess} A model is MEASURE[+lasso]+CLASSIFIER, with measures "
+            f"{', '.join(measures)} and classifiers {', '.join(CLASSIFIERS)}; or one of "
             f"{', '.join(NAMED)}, paper."
         )
     return known[name]
 
 
-def classifiers(names: Sequence[str]) -> dict[str, Classifier]:
+def models_named(names: Sequence[str]) -> dict[str, Model]:
     """The distinct models named, in order; `paper` stands for all of the paper's."""
-    words = [word.lower() for name in names or DEFAULT for word in name.replace(",", " ").split()]
-    models: dict[str, Classifier] = {}
-    for name in (
-        each for word in words or DEFAULT for each in (PAPER if word == "paper" else [word])
-    ):
-        if (model := classifier(name)) not in models.values():
-            models[name] = model
+    words = [word.lower() for name in names for word in name.replace(",", " ").split()]
+    models: dict[str, Model] = {}
+    for word in words:
+        for name in PAPER if word == "paper" else [word]:
+            if model_named(name) not in models.values():
+                models[name] = model_named(name)
     return models
 
 
-def needs_adjacency(name: str) -> bool:
-    """Whether a model pairs neighbouring volumes."""
-    return name.startswith("granger") or name in ("lstm-dg", "cgcn")
+def default_models(target: Target) -> dict[str, Model]:
+    return models_named([*DEFAULT, "cpm"] if isinstance(target, Number) else DEFAULT)
+
+
+def check_model(name: str, model: Model, target: Target, gaps_known: bool) -> None:
+    """Refuse a model that cannot learn this target from these series."""
+    if not isinstance(target, model.targets):
+        raise InputError(
+            f"{name} cannot predict {target.kind}, only "
+            f"{' or '.join(each.kind for each in model.targets)}. ecgcn-plus, ecgcn and models "
+            "that end in +ridge, +gcn or +mlp can; choose other --models."
+        )
+    if model.lagged and not gaps_known:
+        raise InputError(
+            f"{name} needs to know which volumes are neighbours, but the input series had "
+            "censored volumes removed without a record of which. Choose other --models."
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.discovery import VOLUMES
 from bids_ecgcn.inputs.bids.runs import Run, atlas_of
-from bids_ecgcn.inputs.phenotypes.diagnoses import read_diagnoses
+from bids_ecgcn.inputs.phenotypes.diagnoses import read_outcomes
 from bids_ecgcn.inputs.phenotypes.participants import read_participants
 from bids_ecgcn.inputs.readers.bold import open_bold, timing
 from bids_ecgcn.inputs.readers.confounds import Confounds
@@ -80,11 +80,11 @@ def _labels(input_dir: Path, settings: ParticipantSettings, subjects: dict[str, 
     """The participant level needs no labels, so what is wrong with them is only reported."""
     try:
         file, named = settings.participants_file, settings.key_columns
-        diagnoses = read_diagnoses(read_participants(input_dir, file, subjects, named))
+        diagnoses = read_outcomes(read_participants(input_dir, file, subjects, named))
     except InputError as error:
         return str(error)
-    names = {1: diagnoses.case, 0: diagnoses.control, None: "no label"}
-    return f"{diagnoses.column}: {_tally(names[diagnoses.labels.get(s)] for s in subjects)}."
+    labels = (diagnoses.labels[s] if s in diagnoses.values else "no label" for s in subjects)
+    return f"{diagnoses.column}: {_tally(labels)}."
 
 
 def _tally(values: Iterable[str]) -> str:

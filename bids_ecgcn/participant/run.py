@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.runs import Run, atlas_of
 from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.inputs.digests import file_digest
-from bids_ecgcn.participant.measures import MEASURES
 from bids_ecgcn.participant.series import Measured, from_images, from_table
 from bids_ecgcn.settings.participant import SOLVER, ParticipantSettings
 from bids_ecgcn.signal.quality import Quality, RunExcluded
@@ -124,16 +124,20 @@ def _write_measures(
 ) -> list[Path]:
     estimates = []  # All are made before the first replaces an earlier output.
     for name, measure in MEASURES.items():
+        if not measure.written:
+            continue
         if measure.lagged and not found.quality.censoring_known:
             reason = "Volumes may have been removed at unknown places, so rows cannot be paired."
             found.quality.skipped_measures[name] = reason
             continue
-        matrix, details = measure.estimate(series, settings)
-        if measure.lagged and np.isnan(matrix).all():
+        estimate = measure.of_run(series, settings)
+        if measure.lagged and np.isnan(estimate.matrix).all():
             reason = "Too few kept volumes are neighbours in time."
             found.quality.skipped_measures[name] = reason
             continue
-        if details.get("Converged") is False:
+        if not estimate.converged:
             found.quality.unconverged_measures.append(name)
-        estimates.append((name, matrix, found.names, measure.sidecar | details))
+        estimates.append(
+            (name, estimate.matrix, found.names, {**measure.sidecar, **estimate.details})
+        )
     return [files.write_matrix(*each) for each in estimates]

@@ -7,7 +7,14 @@ import pandas as pd
 
 MISSING = "n/a"
 MINUS = "\N{MINUS SIGN}"
-TITLES = {"mean_fd": "mean FD"}
+TITLES = {
+    "mean_fd": "mean FD",
+    "repetition_time": "TR",
+    "volumes": "usable volumes",
+    "runs": "number of runs",
+    "missing_regions": "missing regions",
+    "missing_features": "missing features",
+}
 
 
 def fixed(value: Any, digits: int = 2) -> str:

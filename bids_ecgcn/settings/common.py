@@ -19,7 +19,22 @@ class KeyColumns:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CommonSettings(Settings):
+class EcSettings(Settings):
+    """How effective connectivity is solved."""
+
+    ec_alpha: float = option(
+        EC_ALPHA,
+        "The penalty of Eq. 1, as a share of the one that leaves a target no source.",
+        at_least=0.001,
+        below=1,
+    )
+    ec_tolerance: float = option(
+        EC_TOLERANCE, "The relative duality gap at which Eq. 1 is solved.", at_least=1e-12, below=1
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonSettings(EcSettings):
     """Which data to take, and how to run."""
 
     participant_label: tuple[str, ...] = unkeyed(
@@ -52,15 +67,6 @@ class CommonSettings(Settings):
         None,
         "The tables' column that names each row's session. Default: session_id or the like.",
         metavar="COL",
-    )
-    ec_alpha: float = option(
-        EC_ALPHA,
-        "The penalty of Eq. 1, as a share of the one that leaves a target no source.",
-        at_least=0.001,
-        below=1,
-    )
-    ec_tolerance: float = option(
-        EC_TOLERANCE, "The relative duality gap at which Eq. 1 is solved.", at_least=1e-12, below=1
     )
     nprocs: int | None = unkeyed(
         None,

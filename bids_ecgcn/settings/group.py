@@ -4,37 +4,74 @@ import re
 from dataclasses import dataclass, fields
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.settings.common import CommonSettings
+from bids_ecgcn.settings.common import CommonSettings, EcSettings
 from bids_ecgcn.settings.identify import IdentifySettings
 from bids_ecgcn.settings.model import ModelSettings
 from bids_ecgcn.settings.networks import NetworkSettings
-from bids_ecgcn.settings.option import option
+from bids_ecgcn.settings.option import Settings, option
 from bids_ecgcn.settings.plus import AdjustmentSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudySettings(CommonSettings):
-    """Who is compared, by which models, and how the models are judged."""
+class TargetSettings(Settings):
+    """What is predicted."""
 
-    analysis: str = option("classify", "What to do.", choices=("classify", "identify"))
-    name: str = option("main", "Names this analysis: it is written to group/NAME.", metavar="NAME")
     label_column: str | None = option(
         None, "The diagnosis column. Default: the one of group, diagnosis, dx.", metavar="COL"
     )
-    case: str | None = option(None, "The label of patients.", metavar="LABEL")
-    control: str | None = option(None, "The label of controls.", metavar="LABEL")
+    case: tuple[str, ...] = option(
+        (), "The label of patients; several are pooled.", metavar="LABEL"
+    )
+    control: tuple[str, ...] = option(
+        (), "The label of controls; several are pooled.", metavar="LABEL"
+    )
+    classes: tuple[str, ...] = option(
+        (), "Tell three or more groups apart, in place of cases and controls.", metavar="LABEL"
+    )
+    outcome: str | None = option(
+        None, "Predict the number in this column, in place of a diagnosis.", metavar="COL"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        pair = self.case or self.control
+        if self.outcome and (pair or self.classes or self.label_column):
+            raise InputError(
+                "--outcome predicts a number for everyone who has one, so --label-column, --case, "
+                "--control and --classes do not apply; drop one or the other."
+            )
+        if self.classes and pair:
+            raise InputError("--classes names all the groups; drop --case and --control.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CohortSettings(AdjustmentSettings):
+    """What is known of people besides their connectivity."""
+
+    features: tuple[str, ...] = option(
+        (),
+        "Your own measures, such as cortical thickness, for the models to use beside connectivity: "
+        "columns of the participants table, or one table file of them.",
+        metavar="COL|FILE",
+    )
     phenotypes: tuple[str, ...] = option(
         (), "The graph's terms, or none. Default: age and sex, where present.", metavar="COL"
     )
     describe: tuple[str, ...] = option(
         (), "More columns to compare between the groups in demographics.tsv.", metavar="COL"
     )
-    models: tuple[str, ...] = option(
-        (),
-        "FEATURES[+lasso]+CLASSIFIER, a model's name, or paper. The first is the primary model. "
-        "Default: ecgcn-plus ecgcn tangent+ridge demographics, or likelihood fingerprint.",
-        metavar="NAME",
+    keep_together: str | None = option(
+        None,
+        "People who share a value here share a fold. A column named for families, such as "
+        "family_id, always counts unless this is none.",
+        metavar="COL",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldSettings(Settings):
+    """Who is held out when."""
+
     folds: int = option(10, "Stratified cross-validation folds.", at_least=2)
     repeats: int | None = option(
         None,
@@ -46,20 +83,49 @@ class StudySettings(CommonSettings):
     fold_column: str | None = option(
         None, "Leave out one value of this column (a site, say) at a time.", metavar="COL"
     )
-    keep_together: str | None = option(
-        None, "People who share a value here (a family, say) share a fold.", metavar="COL"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelevanceSettings(Settings):
+    """How the connections that a model used are ranked."""
+
+    relevance_norm: str = option(
+        "l1", "How Eq. 6 is pooled: mean magnitude or root mean square.", choices=("l1", "l2")
+    )
+    relevance_threshold: float = option(
+        1.5, "Connections this many SDs above the mean relevance are discriminant.", at_least=0
+    )
+    discriminant_rule: str = option(
+        "tested",
+        "tested calls no connection discriminant unless the model's verdict is shown; paper does.",
+        choices=("tested", "paper"),
+        paper="paper",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(NetworkSettings, AdjustmentSettings, ModelSettings, EcSettings):
+    """All that a model's training depends on."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudySettings(CommonSettings):
+    """Which analysis is run, with which models."""
+
+    analysis: str = option("classify", "What to do.", choices=("classify", "identify"))
+    name: str = option("main", "Names this analysis: it is written to group/NAME.", metavar="NAME")
+    models: tuple[str, ...] = option(
+        (),
+        "MEASURE[+lasso]+CLASSIFIER, a model's name, or paper. The first is the primary model. "
+        "Default: ecgcn-plus ecgcn tangent+ridge demographics, and cpm for a number; or "
+        "likelihood fingerprint.",
+        metavar="NAME",
     )
     permutations: int = option(
         0,
         "Label permutations for a test of each model against chance.",
         at_least=0,
         at_most=100_000,
-    )
-    relevance_norm: str = option(
-        "l1", "How Eq. 6 is pooled: mean magnitude or root mean square.", choices=("l1", "l2")
-    )
-    relevance_threshold: float = option(
-        1.5, "Connections this many SDs above the mean relevance are discriminant.", at_least=0
     )
 
     def __post_init__(self) -> None:
@@ -70,7 +136,13 @@ class StudySettings(CommonSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class GroupSettings(
-    IdentifySettings, NetworkSettings, AdjustmentSettings, ModelSettings, StudySettings
+    IdentifySettings,
+    TrainingSettings,
+    RelevanceSettings,
+    FoldSettings,
+    CohortSettings,
+    TargetSettings,
+    StudySettings,
 ):
     """All settings of the group level."""
 

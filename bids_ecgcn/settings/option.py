@@ -6,9 +6,11 @@ from dataclasses import Field, dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 from types import UnionType
-from typing import Any, Self, get_args, get_origin
+from typing import Any, Self, TypeVar, get_args, get_origin
 
 from bids_ecgcn.core.errors import InputError
+
+Part = TypeVar("Part", bound="Settings")
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ class Settings:
             value = getattr(self, setting.name)
             if is_list(setting):
                 values = [value] if isinstance(value, str | int | float) else value
-                value = tuple(_checked(setting, each) for each in values)
+                value = tuple(
+                    _checked(setting, each) for each in (() if values is None else values)
+                )
             else:
                 value = _checked(setting, value)
             object.__setattr__(self, setting.name, value)
@@ -73,6 +77,10 @@ class Settings:
         if not isinstance(settings, cls):
             raise InputError(f"settings takes a {cls.__name__}, not a {type(settings).__name__}.")
         return settings
+
+    def only(self, kind: type[Part]) -> Part:
+        """The part of these settings that one step takes."""
+        return kind(**{setting.name: getattr(self, setting.name) for setting in fields(kind)})
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:

@@ -17,7 +17,7 @@ from bids_ecgcn.store.schema import sections, write_result
 
 def write_group_ec(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]:
     """Write each subject's share of Eq. 1, solved over the whole cohort. Returns its facts."""
-    solution, regions, ids = inputs.ec, len(atlas.names), inputs.cohort.ids
+    solution, regions, ids = inputs.connectomes.ec, len(atlas.names), inputs.cohort.ids
     facts = {
         "Alpha": inputs.settings.ec_alpha,
         "DualityGap": float(f"{solution.duality_gap:.3g}"),
@@ -26,7 +26,7 @@ def write_group_ec(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]
     }
     sidecar = sections()["groupsem"] | {"Software": f"bids_ecgcn {__version__}"} | facts
     for subject, weights, present in zip(
-        ids, solution.weights, inputs.correlations.present, strict=True
+        ids, solution.weights, inputs.connectomes.correlations.present, strict=True
     ):
         path = folder / "connectivity" / f"{subject}_atlas-{atlas.name}_meas-groupsem_relmat.tsv"
         write_matrix(path, blank_missing(weights, present), atlas.names, sidecar)

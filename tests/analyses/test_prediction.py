@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn import GroupSparseEC
 from bids_ecgcn.models.gcn import GCN
-from bids_ecgcn.models.linear import Linear
+from bids_ecgcn.models.linear import Ridge
 from tests.cohorts import people, planted, write_parcellated, write_people
 
 QUICK = ["--no-reports", "--nprocs", 1, "--folds", 3, "--repeats", 1, "--epochs", 30]
@@ -107,12 +107,12 @@ def test_identical_series_and_families_share_a_fold(study, group):
 
 def test_imaging_is_weighed_against_demographics_unasked(study, group):
     assert group(*RIDGE, table=study[2][["group"]]) == 0
-    assert group.read("verdicts")["beats_demographics"].isna().all()
+    assert group.read("verdicts").loc[0, "verdict"] == "shown"
     older = study[2].assign(age=study[2]["age"] + 40 * study[2]["group"].eq("MDD"))
     assert group(*RIDGE, table=older) == 0
-    assert group.read("verdicts").loc[0, ["beats_chance", "beats_demographics"]].tolist() == [
-        True,
-        False,
+    assert group.read("verdicts").loc[0, ["verdict", "confounded_by"]].tolist() == [
+        "confounded",
+        "age",
     ]
 
 
@@ -159,7 +159,7 @@ def test_the_preset_yields_to_explicit_options(group):
         (["--phenotypes", "iq"], "no column 'iq'"),
         (["--gamma", "iq=3"], "--gamma names iq"),
         (["--gamma", "3"], "COL=GAP"),
-        (["--fold-column", "group"], "no cases or no controls"),
+        (["--fold-column", "group"], "takes a whole group"),
         (["--name", "../x"], "--name takes"),
         (["--participant-label", "000", "sub-001"], "Too few people"),
         (["--mem-mb", 300], "needs about 65"),
@@ -197,11 +197,11 @@ def test_a_killed_run_resumes_only_what_still_holds(group, monkeypatch, change):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Linear, "fit", killed)
+        patch.setattr(Ridge, "fit_many", killed)
         assert group(*args) == 130
     assert not group.folder.exists()
-    trained, fit = [], GCN.fit
-    monkeypatch.setattr(GCN, "fit", lambda *given: trained.extend(given[2]) or fit(*given))
+    trained, fit = [], GCN.fit_many
+    monkeypatch.setattr(GCN, "fit_many", lambda *given: trained.extend(given[2]) or fit(*given))
     assert group(*args, *change) == 0
     assert sum(split.explain for split in trained) == (3 if change else 0)
     assert [path.read_bytes() for path in tables] == whole

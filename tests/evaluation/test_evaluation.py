@@ -7,14 +7,15 @@ from scipy import stats
 from sklearn.model_selection import cross_val_score
 
 from bids_ecgcn import ConnectomeClassifier, GroupSettings, InputError, cross_validate
-from bids_ecgcn.core.data import Atlas, Edges
+from bids_ecgcn.core.data import Atlas, Block, Edges
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.cross_validation import Evaluation, evaluate
 from bids_ecgcn.evaluation.folds import Fold, leave_out_folds, repeated_folds
 from bids_ecgcn.evaluation.permutation import permutation_test, permute
 from bids_ecgcn.evaluation.sensitivity import edge_relevance, network_relevance
-from bids_ecgcn.models.base import Explanation, Fit, Split
-from bids_ecgcn.models.registry import classifier
-from tests.cohorts import SOURCE, TARGET, inputs_of, people, planted
+from bids_ecgcn.models.base import Explanation, Fit
+from bids_ecgcn.models.registry import model_named
+from tests.cohorts import SOURCE, TARGET, inputs_of, people, planted, split_of
 
 
 def aucs(series, labels, table=None, **settings):
@@ -26,7 +27,7 @@ def aucs(series, labels, table=None, **settings):
 def test_folds_test_everyone_once_and_keep_families_together(seed, count, family):
     labels = np.random.default_rng(seed).permutation(np.arange(45) % 2)
     groups = np.arange(45) // family
-    folds = repeated_folds(labels, groups, count, 2, seed)
+    folds = repeated_folds(TwoGroups(labels), groups, count, 2, seed)
     for repeat in (1, 2):
         tested = np.concat([fold.test for fold in folds if fold.repeat == repeat])
         assert sorted(tested) == list(range(45))
@@ -37,7 +38,7 @@ def test_folds_test_everyone_once_and_keep_families_together(seed, count, family
 
 def test_a_relative_at_another_site_is_not_trained_on():
     sites, groups = pd.Series(list("aaabbbccc")), np.array([0, 1, 2, 0, 3, 4, 5, 6, 7])
-    first = leave_out_folds(sites, np.arange(9) % 2, groups, 0)[0]
+    first = leave_out_folds(sites, TwoGroups(np.arange(9) % 2), groups, 0)[0]
     assert (first.left_out, first.test.tolist(), first.train.tolist()) == (
         "a",
         [0, 1, 2],
@@ -47,10 +48,12 @@ def test_a_relative_at_another_site_is_not_trained_on():
 
 def test_impossible_folds_are_refused():
     labels = np.repeat([0, 1], [20, 4])
-    with pytest.raises(InputError, match=r"4 independent cases .* --folds 4"):
-        repeated_folds(labels, np.arange(24), 10, 1, 0)
-    with pytest.raises(InputError, match="Leaving out a leaves no cases or no controls"):
-        leave_out_folds(pd.Series(np.repeat(["a", "b"], [20, 4])), labels, np.arange(24), 0)
+    with pytest.raises(InputError, match=r"4 independent people labelled case .* --folds 4"):
+        repeated_folds(TwoGroups(labels), np.arange(24), 10, 1, 0)
+    with pytest.raises(InputError, match="Leaving out a takes a whole group"):
+        leave_out_folds(
+            pd.Series(np.repeat(["a", "b"], [20, 4])), TwoGroups(labels), np.arange(24), 0
+        )
 
 
 def test_shuffled_labels_score_at_chance():
@@ -85,8 +88,8 @@ def test_an_effect_of_site_alone_vanishes_when_sites_are_left_out():
 
 def p_value(series, labels, phenotypes, seed):
     inputs = inputs_of(series, phenotypes)
-    folds = repeated_folds(labels, inputs.groups, 3, 1, seed)
-    evaluation = evaluate("", classifier("pearson+ridge"), inputs, folds, labels)
+    folds = repeated_folds(TwoGroups(labels), inputs.groups, 3, 1, seed)
+    evaluation = evaluate("", model_named("pearson+ridge"), inputs, folds, TwoGroups(labels))
     return permutation_test(evaluation, inputs, 19, seed)
 
 
@@ -118,15 +121,18 @@ def test_permutations_respect_sites_and_families(seed):
 @pytest.mark.parametrize(("norm", "second"), [("l1", 0.25), ("l2", np.sqrt(5 / 32))])
 def test_relevance_gives_each_fold_an_equal_say(norm, second):
     labels, edges = np.array([1, 1, 0, 0]), Edges(3, directed=True)
-    split = Split(np.arange(3), labels[:3], 0)
+    split = split_of(np.arange(3), labels[:3], 0)
     unsure = Explanation.of(np.array([[4.0, 1], [4, -3]] * 2), edges, np.array([0, 5]), split)
     sure = Explanation.of(np.full((4, 1), 1e-9), edges, np.array([0]), split)
     fits = [Fit(np.zeros(4), explanation=each) for each in (unsure, sure)]
     folds = [Fold(1, n, split.train, np.array([3]), 0) for n in (1, 2)]
     regions = pd.DataFrame({"index": [1, 2, 3], "name": list("abc"), "network": list("XYY")})
     values = np.outer([3.0, 5, 0, 2], np.ones(6))
-    evaluation = Evaluation("", classifier("ecgcn"), folds, fits, labels)
-    table = edge_relevance(evaluation, values, Atlas("A", regions), norm, 0.5)
+    evaluation = Evaluation("", model_named("ecgcn"), folds, fits, TwoGroups(labels))
+    block = Block("ec", values, Atlas("A", regions), edges)
+    settings = GroupSettings(relevance_norm=norm, relevance_threshold=0.5)
+    table = edge_relevance(evaluation, block, settings, explainable=True)
+    assert not edge_relevance(evaluation, block, settings, False)["discriminant"].any()
     assert (table["source"] + table["target"]).tolist() == ["ab", "cb"]
     assert table["relevance"].tolist() == pytest.approx([1, second])
     assert table["discriminant"].tolist() == [True, False]

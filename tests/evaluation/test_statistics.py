@@ -10,9 +10,10 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
 from bids_ecgcn.analyses.prediction.table_one import table_one
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.comparisons import holm, mcnemar
 from bids_ecgcn.evaluation.folds import repeated_folds
-from bids_ecgcn.evaluation.metrics import calibration, estimate, power, score_fold, summarise
+from bids_ecgcn.evaluation.metrics import calibration, estimate, power, summarise
 
 
 @given(st.integers(0, 999))
@@ -20,7 +21,7 @@ def test_metrics_match_scikit_learn(seed):
     rng = np.random.default_rng(seed)
     labels, scores = rng.permutation(np.arange(11) % 3 == 0).astype(int), rng.random(11).round(1)
     predicted = (scores > 0.5).astype(int)
-    assert score_fold(scores, labels) == pytest.approx(
+    assert TwoGroups(labels).metrics(scores) == pytest.approx(
         {
             "accuracy": sk.accuracy_score(labels, predicted),
             "sensitivity": sk.recall_score(labels, predicted),
@@ -57,7 +58,7 @@ def test_table_one_of_the_paper():
             "education": np.repeat(levels * 2, [7, 21, 1, 2, 35, 7]),
         }
     )
-    table = table_one(phenotypes, np.repeat([1, 0], [29, 44]))
+    table = table_one(phenotypes, TwoGroups(np.repeat([1, 0], [29, 44])))
     tests = table[table["level"].isna()].set_index("variable")
     for name, statistic, p in [
         ("age", 1.389, 0.169),
@@ -75,7 +76,7 @@ def test_table_one_of_the_paper():
 
 def test_table_one_of_columns_that_allow_no_test():
     phenotypes = pd.DataFrame({"dose": [1, 2, np.nan, np.nan], "same": 3.0, "city": "Oslo"})
-    table = table_one(phenotypes, np.array([1, 1, 0, 0]))
+    table = table_one(phenotypes, TwoGroups(np.array([1, 1, 0, 0])))
     assert table["p"].isna().all()
     assert table.set_index("variable").loc["dose", "case_mean"] == 1.5
 
@@ -87,7 +88,7 @@ def test_power_of_the_paper():
 
 def test_intervals_cover_chance_where_naive_ones_do_not():
     labels, covered = np.arange(60) % 2, []
-    folds = repeated_folds(labels, np.arange(60), 10, 3, seed=0)
+    folds = repeated_folds(TwoGroups(labels), np.arange(60), 10, 3, seed=0)
     for seed in range(150):
         x = np.random.default_rng(seed).normal(size=(60, 20))
         right = [
@@ -105,12 +106,12 @@ def test_intervals_cover_chance_where_naive_ones_do_not():
 
 def test_perfect_folds_still_get_an_interval():
     labels = np.repeat([0, 1], [20, 10])
-    folds = repeated_folds(labels, np.arange(30), 5, 1, seed=0)
-    by_fold = pd.DataFrame(score_fold(labels[f.test] * 1.0, labels[f.test]) for f in folds)
-    table = summarise(by_fold, folds, labels).set_index("metric")
+    folds = repeated_folds(TwoGroups(labels), np.arange(30), 5, 1, seed=0)
+    by_fold = pd.DataFrame(TwoGroups(labels[f.test]).metrics(labels[f.test] * 1.0) for f in folds)
+    found = summarise(by_fold, folds, TwoGroups(labels))
     expected = proportion_confint(10 / 2.25, 10 / 2.25, method="wilson")[0]  # 1 + 5 x 1/4
-    assert table.loc["sensitivity", "ci_low"] == pytest.approx(expected)
-    assert table.loc["accuracy", "chance"] == pytest.approx(2 / 3)
+    assert found["sensitivity"].low == pytest.approx(expected)
+    assert TwoGroups(labels).chance()["accuracy"] == pytest.approx(2 / 3)
 
 
 def test_calibration_bins():

@@ -43,12 +43,15 @@ def test_a_list_adds_up_and_a_value_may_be_repeated(call):
     assert (settings.covariates, settings.folds) == (("a", "b", "c"), 3)
 
 
+def test_a_later_value_wins_and_says_so(call, capsys):
+    assert call("group", "--folds 3 --folds=4").folds == 4
+    assert capsys.readouterr().err.count("the last one counts") == 1
+
+
 @pytest.mark.parametrize(
     ("level", "options", "message"),
     [
-        ("group", "--folds 3 --folds=4", "--folds takes one value, and was given '3' and '4'"),
         ("group", "--harmonize site --harmonise scanner", "--harmonize takes one value"),
-        ("participant", "--n_cpus 1 --nprocs 2", "--nprocs takes one value"),
         ("group", "--model model", "give --model to the participant level"),
         ("group", "--denoise 36p", "were made with basic, not with 36p"),
         ("group", "--atlas Yeo17", "not with Yeo17"),

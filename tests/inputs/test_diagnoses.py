@@ -2,7 +2,12 @@ import pandas as pd
 import pytest
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.phenotypes.diagnoses import read_diagnoses
+from bids_ecgcn.inputs.phenotypes.diagnoses import read_outcomes
+from bids_ecgcn.settings.group import TargetSettings
+
+
+def read_diagnoses(people, column=None, case=None, control=None):
+    return read_outcomes(people, TargetSettings(label_column=column, case=case, control=control))
 
 
 def table(**columns):
@@ -13,8 +18,8 @@ def table(**columns):
 @pytest.mark.parametrize("name", ["group", "Diagnosis", "DX", "DX_GROUP"])
 def test_a_plain_control_needs_no_flag(name, control):
     found = read_diagnoses(table(**{name: ["MDD", control, "mdd", None]}), None, None, None)
-    assert (found.column, found.case, found.control) == (name, "MDD", control)
-    assert found.labels == {"sub-0": 1, "sub-1": 0, "sub-2": 1}
+    assert (found.column, *found.names) == (name, control, "MDD")
+    assert found.values == {"sub-0": 1, "sub-1": 0, "sub-2": 1}
     assert found.left_out == {"sub-3": f"no {name} in the participants table"}
 
 
@@ -33,8 +38,8 @@ def test_a_plain_control_needs_no_flag(name, control):
 def test_flags_choose_and_everyone_is_accounted_for(labels, case, control, expected):
     people = table(arm=labels)
     found = read_diagnoses(people, "Arm", case, control)
-    assert [found.labels.get(person) for person in people.index] == expected
-    assert set(found.left_out) == set(people.index) - set(found.labels)
+    assert [found.values.get(person) for person in people.index] == expected
+    assert set(found.left_out) == set(people.index) - set(found.values)
     assert all(people["arm"][person] in why for person, why in found.left_out.items())
 
 

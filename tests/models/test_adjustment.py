@@ -5,11 +5,10 @@ import statsmodels.formula.api as smf
 from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn.models.adjustment import Adjustment
-from bids_ecgcn.models.base import Split
-from bids_ecgcn.models.registry import classifier
+from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.models.terms import Term
 from bids_ecgcn.settings.plus import AdjustmentSettings
-from tests.cohorts import inputs_of, people, planted
+from tests.cohorts import inputs_of, people, planted, split_of
 
 BY_SITE = AdjustmentSettings(harmonize="site")
 
@@ -59,9 +58,12 @@ def test_a_term_forgets_rare_categories_and_does_not_extrapolate():
 def test_a_model_can_no_longer_read_the_diagnosis_off_the_site(name, settings):
     series, site = planted(240, 6, effect=1)
     labels = site ^ (np.arange(240) % 8 == 0)
-    table, split = pd.DataFrame({"site": site.astype(str)}), Split(np.arange(120), labels[:120], 0)
+    table, split = (
+        pd.DataFrame({"site": site.astype(str)}),
+        split_of(np.arange(120), labels[:120], 0),
+    )
     before, after = (
-        classifier(name).fit(inputs_of(series, table, **each), [split])[0].scores[120:]
+        model_named(name).fit_many(inputs_of(series, table, **each), [split])[0].scores[120:]
         for each in ({}, settings)
     )
     assert roc_auc_score(labels[120:], before) > 0.8

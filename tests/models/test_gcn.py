@@ -3,13 +3,12 @@ import pandas as pd
 import pytest
 import torch
 
-from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.gcn import GCN, GRID
 from bids_ecgcn.models.graph import phenotype_agreement, population_graph
 from bids_ecgcn.models.nets import chebyshev
 from bids_ecgcn.models.nets.runtime import Dropout
 from bids_ecgcn.settings import GroupSettings
-from tests.cohorts import inputs_of, people, planted
+from tests.cohorts import inputs_of, people, planted, split_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 
@@ -56,7 +55,7 @@ def peer_of(network, graph):
 def test_training_matches_torch_geometric(head):
     settings, features, graph, network = problem(head=head, dropout=0, epochs=8, weight_decay=0.05)
     forward, (first, last) = peer_of(network, graph)
-    torch.testing.assert_close(network(features[None])[0], forward(features).diff()[:, 0].float())
+    torch.testing.assert_close(network(features[None])[0], forward(features).diff().float())
 
     labels = np.arange(9) % 2
     groups = [{"params": first.parameters(), "weight_decay": 0.05}, {"params": last.parameters()}]
@@ -67,7 +66,7 @@ def test_training_matches_torch_geometric(head):
         loss.backward()
         optimiser.step()
         losses.append(loss.item())
-    split = Split(np.arange(9), labels, 0)
+    split = split_of(np.arange(9), labels, 0)
     (ours,) = chebyshev.train([features.numpy()], [graph.laplacian()], [split], 4, settings, "cpu")
     np.testing.assert_allclose(ours.losses, losses, atol=1e-4)
     np.testing.assert_allclose(ours.scores, forward(features).softmax(1)[:, 1].detach(), atol=1e-4)
@@ -91,7 +90,10 @@ def test_relevance_equals_finite_differences_of_a_subjects_own_output(head, orde
         step[0, subject, feature] = 1e-6
         change = network(values + step).sigmoid() - network(values - step).sigmoid()
         expected[subject, feature] = change[0, subject].item() / 2e-6
-    np.testing.assert_allclose(network.own_gradients(values)[0], expected, atol=1e-7)
+    scores = network(values).sigmoid()
+    np.testing.assert_allclose(
+        network.own_gradients(values, scores * (1 - scores))[0], expected, atol=1e-7
+    )
 
 
 def test_graph_is_equation_two():
@@ -118,8 +120,8 @@ def test_gamma_and_correlation_distance():
 
 def fit_one(model, **settings):
     series, labels = planted(30)
-    split = Split(np.arange(24), labels[:24], 0)
-    return model.fit(inputs_of(series, epochs=20, **settings), [split])[0], labels
+    split = split_of(np.arange(24), labels[:24], 0)
+    return model.fit_many(inputs_of(series, epochs=20, **settings), [split])[0], labels
 
 
 def test_a_collapsed_kernel_is_reported_and_still_scores():

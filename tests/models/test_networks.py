@@ -6,7 +6,6 @@ import torch
 from torch.nn import functional
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.nets import cgcn
 from bids_ecgcn.models.nets.brainnetcnn import EdgeToEdge
@@ -14,8 +13,8 @@ from bids_ecgcn.models.nets.conv_rnn import ConvLstm
 from bids_ecgcn.models.nets.lstm_dg import JointLstm
 from bids_ecgcn.models.nets.training import Schedule, train
 from bids_ecgcn.models.region_graph import nearest_neighbours, random_neighbours
-from bids_ecgcn.models.registry import classifier
-from tests.cohorts import inputs_of, planted
+from bids_ecgcn.models.registry import model_named
+from tests.cohorts import inputs_of, planted, split_of
 from tests.retest import geometric_twin
 
 QUICK = {"brainnetcnn_epochs": 2, "lstm_epochs": 2, "cgcn_epochs": 1}
@@ -77,9 +76,11 @@ def test_lstm_dg_learns_to_generate_a_predictable_signal():
     rng = np.random.default_rng(0)
     phases = rng.uniform(0, 6, (12, 1, 1))
     waves = np.sin(0.5 * np.arange(120)[:, None] + phases) + 0.1 * rng.normal(size=(12, 120, 4))
-    split = Split(np.arange(12), np.arange(12) % 2, 0)
+    split = split_of(np.arange(12), np.arange(12) % 2, 0)
     fits = [
-        classifier("lstm-dg").fit(inputs_of(list(each), lstm_window=8, lstm_epochs=10), [split])[0]
+        model_named("lstm-dg").fit_many(
+            inputs_of(list(each), lstm_window=8, lstm_epochs=10), [split]
+        )[0]
         for each in (waves, rng.permuted(waves, axis=1))
     ]
     assert fits[0].losses[-1] < 0.4 < 0.9 < fits[1].losses[-1]
@@ -89,10 +90,10 @@ def test_lstm_dg_learns_to_generate_a_predictable_signal():
 @pytest.mark.parametrize("name", ["pearson+brainnetcnn", "lstm-dg", "cgcn"])
 def test_a_split_depends_on_its_own_seed_alone(name):
     series, labels = planted(10, 5, 40)
-    splits = [Split(np.arange(8), labels[:8], seed) for seed in (1, 2, 3)]
+    splits = [split_of(np.arange(8), labels[:8], seed) for seed in (1, 2, 3)]
     state = torch.get_rng_state()
-    together = classifier(name).fit(inputs_of(series, workers=2, **QUICK), splits)
-    (alone,) = classifier(name).fit(inputs_of(series, **QUICK), splits[2:])
+    together = model_named(name).fit_many(inputs_of(series, workers=2, **QUICK), splits)
+    (alone,) = model_named(name).fit_many(inputs_of(series, **QUICK), splits[2:])
     np.testing.assert_array_equal(together[2].scores, alone.scores)
     assert not np.array_equal(together[0].scores, alone.scores)
     assert torch.equal(state, torch.get_rng_state())
@@ -106,7 +107,9 @@ def test_heavy_censoring_shortens_the_clips_and_says_so(name, every):
     for each in series:
         each[::every] = np.nan
     series[7][::2] = np.nan
-    (fit,) = classifier(name).fit(inputs_of(series, **QUICK), [Split(np.arange(6), labels[:6], 0)])
+    (fit,) = model_named(name).fit_many(
+        inputs_of(series, **QUICK), [split_of(np.arange(6), labels[:6], 0)]
+    )
     assert fit.chosen["frames"] == every - 1
     assert len(fit.notes) == 1 + (every > 2)
     assert np.isfinite(fit.scores).all()
@@ -117,7 +120,7 @@ def test_unknown_gaps_are_refused(name):
     inputs = inputs_of(planted(4, 5, 40)[0])
     object.__setattr__(inputs.cohort, "gaps_known", False)
     with pytest.raises(InputError, match="which volumes are neighbours"):
-        classifier(name).fit(inputs, [])
+        model_named(name).fit_many(inputs, [])
 
 
 def test_training_keeps_the_epoch_that_was_best_on_held_back_data():

@@ -9,12 +9,11 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
-from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.plus import ridge, training
 from bids_ecgcn.models.plus.network import Graph, Layers, Network
 from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.models.plus.views import Views, ec_weights, gram_matrices
-from tests.cohorts import inputs_of, people, planted
+from tests.cohorts import inputs_of, people, planted, split_of
 
 VARIANTS = [Plus(), Plus(graph=False), Plus(ec=False)]
 ADJUSTED = {"harmonize": "sex", "covariates": ("age",)}
@@ -24,7 +23,7 @@ def test_ec_equals_the_closed_form():
     series, _ = planted(12, 40)
     series = [each + each[:, :1] + np.roll(each, 1, axis=1) for each in series]
     series[0][:, 5] = np.nan
-    logs = inputs_of(series).windowed
+    logs = inputs_of(series).connectomes.windowed
     template = Views.fit(logs[1:], 0.1).template
     exact = template.weights(gram_matrices(logs).astype(float))
     assert 0.05 < (exact != 0).mean() < 0.95
@@ -50,10 +49,10 @@ def test_decisions_equal_refitting_without_each_group(groups, monkeypatch):
 def test_copies_kept_together_do_not_make_the_model_sure_of_noise():
     series, labels = planted(60, 20, effect=0)
     twice = np.r_[np.arange(40), np.arange(60)]
-    split, spreads = Split(np.arange(80), labels[twice][:80], 0), []
+    split, spreads = split_of(np.arange(80), labels[twice][:80], 0), []
     for groups in (twice, np.arange(100)):
         inputs = inputs_of([series[n] for n in twice], people(60).iloc[twice], groups=groups)
-        spreads.append(Plus().fit(inputs, [split])[0].scores[80:].std())
+        spreads.append(Plus().fit_many(inputs, [split])[0].scores[80:].std())
     assert spreads[0] < spreads[1] / 2
 
 
@@ -62,14 +61,14 @@ def test_copies_kept_together_do_not_make_the_model_sure_of_noise():
 def test_gradients_equal_finite_differences(model, settings):
     series, labels = planted(40, 6, effect=0.2)
     series[35][:, 3] = np.nan
-    inputs, split = inputs_of(series, **settings), Split(np.arange(30), labels[:30], 0)
-    scorer = model.scorer(inputs, split)
+    inputs, split = inputs_of(series, **settings), split_of(np.arange(30), labels[:30], 0)
+    scorer = model.fit(inputs, split)
     if scorer.network:  # Training may leave the correction at zero, which would test nothing.
         rng, shape = np.random.default_rng(0), scorer.network.layers.first.shape
         layers = Layers(rng.normal(0, 0.3, shape), rng.normal(0, 0.5, shape[1]))
         scorer = replace(scorer, network=replace(scorer.network, layers=layers))
     encoder, phenotypes = scorer.encoder, inputs.cohort.phenotypes
-    values = encoder.views(inputs.windowed)
+    values = encoder.views(inputs.connectomes.windowed)
     gradients = scorer.explain(encoder(values, phenotypes))[1]
     step = 0.01 * np.nan_to_num(encoder.adjustment(values, phenotypes)[:30]).std(axis=0)
     if settings:
@@ -86,8 +85,10 @@ def test_gradients_equal_finite_differences(model, settings):
 def test_contributions_add_up_to_the_linear_log_odds(model):
     series, labels = planted(40, 6, effect=0.2)
     inputs = inputs_of(series)
-    scorer = replace(model.scorer(inputs, Split(np.arange(30), labels[:30], 0)), network=None)
-    everyone = scorer.encoder(scorer.encoder.views(inputs.windowed), inputs.cohort.phenotypes)
+    scorer = replace(model.fit(inputs, split_of(np.arange(30), labels[:30], 0)), network=None)
+    everyone = scorer.encoder(
+        scorer.encoder.views(inputs.connectomes.windowed), inputs.cohort.phenotypes
+    )
     logits = scorer.intercept + scorer.contributions(everyone).sum(axis=1)
     np.testing.assert_allclose(1 / (1 + np.exp(-logits)), scorer.scores(everyone), atol=1e-5)
 
@@ -96,12 +97,17 @@ def test_contributions_add_up_to_the_linear_log_odds(model):
 @pytest.mark.parametrize("settings", [{}, ADJUSTED])
 def test_a_held_out_person_is_scored_as_a_new_one_bit_for_bit(model, settings):
     series, labels = planted(30, 9, effect=0.3)
-    table, split = people(30), Split(np.arange(20), labels[:20], 0)
-    others = [Split(np.arange(5, 30), labels[5:], 1), replace(split, labels=1 - split.labels)]
-    fits = model.fit(inputs_of(series, table, **settings), [*others, replace(split, explain=False)])
-    scorer = model.scorer(inputs_of(series[:20], table[:20], **settings), split)
+    table, split = people(30), split_of(np.arange(20), labels[:20], 0)
+    others = [
+        split_of(np.arange(5, 30), labels[5:], 1),
+        split_of(split.train, 1 - labels[:20]),
+    ]
+    fits = model.fit_many(
+        inputs_of(series, table, **settings), [*others, replace(split, explain=False)]
+    )
+    scorer = model.fit(inputs_of(series[:20], table[:20], **settings), split)
     for n in range(20, 30):
-        values = scorer.encoder.views(inputs_of(series[n : n + 1]).windowed)
+        values = scorer.encoder.views(inputs_of(series[n : n + 1]).connectomes.windowed)
         assert scorer.scores(scorer.encoder(values, table[n : n + 1])) == fits[2].scores[n]
 
 
@@ -109,25 +115,27 @@ def test_permutations_share_the_label_free_work(monkeypatch):
     calls, fit = [], Views.fit
     monkeypatch.setattr(Views, "fit", lambda *args: calls.append(1) or fit(*args))
     series, labels = planted(20, 6)
-    splits = [Split(np.arange(16), np.roll(labels[:16], n), 0, explain=False) for n in range(5)]
-    assert len({each.scores[17] for each in Plus().fit(inputs_of(series), splits)}) == 5
+    splits = [split_of(np.arange(16), np.roll(labels[:16], n), 0, explain=False) for n in range(5)]
+    assert len({each.scores[17] for each in Plus().fit_many(inputs_of(series), splits)}) == 5
     assert len(calls) == 1
 
 
 def test_the_short_cuts_for_large_cohorts_give_much_the_same_scores(monkeypatch):
     series, labels = planted(60, 8, effect=0.3)
-    split, inputs = Split(np.arange(50), labels[:50], 0), inputs_of(series)
-    (full,) = Plus().fit(inputs, [split])
+    split, inputs = split_of(np.arange(50), labels[:50], 0), inputs_of(series)
+    (full,) = Plus().fit_many(inputs, [split])
     for module in (ridge, training):
         monkeypatch.setattr(module, "MANY_SUBJECTS", 20)
-    (short,) = Plus().fit(inputs, [split])
+    (short,) = Plus().fit_many(inputs, [split])
     assert short.chosen["ec_share"] == pytest.approx(0.4)
     np.testing.assert_allclose(short.scores, full.scores, atol=0.05)
 
 
 def test_probabilities_are_calibrated():
     series, labels = planted(900, 6, volumes=60, effect=0.2)
-    scores = Plus().fit(inputs_of(series), [Split(np.arange(300), labels[:300], 0)])[0].scores
+    scores = (
+        Plus().fit_many(inputs_of(series), [split_of(np.arange(300), labels[:300], 0)])[0].scores
+    )
     for part in np.array_split(300 + np.argsort(scores[300:]), 3):
         assert scores[part].mean() == pytest.approx(labels[part].mean(), abs=0.1)
     assert scores[300:].std() > 0.15
@@ -138,9 +146,9 @@ def test_the_graph_finds_an_effect_that_differs_by_sex():
     series = np.random.default_rng(0).normal(size=(120, 100, 6))
     signs = np.where(table["sex"] == "F", 1, -1) * (2 * labels - 1)
     series[:, :, 1] += 0.3 * signs[:, None] * series[:, :, 0]
-    inputs, split = inputs_of(list(series), table), Split(np.arange(80), labels[:80], 0)
+    inputs, split = inputs_of(list(series), table), split_of(np.arange(80), labels[:80], 0)
     with_graph, without = (
-        roc_auc_score(labels[80:], model.fit(inputs, [split])[0].scores[80:])
+        roc_auc_score(labels[80:], model.fit_many(inputs, [split])[0].scores[80:])
         for model in VARIANTS[:2]
     )
     assert with_graph > 0.9 > 0.7 > without
@@ -169,7 +177,7 @@ def test_any_small_cohort_gets_finite_scores(subjects, regions, volumes, identic
     series = list(np.random.default_rng(volumes).normal(size=(subjects, volumes, regions)))
     series = series[:1] * subjects if identical else series
     table = people(subjects) if known else people(subjects)[[]]
-    split = Split(np.arange(subjects - 1), np.arange(subjects - 1) % 2, 0)
-    (fit,) = Plus().fit(inputs_of(series, table), [split])
+    split = split_of(np.arange(subjects - 1), np.arange(subjects - 1) % 2, 0)
+    (fit,) = Plus().fit_many(inputs_of(series, table), [split])
     assert ((fit.scores > 0) & (fit.scores < 1)).all()
     assert np.isfinite(fit.explanation.mean_magnitude).all()

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from bids_ecgcn.cli import app
+from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.models import registry
 from bids_ecgcn.report.command import commands
@@ -72,7 +73,8 @@ def test_every_model_is_described(moved):
         return prose(moved).replace(f"The model was {name}.", "")
 
     bare = described("demographics")
-    for word in (*registry.CLASSIFIERS, *registry.MEASURES, *registry.NAMED):
+    measures = [name for name, each in MEASURES.items() if each.modelled]
+    for word in (*registry.CLASSIFIERS, *measures, *registry.NAMED):
         assert word == "demographics" or described(word) != bare, word
 
 

@@ -1,26 +1,36 @@
-"""What the models may know of people besides imaging. Nothing that spells out the diagnosis."""
+"""What the models may know of people besides imaging. Nothing that spells out the target."""
 
-from collections.abc import Sequence
+import logging
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.evaluation.confounds import divides
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning
-from bids_ecgcn.models.demographics import CONFOUNDERS
+from bids_ecgcn.inputs.phenotypes.user_tables import name_key
+from bids_ecgcn.models.demographics import DEMOGRAPHICS
 from bids_ecgcn.models.graph import DEFAULT_TERMS
 from bids_ecgcn.models.terms import MIN_MEMBERS, Term
-from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
+from bids_ecgcn.settings.plus import AdjustmentSettings
 
-PEOPLE_PER_LEVEL = 4  # With fewer, levels are nearly ids, and each is of one class by chance
+_FAMILY = re.compile(
+    r"(rel)?(fam|family|families|familial|pedigree|sibship|household|twinpair|pair)"
+    r"(id|no|nr|num|number|code)|family|fid|pedigree|sibship|twinpair|(mother|father)id"
+)
+LARGEST_FAMILY = 0.25  # Of the cohort. A column with a larger one is more likely a yes or a no.
+log = logging.getLogger(__name__)
 
 
 def columns(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.Series]:
     """Columns under the names that were asked for; age, sex, site and motion under their own."""
-    standard = {meaning(name): name for name in CONFOUNDERS}
+    standard = {meaning(name): name for name in DEMOGRAPHICS}
     return {standard.get(meaning(name), name): column(table, name) for name in names}
 
 
@@ -30,38 +40,116 @@ def categories(table: pd.DataFrame, name: str | None) -> pd.Series | None:
     return column(table, name, categorical=True) if name else None
 
 
-def families(table: pd.DataFrame, name: str | None) -> pd.Series | None:
-    """Those whose family is `NA`, `none` or the like are not related to each other."""
-    values = categories(table, name)
-    return None if values is None else values.mask(values.astype("str").str.lower().isin(UNKNOWN))
+def families(table: pd.DataFrame, keep_together: str | None) -> dict[str, pd.Series]:
+    """The columns whose values are never split up: that one, and any plainly named for families.
+
+    Those whose family is `NA`, `none` or the like are not related to each other.
+    """
+    if keep_together and keep_together.lower() == "none":
+        return {}
+    found = {}
+    plain = [str(name) for name in table if _FAMILY.fullmatch(name_key(str(name)))]
+    for name in filter(None, [keep_together, *plain]):
+        values = categories(table, name)
+        assert values is not None
+        values = values.mask(values.astype("str").str.lower().isin(UNKNOWN))
+        sizes = values.value_counts()
+        unasked = name != keep_together and str(values.name) not in found
+        if unasked and len(sizes) and sizes.iloc[0] > max(4, LARGEST_FAMILY * len(table)):
+            raise InputError(
+                f"The column {name} looks like family ids, but {sizes.iloc[0]} of {len(table)} "
+                f"people have {sizes.index[0]!r} in it. Write n/a for people without relatives, "
+                f"or give --keep-together {name} or --keep-together none."
+            )
+        found[str(values.name)] = values
+    return found
 
 
-def for_models(
-    table: pd.DataFrame,
-    settings: GroupSettings,
-    label_column: str | None = None,
-    motion: pd.Series | None = None,
+def known_phenotypes(
+    table: pd.DataFrame, recorded: pd.DataFrame, settings: CohortSettings, withheld: str | None
 ) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """The phenotypes, and which of them the graph uses. Measured `motion` is preferred."""
-    known = columns(table, [name for name in CONFOUNDERS if has_column(table, name)])
-    # Someone who classifies by sex or site must not have it as a phenotype unasked.
-    known = {name: values for name, values in known.items() if values.name != label_column}
-    if motion is not None and motion.notna().any():
-        known["mean_fd"] = motion
+    """The phenotypes, and those of them that --phenotypes names.
+
+    What the scans `recorded` comes before the table. Someone who predicts age or site, which is
+    then `withheld`, must not have it as a phenotype unasked.
+    """
+    known = columns(table, [name for name in DEMOGRAPHICS if has_column(table, name)])
+    for name in ("repetition_time", "tr"):
+        if has_column(table, name) and pd.api.types.is_numeric_dtype(column(table, name)):
+            known["repetition_time"] = column(table, name)
+    for name, values in recorded.items():
+        known[str(name)] = values.fillna(known[name]) if name in known else values
+    if withheld:
+        same = {name_key(withheld), meaning(withheld)}
+        known = {name: values for name, values in known.items() if name_key(name) not in same}
     asked: dict[str, pd.Series] = {}
     for name in (name for name in settings.phenotypes if name.lower() != "none"):
         asked |= {name: known[name]} if name in known else columns(table, [name])
-    known |= {name: values for name, values in asked.items() if name not in known}
+    known = asked | known
     for name in settings.adjusted_for:
         if name not in known:
             known[name] = column(table, name, categorical=name == settings.harmonize)
-    phenotypes = pd.DataFrame(known, table.index).dropna(axis=1, how="all")
+    order = [*(name for name in DEMOGRAPHICS if name in known), *known]
+    phenotypes = pd.DataFrame(known, table.index)[list(dict.fromkeys(order))]
+    phenotypes = phenotypes.dropna(axis=1, how="all")
     if empty := [name for name in (*asked, *settings.adjusted_for) if name not in phenotypes]:
         raise InputError(f"Cannot use {listing(empty)}: no included person has a value of it.")
-    terms = tuple(asked if settings.phenotypes else (n for n in DEFAULT_TERMS if n in phenotypes))
+    return phenotypes, tuple(asked)
+
+
+def graph_terms(
+    phenotypes: pd.DataFrame, asked: tuple[str, ...], target: Target, settings: CohortSettings
+) -> tuple[str, ...]:
+    """Those asked for, else the usual ones. A column that gives the target away never is one."""
+    if settings.harmonize:
+        _check_sites(phenotypes[settings.harmonize])
+        refuse_giveaways("--harmonize", phenotypes[[settings.harmonize]], target)
+    refuse_giveaways("--phenotypes", phenotypes[list(asked)], target)
+    refuse_giveaways("--covariates", phenotypes[list(settings.covariates)], target)
+    if settings.phenotypes:
+        return asked
+    usual = [name for name in DEFAULT_TERMS if name in phenotypes]
+    if telling := [name for name in usual if divides(phenotypes[name], target)]:
+        log.warning(
+            "The population graph does not use %s: the values, or who has one, would hand "
+            "held-out people's %s to the model.",
+            listing(telling),
+            target.column,
+        )
+    return tuple(name for name in usual if name not in telling)
+
+
+def check_gamma(terms: Sequence[str], settings: TrainingSettings) -> None:
     if unused := set(settings.gaps) - {"age", *(term.casefold() for term in terms)}:
         raise InputError(f"--gamma names {listing(sorted(unused))}, which --phenotypes does not.")
-    return phenotypes, terms
+
+
+def refuse_giveaways(option: str, named: pd.DataFrame, target: Target) -> None:
+    for name, values in named.items():
+        if divides(values, target):
+            raise InputError(
+                f"{option} {name} would hand held-out people's diagnoses or outcomes to the model: "
+                f"its values, or who has one, follow {target.column} exactly. Leave it out."
+            )
+
+
+def own_measures(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """The columns of --features."""
+    found = {name: column(table, name) for name in names}
+    for name, values in found.items():
+        if not pd.api.types.is_numeric_dtype(values) and values.notna().any():
+            raise InputError(
+                f"--features takes numbers, but {name} holds "
+                f"{listing(values.dropna().unique(), 3)}. Leave it out, or code it as 0 and 1."
+            )
+    measures = pd.DataFrame(found, table.index).astype(float)
+    if not (measures.nunique() > 1).any():
+        raise InputError(
+            "--features has no measure that varies among the included people. Check its ids."
+        )
+    if (measures.abs() > np.finfo(np.float32).max ** 0.4).any(axis=None):
+        raise InputError("--features holds numbers too large to square; rescale them.")
+    return measures
 
 
 def _check_sites(sites: pd.Series) -> None:
@@ -76,46 +164,11 @@ def _check_sites(sites: pd.Series) -> None:
 
 
 def check_harmonizable(
-    phenotypes: pd.DataFrame, folds: Sequence[Fold], settings: GroupSettings
+    phenotypes: pd.DataFrame, folds: Sequence[Fold], settings: AdjustmentSettings
 ) -> None:
-    if (name := settings.harmonize) and not any(
-        Term.fit(phenotypes[name].iloc[fold.train], knots=0) for fold in folds
-    ):
+    name = settings.harmonize
+    if name and not any(Term.fit(phenotypes[name].iloc[fold.train], knots=0) for fold in folds):
         raise InputError(
             f"--harmonize {name} would do nothing: no fold trains on two of its values. "
             "Drop it, or choose other folds."
         )
-
-
-def check_for_training(
-    phenotypes: pd.DataFrame, terms: Sequence[str], labels: Array, settings: GroupSettings
-) -> None:
-    """Refuse a column that the user named, if it cannot serve or gives the diagnosis away."""
-    if settings.harmonize:
-        _check_sites(phenotypes[settings.harmonize])
-    named = {
-        "--phenotypes": terms if settings.phenotypes else (),
-        "--covariates": settings.covariates,
-        "--harmonize": [settings.harmonize] if settings.harmonize else [],
-    }
-    for option, names in named.items():
-        for name in (name for name in names if _gives_away(phenotypes[name], labels)):
-            raise InputError(
-                f"{option} {name} would hand held-out people's diagnoses to the model: its values, "
-                "or who has one, divide them exactly into cases and controls. Leave it out."
-            )
-
-
-def _gives_away(values: pd.Series, labels: Array) -> bool:
-    known = values.notna().to_numpy()
-    if (known == labels).all() or (known != labels).all():
-        return True
-    cases, controls = (values[known & (labels == label)] for label in (1, 0))
-    if cases.empty or controls.empty:
-        return False
-    if pd.api.types.is_numeric_dtype(values) and (
-        cases.min() > controls.max() or cases.max() < controls.min()
-    ):
-        return True
-    few = values.nunique() <= max(2, np.sum(known) / PEOPLE_PER_LEVEL)
-    return bool(few and not cases.isin(controls).any())

@@ -2,145 +2,89 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.analyses.prediction import summaries
-from bids_ecgcn.analyses.prediction.final_model import FinalModel
-from bids_ecgcn.analyses.prediction.phenotypes import check_harmonizable
-from bids_ecgcn.analyses.prediction.study import Study, assemble
-from bids_ecgcn.analyses.prediction.table_one import table_one
-from bids_ecgcn.core.data import Array, Atlas
-from bids_ecgcn.evaluation.comparisons import judge
-from bids_ecgcn.evaluation.cross_validation import Evaluation, evaluate
+from bids_ecgcn.analyses.prediction.analysis import Analysis
+from bids_ecgcn.analyses.prediction.final_model import save_final_model
+from bids_ecgcn.analyses.prediction.people import enrol, split_ids
+from bids_ecgcn.analyses.prediction.study import Sample, Study
+from bids_ecgcn.analyses.prediction.summaries import tables_of
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.evaluation.direction import group_orientation
-from bids_ecgcn.evaluation.folds import Fold, plan_folds
-from bids_ecgcn.evaluation.memory import within_memory
-from bids_ecgcn.evaluation.permutation import Null, permutation_tests
-from bids_ecgcn.models.base import Classifier
 from bids_ecgcn.models.demographics import Demographics
 from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.registry import classifiers, needs_adjacency
+from bids_ecgcn.models.registry import LINEAR_BASELINE, models_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store import results
 from bids_ecgcn.store.checkpoints import Checkpoints
 from bids_ecgcn.store.group import recorded, staged, write_settings
 from bids_ecgcn.store.scans import load_outputs
+from bids_ecgcn.store.schema import write_result
 
 log = logging.getLogger(__name__)
 
 
 def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
-    models = classifiers(settings.models)
+    models = models_named(settings.models)
     outputs = load_outputs(output_dir, settings, input_dir)
-    study = assemble(input_dir, outputs, settings)
-    folds = plan_folds(study.labels, study.groups, study.fold_values, settings)
-    check_harmonizable(study.cohort.phenotypes, folds, settings)
     compute = Compute.from_settings(settings)
-    inputs = Inputs(study.cohort, settings, compute, study.groups, study.terms)
-    for name in filter(needs_adjacency, models):
-        inputs.require_adjacency(name)
-    inputs.compute = within_memory(inputs, list(models.values()), folds)
-    _announce(study, folds, models)
+    sample = Sample.of(enrol(input_dir, outputs, settings), settings, compute)
+    study = Study.of(sample, models, settings)
+    _announce(study)
     if settings.dry_run:
         return
-    inputs.compute = inputs.compute.with_device_resolved()
-
-    store = Checkpoints(output_dir, settings.name, _basis(inputs, study, folds))
-    turns = (
-        _announced(evaluate(name, model, inputs, folds, study.labels, store))
-        for name, model in models.items()
-    )
-    # Fitting on everyone takes the most memory, so it comes before the other models' measures.
-    final = FinalModel.fit(primary := next(turns), inputs, outputs, study)
-    evaluations = [primary, *turns]
-    nulls = permutation_tests(evaluations, inputs, store)
-    tables = _tables(evaluations, nulls, inputs, study, outputs.atlas)
-    resolved = _resolved(study, inputs, evaluations, outputs.atlas)
+    store = Checkpoints(output_dir, settings.name, _basis(study, settings))
+    analysis = Analysis.run(study, settings.permutations, settings.random_seed, store)
+    resolved = _resolved(analysis)
     with staged(output_dir, settings.name) as folder:
-        for name, table in tables.items():
-            results.write_result(folder, name, table)
-        if any(model.measure == "ec" for model in models.values()):
-            resolved |= _write_connectivity(folder, inputs, outputs.atlas)
-        final.save(folder, inputs, tables["verdicts"].iloc[0])
+        for name, table in tables_of(analysis, settings).items():
+            write_result(folder, name, split_ids(table))
+        if any(model.explains == "ec" for model in study.models.values()):
+            resolved |= _write_connectivity(folder, sample.inputs, settings.random_seed)
+        save_final_model(folder, analysis, outputs, settings.random_seed)
         write_settings(folder, settings, outputs, resolved)
     store.clear()
 
 
-def _basis(inputs: Inputs, study: Study, folds: Sequence[Fold]) -> list[Array | str]:
+def _basis(study: Study, settings: GroupSettings) -> list[Array | str]:
     """All that a fold's result depends on."""
-    described = f"{recorded(inputs.settings)} {inputs.compute.device} {study.terms}"
-    splits = [part for fold in folds for part in (fold.train, fold.test)]
-    cohort = study.cohort
+    inputs = study.sample.inputs
+    cohort, device = inputs.cohort, inputs.compute.with_device_resolved().device
     return [
-        described,
+        f"{recorded(settings)} {device} {inputs.terms}",
         cohort.phenotypes.to_csv(),
-        study.labels,
-        study.groups,
-        *splits,
-        *cohort.series,
+        study.sample.target.values,
+        inputs.groups,
+        *(part for fold in study.folds for part in (fold.train, fold.test)),
+        *(series for each in cohort.atlases for series in each.series),
+        *([cohort.features.values] if cohort.features else []),
     ]
 
 
-def _announce(study: Study, folds: Sequence[Fold], models: Mapping[str, Classifier]) -> None:
-    cases, diagnoses = study.labels.sum(), study.diagnoses
-    log.info(
-        "%d %s (cases) and %d %s (controls); %d left out.",
-        *(cases, diagnoses.case, len(study.labels) - cases, diagnoses.control),
-        (~study.ledger["included"]).sum(),
-    )
-    for reason, count in Counter(study.ledger["reason"].dropna()).most_common(5):
-        log.info("  %d left out: %s", count, reason)
+def _announce(study: Study) -> None:
+    sample, last = study.sample, study.folds[-1]
+    left_out = sample.people.left_out
+    log.info("%s; %d left out.", sample.target.summary, len(left_out))
+    for cause, count in Counter(each.cause for each in left_out.values()).most_common(5):
+        log.info("  %d left out: %s", count, cause)
+    if sample.family_columns:
+        log.info("People with the same %s share a fold.", " or ".join(sample.family_columns))
     log.info(
         "%d folds x %d repeats of %s. Graph terms: %s.",
-        *(folds[-1].number, folds[-1].repeat, ", ".join(models)),
-        ", ".join(study.terms) or "none",
+        *(last.number, last.repeat, ", ".join(study.models)),
+        ", ".join(sample.inputs.terms) or "none",
     )
 
 
-def _announced(evaluation: Evaluation) -> Evaluation:
-    name, folds = evaluation.name, evaluation.folds
-    area = evaluation.metrics.set_index("metric").loc["auc", ["mean", "ci_low", "ci_high"]]
-    if area.isna().any():
-        log.warning("%s has no AUC to rely on: under 2 folds hold both cases and controls.", name)
-    else:
-        log.info("%s: AUC %.3f (95%% interval %.3f to %.3f), %s", name, *area, evaluation.inference)
-    notes = Counter(note for fit in evaluation.fits for note in fit.notes)
-    for note, count in notes.most_common(3):
-        log.warning("  In %d of %d folds: %s", count, len(folds), note)
-    return evaluation
-
-
-def _tables(
-    evaluations: Sequence[Evaluation],
-    nulls: Mapping[str, Null],
-    inputs: Inputs,
-    study: Study,
-    atlas: Atlas,
-) -> dict[str, pd.DataFrame]:
-    return {
-        "cohort": study.ledger,
-        "regions": atlas.regions,
-        "demographics": table_one(study.described, study.labels),
-        **judge(evaluations, nulls, inputs),
-        **summaries.performance(evaluations, inputs.cohort),
-        **summaries.relevance(evaluations, inputs, atlas),
-        **summaries.permutations(nulls),
-        **summaries.graph(evaluations, inputs.cohort.ids),
-        **summaries.motion(inputs, atlas),
-    }
-
-
-def _write_connectivity(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]:
+def _write_connectivity(folder: Path, inputs: Inputs, seed: int) -> dict[str, Any]:
     """Write the whole cohort's group EC and its directions; returns figures for the record."""
-    solution, settings = inputs.ec, inputs.settings
-    support = solution.template.norms > 0
+    support, atlas = inputs.connectomes.ec.template.norms > 0, inputs.cohort.atlas
     directions = group_orientation(
-        inputs.cohort.series, support, inputs.groups, settings.random_seed, inputs.compute
+        inputs.cohort.series, support, inputs.groups, seed, inputs.compute
     )
     return {
         "GroupEC": results.write_group_ec(folder, inputs, atlas),
@@ -148,21 +92,27 @@ def _write_connectivity(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str,
     }
 
 
-def _resolved(
-    study: Study, inputs: Inputs, evaluations: Sequence[Evaluation], atlas: Atlas
-) -> dict[str, Any]:
-    folds = evaluations[0].folds
+def _resolved(analysis: Analysis) -> dict[str, Any]:
+    """What the defaults came to, and all else that the page and the methods text are told."""
+    study, sample = analysis.study, analysis.study.sample
+    cohort, models = sample.inputs.cohort, study.models
+    verdicts = analysis.verdicts
     return {
-        "LabelColumn": study.diagnoses.column,
-        "Case": study.diagnoses.case,
-        "Control": study.diagnoses.control,
-        "Cases": study.labels.sum(),
-        "Controls": (1 - study.labels).sum(),
-        "Models": {each.name: each.inference for each in evaluations},
-        "Phenotypes": study.terms,
-        "Demographics": Demographics.columns(inputs),
-        "Folds": folds[-1].number,
-        "Repeats": folds[-1].repeat,
-        "Atlas": atlas.name,
-        "Regions": len(atlas.names),
+        **sample.target.record,
+        "BySession": len(pd.unique(sample.people.people)) < len(cohort),
+        "Models": {each.name: each.inference for each in analysis.evaluations},
+        "ModelParts": {name: model.parts for name, model in models.items()},
+        "ModelMethods": [model.methods for model in models.values() if model.methods],
+        "LinearBaseline": next((n for n, each in models.items() if each == LINEAR_BASELINE), None),
+        "Explainable": [name for name, verdict in verdicts.items() if verdict.explainable],
+        "Phenotypes": sample.inputs.terms,
+        "Demographics": Demographics.columns(sample.inputs),
+        "Confounds": study.confounds.names,
+        "Features": cohort.features.columns if cohort.features else (),
+        "Families": sample.family_columns,
+        "Folds": study.folds[-1].number,
+        "Repeats": study.folds[-1].repeat,
+        "Atlas": cohort.atlas.name,
+        "Atlases": [each.atlas.name for each in cohort.atlases],
+        "Regions": len(cohort.atlas.names),
     }

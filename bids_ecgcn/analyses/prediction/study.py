@@ -1,139 +1,192 @@
-"""Join the participant outputs to the participants table, accounting for everyone."""
+"""From candidates to a study that is ready to run. The command line and the API both come here."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.analyses.prediction.phenotypes import (
-    categories,
-    check_for_training,
-    columns,
-    families,
-    for_models,
-)
-from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.core.data import Array, Cohort
+from bids_ecgcn.analyses.prediction import phenotypes as tables
+from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough
+from bids_ecgcn.connectivity.connectomes import Connectomes
+from bids_ecgcn.core.data import Block, Cohort
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.evaluation.folds import identical, independent_units
-from bids_ecgcn.inputs.phenotypes.columns import column
-from bids_ecgcn.inputs.phenotypes.diagnoses import Diagnoses, read_diagnoses
-from bids_ecgcn.inputs.phenotypes.participants import read_participants
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.evaluation.confounds import Confounds
+from bids_ecgcn.evaluation.copies import Match, find_copies
+from bids_ecgcn.evaluation.folds import Fold, independent_units, plan_folds
+from bids_ecgcn.evaluation.memory import within_memory
+from bids_ecgcn.models import registry
+from bids_ecgcn.models.base import Model
+from bids_ecgcn.models.demographics import Demographics
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.scans import ParticipantOutputs
+from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
 
+COVERAGE_PATTERNS = 3  # Principal components of which regions people lack
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
+class Sample:
+    """The included people, in one order throughout, as the models take them."""
+
+    people: Candidates
+    inputs: Inputs
+    twins: Mapping[str, list[str]]  # By id: the ids with the same scan, or of the same person
+    family_columns: tuple[str, ...]
+
+    @classmethod
+    def of(cls, people: Candidates, settings: GroupSettings, compute: Compute) -> Self:
+        logs = Connectomes(people.atlases[0].series, compute=compute).windowed
+        everyone, matches = people.table.index, find_copies(people.runs, logs, people.people)
+        twins = _twins(matches, everyone)
+        if conflicts := _conflicting_copies(matches, people):
+            people = people.without(conflicts)
+            logs = logs[everyone.get_indexer(people.table.index)]
+            check_enough(people.target, people.left_out)
+
+        cohort, asked = cohort_of(people, settings)
+        terms = tables.graph_terms(cohort.phenotypes, asked, people.target, settings)
+        tables.check_gamma(terms, settings)
+        if people.features is not None:
+            tables.refuse_giveaways("--features", people.features, people.target)
+        families = tables.families(people.table, settings.keep_together)
+        same_person = pd.Series(independent_units(len(everyone), pairs=matches), everyone)
+        shared = [people.people, same_person[people.table.index], *families.values()]
+        groups = independent_units(len(cohort), shared)
+        inputs = Inputs(cohort, settings.only(TrainingSettings), compute, groups, terms)
+        inputs.connectomes.windowed = logs
+        return cls(people, inputs, twins, tuple(families))
+
+    @property
+    def target(self) -> Target:
+        return self.people.target
+
+    @property
+    def ledger(self) -> pd.DataFrame:
+        """A row for everyone in the table or on disk."""
+        phenotypes, left_out = self.inputs.cohort.phenotypes, self.people.left_out
+        everyone = pd.Index(sorted({*phenotypes.index, *left_out}), name="participant_id")
+        truth = self.target.table(self.target.guess(len(phenotypes)))["truth"]
+        front = pd.DataFrame(index=everyone).assign(
+            included=everyone.isin(phenotypes.index),
+            reason=pd.Series({row: each.reason for row, each in left_out.items()}, dtype="str"),
+            cause=pd.Series({row: each.cause for row, each in left_out.items()}, dtype="str"),
+            label=self.people.labels,
+            truth=truth.set_axis(phenotypes.index),
+        )
+        twins = pd.Series({row: " ".join(ids) for row, ids in self.twins.items()}, dtype="str")
+        details = phenotypes.drop(columns=front.columns, errors="ignore")
+        return front.join(details).assign(identical_to=twins).reset_index()
+
+
+@dataclass(frozen=True, eq=False)
 class Study:
-    """The included subjects, in one order throughout."""
+    """A sample, and how it is to be tested. Whatever cannot work is refused on the way here."""
 
-    cohort: Cohort
-    labels: Array
-    groups: Array  # Subjects with one value stay on one side of every split
-    terms: tuple[str, ...]  # The phenotypes of the population graph
-    fold_values: pd.Series | None
+    sample: Sample
+    models: Mapping[str, Model]  # The primary one first
+    folds: Sequence[Fold]
+    confounds: Confounds
     described: pd.DataFrame  # The columns of Table 1
-    diagnoses: Diagnoses
-    ledger: pd.DataFrame  # A row for everyone in the table or on disk
-    tasks: list[str]
-    repetition_times: list[float]
+
+    @classmethod
+    def of(cls, sample: Sample, models: Mapping[str, Model], settings: GroupSettings) -> Self:
+        """With no `models`, the default ones for the target."""
+        inputs, target, table = sample.inputs, sample.target, sample.people.table
+        models = checked_models(models or registry.default_models(target), sample)
+        if inputs.cohort.features and registry.FEATURES_ALONE not in models.values():
+            models |= registry.models_named(["features+ridge"])
+        fold_values = tables.categories(table, settings.fold_column)
+        folds = plan_folds(target, inputs.groups, fold_values, settings, settings.random_seed)
+        tables.check_harmonizable(inputs.cohort.phenotypes, folds, settings)
+        inputs.run_on(within_memory(inputs, list(models.values()), folds, settings))
+        described = inputs.cohort.phenotypes.assign(**tables.columns(table, settings.describe))
+        confounds = Confounds(target, _confounds(inputs, fold_values), inputs.groups)
+        return cls(sample, models, folds, confounds, described)
 
 
-def assemble(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettings) -> Study:
-    """Takes the included people's scans out of `outputs`, so that no series is held twice."""
-    table = read_participants(
-        input_dir, settings.participants_file, outputs.sessions, settings.key_columns
+def cohort_of(people: Candidates, settings: CohortSettings) -> tuple[Cohort, tuple[str, ...]]:
+    """The cohort, and the phenotypes that the settings name for its graph."""
+    series = people.atlases[0].series
+    recorded = people.recorded.assign(
+        volumes=[float(np.isfinite(each).any(axis=1).sum()) for each in series],
+        missing_regions=[float(np.isnan(each).all(axis=0).sum()) for each in series],
     )
-    diagnoses = read_diagnoses(table, settings.label_column, settings.case, settings.control)
-    fold_values = categories(table, settings.fold_column)
-    reasons = _reasons(table, outputs, diagnoses, fold_values, settings)
-    ids = sorted(set(outputs.scans) - set(reasons))
-    labels = np.array([diagnoses.labels[person] for person in ids], int)
-    _check_both_classes(labels, diagnoses, reasons)
+    if "protocol" in recorded and recorded["protocol"].nunique() < 2:
+        recorded = recorded.drop(columns="protocol")
+    known, asked = tables.known_phenotypes(people.table, recorded, settings, people.target.column)
+    features = None
+    if people.features is not None:
+        names = tuple(map(str, people.features.columns))
+        features = Block("features", people.features.to_numpy(np.float32), columns=names)
+    return Cohort(people.atlases, known, people.gaps_known, features), asked
 
-    scans = {person: outputs.scans.pop(person) for person in ids}
-    motion = [[scan.mean_fd for scan in runs] for runs in scans.values()]
-    measured = pd.DataFrame(motion, ids, dtype=float).mean(axis=1)
-    phenotypes, terms = for_models(table.loc[ids], settings, diagnoses.column, measured)
-    check_for_training(phenotypes, terms, labels, settings)
-    described = phenotypes.assign(**columns(table.loc[ids], settings.describe))
-    copies = identical([[scan.series for scan in runs] for runs in scans.values()])
-    twins = [[ids[subject] for subject in subjects] for subjects in copies]
-    for people in twins:
-        log.warning("%s have identical series, and are never split up.", listing(people))
-    groups = independent_units(copies, families(table.loc[ids], settings.keep_together), len(ids))
-    gaps_known = all(scan.gaps_known for runs in scans.values() for scan in runs)
-    tasks = {scan.entities.get("task", "") for runs in scans.values() for scan in runs}
-    times = {scan.repetition_time for runs in scans.values() for scan in runs}
-    series = [pool([scan.series for scan in scans.pop(person)]) for person in ids]
 
-    details = phenotypes.assign(
-        runs=[len(runs) for runs in motion],
-        volumes=[np.isfinite(each).any(axis=1).sum() for each in series],
-        missing_regions=[np.isnan(each).all(axis=0).sum() for each in series],
-        identical_to=pd.Series({p: " ".join(sorted({*t} - {p})) for t in twins for p in t}),
+def checked_models(models: Mapping[str, Model], sample: Sample) -> dict[str, Model]:
+    cohort = sample.inputs.cohort
+    for name, model in models.items():
+        registry.check_model(name, model, sample.target, cohort.gaps_known)
+        if model == registry.FEATURES_ALONE and not cohort.features:
+            raise InputError(f"{name} takes the measures of --features; give those too.")
+    name, primary = next(iter(models.items()))
+    if cohort.features and not primary.takes_features:
+        raise InputError(f"{name} cannot take --features; put another model first in --models.")
+    return dict(models)
+
+
+def _twins(matches: Sequence[Match], ids: pd.Index) -> dict[str, list[str]]:
+    twins = defaultdict(list)
+    for match in matches:
+        first, second = ids[match.first], ids[match.second]
+        twins[first].append(str(second))
+        twins[second].append(str(first))
+    for same_scan, found in ((True, "hold the same scan"), (False, "look like one person")):
+        pairs = [f"{ids[m.first]} and {ids[m.second]}" for m in matches if m.same_scan == same_scan]
+        if pairs:
+            log.warning("These %s, and are never split up: %s.", found, listing(pairs))
+    return {row: sorted(others) for row, others in twins.items()}
+
+
+def _conflicting_copies(matches: Sequence[Match], people: Candidates) -> dict[str, LeftOut]:
+    """One scan under ids with different outcomes. Nothing says which of them is right."""
+    ids, target = people.table.index, people.target
+    copies = independent_units(len(ids), pairs=[match for match in matches if match.same_scan])
+    conflicting = pd.Series(target.values).groupby(copies).transform("nunique") > 1
+    cause = f"the same scan as someone with another {target.column}"
+    left_out = {}
+    for row in np.flatnonzero(conflicting):
+        others = listing(ids[copies == copies[row]].drop(ids[row]))
+        reason = f"the same scan as {others}, whose {target.column} differs"
+        left_out[ids[row]] = LeftOut(cause, reason)
+    return left_out
+
+
+def _confounds(inputs: Inputs, fold_values: pd.Series | None) -> pd.DataFrame:
+    """All that people must be alike in, for a difference in their scores to count."""
+    cohort = inputs.cohort
+    parts = [cohort.phenotypes[Demographics.columns(inputs)]]
+    if fold_values is not None and not any(
+        fold_values.equals(each) for _, each in parts[0].items()
+    ):
+        parts.append(fold_values.to_frame())
+    # People who lack as many regions may still lack different ones.
+    lacking = np.hstack(
+        [[np.isnan(series).all(axis=0) for series in each.series] for each in cohort.atlases]
     )
-    return Study(
-        Cohort(series, phenotypes, gaps_known),
-        labels,
-        groups,
-        terms,
-        None if fold_values is None else fold_values[ids],
-        described,
-        diagnoses,
-        _ledger(details, reasons, column(table, diagnoses.column, categorical=True), labels),
-        sorted(tasks),
-        sorted(filter(None, times)),
-    )
-
-
-def _reasons(
-    table: pd.DataFrame,
-    outputs: ParticipantOutputs,
-    diagnoses: Diagnoses,
-    fold_values: pd.Series | None,
-    settings: GroupSettings,
-) -> dict[str, str]:
-    """Why each person who is left out is; a later cause takes the place of an earlier one."""
-    reasons: dict[str, str] = {}
-    if fold_values is not None:
-        unplaced = fold_values.index[fold_values.isna()]
-        reasons |= dict.fromkeys(unplaced, f"no {fold_values.name} in the participants table")
-    absent = "no participant outputs"
-    for person in set(table.index) - set(outputs.scans):
-        asked = person.removeprefix("sub-") in settings.participant_label
-        reasons[person] = absent if asked or not settings.participant_label else "not selected"
-    reasons |= dict.fromkeys(set(outputs.scans) - set(table.index), "not in the participants table")
-    return reasons | diagnoses.left_out | outputs.left_out
-
-
-def _check_both_classes(labels: Array, diagnoses: Diagnoses, reasons: Mapping[str, str]) -> None:
-    if min(labels.sum(), (1 - labels).sum()) >= 2:
-        return
-    by_reason = defaultdict(list)
-    for person, reason in sorted(reasons.items()):
-        by_reason[reason].append(person)
-    why = "; ".join(f"{listing(who, 2)}: {reason}" for reason, who in list(by_reason.items())[:3])
-    raise InputError(
-        f"Too few people to compare: {labels.sum()} {diagnoses.case} and {(1 - labels).sum()} "
-        f"{diagnoses.control}." + (f" Left out are {why}" if why else "")
-    )
-
-
-def _ledger(
-    details: pd.DataFrame, reasons: Mapping[str, str], names: pd.Series, labels: Array
-) -> pd.DataFrame:
-    everyone = pd.Index(sorted({*details.index, *reasons}), name="participant_id")
-    front = pd.DataFrame(index=everyone).assign(
-        included=everyone.isin(details.index),
-        reason=pd.Series(reasons, dtype="str"),
-        label=names,
-        truth=pd.Series(labels, details.index),
-    )
-    return front.join(details.drop(columns=front.columns, errors="ignore")).reset_index()
+    lacking = lacking[:, lacking.any(axis=0)].astype(float)
+    if lacking.size:
+        patterns, sizes, _ = np.linalg.svd(lacking - lacking.mean(axis=0), full_matrices=False)
+        patterns = patterns[:, sizes > 1][:, :COVERAGE_PATTERNS].round(9)
+        names = ["missing_regions"] * patterns.shape[1]
+        parts.append(pd.DataFrame(patterns, cohort.phenotypes.index, names))
+    if cohort.features:
+        unmeasured = np.isnan(cohort.features.values).sum(axis=1).astype(float)
+        parts.append(pd.DataFrame({"missing_features": unmeasured}, cohort.phenotypes.index))
+    table = pd.concat(parts, axis=1)
+    return table.loc[:, [column.nunique(dropna=False) > 1 for _, column in table.items()]]

@@ -1,100 +1,102 @@
-"""The tables that evaluations come to, by the name of their file."""
+"""The tables that an analysis comes to, by the name of their file."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.connectivity.series import mean_of_present
-from bids_ecgcn.core.data import Atlas, Cohort
+from bids_ecgcn.analyses.prediction.analysis import Analysis
+from bids_ecgcn.analyses.prediction.table_one import table_one
+from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import sensitivity
+from bids_ecgcn.evaluation.comparisons import compare
 from bids_ecgcn.evaluation.cross_validation import Evaluation
-from bids_ecgcn.evaluation.metrics import calibration, power, score_fold
-from bids_ecgcn.evaluation.permutation import Null
+from bids_ecgcn.evaluation.metrics import calibration, power
+from bids_ecgcn.evaluation.verdict import Verdict
 from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.report.verdict import statement
+from bids_ecgcn.settings.group import RelevanceSettings
 
 Tables = dict[str, pd.DataFrame]
+_ALWAYS = ("comparisons", "relevance")  # Written even when empty
 
 
-def performance(evaluations: Sequence[Evaluation], cohort: Cohort) -> Tables:
-    def each(table: Callable[[Evaluation], pd.DataFrame]) -> pd.DataFrame:
+def tables_of(analysis: Analysis, settings: RelevanceSettings) -> Tables:
+    sample, evaluations = analysis.study.sample, analysis.evaluations
+    inputs, target, ids = sample.inputs, sample.target, np.array(sample.inputs.cohort.ids, object)
+
+    def by_model(table: Callable[[Evaluation], pd.DataFrame]) -> pd.DataFrame:
         return _stacked({evaluation.name: table(evaluation) for evaluation in evaluations})
 
     tables = {
-        "predictions": each(lambda e: e.predictions(cohort.ids)),
-        "metrics": each(lambda e: e.metrics.assign(inference=e.inference)),
-        "folds": each(_folds),
-        "calibration": each(lambda e: _calibration(e, cohort)),
-        "timing": each(_timing),
-        "training": each(_training),
-        "power": each(_power),
+        "cohort": sample.ledger,
+        "regions": inputs.cohort.atlas.regions,
+        "demographics": table_one(analysis.study.described, target),
+        "verdicts": by_model(lambda each: _verdict(each, analysis.verdicts[each.name])),
+        "comparisons": compare(evaluations[0], evaluations[1:]),
+        "predictions": by_model(lambda each: _predictions(each, ids)),
+        "metrics": by_model(_metrics),
+        "folds": by_model(_folds),
+        "timing": by_model(_timing),
+        "training": by_model(_training),
+        "graph": by_model(lambda each: _graph(each, ids)),
+        **_relevance(analysis, settings),
+        "motion": _motion(inputs),
     }
-    if "site" in cohort.phenotypes:
-        tables["sites"] = each(lambda e: _sites(e, cohort.phenotypes["site"]))
-    return {name: table for name, table in tables.items() if len(table)}
-
-
-def relevance(evaluations: Sequence[Evaluation], inputs: Inputs, atlas: Atlas) -> Tables:
-    norm, threshold = inputs.settings.relevance_norm, inputs.settings.relevance_threshold
-    edges, subjects = {}, {}
-    for each in evaluations:
-        if each.model.measure and sensitivity.explanations(each):
-            values = inputs.values(each.model.measure)
-            edges[each.name] = sensitivity.edge_relevance(each, values, atlas, norm, threshold)
-            subjects[each.name] = sensitivity.subject_relevance(each, inputs.cohort.ids, atlas)
-    if not edges:
-        columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]
-        return {"relevance": pd.DataFrame(columns=columns)}
-    tables = {"relevance": _stacked(edges), "relevance_subjects": _stacked(subjects)}
-    if "network" in atlas.regions:
-        networks = {name: sensitivity.network_relevance(table) for name, table in edges.items()}
-        tables["relevance_networks"] = _stacked(networks)
-    return tables
-
-
-def permutations(nulls: Mapping[str, Null]) -> Tables:
-    """Permutation 0 is the true labelling."""
-    tables = {
-        name: pd.DataFrame(
-            enumerate([null.observed, *null.permuted]), columns=["permutation", "auc"]
-        )
-        for name, null in nulls.items()
-    }
-    return {"permutations": _stacked(tables)} if tables else {}
-
-
-def graph(evaluations: Sequence[Evaluation], ids: Sequence[str]) -> Tables:
-    """Each subject's strongest neighbours in the first fold's population graph."""
-    tables, names = {}, np.array(ids, object)
-    for each in evaluations:
-        if (edges := each.fits[0].graph) is not None:
-            own, other = names[edges[:, :2].T.astype(int)]
-            columns = {"participant_id": own, "neighbour": other, "weight": edges[:, 2]}
-            tables[each.name] = pd.DataFrame(columns)
-    return {"graph": _stacked(tables)} if tables else {}
-
-
-def motion(inputs: Inputs, atlas: Atlas) -> Tables:
-    """Each Pearson edge's correlation with mean motion across subjects (QC-FC)."""
-    moved = inputs.cohort.phenotypes.get("mean_fd")
-    if moved is None or moved.nunique() < 3:
-        return {}
-    values = inputs.values("pearson")[moved.notna().to_numpy()]
-    paired = np.where(np.isnan(values), np.nan, moved.dropna().to_numpy(np.float32)[:, None])
-    x, y = (np.nan_to_num(each - mean_of_present(each)) for each in (values, paired))
-    spread = np.sqrt((x * x).sum(axis=0) * (y * y).sum(axis=0))
-    edges = inputs.edges("pearson")
-    where = atlas.regions.reindex(columns=["x", "y", "z"]).to_numpy(float)
-    table = sensitivity.name_edges(atlas, edges, np.arange(values.shape[1])).assign(
-        r=(x * y).sum(axis=0) / np.where(spread > 0, spread, np.nan),
-        n=np.isfinite(values).sum(axis=0),
-        distance=np.linalg.norm(where[edges.cells[0]] - where[edges.cells[1]], axis=1),
-    )
-    return {"motion": table}
+    if isinstance(target, TwoGroups):
+        tables |= {"calibration": by_model(_calibration), "power": by_model(_power)}
+    if "site" in inputs.cohort.phenotypes:
+        tables["sites"] = by_model(lambda each: _sites(each, inputs.cohort.phenotypes["site"]))
+    if analysis.nulls:
+        tables["permutations"] = by_model(lambda each: _permutations(each, analysis))
+    return {name: table for name, table in tables.items() if len(table) or name in _ALWAYS}
 
 
 def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(tables, names=["model"]).reset_index(level="model").reset_index(drop=True)
+    filled = {name: table for name, table in tables.items() if len(table)} or tables
+    return pd.concat(filled, names=["model"]).reset_index(level="model").reset_index(drop=True)
+
+
+def _verdict(evaluation: Evaluation, verdict: Verdict) -> pd.DataFrame:
+    metric = evaluation.target.headline
+    row = {
+        "verdict": str(verdict.finding),
+        "confounded_by": " ".join(verdict.confounded_by) or None,
+        "inference": evaluation.inference,
+        metric: verdict.headline.mean,
+        "ci_low": verdict.headline.low,
+        "ci_high": verdict.headline.high,
+        f"{metric}_adjusted": verdict.adjusted.skill,
+        "p_adjusted": verdict.adjusted.p,
+        "p_permutation": verdict.p_permutation,
+        "beats_chance": verdict.shown,
+    }
+    leads = {"demographics": verdict.over_demographics}
+    if verdict.over_features is not None:
+        leads["features"] = verdict.over_features
+    for baseline, lead in leads.items():
+        row[f"{metric}_over_{baseline}"], row[f"p_over_{baseline}"] = lead.mean, lead.p
+        row[f"beats_{baseline}"] = pd.array([verdict.beats(lead)], "boolean")
+    return pd.DataFrame(row | {"statement": statement(verdict, evaluation.target)}, [0])
+
+
+def _predictions(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
+    """A row per subject and repeat."""
+    places = [(fold.repeat, fold.number) for fold in evaluation.folds for _ in fold.test]
+    front = pd.DataFrame(places, columns=["repeat", "fold"])
+    front["participant_id"] = ids[evaluation.tested]
+    scores = evaluation.target[evaluation.tested].table(np.concat(evaluation.held_out))
+    return front.join(scores).assign(inference=evaluation.inference)
+
+
+def _metrics(evaluation: Evaluation) -> pd.DataFrame:
+    chance, pooled = evaluation.target.chance(), evaluation.pooled
+    rows = [
+        (name, each.mean, each.sd, each.low, each.high, chance.get(name, np.nan), pooled[name])
+        for name, each in evaluation.estimates.items()
+    ]
+    columns = ["metric", "mean", "sd", "ci_low", "ci_high", "chance", "pooled"]
+    return pd.DataFrame(rows, columns=columns).assign(inference=evaluation.inference)
 
 
 def _folds(evaluation: Evaluation) -> pd.DataFrame:
@@ -102,24 +104,28 @@ def _folds(evaluation: Evaluation) -> pd.DataFrame:
         [(f.repeat, f.number, f.left_out, len(f.train), len(f.test)) for f in evaluation.folds],
         columns=["repeat", "fold", "left_out", "trained_on", "tested_on"],
     )
-    details = pd.DataFrame(
-        {"notes": " ".join(f.notes) or None, **f.chosen} for f in evaluation.fits
-    )
-    return pd.concat([folds, evaluation.by_fold, details], axis=1)
+    details = [{"notes": " ".join(fit.notes) or None, **fit.chosen} for fit in evaluation.fits]
+    return pd.concat([folds, evaluation.by_fold, pd.DataFrame(details)], axis=1)
 
 
-def _calibration(evaluation: Evaluation, cohort: Cohort) -> pd.DataFrame:
-    table = evaluation.predictions(cohort.ids)
-    return calibration(table["score"].to_numpy(), table["truth"].to_numpy())
+def _calibration(evaluation: Evaluation) -> pd.DataFrame:
+    return calibration(np.concat(evaluation.held_out), evaluation.target.values[evaluation.tested])
 
 
 def _sites(evaluation: Evaluation, sites: pd.Series) -> pd.DataFrame:
     rows = []
     for site, members in sites.groupby(sites).indices.items():
-        labels = evaluation.labels[members]
-        scores = score_fold(evaluation.subject_scores[members], labels)
-        rows.append({"site": site, "cases": labels.sum(), "controls": (1 - labels).sum(), **scores})
+        own = evaluation.target[members]
+        rows.append(
+            {"site": site, **_counts(own), **own.metrics(evaluation.subject_scores[members])}
+        )
     return pd.DataFrame(rows)
+
+
+def _counts(target: Target) -> dict[str, int]:
+    if isinstance(target, TwoGroups):
+        return {"cases": target.sizes[1], "controls": target.sizes[0]}
+    return {"people": len(target)}
 
 
 def _timing(evaluation: Evaluation) -> pd.DataFrame:
@@ -134,17 +140,62 @@ def _timing(evaluation: Evaluation) -> pd.DataFrame:
 
 def _training(evaluation: Evaluation) -> pd.DataFrame:
     losses = pd.DataFrame([fit.losses for fit in evaluation.fits if fit.losses is not None])
-    return pd.DataFrame(
-        {
-            "epoch": losses.columns + 1,
-            "loss": losses.mean(),
-            "low": losses.min(),
-            "high": losses.max(),
-        }
-    )
+    spread = {"loss": losses.mean(), "low": losses.min(), "high": losses.max()}
+    return pd.DataFrame({"epoch": losses.columns + 1, **spread})
 
 
 def _power(evaluation: Evaluation) -> pd.DataFrame:
     values = evaluation.by_fold["sensitivity"].dropna()
-    folds = len(values) / evaluation.folds[-1].repeat
-    return pd.DataFrame([power(values.mean(), values.std(), folds, evaluation.labels.sum())])
+    folds, cases = len(values) / evaluation.folds[-1].repeat, evaluation.target.values.sum()
+    return pd.DataFrame([power(values.mean(), values.std(), folds, cases)])
+
+
+def _permutations(evaluation: Evaluation, analysis: Analysis) -> pd.DataFrame:
+    """Permutation 0 is the true labelling."""
+    null, columns = analysis.nulls[evaluation.name], ["permutation", evaluation.target.headline]
+    return pd.DataFrame(enumerate([null.observed, *null.permuted]), columns=columns)
+
+
+def _graph(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
+    """Each subject's strongest neighbours in the first fold's population graph."""
+    edges = evaluation.fits[0].graph
+    if edges is None:
+        return pd.DataFrame()
+    own, other = ids[edges[:, :2].T.astype(int)]
+    return pd.DataFrame({"participant_id": own, "neighbour": other, "weight": edges[:, 2]})
+
+
+def _relevance(analysis: Analysis, settings: RelevanceSettings) -> Tables:
+    inputs, edges, subjects = analysis.study.sample.inputs, {}, {}
+    # The latest model's measure is still at hand.
+    for each in reversed(analysis.evaluations):
+        if each.model.explains and sensitivity.explanations(each):
+            block, explainable = (
+                inputs.block(each.model.explains),
+                analysis.verdicts[each.name].explainable,
+            )
+            edges[each.name] = sensitivity.edge_relevance(each, block, settings, explainable)
+            subjects[each.name] = sensitivity.subject_relevance(each, block, inputs.cohort.ids)
+    if not edges:
+        columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]
+        return {"relevance": pd.DataFrame(columns=columns)}
+    tables = {"relevance": edges, "relevance_subjects": subjects}
+    if "network" in inputs.cohort.atlas.regions:
+        networks = {name: sensitivity.network_relevance(table) for name, table in edges.items()}
+        tables["relevance_networks"] = networks
+    return {name: _stacked(dict(reversed(each.items()))) for name, each in tables.items()}
+
+
+def _motion(inputs: Inputs) -> pd.DataFrame:
+    """Each Pearson edge's correlation with mean motion across subjects (QC-FC)."""
+    moved = inputs.cohort.phenotypes.get("mean_fd")
+    if moved is None or moved.nunique() < 3:
+        return pd.DataFrame()
+    block = inputs.block("pearson")
+    where = inputs.cohort.atlas.regions.reindex(columns=["x", "y", "z"]).to_numpy(float)
+    sources, targets = block.edges.cells
+    return block.ends(np.arange(len(sources))).assign(
+        r=correlate(block.values, moved.to_numpy()),
+        n=np.isfinite(block.values[moved.notna()]).sum(axis=0),
+        distance=np.linalg.norm(where[sources] - where[targets], axis=1),
+    )

@@ -1,5 +1,6 @@
-"""The paper's Table 1: cases against controls in any phenotypes."""
+"""The paper's Table 1: how each phenotype goes with the target."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,42 +8,70 @@ import pandas as pd
 from scipy import stats
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.target import Groups, Target, TwoGroups
 
-GROUPS = {"case": 1, "control": 0}
-COLUMNS = [
-    *("variable", "level"),
-    *(f"{group}_{figure}" for group in GROUPS for figure in ("n", "mean", "sd")),
-    *("test", "statistic", "df", "p", "welch_t", "welch_df", "welch_p", "note"),
-]
+Row = dict[str, Any]
+TESTS = ("test", "statistic", "df", "p", "welch_t", "welch_df", "welch_p", "note")
 
 
-def table_one(phenotypes: pd.DataFrame, labels: Array) -> pd.DataFrame:
+def table_one(phenotypes: pd.DataFrame, target: Target) -> pd.DataFrame:
     """A row per variable, with its test, and under a categorical one a row of counts per level."""
-    rows = [{"variable": "participants", "case_n": labels.sum(), "control_n": (1 - labels).sum()}]
+    members = sides(target)
+    rows = [
+        {"variable": "participants"} | {f"{side}_n": own.sum() for side, own in members.items()}
+    ]
+    if not isinstance(target, Groups):
+        spread = {"all_mean": target.values.mean(), "all_sd": target.values.std(ddof=1)}
+        rows.append({"variable": target.column, "all_n": len(target), **spread})
     for name, column in phenotypes.items():
-        samples = {group: column[labels == label].dropna() for group, label in GROUPS.items()}
-        head = {"variable": name} | {f"{group}_n": len(each) for group, each in samples.items()}
+        samples = {side: column[own].dropna() for side, own in members.items()}
+        row = {"variable": name} | {f"{side}_n": len(each) for side, each in samples.items()}
         if pd.api.types.is_numeric_dtype(column):
-            rows.append(head | _numeric(samples))
+            for side, values in samples.items():
+                row |= {f"{side}_mean": values.mean(), f"{side}_sd": values.std()}
+            rows.append(row | _test_of_number(column, samples, target))
             continue
-        counts = pd.DataFrame({f"{g}_n": each.value_counts() for g, each in samples.items()})
+        counts = pd.DataFrame({f"{side}_n": each.value_counts() for side, each in samples.items()})
         counts = counts.fillna(0).astype(int).sort_index()
-        rows.append(head | _chi_square(counts.to_numpy()))
+        if isinstance(target, Groups):
+            rows.append(row | _chi_square(counts.to_numpy()))
+        else:
+            by_level = pd.Series(target.values, column.index).groupby(column)
+            rows.append(row | _anova([values for _, values in by_level]))
         rows += counts.assign(variable=name, level=counts.index).to_dict("records")
-    return pd.DataFrame(rows, columns=COLUMNS)
+    figures = [f"{side}_{figure}" for side in members for figure in ("n", "mean", "sd")]
+    return pd.DataFrame(rows, columns=["variable", "level", *figures, *TESTS])
 
 
-def _numeric(samples: dict[str, pd.Series]) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    for group, values in samples.items():
-        row |= {f"{group}_mean": values.mean(), f"{group}_sd": values.std()}
-    counts = np.array([len(values) for values in samples.values()])
-    if counts.min() < 2 or not row["case_sd"] + row["control_sd"]:
-        return row
-    figures = [f for each in samples.values() for f in (each.mean(), each.std(), len(each))]
+def sides(target: Target) -> dict[str, Array]:
+    """The prefix of each set of columns, and who is described in it."""
+    if isinstance(target, TwoGroups):
+        return {"case": target.values == 1, "control": target.values == 0}
+    if isinstance(target, Groups):
+        return {name: target.values == group for group, name in enumerate(target.names)}
+    return {"all": np.ones(len(target), bool)}
+
+
+def _test_of_number(column: pd.Series, samples: Mapping[str, pd.Series], target: Target) -> Row:
+    if isinstance(target, TwoGroups):
+        return _t_tests(*samples.values())
+    if isinstance(target, Groups):
+        return _anova(list(samples.values()))
+    known = column.notna().to_numpy()
+    if known.sum() < 3 or column.nunique() < 2 or not target[known].learnable:
+        return {}
+    r, p = stats.pearsonr(column[known], target.values[known])
+    return {"test": "Pearson's r", "statistic": r, "df": known.sum() - 2, "p": p}
+
+
+def _t_tests(cases: pd.Series, controls: pd.Series) -> Row:
+    counts = np.array([len(cases), len(controls)])
+    if counts.min() < 2 or max(cases.nunique(), controls.nunique()) < 2:
+        return {}
+    figures = [f for each in (cases, controls) for f in (each.mean(), each.std(), len(each))]
     pooled, welch = (stats.ttest_ind_from_stats(*figures, equal_var=same) for same in (True, False))
-    errors = np.array([each.var() for each in samples.values()]) / counts
-    return row | {
+    errors = np.array([cases.var(), controls.var()]) / counts
+    return {
         "test": "Student's t",
         "statistic": pooled.statistic,
         "df": counts.sum() - 2,
@@ -53,7 +82,16 @@ def _numeric(samples: dict[str, pd.Series]) -> dict[str, Any]:
     }
 
 
-def _chi_square(counts: Array) -> dict[str, Any]:
+def _anova(samples: list[pd.Series]) -> Row:
+    samples = [each for each in samples if len(each)]
+    if len(samples) < 2 or all(each.nunique() < 2 for each in samples):
+        return {}
+    f, p = stats.f_oneway(*samples)
+    note = f"{sum(map(len, samples)) - len(samples)} residual degrees of freedom"
+    return {"test": "One-way ANOVA", "statistic": f, "df": len(samples) - 1, "p": p, "note": note}
+
+
+def _chi_square(counts: Array) -> Row:
     if len(counts) < 2 or not counts.sum(axis=0).all():
         return {}
     result = stats.chi2_contingency(counts, correction=False)

@@ -5,13 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from bids_ecgcn.analyses.options import check_analysis
+from bids_ecgcn.analyses.prediction.people import read_tables
 from bids_ecgcn.analyses.prediction.phenotypes import categories
 from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.inputs.bids.discovery import find_dataset
-from bids_ecgcn.inputs.bids.selection import subject_folders
-from bids_ecgcn.inputs.phenotypes.diagnoses import read_diagnoses
-from bids_ecgcn.inputs.phenotypes.participants import read_participants
+from bids_ecgcn.inputs.bids.selection import Selection, subject_folders
 from bids_ecgcn.participant.plan import Job, Plan
 from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context
@@ -43,22 +42,25 @@ def missing(
 
 
 def check_group(input_dir: Path, settings: GroupSettings) -> None:
+    from bids_ecgcn.models.demographics import ACQUISITION
     from bids_ecgcn.models.identifiers.registry import method_names
-    from bids_ecgcn.models.registry import classifiers
+    from bids_ecgcn.models.registry import models_named
 
     check_analysis(settings)
     if settings.analysis == "identify":
         method_names(settings.models)
         return
-    classifiers(settings.models)
-    subjects = subject_folders(find_dataset(input_dir).root, settings.participant_label)
-    scanned = dict.fromkeys(subjects, settings.session_label)
-    table = read_participants(input_dir, settings.participants_file, scanned, settings.key_columns)
-    read_diagnoses(table, settings.label_column, settings.case, settings.control)
+    models_named(settings.models)
+    root, selection = find_dataset(input_dir).root, Selection.of(settings)
+    scanned = {}
+    for subject in subject_folders(root, settings.participant_label):
+        sessions = {path.parent.name[4:] for path in (root / subject).glob("ses-*/func")}
+        scanned[subject] = {each for each in sessions if selection.allows({"ses": each}, ["ses"])}
+    table = read_tables(input_dir, scanned, settings)[0]
     named = (*settings.phenotypes, *settings.adjusted_for, *settings.describe)
     for name in filter(None, (*named, settings.fold_column, settings.keep_together)):
-        # Motion is yet to be measured.
-        if name.lower() not in ("none", "mean_fd"):
+        # Motion and the like are yet to be measured.
+        if name.lower() not in ("none", "mean_fd", *ACQUISITION):
             categories(table, name)
 
 

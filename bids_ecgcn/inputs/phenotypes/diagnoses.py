@@ -1,14 +1,18 @@
-"""Decide who is a case and who a control."""
+"""Read what is to be predicted: who is a case and who a control, several groups, or a number."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
 import pandas as pd
 
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN, label_key
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
+from bids_ecgcn.settings.group import TargetSettings
 
 LABEL_COLUMNS = ("group", "diagnosis", "dx")
 OTHER_LABEL_COLUMNS = ("dx_group", "pathology")
@@ -20,37 +24,73 @@ CONTROLS = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class Diagnoses:
-    """Everyone in the table is in `labels` (1 = case, 0 = control) or in `left_out` (why)."""
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Everyone in the table is in `values` or in `left_out` (why)."""
 
-    column: str
-    case: str
-    control: str
-    labels: dict[str, int]
+    kind: type[Target]
+    labels: pd.Series  # The column as the table has it
+    names: tuple[str, ...]  # Of the groups; of two, controls come first
+    values: dict[str, float]  # A number, or a position in `names`
     left_out: dict[str, str]
 
+    @property
+    def column(self) -> str:
+        return str(self.labels.name)
 
-def read_diagnoses(
-    table: pd.DataFrame,
-    label_column: str | None = None,
-    case: str | None = None,
-    control: str | None = None,
-) -> Diagnoses:
-    """Compare the labels named, or two of which one plainly means control."""
-    values = column(table, label_column, categorical=True) if label_column else _default(table)
-    name = str(values.name)
-    case, control = _pair(values, _spelled(values, case), _spelled(values, control))
-    codes = {case: 1, control: 0}
-    labels = {str(person): codes[label] for person, label in values.items() if label in codes}
-    left_out = {
-        str(person): f"no {name} in the participants table"
-        if pd.isna(label)
-        else f"{name} is {label}, neither {case} nor {control}"
-        for person, label in values.items()
-        if label not in codes
-    }
-    return Diagnoses(name, case, control, labels, left_out)
+    def target(self, ids: Sequence[str]) -> Target:
+        values = np.array([self.values[each] for each in ids], int if self.names else float)
+        return self.kind(values, self.column, self.names)
+
+
+def read_outcomes(table: pd.DataFrame, settings: TargetSettings | None = None) -> Outcomes:
+    """By default, two labels of which one plainly means control."""
+    settings = settings or TargetSettings()
+    if settings.outcome:
+        return _numbers(column(table, settings.outcome))
+    name = settings.label_column
+    labels = column(table, name, categorical=True) if name else _default(table)
+    cases, controls, classes = (
+        _spelled(labels, typed) for typed in (settings.case, settings.control, settings.classes)
+    )
+    if not settings.classes:
+        return _groups(TwoGroups, labels, _pair(labels, cases, controls)[::-1])
+    if len(classes) < 3:
+        raise InputError(
+            f"--classes takes three or more different labels; {_counts(labels)}. For two, use "
+            "--case and --control."
+        )
+    return _groups(SeveralGroups, labels, [[label] for label in classes])
+
+
+def _numbers(values: pd.Series) -> Outcomes:
+    if values.notna().any() and not pd.api.types.is_numeric_dtype(values):
+        raise InputError(
+            f"--outcome takes a column of numbers, but {_counts(values)}. For groups, use "
+            f"--label-column {values.name}."
+        )
+    if values.nunique() == 2:
+        raise InputError(
+            f"--outcome needs more than two values, but {_counts(values)}. For two groups, use "
+            f"--label-column {values.name} with --case and --control."
+        )
+    missing = f"no {values.name} in the participants table"
+    left_out = dict.fromkeys(values.index[values.isna()], missing)
+    return Outcomes(Number, values, (), values.dropna().to_dict(), left_out)
+
+
+def _groups(kind: type[Target], labels: pd.Series, groups: Sequence[list[str]]) -> Outcomes:
+    codes = {label: code for code, pooled in enumerate(groups) for label in pooled}
+    wanted = " nor ".join(reversed(codes)) if kind is TwoGroups else " nor ".join(codes)
+    values, left_out = {}, {}
+    for person, label in labels.items():
+        if label in codes:
+            values[str(person)] = float(codes[label])
+        elif pd.isna(label):
+            left_out[str(person)] = f"no {labels.name} in the participants table"
+        else:
+            left_out[str(person)] = f"{labels.name} is {label}, neither {wanted}"
+    return Outcomes(kind, labels, tuple(map(" or ".join, groups)), values, left_out)
 
 
 def _default(table: pd.DataFrame) -> pd.Series:
@@ -71,37 +111,40 @@ def _default(table: pd.DataFrame) -> pd.Series:
     )
 
 
-def _spelled(values: pd.Series, typed: str | None) -> str | None:
-    """The table's spelling of a label that the user typed."""
-    if typed is None:
-        return None
-    for label in values.dropna().unique():
-        if label_key(label) == label_key(typed):
-            return label
-    raise InputError(f"Nobody has the label {typed!r}: {_counts(values)}. Choose among these.")
+def _spelled(values: pd.Series, typed: Sequence[str]) -> list[str]:
+    """The table's spelling of the labels that the user typed, each once."""
+    spellings = {label_key(label): label for label in values.dropna().unique()}
+    for label in typed:
+        if label_key(label) not in spellings:
+            raise InputError(
+                f"Nobody has the label {label!r}: {_counts(values)}. Choose among these."
+            )
+    return list(dict.fromkeys(spellings[label_key(label)] for label in typed))
 
 
-def _pair(values: pd.Series, case: str | None, control: str | None) -> tuple[str, str]:
+def _pair(values: pd.Series, cases: list[str], controls: list[str]) -> list[list[str]]:
+    """The labels of the cases and of the controls, with either found where it is plain."""
     labels = sorted(values.dropna().unique())
     if len(labels) < 2:
         raise InputError(f"Two labels are needed, but {_counts(values)}. Check --label-column.")
-    if case is not None and case == control:
-        raise InputError(f"--case and --control both name {case}; {_counts(values)}.")
+    if both := [label for label in cases if label in controls]:
+        raise InputError(f"--case and --control both name {listing(both)}; {_counts(values)}.")
     # Beside two real labels, R's NA or a question mark is no third diagnosis.
     real = [label for label in labels if label.lower() not in UNKNOWN - {"none"}]
-    free = [label for label in (real if len(real) > 1 else labels) if label not in (case, control)]
-    if control is None:
+    free = [label for label in (real if len(real) > 1 else labels) if label not in cases + controls]
+    if not controls:
         plain = [label for label in free if name_key(label) in CONTROLS]
-        options = free if case is not None and len(free) == 1 else plain
-        control = options[0] if len(options) == 1 else None
-    if case is None and len(others := [label for label in free if label != control]) == 1:
-        case = others[0] if others[0] in real else None
-    if case is None or control is None:
+        controls = free if cases and len(free) == 1 else plain if len(plain) == 1 else []
+    others = [label for label in free if label not in controls]
+    if not cases and len(others) == 1 and others[0] in real:
+        cases = others
+    if not cases or not controls:
+        several = ", or three or more with --classes" if len(real) > 2 else ""
         raise InputError(
             f"Cannot tell patients from controls: {_counts(values)}. Name two of these labels with"
-            " --case and --control."
+            f" --case and --control{several}."
         )
-    return case, control
+    return [cases, controls]
 
 
 def _counts(values: pd.Series) -> str:

@@ -68,6 +68,16 @@ def read_visits(
     return visits.assign(**{SESSION: labels.where(labels != NO_SESSION)})
 
 
+def read_one_table(path: Path, scanned: Scanned, named: KeyColumns) -> pd.DataFrame:
+    """A row per scanned (`sub-X`, session label) from this table alone."""
+    table = read_people(path, scanned, named)
+    table = replace(table, rows=match_ids(table.rows, scanned))
+    scans = [(person, each) for person, own in scanned.items() for each in own or [NO_SESSION]]
+    sessions = {session for own in scanned.values() for session in own}
+    rows = at_scans(table, pd.MultiIndex.from_tuples(sorted(scans)), sessions)
+    return rows.drop(columns=[table.visit_column], errors="ignore")
+
+
 def table_roots(input_dir: Path) -> list[Path]:
     """The input folder, and the raw data set whose derivatives/ holds it."""
     around = [

@@ -6,16 +6,18 @@ A layer multiplies by its weights first, then mixes the narrow result over the g
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.link import Curve, Link
+from bids_ecgcn.core.target import Target
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.nets.runtime import Dropout
 from bids_ecgcn.settings.model import ModelSettings
@@ -87,13 +89,15 @@ class Network:
     laplacians: Tensor  # (network, subject, subject); empty for layers of order 0
 
     def __call__(self, values: Tensor, dropout: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
-        """(network, subject, feature) to (network, subject) log odds of being a case."""
+        """(network, subject, feature) to (network, subject, column of the target) decisions."""
         hidden = self.first(values, self.laplacians).relu_()
-        return self.head(dropout(hidden), self.laplacians).diff().squeeze(2)
+        return _decisions(self.head(dropout(hidden), self.laplacians))
 
     @torch.no_grad()
-    def own_gradients(self, values: Tensor) -> Tensor:
-        """Eq. 6: the gradient of each subject's probability by that subject's features alone.
+    def own_gradients(self, values: Tensor, steepness: Tensor) -> Tensor:
+        """Eq. 6: the gradient of each subject's score by that subject's features alone.
+
+        `steepness` is the (network, subject, column) gradient of each score by its decisions.
 
         Backpropagating the sum over subjects would add in their neighbours' outputs, and one pass
         per subject is slow. So follow the paths that leave a subject and return to it.
@@ -101,20 +105,47 @@ class Network:
         active = (self.first(values, self.laplacians) > 0).to(values.dtype)
         own = torch.eye(self.laplacians.shape[1]).to(self.laplacians)
         basis = _polynomials(self.laplacians, self.first.order, own, self.laplacians)
-        direct = active * self.head.own.diff().mT  # d logit[n] / d hidden[n], through T_0
-        gradients = direct @ self.first.own.mT
         weights = self.first.mixed.unflatten(2, (self.first.order, active.shape[2]))
-        for k, term in enumerate(basis):
-            reach = term.diagonal(dim1=1, dim2=2)[..., None] * direct
-            for back in range(self.head.order):
-                onward = active * self.head.mixed[..., 2 * back : 2 * back + 2].diff().mT
-                reach = reach + (basis[back] * term) @ onward
-                if k == 0:
-                    stay = basis[back].diagonal(dim1=1, dim2=2)[..., None]
-                    gradients += (stay * onward) @ self.first.own.mT
+        outputs = self.head.own.shape[2]
+        heads = [_decisions(each) for each in (self.head.own, *self.head.mixed.split(outputs, 2))]
+        direct = active * (steepness @ heads[0].mT)  # d score[n] / d hidden[n], through T_0
+        gradients = direct @ self.first.own.mT
+        reaches = [term.diagonal(dim1=1, dim2=2)[..., None] * direct for term in basis]
+        for back, column in product(range(self.head.order), range(steepness.shape[2])):
+            onward = active * heads[back + 1][:, None, :, column]
+            steep, stay = steepness[..., column, None], basis[back].diagonal(dim1=1, dim2=2)
+            gradients += (steep * stay[..., None] * onward) @ self.first.own.mT
+            for reach, term in zip(reaches, basis, strict=True):
+                reach += steep * ((basis[back] * term) @ onward)
+        for k, reach in enumerate(reaches):
             gradients += reach @ weights[:, :, k].mT
-        logits = self(values).double()
-        return gradients * (logits.sigmoid() * (-logits).sigmoid())[..., None]
+        return gradients
+
+
+def _decisions(outputs: Tensor) -> Tensor:
+    """A target of one column has two outputs, as in the paper, and their difference decides."""
+    return outputs.diff() if outputs.shape[-1] == 2 else outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Perceptron:
+    """One trained network that has no graph, and so can score anyone."""
+
+    network: Network
+    link: Link
+
+    @classmethod
+    def of(cls, batch: Network, n: int, width: int, link: Link) -> Self:
+        def alone(layer: Layer, rows: int) -> Layer:
+            parts = layer.own[n, :rows], layer.mixed[n, :rows], layer.bias[n]
+            return Layer(*(part[None].detach().cpu().clone() for part in parts))
+
+        head = alone(batch.head, batch.head.own.shape[1])
+        return cls(Network(alone(batch.first, width), head, torch.empty(0, 0)), link)
+
+    def __call__(self, values: Array) -> Array:
+        decisions = self.network(torch.tensor(values[None], dtype=torch.float32))
+        return self.link(decisions[0].numpy().astype(float))
 
 
 def initialise(
@@ -123,6 +154,7 @@ def initialise(
     laplacians: Tensor,
     seeds: Sequence[int],
     settings: ModelSettings,
+    outputs: int = 2,
 ) -> Network:
     """Glorot-uniform weights from each network's own seed; zero for the padding of its inputs."""
     generators = [np.random.default_rng(seed) for seed in seeds]
@@ -141,18 +173,19 @@ def initialise(
     hidden, order = settings.hidden, settings.chebyshev_order if laplacians.numel() else 0
     head_order = order if settings.head == "chebyshev" else 0
     first = layer(widths, padded, hidden, order)
-    return Network(first, layer([hidden] * len(seeds), hidden, 2, head_order), laplacians)
+    return Network(first, layer([hidden] * len(seeds), hidden, outputs, head_order), laplacians)
 
 
 @dataclass(frozen=True, eq=False)
 class Trained:
     """One network's results."""
 
-    scores: Array  # (subject,)
+    scores: Array
     losses: Array  # (epoch,)
     gradients: Array | None  # (subject, feature)
     train_seconds: float
     test_seconds: float
+    perceptron: Perceptron | None
 
 
 def train(
@@ -168,23 +201,60 @@ def train(
     padding = [np.pad(each, ((0, 0), (0, padded - each.shape[1]))) for each in features]
     values = torch.tensor(np.array(padding), dtype=torch.float32, device=device)
     graphs = torch.empty(0, 0) if laplacians is None else torch.as_tensor(np.array(laplacians))
-    seeds = [split.seed for split in splits]
-    network = initialise(widths, padded, graphs.to(device), seeds, settings)
+    seeds, columns = [split.seed for split in splits], splits[0].target.columns.shape[1]
+    network = initialise(widths, padded, graphs.to(device), seeds, settings, max(2, columns))
     start = time.perf_counter()
     spared = [n for n, width in enumerate(widths) if width < FEWEST_TO_DROP]
     losses = _descend(network, values, splits, spared, settings)
     trained = time.perf_counter()
     with torch.no_grad():
-        scores = expit(network(values).cpu().numpy().astype(float))
+        decisions = network(values).cpu().numpy().astype(float)
+    links = [_link(split.target) for split in splits]
     seconds = (trained - start) / len(splits), (time.perf_counter() - trained) / len(splits)
-    explain = any(split.explain for split in splits)
-    gradients = network.own_gradients(values).cpu().numpy() if explain else None
+    gradients = None
+    if any(split.explain for split in splits):
+        steepness = np.array(
+            [link.steepness(each) for link, each in zip(links, decisions, strict=True)]
+        )
+        # A confident network's steepness would vanish in single precision.
+        sizes = np.abs(steepness).max(axis=2, keepdims=True)
+        shares = torch.tensor(steepness / np.maximum(sizes, np.finfo(float).tiny)).to(values)
+        gradients = sizes * network.own_gradients(values, shares).cpu().numpy()
+    alone = laplacians is None and gradients is not None
     return [
         Trained(
-            scores[n], losses[n], None if gradients is None else gradients[n, :, :width], *seconds
+            link(decisions[n]),
+            losses[n],
+            None if gradients is None else gradients[n, :, :width],
+            *seconds,
+            Perceptron.of(network, n, width, link) if alone else None,
         )
-        for n, width in enumerate(widths)
+        for n, (width, link) in enumerate(zip(widths, links, strict=True))
     ]
+
+
+def _link(target: Target) -> Link:
+    """A network learns log odds, or a number in standard deviations from its mean."""
+    truth = target.columns
+    if target.curve == "identity":
+        return Link(target.curve, float(truth.std()), truth.mean(axis=0))
+    return Link(target.curve, 1.0, np.zeros(truth.shape[1]))
+
+
+def _errors(curve: Curve, decisions: Tensor, truth: Tensor) -> Tensor:
+    """The gradient of `_losses` by the decisions."""
+    if curve == "logistic":  # The sigmoid is written as tanh, which rounds alike anywhere
+        return ((decisions / 2).tanh_() + (1 - 2 * truth)) / 2
+    return (decisions.softmax(2) if curve == "softmax" else decisions) - truth
+
+
+def _losses(curve: Curve, decisions: Tensor, truth: Tensor) -> Tensor:
+    """Cross-entropy for groups, and half the squared error for a number."""
+    if curve == "logistic":
+        return functional.softplus(decisions * (1 - 2 * truth))
+    if curve == "softmax":
+        return -truth * decisions.log_softmax(-1)
+    return (decisions - truth).square() / 2
 
 
 def _descend(
@@ -194,13 +264,16 @@ def _descend(
     spared: list[int],
     settings: ModelSettings,
 ) -> Array:
-    """Full-batch Adam on the training subjects' mean cross-entropy. Returns (network, epoch).
+    """Full-batch Adam on the training subjects' mean loss. Returns (network, epoch).
 
     The `spared` networks' inputs get no dropout.
     """
-    labels, shares = np.zeros((2, *values.shape[:2]), np.float32)
+    curve, columns = splits[0].target.curve, splits[0].target.columns.shape[1]
+    labels, shares = np.zeros((2, *values.shape[:2], columns), np.float32)
     for n, split in enumerate(splits):
-        labels[n, split.train], shares[n, split.train] = split.labels, 1 / len(split.train)
+        link = _link(split.target)
+        labels[n, split.train] = (split.target.columns - link.intercept) / link.slope
+        shares[n, split.train] = 1 / len(split.train)
     truth, weight = (torch.tensor(each, device=values.device) for each in (labels, shares))
     dropout = Dropout(settings.dropout, [split.seed for split in splits])
     first, head = network.first.parameters(), network.head.parameters()
@@ -212,16 +285,12 @@ def _descend(
             dropped[spared] = values[spared]
         logits = network(dropped, dropout)
         history.append(logits.detach())
-        # Cross-entropy's gradient, with the sigmoid written as tanh, which rounds alike anywhere.
-        error = ((history[-1] / 2).tanh_() + (1 - 2 * truth)) * (weight / 2)
+        error = _errors(curve, history[-1], truth) * weight
         gradients = list(torch.autograd.grad(logits, first + head, error))
         steps[0](gradients[: len(first)])
         steps[1](gradients[len(first) :])
-    seen = torch.stack(history)
-    each = functional.binary_cross_entropy_with_logits(
-        seen, truth.expand_as(seen), reduction="none"
-    )
-    return (each * weight).sum(dim=2).T.cpu().numpy()
+    losses = _losses(curve, torch.stack(history), truth) * weight
+    return losses.sum(dim=(2, 3)).T.cpu().numpy()
 
 
 class _Adam:

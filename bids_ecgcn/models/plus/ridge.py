@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 
 from bids_ecgcn.core.data import Array
@@ -13,7 +12,6 @@ from bids_ecgcn.models.kernel import RIDGE_PENALTIES, KernelRidge
 
 EC_SHARES = (0.2, 0.4, 0.6)
 MANY_SUBJECTS = 2000  # Beyond this, factorising a kernel takes most of the time and memory
-ROUNDING = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,29 +33,17 @@ class RidgeAverage:
         shares = EC_SHARES if len(groups) <= MANY_SUBJECTS else [np.median(EC_SHARES)]
         self.mixtures = np.array([[1 - s, s] for s in shares] if len(kernels) > 1 else [[1.0]])
         self.means = np.array([kernel.mean(axis=0, dtype=float) for kernel in kernels])
-        self.ridges = [KernelRidge.of(_mixed(kernels, row)) for row in self.mixtures]
-        self.groups = pd.factorize(groups)[0]
-        shared = np.flatnonzero(np.bincount(self.groups) > 1)
-        self.together = [np.flatnonzero(self.groups == group) for group in shared]
-        self.blocks = [
-            [_block_inverse(ridge, members) for members in self.together] for ridge in self.ridges
-        ]
+        self.ridges = [KernelRidge.of(_mixed(kernels, row), groups) for row in self.mixtures]
 
     def fit(self, labels: Array) -> Average:
-        duals = np.array([ridge.duals(labels) for ridge in self.ridges])
-        errors = duals / np.array([ridge.leverage for ridge in self.ridges])
-        for mixture, blocks in enumerate(self.blocks):
-            for members, inverse in zip(self.together, blocks, strict=True):
-                errors[mixture, members] = np.einsum("pij,jp->ip", inverse, duals[mixture, members])
+        truth, first = labels[:, None].astype(float), self.ridges[0]
+        solved = [ridge.duals(truth) for ridge in self.ridges]
+        errors = np.array([r.errors(d) for r, d in zip(self.ridges, solved, strict=True)])
+        duals, errors = np.array(solved)[..., 0].mT, errors[..., 0].mT
         squares = np.square(errors).mean(axis=1) + np.finfo(float).tiny
-        weights = softmax(-(self.groups.max() + 1) / 2 * np.log(squares))
+        weights = softmax(-(first.groups.max() + 1) / 2 * np.log(squares))
         by_view = np.einsum("mv,msp,mp->vs", self.mixtures, duals, weights)
-        # The others' mean falls as a subject's own label rises, which would look like a signal.
-        cases, sizes = np.bincount(self.groups, labels), np.bincount(self.groups)
-        others = ((labels.sum() - cases) / np.maximum(len(labels) - sizes, 1))[self.groups]
-        decisions = labels - np.einsum("msp,mp->s", errors, weights) - others
-        # With too few subjects to leave any out, calibration must not magnify rounding errors.
-        decisions *= decisions.std() > ROUNDING
+        decisions = first.decisions(truth, np.einsum("msp,mp->s", errors, weights)[:, None])[:, 0]
         chosen = {
             "ridge_penalty": float(np.exp(weights.sum(axis=0) @ np.log(RIDGE_PENALTIES))),
             "ec_share": float(1 - weights.sum(axis=1) @ self.mixtures[:, 0]),
@@ -67,9 +53,3 @@ class RidgeAverage:
 
 def _mixed(kernels: Sequence[Array], shares: Array) -> Array:
     return reduce(np.add, map(np.multiply, kernels, shares.tolist()))
-
-
-def _block_inverse(ridge: KernelRidge, members: Array) -> Array:
-    """(penalty, member, member): turns a group's duals into its errors when it is left out."""
-    vectors = ridge.vectors[members]
-    return np.linalg.inv([(vectors * gains) @ vectors.T for gains in ridge.gains.T])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,9 @@ from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.models.plus.network import Network, sigmoid
 from bids_ecgcn.models.plus.views import Views
 from bids_ecgcn.models.terms import Term, each_times
+
+if TYPE_CHECKING:
+    from bids_ecgcn.models.inputs import Inputs
 
 AGREEMENT = 0.5  # What a shared phenotype adds to the 1 that joins any two people
 
@@ -68,6 +72,10 @@ class Scorer:
     maps: Array  # (membership, feature)
     intercept: float
     network: Network | None
+
+    def predict(self, inputs: "Inputs") -> Array:
+        values = self.encoder.views(inputs.connectomes.windowed)
+        return self.scores(self.encoder(values, inputs.cohort.phenotypes))
 
     def scores(self, people: People) -> Array:
         """Each person's probability of being a case."""

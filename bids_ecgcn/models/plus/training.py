@@ -3,17 +3,16 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse.linalg import eigsh
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.models.adjustment import Adjustment
-from bids_ecgcn.models.base import Explanation, Fit, Split, by_training_set
+from bids_ecgcn.models.base import Explanation, Fit, Memory, Model, Sizes, Split, map_training_sets
 from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.kernel import calibrate
 from bids_ecgcn.models.plus.network import Graph, Network
 from bids_ecgcn.models.plus.ridge import MANY_SUBJECTS, RidgeAverage
 from bids_ecgcn.models.plus.scorer import Encoder, Scorer
@@ -26,31 +25,36 @@ TINY = 1e-6
 
 
 @dataclass(frozen=True)
-class Plus:
+class Plus(Model):
     """Turning `graph` or `ec` off gives the ablations."""
 
     graph: bool = True
     ec: bool = True
-    transductive = False
+    targets = (TwoGroups,)
 
     @property
-    def measure(self) -> str:
+    def explains(self) -> str:
         return "ec" if self.ec else "pearson"
 
-    def fit(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        logs, groups = inputs.windowed, inputs.compute.divided(by_training_set(splits))
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return ("ecgcn-plus" + ("" if self.graph else "-nograph") + ("" if self.ec else "-noec"),)
 
-        def fit_all(positions: list[int]) -> list[Fit]:
-            shared = TrainingSet(self, inputs, logs, splits[positions[0]].train)
-            return [shared.outcome(splits[position]) for position in positions]
+    def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
+        worker = max(7 * sizes.stack + 3 * sizes.square, 3.5 * sizes.stack + 6 * sizes.square)
+        return Memory(worker, kept=sizes.repeats * sizes.stack)
 
-        results = inputs.compute.map(fit_all, groups, "Fitting ecgcn-plus", portable=True)
-        placed = dict(zip(chain(*groups), chain(*results), strict=True))
-        return [placed[position] for position in range(len(splits))]
+    def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
+        logs = inputs.connectomes.windowed
 
-    def scorer(self, inputs: Inputs, split: Split) -> Scorer:
-        """The model that `fit` trains for a split."""
-        logs = inputs.windowed
+        def fit_all(splits: Sequence[Split]) -> list[Fit]:
+            shared = TrainingSet(self, inputs, logs, splits[0].train)
+            return [shared.outcome(split) for split in splits]
+
+        return map_training_sets(inputs, splits, fit_all, "Fitting ecgcn-plus")
+
+    def fit(self, inputs: Inputs, split: Split) -> Scorer:
+        logs = inputs.connectomes.windowed
         return inputs.compute.map(
             lambda split: TrainingSet(self, inputs, logs, split.train).train(split)[0], [split]
         )[0]
@@ -91,8 +95,9 @@ class TrainingSet:
 
     def train(self, split: Split) -> tuple[Scorer, dict[str, float]]:
         """The model, and what it settled on."""
-        average = self.ridge.fit(split.labels)
-        slope, intercept = calibrate(average.decisions, split.labels)
+        average = self.ridge.fit(split.target.values)
+        link = split.target.calibrate(average.decisions[:, None])
+        slope, intercept = link.slope, link.intercept[0]
         maps = []
         for duals, block in zip(average.duals, self.encoder.views.blocks, strict=True):
             factor = slope / self.scale / (block.stop - block.start)
@@ -101,7 +106,7 @@ class TrainingSet:
         network = None
         if self.graph:
             logits = slope * average.decisions + intercept
-            network = Network.fit(self.graph, self.weights, logits, split.labels, split.seed)
+            network = Network.fit(self.graph, self.weights, logits, split.target.values, split.seed)
             size = np.linalg.norm(network.layers.first @ network.layers.head)
             average.chosen["gcn_correction"] = round(float(size), 4)
         intercept = float(intercept - slope * average.offset)

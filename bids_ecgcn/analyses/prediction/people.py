@@ -1,0 +1,259 @@
+"""Join the participant outputs to the participants table, accounting for everyone."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.analyses.prediction.phenotypes import categories, own_measures
+from bids_ecgcn.connectivity.series import pool
+from bids_ecgcn.core.data import Array, AtlasSeries, Scan
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.target import Groups, Target
+from bids_ecgcn.inputs.bids.selection import Selection
+from bids_ecgcn.inputs.phenotypes.columns import column, has_column
+from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes, read_outcomes
+from bids_ecgcn.inputs.phenotypes.participants import (
+    Scanned,
+    read_one_table,
+    read_participants,
+    read_visits,
+)
+from bids_ecgcn.inputs.phenotypes.user_tables import ENDS
+from bids_ecgcn.inputs.phenotypes.visits import pooled
+from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs
+
+_PROTOCOL = ("task", "acq", "ce", "rec", "dir")
+log = logging.getLogger(__name__)
+
+
+class LeftOut(NamedTuple):
+    cause: str  # The same words for everyone who is left out for it
+    reason: str  # With this person's figures
+
+    @classmethod
+    def of(cls, reason: str) -> Self:
+        return cls(reason, reason)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The rows of an analysis, from files or from arrays. A row is a person, or one session."""
+
+    atlases: tuple[AtlasSeries, ...]
+    table: pd.DataFrame  # As the user gave it, indexed by the rows' ids
+    target: Target
+    recorded: pd.DataFrame  # What the scans themselves say of motion and acquisition
+    runs: list[list[Array]]  # Each row's runs in the first atlas
+    people: Array  # (row,): whose it is
+    features: pd.DataFrame | None = None
+    gaps_known: bool = True
+    left_out: Mapping[str, LeftOut] = field(default_factory=dict)
+    labels: pd.Series | None = None  # The target as the table has it, of those left out too
+
+    def without(self, left_out: Mapping[str, LeftOut]) -> Self:
+        kept = np.flatnonzero(~self.table.index.isin(list(left_out)))
+        return replace(
+            self,
+            atlases=tuple(
+                replace(each, series=[each.series[n] for n in kept]) for each in self.atlases
+            ),
+            table=self.table.iloc[kept],
+            target=self.target[kept],
+            recorded=self.recorded.iloc[kept],
+            runs=[self.runs[n] for n in kept],
+            people=self.people[kept],
+            features=None if self.features is None else self.features.iloc[kept],
+            left_out={**self.left_out, **left_out},
+        )
+
+
+def enrol(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettings) -> Candidates:
+    """Takes the included people's scans out of `outputs`, so that no series is held twice."""
+    sessions = outputs.sessions
+    table, outcomes, by_session = read_tables(input_dir, sessions, settings)
+    by_atlas = [AtlasScans(outputs.atlas, outputs.scans), *outputs.other_atlases]
+    scans = [_rows(each.scans, by_session) for each in by_atlas]
+    recorded = pd.DataFrame(map(_recorded, scans[0].values()), list(scans[0]))
+    left_out = _left_out(table, set(scans[0]), outputs, outcomes, settings)
+    left_out = _movers(table, recorded, outputs.settings.get("max_mean_fd")) | left_out
+    ids = sorted(set(scans[0]) - set(left_out))
+    target = outcomes.target(ids)
+    check_enough(target, left_out)
+    if by_session:  # The task may be the very difference between the sessions
+        recorded = recorded.drop(columns="protocol")
+    gaps_known = all(scan.gaps_known for row in ids for scan in scans[0][row])
+    several = {
+        row: [scan.series for scan in scans[0][row]] for row in ids if len(scans[0][row]) > 1
+    }
+    atlases = tuple(
+        AtlasSeries(each.atlas, [pool([scan.series for scan in own.pop(row)]) for row in ids])
+        for each, own in zip(by_atlas, scans, strict=True)
+    )
+    people = [row.partition("_")[0] for row in ids]
+    return Candidates(
+        atlases,
+        table.loc[ids],
+        target,
+        recorded.loc[ids],
+        [several.get(row, [only]) for row, only in zip(ids, atlases[0].series, strict=True)],
+        pd.factorize(np.array(people))[0],
+        _features(table.loc[ids], sessions, by_session, settings),
+        gaps_known,
+        left_out,
+        outcomes.labels,
+    )
+
+
+def check_enough(target: Target, left_out: Mapping[str, LeftOut]) -> None:
+    if isinstance(target, Groups):
+        enough = target.sizes.min() >= 2
+        counts = zip(target.sizes[::-1], target.names[::-1], strict=True)
+        found = " and ".join(f"{size} {name}" for size, name in counts)
+    else:
+        enough = target.learnable
+        found = f"{len(target)} with {len(set(target.values))} values of {target.column}"
+    if enough:
+        return
+    by_reason = defaultdict(list)
+    for person, (_, reason) in sorted(left_out.items()):
+        by_reason[reason].append(person)
+    why = "; ".join(f"{listing(who, 2)}: {reason}" for reason, who in list(by_reason.items())[:3])
+    raise InputError(
+        f"Too few people to compare: {found}." + (f" Left out are {why}" if why else "")
+    )
+
+
+def read_tables(
+    input_dir: Path, sessions: Scanned, settings: GroupSettings
+) -> tuple[pd.DataFrame, Outcomes, bool]:
+    """The table and its outcomes; by session, if the outcome changes between anyone's sessions."""
+    file, named = settings.participants_file, settings.key_columns
+    if repeated := [person for person, own in sessions.items() if len(own) > 1]:
+        visits = _by_scan(read_visits(input_dir, file, sessions, named))
+        outcomes = read_outcomes(visits, settings)
+        known = outcomes.labels.dropna()
+        if known.groupby(known.index.str.partition("_").get_level_values(0)).nunique().max() > 1:
+            log.info(
+                "%s differs between a person's sessions, so each session is scored on its own, "
+                "and a person's sessions share a fold.",
+                outcomes.column,
+            )
+            return visits, outcomes, True
+    table = read_participants(input_dir, file, sessions, named)
+    outcomes = read_outcomes(table, settings)
+    asked = any(key == "ses" for key, _ in Selection.of(settings).conditions)
+    if not asked and (repeated := [person for person in repeated if person in outcomes.values]):
+        labels = sorted(set().union(*sessions.values()))
+        raise InputError(
+            f"Some people have several sessions ({listing(repeated, 3)}), and a later scan can "
+            f"give the outcome away. Choose one, as in --session-label {labels[0]}, or pool them "
+            f"with --session-label {' '.join(labels)}."
+        )
+    return table, outcomes, False
+
+
+def _row_id(person: str, session: str) -> str:
+    return f"{person}_ses-{session}" if session else person
+
+
+def split_ids(table: pd.DataFrame) -> pd.DataFrame:
+    """Where rows are sessions, give their ids as BIDS does: a participant_id and a session_id."""
+    if "participant_id" not in table or not table["participant_id"].str.contains("_ses-").any():
+        return table
+    parts = table["participant_id"].str.partition("_")
+    table = table.drop(columns="session_id", errors="ignore").assign(participant_id=parts[0])
+    place = list(table.columns).index("participant_id") + 1
+    table.insert(place, "session_id", parts[2].where(parts[2] != ""))
+    return table
+
+
+def _by_scan(visits: pd.DataFrame) -> pd.DataFrame:
+    return visits.set_axis([_row_id(*each) for each in visits.index])
+
+
+def _rows(scans: dict[str, list[Scan]], by_session: bool) -> dict[str, list[Scan]]:
+    """Empties `scans`."""
+    rows = defaultdict(list)
+    for person in list(scans):
+        for scan in scans.pop(person):
+            rows[_row_id(person, scan.entities.get("ses", "") if by_session else "")].append(scan)
+    return dict(rows)
+
+
+def _recorded(runs: list[Scan]) -> dict[str, float | str]:
+    def mean(values: list[float | None]) -> float:
+        known = [value for value in values if value is not None]
+        return float(np.mean(known)) if known else np.nan
+
+    protocols = {
+        "_".join(f"{key}-{scan.entities[key]}" for key in _PROTOCOL if key in scan.entities)
+        for scan in runs
+    }
+    return {
+        "mean_fd": mean([scan.mean_fd for scan in runs]),
+        "repetition_time": round(mean([scan.repetition_time for scan in runs]), 3),
+        "runs": float(len(runs)),
+        "protocol": " ".join(sorted(protocols)),
+    }
+
+
+def _left_out(
+    table: pd.DataFrame,
+    scanned: set[str],
+    outputs: ParticipantOutputs,
+    outcomes: Outcomes,
+    settings: GroupSettings,
+) -> dict[str, LeftOut]:
+    """Why each one who is left out is; a later cause takes the place of an earlier one."""
+    reasons: dict[str, str] = {}
+    fold_values = categories(table, settings.fold_column)
+    if fold_values is not None:
+        unplaced = fold_values.index[fold_values.isna()]
+        reasons |= dict.fromkeys(unplaced, f"no {fold_values.name} in the participants table")
+    for row in set(table.index) - scanned:
+        asked = not settings.participant_label or row[4:] in settings.participant_label
+        reasons[row] = "no participant outputs" if asked else "not selected"
+    reasons |= dict.fromkeys(scanned - set(table.index), "not in the participants table")
+    left_out = {row: LeftOut.of(reason) for row, reason in (reasons | outcomes.left_out).items()}
+    for person, reason in outputs.left_out.items():
+        left_out[person] = LeftOut(outputs.causes.get(person, reason), reason)
+    return left_out
+
+
+def _movers(table: pd.DataFrame, recorded: pd.DataFrame, limit: float | None) -> dict[str, LeftOut]:
+    """The participant level could not apply its limit to motion that only the table knows."""
+    if not limit or not has_column(table, "mean_fd"):
+        return {}
+    stated = column(table, "mean_fd").reindex(recorded.index)[recorded["mean_fd"].isna()]
+    return {
+        str(row): LeftOut(
+            f"Excluded by --max-mean-fd {limit:g}",
+            f"Mean framewise displacement is {motion:.3g} mm in the participants table, "
+            f"above --max-mean-fd {limit:g}.",
+        )
+        for row, motion in stated[stated > limit].items()
+    }
+
+
+def _features(
+    table: pd.DataFrame, sessions: Scanned, by_session: bool, settings: GroupSettings
+) -> pd.DataFrame | None:
+    """The columns that --features names, or all those of the file that it names."""
+    names = settings.features
+    if not names:
+        return None
+    path = Path(names[0]).expanduser()
+    is_file = path.is_file() or path.suffix.lower().removeprefix(".") in ENDS
+    if len(names) > 1 or has_column(table, names[0]) or not is_file:
+        return own_measures(table, names)
+    visits = read_one_table(path, sessions, settings.key_columns)
+    own = _by_scan(visits) if by_session else pooled(visits)
+    own.attrs["source"] = path.name
+    return own_measures(own.reindex(table.index), own.columns)

@@ -1,0 +1,42 @@
+"""Some people's series in one atlas, with what several measures and models need of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from bids_ecgcn.connectivity import group_sem, tangent
+from bids_ecgcn.connectivity.correlation import Correlations
+from bids_ecgcn.connectivity.windows import log_correlation
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.settings.common import EcSettings
+
+
+@dataclass(eq=False)
+class Connectomes:
+    """Each part is computed on first use. None of it depends on labels."""
+
+    series: Sequence[Array]
+    settings: EcSettings = field(default_factory=EcSettings)
+    compute: Compute = field(default_factory=Compute)
+
+    @cached_property
+    def correlations(self) -> Correlations:
+        return Correlations.of(self.series)
+
+    @cached_property
+    def ec(self) -> group_sem.Solution:
+        """Eq. 1 over all of these people, as in the paper."""
+        alpha, tol = self.settings.ec_alpha, self.settings.ec_tolerance
+        return group_sem.solve(self.correlations.matrices, alpha, tol, self.compute)
+
+    @cached_property
+    def windowed(self) -> Array:
+        """(subject, region, region) log correlations, each from that subject's series alone."""
+        return np.array(self.compute.map(log_correlation, self.series))
+
+    @cached_property
+    def tangent(self) -> tangent.Embedding:
+        return tangent.embed_at_mean(self.correlations, compute=self.compute)

@@ -1,0 +1,151 @@
+"""The one list of connectivity measures, which both levels and the Python API read."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bids_ecgcn.connectivity import tangent
+from bids_ecgcn.connectivity.connectomes import Connectomes
+from bids_ecgcn.connectivity.correlation import Correlations, partial, pearson
+from bids_ecgcn.connectivity.granger import granger
+from bids_ecgcn.connectivity.group_sem import sparse_sem
+from bids_ecgcn.connectivity.orientation import orientation
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.settings.common import EcSettings
+
+NOT_CAUSAL = "A weight's direction is not causal evidence."
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """One run's (source, target) matrix."""
+
+    matrix: Array
+    converged: bool = True
+    details: Mapping[str, Any] = field(default_factory=dict)  # For its sidecar
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    description: str  # A sentence for the sidecar and the methods text
+    of_series: Callable[[Array], Array] | None = None  # (volume, region) to (source, target)
+    of_correlations: Callable[[Correlations], Array] | None = None  # The same for many at once
+    directed: bool = False
+    non_negative: bool = False
+    lagged: bool = False  # Needs to know which volumes are neighbours in time
+    written: bool = False  # The participant level writes it for every run
+    modelled: bool = True  # It can stand before the + in a model's name
+
+    transductive = False  # A person's values depend on everyone else's data
+    has_reference = False  # They depend on a reference that is fitted to the training set
+
+    @property
+    def sidecar(self) -> dict[str, Any]:
+        return {
+            "RelationshipMeasure": self.title,
+            "MeasureDescription": self.description,
+            "Directed": self.directed,
+            "NonNegative": self.non_negative,
+            "ValidDiagonal": False,
+        }
+
+    def of_run(self, series: Array, settings: EcSettings) -> Estimate:
+        assert self.of_series is not None
+        return Estimate(self.of_series(series))
+
+    def matrices(self, people: Connectomes, reference: Array | None = None) -> Array:
+        """(subject, source, target). Without a `reference`, these people set their own."""
+        if self.of_correlations:
+            return self.of_correlations(people.correlations)
+        assert self.of_series is not None
+        return np.array(people.compute.map(self.of_series, people.series))
+
+    def fit(self, people: Connectomes, train: Array) -> tuple[Array, Array | None]:
+        """Everyone's matrices, and the reference that the training subjects set for them."""
+        return self.matrices(people), None
+
+
+class _Tangent(Measure):
+    has_reference = True
+
+    def matrices(self, people: Connectomes, reference: Array | None = None) -> Array:
+        if reference is None:
+            return people.tangent.tangents
+        return tangent.embed(people.correlations, reference, people.compute).tangents
+
+    def fit(self, people: Connectomes, train: Array) -> tuple[Array, Array | None]:
+        embedding = people.tangent
+        if len(train) < len(people.series):
+            embedding = tangent.embed_at_mean(people.correlations, train, embedding)
+        return embedding.tangents, embedding.reference
+
+
+class _GroupSem(Measure):
+    transductive = True
+
+    def matrices(self, people: Connectomes, reference: Array | None = None) -> Array:
+        return people.ec.weights
+
+
+class _Sem(Measure):
+    def of_run(self, series: Array, settings: EcSettings) -> Estimate:
+        weights, gap = sparse_sem(series, settings.ec_alpha, settings.ec_tolerance)
+        converged = bool(gap <= settings.ec_tolerance)
+        details = {"Alpha": settings.ec_alpha, "DualityGap": float(gap), "Converged": converged}
+        return Estimate(weights, converged, details)
+
+
+MEASURES: dict[str, Measure] = {
+    "ec": _GroupSem(
+        "Group-constrained sparse SEM (Jun et al. 2020, Eq. 1)",
+        f"The source's weight in predicting the target, on edges that a group shares. {NOT_CAUSAL}",
+        directed=True,
+    ),
+    "pearson": Measure(
+        "Pearson correlation",
+        "Over the kept volumes, with no shrinkage.",
+        pearson,
+        Correlations.pearson,
+        written=True,
+    ),
+    "partial": Measure(
+        "Partial correlation",
+        "From the correlation matrix with Ledoit-Wolf shrinkage.",
+        partial,
+        Correlations.partial,
+        written=True,
+    ),
+    "tangent": _Tangent(
+        "Tangent-space connectivity",
+        "The shrunk correlation matrix in the tangent space at a group's geometric mean.",
+    ),
+    "sem": _Sem(
+        "Sparse structural equation model",
+        "The source's weight when the z-scored target is regressed on all other regions with an "
+        f"L1 penalty: Eq. 1 of Jun et al. (2020) for one run. {NOT_CAUSAL}",
+        directed=True,
+        written=True,
+        modelled=False,
+    ),
+    "granger": Measure(
+        "Pairwise Granger causality",
+        "The log ratio of the target's residual variance without and with the source's previous "
+        f"volume, over kept volumes that are neighbours in time. {NOT_CAUSAL}",
+        granger,
+        directed=True,
+        non_negative=True,
+        lagged=True,
+        written=True,
+    ),
+    "orientation": Measure(
+        "Skewness-based orientation",
+        "Positive values are evidence for source to target, if signals are positively skewed.",
+        orientation,
+        directed=True,
+        written=True,
+        modelled=False,
+    ),
+}

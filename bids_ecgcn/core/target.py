@@ -1,0 +1,309 @@
+"""What is predicted: two groups, several groups or a number, with all that follows from that."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.core.data import THRESHOLD, Array
+from bids_ecgcn.core.link import Curve, Link
+
+
+@dataclass(frozen=True, eq=False)
+class Target(ABC):
+    """Some people's outcome. Scores are (subject,), or for several groups (subject, group)."""
+
+    values: Array  # (subject,): a number, or a position in `names`
+    column: str = "label"  # Of the participants table
+    names: tuple[str, ...] = ()  # Of the groups
+
+    kind: ClassVar[str]
+    curve: ClassVar[Curve]
+    headline: ClassVar[str]  # The metric that models are judged by
+    headline_title: ClassVar[str]
+    chance_level: ClassVar[float]  # Of that metric
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, subjects: Array) -> Self:
+        return replace(self, values=self.values[subjects])
+
+    def calibrate(self, decisions: Array) -> Link:
+        return Link.fit(self.curve, decisions, self.columns)
+
+    def guess(self, subjects: int) -> Array:
+        """The scores of a model that knows nothing but these people's outcomes."""
+        mean = self.columns.mean(axis=0)
+        return np.full(subjects, mean[0]) if len(mean) == 1 else np.tile(mean, (subjects, 1))
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What was predicted, for settings.json and model.json. It holds nobody's value."""
+        return {"Target": self.kind, "LabelColumn": self.column, "People": len(self)}
+
+    @property
+    @abstractmethod
+    def summary(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def columns(self) -> Array:
+        """(subject, column): the outcome as a linear model takes it."""
+
+    @property
+    @abstractmethod
+    def learnable(self) -> bool:
+        """Whether these people show the whole outcome: every group, or a number that varies."""
+
+    @abstractmethod
+    def strata(self, folds: int) -> Array:
+        """(subject,) classes that each of `folds` folds should have its share of."""
+
+    @abstractmethod
+    def skill(self, scores: Array) -> float:
+        """The headline metric of scores or of decisions; NaN where it is not defined."""
+
+    @abstractmethod
+    def metrics(self, scores: Array) -> dict[str, float]: ...
+
+    @abstractmethod
+    def information(self) -> dict[str, float]:
+        """For each rate or correlation, how many independent observations it rests on."""
+
+    @abstractmethod
+    def chance(self) -> dict[str, float]:
+        """What the best constant guess gives, for the metrics where that is one number."""
+
+    @abstractmethod
+    def table(self, scores: Array) -> pd.DataFrame:
+        """The truth beside the scores, a row per subject."""
+
+    @abstractmethod
+    def effects(self, values: Array) -> dict[str, Array]:
+        """How each column of (subject, feature) values goes with the outcome. NaN is skipped."""
+
+
+class Groups(Target):
+    headline, headline_title, chance_level = "auc", "AUC", 0.5
+
+    @property
+    def sizes(self) -> Array:
+        return np.bincount(self.values, minlength=len(self.names))
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return super().record | {"Groups": dict(zip(self.names, self.sizes.tolist(), strict=True))}
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(f"{n} {name}" for n, name in zip(self.sizes, self.names, strict=True))
+
+    @property
+    def pairs(self) -> int:
+        """Of people from different groups: the comparisons that an AUC rests on."""
+        return (len(self) ** 2 - self.sizes @ self.sizes) // 2
+
+    @property
+    def learnable(self) -> bool:
+        return bool(self.sizes.all())
+
+    def strata(self, folds: int) -> Array:
+        return self.values
+
+    def skill(self, scores: Array) -> float:
+        """The AUC; among several groups, the mean over those present of one against the rest."""
+        from scipy.stats import rankdata  # Scoring new people must start without scipy
+
+        members, ranks = self.columns, rankdata(scores.reshape(len(self), -1), axis=0)
+        inside = members.sum(axis=0)
+        pairs = inside * (len(self) - inside)
+        wins = (ranks * members).sum(axis=0) - inside * (inside + 1) / 2
+        return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if pairs.any() else np.nan
+
+    @abstractmethod
+    def predicted(self, scores: Array) -> Array:
+        """Each subject's likeliest group."""
+
+    def recalls(self, scores: Array) -> Array:
+        """(group,): the share of its people who were put in it; NaN for a group with nobody."""
+        right = np.bincount(self.values, self.predicted(scores) == self.values, len(self.names))
+        return right / np.where(self.sizes > 0, self.sizes, np.nan)
+
+    def metrics(self, scores: Array) -> dict[str, float]:
+        errors = scores.reshape(len(self), -1) - self.columns
+        return {
+            "accuracy": np.mean(self.predicted(scores) == self.values),
+            "balanced_accuracy": self.recalls(scores).mean(),
+            "auc": self.skill(scores),
+            "brier": np.square(errors).sum(axis=1).mean(),
+        }
+
+    def information(self) -> dict[str, float]:
+        """As many coin tosses as would give each rate its variance at chance."""
+        return {
+            "accuracy": len(self),
+            "balanced_accuracy": len(self.names) ** 2 / np.sum(1 / self.sizes),
+            "auc": 3 * self.pairs / (len(self) + 1),
+        }
+
+    def chance(self) -> dict[str, float]:
+        return {
+            "accuracy": self.sizes.max() / len(self),
+            "balanced_accuracy": 1 / len(self.names),
+            "auc": self.chance_level,
+            "brier": self.columns.var(axis=0).sum(),
+        }
+
+    def _spreads(self, values: Array) -> tuple[Array, Array, Array]:
+        """Each group's (group, feature) means and counts, and the sum of squares within groups."""
+        means, counts, squares = [], [], np.zeros(values.shape[1])
+        for group in range(len(self.names)):
+            own = values[self.values == group]
+            counts.append(np.isfinite(own).sum(axis=0))
+            means.append(_ratio(np.nansum(own, axis=0, dtype=float), counts[-1]))
+            squares += np.nansum((own - means[-1].astype(own.dtype)) ** 2, axis=0)
+        return np.array(means), np.array(counts), squares
+
+
+@dataclass(frozen=True, eq=False)
+class TwoGroups(Groups):
+    """Controls are 0 and cases 1. A score is the probability of being a case."""
+
+    names: tuple[str, ...] = ("control", "case")
+
+    kind, curve = "two groups", "logistic"
+
+    @property
+    def record(self) -> dict[str, Any]:
+        (control, case), (controls, cases) = self.names, self.sizes.tolist()
+        return super().record | {
+            "Case": case,
+            "Control": control,
+            "Cases": cases,
+            "Controls": controls,
+        }
+
+    @property
+    def summary(self) -> str:
+        return "{Cases} {Case} (cases) and {Controls} {Control} (controls)".format(**self.record)
+
+    @property
+    def columns(self) -> Array:
+        return self.values[:, None].astype(float)
+
+    def predicted(self, scores: Array) -> Array:
+        return (scores > THRESHOLD).astype(int)
+
+    def metrics(self, scores: Array) -> dict[str, float]:
+        (specificity, sensitivity), shared = self.recalls(scores), super().metrics(scores)
+        rates = {"sensitivity": sensitivity, "specificity": specificity}
+        return {"accuracy": shared["accuracy"], **rates, **shared}
+
+    def information(self) -> dict[str, float]:
+        controls, cases = self.sizes
+        return {"sensitivity": cases, "specificity": controls, **super().information()}
+
+    def table(self, scores: Array) -> pd.DataFrame:
+        return pd.DataFrame(
+            {"truth": self.values, "score": scores, "predicted": self.predicted(scores)}
+        )
+
+    def effects(self, values: Array) -> dict[str, Array]:
+        (controls, cases), counts, squares = self._spreads(values)
+        pooled_sd = np.sqrt(squares / np.maximum(counts.sum(axis=0) - 2, 1))
+        difference = cases - controls
+        return {"group_difference": difference, "cohens_d": _ratio(difference, pooled_sd)}
+
+
+class SeveralGroups(Groups):
+    kind, curve = "several groups", "softmax"
+
+    @property
+    def columns(self) -> Array:
+        return np.eye(len(self.names))[self.values]
+
+    def predicted(self, scores: Array) -> Array:
+        return scores.argmax(axis=1)
+
+    def table(self, scores: Array) -> pd.DataFrame:
+        names = np.array(self.names, object)
+        columns: dict[str, Any] = {"truth": names[self.values], "score": scores.max(axis=1)}
+        columns["predicted"] = names[self.predicted(scores)]
+        by_group = {f"score_{name}": each for name, each in zip(names, scores.T, strict=True)}
+        return pd.DataFrame(columns | by_group)
+
+    def effects(self, values: Array) -> dict[str, Array]:
+        means, counts, within = self._spreads(values)
+        overall = _ratio(np.nansum(means * counts, axis=0), counts.sum(axis=0))
+        between = np.nansum(counts * (means - overall) ** 2, axis=0)
+        return {"eta_squared": _ratio(between, between + within)}
+
+
+class Number(Target):
+    """A score is a prediction in the outcome's units."""
+
+    kind, curve = "a number", "identity"
+    headline, headline_title, chance_level = "r", "r", 0.0
+    FEWEST = 3  # People for a correlation
+
+    @property
+    def summary(self) -> str:
+        spread = f"mean {self.values.mean():.4g}, SD {self.values.std(ddof=1):.3g}"
+        return f"{len(self)} people with {self.column} ({spread})"
+
+    @property
+    def columns(self) -> Array:
+        return self.values[:, None]
+
+    @property
+    def learnable(self) -> bool:
+        return len(self) > 1 and bool(np.ptp(self.values))
+
+    def strata(self, folds: int) -> Array:
+        """Bands of the outcome's ranks, so that every fold spans its range."""
+        bands = np.clip(len(self) // folds, 1, 10)
+        return np.argsort(np.argsort(self.values, stable=True)) * bands // len(self)
+
+    def skill(self, scores: Array) -> float:
+        """Pearson's r. Scores that are all alike say nothing, which counts as 0."""
+        if len(self) < self.FEWEST or not self.learnable:
+            return np.nan
+        return float(np.corrcoef(scores.ravel(), self.values)[0, 1]) if np.ptp(scores) else 0.0
+
+    def metrics(self, scores: Array) -> dict[str, float]:
+        errors, r = scores - self.values, self.skill(scores)
+        r2 = np.nan if np.isnan(r) else 1 - np.mean(errors**2) / self.values.var()
+        return {"r": r, "r2": r2, "mae": np.abs(errors).mean()}
+
+    def information(self) -> dict[str, float]:
+        return {"r": max(len(self) - 3, 1)}
+
+    def chance(self) -> dict[str, float]:
+        return {"r": 0.0, "r2": 0.0, "mae": np.abs(self.values - np.median(self.values)).mean()}
+
+    def table(self, scores: Array) -> pd.DataFrame:
+        return pd.DataFrame({"truth": self.values, "score": scores})
+
+    def effects(self, values: Array) -> dict[str, Array]:
+        return {"correlation": correlate(values, self.values)}
+
+
+TARGETS: tuple[type[Target], ...] = (TwoGroups, SeveralGroups, Number)
+
+
+def correlate(values: Array, other: Array) -> Array:
+    """Pearson's r of each column of (subject, feature) values with `other`, skipping NaN."""
+    known = np.isfinite(values) & np.isfinite(other)[:, None]
+    x = np.where(known, values, 0)
+    x -= known * (x.sum(axis=0, dtype=float) / np.maximum(known.sum(axis=0), 1)).astype(x.dtype)
+    y = np.nan_to_num(other - np.nanmean(other)).astype(x.dtype)
+    counted = known.astype(x.dtype)
+    y_squares = y**2 @ counted - (y @ counted) ** 2 / np.maximum(known.sum(axis=0), 1)
+    return _ratio(y @ x, np.sqrt(np.einsum("nf,nf->f", x, x) * y_squares.clip(0)))
+
+
+def _ratio(part: Array, whole: Array) -> Array:
+    return part / np.where(whole > 0, whole, np.nan)

@@ -1,0 +1,207 @@
+"""How far site, scan and demographics predict an outcome, and whether a score knows more.
+
+The outcome is regressed on those variables, with a smooth curve for each number and with their
+interactions. Each part is shrunk by as much as its marginal likelihood asks for. A score is then
+tested against what is left, by Rao's score test.
+
+Shrinking is what keeps the test unbiased. Holding a case out tips the training set of their site
+towards the controls, so a plain comparison within small sites is biased against any model. A
+residual under the fitted prior is uncorrelated with everybody else's outcome.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.target import Groups, Target
+
+KNOTS = 7
+STEPS = 40
+LARGEST_STEP = 4  # In anyone's log odds
+# A part's prior variance, in squared log odds or squared SDs of the outcome.
+FIRST_PRIOR, LEAST_PRIOR, MOST_PRIOR = 0.3, 1e-3, 1e3
+RELUCTANCE = 0.3  # Of a parameter. It keeps many parts from fitting a few people by chance.
+MOST_CROSSED = 30  # Categories of a variable that may each have their own slopes
+# A design cannot tell when the variables leave under this share of the outcome's variance, or
+# under half of it and no more than this many people's worth.
+LEAST_OVERLAP, FEWEST_COMPARABLE = 0.1, 8
+PEOPLE_PER_LEVEL = 4  # With fewer, levels are nearly ids, and each is of one class by chance
+# Two people in different folds each train the other's model, so every pair counts twice.
+CROSS_VALIDATION_INFLATION = 2
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """A score's performance among people who are alike."""
+
+    skill: float = np.nan  # The target's headline metric
+    p: float = np.nan  # One-sided
+
+
+@dataclass(frozen=True, eq=False)
+class Confounds:
+    """One study's design."""
+
+    target: Target
+    table: pd.DataFrame  # (subject, variable). A variable may have several columns of one name.
+    groups: Array  # (subject,): those with one value are not independent
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(map(str, self.table.columns)))
+
+    @cached_property
+    def _regressions(self) -> list["_Regression"]:
+        return _regress(self.target, self.table)
+
+    @cached_property
+    def culprits(self) -> list[str]:
+        """The variables that leave no way to tell. Empty if people can be compared."""
+        dividing = [
+            str(name) for name, column in self.table.items() if divides(column, self.target)
+        ]
+        if dividing:
+            return list(dict.fromkeys(dividing))
+        overlap = min(each.overlap for each in self._regressions)
+        few = overlap < 0.5 and overlap * len(self.target) <= FEWEST_COMPARABLE
+        if overlap >= LEAST_OVERLAP and not few:
+            return []
+        alone = {
+            name: min(each.overlap for each in _regress(self.target, self.table[[name]]))
+            for name in self.names
+        }
+        ranked = sorted(alone, key=alone.__getitem__)
+        # If none does it alone, it takes at least two together.
+        return [name for name in ranked if alone[name] < 0.5] or ranked[:2]
+
+    def test(self, scores: Array, inflation: float = CROSS_VALIDATION_INFLATION) -> Adjusted:
+        """Whether held-out scores go with the target among people who are alike."""
+        ranks = stats.rankdata(scores.reshape(len(scores), -1), axis=0)
+        if not np.ptp(ranks, axis=0).all():
+            return Adjusted(self.target.chance_level, 1.0)
+        total, expected, prior, shares, skills = 0.0, 0.0, 0.0, np.zeros(len(ranks)), []
+        for regression, score in zip(self._regressions, stats.zscore(ranks).T, strict=True):
+            own, slopes = regression.apart(score)
+            total += score @ regression.residuals
+            expected += regression.weights @ own**2
+            prior += regression.penalties @ slopes**2
+            shares += own * regression.residuals
+            skills.append(regression.skill(score))
+        # Relatives and unequal variances show in the observed spread; small samples hide in it.
+        observed = np.square(np.bincount(self.groups, shares)).sum()
+        variance = inflation * (max(expected, observed) + prior)
+        return Adjusted(float(np.mean(skills)), float(stats.norm.sf(total / np.sqrt(variance))))
+
+
+def divides(values: pd.Series, target: Target) -> bool:
+    """Whether a variable's values, or who has one, mark out a group exactly or are the number."""
+    known = values.notna().to_numpy()
+    numeric = pd.api.types.is_numeric_dtype(values)
+    if not isinstance(target, Groups):
+        varies = numeric and known.sum() > 4 and values.nunique() > 1
+        ranks = stats.rankdata([values[known], target.values[known]], axis=1) if varies else None
+        return ranks is not None and bool(np.array_equal(ranks[0], ranks[1]))
+    few_levels = values.nunique() <= max(2, known.sum() / PEOPLE_PER_LEVEL)
+    for member in target.columns.T.astype(bool):
+        if (known == member).all() or (known != member).all():
+            return True
+        inside, outside = values[known & member], values[known & ~member]
+        # A variable that few people have can divide those by chance.
+        if inside.empty or outside.empty or known.mean() < 0.5:
+            continue
+        if numeric and (inside.min() > outside.max() or inside.max() < outside.min()):
+            return True
+        if few_levels and not inside.isin(outside).any():
+            return True
+    return False
+
+
+@dataclass(frozen=True, eq=False)
+class _Regression:
+    """One column of the target on the variables: logistic for a group, linear for a number."""
+
+    outcome: Array
+    binary: bool
+    design: Array  # (subject, column)
+    penalties: Array  # (column,)
+    weights: Array  # (subject,): the log-likelihood's curvature
+    residuals: Array  # (subject,): its slope
+    overlap: float  # The share of the outcome's variance that is left among people who are alike
+
+    @classmethod
+    def fit(cls, outcome: Array, parts: list[Array], binary: bool) -> Self:
+        design = np.column_stack([np.ones(len(outcome)), *parts])
+        owner = np.repeat(np.arange(len(parts) + 1), [1, *(part.shape[1] for part in parts)])
+        outcome = outcome if binary else stats.zscore(outcome)
+        slopes, priors, noise = np.zeros(len(owner)), np.full(len(parts) + 1, FIRST_PRIOR), 1.0
+        for _ in range(STEPS):
+            priors[0] = MOST_PRIOR  # The intercept's
+            penalties = 1 / priors[owner]
+            fitted = expit(design @ slopes) if binary else design @ slopes
+            variances = fitted * (1 - fitted) if binary else np.full(len(outcome), noise)
+            weights, residuals = variances / noise**2, (outcome - fitted) / noise
+            inverse = np.linalg.inv(design.T * weights @ design + np.diag(penalties))
+            step = inverse @ (design.T @ residuals - penalties * slopes)
+            slopes = slopes + step / max(1, np.abs(design @ step).max() / LARGEST_STEP)
+            # MacKay's update, from how many parameters the data settle in each part.
+            settled = np.bincount(owner, 1 - penalties * inverse.diagonal())
+            priors = np.bincount(owner, slopes**2) / (settled + RELUCTANCE)
+            priors = priors.clip(LEAST_PRIOR, MOST_PRIOR)
+            if not binary:
+                squares = np.square(outcome - design @ slopes).sum()
+                noise = max(squares / max(len(outcome) - settled.sum(), 1), LEAST_PRIOR)
+        overlap = float(variances.mean() / outcome.var())
+        return cls(outcome, binary, design, penalties, weights, residuals, overlap)
+
+    def apart(self, score: Array) -> tuple[Array, Array]:
+        """What the variables leave of a score, and its slopes on them."""
+        curvature = self.design.T * self.weights @ self.design + np.diag(self.penalties)
+        slopes = np.linalg.solve(curvature, self.design.T @ (self.weights * score))
+        return score - self.design @ slopes, slopes
+
+    def skill(self, score: Array) -> float:
+        """The partial correlation; for a group, the AUC under weights that balance the variables.
+
+        Each person weighs as much as the chance that someone like them is in the other group.
+        """
+        if self.binary:
+            return roc_auc_score(self.outcome, score, sample_weight=np.abs(self.residuals))
+        return np.corrcoef(self.apart(score)[0], self.residuals)[0, 1]
+
+
+def _regress(target: Target, table: pd.DataFrame) -> list[_Regression]:
+    parts = _parts(table)
+    return [_Regression.fit(each, parts, isinstance(target, Groups)) for each in target.columns.T]
+
+
+def _parts(table: pd.DataFrame) -> list[Array]:
+    """Sets of (subject, column) regressors that share a prior, each with a total variance of 1."""
+    parts, lines, factors = [], [], []
+    for _, column in table.items():
+        if column.nunique(dropna=False) < 2:
+            continue
+        if pd.api.types.is_numeric_dtype(column) and column.nunique() > 2:
+            values = column.to_numpy(float)
+            knots = np.unique(np.nanquantile(values, np.linspace(0, 1, KNOTS)))
+            bends = [np.interp(values, knots, heights) for heights in np.eye(len(knots))]
+            lines.append(np.nan_to_num(values - np.nanmean(values))[:, None])
+            parts += [lines[-1], np.nan_to_num(np.transpose(bends)), np.isnan(values)[:, None]]
+        else:
+            parts.append(pd.get_dummies(column.factorize()[0]).to_numpy(float))
+            if parts[-1].shape[1] == 2:
+                lines.append(parts[-1][:, :1] - parts[-1][:, 0].mean())
+            elif parts[-1].shape[1] <= MOST_CROSSED:
+                factors.append(parts[-1])
+    parts += [members * line for members in factors for line in lines]
+    parts += [one * other for one, other in combinations(lines, 2)]
+    sizes = [np.sqrt(part.var(axis=0).sum()) for part in parts]
+    pairs = zip(parts, sizes, strict=True)
+    return [(part - part.mean(axis=0)) / size for part, size in pairs if size > 1e-9]

@@ -1,0 +1,76 @@
+"""The one verdict on each model, which every file, page and message then repeats."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from bids_ecgcn.evaluation.comparisons import gain
+from bids_ecgcn.evaluation.confounds import Adjusted, Confounds
+from bids_ecgcn.evaluation.cross_validation import Evaluation
+from bids_ecgcn.evaluation.metrics import LEVEL, Estimate
+from bids_ecgcn.evaluation.permutation import Null
+
+
+class Finding(StrEnum):
+    SHOWN = "shown"  # The score goes with the target among people who are alike in the confounds
+    CONFOUNDED = "confounded"  # The design leaves no way to tell
+    NOT_SHOWN = "not shown"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    finding: Finding
+    alike_in: tuple[str, ...]  # The confounds that are known, and vary
+    confounded_by: tuple[str, ...]
+    headline: Estimate  # The target's metric, over everyone
+    adjusted: Adjusted  # The same among people who are alike
+    p_permutation: float
+    over_demographics: Estimate  # NaN where no such baseline applies
+    over_features: Estimate | None  # None without --features
+
+    @property
+    def shown(self) -> bool:
+        return self.finding is Finding.SHOWN
+
+    def beats(self, lead: Estimate) -> bool | None:
+        """In matched groups a baseline scores below chance, so a lead alone proves nothing."""
+        return None if np.isnan(lead.p) else self.shown and lead.mean > 0 and lead.p < 1 - LEVEL
+
+    @property
+    def explainable(self) -> bool:
+        """Whether what the model found in the connections may be reported."""
+        return self.shown and (not self.over_features or bool(self.beats(self.over_features)))
+
+
+def judge(
+    evaluation: Evaluation,
+    confounds: Confounds,
+    null: Null | None = None,
+    demographics: Evaluation | None = None,
+    features: Evaluation | None = None,
+) -> Verdict:
+    """`demographics` and `features` are the baselines without connectivity, on the same folds."""
+    adjusted, finding = Adjusted(), Finding.CONFOUNDED
+    if not confounds.culprits:
+        if evaluation.model.uses_imaging:
+            adjusted = confounds.test(evaluation.subject_scores)
+        above_chance = evaluation.headline.low > evaluation.target.chance_level
+        # A significant permutation test is not needed, but a failed one overrules.
+        shown = above_chance and adjusted.p < 1 - LEVEL and not (null and null.contradicts)
+        finding = Finding.SHOWN if shown else Finding.NOT_SHOWN
+
+    def lead_over(baseline: Evaluation | None) -> Estimate:
+        applies = baseline is not None and baseline.model != evaluation.model
+        return gain(evaluation, baseline) if baseline and applies else Estimate()
+
+    return Verdict(
+        finding,
+        tuple(confounds.names),
+        tuple(confounds.culprits),
+        evaluation.headline,
+        adjusted,
+        null.p if null else np.nan,
+        lead_over(demographics),
+        lead_over(features) if features else None,
+    )

@@ -1,0 +1,50 @@
+"""A verdict in words. The log, verdicts.tsv, the page and the methods text all have these."""
+
+import numpy as np
+
+from bids_ecgcn.core.target import Number, Target
+from bids_ecgcn.evaluation.metrics import LEVEL
+from bids_ecgcn.evaluation.verdict import Finding, Verdict
+from bids_ecgcn.report import formats
+
+
+def statement(verdict: Verdict, target: Target) -> str:
+    metric = target.headline_title
+    if verdict.finding is Finding.CONFOUNDED:
+        causes = formats.joined(map(formats.variable, verdict.confounded_by))
+        those = "that" if len(verdict.confounded_by) == 1 else "those"
+        apart = "The groups differ so much in"
+        if isinstance(target, Number):
+            apart = f"{target.column} goes so closely with"
+        return (
+            f"{apart} {causes} that too few people are alike to compare, so no score can tell "
+            f"{target.column} from {those}."
+        )
+    if np.isnan(verdict.headline.low):
+        return f"Too few folds gave an {metric} for an interval."
+    if not verdict.headline.low > target.chance_level:
+        place = "lies below" if verdict.headline.high < target.chance_level else "includes"
+        return f"The interval of the {metric} {place} {target.chance_level:g}, which is chance."
+    if np.isnan(verdict.adjusted.p):
+        return "This model uses no imaging, so it can show nothing about it."
+    p = formats.p_equals(verdict.adjusted.p).replace("\N{NBSP}", " ")
+    if not verdict.adjusted.p < 1 - LEVEL:
+        return (
+            f"The {metric} is above chance, but among people who are alike in "
+            f"{_variables(verdict)} it is {formats.fixed(verdict.adjusted.skill)} ({p}), so those "
+            "may explain it."
+            if verdict.alike_in
+            else f"The {metric} is above chance over folds, but not person by person ({p})."
+        )
+    if not verdict.shown:
+        return f"The interval of the {metric} is above chance, but the permutation test disagrees."
+    if not verdict.alike_in:
+        return f"The {metric} is above chance ({p}). No confound that varies is known."
+    return (
+        f"The {metric} is above chance, and is {formats.fixed(verdict.adjusted.skill)} among "
+        f"people who are alike in {_variables(verdict)} ({p})."
+    )
+
+
+def _variables(verdict: Verdict) -> str:
+    return formats.joined(map(formats.variable, verdict.alike_in))
