@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
+from functools import lru_cache
 
 import pandas as pd
 
@@ -114,6 +115,7 @@ def sexes(cells: pd.Series) -> pd.Series:
     return categories(known.map(lambda text: SEXES.get(label_key(text), text), "ignore"))
 
 
+@lru_cache(2**16)
 def label_key(text: str) -> str:
     """What spellings of one label share: `MDD` and `mdd`, `Site A` and `site_a`, `1` and `1.0`."""
     text = unicodedata.normalize("NFKC", text).strip().casefold()

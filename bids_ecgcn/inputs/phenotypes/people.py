@@ -155,17 +155,20 @@ def _described(table: pd.DataFrame, path: Path, *inherited: Path) -> pd.DataFram
     except (ValueError, TypeError) as error:
         raise InputError(f"{sidecar} is not a JSON object ({error}); correct it.") from error
     entries = {name_key(name): entry for name, entry in entries.items()}
-    columns = {}
+    texts = pd.Series(pd.unique(table.to_numpy().ravel()), dtype="str").dropna()
+    if len(codes := texts[without_codes(texts).isna()]):
+        table = table.mask(table.isin(codes.tolist()))
     for name in table.columns:
-        entry = _mapping(entries.get(name_key(name)))
+        if not (entry := _mapping(entries.get(name_key(name)))):
+            continue
         values = without_codes(table[name], _missing_codes(entry))
         if meaning(name) == "age":
             values = with_age_unit(values, age_unit(str(entry.get("Units"))))
         if meaning(name) == "sex":
             sexes = {code: text for code, text in _levels(entry).items() if text.lower() in SEXES}
             values = values.map(label_key, "ignore").map(sexes).astype("str").fillna(values)
-        columns[name] = values
-    return pd.DataFrame(columns)
+        table[name] = values
+    return table
 
 
 def _levels(entry: dict[str, Any]) -> dict[str, str]:
