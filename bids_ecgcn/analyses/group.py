@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from bids_ecgcn.analyses.options import check_analysis, check_reports_only
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.group import check_replaceable, group_folder, reserved
+from bids_ecgcn.store.pages import remove_orphan_pages
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,7 @@ def run_group(
 ) -> None:
     """Analyse the participant outputs in `output_dir`, and write `group/<name>` and its page.
 
-    Of `input_dir`, only the participants table is read.
+    `input_dir` need hold only the participants table. Any data there must be this study's.
     """
     input_dir, output_dir = Path(input_dir), Path(output_dir)
     settings = GroupSettings.given(settings)
@@ -28,6 +29,8 @@ def run_group(
     else:
         check_analysis(settings)
     writes = output_dir.is_dir() and not settings.dry_run
+    if writes:
+        remove_orphan_pages(output_dir)
     with reserved(output_dir, settings.name) if writes else nullcontext():
         check_replaceable(output_dir, settings)
         if not settings.reports_only:

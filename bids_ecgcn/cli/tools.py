@@ -41,7 +41,9 @@ def demo(folder: Path, subjects: int, data_only: bool) -> int:
         return 0
     # An earlier demo may have left more subjects here.
     labels = tuple(study.series) if len(list(study.root.glob("sub-*"))) > subjects else ()
-    participant = ParticipantSettings(atlas=study.atlas, participant_label=labels)
+    participant = ParticipantSettings(
+        atlas=(study.atlas,), participant_label=labels, overwrite=True
+    )
     for settings in (participant, GroupSettings(participant_label=labels)):
         if code := run_level(study.root, output, settings):
             return code

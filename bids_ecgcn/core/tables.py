@@ -5,7 +5,7 @@ import io
 import json
 import re
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,16 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MISSING = "n/a"
 CORNER = "source\\target"
 NUMBER = "%.7g"
 
-# A spreadsheet runs a cell that starts like this, unless an apostrophe stands before it.
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
+# Text that a spreadsheet would run, or a reader take for a gap, gets an apostrophe before it.
+_QUOTED = re.compile(r"'*(\s*[=+\-@]|n/a\Z)")
+_REGION_COLUMNS = ["name", "source", "target", CORNER]
+
+Write = Callable[[Path, bytes], None]
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -40,10 +43,10 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, content: Mapping[str, Any], write: Write = write_bytes) -> None:
     """Write strict JSON; numpy values become plain ones, and NaN is refused."""
     text = json.dumps(content, indent=2, allow_nan=False, default=lambda value: value.tolist())
-    write_text(path, text + "\n")
+    write(path, f"{text}\n".encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -51,7 +54,11 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_table(
-    path: Path, table: pd.DataFrame, sidecar: Mapping[str, Any], unrounded: Sequence[str] = ()
+    path: Path,
+    table: pd.DataFrame,
+    sidecar: Mapping[str, Any],
+    unrounded: Sequence[str] = (),
+    write: Write = write_bytes,
 ) -> None:
     """Write a table without its index. Booleans become `true` and `false`."""
     table = table.rename(columns=_as_text)
@@ -65,7 +72,7 @@ def write_table(
     text = table.to_csv(
         sep="\t", index=False, na_rep=MISSING, float_format=NUMBER, lineterminator="\n"
     )
-    _write_with_sidecar(path, text, sidecar)
+    _write_with_sidecar(path, text, sidecar, write)
 
 
 def read_table(path: Path, text: Sequence[str] = ()) -> pd.DataFrame:
@@ -75,14 +82,20 @@ def read_table(path: Path, text: Sequence[str] = ()) -> pd.DataFrame:
     )
     for name in table.select_dtypes("str"):
         table[name] = table[name].map(from_text, na_action="ignore")
+    for name in table.columns.intersection(_REGION_COLUMNS).intersection(list(text)):
+        table[name] = table[name].fillna(MISSING)  # Format 1 wrote the name n/a like a gap.
     return table.rename(columns=from_text)
 
 
 def write_series(
-    path: Path, series: Array, names: Sequence[str], sidecar: Mapping[str, Any]
+    path: Path,
+    series: Array,
+    names: Sequence[str],
+    sidecar: Mapping[str, Any],
+    write: Write = write_bytes,
 ) -> None:
     """Write a (volume, region) array under a header of region names."""
-    _write_with_sidecar(path, "\n".join([_line(names), *_number_rows(series), ""]), sidecar)
+    _write_with_sidecar(path, "\n".join([_line(names), *_number_rows(series), ""]), sidecar, write)
 
 
 def read_series(path: Path) -> tuple[Array, list[str]]:
@@ -95,13 +108,17 @@ def read_series(path: Path) -> tuple[Array, list[str]]:
 
 
 def write_matrix(
-    path: Path, matrix: Array, names: Sequence[str], sidecar: Mapping[str, Any]
+    path: Path,
+    matrix: Array,
+    names: Sequence[str],
+    sidecar: Mapping[str, Any],
+    write: Write = write_bytes,
 ) -> None:
     """Write a (source, target) matrix with region names in the header and the first column."""
     rows = (
         f"{_line([name])}\t{row}" for name, row in zip(names, _number_rows(matrix), strict=True)
     )
-    _write_with_sidecar(path, "\n".join([_line([CORNER, *names]), *rows, ""]), sidecar)
+    _write_with_sidecar(path, "\n".join([_line([CORNER, *names]), *rows, ""]), sidecar, write)
 
 
 def read_matrix(path: Path) -> pd.DataFrame:
@@ -109,9 +126,9 @@ def read_matrix(path: Path) -> pd.DataFrame:
     return read_table(path, text=[CORNER]).set_index(CORNER).astype(float)
 
 
-def _write_with_sidecar(path: Path, text: str, sidecar: Mapping[str, Any]) -> None:
-    write_text(path, text)
-    write_json(path.with_suffix(".json"), {**sidecar, "FormatVersion": FORMAT_VERSION})
+def _write_with_sidecar(path: Path, text: str, sidecar: Mapping[str, Any], write: Write) -> None:
+    write(path, text.encode())
+    write_json(path.with_suffix(".json"), {**sidecar, "FormatVersion": FORMAT_VERSION}, write)
 
 
 def _number_rows(values: Array) -> list[str]:
@@ -128,8 +145,8 @@ def _line(cells: Iterable[str]) -> str:
 
 def _as_text(cell: object) -> str:
     text = re.sub(r"[\t\r\n]", " ", str(cell))
-    return "'" + text if _FORMULA.match(text) else text
+    return "'" + text if _QUOTED.match(text) else text
 
 
 def from_text(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and _QUOTED.match(cell) else cell

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.discovery import VOLUMES
-from bids_ecgcn.inputs.bids.runs import Run, atlas_of
+from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.diagnoses import read_outcomes
 from bids_ecgcn.inputs.phenotypes.participants import read_participants
 from bids_ecgcn.inputs.readers.bold import open_bold, timing
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def show_plan(input_dir: Path, plan: Plan) -> None:
-    context = plan.context
+    context, atlases = plan.context, plan.atlases
     if plan.predictor:
         facts = (plan.predictor.model.about[key] for key in ("Model", "Cases", "Controls"))
         log.info("Model: %s, on %d cases and %d controls.", *facts)
@@ -30,7 +30,9 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
         if not job.runs:
             log.info("%s: %s", job.subject.name, job.subject.reason)
         for record in job.withdrawn:
-            log.info("%s: no longer in the input, so it would be withdrawn.", record.name)
+            dropped = any(run.name == record.name for run in job.runs)
+            why = f"atlas {record.atlas} is not named" if dropped else "no longer in the input"
+            log.info("%s: %s, so it would be withdrawn.", record.name, why)
         for run in job.runs:
             try:
                 source, seconds, length = _describe(run, context.settings)
@@ -43,7 +45,8 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
                     log.info("%s: would fail. %s", run.name, error)
             else:
                 ready.append((source, f"{seconds:g} s" if seconds else "unknown"))
-                log.info("%s: %s, TR %s%s", run.name, *ready[-1], length)
+                name = f"{run.name}_atlas-{run.atlas}" if len(atlases) > 1 else run.name
+                log.info("%s: %s, TR %s%s", name, *ready[-1], length)
     counts = f"{len(ready)} ready, {f'{kept} kept, ' if kept else ''}{troubled} would fail"
     log.info("Subjects: %d. Runs: %s.", len(plan.jobs), counts)
     log.info("Read from: %s.", _tally(source for source, _ in ready))
@@ -64,7 +67,7 @@ def _describe(run: Run, settings: Denoising) -> tuple[str, float | None, str]:
     file = run.data[0]
     if run.parcellated:
         seconds = sidecar_repetition_time(read_sidecars(run.sidecars), file.path.name)
-        return f"series of atlas {atlas_of(file)}", seconds, ""
+        return f"series of atlas {run.atlas}", seconds, ""
     needs = {"confounds": settings.denoise != "none", "mask": file.extension in VOLUMES}
     if absent := [role for role, needed in needs.items() if needed and role not in run.companions]:
         raise InputError(f"Missing beside {file.path.name}: {listing(absent)}.")

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.tables import read_series
+from bids_ecgcn.core.tables import read_series, read_table
 from bids_ecgcn.inputs.bids.selection import subject_folders
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job, Plan
@@ -15,7 +15,9 @@ from bids_ecgcn.participant.subject import Outcome, process_subject, write_page
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.signal.quality import Quality
 from bids_ecgcn.store import derivatives
-from bids_ecgcn.store.records import Status
+from bids_ecgcn.store.ownership import COPY_MARK
+from bids_ecgcn.store.pages import remove_orphan_pages
+from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.scans import named_regions
 
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
@@ -63,16 +65,18 @@ def run_participant(
         show_plan(input_dir, plan)
         return Summary()
 
-    jobs, dataset, parcellation = plan.jobs, plan.context.dataset, plan.context.parcellation
-    derivatives.write_dataset(output_dir, dataset)
-    if parcellation:
+    jobs, dataset, parcellations = plan.jobs, plan.context.dataset, plan.context.parcellations
+    remove_orphan_pages(output_dir)
+    copies = set(output_dir.glob(f"*{COPY_MARK}*")) if output_dir.is_dir() else None
+    derivatives.write_dataset(output_dir, dataset, plan.atlases)
+    for parcellation in parcellations.values():
         derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
 
     if any(run.parcellated for job in jobs for run in job.runs):
         log.info("The input is already parcellated, so it is not denoised again.")
 
     threads = 1 if settings.scheduler else min(MAX_THREADS, compute.workers // len(jobs))
-    if parcellation:
+    if parcellations:
         light = settings.no_reports and compute.workers <= MAX_THREADS
     else:
         light = sum(len(job.runs) for job in jobs) <= FEW_TABLES
@@ -80,7 +84,9 @@ def run_participant(
     processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
     outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
     _write_input_atlases(output_dir, outcomes)
-    return _summarise(jobs, outcomes)
+    if copies is not None:
+        outcomes[0].copies += [p.name for p in output_dir.glob(f"*{COPY_MARK}*") if p not in copies]
+    return _summarise(jobs, outcomes, len(plan.atlases) > 1)
 
 
 def _write_input_atlases(output_dir: Path, outcomes: Sequence[Outcome]) -> None:
@@ -98,7 +104,12 @@ def _write_input_atlases(output_dir: Path, outcomes: Sequence[Outcome]) -> None:
             "License": "As for the input data set",
             "Description": "The regions of the parcellated input, numbered in its column order.",
         }
-        derivatives.write_atlas(output_dir, named_regions(name, read_series(path)[1]), description)
+        regions, table = read_series(path)[1], derivatives.atlas_table(output_dir, name)
+        # Another job may have seen the columns in another order, and users may have added some.
+        if not (
+            table.exists() and set(read_table(table, ["name"]).get("name", ())) == set(regions)
+        ):
+            derivatives.write_atlas(output_dir, named_regions(name, regions), description)
 
 
 def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compute) -> Summary:
@@ -108,16 +119,20 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
     if not subjects:
         raise InputError(f"{output_dir} has no participant outputs; run without --reports-only.")
     if not settings.dry_run:
+        remove_orphan_pages(output_dir)
         work = partial(write_page, output_dir)
         compute.map(work, subjects, "Pages", processes=True, folders=[output_dir])
     log.info("Pages %s: %d.", "to write" if settings.dry_run else "written", len(subjects))
     return Summary()
 
 
-def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> Summary:
+def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome], several_atlases: bool) -> Summary:
+    def label(record: RunRecord) -> str:
+        return f"{record.name}_atlas-{record.atlas}" if several_atlases else record.name
+
     records = [record for outcome in outcomes for record in outcome.records]
     done, excluded, failed = (
-        {record.name: record.reason for record in records if record.status is state}
+        {label(record): record.reason for record in records if record.status is state}
         for state in (Status.DONE, Status.EXCLUDED, Status.FAILED)
     )
     failed |= {name: error for outcome in outcomes for name, error in outcome.errors.items()}
@@ -129,7 +144,12 @@ def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> Summary:
         "Kept as finished, though inputs are absent now (to drop one, delete its outputs)": [
             name for each in outcomes for name in each.absent
         ],
-        "No longer in the input, so withdrawn": [n for each in outcomes for n in each.forgotten],
+        "No longer in the input or in --atlas, so withdrawn": [
+            n for each in outcomes for n in each.forgotten
+        ],
+        "Files that were edited or are not the app's stood in its way, and are kept as": [
+            name for each in outcomes for name in each.copies
+        ],
         "Their runs changed, so their scores were withdrawn (--model scores them again)": [
             job.subject.name for job, each in zip(jobs, outcomes, strict=True) if each.unscored
         ],
@@ -141,7 +161,7 @@ def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> Summary:
             notes.setdefault(f"Scored, but flagged {code}", []).append(job.subject.name)
     for note, names in notes.items():
         if names:
-            log.warning("%s: %s.", note, listing(names))
+            log.warning("%s: %s.", note, listing(dict.fromkeys(names)))
     reused = sum(outcome.reused for outcome in outcomes)
     kept = f" {reused} were finished already." if reused else ""
     log.info(

@@ -1,19 +1,43 @@
 """What a participant-level call is to do. A bad call is refused before anything is written."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.bids.discovery import Dataset, Subject, find_dataset, find_subject
-from bids_ecgcn.inputs.bids.runs import Chooser, Run
-from bids_ecgcn.inputs.bids.selection import Selection, check_labels, subject_folders
-from bids_ecgcn.participant.reuse import left_input, result_as_asked
+from bids_ecgcn.inputs.bids.discovery import (
+    CIFTI,
+    GIFTI,
+    Dataset,
+    Subject,
+    find_dataset,
+    find_subject,
+)
+from bids_ecgcn.inputs.bids.names import parse
+from bids_ecgcn.inputs.bids.runs import AtlasChoice, Chooser, Run, space_of
+from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labels, subject_folders
+from bids_ecgcn.inputs.processing import (
+    Processing,
+    check_like_training,
+    processing_of,
+    shared_processing,
+)
+from bids_ecgcn.participant.reuse import (
+    check_settings,
+    kept_result,
+    left_input,
+    result_as_asked,
+    with_known_atlas,
+)
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.store import status
 from bids_ecgcn.store.derivatives import check_output_dir
+from bids_ecgcn.store.provenance import check_same_study
 from bids_ecgcn.store.records import RunRecord
 
 if TYPE_CHECKING:
@@ -28,7 +52,9 @@ log = logging.getLogger(__name__)
 class Job:
     subject: Subject
     runs: Sequence[Run]  # With the finished ones whose files are all gone
-    withdrawn: Sequence[RunRecord]  # Earlier runs that were renamed or taken out
+    withdrawn: Sequence[
+        RunRecord
+    ]  # Earlier runs that were renamed or taken out, and dropped atlases
 
     @property
     def entities(self) -> list[Mapping[str, str]]:
@@ -42,6 +68,11 @@ class Plan:
     jobs: Sequence[Job]
     predictor: "Predictor | None"
 
+    @property
+    def atlases(self) -> list[str]:
+        """Their names, in the user's order."""
+        return list(dict.fromkeys(run.atlas for job in self.jobs for run in job.runs if run.atlas))
+
     @classmethod
     def of(cls, input_dir: Path, output_dir: Path, settings: ParticipantSettings) -> Self:
         if settings.mem_mb and settings.mem_mb < LEAST_MB:
@@ -50,20 +81,25 @@ class Plan:
         check_output_dir(output_dir, input_dir, dataset)
         subjects = _find_subjects(dataset, settings, selection)
         images = any(run.images for subject in subjects for run in subject.selected)
-        parcellation, space = _atlas(settings) if images else (None, None)
-        chooser = Chooser(dataset, settings, selection, space)
-        context = Context(dataset, output_dir, settings, selection, parcellation)
+        choices, parcellations = _atlases(settings) if images else ([], {})
+        chooser = Chooser(dataset, settings, selection, choices)
+        context = Context(dataset, output_dir, settings, selection, parcellations)
         jobs = [_job(context, chooser, subject) for subject in subjects]
-        _check_runs(settings, jobs)
+        _check_runs(context, jobs)
         runs = [run for job in jobs for run in job.runs]
-        usable = (not run.problem or result_as_asked(context, run) for run in runs)
-        if not settings.dry_run and not any(usable):
-            raise InputError(runs[0].problem)
+        if not settings.dry_run:
+            _check_each_atlas(context, runs)
+        if not settings.overwrite:
+            remedy = "Choose another OUTPUT_DIR, or give --overwrite to replace those results."
+            check_same_study(dataset, output_dir, remedy)
+            for job in jobs:
+                check_settings(context, job.runs, status.receipts(output_dir, job.subject.name))
         predictor = None
         if settings.model:
             from bids_ecgcn.participant.score import Predictor
 
             predictor = Predictor.prepare(input_dir, context, runs)
+            _check_for_scoring(context, jobs, predictor.model.about["Participant"])
         if not settings.participant_label and output_dir.is_dir():
             _warn_of_strays(dataset, output_dir)
         return cls(context, jobs, predictor)
@@ -83,34 +119,112 @@ def _find_subjects(
 
 
 def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
-    runs = chooser.runs(subject)
-    withdrawn, absent = left_input(context, subject, runs)
-    return Job(subject, [*runs, *absent], withdrawn)
+    receipts = status.receipts(context.output_dir, subject.name)
+    records = [each.current for each in receipts if each.current]
+    finished = [each.result for each in receipts if each.result]
+    runs = [
+        each for run in chooser.runs(subject) for each in with_known_atlas(context, run, finished)
+    ]
+    withdrawn, absent = left_input(context, subject, runs, records)
+    runs += absent
+    if context.settings.overwrite:
+        asked, names = (
+            {(run.name, run.atlas) for run in runs},
+            {run.name for run in runs if run.atlas},
+        )
+        others = [each for each in records if each.atlas and (each.name, each.atlas) not in asked]
+        withdrawn += [each for each in others if each.name in names and each not in withdrawn]
+    return Job(subject, runs, withdrawn)
 
 
-def _check_runs(settings: ParticipantSettings, jobs: Sequence[Job]) -> None:
+def _check_runs(context: Context, jobs: Sequence[Job]) -> None:
     if known := [entities for job in jobs for entities in job.entities]:
-        check_labels(settings, known)
+        check_labels(context.settings, known)
+        check_filter(context.settings.bids_filter_file, _file_entities(context, jobs))
     if not any(job.runs for job in jobs):
         subjects = (job.subject for job in jobs)
         raise InputError(max(subjects, key=lambda each: (each.ambiguous, bool(each.found))).reason)
 
 
-def _atlas(settings: ParticipantSettings) -> tuple["Parcellation | None", str | None]:
-    """The atlas and its space. Loading a named one could start a download, so no dry run does."""
-    from bids_ecgcn.inputs.atlases import load_atlas, standard_name
-    from bids_ecgcn.inputs.atlases.spaces import NLIN6, NLIN2009
+def _file_entities(context: Context, jobs: Sequence[Job]) -> Iterator[Mapping[str, str]]:
+    """Of this call's files, then everyone's: one filter file serves every job of an array."""
+    own = {job.subject.name: job.subject for job in jobs}
 
-    if settings.dry_run and (name := standard_name(settings.atlas)):
-        return None, NLIN2009 if name.startswith("Schaefer") else NLIN6
-    parcellation = load_atlas(settings.atlas)
-    return parcellation, parcellation.space
+    def of(subject: Subject) -> Iterator[Mapping[str, str]]:
+        for file in (file for run in subject.found for file in run.files):
+            yield {"space": space_of(file), **file.entities}
+        for record in status.results(context.output_dir, subject.name):
+            file = parse(Path((record.quality.source_files or [""])[0]))
+            yield {"space": space_of(file), **file.entities, **record.entities}
+
+    for subject in own.values():
+        yield from of(subject)
+    for name in subject_folders(context.dataset.root, ()):
+        if name not in own:
+            yield from of(find_subject(context.dataset, name, Selection()))
+
+
+def _check_each_atlas(context: Context, runs: Sequence[Run]) -> None:
+    """Refuse a call that could do nothing for one of its atlases."""
+    for atlas in dict.fromkeys(run.atlas for run in runs if run.atlas) or [""]:
+        own = [run for run in runs if run.atlas == atlas]
+        if not any(not run.problem or result_as_asked(context, run) for run in own):
+            raise InputError(own[0].problem)
+
+
+def _check_for_scoring(context: Context, jobs: Sequence[Job], trained: Mapping[str, Any]) -> None:
+    """Refuse to pool sessions unasked, or to score input that was processed in another way."""
+    stated: dict[str, dict[str, Processing]] = defaultdict(dict)
+    for job in jobs:
+        sessions = sorted({run.entities.get("ses", "") for run in job.runs})
+        if len(sessions) > 1 and not context.selection.names_several("ses"):
+            raise InputError(
+                f"{job.subject.name} has several sessions ({listing(sessions)}), and --model gives "
+                "one score. Name the one to score with --session-label, or several to pool them."
+            )
+        for run in job.runs:
+            processing = _processing(context, run)
+            if processing is not None:
+                stated[run.atlas][run.name] = processing
+    shared = {atlas: shared_processing(runs) for atlas, runs in stated.items()}
+    check_like_training(trained.get("input_processing", {}), shared.get(trained["atlas"], {}))
+
+
+def _processing(context: Context, run: Run) -> Processing | None:
+    if not run.problem:
+        with suppress(InputError):  # The run will fail on its own.
+            return processing_of(run.paths)
+    kept = kept_result(context, run)
+    return kept.record.processing if kept else None
+
+
+def _atlases(settings: ParticipantSettings) -> tuple[list[AtlasChoice], dict[str, "Parcellation"]]:
+    """Loading a built-in atlas could start a download, so no dry run does."""
+    from bids_ecgcn.inputs.atlases import load_atlas, names
+
+    choices: dict[str, AtlasChoice] = {}
+    loaded: dict[str, Parcellation] = {}
+    for spec in settings.atlas:
+        name = names.atlas_name(spec)
+        space: str | None = names.built_in_space(spec)
+        if not (settings.dry_run and names.is_built_in(spec)):
+            atlas = load_atlas(spec)
+            if loaded.setdefault(name, atlas).fingerprint != atlas.fingerprint:
+                raise InputError(
+                    f"--atlas names two atlases that are both called {name}; rename one."
+                )
+            space = atlas.space
+        built_in = {names.standard_name(part) for part in names.parts(spec)}
+        kinds = {GIFTI: names.FOR_GIFTI, CIFTI: names.FOR_CIFTI}
+        surfaces = tuple(kind for kind, able in kinds.items() if built_in <= set(able))
+        choices[name] = AtlasChoice(name, space, surfaces)
+    return list(choices.values()), loaded
 
 
 def _warn_of_strays(dataset: Dataset, output_dir: Path) -> None:
     if strays := set(subject_folders(output_dir, ())) - set(subject_folders(dataset.root, ())):
         log.warning(
-            "In the output but not in the input: %s. The group level takes them all the same; "
-            "to drop one, delete its outputs.",
+            "In the output but not in the input: %s. The group level leaves them out, "
+            "unless its INPUT_DIR holds no data.",
             listing(sorted(strays)),
         )

@@ -1,6 +1,7 @@
 """One run: estimate, write, and record what became of it."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,15 +12,17 @@ from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import Dataset
-from bids_ecgcn.inputs.bids.runs import Run, atlas_of
+from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.inputs.digests import file_digest
+from bids_ecgcn.inputs.processing import processing_of
 from bids_ecgcn.participant.series import Measured, from_images, from_table
-from bids_ecgcn.settings.participant import SOLVER, ParticipantSettings
+from bids_ecgcn.settings.participant import DEFAULT_ATLAS, SOLVER, ParticipantSettings
 from bids_ecgcn.signal.quality import Quality, RunExcluded
 from bids_ecgcn.store import status
-from bids_ecgcn.store.derivatives import RunFiles
-from bids_ecgcn.store.records import REVISION, Fingerprint, RunRecord, Status, checksum, facts
+from bids_ecgcn.store.derivatives import RunFiles, func_folder
+from bids_ecgcn.store.ownership import Writer
+from bids_ecgcn.store.records import REVISION, Fingerprint, RunRecord, Status, facts
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
@@ -35,17 +38,28 @@ class Context:
     output_dir: Path
     settings: ParticipantSettings
     selection: Selection
-    parcellation: "Parcellation | None"  # Only for images; a dry run loads no named atlas
+    parcellations: Mapping[str, "Parcellation"]  # Only for images; a dry run loads no built-in one
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return {"space": self.settings.space, "filter": self.selection.of_files}
+
+    def asks_for_atlas(self, record: RunRecord) -> bool:
+        if record.parcellated:
+            return self.settings.atlas == (DEFAULT_ATLAS,) or record.atlas in self.settings.atlas
+        from bids_ecgcn.inputs.atlases.names import atlas_name
+
+        return record.atlas in map(atlas_name, self.settings.atlas)
 
     def rerun_key(self, run: Run, was_parcellated: bool = False) -> dict[str, Any]:
         """All that the call asks of a run. With no data at hand, it is of the kind that it was."""
         parcellated = run.parcellated if run.data else was_parcellated
         asked: dict[str, Any] = {"input": "parcellated" if parcellated else "images"}
+        asked["atlas"] = run.atlas
         if run.parcellated:
-            asked |= {"atlas": atlas_of(run.data[0]), "input_desc": run.data[0].desc}
-        elif self.parcellation and not parcellated:
-            asked["atlas"] = self.parcellation.atlas.name
-            asked["atlas_fingerprint"] = self.parcellation.fingerprint
+            asked["input_desc"] = run.data[0].desc
+        elif not parcellated and run.atlas in self.parcellations:
+            asked["atlas_fingerprint"] = self.parcellations[run.atlas].fingerprint
         return asked | self.settings.rerun_key(parcellated)
 
     def series_settings(self, run: Run) -> dict[str, Any]:
@@ -55,7 +69,7 @@ class Context:
     def fingerprint(self, run: Run, was_parcellated: bool = False) -> Fingerprint:
         return Fingerprint(
             self.rerun_key(run, was_parcellated),
-            {"space": self.settings.space, "filter": self.selection.of_files},
+            self.choices,
             [REVISION, run.repeats_others, self.dataset.generator, self.dataset.simulated],
             {self.relative(path): file_digest(path) for path in run.paths},
             [self.relative(path) for path in run.alternatives],
@@ -65,19 +79,25 @@ class Context:
         return path.relative_to(self.dataset.root).as_posix()
 
 
-def process_run(context: Context, run: Run) -> RunRecord:
+def process_run(context: Context, atlases: Sequence[Run]) -> list[RunRecord]:
+    """One run under each of its `atlases`."""
+    return [_process(context, run) for run in atlases]
+
+
+def _process(context: Context, run: Run) -> RunRecord:
     """Never raises for what is wrong with the run itself: one bad run must not stop the others."""
-    record = RunRecord(run.entities, "", Status.FAILED, run.problem)
+    place = context.output_dir, run.entities, run.atlas
+    record = RunRecord(run.entities, run.atlas, Status.FAILED, run.problem)
     if not run.problem:
-        files = RunFiles(context.output_dir, run.entities, context.rerun_key(run)["atlas"])
-        staying = files.existing()  # A failure deletes nothing that was there
+        writer = Writer(status.recorded_outputs(*place))
         try:
-            record, staying = _attempt(context, run, files)
+            record = _attempt(context, run, RunFiles(*place, writer))
+            writer.remove_outdated(func_folder(context.output_dir, run.entities))
         except Exception as error:
             log.debug("%s failed", run.name, exc_info=True)
-            record = replace(record, reason=explain(error, context))
-        files.remove_all_but(staying)
-    if record.status is Status.FAILED and status.last_result(context.output_dir, run.entities):
+            record = RunRecord(run.entities, run.atlas, Status.FAILED, explain(error, context))
+            writer.remove_created()  # A failure deletes nothing that was there.
+    if record.status is Status.FAILED and status.last_result(*place):
         note = "Its earlier outputs, of other inputs or settings, are kept but unused."
         record = replace(record, reason=f"{record.reason} {note}")
     status.write_receipt(context.output_dir, record)
@@ -94,29 +114,27 @@ def explain(error: Exception, context: Context) -> str:
     return text
 
 
-def _attempt(context: Context, run: Run, files: RunFiles) -> tuple[RunRecord, list[Path]]:
+def _attempt(context: Context, run: Run, files: RunFiles) -> RunRecord:
     settings, made = context.settings, context.fingerprint(run)
     found, shared = Measured(Quality(list(made.files))), context.series_settings(run)
     record = RunRecord(run.entities, files.atlas, Status.DONE, settings=shared, fingerprint=made)
-    tables = []
+    record = replace(
+        record, processing=processing_of(run.paths), simulated=context.dataset.simulated
+    )
     try:
         if run.parcellated:
             series = from_table(run, context.dataset.generator, settings, found)
         else:
-            assert context.parcellation is not None
-            series = from_images(run, context.parcellation, settings, found)
+            series = from_images(run, context.parcellations[run.atlas], settings, found)
     except RunExcluded as error:
         record = replace(record, status=Status.EXCLUDED, reason=str(error), exclusions=error.rules)
     else:
-        tables = _write_measures(series, files, settings, found)
+        _write_measures(series, files, settings, found)
         sidecar = facts(found.quality) | {"RegionCoverage": found.coverage, "Settings": shared}
-        tables.append(files.write_series(series, found.names, sidecar))
-    written = [*tables, *(path.with_suffix(".json") for path in tables)]
+        files.write_series(series, found.names, sidecar)
     if found.arrays:
-        written.append(files.write_quality(found.arrays))
-    outputs = {path.name: checksum(path) for path in sorted(written)}
-    simulated = context.dataset.simulated
-    return replace(record, quality=found.quality, outputs=outputs, simulated=simulated), written
+        files.write_quality(found.arrays)
+    return replace(record, quality=found.quality, outputs=dict(sorted(files.write.written.items())))
 
 
 def _write_measures(

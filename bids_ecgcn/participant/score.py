@@ -29,7 +29,7 @@ from bids_ecgcn.models.plus.typical import model_flags
 from bids_ecgcn.models.terms import Term
 from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context
-from bids_ecgcn.settings.option import flag
+from bids_ecgcn.settings.participant import described
 from bids_ecgcn.store.derivatives import SERIES, RunFiles
 from bids_ecgcn.store.predictions import GROUP_SEM, write_prediction
 from bids_ecgcn.store.records import RunRecord
@@ -38,12 +38,7 @@ from bids_ecgcn.store.saved_model import SavedModel, read_model
 TOP_EDGES = 20
 TIMING_MARGIN = 1.15
 # These decide whether a run is kept, and do not change its series.
-_EXCLUSION_RULES = ("max_mean_fd", "min_seconds", "min_dof")
-_NOT_OPTIONS = {
-    "input": "the input is {used}, not {given}",
-    "input_desc": "the series are desc-{used}, not desc-{given}",
-    "atlas_fingerprint": "the atlas has other labels or another table",
-}
+_EXCLUSION_RULES = ("max_mean_fd", "min_seconds", "min_regions", "min_dof")
 log = logging.getLogger(__name__)
 
 
@@ -58,6 +53,7 @@ class Predictor:
         settings, dataset = context.settings, context.dataset
         assert settings.model is not None
         model = read_model(settings.model)
+        runs = [run for run in runs if run.atlas == model.about["Participant"]["atlas"]] or runs
         for run in runs:
             if not run.problem:
                 _check_settings(model.about["Participant"], context.series_settings(run))
@@ -81,8 +77,12 @@ class Predictor:
         return cls(model, table)
 
     def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
-        """Write a person's files from their finished runs, pooled. Returns their flags."""
+        """Write a person's files from their finished runs, pooled. Returns their flags.
+
+        `runs` has a record of each run under each atlas of the call.
+        """
         parts, about = self.model.parts, self.model.about
+        runs = [run for run in runs if run.atlas == about["Participant"]["atlas"]]
         facts = {"Model": about["Model"], "ModelChecksum": about["Checksum"]}
         each_run = [self._series(output_dir, run) for run in runs]
         for run, values in zip(runs, each_run, strict=True):
@@ -129,23 +129,12 @@ def _check_settings(trained: Mapping[str, Any], asked: Mapping[str, Any]) -> Non
     differing = [key for key in differing if key not in _EXCLUSION_RULES]
     if "atlas" in differing:
         differing = [key for key in differing if key != "atlas_fingerprint"]
-    texts = [
-        _NOT_OPTIONS.get(key, flag(key) + " is {used}, not {given}").format(
-            used=_shown(trained[key]), given=_shown(asked[key])
-        )
-        for key in differing
-    ]
-    if texts:
+    if differing:
+        texts = described({key: (trained[key], asked[key]) for key in differing})
         raise InputError(
-            f"--model was trained on data prepared in another way: there {'; '.join(texts)}. "
+            f"--model was trained on data prepared in another way: there {texts}. "
             "Prepare these runs as the model's were, or train a model on data like them."
         )
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _check_first_regions(model: SavedModel, run: Run, generator: str) -> None:

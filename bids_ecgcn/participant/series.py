@@ -51,7 +51,7 @@ def from_table(run: Run, generator: str, rules: QualityRules, found: Measured) -
         found.arrays["framewise_displacement"] = table.displacement.astype(np.float32)
     finite: Any = np.isfinite(table.series)
     _judge_volumes(finite.any(axis=1), rules, found)
-    _judge_regions(finite.any(axis=0), found)
+    _judge_regions(finite.any(axis=0), rules, found)
     return table.series
 
 
@@ -80,7 +80,7 @@ def from_images(
         means = bold.means(parcellation, kept)  # Which voxels are usable depends on `kept`.
     _note_means(means, found)
     present = (means.coverage > 0) & (means.coverage >= settings.min_coverage)
-    _judge_regions(present, found)
+    _judge_regions(present, settings, found)
     series = np.where(present, means.series, np.nan)
     if cleaner and settings.dummy_scans == "auto":
         dummies = denoise.bright_start(series[:, present], kept)
@@ -90,7 +90,7 @@ def from_images(
         return np.where(kept[:, None], series, np.nan)
     series = cleaner.clean(series)
     present &= series[kept].std(axis=0) > MIN_RESIDUAL * means.series[kept].std(axis=0)
-    _judge_regions(present, found)
+    _judge_regions(present, settings, found)
     return np.where(present, series, np.nan)
 
 
@@ -167,7 +167,7 @@ def _judge_volumes(kept: Array, rules: QualityRules, found: Measured) -> None:
         raise RunExcluded(broken)
 
 
-def _judge_regions(present: Array, found: Measured) -> None:
+def _judge_regions(present: Array, rules: QualityRules, found: Measured) -> None:
     found.quality.missing_regions = list(compress(found.names, ~present))
-    if broken := region_rules(int(present.sum()), len(present)):
+    if broken := region_rules(int(present.sum()), len(present), rules):
         raise RunExcluded(broken)

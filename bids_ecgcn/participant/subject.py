@@ -1,5 +1,6 @@
 """One subject's job: its runs, then its status files, then its page."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +13,8 @@ from bids_ecgcn.participant.plan import Job
 from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context, explain, process_run
 from bids_ecgcn.store import status
-from bids_ecgcn.store.predictions import withdraw_prediction
+from bids_ecgcn.store.ownership import COPY_MARK
+from bids_ecgcn.store.predictions import record_prediction, withdraw_prediction
 from bids_ecgcn.store.records import RunRecord, Status
 
 if TYPE_CHECKING:
@@ -26,10 +28,11 @@ class Outcome:
     records: list[RunRecord] = field(default_factory=list)
     reused: int = 0
     absent: list[str] = field(default_factory=list)  # Kept, though inputs are out of reach
-    forgotten: list[str] = field(default_factory=list)  # Earlier runs that left the input
+    forgotten: list[str] = field(default_factory=list)  # Runs or atlases that were withdrawn
     errors: dict[str, str] = field(default_factory=dict)  # Of steps that belong to no one run
     flags: list[str] = field(default_factory=list)  # Reasons to doubt --model's score
     unscored: bool = False  # An earlier score was withdrawn, and none took its place
+    copies: list[str] = field(default_factory=list)  # Of the user's files that were in the way
 
 
 def process_subject(
@@ -37,24 +40,30 @@ def process_subject(
 ) -> Outcome:
     """Do a subject's steps in order, with its runs on up to `workers` threads."""
     output_dir, subject = context.output_dir, job.subject
-    outcome, gone = Outcome(), job.withdrawn
+    outcome, gone, folder = Outcome(), job.withdrawn, output_dir / subject.name
+    copies = set(folder.rglob(f"*{COPY_MARK}*"))
     if predictor or gone:
-        outcome.unscored = withdraw_prediction(output_dir / subject.name)
+        outcome.unscored = withdraw_prediction(folder)
     for record in gone:
-        status.forget(output_dir, record)
-        outcome.forgotten.append(record.name)
+        status.withdraw(output_dir, record)
+        outcome.forgotten.append(
+            f"{record.name}_atlas-{record.atlas}" if record.atlas else record.name
+        )
     _process_runs(context, job.runs, workers, outcome)
     if subject.ambiguous:
         outcome.errors[subject.name] = subject.reason
-    done = [record for record in outcome.records if record.status is Status.DONE]
+    # As at the group level, a run counts only if it is done under every atlas.
+    unusable = {record.name for record in outcome.records if record.status is not Status.DONE}
+    done = [record for record in outcome.records if record.name not in unusable]
     if predictor and done:
         try:
             outcome.flags = list(predictor.predict(output_dir, subject.name, done))
             outcome.unscored = False
         except Exception as error:
             outcome.errors[f"{subject.name}_prediction.tsv"] = explain(error, context)
+        record_prediction(folder)
 
-    status.sweep(output_dir / subject.name)
+    status.sweep(folder)
     for session in {record.entities.get("ses") for record in (*outcome.records, *gone)}:
         status.write_status(output_dir, subject.name, session)
     no_runs = not status.current_records(output_dir, subject.name)
@@ -65,6 +74,7 @@ def process_subject(
             write_page(output_dir, subject.name)
         except Exception as error:
             outcome.errors[f"{subject.name}.html"] = explain(error, context)
+    outcome.copies = sorted(path.name for path in set(folder.rglob(f"*{COPY_MARK}*")) - copies)
     return outcome
 
 
@@ -75,22 +85,22 @@ def write_page(output_dir: Path, subject: str) -> None:
 
 
 def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: Outcome) -> None:
-    records, to_do = {}, []
+    records, to_do = {}, defaultdict(list)
     for run in runs:
         kept = kept_result(context, run)
         if kept is None:
-            status.begin(context.output_dir, run.entities, "")
-            to_do.append(run)
+            status.begin(context.output_dir, run.entities, run.atlas)
+            to_do[run.name, run.data[0].path if run.data else None].append(run)
             continue
         status.write_receipt(context.output_dir, kept.record)
-        records[run.name] = kept.record
+        records[run.name, run.atlas] = kept.record
         if kept.absent:
             outcome.absent.append(run.name)
     outcome.reused = len(records)
     if to_do:  # A score of the earlier series would no longer hold.
         folder = context.output_dir / f"sub-{runs[0].entities['sub']}"
         outcome.unscored |= withdraw_prediction(folder)
-    work = partial(process_run, context)
-    fresh = Compute(workers).map(work, to_do) if min(workers, len(to_do)) > 1 else map(work, to_do)
-    records |= {record.name: record for record in fresh}
-    outcome.records = [records[run.name] for run in runs]
+    work, tasks = partial(process_run, context), list(to_do.values())
+    fresh = Compute(workers).map(work, tasks) if min(workers, len(tasks)) > 1 else map(work, tasks)
+    records |= {(record.name, record.atlas): record for each in fresh for record in each}
+    outcome.records = [records[run.name, run.atlas] for run in runs]

@@ -1,19 +1,18 @@
 """The commands that repeat an analysis, rebuilt from its recorded settings."""
 
-import re
 import shlex
 
+from bids_ecgcn.inputs.atlases.names import NAMES
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
-
-_BUILT_IN_ATLAS = r"Yeo114|Yeo17|Schaefer\d+00"
 
 
 def commands(results: Results) -> list[str]:
     """Both levels. Folders, and the file of a custom atlas, are placeholders."""
     participant = dict(results.record["Participant"])
-    if participant["input"] == "images" and not re.fullmatch(_BUILT_IN_ATLAS, participant["atlas"]):
-        participant["atlas"] = "ATLAS_FILE"
+    atlases = [participant["atlas"], *participant.get("other_atlases", ())]
+    images = participant["input"] == "images"
+    participant["atlas"] = [_typed_as(name) if images else name for name in atlases]
     read = results.resolved
     if len(read["Spaces"]) == 1:
         participant["space"] = read["Spaces"][0]
@@ -27,3 +26,7 @@ def commands(results: Results) -> list[str]:
     }
     start = "bids-ecgcn INPUT_DIR OUTPUT_DIR"
     return [f"{start} {shlex.join([level, *words])}" for level, words in levels.items()]
+
+
+def _typed_as(atlas: str) -> str:
+    return "+".join(part if part in NAMES else "ATLAS_FILE" for part in atlas.split("+"))

@@ -1,7 +1,5 @@
 """Who was left out of a group analysis, gathered by cause."""
 
-import re
-
 import pandas as pd
 
 from bids_ecgcn.core.errors import listing
@@ -14,13 +12,12 @@ def exclusions(results: Results) -> Table:
     cohort = results.table("cohort")
     left_out = cohort[~cohort["included"]]
     groups = {} if results.identifies else results.groups
-    causes = [
-        _cause(*each) for each in zip(left_out["participant_id"], left_out["reason"], strict=True)
-    ]
+    # Results of format 1 have only each person's own reason.
+    causes = left_out.get("cause", left_out["reason"]).fillna(left_out["reason"])
     rows = [
         {"cause": cause, "people": len(people), "who": listing(people["participant_id"], 4)}
         | {f"group{truth}": (people["label"] == name).sum() for truth, name in groups.items()}
-        for cause, people in left_out.groupby(pd.Series(causes, left_out.index, dtype="str"))
+        for cause, people in left_out.groupby(causes)
     ]
     columns = [
         Column("cause", "Left out because", style="prose"),
@@ -29,10 +26,3 @@ def exclusions(results: Results) -> Table:
         Column("who", "Who", style="prose"),
     ]
     return table(pd.DataFrame(sorted(rows, key=lambda row: -row["people"])), columns)
-
-
-def _cause(person: str, reason: str) -> str:
-    """A reason without the name and the figures that make it one person's."""
-    if rules := sorted(set(re.findall(r"(?:above|under) (--[a-z-]+ [\d.]*\d)", reason))):
-        return f"Excluded by {formats.joined(rules)}"
-    return re.sub(rf"\b{re.escape(person)}(?![A-Za-z0-9])", "sub-*", reason)

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from bids_ecgcn import __version__
 from bids_ecgcn.core.tables import write_text
 from bids_ecgcn.report import formats
+from bids_ecgcn.settings.participant import LONGEST_TR
 
 _FILTERS = (
     *("fixed", "significant", "signed", "percent", "p_value", "p_equals", "interval"),
@@ -27,7 +28,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.filters |= {name: getattr(formats, name) for name in _FILTERS}
-    environment.globals["version"] = __version__
+    environment.globals |= {"version": __version__, "longest_tr": LONGEST_TR}
     return environment
 
 

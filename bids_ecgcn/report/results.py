@@ -12,6 +12,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.store.derivatives import check_format
 from bids_ecgcn.store.group import group_folder
+from bids_ecgcn.store.pages import page_names
 from bids_ecgcn.store.schema import text_columns
 
 
@@ -66,7 +67,7 @@ class Results:
     @cached_property
     def subject_pages(self) -> dict[str, str]:
         """The address of each subject's page that exists, relative to the group's."""
-        return {path.stem: quote(path.name) for path in self.output_dir.glob("sub-*.html")}
+        return {subject: quote(name) for subject, name in page_names(self.output_dir).items()}
 
     def table(self, name: str, model: str | None = None) -> pd.DataFrame:
         """A table that every analysis of this kind has, or one model's rows of it."""

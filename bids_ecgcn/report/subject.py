@@ -9,10 +9,11 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.tables import read_matrix, read_series, read_table
 from bids_ecgcn.report import formats, panels
 from bids_ecgcn.report.layout import Layout
-from bids_ecgcn.report.page import write_page
+from bids_ecgcn.report.page import render
 from bids_ecgcn.report.prediction import prediction
 from bids_ecgcn.report.tables import Column, Table, table
-from bids_ecgcn.store.derivatives import QUALITY, SERIES, atlas_table, read_quality, subject_page
+from bids_ecgcn.store.derivatives import QUALITY, SERIES, atlas_table, read_quality
+from bids_ecgcn.store.pages import save_page
 from bids_ecgcn.store.records import RunRecord, Status, facts
 from bids_ecgcn.store.status import read_status
 
@@ -29,12 +30,14 @@ def write_subject_page(output_dir: Path, subject: str) -> None:
     records = status.runs
     pixels = PIXELS // max(len([record for record in records if record.outputs]), 1)
     runs = [_run(output_dir, record, n, pixels) for n, record in enumerate(records, 1)]
+    if len({record.atlas for record in records} - {""}) > 1:
+        for run, record in zip(runs, records, strict=True):
+            run["label"] += f"_atlas-{record.atlas}"
     # Runs nearly always share their regions, whose names the page then holds once.
     regions = list(dict.fromkeys(run.get("regions", ()) for run in runs))
     for run in runs:
         run["atlas"] = regions.index(run.get("regions", ()))
-    write_page(
-        subject_page(output_dir, subject),
+    text = render(
         "subject.html",
         title=subject,
         simulated=any(record.simulated for record in records),
@@ -45,6 +48,7 @@ def write_subject_page(output_dir: Path, subject: str) -> None:
         prediction=prediction(output_dir, subject),
         overview=_overview(runs, records),
     )
+    save_page(output_dir, subject, text)
 
 
 def _run(output_dir: Path, record: RunRecord, number: int, pixels: int) -> dict[str, Any]:
@@ -59,6 +63,7 @@ def _run(output_dir: Path, record: RunRecord, number: int, pixels: int) -> dict[
         "reason": record.reason,
         "facts": facts(record.quality),
         "settings": record.settings,
+        "processing": record.processing,
         "changed": changed,
         "slices": panels.slices(arrays, pixels),
         **_over_time(arrays, record),

@@ -61,7 +61,7 @@ class Settings:
         for setting in fields(self):
             value = getattr(self, setting.name)
             if is_list(setting):
-                values = [value] if isinstance(value, str | int | float) else value
+                values = [value] if isinstance(value, str | int | float | PathLike) else value
                 value = tuple(
                     _checked(setting, each) for each in (() if values is None else values)
                 )

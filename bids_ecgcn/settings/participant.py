@@ -7,20 +7,20 @@ from typing import Any
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings
-from bids_ecgcn.settings.option import Settings, option, unkeyed
+from bids_ecgcn.settings.option import Settings, flag, option, unkeyed
 
 DEFAULT_ATLAS = "Yeo114"
+LONGEST_TR = 3  # Seconds; few resting scans are slower
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileChoice(Settings):
     """What is read. A result is filed under its atlas, and knows the files that it came from."""
 
-    atlas: str = unkeyed(
-        DEFAULT_ATLAS,
-        "Yeo114, Yeo17, SchaeferN (N: 100 to 600 in hundreds, 800 or 1000), or a label image with "
-        "a .tsv beside it. "
-        "For parcellated input: which of its atlases to take.",
+    atlas: tuple[str, ...] = unkeyed(
+        (DEFAULT_ATLAS,),
+        "One or more of Yeo114, Yeo17, SchaeferN (N: 100 to 600 in hundreds, 800 or 1000), or a "
+        "label image with a .tsv beside it. For parcellated input: which of its atlases to take.",
         metavar="NAME|PATH",
     )
     space: str | None = unkeyed(
@@ -68,7 +68,14 @@ class QualityRules(Settings):
     max_mean_fd: float = option(
         0.5, "Exclude runs whose mean displacement is above this, in mm; 0 is off.", at_least=0
     )
-    min_seconds: float = option(120, "Exclude runs that keep less time than this.", at_least=0)
+    min_seconds: float = option(
+        120,
+        f"Exclude runs that keep less time than this. An unknown TR counts as {LONGEST_TR} s.",
+        at_least=0,
+    )
+    min_regions: float = option(
+        0.5, "Exclude runs that have less than this share of the regions.", at_least=0, at_most=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +89,15 @@ class ImageSettings(QualityRules, Denoising):
 DENOISING = tuple(each.name for each in fields(Denoising) if each.name != "denoise")
 # These change only the matrices, which the group level does not read.
 SOLVER = ("ec_alpha", "ec_tolerance")
+# Of a run's recorded settings, these may differ between its atlases.
+OF_ATLAS = ("atlas", "atlas_fingerprint", "input_desc")
+# Those that are recorded with the options, but are none
+_NOT_OPTIONS = {
+    "input": "the input is {used}, not {given}",
+    "input_desc": "the series are desc-{used}, not desc-{given}",
+    "atlas_fingerprint": "the atlas has other labels or another table",
+    "filter": "--bids-filter-file chose other files",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,9 +107,15 @@ class ParticipantSettings(ImageSettings, FileChoice, CommonSettings):
     model: Path | None = unkeyed(
         None, "Score each person with a saved model: a folder group/NAME/model.", metavar="DIR"
     )
+    overwrite: bool = unkeyed(
+        False,
+        "Replace finished results that other settings or another study made, and stop using "
+        "atlases that this call does not name.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "atlas", tuple(dict.fromkeys(self.atlas)) or (DEFAULT_ATLAS,))
         if len(self.band_pass) != 2 or 0 < self.band_pass[1] <= self.band_pass[0]:
             given = " ".join(f"{edge:g}" for edge in self.band_pass)
             raise InputError(f"--band-pass takes LOW and then a greater HIGH, in Hz, not {given}.")
@@ -122,3 +144,21 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str
     one, other = _DEFAULTS | dict(first), _DEFAULTS | dict(second)
     names = [name for name in {**first, **second} if name in one and name in other]
     return {name: (one[name], other[name]) for name in names if one[name] != other[name]}
+
+
+def described(changed: Mapping[str, tuple[Any, Any]]) -> str:
+    """`differences` in words, such as "--denoise is 36p, not basic"."""
+    return "; ".join(
+        _NOT_OPTIONS.get(name, flag(name) + " is {used}, not {given}").format(
+            used=_shown(used), given=_shown(given)
+        )
+        for name, (used, given) in changed.items()
+    )
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if value is None:
+        return "unset"
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)

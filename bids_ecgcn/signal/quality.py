@@ -1,10 +1,11 @@
 """What is measured of a run, and the rules that exclude it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from bids_ecgcn.settings.participant import QualityRules
+from bids_ecgcn.settings.participant import LONGEST_TR, QualityRules
 
 MIN_VOLUMES, MIN_REGIONS = 3, 2
 
@@ -17,7 +18,7 @@ class Rule(StrEnum):
     DEGREES_OF_FREEDOM = "min_dof"
     NYQUIST = "band_pass"
     VOLUMES = "too_few_volumes"
-    REGIONS = "too_few_regions"
+    REGIONS = "min_regions"
     JOINED = "joins_other_runs"
 
 
@@ -59,7 +60,7 @@ class Quality:
 
 
 def volume_rules(quality: Quality, rules: QualityRules) -> dict[Rule, str]:
-    """Those that the run breaks. A rule whose figure is unknown does not apply."""
+    """Those that the run breaks. Unknown motion breaks none."""
     broken = {}
     motion, count = quality.mean_framewise_displacement, quality.kept_volumes or 0
     if motion is not None and 0 < rules.max_mean_fd < motion:
@@ -72,16 +73,22 @@ def volume_rules(quality: Quality, rules: QualityRules) -> dict[Rule, str]:
         kept += (
             f" ({quality.empty_volumes} volumes of the image are empty; check fMRIPrep's output)"
         )
-    seconds = count * (quality.repetition_time or 0)
-    if quality.repetition_time and round(seconds, 3) < rules.min_seconds:
-        broken[Rule.DURATION] = f"{kept}: {seconds:g} s, under --min-seconds {rules.min_seconds:g}."
+    seconds = count * (quality.repetition_time or LONGEST_TR)
+    if round(seconds, 3) < rules.min_seconds:
+        guess = (
+            "" if quality.repetition_time else f" if the unknown TR is as long as {LONGEST_TR} s"
+        )
+        broken[Rule.DURATION] = (
+            f"{kept}: {seconds:g} s{guess}, under --min-seconds {rules.min_seconds:g}."
+        )
     elif count < MIN_VOLUMES:
         broken[Rule.VOLUMES] = f"{kept}; {MIN_VOLUMES} are needed."
     return broken
 
 
-def region_rules(present: int, regions: int) -> dict[Rule, str]:
-    if present >= MIN_REGIONS:
+def region_rules(present: int, regions: int, rules: QualityRules) -> dict[Rule, str]:
+    needed = max(MIN_REGIONS, math.ceil(round(rules.min_regions * regions, 6)))
+    if present >= needed:
         return {}
     usable = f"{present} of {regions} regions have enough coverage and a signal that varies"
-    return {Rule.REGIONS: f"{usable}; {MIN_REGIONS} are needed."}
+    return {Rule.REGIONS: f"{usable}; {needed} are needed (--min-regions {rules.min_regions:g})."}

@@ -1,7 +1,7 @@
 """Write the participant level's files. Every job writes the same bytes to the shared ones."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.names import PYBIDS_CONFIG, stem
 from bids_ecgcn.inputs.sources import read_object
+from bids_ecgcn.store.ownership import Writer
 from bids_ecgcn.store.schema import write_described
 
 APP = "bids_ecgcn"
@@ -31,6 +32,7 @@ _IGNORED = (
     "*_relevance.*",
     f"*_{QUALITY}",
     "/pybids.json",
+    "*.yours-*",
 )
 _AXES = [{"Name": "source", "Along": "rows"}, {"Name": "target", "Along": "columns"}]
 
@@ -42,12 +44,13 @@ class RunFiles:
     output_dir: Path
     entities: Mapping[str, str]
     atlas: str
+    write: Writer = field(default_factory=Writer)
 
     def path(self, ending: str) -> Path:
         name = f"{stem(self.entities)}_atlas-{self.atlas}_{ending}"
         return func_folder(self.output_dir, self.entities) / name
 
-    def write_series(self, series: Array, names: Sequence[str], facts: Mapping[str, Any]) -> Path:
+    def write_series(self, series: Array, names: Sequence[str], facts: Mapping[str, Any]) -> None:
         seconds = facts.get("RepetitionTime")
         sidecar = {
             "Description": "A column for each region and a row for each input volume. "
@@ -55,8 +58,7 @@ class RunFiles:
             "SamplingFrequency": 1 / seconds if seconds else "TR",
             **{key: value for key, value in facts.items() if value is not None},
         }
-        tables.write_series(path := self.path(SERIES), series, names, sidecar)
-        return path
+        tables.write_series(self.path(SERIES), series, names, sidecar, self.write)
 
     def write_matrix(
         self, measure: str, matrix: Array, names: Sequence[str], facts: Mapping[str, Any]
@@ -71,31 +73,18 @@ class RunFiles:
             "Sources": [f"bids::{self.path(SERIES).relative_to(self.output_dir).as_posix()}"],
             "Software": f"{APP} {__version__}",
         }
-        tables.write_matrix(path := self.path(f"meas-{measure}_relmat.tsv"), matrix, names, sidecar)
+        path = self.path(f"meas-{measure}_relmat.tsv")
+        tables.write_matrix(path, matrix, names, sidecar, self.write)
         return path
 
-    def write_quality(self, arrays: Mapping[str, Array]) -> Path:
+    def write_quality(self, arrays: Mapping[str, Array]) -> None:
         packed = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
-        tables.write_bytes(path := self.path(QUALITY), safetensors.numpy.save(packed))
-        return path
-
-    def existing(self) -> list[Path]:
-        pattern = self.path("*")
-        return list(pattern.parent.glob(pattern.name))
-
-    def remove_all_but(self, current: Sequence[Path]) -> None:
-        """Delete what an earlier job made of this run with this atlas."""
-        for path in set(self.existing()) - set(current):
-            path.unlink(missing_ok=True)
+        self.write(self.path(QUALITY), safetensors.numpy.save(packed))
 
 
 def func_folder(output_dir: Path, entities: Mapping[str, str]) -> Path:
     levels = [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]
     return output_dir.joinpath(*levels, "func")
-
-
-def subject_page(output_dir: Path, subject: str) -> Path:
-    return output_dir / f"{subject}.html"
 
 
 def read_quality(path: Path) -> dict[str, Array]:
@@ -112,13 +101,24 @@ def check_output_dir(output_dir: Path, input_dir: Path, dataset: Dataset) -> Non
             f"OUTPUT_DIR {output_dir} lies in the input, which is never written to; "
             "choose a folder beside it, or one under derivatives/."
         )
-    if (path := output_dir / "dataset_description.json").exists():
-        description = read_object(path)
-        if APP not in str(description.get("GeneratedBy")):
-            raise InputError(
-                f"OUTPUT_DIR {output_dir} holds another data set; choose a folder of its own."
-            )
-        check_format(description, path.name)
+    description = read_description(output_dir)
+    if description and APP not in str(description.get("GeneratedBy")):
+        raise InputError(
+            f"OUTPUT_DIR {output_dir} holds another data set; choose a folder of its own."
+        )
+
+
+def read_description(output_dir: Path) -> dict[str, Any]:
+    path = output_dir / "dataset_description.json"
+    description = read_object(path) if path.exists() else {}
+    check_format(description, path.name)
+    return description
+
+
+def atlas_order(output_dir: Path, atlases: Collection[str]) -> list[str]:
+    """In the order that the user named them. One of format 1, which kept no list, came first."""
+    named = read_description(output_dir).get("Atlases", [])
+    return [*sorted(set(atlases) - set(named)), *(name for name in named if name in atlases)]
 
 
 def check_format(content: Mapping[str, Any], name: str) -> None:
@@ -129,17 +129,26 @@ def check_format(content: Mapping[str, Any], name: str) -> None:
         )
 
 
-def write_dataset(output_dir: Path, dataset: Dataset) -> None:
-    description = {
+def write_dataset(output_dir: Path, dataset: Dataset, atlases: Sequence[str]) -> None:
+    """What users have added to the description, or changed in it, stays."""
+    description: dict[str, Any] = {
         "Name": f"{APP} outputs",
         "BIDSVersion": "1.11.0",
         "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": APP, "Version": __version__}],
-        "FormatVersion": tables.FORMAT_VERSION,
-        **({"Simulated": True} if dataset.simulated else {}),
-    }
+        "GeneratedBy": [{"Name": APP}],
+    } | read_description(output_dir)
+    for tool in description["GeneratedBy"]:
+        if isinstance(tool, dict) and tool.get("Name") == APP:
+            tool["Version"] = __version__
+    description["FormatVersion"] = tables.FORMAT_VERSION
+    earlier = description.get("Atlases", [])
+    order = atlases if set(earlier) <= set(atlases) else [*earlier, *atlases]
+    description["Atlases"] = list(dict.fromkeys(order))
+    description.pop("Simulated", None)
+    if dataset.simulated:
+        description["Simulated"] = True
     tables.write_json(output_dir / "dataset_description.json", description)
-    tables.write_bytes(output_dir / PYBIDS_CONFIG.name, PYBIDS_CONFIG.read_bytes())
+    Writer()(output_dir / PYBIDS_CONFIG.name, PYBIDS_CONFIG.read_bytes())
     # Lines that users have added stay.
     ignore = output_dir / ".bidsignore"
     lines = ignore.read_text(encoding="utf-8").splitlines() if ignore.exists() else []
@@ -151,5 +160,13 @@ def atlas_table(output_dir: Path, name: str) -> Path:
 
 
 def write_atlas(output_dir: Path, atlas: Atlas, description: Mapping[str, Any]) -> None:
-    write_described(atlas_table(output_dir, atlas.name), "regions", atlas.regions)
-    tables.write_json(output_dir / f"atlas-{atlas.name}_description.json", description)
+    table, files = atlas_table(output_dir, atlas.name), dict[Path, bytes]()
+    write_described(table, "regions", atlas.regions, write=files.__setitem__)
+    tables.write_json(
+        output_dir / f"atlas-{atlas.name}_description.json", description, files.__setitem__
+    )
+    # While the regions are the same, so is what users may have added to the JSON files.
+    unchanged = table.exists() and table.read_bytes() == files[table]
+    for path, content in files.items():
+        if not (unchanged and path.exists()):
+            Writer()(path, content)

@@ -7,8 +7,12 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.core.data import THRESHOLD
-from bids_ecgcn.store.derivatives import subject_page
+from bids_ecgcn.core.tables import read_json, write_json
+from bids_ecgcn.store.derivatives import RunFiles
+from bids_ecgcn.store.ownership import Writer, checksum, is_unchanged, keep_copy
+from bids_ecgcn.store.pages import remove_page
 from bids_ecgcn.store.schema import write_described
+from bids_ecgcn.store.status import receipts
 
 GROUP_SEM = {
     "RelationshipMeasure": "Group-constrained sparse SEM (Jun et al. 2020, Eq. 1)",
@@ -28,7 +32,9 @@ def write_prediction(
     facts: Mapping[str, Any],
 ) -> None:
     """`folder` is sub-X. The prediction is written last, so it vouches for the other files."""
-    write_described(folder / f"{folder.name}_relevance.tsv", "subject/relevance", edges, **facts)
+    write_described(
+        folder / f"{folder.name}_relevance.tsv", "subject/relevance", edges, Writer(), **facts
+    )
     row = {
         "participant_id": folder.name,
         "score": score,
@@ -36,17 +42,40 @@ def write_prediction(
         "flags": " ".join(flags) or None,
     }
     path = folder / f"{folder.name}_prediction.tsv"
-    write_described(path, "subject/prediction", pd.DataFrame([row]), **facts, Flags=flags)
+    write_described(path, "subject/prediction", pd.DataFrame([row]), Writer(), **facts, Flags=flags)
+
+
+def record_prediction(folder: Path) -> None:
+    """Note what a model has just written, so that later edits can be told from it."""
+    if written := {path.name: checksum(path.read_bytes()) for path in _model_files(folder)}:
+        write_json(_receipt(folder), written)
 
 
 def withdraw_prediction(folder: Path) -> bool:
-    """Delete all that an earlier model made of a subject. Returns whether they had a score."""
-    scored = (folder / f"{folder.name}_prediction.tsv").exists()
-    names = (f"{folder.name}_prediction", f"{folder.name}_relevance", "**/*_meas-groupsem_relmat")
-    for path in [
-        p for name in names for end in ("tsv", "json") for p in folder.glob(f"{name}.{end}")
-    ]:
+    """Remove all that an earlier model made of a subject. Returns whether they had a score."""
+    paths, receipt = _model_files(folder), _receipt(folder)
+    recorded = read_json(receipt) if receipt.exists() else None  # Format 1 kept no receipt.
+    for path in paths:
+        if recorded is not None and not is_unchanged(path, recorded):
+            keep_copy(path)
         path.unlink(missing_ok=True)
+    receipt.unlink(missing_ok=True)
+    scored = folder / f"{folder.name}_prediction.tsv" in paths
     if scored:  # The page shows it
-        subject_page(folder.parent, folder.name).unlink(missing_ok=True)
+        remove_page(folder.parent, folder.name)
     return scored
+
+
+def _receipt(folder: Path) -> Path:
+    return folder / f".{folder.name}_prediction.json"
+
+
+def _model_files(folder: Path) -> list[Path]:
+    """Those that have the names which the app gives, and a sidecar that names a model."""
+    tables = [folder / f"{folder.name}_{name}.tsv" for name in ("prediction", "relevance")]
+    for run in filter(None, (each.result for each in receipts(folder.parent, folder.name))):
+        files = RunFiles(folder.parent, run.entities, run.atlas)
+        tables.append(files.path("meas-groupsem_relmat.tsv"))
+    pairs = [(table, table.with_suffix(".json")) for table in tables]
+    ours = [pair for pair in pairs if pair[1].is_file() and b'"Model":' in pair[1].read_bytes()]
+    return [path for pair in ours for path in pair if path.is_file()]

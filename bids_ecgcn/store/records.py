@@ -1,15 +1,17 @@
 """What became of one run under one atlas, and how that is written in JSON."""
 
-import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from bids_ecgcn.inputs.bids.names import stem
-from bids_ecgcn.signal.quality import Quality, Rule
-from bids_ecgcn.store.derivatives import func_folder
+from bids_ecgcn.inputs.processing import Processing
+from bids_ecgcn.settings.participant import QualityRules
+from bids_ecgcn.signal.quality import Quality, Rule, region_rules, volume_rules
+from bids_ecgcn.store.derivatives import SERIES, func_folder
+from bids_ecgcn.store.ownership import is_unchanged
 
 # Raise this when the same input and settings give other numbers, so that earlier runs are redone.
 REVISION = 1
@@ -37,6 +39,14 @@ class Fingerprint:
     files: dict[str, str | None]  # A digest of each file that was read, the data first
     alternatives: list[str]  # The data files that there were to choose from
 
+    @property
+    def data_digest(self) -> str | None:
+        return next(iter(self.files.values()))
+
+    @property
+    def known_data(self) -> list[str]:
+        return [*self.files, *self.alternatives]
+
 
 @dataclass(frozen=True)
 class RunRecord:
@@ -48,6 +58,7 @@ class RunRecord:
     settings: dict[str, Any] = field(default_factory=dict)  # Those that a study must share
     quality: Quality = field(default_factory=Quality)
     outputs: dict[str, str] = field(default_factory=dict)  # A checksum by file name
+    processing: Processing | None = None  # Of the input; None where it was not recorded
     simulated: bool = False
     strategy: str = ""
     fingerprint: Fingerprint | None = field(default=None, compare=False)  # Only in receipts
@@ -64,13 +75,26 @@ class RunRecord:
     def parcellated(self) -> bool:
         return self.settings.get("input") == "parcellated"
 
+    @property
+    def rules(self) -> QualityRules:
+        names = [each.name for each in fields(QualityRules) if each.name in self.settings]
+        return QualityRules(**{name: self.settings[name] for name in names})
+
     def output(self, output_dir: Path, ending: str) -> Path | None:
         """The output whose name ends so, if one was written."""
         name = next((name for name in self.outputs if name.endswith(ending)), None)
         return func_folder(output_dir, self.entities) / name if name else None
 
     def is_intact(self, path: Path) -> bool:
-        return path.is_file() and checksum(path) == self.outputs.get(path.name)
+        return is_unchanged(path, self.outputs)
+
+    def count_regions(self, output_dir: Path) -> int:
+        """From the header of its series; 0 if that is gone."""
+        path = self.output(output_dir, SERIES)
+        if path is None or not path.is_file():
+            return 0
+        with path.open("rb") as file:
+            return file.readline().count(b"\t") + 1
 
     def to_json(self) -> dict[str, Any]:
         content = {"Name": self.name, "Entities": dict(self.entities), "Atlas": self.atlas}
@@ -81,6 +105,7 @@ class RunRecord:
             "Exclusions": list(self.exclusions),
             "Simulated": self.simulated,
             "Settings": self.settings,
+            "InputProcessing": self.processing,
             "Facts": facts(self.quality),
             "Outputs": self.outputs,
         }
@@ -99,6 +124,7 @@ class RunRecord:
             settings,
             Quality(**{names[key]: value for key, value in known.items() if key in names}),
             run.get("Outputs", {}),
+            run.get("InputProcessing"),
             run.get("Simulated", False),
             run.get("Strategy", ""),
             _fingerprint(inputs) if inputs else None,
@@ -111,8 +137,24 @@ def facts(quality: Quality) -> dict[str, Any]:
     return {_title(name): value for name, value in known.items()}
 
 
-def checksum(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+def under_current_rules(record: RunRecord, output_dir: Path) -> RunRecord:
+    """Format 1 gave exclusions no codes, and let very short or very partial series pass."""
+    if record.status is Status.FAILED or record.exclusions or "min_regions" in record.settings:
+        return record
+    quality = record.quality
+    broken = volume_rules(quality, record.rules) if quality.volumes is not None else {}
+    if record.status is Status.EXCLUDED:
+        freedom = quality.degrees_of_freedom
+        if freedom is not None and freedom < record.settings["min_dof"]:
+            return replace(record, exclusions=(Rule.DEGREES_OF_FREEDOM,))
+        return replace(record, exclusions=tuple(broken))
+    regions = record.count_regions(output_dir) if quality.missing_regions else 0
+    if regions:
+        broken |= region_rules(regions - len(quality.missing_regions or ()), regions, record.rules)
+    if not broken:
+        return record
+    reason = " ".join(broken.values())
+    return replace(record, status=Status.EXCLUDED, reason=reason, exclusions=tuple(broken))
 
 
 def _title(name: str) -> str:

@@ -1,8 +1,7 @@
 """Load the participant level's outputs for the group level. Needs neither input nor images."""
 
-import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,17 @@ import pandas as pd
 from bids_ecgcn.core.data import Atlas, Scan
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_series, read_table
-from bids_ecgcn.inputs.bids.names import acquisition
-from bids_ecgcn.inputs.bids.selection import Selection, check_labels, subject_folders
-from bids_ecgcn.inputs.sources import read_object
+from bids_ecgcn.inputs.bids.discovery import Dataset
+from bids_ecgcn.inputs.bids.names import ACQUISITION
+from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labels, subject_folders
+from bids_ecgcn.inputs.processing import SAMPLING, Processing, sampling, shared_processing
 from bids_ecgcn.settings import CommonSettings
-from bids_ecgcn.settings.participant import differences
-from bids_ecgcn.store.derivatives import SERIES, atlas_table, check_format
+from bids_ecgcn.settings.participant import OF_ATLAS, QualityRules, differences
+from bids_ecgcn.store.derivatives import SERIES, atlas_order, atlas_table, read_description
+from bids_ecgcn.store.provenance import check_same_study, source_dataset, unrecorded_processing
 from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.status import SubjectStatus, read_status
-
-_REDO = "run the participant level again"
-log = logging.getLogger(__name__)
+from bids_ecgcn.store.usable import REDO, Usable, usable_runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +32,7 @@ class AtlasScans:
 
 @dataclass(frozen=True, eq=False)
 class ParticipantOutputs:
-    atlas: Atlas
+    atlas: Atlas  # The first that the user named
     scans: dict[str, list[Scan]]  # The finished runs of each `sub-X`
     left_out: dict[str, str]  # Why each other subject on disk has no usable run
     settings: dict[str, Any]  # What shaped the series; the same for every run
@@ -54,56 +53,57 @@ class ParticipantOutputs:
 def load_outputs(
     output_dir: Path | str, settings: CommonSettings, input_dir: Path | str | None = None
 ) -> ParticipantOutputs:
-    """Read the selected runs. Their spaces, grids, TRs and lengths may differ; nothing else may."""
+    """Read the selected runs. Their spaces, grids, TRs and lengths may differ; nothing else may.
+
+    Where `input_dir` holds the data, they must be the ones that the outputs were made from.
+    """
     output_dir = Path(output_dir)
     statuses = _statuses(output_dir, settings)
-    selected = _selected(statuses, settings)
+    dataset = source_dataset(input_dir, output_dir)
+    if dataset:
+        remedy = (
+            "Give the INPUT_DIR that the participant level had, or this study's own OUTPUT_DIR."
+        )
+        check_same_study(dataset, output_dir, remedy)
+    selected = _selected(output_dir, statuses, settings)
     judged = [run for runs in selected.values() for run in runs if run.status is not Status.FAILED]
-    shared = _shared_settings(judged)
-    scans: dict[str, list[Scan]] = defaultdict(list)
-    names: dict[str, list[str]] = {}
-    left_out = {}
-    for subject, status in statuses.items():
-        problems = [] if status.finished else [f"Its job has not finished; {_REDO}."]
-        for run in selected[subject]:
-            if problem := _problem(output_dir, run):
-                problems.append(f"{run.name} {problem}")
-            else:
-                scans[subject].append(_scan(output_dir, run, names))
-        if subject not in scans:
-            left_out[subject] = " ".join(problems) or status.reason or _why_none(status, judged)
-        elif len(problems) > sum(run.status is Status.EXCLUDED for run in selected[subject]):
-            log.warning("%s is used without some runs. %s", subject, " ".join(problems))
-    if not scans:
-        subject, reason = next(iter(left_out.items()))
-        raise InputError(f"{output_dir} has no usable run. For example, {subject}: {reason}")
-    atlas = _atlas(output_dir, shared, *next(iter(names.items())))
-    simulated = any(run.simulated for run in judged)
-    runs = _described([run for run in judged if run.status is Status.DONE])
-    if len({space.startswith("fs") for space in runs["Spaces"]}) > 1:
-        log.warning("Some runs were read from surfaces and some from volumes; --space picks one.")
-    return ParticipantOutputs(atlas, dict(scans), left_out, shared, simulated, runs)
+    atlases = atlas_order(output_dir, {run.atlas for run in judged})
+    shared = _shared_settings(judged, atlases)
+    people = usable_runs(output_dir, statuses, selected, atlases, dataset)
+    used = {subject: each for subject, each in people.items() if each.runs}
+    left_out = {subject: each for subject, each in people.items() if not each.runs}
+    if not used:
+        subject, example = next(iter(left_out.items()))
+        raise InputError(
+            f"{output_dir} has no usable run. For example, {subject}: {example.reason}"
+        )
+    done = [record for each in used.values() for run in each.runs for record in run.values()]
+    if processing := _shared_processing(done, atlases, dataset):
+        shared["input_processing"] = processing
+    first, *others = (_read_atlas(output_dir, atlas, used) for atlas in atlases)
+    return ParticipantOutputs(
+        first.atlas,
+        first.scans,
+        {subject: each.reason for subject, each in left_out.items()},
+        shared,
+        any(run.simulated for run in judged),
+        _described(done),
+        {subject: each.cause for subject, each in left_out.items()},
+        others,
+    )
 
 
 def _described(runs: Sequence[RunRecord]) -> dict[str, list[Any]]:
     """A task or session is an empty text where a run's name has none."""
+    measured = [run.quality for run in runs]
     return {
-        "Spaces": sorted(filter(None, {run.quality.space for run in runs})),
+        "Spaces": sorted(filter(None, {each.space for each in measured})),
         "Tasks": sorted({run.entities.get("task", "") for run in runs}),
         "Sessions": sorted({run.entities.get("ses", "") for run in runs}),
-        "RepetitionTimes": sorted(filter(None, {run.quality.repetition_time for run in runs})),
+        "RepetitionTimes": sorted(filter(None, {each.repetition_time for each in measured})),
+        "RepetitionTimeKnown": sorted({each.repetition_time is not None for each in measured}),
+        "MotionKnown": sorted({each.mean_framewise_displacement is not None for each in measured}),
     }
-
-
-def _why_none(status: SubjectStatus, taken: Sequence[RunRecord]) -> str:
-    own, tasks = ({run.entities.get("task", "") for run in runs} for runs in (status.runs, taken))
-    if tasks and own.isdisjoint(tasks):
-        return (
-            f"Its task is {listing(sorted(own))}, not {listing(sorted(tasks))}; to take it too, "
-            f"give --task-id {' '.join(sorted(own | tasks))}."
-        )
-    names = listing((run.name for run in status.runs), 3)
-    return f"--session-label, --task-id and the filter select none of its runs ({names})."
 
 
 def _statuses(output_dir: Path, settings: CommonSettings) -> dict[str, SubjectStatus]:
@@ -112,93 +112,120 @@ def _statuses(output_dir: Path, settings: CommonSettings) -> dict[str, SubjectSt
         raise InputError(
             f"{output_dir} has no participant outputs; run the participant level first."
         )
-    if (description := output_dir / "dataset_description.json").exists():
-        check_format(read_object(description), description.name)
+    read_description(output_dir)  # Refuses a newer format
     if settings.participant_label:
         subjects = subject_folders(output_dir, settings.participant_label)
     return {subject: read_status(output_dir, subject) for subject in subjects}
 
 
 def _selected(
-    statuses: Mapping[str, SubjectStatus], settings: CommonSettings
+    output_dir: Path, statuses: Mapping[str, SubjectStatus], settings: CommonSettings
 ) -> dict[str, list[RunRecord]]:
-    """Each subject's runs that are asked for, each acquisition once."""
+    """Each subject's runs that are asked for."""
     selection = Selection.of(settings)
     runs = [run.entities for status in statuses.values() for run in status.runs]
+
+    def everyones_runs() -> Iterator[Mapping[str, str]]:
+        yield from runs
+        for subject in set(subject_folders(output_dir, ())) - statuses.keys():
+            yield from (run.entities for run in read_status(output_dir, subject).runs)
+
     if runs:
         check_labels(settings, runs)
+        check_filter(settings.bids_filter_file, everyones_runs(), ACQUISITION)
     tasks = selection.tasks([run.get("task", "") for run in runs if selection.takes(run)])
-    selected = {}
-    for subject, status in statuses.items():
-        once = {
-            acquisition(run.entities): run
-            for run in sorted(status.runs, key=lambda run: run.status is Status.DONE)
+    return {
+        subject: [
+            run
+            for run in status.runs
             if selection.takes(run.entities) and run.entities.get("task", "") in tasks
-        }
-        selected[subject] = [run for _, run in sorted(once.items())]
-    return selected
+        ]
+        for subject, status in statuses.items()
+    }
 
 
-def _shared_settings(runs: Sequence[RunRecord]) -> dict[str, Any]:
+def _shared_settings(runs: Sequence[RunRecord], atlases: Sequence[str]) -> dict[str, Any]:
     """Excluded runs count too: under the others' settings they might have stayed."""
+    if not runs:
+        return {}
+    firsts = {atlas: next(run for run in runs if run.atlas == atlas) for atlas in atlases}
+    main = firsts[atlases[0]]
     for run in runs:
+        first = main if run is firsts[run.atlas] else firsts[run.atlas]
         texts = [
-            f"{name} is {one} for {runs[0].name} but {other} for {run.name}"
-            for name, (one, other) in differences(runs[0].settings, run.settings).items()
+            f"{name} is {one} for {first.name} but {other} for {run.name}"
+            for name, (one, other) in differences(first.settings, run.settings).items()
+            if first.atlas == run.atlas or name not in OF_ATLAS
         ]
         if texts:
             raise InputError(
                 f"The participant outputs were made with different settings: "
                 f"{'; '.join(texts[:4])}. Rerun the participant level with one set of options."
             )
-    return dict(runs[0].settings) if runs else {}
+    shared = dict(main.settings)
+    shared.setdefault("min_regions", QualityRules.min_regions)  # Format 1 is judged by it too.
+    if others := {name: firsts[name].settings.get("atlas_fingerprint") for name in atlases[1:]}:
+        shared["other_atlases"] = others
+    return shared
 
 
-def _problem(output_dir: Path, run: RunRecord) -> str:
-    if run.status is not Status.DONE:
-        return f"{run.status}: {run.reason}"
-    if not run.quality.regions_known:
-        return (
-            "cannot be compared with other runs: its columns are numbered by position and may not "
-            "be the whole atlas. Give the input's columns their regions' names."
-        )
-    path = run.output(output_dir, SERIES)
-    if path is None or not run.is_intact(path):
-        return f"has a series that is missing or has changed since it was written; {_REDO}."
-    return ""
+def _shared_processing(
+    runs: Sequence[RunRecord], atlases: Sequence[str], dataset: Dataset | None
+) -> Processing:
+    """That of the first atlas. Another may have been read from other files, but for everyone."""
+    stated: dict[str, dict[str, Processing]] = defaultdict(dict)
+    spaces: dict[str, dict[str, Processing]] = defaultdict(dict)
+    for run in runs:
+        own = run.processing
+        if own is None and dataset:
+            own = unrecorded_processing(dataset, run)
+        if own is not None:
+            stated[run.atlas][run.name] = own
+        if run.quality.space:  # Format 1 recorded at least this.
+            spaces[run.atlas][run.name] = {SAMPLING: sampling(run.quality.space)}
+    checked = [shared_processing(spaces[a]) | shared_processing(stated[a]) for a in atlases]
+    return checked[0]
 
 
-def _scan(output_dir: Path, run: RunRecord, first: dict[str, list[str]]) -> Scan:
-    """Read a run, with its regions in the order of the `first` run that was read."""
-    path, quality = run.output(output_dir, SERIES), run.quality
-    assert path is not None
-    series, names = read_series(path)
-    if not first:
-        first[run.name] = names
-    ((other, order),) = first.items()
-    if names != order:
-        if odd := sorted(set(names) ^ set(order)):
-            raise InputError(
-                f"{run.name} and {other} have different regions: only one of them has "
-                f"{listing(odd)}. Give every run the same columns, with n/a for a missing region."
+def _read_atlas(output_dir: Path, atlas: str, people: Mapping[str, Usable]) -> AtlasScans:
+    """Every run, with its regions in the order of the first."""
+    scans: dict[str, list[Scan]] = defaultdict(list)
+    first, order = next(iter(people.values())).runs[0][atlas], None
+    for subject, person in people.items():
+        for run in (each[atlas] for each in person.runs):
+            path, quality = run.output(output_dir, SERIES), run.quality
+            assert path is not None
+            series, names = read_series(path)
+            order = order or names
+            if names != order:
+                _check_regions(run, names, first, order)
+                series = series[:, pd.Index(names).get_indexer(order)]
+            timing, motion = quality.repetition_time, quality.mean_framewise_displacement
+            scans[subject].append(
+                Scan(run.entities, series, timing, motion, quality.censoring_known)
             )
-        series = series[:, pd.Index(names).get_indexer(order)]
-    motion = quality.mean_framewise_displacement
-    return Scan(run.entities, series, quality.repetition_time, motion, quality.censoring_known)
+    return AtlasScans(_atlas(output_dir, first, order or []), dict(scans))
 
 
-def _atlas(output_dir: Path, settings: Mapping[str, Any], run: str, names: list[str]) -> Atlas:
-    name = settings["atlas"]
-    if settings["input"] == "parcellated":
-        return named_regions(name, names)
-    path = atlas_table(output_dir, name)
+def _check_regions(run: RunRecord, names: list[str], first: RunRecord, order: list[str]) -> None:
+    if odd := sorted(set(names) ^ set(order)):
+        raise InputError(
+            f"{run.name} and {first.name} have different regions: only one of them has "
+            f"{listing(odd)}. Give every run the same columns, with n/a for a missing region."
+        )
+
+
+def _atlas(output_dir: Path, run: RunRecord, names: list[str]) -> Atlas:
+    if run.parcellated:
+        return named_regions(run.atlas, names)
+    path = atlas_table(output_dir, run.atlas)
     regions = read_table(path, text=["name", "network"]) if path.exists() else None
     if regions is None or regions["name"].tolist() != names:
         raise InputError(
-            f"{path.name} is missing from {output_dir}, or lists other regions than {run}; "
-            f"copy it along with the subjects' folders, or {_REDO}."
+            f"{path.name} is missing from {output_dir}, or lists other regions than {run.name}; "
+            f"copy it along with the subjects' folders, or {REDO}."
         )
-    return Atlas(name, regions)
+    return Atlas(run.atlas, regions)
 
 
 def named_regions(atlas: str, names: Sequence[str]) -> Atlas:

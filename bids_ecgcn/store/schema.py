@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.core.tables import write_table
+from bids_ecgcn.core.tables import Write, write_bytes, write_table
 
 UNROUNDED = ("score",)  # Rounded, confident scores would tie, and give another AUC
 OTHERS = "*"
@@ -29,13 +29,15 @@ def write_result(folder: Path, name: str, table: pd.DataFrame, **facts: Any) -> 
     write_described(folder / f"{name.rpartition('/')[2]}.tsv", name, table, **facts)
 
 
-def write_described(path: Path, name: str, table: pd.DataFrame, **facts: Any) -> None:
+def write_described(
+    path: Path, name: str, table: pd.DataFrame, write: Write = write_bytes, **facts: Any
+) -> None:
     """Write a table under any file name, described by the section `name`."""
     entries = _entries(name)
     columns = {column: entries.get(column, entries.get(OTHERS)) for column in table}
     described = {column: entry for column, entry in columns.items() if entry}
     sidecar = {"Description": sections()[name]["Description"], **facts, **described}
-    write_table(path, table, sidecar, UNROUNDED)
+    write_table(path, table, sidecar, UNROUNDED, write)
 
 
 def _entries(name: str) -> dict[str, dict[str, str]]:

@@ -6,10 +6,11 @@ removed before any output changes and written last, so it exists only when the j
 Until a new result is complete, the receipt also holds the last one, which a later call can restore.
 """
 
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ from bids_ecgcn import __version__
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, write_json
 from bids_ecgcn.inputs.bids.names import stem
-from bids_ecgcn.store.derivatives import check_format, func_folder, subject_page
-from bids_ecgcn.store.records import RunKey, RunRecord, Status
+from bids_ecgcn.store.derivatives import check_format, func_folder
+from bids_ecgcn.store.ownership import keep_copy
+from bids_ecgcn.store.pages import remove_page
+from bids_ecgcn.store.records import RunKey, RunRecord, Status, under_current_rules
 
 ABANDONED_SECONDS = 60
 
@@ -32,7 +35,7 @@ class SubjectStatus:
 
 @dataclass(frozen=True)
 class Receipt:
-    current: RunRecord | None = None
+    current: RunRecord | None = None  # None once the run is withdrawn
     result: RunRecord | None = None  # The last record that is no failure
 
 
@@ -45,10 +48,11 @@ def read_status(output_dir: Path | str, subject: str) -> SubjectStatus:
         if "Runs" in content:
             check_format(content, path.name)
             finished.add(f"ses-{content['Session']}" if "Session" in content else subject)
-            runs |= {run.key: run for run in map(RunRecord.from_json, content["Runs"])}
+            for run in map(RunRecord.from_json, content["Runs"]):
+                runs[run.key] = under_current_rules(run, folder.parent)
             reason = reason or content.get("Reason", "")
-    begun = {path.parents[1].name for path in _receipt_paths(folder)}
-    complete = bool(finished) and begun <= finished
+    unlisted = [path for path in _receipt_paths(folder) if path.parents[1].name not in finished]
+    complete = bool(finished) and not any(_read_receipt(path).current for path in unlisted)
     return SubjectStatus(list(runs.values()), complete, "" if runs else reason)
 
 
@@ -60,9 +64,19 @@ def current_records(output_dir: Path, subject: str) -> list[RunRecord]:
     return [receipt.current for receipt in receipts(output_dir, subject) if receipt.current]
 
 
-def last_result(output_dir: Path, entities: Mapping[str, str]) -> RunRecord | None:
+def results(output_dir: Path, subject: str) -> list[RunRecord]:
+    """The last result of each run that is not withdrawn, with what it was made from."""
+    return [each.result for each in receipts(output_dir, subject) if each.current and each.result]
+
+
+def recorded_outputs(output_dir: Path, entities: Mapping[str, str], atlas: str) -> dict[str, str]:
+    last = _read_receipt(_receipt_path(output_dir, entities, atlas)).result
+    return last.outputs if last else {}
+
+
+def last_result(output_dir: Path, entities: Mapping[str, str], atlas: str) -> RunRecord | None:
     """The run's last record that is no failure, if its outputs are intact."""
-    path = _receipt_path(output_dir, entities)
+    path = _receipt_path(output_dir, entities, atlas)
     last = _read_receipt(path).result
     if last and all(last.is_intact(path.parent / name) for name in last.outputs):
         return last
@@ -72,24 +86,31 @@ def last_result(output_dir: Path, entities: Mapping[str, str]) -> RunRecord | No
 def begin(output_dir: Path, entities: Mapping[str, str], atlas: str) -> None:
     """Withdraw a run's earlier result, before any of its outputs is touched."""
     subject = f"sub-{entities['sub']}"
-    status_path(output_dir, subject, entities.get("ses")).unlink(missing_ok=True)
-    subject_page(output_dir, subject).unlink(missing_ok=True)
+    _clear(status_path(output_dir, subject, entities.get("ses")))
+    remove_page(output_dir, subject)
     reason = "Its job has not finished; run the participant level again."
     write_receipt(output_dir, RunRecord(entities, atlas, Status.FAILED, reason))
 
 
 def write_receipt(output_dir: Path, record: RunRecord) -> None:
-    path = _receipt_path(output_dir, record.entities)
+    path = _receipt_path(output_dir, record.entities, record.atlas)
     content, earlier = _entry(record), _read_receipt(path).result
     if record.status is Status.FAILED and earlier:
         content["Earlier"] = _entry(earlier)
     if content != _read(path):
         write_json(path, content)
+    if record.atlas:  # It supersedes a failure that came before any atlas was known.
+        _receipt_path(output_dir, record.entities, "").unlink(missing_ok=True)
 
 
-def forget(output_dir: Path, record: RunRecord) -> None:
+def withdraw(output_dir: Path, record: RunRecord) -> None:
+    """Stop listing a run. Its outputs stay, and so does the record that they are the app's."""
     begin(output_dir, record.entities, record.atlas)
-    _receipt_path(output_dir, record.entities).unlink(missing_ok=True)
+    path = _receipt_path(output_dir, record.entities, record.atlas)
+    if earlier := _read_receipt(path).result:
+        write_json(path, {"Earlier": _entry(earlier)})
+    else:
+        path.unlink(missing_ok=True)
 
 
 def write_status(output_dir: Path, subject: str, session: str | None, reason: str = "") -> None:
@@ -104,8 +125,9 @@ def write_status(output_dir: Path, subject: str, session: str | None, reason: st
         content |= {"Session": session} if session else {}
         content |= {"Runs": runs} if runs else {"Runs": [], "Reason": reason}
         if not runs and not reason:
-            path.unlink(missing_ok=True)
+            _clear(path)
         elif _read(path) != content:
+            _copy_if_foreign(path)
             write_json(path, content)
         written = runs
 
@@ -114,7 +136,8 @@ def sweep(folder: Path) -> None:
     """Remove what killed jobs left half-written under hidden names."""
     for path in folder.rglob(".*.partial"):
         with suppress(FileNotFoundError):
-            if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+            abandoned = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
+            if abandoned and re.fullmatch(r"\.[0-9a-f]{32}", path.stem):
                 path.unlink()
 
 
@@ -122,8 +145,26 @@ def status_path(output_dir: Path, subject: str, session: str | None) -> Path:
     return output_dir / subject / f"{subject}{f'_ses-{session}' if session else ''}_status.json"
 
 
-def _receipt_path(output_dir: Path, entities: Mapping[str, str]) -> Path:
-    return func_folder(output_dir, entities) / f".{stem(entities)}.json"
+def _clear(status_file: Path) -> None:
+    _copy_if_foreign(status_file)
+    status_file.unlink(missing_ok=True)
+
+
+def _copy_if_foreign(status_file: Path) -> None:
+    with suppress(FileNotFoundError):
+        if b'"Runs":' not in status_file.read_bytes():
+            keep_copy(status_file)
+
+
+def _receipt_path(output_dir: Path, entities: Mapping[str, str], atlas: str) -> Path:
+    plain = func_folder(output_dir, entities) / f".{stem(entities)}.json"
+    receipt = _read_receipt(
+        plain
+    )  # Format 1 had one for each run, which goes on serving its atlas.
+    record = receipt.result or receipt.current
+    if record and record.atlas == atlas:
+        return plain
+    return plain.with_stem(f"{plain.stem}_atlas-{atlas}")
 
 
 def _receipt_paths(folder: Path) -> list[Path]:
@@ -140,8 +181,15 @@ def _read_receipt(path: Path) -> Receipt:
         RunRecord.from_json(entry["Run"], entry["Inputs"]) if "Run" in entry else None
         for entry in (content, content.get("Earlier", {}))
     )
-    finished = current and current.status is not Status.FAILED
-    return Receipt(current, current if finished else earlier)
+    result = current if current and current.status is not Status.FAILED else earlier
+    if result is None:
+        return Receipt(current)
+    output_dir = path.parents[3 if "ses" in result.entities else 2]
+    judged = under_current_rules(result, output_dir)
+    if current is result:
+        return Receipt(judged, judged)
+    # In format 1, a failure named no atlas.
+    return Receipt(current and replace(current, atlas=result.atlas), judged)
 
 
 def _read(path: Path) -> dict[str, Any]:

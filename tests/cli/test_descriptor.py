@@ -11,6 +11,7 @@ import pytest
 from bids_ecgcn import GroupSettings, ParticipantSettings
 from bids_ecgcn.cli import app
 from bids_ecgcn.cli.descriptor import descriptor
+from bids_ecgcn.settings.option import is_list
 from tests.cohorts import people, planted, write_parcellated
 
 FOLDER = Path(__file__).parents[2] / "boutiques"
@@ -87,8 +88,9 @@ def test_text_stays_text_and_a_preset_is_not_overridden(parsed):
 @pytest.mark.parametrize("level", app.LEVELS)
 def test_every_default_passes_through(parsed, level):
     kind, types = app.LEVELS[level], {each["id"]: each["type"] for each in descriptor()["inputs"]}
+    texts = {name for name, own in types.items() if own == "String"}
     given = {
-        each.name: str(each.default) if types[each.name] == "String" else each.default
+        each.name: str(each.default) if each.name in texts and not is_list(each) else each.default
         for each in fields(kind)
         if each.default not in (None, ())
     }

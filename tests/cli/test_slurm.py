@@ -100,7 +100,11 @@ def test_only_what_is_missing_is_planned(site, cli):
     shutil.rmtree(site.output / "sub-004")
     assert site.tool("--no-reports") == 0
     assert site.planned() == ["001", "002", "003", "004"]
-    for changed in (["--no-reports", "--ec-alpha", 0.2], []):  # The latter lacks pages
+    assert site.tool("--no-reports", "--ec-alpha", 0.2) == 2
+    for changed in (
+        ["--no-reports", "--ec-alpha", 0.2, "--overwrite"],
+        [],
+    ):  # The latter lacks pages
         assert site.tool(*changed) == 0
         assert len(site.planned()) == 12
 
@@ -111,7 +115,8 @@ def test_a_finished_subject_whose_data_are_out_of_reach_is_not_planned(site, cli
     series.symlink_to("unmounted")
     shutil.rmtree(site.input / "sub-004/func")
     assert site.tool("--no-reports") == 0 and site.planned() == []
-    assert site.tool("--no-reports", "--ec-alpha", 0.2) == 0 and len(site.planned()) == 12
+    assert site.tool("--no-reports", "--ec-alpha", 0.2, "--overwrite") == 0
+    assert len(site.planned()) == 12
 
 
 def test_a_job_that_never_starts_leaves_no_stale_subject(site, cli, capsys):
@@ -243,6 +248,13 @@ def test_mistakes_are_refused_before_the_queue(site, capsys, args, cause):
 def test_a_users_script_is_not_overwritten(site):
     (site.root / "submit.sh").write_text("mine")
     assert site.tool("--scripts", ".") == 2 and (site.root / "submit.sh").read_text() == "mine"
+
+
+def test_an_edited_script_is_kept_as_a_copy(site):
+    assert site.tool() == site.tool("--mem", "8G") == 0
+    (site.scripts / "group.sh").write_text("edited")
+    assert site.tool() == 0
+    assert [path.read_text() for path in site.scripts.glob("*.yours-*")] == ["edited"]
 
 
 @given(st.text(st.characters(exclude_characters="\0", codec="utf-8")), st.booleans())

@@ -39,9 +39,9 @@ def test_a_finished_run_stays_done_without_its_inputs(tree, caplog, loss):
     assert "inputs are absent now" in caplog.text
     assert contents(tree.out / "sub-01") == before
 
-    assert "earlier outputs" in tree.failure(gsr=True)
+    assert "earlier outputs" in tree.failure(gsr=True, overwrite=True)
     assert list(tree.load().scans) == ["sub-02"]
-    assert not tree.run().failed
+    assert not tree.run(overwrite=True).failed
     assert contents(tree.out / "sub-01") == before
 
 
@@ -54,7 +54,7 @@ def test_a_dry_run_knows_what_would_be_kept(tree, caplog, loss):
     with caplog.at_level("INFO", "bids_ecgcn"):
         tree.run(dry_run=True, atlas=tree.atlas)
         assert "0 ready, 1 kept, 0 would fail" in caplog.text
-        tree.run(dry_run=True, atlas=tree.atlas, gsr=True)
+        tree.run(dry_run=True, atlas=tree.atlas, gsr=True, overwrite=True)
         assert "0 ready, 1 would fail" in caplog.text
     assert contents(tree.out) == before
 

@@ -92,7 +92,7 @@ def test_a_bright_start_is_dropped_before_filtering(tree, how):
         data = voxels()
         table[["non_steady_state_outlier00", "non_steady_state_outlier_01"]] = np.eye(100, 2)
     tree.add(data=data, table=table)
-    series = tree.series(dummy_scans=2 if how == "given" else "auto")
+    series = tree.series(dummy_scans=2 if how == "given" else "auto", overwrite=True)
     assert np.isnan(series[:2]).all()
     assert_allclose(series[2:], expected, atol=1e-5)
 

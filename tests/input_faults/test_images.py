@@ -53,7 +53,7 @@ def test_a_region_outside_the_field_of_view_keeps_its_column(tree):
     assert_allclose(series[:, :2], means(data)[:, :2], rtol=1e-6)
     assert np.isnan(series[:, 2:]).all()
     assert coverage(tree) == {"a": 1, "b": 1, "c": 0.5, "d": 0}
-    assert np.isfinite(tree.series(min_coverage=0.5)[:, 2]).all()
+    assert np.isfinite(tree.series(min_coverage=0.5, overwrite=True)[:, 2]).all()
 
 
 def test_each_run_gets_the_atlas_on_its_own_grid(tree):

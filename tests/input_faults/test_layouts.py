@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
-from bids_ecgcn.inputs.bids.runs import Chooser
+from bids_ecgcn.inputs.bids.runs import AtlasChoice, Chooser
 from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import ParticipantSettings
@@ -43,7 +43,7 @@ def test_the_output_may_not_be_the_input_or_another_data_set(tree):
             tree.run()
 
 
-def test_one_run_in_many_renderings_counts_once(tree):
+def test_one_run_in_many_spaces_counts_once(tree):
     name = "sub-01_task-rest"
     wanted = tree.add(name, space=f"{SPACE}_res-02")
     other = tree.add(name, space="space-MNI152NLin2009cAsym", seed=1)
@@ -51,8 +51,9 @@ def test_one_run_in_many_renderings_counts_once(tree):
     for space in ("space-T1w", "echo-1", "echo-2", f"part-phase_{SPACE}"):
         tree.add(name, space=space, seed=3)
     assert_allclose(tree.series(denoise="none"), means(wanted.data), rtol=1e-6)
-    assert_allclose(tree.series(denoise="none", space=f"{SPACE}:res-1"), means(coarse.data), 1e-6)
-    tree.run(space="MNI152NLin2009cAsym", min_coverage=0)
+    chosen = tree.series(denoise="none", space=f"{SPACE}:res-1", overwrite=True)
+    assert_allclose(chosen, means(coarse.data), 1e-6)
+    tree.run(space="MNI152NLin2009cAsym", min_coverage=0, overwrite=True)
     assert tree.facts()["SourceFiles"][0].endswith(other.bold.name)
     assert len(tree.load().scans["sub-01"]) == 1
 
@@ -132,7 +133,8 @@ def test_real_file_listings(tree, shared, version):
         path.touch()
     dataset = find_dataset(tree.root)
     subject = find_subject(dataset, path.parents[1].name, Selection())
-    (run,) = Chooser(dataset, ParticipantSettings(), Selection(), "MNI152NLin6Asym").runs(subject)
+    atlases = [AtlasChoice("Yeo114", "MNI152NLin6Asym")]
+    (run,) = Chooser(dataset, ParticipantSettings(), Selection(), atlases).runs(subject)
     assert run.space == ("MNI152NLin6Asym" if version == "v24.1.1" else "MNI152NLin2009cAsym")
     assert set(run.companions) == {"confounds", "confounds sidecar", "mask"}
     assert run.sidecars[-1].name == run.data[0].path.name.replace("nii.gz", "json")

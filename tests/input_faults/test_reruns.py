@@ -22,10 +22,10 @@ def test_a_rerun_redoes_only_what_changed(tree):
     assert tree.run().reused == 3
     next(tree.out.rglob("*run-1*sem_relmat.tsv")).write_text("damaged")
     assert tree.run().reused == 2
-    assert contents(tree.out) == before
+    assert contents(tree.out).items() > before.items()
     tree.add("sub-01_task-rest_run-2", seed=9)
     assert tree.run().reused == 2
-    assert tree.run(ec_alpha=0.3).reused == 0
+    assert tree.run(ec_alpha=0.3, overwrite=True).reused == 0
 
 
 def test_stale_outputs_never_reach_the_group(tree):
@@ -50,12 +50,12 @@ def test_mixed_settings_and_atlases_are_refused_with_what_differs(tree):
     tree.add()
     tree.add("sub-02_task-rest")
     tree.run()
-    tree.run(participant_label=["02"], fd_threshold=0.2)
+    tree.run(participant_label=["02"], fd_threshold=0.2, overwrite=True)
     with pytest.raises(InputError, match=r"fd_threshold is 0.5 for sub-01\S+ but 0.2 for sub-02"):
         tree.load()
     assert tree.load(participant_label=["02"]).settings["fd_threshold"] == 0.2
     save(tree.atlas, np.ascontiguousarray(LABELS[::-1]))
-    tree.run(participant_label=["02"])
+    tree.run(participant_label=["02"], overwrite=True)
     with pytest.raises(InputError, match="atlas_fingerprint"):
         tree.load()
 

@@ -33,7 +33,7 @@ def test_exit_codes_and_pages(tree, cli):
     assert cli(*call, "--reports-only") == 0
     assert "--min-seconds 999" in (tree.out / "sub-01.html").read_text()
     tree.first.confounds.unlink()
-    assert cli(*call, "--no-reports") == 1
+    assert cli(*call, "--no-reports", "--overwrite") == 1
     assert cli(*call, "--participant-label", "03") == 2
 
 
@@ -55,7 +55,10 @@ def test_a_new_setting_counts_in_the_rerun_key_unless_it_is_marked(tree):
         settings = Extended(atlas=tree.atlas, nprocs=1, no_reports=True, **options)
         return run_participant(tree.root, tree.out, settings).reused
 
-    assert [reused(), reused(colour="blue"), reused(smoothing=4)] == [0, 2, 0]
+    assert [reused(), reused(colour="blue")] == [0, 2]
+    with pytest.raises(InputError, match="--smoothing is 0"):
+        reused(smoothing=4)
+    assert reused(smoothing=4, overwrite=True) == 0
     assert tree.load().settings["smoothing"] == 4
 
 

@@ -142,7 +142,7 @@ def test_reruns_leave_no_stale_score(score, cli, tmp_path, capsys):
     assert prediction(tmp_path)["score"] != first
     assert cli(data, out, "participant", *QUIET) == 0
     assert len(list(out.rglob("*_prediction.tsv"))) == 1  # The series are still the ones scored
-    assert cli(data, out, "participant", *QUIET, "--min-seconds", 9999) == 0
+    assert cli(data, out, "participant", *QUIET, "--min-seconds", 9999, "--overwrite") == 0
     assert "scores were withdrawn" in capsys.readouterr().err
     assert not [p for n in ("prediction", "relevance", "groupsem") for p in out.rglob(f"*{n}*")]
 
@@ -194,12 +194,12 @@ def test_images_must_be_denoised_and_parcellated_alike(cli, trained, tmp_path, c
     assert cli(*again, trained / "main") == 2
     assert "the input is parcellated, not images; --atlas is Test" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
-    assert cli(*again, model, "--max-mean-fd", 9) == 0
+    assert cli(*again, model, "--max-mean-fd", 9, "--overwrite") == 0
     assert "in_training" in prediction(tmp_path, "sub-01")["flags"]
 
-    assert cli(*again[:-1], "--gsr") == 0
+    assert cli(*again[:-1], "--gsr", "--overwrite") == 0
     shutil.rmtree(study.root / "sub-01/func")
-    assert cli(*again, model, "--gsr") == 2
+    assert cli(*again, model, "--gsr", "--overwrite") == 2
     assert "--gsr is off, not on" in capsys.readouterr().err
 
 

@@ -70,6 +70,7 @@ def test_reasons_that_differ_in_figures_alone_are_one_cause(moved):
         "above --max-mean-fd 0.5."
         for n in (1, 2)
     ]
+    cohort["cause"] = ["Excluded by --max-mean-fd 0.5"] * 2 + [None] * (len(cohort) - 2)
     rewrite(moved, "cohort", cohort)
     first = [cell.text for cell in exclusions(Results.read(moved, "main")).rows[0]]
     assert first == ["Excluded by --max-mean-fd 0.5", "2", "1", "1", "sub-01, sub-02"]

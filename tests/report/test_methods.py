@@ -102,6 +102,6 @@ def test_the_command_gives_the_same_settings_again(request, study, cli, monkeypa
         assert cli(*shlex.split(command)[1:]) == 0
     record = read_json(out / "group" / "main" / "settings.json")
     assert recorded(parsed[1]) == recorded(GroupSettings(**record["Group"]))
-    assert parsed[0].atlas == ("ATLAS_FILE" if study == "demo" else "Toy")
+    assert parsed[0].atlas[0] == ("ATLAS_FILE" if study == "demo" else "Toy")
     read = {run.quality.space for run in read_status(out, min(out.glob("sub-*/")).name).runs}
     assert {parsed[0].space} == read and parsed[0].task_id == ("rest",)

@@ -148,13 +148,16 @@ def _settings(kind: type[Level], options: Mapping[str, Any]) -> Level:
 
 def _write(folder: Path, texts: Mapping[str, str]) -> None:
     from bids_ecgcn.core.tables import write_text
+    from bids_ecgcn.store.ownership import Writer
 
     if not (folder / MARKER).exists() and (own := [n for n in SCRIPTS if (folder / n).exists()]):
         raise InputError(f"{folder / own[0]} was not written by this tool; give another --scripts.")
-    write_text(folder / MARKER, "bids-ecgcn-tools slurm may overwrite the scripts here.\n")
-    for name in SCRIPTS:
-        if name in texts:
-            write_text(folder / name, texts[name])
-            (folder / name).chmod(0o755)
-        else:
-            (folder / name).unlink(missing_ok=True)
+    marker = folder / MARKER
+    earlier = marker.read_text(encoding="utf-8") if marker.exists() else ""
+    write = Writer(dict(re.findall(r"^(\S+) (\S+)$", earlier, re.MULTILINE)))
+    write_text(marker, earlier)
+    for name, text in texts.items():
+        write(folder / name, text.encode())
+        (folder / name).chmod(0o755)
+    write.remove_outdated(folder)
+    write_text(marker, "".join(f"{name} {checksum}\n" for name, checksum in write.written.items()))

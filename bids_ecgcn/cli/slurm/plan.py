@@ -16,7 +16,7 @@ from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.store import status
-from bids_ecgcn.store.derivatives import subject_page
+from bids_ecgcn.store.pages import has_page
 from bids_ecgcn.store.records import Status
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def _finished(context: Context, model: str | None, job: Job) -> bool:
     earlier = status.read_status(output_dir, subject.name)
     if subject.ambiguous or not earlier.finished:
         return False
-    if not context.settings.no_reports and not subject_page(output_dir, subject.name).is_file():
+    if not context.settings.no_reports and not has_page(output_dir, subject.name):
         return False
     results = [kept_result(context, run) for run in job.runs]
     records = [result.record if result else None for result in results]

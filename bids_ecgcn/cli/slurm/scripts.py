@@ -12,8 +12,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases import standard_name
 from bids_ecgcn.inputs.atlases.files import FOLDER_VARIABLE, atlas_folder, templateflow_home
+from bids_ecgcn.inputs.atlases.names import parts, standard_name
 from bids_ecgcn.inputs.phenotypes.participants import table_roots
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 
@@ -67,7 +67,7 @@ def scripts(
     }
     if site.image:
         levels = [*subjects[:1], *([group] if group else [])]
-        paths = [path for each in levels for path in _paths(each).values()]
+        paths = [path for each in levels for path in (*_paths(each).values(), *_atlas_files(each))]
         needed = [path if path.is_dir() else path.parent for path in paths]
         values["binds"] = _binds([*table_roots(input_dir), output_dir, *needed])
     else:
@@ -92,16 +92,28 @@ def _quoted(value: Any) -> str:
 
 def _arguments(settings: CommonSettings) -> list[str]:
     """The options that give these settings, in whatever folder they are run."""
-    return settings.arguments(vars(settings) | _paths(settings), attached=True)
+    paths: dict[str, Any] = _paths(settings)
+    if isinstance(settings, ParticipantSettings):
+        joined = ([_atlas_file(part) or part for part in parts(spec)] for spec in settings.atlas)
+        paths["atlas"] = tuple("+".join(map(str, each)) for each in joined)
+    return settings.arguments(vars(settings) | paths, attached=True)
 
 
 def _paths(settings: CommonSettings) -> dict[str, Path]:
-    paths = {name: value for name, value in vars(settings).items() if isinstance(value, Path)}
-    if isinstance(settings, ParticipantSettings) and not standard_name(settings.atlas):
-        # For parcellated input it is a name, of no file.
-        atlas = Path(settings.atlas).expanduser()
-        paths |= {"atlas": atlas} if atlas.is_file() else {}
-    return {name: path.absolute() for name, path in paths.items()}
+    return {
+        name: each.absolute() for name, each in vars(settings).items() if isinstance(each, Path)
+    }
+
+
+def _atlas_files(settings: CommonSettings) -> list[Path]:
+    specs = settings.atlas if isinstance(settings, ParticipantSettings) else ()
+    return list(filter(None, (_atlas_file(part) for spec in specs for part in parts(spec))))
+
+
+def _atlas_file(spec: str) -> Path | None:
+    """For parcellated input, an atlas is a name, of no file."""
+    path = Path(spec).expanduser()
+    return path.absolute() if path.is_file() and not standard_name(spec) else None
 
 
 def _binds(folders: Sequence[Path]) -> list[str]:

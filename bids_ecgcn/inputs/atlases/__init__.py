@@ -1,24 +1,16 @@
 """Atlases: their regions, and their labels on a run's grid or surface."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.atlases.files import AtlasFile, atlas_folder
+from bids_ecgcn.inputs.atlases.names import NAMES, standard_name
 from bids_ecgcn.inputs.atlases.parcellation import Labels, Parcellation
-from bids_ecgcn.inputs.atlases.schaefer import SIZES, Schaefer
+from bids_ecgcn.inputs.atlases.schaefer import Schaefer
 from bids_ecgcn.inputs.atlases.yeo import Yeo17, Yeo114
 
 __all__ = ["NAMES", "Labels", "Parcellation", "fetch_atlases", "load_atlas", "standard_name"]
-
-NAMES = ("Yeo114", "Yeo17", *(f"Schaefer{size}" for size in SIZES))
-
-
-def standard_name(spec: str) -> str | None:
-    """Which of `NAMES` was typed, whatever its case or hyphens."""
-    key = re.sub(r"[-_ ]", "", spec).lower()
-    return next((name for name in NAMES if name.lower() == key), None)
 
 
 def load_atlas(spec: str) -> Parcellation:

@@ -11,6 +11,7 @@ import pandas as pd
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_json
+from bids_ecgcn.inputs.atlases.names import atlas_name, image_entities, image_stem
 from bids_ecgcn.inputs.atlases.parcellation import Parcellation, digest, with_centroids
 from bids_ecgcn.inputs.atlases.spaces import NLIN6
 from bids_ecgcn.inputs.atlases.volume import LabelVolume
@@ -38,14 +39,11 @@ log = logging.getLogger(__name__)
 class Custom(Parcellation):
     def __init__(self, path: Path) -> None:
         self.volume = LabelVolume.read(path)
-        stem = re.sub(r"\.(nii|mgz|mgh|img|hdr)(\.gz)?$", "", path.name, flags=re.IGNORECASE)
+        stem, entities, name = image_stem(path), image_entities(path), atlas_name(str(path))
         table = _table_beside(path, stem)
         painted = np.unique(self.volume.labels[self.volume.labels > 0])
         regions = _read_regions(table, painted)
         _check_labels(path, table, painted, regions)
-        entities = dict(re.findall(r"(?:^|_)([a-z]+)-([A-Za-z0-9+]+)", stem))
-        name = "".join(entities.get(key, "") for key in ("atlas", "seg", "scale", "desc"))
-        name = re.sub(r"_dseg$|[^A-Za-z0-9]", "", name or stem)[:60] or "custom"
         self.atlas = Atlas(name, with_centroids(regions, self.volume))
         fsl = NLIN6 if re.search("FSL_?MNI152", stem) else None
         named = re.search(r"MNI152NLin(6|2009[abc])(Asym|Sym)", stem)

@@ -18,7 +18,6 @@ from bids_ecgcn.inputs.atlases.parcellation import (
 from bids_ecgcn.inputs.atlases.spaces import NLIN6, NLIN2009, correction
 from bids_ecgcn.inputs.atlases.volume import LabelVolume, overlaps
 
-SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)  # TemplateFlow has no others
 log = logging.getLogger(__name__)
 
 

@@ -1,7 +1,9 @@
 """Choose which of a run's data files to read, and the files that belong with it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError, listing
@@ -23,9 +25,10 @@ _WRONG_CIFTI = ("20.0.0", "20.0.1", "20.0.2")
 
 @dataclass(frozen=True)
 class Run:
-    """The files to read for one run, or why there are none."""
+    """The files to read for one run under one atlas, or why there are none."""
 
     entities: Mapping[str, str]
+    atlas: str  # Its name in the outputs; empty where the input does not say
     data: tuple[BidsFile, ...] = ()  # One file, or a GIFTI for each hemisphere
     sidecars: tuple[Path, ...] = ()  # The most specific last
     companions: Mapping[str, Path] = field(default_factory=dict)  # mask, confounds, outliers, ...
@@ -51,26 +54,47 @@ class Run:
 
 
 @dataclass(frozen=True)
+class AtlasChoice:
+    """What must be known of an atlas to choose an image for it."""
+
+    name: str
+    space: str | None
+    surfaces: tuple[str, ...] = ()  # The extensions of those that it has labels for
+
+
+@dataclass(frozen=True)
 class Chooser:
     dataset: Dataset
     settings: FileChoice
     selection: Selection
-    atlas_space: str | None
+    atlases: Sequence[AtlasChoice]  # For images
 
     def runs(self, subject: Subject) -> list[Run]:
+        """Each selected run under each atlas. An atlas gets its file whatever others are named."""
+        images = {atlas.name: atlas for atlas in self.atlases}
+        if subject.parcellated:
+            names = [""] if self.settings.atlas == (DEFAULT_ATLAS,) else list(self.settings.atlas)
+        else:
+            names = list(images) or [""]
         runs = []
-        for run in subject.selected:
+        for run, name in product(subject.selected, names):
             try:
-                runs.append(self._series(run, subject) if subject.parcellated else self._image(run))
+                if subject.parcellated:
+                    runs.append(self._series(run, subject, name))
+                else:
+                    runs.append(self._image(run, images.get(name, AtlasChoice("", None))))
             except InputError as error:
-                runs.append(Run(run.entities, problem=str(error)))
+                series = tuple(file.path for file in run.series)
+                known = name if run.series or run.images else ""
+                runs.append(Run(run.entities, known, problem=str(error), alternatives=series))
         return runs
 
-    def _image(self, run: Acquisition) -> Run:
-        usable = [file for file in self._allowed(run.images) if self._rank(file)[0] < 99]
+    def _image(self, run: Acquisition, atlas: AtlasChoice) -> Run:
+        rank = partial(self._rank, atlas_space=atlas.space)
+        usable = [file for file in self._allowed(run.images) if rank(file)[0] < 99]
         if not usable:
             raise InputError(self._why_no_image(run))
-        best = min(usable, key=self._rank)
+        best = min(usable, key=rank)
         alike = [f for f in usable if (f.entities, f.extension) == (best.entities, best.extension)]
         if len(alike) > 1:
             raise InputError(
@@ -80,32 +104,28 @@ class Chooser:
         if best.extension == CIFTI and self.dataset.version in _WRONG_CIFTI:
             raise InputError(f"fMRIPrep {self.dataset.version} wrote wrong CIFTI files; rerun it.")
         data = _hemispheres(best, run.images) if best.extension == GIFTI else (best,)
-        if best.extension not in VOLUMES:
-            self._check_surface_labels(best)
+        if best.extension not in (*VOLUMES, *atlas.surfaces):
+            raise InputError(
+                f"The atlas {atlas.name} has no labels for {space_of(best)} surfaces. Use --atlas "
+                "Yeo114 or Yeo17, or give volumes in an MNI152 space."
+            )
         companions = {"confounds": _confounds(best, run), "mask": _mask(best, run)}
         if table := companions["confounds"]:
             described = [file.path for file in run.sidecars if file.path.stem == table.stem]
             companions["confounds sidecar"] = next(iter(described), None)
         sidecars, others = self._sidecars(best, run), tuple(file.path for file in run.images)
-        return Run(best.source, data, sidecars, _present(companions), alternatives=others)
+        return Run(
+            best.source, atlas.name, data, sidecars, _present(companions), alternatives=others
+        )
 
-    def _check_surface_labels(self, file: BidsFile) -> None:
-        from bids_ecgcn.inputs.atlases import standard_name
-
-        if standard_name(str(self.settings.atlas)) not in ("Yeo114", "Yeo17"):
-            raise InputError(
-                f"The atlas {Path(self.settings.atlas).name} has no labels for {space_of(file)} "
-                "surfaces. Use --atlas Yeo114 or Yeo17, or give volumes in an MNI152 space."
-            )
-
-    def _series(self, run: Acquisition, subject: Subject) -> Run:
+    def _series(self, run: Acquisition, subject: Subject, wanted: str) -> Run:
         files = [f for f in self._allowed(run.series) if f.entities.get("stat", "mean") == "mean"]
         if not files:
             raise InputError(
                 f"{stem(run.entities)} has no *_timeseries.tsv of regional means that matches "
                 "--space and the filter."
             )
-        atlas = self._input_atlas({atlas_of(file) for file in files}, run)
+        atlas = _input_atlas({atlas_of(file) for file in files}, wanted, run)
         files = [file for file in files if atlas_of(file) == atlas]
         best = min(files, key=self._rank)
         rivals = [
@@ -119,21 +139,10 @@ class Chooser:
         own = [f for f in run.files if f.source == best.source and f.extension == ".tsv"]
         own = [f for f in own if f.entities.get("hash") == best.entities.get("hash")]
         companions = {f.suffix: f.path for f in own if f.suffix in ("outliers", "motion")}
-        # XCP-D states the TR only beside its denoised image.
-        images = [f.path for f in run.sidecars if f.suffix == "bold" and f.source == best.source]
-        sidecars = (*images[:1], *self._sidecars(best, run))
-        return Run(best.source, (best,), sidecars, companions, repeats_others=_joins(run, subject))
-
-    def _input_atlas(self, names: Collection[str], run: Acquisition) -> str:
-        wanted = self.settings.atlas
-        if wanted in names:
-            return wanted
-        if len(names) == 1 and wanted == DEFAULT_ATLAS:
-            return next(iter(names))
-        raise InputError(
-            f"{stem(run.entities)} is already parcellated, with {listing(sorted(names), 20)}; "
-            "name one of these with --atlas."
-        )
+        sidecars = (*_denoised_sidecar(best, run), *self._sidecars(best, run))
+        others = tuple(file.path for file in run.series)
+        joins = _joins(run, subject)
+        return Run(best.source, atlas, (best,), sidecars, companions, "", joins, others)
 
     def _allowed(self, files: list[BidsFile]) -> list[BidsFile]:
         space, *details = (self.settings.space or "").removeprefix("space-").split(":")
@@ -146,12 +155,12 @@ class Chooser:
             and space in ("", space_of(file))
         ]
 
-    def _rank(self, file: BidsFile) -> tuple:
+    def _rank(self, file: BidsFile, atlas_space: str | None = None) -> tuple:
         """Lower is better; 99 first means that no template atlas fits."""
         space = space_of(file)
         asked = self.settings.space or any(key == "space" for key, _ in self.selection.conditions)
         known = (n for n, start in enumerate(_SPACE_ORDER) if space.startswith(start))
-        order = -1 if space == self.atlas_space else next(known, 98 if asked else 99)
+        order = -1 if space == atlas_space else next(known, 98 if asked else 99)
         resolution = file.entities.get("res", "").lstrip("0")
         return (
             order,
@@ -213,6 +222,30 @@ def _space_option(file: BidsFile) -> str:
 def atlas_of(file: BidsFile) -> str:
     """The name that a parcellated file gives its atlas."""
     return "".join(file.entities.get(key, "") for key in ("atlas", "seg", "scale")) or "Unnamed"
+
+
+def _input_atlas(names: Collection[str], wanted: str, run: Acquisition) -> str:
+    if (wanted or DEFAULT_ATLAS) in names:
+        return wanted or DEFAULT_ATLAS
+    if len(names) == 1 and not wanted:
+        return next(iter(names))
+    raise InputError(
+        f"{stem(run.entities)} is already parcellated, with {listing(sorted(names), 20)}; "
+        "name one of these with --atlas" + (f", not {wanted}." if wanted else ", or several.")
+    )
+
+
+def _denoised_sidecar(series: BidsFile, run: Acquisition) -> list[Path]:
+    """XCP-D states the TR and the denoising only beside the image that the series came from."""
+    own = [f for f in run.sidecars if f.suffix == "bold" and f.source == series.source]
+    own.sort(
+        key=lambda file: (
+            file.desc != "denoised",
+            file.entities.get("hash") != series.entities.get("hash"),
+            file.entities.get("space") != series.entities.get("space"),
+        )
+    )
+    return [file.path for file in own[:1]]
 
 
 def _present(paths: Mapping[str, Path | None]) -> dict[str, Path]:

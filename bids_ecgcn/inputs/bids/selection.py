@@ -1,7 +1,8 @@
 """Which subjects and runs a call asks for. Both levels choose by the same rules."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -46,6 +47,13 @@ class Selection:
         """The conditions that choose among one run's files, as text."""
         return [f"{key} {values}" for key, values in self.conditions if key not in ACQUISITION]
 
+    def names_several(self, key: str) -> bool:
+        """Whether the user has spelt out more than one value, as a wildcard does not."""
+        return any(
+            own == key and len(list(filter(_is_label, values))) > 1
+            for own, values in self.conditions
+        )
+
     def tasks(self, present: Collection[str]) -> set[str]:
         """Of the tasks that pass the conditions: those asked for, the only one, or rest."""
         tasks = set(present)
@@ -80,6 +88,35 @@ def check_labels(settings: CommonSettings, runs: Collection[Mapping[str, str]]) 
         if unknown := [f"{key}-{label}" for label in labels if label not in present]:
             found = listing(sorted(present)) or "none"
             raise InputError(f"No run has {listing(unknown)} (found: {found}); check {option}.")
+
+
+def check_filter(
+    path: Path | None, files: Iterable[Mapping[str, str]], keys: Collection[str] | None = None
+) -> None:
+    """Refuse a value, of any entity or of `keys`, that no file has. Takes no more than it needs."""
+    query = [each for each in (_read_filter(path) if path else ()) if not keys or each[0] in keys]
+    unmatched = [(key, value) for key, values in query for value in values if _is_label(value)]
+    if not (path and unmatched):
+        return
+    present = defaultdict(set)
+    for entities in files:
+        unmatched = [
+            (k, value) for k, value in unmatched if not _matches(k, entities.get(k), value)
+        ]
+        if not unmatched:
+            return
+        for key, value in entities.items():
+            present[key].add(value)
+    key, value = unmatched[0]
+    found = listing(sorted(filter(None, present[key]))) or "none"
+    raise InputError(
+        f"No run has {key}-{str(value).removeprefix(f'{key}-')} (found: {found}); check "
+        f"{path.name}, the --bids-filter-file."
+    )
+
+
+def _is_label(value: Any) -> bool:
+    return value not in (None, "*") and "Query." not in str(value)
 
 
 def _is_rest(task: str) -> bool:

@@ -1,0 +1,57 @@
+"""Subjects' pages. Each ends in its own checksum, so it is known even when its folder is gone."""
+
+from pathlib import Path
+
+from bids_ecgcn.store.ownership import Writer, checksum
+
+# Added to the page's name where another tool's page, or an edited one, has the plain name
+SECOND_NAME = "_bids_ecgcn"
+_SEAL = b"<!-- bids_ecgcn checksum "
+_FORMAT_1_TITLE = " · bids_ecgcn</title>".encode()
+
+
+def save_page(output_dir: Path, subject: str, text: str) -> None:
+    remove_page(output_dir, subject)
+    plain, second = _paths(output_dir, subject)
+    Writer()(second if plain.exists() else plain, _sealed(text.encode()))
+
+
+def has_page(output_dir: Path, subject: str) -> bool:
+    return any(map(_is_ours, _paths(output_dir, subject)))
+
+
+def remove_page(output_dir: Path, subject: str) -> None:
+    for path in filter(_is_ours, _paths(output_dir, subject)):
+        path.unlink(missing_ok=True)
+
+
+def remove_orphan_pages(output_dir: Path) -> None:
+    """Those of subjects whose folders have been deleted."""
+    for subject in page_names(output_dir):
+        if not (output_dir / subject).exists():
+            remove_page(output_dir, subject)
+
+
+def page_names(output_dir: Path) -> dict[str, str]:
+    """Each subject's page. The second name sorts last, and so is preferred."""
+    paths = sorted(output_dir.glob("sub-*.html")) if output_dir.is_dir() else []
+    return {path.stem.removesuffix(SECOND_NAME): path.name for path in paths}
+
+
+def _paths(output_dir: Path, subject: str) -> tuple[Path, Path]:
+    return output_dir / f"{subject}.html", output_dir / f"{subject}{SECOND_NAME}.html"
+
+
+def _sealed(page: bytes) -> bytes:
+    return page + _SEAL + f"{checksum(page)} -->\n".encode()
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return False
+    page, sealed, _ = content.rpartition(_SEAL)
+    if sealed:
+        return content == _sealed(page)
+    return f"<title>{path.stem}".encode() + _FORMAT_1_TITLE in content
