@@ -1,5 +1,6 @@
 """Refuse options that would have no effect on a group result, and could be taken for applied."""
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -18,6 +19,20 @@ from bids_ecgcn.store.status import read_status
 # Runs record these only if they were applied: not to parcellated input, or with --denoise none.
 FOR_IMAGES = ("denoise", "min_coverage", *DENOISING)
 PARTICIPANTS_TABLE = ("participants_file", "id_column", "session_column")
+GCN_OPTIONS = ("hidden", "dropout", "learning_rate", "weight_decay", "grid_search")
+GRAPH_OPTIONS = ("sigma", "distance", "gamma", "chebyshev_order", "head")
+CLIP_OPTIONS = ("neighbours", "clip_frames", "restart_frames", "blend_clips")
+# The options that only some of `Model.parts` read
+OF_PARTS = {
+    "lasso": ("lasso_alpha",),
+    "mlp": (*GCN_OPTIONS, "epochs"),
+    "gcn": (*GCN_OPTIONS, *GRAPH_OPTIONS, "epochs"),
+    "brainnetcnn": ("brainnetcnn_epochs",),
+    "lstm-dg": ("lstm_epochs", "lstm_window", "lstm_class_weight"),
+    "cgcn": (*CLIP_OPTIONS, "cgcn_epochs"),
+}
+
+log = logging.getLogger(__name__)
 
 
 def check_analysis(settings: GroupSettings) -> None:
@@ -30,6 +45,48 @@ def check_analysis(settings: GroupSettings) -> None:
             f"--analysis {settings.analysis} does not use {listing(ignored)}. Leave that out, or "
             "choose another --analysis."
         )
+    if settings.analysis == "identify":
+        _check_identifiers(settings)
+    else:
+        _check_models(settings)
+
+
+def _check_identifiers(settings: GroupSettings) -> None:
+    from bids_ecgcn.models.identifiers.registry import METHODS, method_names
+
+    if not any(METHODS[name].is_network for name in method_names(settings.models)):
+        _name_unused([n for n in _chosen(settings) if n in (*CLIP_OPTIONS, "identify_epochs")])
+
+
+def _check_models(settings: GroupSettings) -> None:
+    """Options for a kind of model that is plainly absent mislead nobody, and are only named."""
+    from bids_ecgcn.models.registry import DEFAULT, models_named
+
+    models = models_named(settings.models or DEFAULT)
+    name, primary = next(iter(models.items()))
+    if settings.adjusted_for and not primary.adjusts:
+        raise InputError(
+            f"{name} reads no connectivity, so --harmonize and --covariates cannot adjust it. "
+            "Leave them out, or put another model first in --models."
+        )
+    parts = [part for model in models.values() for part in model.parts]
+    read = {option for part in parts for option in OF_PARTS.get(part, ())}
+    unread = {option for options in OF_PARTS.values() for option in options} - read
+    unused = [option for option in _chosen(settings) if option in unread]
+    misleading = ["grid_search"]
+    if any(model.has_fixed_graph_network for model in models.values()):
+        misleading += [*GCN_OPTIONS, *GRAPH_OPTIONS]
+    if refused := [flag(option) for option in unused if option in misleading]:
+        raise InputError(
+            f"{listing(refused)} would not change {listing(models)}. Leave that out, or add the "
+            "paper's GCN, ecgcn, to --models."
+        )
+    _name_unused(unused)
+
+
+def _name_unused(names: Collection[str]) -> None:
+    if names:
+        log.warning("Not used by these models: %s.", listing(map(flag, names)))
 
 
 def check_reports_only(output_dir: Path, settings: GroupSettings) -> None:

@@ -116,6 +116,8 @@ class Model(ABC):
     targets: ClassVar[tuple[type[Target], ...]] = TARGETS  # Those that it can learn
     uses_imaging: ClassVar[bool] = True
     takes_features: ClassVar[bool] = False  # The user's own measures
+    adjusts: ClassVar[bool] = True  # For --harmonize and --covariates
+    has_fixed_graph_network: ClassVar[bool] = False  # One that the GCN's options do not reach
 
     @property
     def explains(self) -> str | None:

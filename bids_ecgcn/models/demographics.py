@@ -23,7 +23,7 @@ NOTHING_KNOWN = "Nothing but the imaging is known or varies, so everyone got the
 
 @dataclass(frozen=True)
 class Demographics(Model):
-    uses_imaging = False
+    uses_imaging = adjusts = False
 
     @property
     def parts(self) -> tuple[str, ...]:

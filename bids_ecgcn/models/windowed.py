@@ -54,6 +54,7 @@ class ClipModel(Model):
     """A network that trains on clips of `frames`, or of fewer where censoring requires it."""
 
     part: ClassVar[str]
+    adjusts = False
     targets = (TwoGroups,)
 
     @property

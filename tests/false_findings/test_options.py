@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from bids_ecgcn import GroupSettings, InputError, run_group
+from bids_ecgcn.analyses.options import check_analysis
 from bids_ecgcn.cli import app
 
 QUICK = ("--models", "pearson+ridge", "--folds", 2, "--repeats", 1, "--no-reports")
@@ -87,12 +88,23 @@ def test_one_set_of_options_serves_both_levels(call, stored):
         ({"analysis": "identify", "covariates": "age"}, "identify does not use --covariates"),
         ({"analysis": "identify", "participants_file": "x"}, "not use --participants-file"),
         ({"train_session": "1"}, "classify does not use --train-session"),
+        ({"models": "cgcn", "harmonize": "site"}, "cgcn reads no connectivity"),
+        ({"models": "ecgcn-plus", "hidden": 64}, "--hidden would not change ecgcn-plus"),
+        ({"models": "pearson+svm", "grid_search": True}, "--grid-search would not change"),
         ({"reports_only": True, "folds": 3}, "was not made with this --folds"),
     ],
 )
 def test_an_analysis_refuses_what_it_would_ignore(stored, options, message):
     with pytest.raises(InputError, match=message):
         run_group(stored / "series/in", stored / "series/out", GroupSettings(**options))
+
+
+def test_options_of_a_model_that_is_plainly_absent_are_named(caplog):
+    check_analysis(GroupSettings(hidden=64, lasso_alpha=0.1, lstm_window=20))
+    check_analysis(GroupSettings.paper(models="ecgcn-plus"))
+    check_analysis(GroupSettings(analysis="identify", neighbours=5))
+    unused = [f"Not used by these models: {name}." for name in ("--lstm-window", "--neighbours")]
+    assert caplog.messages == unused
 
 
 def test_reports_only_takes_the_options_that_made_the_analysis(cli, stored):

@@ -30,6 +30,7 @@ class Plus(Model):
 
     graph: bool = True
     ec: bool = True
+    has_fixed_graph_network = True
     targets = (TwoGroups,)
 
     @property
