@@ -2,22 +2,18 @@
 
 import logging
 from collections.abc import Collection, Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.atlases import load_atlas
+from bids_ecgcn.inputs.atlases.names import atlas_name
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.option import as_words, flag
-from bids_ecgcn.settings.participant import DENOISING
 from bids_ecgcn.store.group import earlier_settings, recorded
 from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.status import read_status
 
-# Runs record these only if they were applied: not to parcellated input, or with --denoise none.
-FOR_IMAGES = ("denoise", "min_coverage", *DENOISING)
 PARTICIPANTS_TABLE = ("participants_file", "id_column", "session_column")
 GCN_OPTIONS = ("hidden", "dropout", "learning_rate", "weight_decay", "grid_search")
 GRAPH_OPTIONS = ("sigma", "distance", "gamma", "chebyshev_order", "head")
@@ -40,7 +36,7 @@ def check_analysis(settings: GroupSettings) -> None:
     unused = GroupSettings.unused(settings.analysis)
     if settings.analysis == "identify":
         unused |= set(PARTICIPANTS_TABLE)
-    if ignored := [flag(name) for name in _chosen(settings) if name in unused]:
+    if ignored := [flag(name) for name in settings.chosen() if name in unused]:
         raise InputError(
             f"--analysis {settings.analysis} does not use {listing(ignored)}. Leave that out, or "
             "choose another --analysis."
@@ -55,7 +51,7 @@ def _check_identifiers(settings: GroupSettings) -> None:
     from bids_ecgcn.models.identifiers.registry import METHODS, method_names
 
     if not any(METHODS[name].is_network for name in method_names(settings.models)):
-        _name_unused([n for n in _chosen(settings) if n in (*CLIP_OPTIONS, "identify_epochs")])
+        _name_unused([n for n in settings.chosen() if n in (*CLIP_OPTIONS, "identify_epochs")])
 
 
 def _check_models(settings: GroupSettings) -> None:
@@ -72,7 +68,7 @@ def _check_models(settings: GroupSettings) -> None:
     parts = [part for model in models.values() for part in model.parts]
     read = {option for part in parts for option in OF_PARTS.get(part, ())}
     unread = {option for options in OF_PARTS.values() for option in options} - read
-    unused = [option for option in _chosen(settings) if option in unread]
+    unused = [option for option in settings.chosen() if option in unread]
     misleading = ["grid_search"]
     if any(model.has_fixed_graph_network for model in models.values()):
         misleading += [*GCN_OPTIONS, *GRAPH_OPTIONS]
@@ -92,7 +88,7 @@ def _name_unused(names: Collection[str]) -> None:
 def check_reports_only(output_dir: Path, settings: GroupSettings) -> None:
     """The page shows the analysis that is there, so no other may be asked for."""
     earlier, asked = earlier_settings(output_dir, settings.name), recorded(settings)
-    for name in _chosen(settings):
+    for name in settings.chosen():
         if earlier and name in asked and name != "device":
             made = earlier.get(name, getattr(GroupSettings, name))
             if as_words(made) != as_words(asked[name]):
@@ -113,8 +109,8 @@ def check_participant_options(
     for name in given if runs else ():
         wanted = as_words(getattr(asked, name))
         made = sorted({word for run in runs for word in _made_with(run, name)})
-        if not made and (name not in FOR_IMAGES or name not in _chosen(asked)):
-            continue
+        if not made and name not in asked.asked_of_images():
+            continue  # Such as --overwrite, which leaves no trace
         if {_key(name, word) for word in wanted} != {_key(name, word) for word in made}:
             how = f"with {' '.join(made)}" if made else "without it"
             raise InputError(
@@ -131,18 +127,7 @@ def _made_with(run: RunRecord, name: str) -> list[str]:
 def _key(name: str, word: str) -> str:
     """What an option's value and its record have in common."""
     if name == "atlas":
-        is_file = Path(word).expanduser().is_file()
-        return name_key(load_atlas(word).atlas.name if is_file else word)
+        return name_key(atlas_name(word))
     if name == "space":
         return word.partition(":")[0].casefold()
     return word
-
-
-def _chosen(settings: GroupSettings | ParticipantSettings) -> list[str]:
-    """The settings whose value comes neither from the defaults nor from the paper's preset."""
-    usual = type(settings)(), type(settings).paper()
-    return [
-        setting.name
-        for setting in fields(settings)
-        if getattr(settings, setting.name) not in [getattr(each, setting.name) for each in usual]
-    ]

@@ -35,6 +35,7 @@ from bids_ecgcn.participant.reuse import (
 )
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.settings.option import flag
 from bids_ecgcn.store import status
 from bids_ecgcn.store.derivatives import check_output_dir
 from bids_ecgcn.store.provenance import check_same_study
@@ -81,6 +82,12 @@ class Plan:
         check_output_dir(output_dir, input_dir, dataset)
         subjects = _find_subjects(dataset, settings, selection)
         images = any(run.images for subject in subjects for run in subject.selected)
+        series = any(run.series for subject in subjects for run in subject.selected)
+        if series and not images and settings.asked_of_images():
+            raise InputError(
+                f"{listing(map(flag, settings.asked_of_images()))} cannot apply to parcellated "
+                "series, which are taken as they are. Leave that out, or give fMRIPrep's images."
+            )
         choices, parcellations = _atlases(settings) if images else ([], {})
         chooser = Chooser(dataset, settings, selection, choices)
         context = Context(dataset, output_dir, settings, selection, parcellations)

@@ -88,6 +88,12 @@ class Settings:
         stated = {setting.name: setting.metadata["option"].paper for setting in fields(cls)}
         return cls(**{k: v for k, v in stated.items() if v is not None} | overrides)
 
+    def chosen(self) -> list[str]:
+        """The settings whose value comes neither from the defaults nor from the paper's preset."""
+        usual = vars(type(self)()), vars(self.paper())
+        values = {setting.name: getattr(self, setting.name) for setting in fields(self)}
+        return [name for name in values if all(values[name] != each[name] for each in usual)]
+
     @classmethod
     def arguments(cls, values: Mapping[str, Any], attached: bool = False) -> list[str]:
         """The options that give these values: `--x a b` to read, or `attached`, `--x=a --x=b`."""

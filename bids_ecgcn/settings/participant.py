@@ -122,6 +122,11 @@ class ParticipantSettings(ImageSettings, FileChoice, CommonSettings):
         if self.gsr and self.denoise == "none":
             raise InputError("--denoise none keeps raw means, so --gsr cannot apply; drop one.")
 
+    def asked_of_images(self) -> list[str]:
+        """The chosen settings that only images can meet. Turning a step off asks for nothing."""
+        steps = [name for name in self.chosen() if name in ("denoise", *DENOISING, "min_coverage")]
+        return [name for name in steps if getattr(self, name) not in (0, (0, 0), "none")]
+
     def rerun_key(self, parcellated: bool = False) -> dict[str, Any]:
         """Every setting that is not marked `unkeyed` and can act on such input, as in JSON."""
         idle = DENOISING if self.denoise == "none" else ()

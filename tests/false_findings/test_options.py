@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from bids_ecgcn import GroupSettings, InputError, run_group
+from bids_ecgcn import GroupSettings, InputError, ParticipantSettings, run_group, run_participant
 from bids_ecgcn.analyses.options import check_analysis
 from bids_ecgcn.cli import app
 
@@ -69,9 +69,12 @@ def test_an_option_that_would_not_apply_is_refused(call, level, options, message
     assert message in call(level, options)
 
 
-def test_parcellated_input_was_not_denoised_here(call):
+def test_parcellated_input_is_not_denoised_here(call, stored):
+    with pytest.raises(InputError, match="--denoise, --gsr cannot apply to parcellated"):
+        settings = ParticipantSettings(denoise="36p", gsr=True)
+        run_participant(stored / "series/in", stored / "new", settings)
     assert "made without it" in call("group", "--denoise 36p", "series")
-    assert call("group", "--atlas test", "series") == GroupSettings()
+    assert call("group", "--atlas test --denoise none --overwrite", "series") == GroupSettings()
 
 
 def test_one_set_of_options_serves_both_levels(call, stored):

@@ -18,7 +18,7 @@ def measures(tree):
 
 def test_series_pass_unchanged_with_no_repetition_time(tree):
     tree.add_series(NAME, VALUES)
-    assert_allclose(tree.series(denoise="36p", dummy_scans=10), VALUES, rtol=1e-6)
+    assert_allclose(tree.series(dummy_scans=10), VALUES, rtol=1e-6)
     outputs = tree.load()
     assert (outputs.atlas.name, outputs.atlas.names) == ("A", list("abcd"))
     assert outputs.scans["sub-01"][0].repetition_time is None
