@@ -45,7 +45,7 @@ def surfaces(folder, volumes=300):
 
     def ours(tree):
         (run,) = Plan.of(tree.root, tree.out, ParticipantSettings()).jobs[0].runs
-        return lambda: open_bold(run).means(atlas, kept)
+        return lambda: open_bold(run).means([atlas], kept)
 
     def means(values, rows):
         return [values[:, rows == row].mean(axis=1) for row in np.unique(rows[rows >= 0])]

@@ -63,8 +63,8 @@ def demo(folder: Path, subjects: int, data_only: bool) -> int:
 def fetch_atlases(names: tuple[str, ...], atlas: tuple[str, ...]) -> None:
     """Download atlases, for a machine that is offline.
 
-    NAMES are Yeo114, Yeo17 and Schaefer100 to Schaefer1000. Default: all. The files go to the
-    folder that BIDS_ECGCN_ATLASES names, or else to the user's cache.
+    NAMES are Yeo114, Yeo17, Schaefer100 to Schaefer1000, TianS1 and TianS2. Default: all. The
+    files go to the folder that BIDS_ECGCN_ATLASES names, or else to the user's cache.
     """
     from bids_ecgcn.inputs.atlases import fetch_atlases
 

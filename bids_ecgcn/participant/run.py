@@ -11,7 +11,7 @@ import numpy as np
 from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.bids.discovery import Dataset
+from bids_ecgcn.inputs.bids.discovery import CIFTI, Dataset
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.inputs.digests import file_digest
@@ -22,10 +22,11 @@ from bids_ecgcn.signal.quality import Quality, RunExcluded
 from bids_ecgcn.store import status
 from bids_ecgcn.store.derivatives import RunFiles, func_folder
 from bids_ecgcn.store.ownership import Writer
-from bids_ecgcn.store.records import REVISION, Fingerprint, RunRecord, Status, facts
+from bids_ecgcn.store.records import CIFTI_REVISION, REVISION, Fingerprint, RunRecord, Status, facts
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
+    from bids_ecgcn.inputs.readers.bold import SharedImage
 
 log = logging.getLogger(__name__)
 
@@ -67,10 +68,12 @@ class Context:
         return {name: value for name, value in self.rerun_key(run).items() if name not in SOLVER}
 
     def fingerprint(self, run: Run, was_parcellated: bool = False) -> Fingerprint:
+        dense = any(file.extension == CIFTI for file in run.data)
+        revision = [REVISION, CIFTI_REVISION] if dense else REVISION
         return Fingerprint(
             self.rerun_key(run, was_parcellated),
             self.choices,
-            [REVISION, run.repeats_others, self.dataset.generator, self.dataset.simulated],
+            [revision, run.repeats_others, self.dataset.generator, self.dataset.simulated],
             {self.relative(path): file_digest(path) for path in run.paths},
             [self.relative(path) for path in run.alternatives],
         )
@@ -80,18 +83,23 @@ class Context:
 
 
 def process_run(context: Context, atlases: Sequence[Run]) -> list[RunRecord]:
-    """One run under each of its `atlases`."""
-    return [_process(context, run) for run in atlases]
+    """One run under each of its `atlases`, which all take the same file."""
+    image = None
+    if atlases[0].data and not atlases[0].parcellated:
+        from bids_ecgcn.inputs.readers.bold import SharedImage
+
+        image = SharedImage(atlases[0], [context.parcellations[run.atlas] for run in atlases])
+    return [_process(context, run, image) for run in atlases]
 
 
-def _process(context: Context, run: Run) -> RunRecord:
+def _process(context: Context, run: Run, image: "SharedImage | None") -> RunRecord:
     """Never raises for what is wrong with the run itself: one bad run must not stop the others."""
     place = context.output_dir, run.entities, run.atlas
     record = RunRecord(run.entities, run.atlas, Status.FAILED, run.problem)
     if not run.problem:
         writer = Writer(status.recorded_outputs(*place))
         try:
-            record = _attempt(context, run, RunFiles(*place, writer))
+            record = _attempt(context, run, image, RunFiles(*place, writer))
             writer.remove_outdated(func_folder(context.output_dir, run.entities))
         except Exception as error:
             log.debug("%s failed", run.name, exc_info=True)
@@ -114,7 +122,7 @@ def explain(error: Exception, context: Context) -> str:
     return text
 
 
-def _attempt(context: Context, run: Run, files: RunFiles) -> RunRecord:
+def _attempt(context: Context, run: Run, image: "SharedImage | None", files: RunFiles) -> RunRecord:
     settings, made = context.settings, context.fingerprint(run)
     found, shared = Measured(Quality(list(made.files))), context.series_settings(run)
     record = RunRecord(run.entities, files.atlas, Status.DONE, settings=shared, fingerprint=made)
@@ -122,10 +130,10 @@ def _attempt(context: Context, run: Run, files: RunFiles) -> RunRecord:
         record, processing=processing_of(run.paths), simulated=context.dataset.simulated
     )
     try:
-        if run.parcellated:
+        if image is None:
             series = from_table(run, context.dataset.generator, settings, found)
         else:
-            series = from_images(run, context.parcellations[run.atlas], settings, found)
+            series = from_images(image, context.parcellations[run.atlas], settings, found)
     except RunExcluded as error:
         record = replace(record, status=Status.EXCLUDED, reason=str(error), exclusions=error.rules)
     else:

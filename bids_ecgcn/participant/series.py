@@ -18,6 +18,7 @@ from bids_ecgcn.signal.quality import Quality, Rule, RunExcluded, region_rules, 
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
+    from bids_ecgcn.inputs.readers.bold import SharedImage
 
 # Of a raw series' spread. Less is rounding error: the confounds explained all of it.
 MIN_RESIDUAL = 1e-9
@@ -56,12 +57,12 @@ def from_table(run: Run, generator: str, rules: QualityRules, found: Measured) -
 
 
 def from_images(
-    run: Run, parcellation: "Parcellation", settings: ImageSettings, found: Measured
+    image: "SharedImage", parcellation: "Parcellation", settings: ImageSettings, found: Measured
 ) -> Array:
     """Parcellate, then denoise the means: every step is linear, so the order does not matter."""
-    from bids_ecgcn.inputs.readers.bold import open_bold, timing
+    from bids_ecgcn.inputs.readers.bold import timing
 
-    bold, raw = open_bold(run), settings.denoise == "none"
+    run, bold, raw = image.run, image.bold, settings.denoise == "none"
     found.names = parcellation.atlas.names
     found.quality = replace(found.quality, space=run.space, **timing(run, bold, needed=not raw))
     confounds = _confounds(run, bold.volumes, needed=not raw)
@@ -73,11 +74,11 @@ def from_images(
 
     dummies = confounds.unsteady() if settings.dummy_scans == "auto" else int(settings.dummy_scans)
     kept, cleaner = prepare(0 if raw else dummies)
-    means = bold.means(parcellation, kept)
+    means = image.means(parcellation, kept)
     if means.empty(kept).any():
         found.empty = means.empty(kept)
         kept, cleaner = prepare(0 if raw else dummies)
-        means = bold.means(parcellation, kept)  # Which voxels are usable depends on `kept`.
+        means = image.means(parcellation, kept)  # Which voxels are usable depends on `kept`.
     _note_means(means, found)
     present = (means.coverage > 0) & (means.coverage >= settings.min_coverage)
     _judge_regions(present, settings, found)

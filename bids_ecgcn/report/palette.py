@@ -30,6 +30,7 @@ _YEO = {
     "Cont": "#dd9922",
     "TempPar": "#44aa99",
     "Default": "#bb4455",
+    "Subcortex": "#6b4f3a",
 }
 
 

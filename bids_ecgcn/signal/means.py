@@ -1,8 +1,8 @@
 """Regional means of a series that arrives a few volumes at a time."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,59 +29,97 @@ class Means:
         return kept & (self.filled < MIN_FILLED * self.filled[kept].max())
 
 
-def averaged(sums: Array, counts: Array, expected: Array) -> tuple[Array, Array]:
-    """The series and the coverage, from what `regional_sums` gives and each region's full size."""
-    series = sums / np.where(counts > 0, counts, np.nan)
-    return series, counts / np.maximum(np.maximum(expected, counts), 1)
+class Sums(NamedTuple):
+    totals: Array  # (volume, region)
+    counts: Array  # (region,): the voxels that are in them
+    filled: Array  # As in `Means`
+
+    def averaged(self, expected: Array) -> tuple[Array, Array]:
+        """The series and the coverage, given each region's full size."""
+        series = self.totals / np.where(self.counts > 0, self.counts, np.nan)
+        return series, self.counts / np.maximum(np.maximum(expected, self.counts), 1)
+
+    def plus(self, other: "Sums") -> "Sums":
+        return Sums(*(own + more for own, more in zip(self, other, strict=True)))
 
 
 def regional_sums(
-    blocks: Blocks, rows: Array, regions: int, kept: Array, zero: float = 0
-) -> tuple[Array, Array, Array]:
-    """Each region's (volume, region) sum, how many voxels are in it, and `Means.filled`.
+    blocks: Blocks, atlases: Sequence[tuple[Array, int]], kept: Array, zero: float = 0
+) -> list[Sums]:
+    """The sums under each of the `atlases`: its voxels' regions (or -1), and how many there are.
 
-    `blocks()` yields (volume, voxel) arrays in time order, and `rows` gives each voxel's region,
-    or -1. A voxel counts when it is finite and not constant over the kept volumes. That is known
-    only at the end, but one pass is enough unless a voxel is finite in just some of them.
-    `zero` is the stored number that stands for 0.
+    `blocks()` yields (volume, voxel) arrays in time order. A voxel counts when it is finite and not
+    constant over the kept volumes. That is known only at the end, but one pass is enough unless a
+    voxel is finite in just some of them. `zero` is the stored number that stands for 0.
     """
-    voxels = np.flatnonzero(rows >= 0)
-    voxels = voxels[np.argsort(rows[voxels], kind="stable")]
-    labels = rows[voxels]
-    sums, low, high, broken, filled = _one_pass(blocks(), voxels, labels, regions, kept, zero)
-    constant = low == high
-    usable = ~broken & ~constant
-    if (broken & ~constant).any() or (np.abs(low[constant]) > MAX_SUBTRACTED).any():
-        sums, *_ = _one_pass(blocks(), voxels[usable], labels[usable], regions, kept, zero)
-    else:
-        sums -= np.bincount(labels[constant], low[constant], regions)
-    return sums, np.bincount(labels[usable], minlength=regions), filled
+    first = [_Pass(rows, regions, kept, zero) for rows, regions in atlases]
+    _feed(blocks, first)
+    again = {n: each.over_usable() for n, each in enumerate(first) if each.must_be_repeated()}
+    if again:
+        _feed(blocks, list(again.values()))
+    return [
+        Sums(again[n].totals if n in again else each.corrected(), each.counts(), each.filled)
+        for n, each in enumerate(first)
+    ]
 
 
-def _one_pass(
-    blocks: Iterable[Array], voxels: Array, labels: Array, regions: int, kept: Array, zero: float
-) -> tuple[Array, Array, Array, Array, Array]:
-    """Sums with NaN as 0; each voxel's least, greatest and whether ever NaN; `Means.filled`."""
-    present, starts = np.unique(labels, return_index=True)
-    sums = np.zeros((len(kept), regions))
-    extremes: list[Array] = []
-    broken = np.zeros(len(voxels), bool)
-    filled, done = np.zeros(len(kept), int), 0
-    for block in blocks:
-        values = block.take(voxels, axis=1, mode="clip")
-        span = slice(done, done + len(block))
-        done = span.stop
+def _feed(blocks: Blocks, passes: Sequence["_Pass"]) -> None:
+    start = 0
+    for block in blocks():
+        for each in passes:
+            each.add(block, slice(start, start + len(block)))
+        start += len(block)
+
+
+class _Pass:
+    """One atlas's sums with NaN as 0, and each voxel's least, greatest and whether ever NaN."""
+
+    def __init__(self, rows: Array, regions: int, kept: Array, zero: float) -> None:
+        self.size, self.regions, self.kept, self.zero = len(rows), regions, kept, zero
+        labelled = np.flatnonzero(rows >= 0)
+        self.voxels = labelled[np.argsort(rows[labelled], kind="stable")]
+        self.labels = rows[self.voxels]
+        self.present, self.starts = np.unique(self.labels, return_index=True)
+        self.totals, self.filled = np.zeros((len(kept), regions)), np.zeros(len(kept), int)
+        self.broken = np.zeros(len(self.voxels), bool)
+        self.extremes: list[Array] = []
+
+    def add(self, block: Array, volumes: slice) -> None:
+        values, kept = block.take(self.voxels, axis=1, mode="clip"), self.kept[volumes]
         finite = np.isfinite(values)
-        filled[span] = [np.count_nonzero(row) for row in finite & (values != zero)]
+        self.filled[volumes] = [np.count_nonzero(row) for row in finite & (values != self.zero)]
         if not finite.all():
-            broken |= ~finite[kept[span]].all(axis=0)
+            self.broken |= ~finite[kept].all(axis=0)
             values[~finite] = 0
-        if len(voxels):
-            sums[span, present] = np.add.reduceat(values, starts, axis=1, dtype=float)
-        if kept[span].any():
-            judged = values if kept[span].all() else values[kept[span]]
+        if len(self.voxels):
+            sums = np.add.reduceat(values, self.starts, axis=1, dtype=float)
+            self.totals[volumes, self.present] = sums
+        if kept.any():
+            judged = values if kept.all() else values[kept]
             low, high = (judged[0],) * 2 if len(judged) == 1 else (judged.min(0), judged.max(0))
-            extremes = extremes or [low.copy(), high.copy()]
-            np.minimum(extremes[0], low, out=extremes[0])
-            np.maximum(extremes[1], high, out=extremes[1])
-    return sums, extremes[0].astype(float), extremes[1].astype(float), broken, filled
+            self.extremes = self.extremes or [low.copy(), high.copy()]
+            np.minimum(self.extremes[0], low, out=self.extremes[0])
+            np.maximum(self.extremes[1], high, out=self.extremes[1])
+
+    @property
+    def constant(self) -> Array:
+        return self.extremes[0] == self.extremes[1]
+
+    @property
+    def constants(self) -> Array:
+        return self.extremes[0][self.constant].astype(float)
+
+    def must_be_repeated(self) -> bool:
+        too_large = np.abs(self.constants) > MAX_SUBTRACTED
+        return bool((self.broken & ~self.constant).any() or too_large.any())
+
+    def over_usable(self) -> "_Pass":
+        rows = np.full(self.size, -1)
+        rows[self.voxels] = np.where(self.broken | self.constant, -1, self.labels)
+        return _Pass(rows, self.regions, self.kept, self.zero)
+
+    def corrected(self) -> Array:
+        return self.totals - np.bincount(self.labels[self.constant], self.constants, self.regions)
+
+    def counts(self) -> Array:
+        return np.bincount(self.labels[~self.broken & ~self.constant], minlength=self.regions)

@@ -13,8 +13,8 @@ from bids_ecgcn.signal.quality import Quality, Rule, region_rules, volume_rules
 from bids_ecgcn.store.derivatives import SERIES, func_folder
 from bids_ecgcn.store.ownership import is_unchanged
 
-# Raise this when the same input and settings give other numbers, so that earlier runs are redone.
-REVISION = 1
+# Raise these when the same input and settings give other numbers, so that earlier runs are redone.
+REVISION, CIFTI_REVISION = 1, 2
 
 
 class Status(StrEnum):

@@ -18,7 +18,8 @@ import pytest
 
 from bids_ecgcn.cli.tools import main
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases import files, load_atlas, schaefer, yeo
+from bids_ecgcn.inputs.atlases import files, load_atlas, schaefer, tian, yeo
+from bids_ecgcn.inputs.atlases.names import SCHAEFER_SIZES
 
 CONTENT = gzip.compress(b"labels" * 100)
 PINNED = files.AtlasFile("MNI152/pinned.nii.gz", hashlib.sha256(CONTENT).hexdigest())
@@ -45,6 +46,7 @@ def site(tmp_path, monkeypatch):
         url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(files, "CBIG", (f"{url}/first", url))
         monkeypatch.setattr(files, "TEMPLATEFLOW", (url,))
+        monkeypatch.setattr(files, "TIAN", (f"{url}/tian",))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("BIDS_ECGCN_ATLASES", str(site.folder))
         monkeypatch.setenv("TEMPLATEFLOW_HOME", str(site.home))
@@ -126,12 +128,24 @@ def test_yeo17_reads_templateflows_surface_by_label_name(site):
 
 def test_templateflows_index_lists_every_file_that_is_asked_of_it():
     package = Path(importlib.util.find_spec("templateflow").origin).parent
-    wanted = [file for size in schaefer.SIZES for file in schaefer.Schaefer.files(size)]
+    wanted = [file for size in SCHAEFER_SIZES for file in schaefer.Schaefer.files(size)]
     wanted += [file for file in yeo.Yeo17.files() if not file.sha256]
     with zipfile.ZipFile(package / "conf/templateflow-skel.zip") as index:
         assert {file.upstream for file in wanted} <= set(index.namelist())
         for file in (file for file in wanted if file.rows):
             assert file._whole(index.read(file.upstream))
+
+
+def test_tian_is_fetched_from_its_own_archive_and_checked(site, shared):
+    for file in tian.Tian.files(1):
+        put(site.served / "tian" / file.name, (shared / "data/atlases" / file.name).read_bytes())
+    for file in tian.Tian.files(2):
+        put(site.served / "tian" / file.name)
+    for name, code in (("tians1", 0), ("TianS1+TianS2", 2)):
+        with pytest.raises(SystemExit) as stop:
+            main(["fetch-atlases", name])
+        assert stop.value.code == code
+    assert {path.name for path in site.folder.iterdir()} == {f.name for f in tian.Tian.files(1)}
 
 
 def test_fetch_atlases_fills_a_folder_that_works_alone(site, shared, monkeypatch):

@@ -5,21 +5,28 @@ from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.atlases.files import AtlasFile, atlas_folder
-from bids_ecgcn.inputs.atlases.names import NAMES, standard_name
+from bids_ecgcn.inputs.atlases.joined import Joined
+from bids_ecgcn.inputs.atlases.names import NAMES, parts, standard_name
 from bids_ecgcn.inputs.atlases.parcellation import Labels, Parcellation
 from bids_ecgcn.inputs.atlases.schaefer import Schaefer
+from bids_ecgcn.inputs.atlases.tian import Tian
 from bids_ecgcn.inputs.atlases.yeo import Yeo17, Yeo114
 
 __all__ = ["NAMES", "Labels", "Parcellation", "fetch_atlases", "load_atlas", "standard_name"]
 
 
 def load_atlas(spec: str) -> Parcellation:
-    """The atlas of that name, or the label image at that path. Missing files are downloaded."""
+    """The atlas of that name or path, or `A+B` joined. Missing files are downloaded."""
+    pieces = parts(str(spec))
+    if len(pieces) > 1:
+        return Joined([load_atlas(piece) for piece in pieces])
     name = standard_name(str(spec))
     if name == "Yeo114":
         return Yeo114()
     if name == "Yeo17":
         return Yeo17()
+    if name and name.startswith("Tian"):
+        return Tian(int(name.removeprefix("TianS")))
     if name:
         return Schaefer(int(name.removeprefix("Schaefer")))
     path = Path(spec).expanduser()
@@ -37,7 +44,8 @@ def load_atlas(spec: str) -> Parcellation:
 
 def fetch_atlases(names: Sequence[str] = ()) -> Path:
     """Put every file of the named atlases (default: all) in the atlas folder, and return it."""
-    files = dict.fromkeys(file for name in names or NAMES for file in _files(name))
+    wanted = [part for name in names for part in parts(name)] or NAMES
+    files = dict.fromkeys(file for name in wanted for file in _files(name))
     for file in files:
         file.keep()
     return atlas_folder()
@@ -49,4 +57,6 @@ def _files(spec: str) -> list[AtlasFile]:
         raise InputError(f"{spec} is not an atlas to download; choose from {', '.join(NAMES)}.")
     if name.startswith("Schaefer"):
         return Schaefer.files(int(name.removeprefix("Schaefer")))
+    if name.startswith("Tian"):
+        return Tian.files(int(name.removeprefix("TianS")))
     return Yeo17.files() if name == "Yeo17" else Yeo114.files()

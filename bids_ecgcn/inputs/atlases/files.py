@@ -8,6 +8,7 @@ import tempfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from platformdirs import user_cache_dir
 
@@ -27,6 +28,10 @@ CBIG = tuple(
     )
 )
 TEMPLATEFLOW = ("https://templateflow.s3.amazonaws.com",)
+TIAN = (
+    "https://raw.githubusercontent.com/yetianmed/subcortex/62751401be0dba587442799748a886d5d87b8364"
+    "/Group-Parcellation/3T/Subcortex-Only",
+)
 TIMEOUT_SECONDS = 15
 log = logging.getLogger(__name__)
 
@@ -45,7 +50,7 @@ def templateflow_home() -> Path:
 
 @dataclass(frozen=True)
 class AtlasFile:
-    """A file of CBIG, with its checksum, or of TemplateFlow, which publishes none.
+    """A file with its checksum, or one of TemplateFlow, which publishes none.
 
     TemplateFlow's client writes to its home on import, takes placeholders and cut downloads for
     files, and is not safe in parallel jobs. So its home and archive are read directly.
@@ -54,6 +59,7 @@ class AtlasFile:
     upstream: str  # The path under the archive's root
     sha256: str | None = None
     rows: int = 0  # Of a table
+    archive: Literal["CBIG", "Tian"] = "CBIG"  # Of a file with a checksum
 
     @property
     def name(self) -> str:
@@ -61,7 +67,8 @@ class AtlasFile:
 
     @property
     def urls(self) -> list[str]:
-        return [f"{root}/{self.upstream}" for root in (CBIG if self.sha256 else TEMPLATEFLOW)]
+        roots = {"CBIG": CBIG, "Tian": TIAN}[self.archive] if self.sha256 else TEMPLATEFLOW
+        return [f"{root}/{self.upstream}" for root in roots]
 
     def find(self) -> Path | None:
         """A whole copy on this machine."""

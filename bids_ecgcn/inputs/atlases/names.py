@@ -6,7 +6,7 @@ from pathlib import Path
 from bids_ecgcn.inputs.atlases.spaces import NLIN6, NLIN2009
 
 SCHAEFER_SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)  # TemplateFlow has no others
-NAMES = ("Yeo114", "Yeo17", *(f"Schaefer{size}" for size in SCHAEFER_SIZES))
+NAMES = ("Yeo114", "Yeo17", *(f"Schaefer{size}" for size in SCHAEFER_SIZES), "TianS1", "TianS2")
 # The atlases that have labels for each kind of surface file
 FOR_GIFTI, FOR_CIFTI = ("Yeo114", "Yeo17"), ("Yeo114", "Yeo17", "TianS1", "TianS2")
 

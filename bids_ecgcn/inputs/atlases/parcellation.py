@@ -46,6 +46,10 @@ class Parcellation:
         rows = self._rows(labels)
         return Labels(rows, self._sizes(rows), {"atlas_space": space, "surface_labels": note})
 
+    def below_cortex(self, shape: Sequence[int], affine: Array) -> Array:
+        """`Labels.rows` on the grid of a CIFTI file's voxels, where a cortical atlas has none."""
+        return np.full(shape, -1)
+
     def _volume(self, space: str | None) -> tuple[LabelVolume, str | None]:
         """The best volume for data in `space`, and the space that it is in."""
         raise NotImplementedError

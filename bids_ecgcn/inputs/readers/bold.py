@@ -1,14 +1,18 @@
 """Open a run's images, whatever their format, and settle its repetition time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases import Parcellation
 from bids_ecgcn.inputs.bids.discovery import CIFTI, GIFTI
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.readers.images import VolumeSeries
 from bids_ecgcn.inputs.readers.surfaces import CiftiSeries, GiftiSeries
 from bids_ecgcn.inputs.sources import PLAUSIBLE_TR, read_sidecars, sidecar_repetition_time
+from bids_ecgcn.signal.means import Means
 
 Bold = VolumeSeries | GiftiSeries | CiftiSeries
 # Writers that lose the TR leave this in the header, so it is no evidence.
@@ -19,6 +23,25 @@ def open_bold(run: Run) -> Bold:
     if run.data[0].extension == CIFTI:
         return CiftiSeries(run)
     return GiftiSeries(run) if run.data[0].extension == GIFTI else VolumeSeries(run)
+
+
+class SharedImage:
+    """A run's image under several atlases. One reading serves all that are yet to ask."""
+
+    def __init__(self, run: Run, parcellations: Sequence[Parcellation]) -> None:
+        self.run, self.parcellations = run, list(parcellations)
+        self._read: dict[tuple[Parcellation, bytes], Means] = {}
+
+    @cached_property
+    def bold(self) -> Bold:
+        return open_bold(self.run)
+
+    def means(self, parcellation: Parcellation, kept: Array) -> Means:
+        if (parcellation, kept.tobytes()) not in self._read:
+            waiting = self.parcellations[self.parcellations.index(parcellation) :]
+            for each, means in zip(waiting, self.bold.means(waiting, kept), strict=True):
+                self._read[each, kept.tobytes()] = means
+        return self._read.pop((parcellation, kept.tobytes()))
 
 
 def timing(run: Run, bold: Bold, needed: bool) -> Mapping[str, Any]:

@@ -1,7 +1,7 @@
 """Stream a 4D NIfTI image into regional means, in constant memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.sources import check_length, reading
-from bids_ecgcn.signal.means import BLOCK_BYTES, Means, averaged, regional_sums
+from bids_ecgcn.signal.means import BLOCK_BYTES, Means, regional_sums
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
@@ -41,12 +41,12 @@ class VolumeSeries:
         unit = _SECONDS.get(self.image.header.get_xyzt_units()[1])
         return float(self.image.header.get_zooms()[3]) * unit if unit else None
 
-    def means(self, parcellation: "Parcellation", kept: Array) -> Means:
-        mask = self._mask()
-        labels = parcellation.on_grid(self.run.space, self.grid, self.image.affine)
-        rows = np.where(mask, labels.rows, -1).ravel(order="F")
+    def means(self, parcellations: Sequence["Parcellation"], kept: Array) -> list[Means]:
+        mask, affine = self._mask(), self.image.affine
+        laid = [each.on_grid(self.run.space, self.grid, affine) for each in parcellations]
+        atlases = [(np.where(mask, e.rows, -1).ravel(order="F"), len(e.expected)) for e in laid]
         shown = np.flatnonzero(kept)[:: math.ceil(kept.sum() / PICTURE_VOLUMES)]
-        total = np.zeros(len(rows), np.float32)
+        total = np.zeros(mask.size, np.float32)
 
         def blocks() -> Iterator[Array]:
             total[:] = 0
@@ -58,15 +58,19 @@ class VolumeSeries:
 
         slope, intercept = float(self.image.dataobj.slope), float(self.image.dataobj.inter)
         zero = round(-intercept / slope)
-        sums, counts, filled = regional_sums(blocks, rows, len(labels.expected), kept, zero)
-        series, coverage = averaged(sums, counts, labels.expected)
+        sums = regional_sums(blocks, atlases, kept, zero)
         mean = np.where(np.isfinite(total), total, 0).reshape(self.grid, order="F")
-        pictures = _pictures(
-            mean * (slope / len(shown)) + intercept, labels.rows, self.image.affine
-        )
-        sizes = [round(float(size), 4) for size in nb.affines.voxel_sizes(self.image.affine)]
-        quality = {**labels.quality, "voxel_size": sizes}
-        return Means(series * slope + intercept, coverage, filled, quality, pictures)
+        mean = mean * (slope / len(shown)) + intercept
+        sizes = [round(float(size), 4) for size in nb.affines.voxel_sizes(affine)]
+        results = []
+        for labels, own in zip(laid, sums, strict=True):
+            series, coverage = own.averaged(labels.expected)
+            quality = labels.quality | {"voxel_size": sizes}
+            pictures = _pictures(mean, labels.rows, affine)
+            results.append(
+                Means(series * slope + intercept, coverage, own.filled, quality, pictures)
+            )
+        return results
 
     def _blocks(self) -> Iterator[tuple[int, Array]]:
         """The stored numbers, unscaled, as (volume, voxel) views of one reused buffer."""

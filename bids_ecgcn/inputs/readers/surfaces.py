@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree import ElementTree
 
 import nibabel as nb
@@ -12,12 +12,10 @@ from nibabel.gifti.parse_gifti_fast import read_data_block
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases import Labels, Parcellation
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.sources import check_length, reading
-from bids_ecgcn.signal.means import BLOCK_BYTES, Means, averaged, regional_sums
-
-if TYPE_CHECKING:
-    from bids_ecgcn.inputs.atlases import Parcellation
+from bids_ecgcn.signal.means import BLOCK_BYTES, Means, Sums, regional_sums
 
 MAX_VERTICES = 1_000_000
 _CORTEX = {"CIFTI_STRUCTURE_CORTEX_LEFT": "L", "CIFTI_STRUCTURE_CORTEX_RIGHT": "R"}
@@ -39,16 +37,17 @@ class GiftiSeries:
     def header_repetition_time(self) -> float | None:
         return None  # FreeSurfer's TimeStep has no stated unit.
 
-    def means(self, parcellation: "Parcellation", kept: Array) -> Means:
-        parts, expected = [], []
-        quality: dict[str, Any] = {}
+    def means(self, parcellations: Sequence[Parcellation], kept: Array) -> list[Means]:
+        sums, laid = [], []
         for side, path in self.paths.items():
-            labels = parcellation.on_surface(self.run.space, side, next(self._arrays(path)).size)
-            blocks = partial(self._arrays, path)
-            parts.append(regional_sums(blocks, labels.rows, len(labels.expected), kept))
-            expected.append(labels.expected)
-            quality |= labels.quality
-        return _joined(parts, expected, quality)
+            vertices = next(self._arrays(path)).size
+            laid.append([each.on_surface(self.run.space, side, vertices) for each in parcellations])
+            atlases = [(labels.rows, len(labels.expected)) for labels in laid[-1]]
+            sums.append(regional_sums(partial(self._arrays, path), atlases, kept))
+        return [
+            _means(left.plus(right), one.expected + other.expected, other.quality)
+            for left, right, one, other in zip(*sums, *laid, strict=True)
+        ]
 
     def _arrays(self, path: Path) -> Iterator[Array]:
         """nibabel would hold every volume at once, so it is given one at a time."""
@@ -84,32 +83,49 @@ class CiftiSeries:
         self.parts = {part.brain_structure: part for part in brain.brain_models}
         if not self.parts:
             raise InputError(f"{self.path.name} is not a dense series of volumes by grayordinates.")
-        self.image, self.volumes = image, image.shape[0]
+        self.image, self.volumes, self.grid = image, image.shape[0], brain.volume
         check_length(self.path.name, self.volumes)
 
     def header_repetition_time(self) -> float | None:
         return float(self.time.step) if getattr(self.time, "unit", "") == "SECOND" else None
 
-    def means(self, parcellation: "Parcellation", kept: Array) -> Means:
-        rows = np.full(self.image.shape[1], -1)
-        expected = []
-        quality: dict[str, Any] = {}
+    def means(self, parcellations: Sequence[Parcellation], kept: Array) -> list[Means]:
+        laid = [self._labels(each) for each in parcellations]
+        step = max(1, BLOCK_BYTES // self.volumes)
+        last = max(np.flatnonzero(labels.rows >= 0).max(initial=0) for labels in laid)
+        sums: list[Sums] = []
+        for start in range(0, last + 1, step):
+            stretch = slice(start, start + step)
+            atlases = [(labels.rows[stretch], len(labels.expected)) for labels in laid]
+            more = regional_sums(partial(self._stretch, stretch), atlases, kept)
+            sums = list(map(Sums.plus, sums, more)) if sums else more
+        return [_means(own, e.expected, e.quality) for own, e in zip(sums, laid, strict=True)]
+
+    def _labels(self, parcellation: Parcellation) -> Labels:
+        """Of the grayordinates. A region's size leaves out the medial wall, as they do."""
+        rows, regions = np.full(self.image.shape[1], -1), len(parcellation.atlas.regions)
+        on_cortex = np.zeros(regions, bool)
         for structure, side in _CORTEX.items():
-            if not ((part := self.parts.get(structure)) and part.surface_number_of_vertices):
+            part = self.parts.get(structure)
+            if not (part and part.surface_number_of_vertices):
                 raise InputError(f"{self.path.name} has no {structure}; both sides are needed.")
             labels = parcellation.on_surface(self.run.space, side, part.surface_number_of_vertices)
-            within = slice(part.index_offset, part.index_offset + part.index_count)
-            rows[within] = labels.rows[list(part.vertex_indices)]
-            expected.append(labels.expected)
-            quality |= labels.quality
-        step = max(1, BLOCK_BYTES // self.volumes)
-        totals: list[Any] = [0, 0, 0]
-        for start in range(0, np.flatnonzero(rows >= 0).max(initial=0) + 1, step):
-            stretch = slice(start, start + step)
-            blocks = partial(self._stretch, stretch)
-            more = regional_sums(blocks, rows[stretch], len(expected[0]), kept)
-            totals = [total + part for total, part in zip(totals, more, strict=True)]
-        return _joined([totals], expected, quality)
+            rows[_span(part)] = labels.rows[list(part.vertex_indices)]
+            on_cortex |= labels.expected > 0
+        if not on_cortex.all():
+            volume = self._subcortex(parcellation)
+            for part in (part for part in self.parts.values() if part.voxel_indices_ijk):
+                rows[_span(part)] = volume[tuple(np.transpose(list(part.voxel_indices_ijk)))]
+        return Labels(rows, np.bincount(rows[rows >= 0], minlength=regions), labels.quality)
+
+    def _subcortex(self, parcellation: Parcellation) -> Array:
+        if self.grid is None:
+            raise InputError(
+                f"{self.path.name} has no subcortex, which {parcellation.atlas.name} needs; run "
+                "fMRIPrep with --cifti-output 91k."
+            )
+        affine = self.grid.transformation_matrix_voxel_indices_ijk_to_xyz.matrix
+        return parcellation.below_cortex(self.grid.volume_dimensions, affine)
 
     def _stretch(self, vertices: slice) -> list[Array]:
         with reading(self.path):
@@ -124,9 +140,12 @@ def _decoded(element: ElementTree.Element) -> Array:
     return read_data_block(array, None, element.findtext("Data", ""), False)
 
 
-def _joined(parts: Sequence[Sequence[Array]], expected: list[Array], quality: dict) -> Means:
-    sums, counts, filled = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
-    return Means(*averaged(sums, counts, np.sum(expected, axis=0)), filled, quality)
+def _span(part: Any) -> slice:
+    return slice(part.index_offset, part.index_offset + part.index_count)
+
+
+def _means(sums: Sums, expected: Array, quality: dict[str, Any]) -> Means:
+    return Means(*sums.averaged(expected), sums.filled, quality)
 
 
 def _declared_arrays(path: Path) -> int:
