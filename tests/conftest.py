@@ -38,3 +38,10 @@ def cli():
         return stop.value.code
 
     return run
+
+
+@pytest.fixture
+def new_study(tmp_path, cli):
+    from tests.studies import Study
+
+    return Study(tmp_path, cli)

@@ -1,8 +1,8 @@
 """How far site, scan and demographics predict an outcome, and whether a score knows more.
 
 The outcome is regressed on those variables, with a smooth curve for each number and with their
-interactions. Each part is shrunk by as much as its marginal likelihood asks for. A score is then
-tested against what is left, by Rao's score test.
+interactions. Each part is shrunk by as much as its marginal likelihood asks for. The same parts are
+taken out of a score, and what is left of the two is compared, as in Rao's score test.
 
 Shrinking is what keeps the test unbiased. Holding a case out tips the training set of their site
 towards the controls, so a plain comparison within small sites is biased against any model. A
@@ -87,18 +87,18 @@ class Confounds:
         ranks = stats.rankdata(scores.reshape(len(scores), -1), axis=0)
         if not np.ptp(ranks, axis=0).all():
             return Adjusted(self.target.chance_level, 1.0)
-        total, expected, prior, shares, skills = 0.0, 0.0, 0.0, np.zeros(len(ranks)), []
+        expected, shares, skills = 0.0, np.zeros(len(ranks)), []
         for regression, score in zip(self._regressions, stats.zscore(ranks).T, strict=True):
-            own, slopes = regression.apart(score)
-            total += score @ regression.residuals
+            own = regression.apart(score)
             expected += regression.weights @ own**2
-            prior += regression.penalties @ slopes**2
             shares += own * regression.residuals
             skills.append(regression.skill(score))
+        if len(skills) > 1:  # Being in one group is not being in the others
+            expected *= len(skills) / (len(skills) - 1)
         # Relatives and unequal variances show in the observed spread; small samples hide in it.
         observed = np.square(np.bincount(self.groups, shares)).sum()
-        variance = inflation * (max(expected, observed) + prior)
-        return Adjusted(float(np.mean(skills)), float(stats.norm.sf(total / np.sqrt(variance))))
+        z = shares.sum() / np.sqrt(inflation * max(expected, observed))
+        return Adjusted(float(np.mean(skills)), float(stats.norm.sf(z)))
 
 
 def divides(values: pd.Series, target: Target) -> bool:
@@ -161,11 +161,11 @@ class _Regression:
         overlap = float(variances.mean() / outcome.var())
         return cls(outcome, binary, design, penalties, weights, residuals, overlap)
 
-    def apart(self, score: Array) -> tuple[Array, Array]:
-        """What the variables leave of a score, and its slopes on them."""
+    def apart(self, score: Array) -> Array:
+        """What the variables leave of a score."""
         curvature = self.design.T * self.weights @ self.design + np.diag(self.penalties)
         slopes = np.linalg.solve(curvature, self.design.T @ (self.weights * score))
-        return score - self.design @ slopes, slopes
+        return score - self.design @ slopes
 
     def skill(self, score: Array) -> float:
         """The partial correlation; for a group, the AUC under weights that balance the variables.
@@ -174,12 +174,18 @@ class _Regression:
         """
         if self.binary:
             return roc_auc_score(self.outcome, score, sample_weight=np.abs(self.residuals))
-        return np.corrcoef(self.apart(score)[0], self.residuals)[0, 1]
+        return np.corrcoef(self.apart(score), self.residuals)[0, 1]
 
 
 def _regress(target: Target, table: pd.DataFrame) -> list[_Regression]:
-    parts = _parts(table)
-    return [_Regression.fit(each, parts, isinstance(target, Groups)) for each in target.columns.T]
+    parts, binary = _parts(table), isinstance(target, Groups)
+    regressions = [_Regression.fit(each, parts, binary) for each in target.columns.T]
+    if len(regressions) == 1:
+        return regressions
+    # A group can lie between two others, on a scale that only their regressions have found.
+    scales = [stats.rankdata(each.outcome - each.residuals) for each in regressions]
+    parts += _scaled([_bends(scale) for scale in scales])
+    return [_Regression.fit(each, parts, binary) for each in target.columns.T]
 
 
 def _parts(table: pd.DataFrame) -> list[Array]:
@@ -190,10 +196,8 @@ def _parts(table: pd.DataFrame) -> list[Array]:
             continue
         if pd.api.types.is_numeric_dtype(column) and column.nunique() > 2:
             values = column.to_numpy(float)
-            knots = np.unique(np.nanquantile(values, np.linspace(0, 1, KNOTS)))
-            bends = [np.interp(values, knots, heights) for heights in np.eye(len(knots))]
             lines.append(np.nan_to_num(values - np.nanmean(values))[:, None])
-            parts += [lines[-1], np.nan_to_num(np.transpose(bends)), np.isnan(values)[:, None]]
+            parts += [lines[-1], _bends(values), np.isnan(values)[:, None]]
         else:
             parts.append(pd.get_dummies(column.factorize()[0]).to_numpy(float))
             if parts[-1].shape[1] == 2:
@@ -202,6 +206,16 @@ def _parts(table: pd.DataFrame) -> list[Array]:
                 factors.append(parts[-1])
     parts += [members * line for members in factors for line in lines]
     parts += [one * other for one, other in combinations(lines, 2)]
+    return _scaled(parts)
+
+
+def _bends(values: Array) -> Array:
+    """A basis of the curves that are straight between the values' quantiles."""
+    knots = np.unique(np.nanquantile(values, np.linspace(0, 1, KNOTS)))
+    return np.nan_to_num([np.interp(values, knots, heights) for heights in np.eye(len(knots))]).T
+
+
+def _scaled(parts: list[Array]) -> list[Array]:
     sizes = [np.sqrt(part.var(axis=0).sum()) for part in parts]
     pairs = zip(parts, sizes, strict=True)
     return [(part - part.mean(axis=0)) / size for part, size in pairs if size > 1e-9]
