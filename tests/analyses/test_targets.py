@@ -198,11 +198,13 @@ def test_a_label_within_a_person(new_study):
     for state, seed in (("open", 0), ("closed", 1)):
         for name, series in zip(ids(20), brains(20, 150, 8, seed, individual=0.3), strict=True):
             series[:, 4] += (state == "closed") * series[:, 1]
+            series = brains(1, 150, 8, seed=5)[0] if name == "sub-019" else series
             new_study.add(f"{name}_ses-{state}", series)
     study = new_study.extract()
     verdict = study.verdict("--label-column", "session", "--case", "closed", "--permutations", 19)
     assert (verdict["verdict"], verdict["p_permutation"]) == ("shown", 0.05)
     rows = study.read("predictions")
-    assert len(rows) == 40 and (rows.groupby("participant_id")["fold"].nunique() == 1).all()
+    assert len(rows) == 38 and (rows.groupby("participant_id")["fold"].nunique() == 1).all()
     assert (rows["truth"] == (rows["session_id"] == "ses-closed")).all()
-    assert study.read("cohort")["identical_to"].isna().all()
+    copied = study.read("cohort").dropna(subset="identical_to")
+    assert copied["participant_id"].tolist() == ["sub-019"] * 2 and not copied["included"].any()

@@ -44,6 +44,9 @@ class Sample:
     def of(cls, people: Candidates, settings: GroupSettings, compute: Compute) -> Self:
         logs = Connectomes(people.atlases[0].series, compute=compute).windowed
         everyone, matches = people.table.index, find_copies(people.runs, logs, people.people)
+        if len(set(people.people)) < len(everyone):  # One scan can be filed as two sessions too
+            copies = [match for match in find_copies(people.runs, logs) if match.same_scan]
+            matches += [match for match in copies if match not in matches]
         twins = _twins(matches, everyone)
         if conflicts := _conflicting_copies(matches, people):
             people = people.without(conflicts)
