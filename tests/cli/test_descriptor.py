@@ -78,7 +78,7 @@ def test_the_example(parsed):
 
 
 def test_text_stays_text_and_a_preset_is_not_overridden(parsed):
-    given = {"case": "it's a $(case)", "models": ["ecgcn", "ec+svm"], "no_reports": True}
+    given = {"case": ["it's a $(case)"], "models": ["ecgcn", "ec+svm"], "no_reports": True}
     places = {"bids_dir": "my data", "output_dir": "my results", "analysis_level": "group"}
     input_dir, output_dir, settings = parsed(places | given | {"preset": "paper"})
     assert (input_dir.name, output_dir.name) == ("my data", "my results")
