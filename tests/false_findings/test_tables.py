@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.phenotypes.diagnoses import read_diagnoses
 from bids_ecgcn.inputs.phenotypes.participants import column, read_participants, read_visits
 from bids_ecgcn.settings.common import KeyColumns
 
@@ -40,7 +39,7 @@ def test_the_named_table_alone_says_who_is_in(tmp_path, write, name):
     path = write("id,group;1,MDD;2,n/a;3,HC", name)
     write("id,group,bdi;1,MDD,20;2,MDD,30;3,HC,1;4,HC,2", "phenotype/clinical.tsv")
     table = read_participants(tmp_path, path if name == "chosen.tsv" else None)
-    assert read_diagnoses(table).labels == {"sub-1": 1, "sub-3": 0}
+    assert known(table, "group") == {"sub-1": "MDD", "sub-3": "HC"}
     assert known(table, "bdi") == {"sub-1": 20, "sub-2": 30, "sub-3": 1}
 
 

@@ -4,11 +4,12 @@ import openpyxl
 import pytest
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.phenotypes.diagnoses import read_diagnoses
+from bids_ecgcn.inputs.phenotypes.diagnoses import read_outcomes
 from bids_ecgcn.inputs.phenotypes.participants import column, read_participants
+from bids_ecgcn.settings import GroupSettings
 
 FOLDERS = {"sub-01": (), "sub-02": ()}
-LABELS = {"sub-01": 0, "sub-02": 1}
+LABELS = {"sub-01": "HC", "sub-02": "MDD"}
 HEADER = ["ID", "group", "age"]
 
 
@@ -46,8 +47,7 @@ def read_book(folder, *sheets, merged=()):
     ],
 )
 def test_each_person_gets_their_own_diagnosis(tmp_path, text):
-    diagnoses = read_diagnoses(read(tmp_path, text))
-    assert (diagnoses.labels, diagnoses.left_out) == (LABELS, {})
+    assert column(read(tmp_path, text), "group").to_dict() == LABELS
 
 
 @pytest.mark.parametrize(
@@ -125,4 +125,7 @@ def test_the_scanned_sessions_rows_count(tmp_path, sessions, age, group):
 def test_the_participants_tables_own_label_comes_first(tmp_path):
     (tmp_path / "phenotype").mkdir()
     (tmp_path / "phenotype/scid.tsv").write_text("participant_id\tdiagnosis\n1\tnone\n2\t296.3\n")
-    assert read_diagnoses(read(tmp_path, "ID,group\n1,HC\n2,MDD")).column == "group"
+    assert (
+        read_outcomes(read(tmp_path, "ID,group\n1,HC\n2,MDD"), GroupSettings()).labels.name
+        == "group"
+    )
