@@ -1,12 +1,14 @@
 """How numbers and lists are written in pages and in the methods text."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
 MISSING = "n/a"
 MINUS = "\N{MINUS SIGN}"
+SIGNIFICANT = 0.05
+MOST_DECIMALS = 7  # The tables hold no more
 TITLES = {
     "mean_fd": "mean FD",
     "repetition_time": "TR",
@@ -47,7 +49,9 @@ def percent(value: Any, digits: int = 0) -> str:
 def p_value(value: Any) -> str:
     if pd.isna(value):
         return MISSING
-    return "< 0.001" if value < 0.001 else fixed(value, 3 if value < 0.1 else 2)
+    if value < 0.001:
+        return "< 0.001"
+    return fixed(value, decimals([value], SIGNIFICANT, 3 if value < 0.1 else 2))
 
 
 def p_equals(value: Any) -> str:
@@ -60,6 +64,27 @@ def interval(low: Any, high: Any, digits: int = 2) -> str:
     if pd.isna(low) or pd.isna(high):
         return MISSING
     return f"{fixed(low, digits)} to {fixed(high, digits)}"
+
+
+def decimals(values: Iterable[Any], line: Any, digits: int = 2) -> int:
+    """As many as it takes to see on which side of `line` each value lies, and at least `digits`."""
+    apart = [float(value) for value in values if pd.notna(value) and value != line]
+    while digits < MOST_DECIMALS and any(fixed(v, digits) == fixed(line, digits) for v in apart):
+        digits += 1
+    return digits
+
+
+class Estimate(NamedTuple):
+    """A mean and its interval, rounded alike wherever they are shown."""
+
+    mean: str
+    interval: str
+    digits: int
+
+    @classmethod
+    def of(cls, mean: Any, low: Any, high: Any, chance: Any, digits: int = 2) -> Self:
+        digits = decimals([low, high], chance, digits)
+        return cls(fixed(mean, digits), interval(low, high, digits), digits)
 
 
 def plain(value: Any) -> str:
@@ -87,6 +112,10 @@ def joined(items: Iterable[Any]) -> str:
 def variable(name: str) -> str:
     """A phenotype's name in a sentence."""
     return TITLES.get(name, name)
+
+
+def variables(names: Iterable[str]) -> str:
+    return joined(map(variable, names))
 
 
 def region(name: str) -> str:

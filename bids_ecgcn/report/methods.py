@@ -4,9 +4,12 @@ import re
 import tomllib
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import Any
 
 import pandas as pd
 
+from bids_ecgcn.connectivity.measures import MEASURES
+from bids_ecgcn.evaluation import confounds
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.command import commands
 from bids_ecgcn.report.page import render
@@ -52,19 +55,22 @@ def methods_of(results: Results) -> Methods:
         settings=results.settings,
         resolved=results.resolved,
         participant=results.record["Participant"],
-        parts={part for name in results.models for part in _parts(name)},
-        gaps=[] if results.identifies else _gaps(results),
-        explained=not results.identifies and not results.table("relevance").empty,
-        uses_ec=[name for name in results.models if "ec" in _parts(name)],
         cite=cite,
+        **({"parts": set(results.models)} if results.identifies else _of_prediction(results)),
     )
     paragraphs = [" ".join(each.split()) for each in text.split(_BREAK)]
     references = sorted(known[key]["full"] for key in cited)
     return Methods([each for each in paragraphs if each], references, commands(results))
 
 
-def _parts(model: str) -> list[str]:
-    return ("ec+lasso+gcn" if model == "ecgcn" else model).split("+")
+def _of_prediction(results: Results) -> dict[str, Any]:
+    parts = {part for own in results.resolved["ModelParts"].values() for part in own}
+    return {
+        "parts": parts,
+        "measures": {name: measure for name, measure in MEASURES.items() if name in parts},
+        "gaps": _gaps(results),
+        "rules": confounds,  # For its limits
+    }
 
 
 def _gaps(results: Results) -> list[str]:

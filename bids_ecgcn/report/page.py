@@ -14,7 +14,7 @@ from bids_ecgcn.settings.participant import LONGEST_TR
 
 _FILTERS = (
     *("fixed", "significant", "signed", "percent", "p_value", "p_equals", "interval"),
-    *("plain", "counted", "joined", "variable"),
+    *("plain", "counted", "joined", "variable", "variables"),
 )
 
 

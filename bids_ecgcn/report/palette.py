@@ -4,8 +4,9 @@ They come from Okabe and Ito's set, Paul Tol's schemes and ColorBrewer. No palet
 networks for everyone, so networks are always named beside their colour.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,11 @@ def ramp(anchors: Sequence[str], shares: Array) -> Array:
     stops = np.linspace(0, 1, len(anchors))
     channels = [np.interp(shares, stops, channel) for channel in colours.T]
     return np.column_stack(channels).round().astype(np.uint8)
+
+
+def group_colours(groups: Collection[Any]) -> dict[Any, str]:
+    """Of two groups, the first are the cases."""
+    return dict(zip(groups, cycle((CASE, CONTROL) if len(groups) == 2 else SERIES)))
 
 
 def network_colours(networks: Sequence[str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
+from bids_ecgcn.core.target import TARGETS, Number, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.store.derivatives import check_format
 from bids_ecgcn.store.group import group_folder
 from bids_ecgcn.store.pages import page_names
@@ -35,7 +36,13 @@ class Results:
                 "or run the group level without --reports-only."
             ) from None
         check_format(record, path.name)
-        return cls(output_dir, name, record)
+        results = cls(output_dir, name, record)
+        if not results.identifies and "Target" not in results.resolved:
+            raise InputError(
+                f"group/{name} was written by an earlier release, and has no verdict to report. "
+                "Run the group level again without --reports-only."
+            )
+        return results
 
     @property
     def folder(self) -> Path:
@@ -59,10 +66,34 @@ class Results:
         listed = self.resolved["Models"]
         return list(dict.fromkeys(each["Name"] if self.identifies else each for each in listed))
 
+    def models_with(self, *parts: str) -> list[str]:
+        """The models that have all of these parts."""
+        return [name for name, own in self.resolved["ModelParts"].items() if {*parts} <= {*own}]
+
+    @cached_property
+    def kind(self) -> type[Target]:
+        """What was predicted."""
+        return next(each for each in TARGETS if each.kind == self.resolved["Target"])
+
     @property
-    def groups(self) -> dict[int, str]:
-        """The diagnoses, by the value of `truth`."""
-        return {1: str(self.resolved["Case"]), 0: str(self.resolved["Control"])}
+    def numeric(self) -> bool:
+        return self.kind is Number
+
+    @property
+    def groups(self) -> dict[Any, str]:
+        """The groups' names by their value of `truth`, cases first. Empty for a number."""
+        if self.kind is TwoGroups:
+            return {1: self.resolved["Case"], 0: self.resolved["Control"]}
+        return {name: name for name in self.resolved.get("Groups", ())}
+
+    @property
+    def unit(self) -> str:
+        """What a row of the analysis is."""
+        return "scan" if self.resolved["BySession"] else "person"
+
+    @property
+    def units(self) -> str:
+        return "scans" if self.resolved["BySession"] else "people"
 
     @cached_property
     def subject_pages(self) -> dict[str, str]:
@@ -74,8 +105,11 @@ class Results:
         if name not in self._tables:
             path = self.folder / f"{name}.tsv"
             section = f"identify/{name}" if self.identifies else name
+            text = text_columns(section)
+            if not self.identifies and self.kind is SeveralGroups:
+                text += ["truth", "predicted"]
             try:
-                self._tables[name] = read_table(path, text_columns(section))
+                self._tables[name] = read_table(path, text)
             except (FileNotFoundError, ValueError):
                 raise InputError(
                     f"{path} is missing or damaged. Run the group level without --reports-only."
@@ -92,3 +126,9 @@ class Results:
     def included(self) -> pd.DataFrame:
         cohort = self.table("cohort")
         return cohort[cohort["included"]]
+
+
+def row_ids(table: pd.DataFrame) -> pd.Series:
+    """Whom each row is about: a person, or one of their sessions."""
+    people = table["participant_id"]
+    return (people + "_" + table["session_id"]).fillna(people) if "session_id" in table else people

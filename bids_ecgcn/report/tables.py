@@ -18,6 +18,11 @@ class Column:
     style: str = ""  # A class of the style sheet
     below: str = ""  # The key of a second, quieter line
     links: Mapping[str, str] | None = None  # By the cell's text
+    written: str = ""  # The key of text that stands for the number, such as a whole interval
+
+    @property
+    def numeric(self) -> bool:
+        return bool(self.number or self.written)
 
 
 class Cell(NamedTuple):
@@ -48,7 +53,8 @@ def table(frame: pd.DataFrame, columns: Sequence[Column], most: int | None = Non
 def _cell(row: Mapping[str, Any], column: Column) -> Cell:
     value, below = row[column.key], row.get(column.below)
     below = "" if pd.isna(below) else str(below)
-    if column.number:
-        return Cell(column.number(value), "" if pd.isna(value) else f"{value:.7g}", below, "")
+    if column.numeric:
+        text = column.number(value) if column.number else row[column.written]
+        return Cell(text, "" if pd.isna(value) else f"{value:.7g}", below, "")
     text = "" if pd.isna(value) else formats.plain(value)
     return Cell(text, "", below, (column.links or {}).get(text, ""))

@@ -11,7 +11,7 @@ from bids_ecgcn.report import formats
 def statement(verdict: Verdict, target: Target) -> str:
     metric = target.headline_title
     if verdict.finding is Finding.CONFOUNDED:
-        causes = formats.joined(map(formats.variable, verdict.confounded_by))
+        causes = formats.variables(verdict.confounded_by)
         those = "that" if len(verdict.confounded_by) == 1 else "those"
         apart = "The groups differ so much in"
         if isinstance(target, Number):
@@ -47,4 +47,4 @@ def statement(verdict: Verdict, target: Target) -> str:
 
 
 def _variables(verdict: Verdict) -> str:
-    return formats.joined(map(formats.variable, verdict.alike_in))
+    return formats.variables(verdict.alike_in)

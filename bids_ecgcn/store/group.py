@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from bids_ecgcn import __version__
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, write_json
+from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.scans import ParticipantOutputs
 from bids_ecgcn.store.written import WRITTEN, files_in, in_the_way, note_written, users_files
@@ -137,6 +138,7 @@ def _is_our_page(path: Path) -> bool:
 def recorded(settings: GroupSettings) -> dict[str, Any]:
     """The settings that bear on the results, with files by name alone."""
     values = {k: v for k, v in asdict(settings).items() if k not in UNRECORDED}
+    values["features"] = tuple(Path(n).name if is_table_file(n) else n for n in settings.features)
     return {k: v.name if isinstance(v, PurePath) else v for k, v in values.items()}
 
 

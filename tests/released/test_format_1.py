@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from bids_ecgcn import GroupSettings, ParticipantSettings, run_group, run_participant
+from tests.trees import contents
 
 QUIET = {"no_reports": True, "nprocs": 1}
 
@@ -61,6 +62,15 @@ def test_finished_images_are_kept(stored):
     assert (summary.reused, summary.done) == (2, ["sub-01_ses-a_task-rest"])
     assert "0.9 mm" in summary.excluded["sub-01_ses-b_task-rest"]
     assert run_files(out) == files
+
+
+def test_an_old_group_folder_has_no_verdict_to_report_and_stays_as_it_is(stored, cli, capsys):
+    out = stored / "series/out"
+    before = contents(out)
+    assert cli(stored / "series/in", out, "group", "--reports-only") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "no verdict" in line and "Run the group level again" in line
+    assert contents(out) == before
 
 
 def test_the_group_level_gives_the_old_predictions(stored):

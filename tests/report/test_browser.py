@@ -8,11 +8,17 @@ import subprocess
 
 import pytest
 
+from bids_ecgcn.analyses.page import write_group_page
+from bids_ecgcn.report.methods import methods_of
+from bids_ecgcn.report.results import Results
+from tests.report.pages import result, rewrite
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage"),
     "--remote-debugging-pipe",
+    "--disable-features=BackForwardCache",  # Which would restore a page without its help
 ]
 PATIENCE = 120  # Seconds
 PROBLEMS = ("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded")
@@ -54,11 +60,21 @@ class Browser:
         self.call("Emulation.setDeviceMetricsOverride", **size)
         self.events.clear()
         self.call("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
+        self.wait_for("Page.loadEventFired")
+
+    def go(self, script):
+        """Run a script that leads to another page."""
+        self.events.clear()
+        self.run(script)
+        self.wait_for("Page.loadEventFired")
+
+    def wait_for(self, method, **wanted):
+        while not any(wanted.items() <= each.items() for each in self.seen(method)):
             self.receive()
 
     def run(self, script):
-        reply = self.call("Runtime.evaluate", expression=script, returnByValue=True)
+        options = {"returnByValue": True, "awaitPromise": True, "userGesture": True}
+        reply = self.call("Runtime.evaluate", expression=script, **options)
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
 
@@ -66,12 +82,21 @@ class Browser:
         urls = [each["request"]["url"] for each in self.seen("Network.requestWillBeSent")]
         return [url for url in urls if not url.startswith("data:")]
 
-    def column(self, title, click=False):
-        """The visible cells under a heading of the quality table."""
+    def type(self, words):
+        """Into the quality table's filter. Returns what it then says."""
         return self.run(f"""{{
-            const head = [...quality.tHead.rows[0].cells].find(c => c.textContent == "{title}");
+            const box = quality.closest(".table"), input = box.querySelector("input");
+            input.value = {json.dumps(words)};
+            input.dispatchEvent(new Event("input"));
+            box.querySelector("output").value;
+        }}""")
+
+    def column(self, title, click=False, table="quality"):
+        """The visible cells under a heading."""
+        return self.run(f"""{{
+            const head = [...{table}.tHead.rows[0].cells].find(c => c.textContent == "{title}");
             if ({int(click)}) head.querySelector("button").click();
-            [...quality.tBodies[0].rows].filter(row => row.offsetHeight)
+            [...{table}.tBodies[0].rows].filter(row => row.offsetHeight)
                 .map(row => row.cells[head.cellIndex].textContent);
         }}""")
 
@@ -120,12 +145,81 @@ def test_a_table_sorts_both_ways_with_missing_values_last_and_filters(browser, d
     assert browser.column("Mean FD (mm)", click=True) == [*ascending, missing]
     assert browser.column("Mean FD (mm)", click=True) == [*ascending[::-1], missing]
     assert browser.column("Group", click=True) == ["control"] * 10 + ["patient"] * 11
-    browser.run("""{
-        const input = quality.parentElement.previousElementSibling;
-        input.value = "SUB-07";
-        input.dispatchEvent(new Event("input"));
-    }""")
+    assert browser.type("SUB-07").startswith("1 of 21 rows match")
     assert browser.column("Participant") == ["sub-07"]
+
+
+def test_the_filter_takes_several_words_and_a_typed_minus_and_intervals_sort(browser, moved):
+    cohort = result(moved, "cohort")
+    rewrite(moved, "cohort", cohort.assign(mean_fd=[-0.019, *[0.019] * 20]))
+    lows = [-0.1, -0.3, 0.2]
+    rows = result(moved, "comparisons").iloc[[0, 0, 0]].assign(ci_low=lows, ci_high=0.5)
+    rewrite(moved, "comparisons", rows.assign(model=["tangent+ridge", "b", "c"]))
+    browser.open(write_group_page(moved, "main"))
+    browser.column("95% interval", click=True, table="comparisons")
+    assert browser.column("Compared with", table="comparisons") == ["b", "tangent+ridge", "c"]
+    browser.type("-0.019")
+    assert browser.column("Participant") == ["sub-01"]
+    site = cohort["site"].iloc[0]
+    wanted = cohort.query("site == @site and label == 'patient'")["participant_id"].tolist()
+    assert browser.type(f"patient  {site}").startswith(f"{len(wanted)} of 21 rows")
+    assert browser.column("Participant") == wanted and 0 < len(wanted) < 10
+
+
+def test_back_keeps_the_sort_and_the_filter(browser, demo):
+    browser.open(demo / "group_main.html")
+    browser.type("control")
+    browser.column("Score", click=True)
+    before = browser.column("Score", click=True), browser.column("Participant")
+    browser.run("""new Promise(done => {
+        addEventListener("hashchange", () => done());
+        location.hash = "cohort";
+    })""")
+    browser.go("quality.querySelector('tr:not([hidden]) a').click()")
+    browser.go("history.back()")
+    assert (browser.column("Score"), browser.column("Participant")) == before
+    assert len(before[0]) == 10
+    assert browser.run("quality.closest('.table').querySelector('input').value") == "control"
+
+
+def test_a_page_sent_alone_gives_its_figures_text_and_commands(browser, demo, tmp_path):
+    browser.open(shutil.copy(demo / "group_main.html", tmp_path / "alone.html"))
+    where = {"behavior": "allow", "downloadPath": str(tmp_path), "eventsEnabled": True}
+    browser.call("Browser.setDownloadBehavior", **where)
+    browser.run("document.querySelector('#answer a.file').click()")
+    browser.wait_for("Browser.downloadProgress", state="completed")
+    figure = demo / "group/main/figures/models.svg"
+    assert (tmp_path / "models.svg").read_bytes() == figure.read_bytes()
+
+    browser.call("Emulation.setFocusEmulationEnabled", enabled=True)
+    browser.call(
+        "Browser.grantPermissions", permissions=["clipboardReadWrite", "clipboardSanitizedWrite"]
+    )
+    methods, copied = methods_of(Results.read(demo, "main")), []
+    for place in range(3):
+        browser.run(f"document.querySelectorAll('.copy')[{place}].click()")
+        copied.append(browser.run("navigator.clipboard.readText()"))
+    assert copied[1:] == methods.commands
+    assert (
+        copied[0].split()
+        == " ".join([*methods.paragraphs, "References", *methods.references]).split()
+    )
+
+
+def test_print_unfolds_results_and_cuts_long_tables_for_as_long_as_it_lasts(browser, demo):
+    browser.open(demo / "group_main.html")
+    browser.run("dispatchEvent(new Event('beforeprint'))")
+    browser.call("Emulation.setEmulatedMedia", media="print")
+    text, rows = browser.run("document.body.innerText"), browser.column("Participant")
+    # Headings that stick are blank where they repeat.
+    sticks = browser.run("getComputedStyle(quality.querySelector('th')).position == 'sticky'")
+    browser.call("Emulation.setEmulatedMedia", media="")
+    browser.run("dispatchEvent(new Event('afterprint'))")
+    assert "ms per epoch" in text and "the first 12 of 21 rows" in text
+    assert len(rows) == 12 and not sticks
+    text = browser.run("document.body.innerText")
+    assert "ms per epoch" not in text and "Cut for print" not in text
+    assert len(browser.column("Participant")) == 21
 
 
 def test_pointing_at_a_matrix_names_its_row_and_column(browser, odd):

@@ -13,6 +13,7 @@ from bids_ecgcn.report.figures import cohort, connections, glass_brain, performa
 from bids_ecgcn.report.layout import Layout
 from tests.report.pages import svg_texts
 
+SIGNS = ["Higher", "Lower"]
 GROUPS = {1: "patient", 0: "control"}
 REGIONS = pd.DataFrame(
     {"name": list("abcd"), "hemisphere": list("LLRR"), "x": [-40, -30, 30, 40], "y": [0, 40, 40, 0]}
@@ -21,7 +22,7 @@ REGIONS = pd.DataFrame(
 
 def edges(*pairs):
     table = pd.DataFrame(map(tuple, pairs), columns=["source", "target"])
-    return table.assign(relevance=1.0, discriminant=True, group_difference=1.0)
+    return table.assign(relevance=1.0, discriminant=True, effect=1.0)
 
 
 def test_every_figure_is_saved_with_real_text_and_marked_as_simulated(demo):
@@ -46,7 +47,7 @@ def test_arrows_follow_orientation_and_never_the_weights():
 @pytest.mark.parametrize("draw", [connections.circle, glass_brain.glass_brain])
 @pytest.mark.parametrize("arrow", [1, -1, 0])
 def test_an_arrowhead_is_drawn_at_the_supported_end(draw, arrow):
-    axes = draw(edges("ad").assign(arrow=arrow), Layout.of(REGIONS), GROUPS).axes[-1]
+    axes = draw(edges("ad").assign(arrow=arrow), Layout.of(REGIONS), SIGNS).axes[-1]
     (patch,) = axes.findobj(FancyArrowPatch)
     assert isinstance(patch.get_arrowstyle(), ArrowStyle.CurveFilledB) == bool(arrow)
     # a is in the left hemisphere, and d in the right one.
@@ -77,7 +78,7 @@ def test_the_confusion_matrix_has_true_cases_in_its_first_row():
     rows = pd.DataFrame({"repeat": 1, "truth": [1, 1, 1, 1, 0], "predicted": [1, 0, 0, 0, 0]})
     (axes,) = performance.confusion(rows, GROUPS).axes
     cells = {each.get_position(): each.get_text() for each in axes.texts}
-    assert cells[1.5, 0.5] == "3 (75%)" and cells[0.5, 1.5] == "0 (0%)"
+    assert cells[1.5, 0.5] == "3" and cells[0.5, 1.5] == "0"
     assert axes.get_ylabel() == "True" and axes.get_yticklabels()[0].get_text() == "patient"
 
 

@@ -24,9 +24,9 @@ def answered(out):
 
 def test_the_page_opens_with_the_primary_models_figures(demo, page):
     auc = result(demo, "verdicts").iloc[0]
-    assert auc["beats_chance"]
+    assert auc["verdict"] == "shown"
     assert page.text("answer").startswith(
-        f"ecgcn told patient from control better than chance: its AUC is {auc['auc']:.2f} "
+        f"ecgcn told patient from control better than chance. Its AUC is {auc['auc']:.2f} "
         f"(95% interval {auc['ci_low']:.2f} to {auc['ci_high']:.2f})."
     )
     assert "ecgcn is transductive" in page.text("answer")
@@ -37,9 +37,9 @@ def test_the_papers_tables_hold_what_was_written(demo, page):
     shown = {row["Model"]: row for row in page.rows("metrics")}
     for each in result(demo, "metrics").query("metric == 'accuracy'").itertuples():
         assert shown[f"{each.model} {each.inference}"]["Accuracy"] == (
-            f"{each.mean:.3f} SD {each.sd:.3f} {each.ci_low:.2f} to {each.ci_high:.2f}"
+            f"{each.mean:.2f} SD {each.sd:.2f} {each.ci_low:.2f} to {each.ci_high:.2f}"
         )
-    assert shown["Guessing the majority rate"]["Accuracy"] == "0.500"
+    assert shown["Guessing the same for everyone"]["Accuracy"] == "0.50"
     ages = result(demo, "cohort").query("truth == 1")["age"]
     assert (
         page.rows("demographics")[0]["patient (n = 10)"] == f"{ages.mean():.1f} ± {ages.std():.1f}"
@@ -71,6 +71,7 @@ def test_reasons_that_differ_in_figures_alone_are_one_cause(moved):
         for n in (1, 2)
     ]
     cohort["cause"] = ["Excluded by --max-mean-fd 0.5"] * 2 + [None] * (len(cohort) - 2)
+    cohort.loc[:1, "cause"] = "Excluded by --max-mean-fd 0.5"
     rewrite(moved, "cohort", cohort)
     first = [cell.text for cell in exclusions(Results.read(moved, "main")).rows[0]]
     assert first == ["Excluded by --max-mean-fd 0.5", "2", "1", "1", "sub-01, sub-02"]
@@ -95,33 +96,43 @@ def test_reports_only_without_results_is_one_line(moved, cli, capsys):
 
 def test_a_model_at_chance_is_not_interpretable_on_the_page_or_in_its_figures(demo, page, moved):
     name = "group/main/figures/circle_ecgcn.svg"
-    amend(moved, "verdicts", "ecgcn", beats_chance=False, beats_demographics=False, ci_low=0.4)
+    amend(moved, "verdicts", "ecgcn", verdict="not shown")
+    amend_settings(moved, Resolved={"Explainable": []})
     changed = Page(write_group_page(moved, "main"))
     assert "was not shown to tell" in changed.text("answer")
-    assert "Not interpretable. ecgcn" in changed.text("connections")
-    assert "Not interpretable. ecgcn" not in page.text("connections")
+    assert "Not interpretable: the verdict on ecgcn" in changed.text("connections")
+    assert "Not interpretable: the verdict on ecgcn" not in page.text("connections")
     assert "Not interpretable" in " ".join(svg_texts(moved / name))
     assert "Not interpretable" not in " ".join(svg_texts(demo / name))
 
 
-@pytest.mark.parametrize(
-    ("values", "verdict", "detail"),
-    [
-        ({"ci_low": 0.6, "beats_chance": True, "p_permutation": 0.01}, "Yes", "and the perm"),
-        ({"ci_low": 0.6, "beats_chance": False, "p_permutation": 0.2}, "Not established", "but"),
-        (
-            {"ci_low": 0.4, "beats_chance": False, "p_permutation": None},
-            "Not established",
-            "No perm",
-        ),
-        ({"ci_low": 0.1, "ci_high": 0.4, "beats_chance": False}, "No", "below"),
-        ({"ci_low": None, "beats_chance": False}, "Not tested", "Too few"),
-    ],
-)
-def test_the_verdict_on_chance(moved, values, verdict, detail):
-    amend(moved, "verdicts", "ecgcn", **values)
-    card = answered(moved)["cards"][0]
-    assert card.verdict == verdict and detail in card.detail
+@pytest.mark.parametrize("verdict", ["shown", "not shown", "confounded"])
+def test_the_first_card_repeats_the_verdict_whatever_the_figures(moved, verdict):
+    amend(moved, "verdicts", "ecgcn", verdict=verdict, statement="As written.")
+    amend(moved, "comparisons", "tangent+ridge", auc_difference=0.1, p_auc_holm=0.001)
+    first, _, baseline = answered(moved)["cards"]
+    assert first.verdict.lower() == verdict and first.detail.startswith("As written.")
+    assert (first.tone == "yes") == (baseline.tone == "yes") == (verdict == "shown")
+
+
+def test_rounding_never_hides_the_side_of_chance_that_an_interval_ends_on(moved):
+    for name in ("verdicts", "metrics"):
+        amend(moved, name, "ecgcn", ci_low=0.4996, ci_high=0.9)
+    amend(moved, "comparisons", "tangent+ridge", ci_low=-0.00004, ci_high=0.2, p_auc_holm=0.05004)
+    page, interval = Page(write_group_page(moved, "main")), "0.4996 to 0.9000"
+    assert interval in page.text("answer") and interval in page.rows("metrics")[0]["AUC"]
+    assert interval in " ".join(svg_texts(moved / "group/main/figures/models.svg"))
+    for part in ("answer", "comparisons"):
+        assert "\N{MINUS SIGN}0.00004 to 0.20000" in page.text(part) and "0.05004" in page.text(
+            part
+        )
+
+
+def test_the_paper_is_named_only_under_its_preset(page, moved):
+    amend_settings(moved, Group={"discriminant_rule": "paper"})
+    paper = Page(write_group_page(moved, "main"))
+    for section in ("cohort", "models", "connections"):
+        assert "Jun et al" in paper.text(section) and "Jun et al" not in page.text(section)
 
 
 @pytest.mark.parametrize(
@@ -129,12 +140,20 @@ def test_the_verdict_on_chance(moved, values, verdict, detail):
     [(0.1, 0.01, "Yes"), (-0.1, 0.01, "No, worse"), (0.1, 0.06, "Not established")],
 )
 def test_the_verdicts_on_the_baselines(moved, gain, p, verdict):
-    amend(moved, "comparisons", "tangent+ridge", auc_difference=gain, p_auc=0.001, p_auc_holm=p)
+    amend(
+        moved,
+        "comparisons",
+        "tangent+ridge",
+        auc_difference=gain,
+        p_auc_holm=p,
+        ci_low=-0.3,
+        ci_high=0.3,
+    )
     against = {"auc_over_demographics": gain, "p_over_demographics": p}
     amend(moved, "verdicts", "ecgcn", beats_demographics=verdict == "Yes", **against)
     for card in answered(moved)["cards"][1:]:
         assert card.verdict == verdict
-        assert f"0.10 {'above' if gain > 0 else 'below'}" in card.detail
+        assert f"0.100 {'above' if gain > 0 else 'below'}" in card.detail
 
 
 def test_trouble_reaches_the_top_of_the_page(moved):
@@ -142,6 +161,8 @@ def test_trouble_reaches_the_top_of_the_page(moved):
     amend(moved, "folds", "ecgcn", notes="The kernel collapsed.")
     tests = result(moved, "demographics")
     rewrite(moved, "demographics", tests.assign(p=np.where(tests["variable"] == "age", 0.003, 1)))
+    assert "differ in age" not in " ".join(answered(moved)["cautions"])  # The verdict allows for it
+    amend_settings(moved, Resolved={"Confounds": ["sex"]})
     text = " ".join(" ".join(answered(moved)["cautions"]).split())
     assert "did not converge" in text and "differ in age (p = 0.003)" in text
     assert "In 8 of 8 folds of ecgcn: The kernel collapsed." in text
@@ -166,7 +187,7 @@ def test_folds_of_one_class_give_a_page_without_an_auc(odd, tmp_path):
     options = {"participants_file": table, "fold_column": "own", "nprocs": 1, "permutations": 3}
     run_group(tmp_path, out, GroupSettings(models=("demographics", "tangent+ridge"), **options))
     text = Page(out / "group_main.html").text()
-    assert "demographics has no AUC" in text and "nan" not in text.split()
+    assert "It has no AUC" in text and "nan" not in text.split()
 
 
 def test_the_default_model_says_what_its_graph_did(odd, tmp_path):

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from bids_ecgcn.cli import app
-from bids_ecgcn.connectivity.measures import MEASURES
+from bids_ecgcn.connectivity.measures import MEASURES, Measure
 from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.models import registry
 from bids_ecgcn.report.command import commands
@@ -41,7 +41,7 @@ def test_no_plotting_library_is_loaded(moved):
         ("Participant", {"fd_threshold": 0}, "No volume was censored", "were censored"),
         ("Participant", {"dummy_scans": 10}, "first 10 volumes", "steady state"),
         ("Participant", {"band_pass": [0.008, 0]}, "above 0.008 Hz", "band from"),
-        ("Participant", {"denoise": "none"}, "not denoised", "confounds"),
+        ("Participant", {"denoise": "none"}, "not denoised", "these confounds"),
         ("Participant", {"denoise": "acompcor", "gsr": True}, "and the global signal", "CSF"),
         ("Participant", {"atlas": "Yeo114"}, "(Yeo et al., 2011)", "Schaefer"),
         ("Participant", {"atlas": "Schaefer400"}, "400 parcels", "Yeo"),
@@ -59,7 +59,10 @@ def test_no_plotting_library_is_loaded(moved):
         ("Resolved", {"RepetitionTimes": [0.8, 2]}, "was 0.8 to 2 s", "Nyquist"),
         ("Resolved", {"RepetitionTimes": [6]}, "Nyquist frequency was under 0.1", "6 to"),
         ("Resolved", {"Phenotypes": []}, "no phenotype was used", "were alike"),
-        ("Resolved", {"Models": {"pearson+svm": "inductive"}}, "All results are ind", "Chebyshev"),
+        ("Resolved", {"Models": {"svm": "inductive"}}, "All results are ind", "transductive"),
+        ("Resolved", {"Families": ["family_id"]}, "same family_id were never split", "copies"),
+        ("Resolved", {"Confounds": []}, "none could be allowed for", "regressed on the conf"),
+        ("Resolved", {"ModelMethods": ["A forest grew."] * 2}, "A forest grew.", "grew. A forest"),
     ],
 )
 def test_the_text_follows_the_settings(moved, section, values, said, unsaid):
@@ -67,15 +70,21 @@ def test_the_text_follows_the_settings(moved, section, values, said, unsaid):
     assert said in prose(moved) and unsaid not in prose(moved)
 
 
-def test_every_model_is_described(moved):
-    def described(name):
-        amend_settings(moved, Resolved={"Models": {name: "inductive"}})
-        return prose(moved).replace(f"The model was {name}.", "")
+def test_every_model_is_described(moved, monkeypatch):
+    def described(parts):
+        amend_settings(moved, Resolved={"ModelParts": {"model": parts}})
+        return prose(moved)
 
-    bare = described("demographics")
     measures = [name for name, each in MEASURES.items() if each.modelled]
-    for word in (*registry.CLASSIFIERS, *measures, *registry.NAMED):
-        assert word == "demographics" or described(word) != bare, word
+    names = [f"{each}+lasso+{kind}" for each in measures for kind in registry.CLASSIFIERS]
+    parts = {
+        part for name in (*names, *registry.NAMED) for part in registry.model_named(name).parts
+    }
+    bare = described([])
+    for part in parts - {"demographics", "features"}:  # Those follow what is known of people
+        assert described([part]) != bare, part
+    monkeypatch.setitem(MEASURES, "new", Measure("Coherence", "It is taken at 0.05 Hz."))
+    assert "Coherence (new) was used. It is taken at 0.05 Hz." in described(["new"])
 
 
 @pytest.mark.parametrize("study", ["demo", "odd", "identified"])

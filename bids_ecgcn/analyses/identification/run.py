@@ -54,6 +54,9 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     results = _run(trial, everything, compute, training)
     outcomes, primary = [results[method] for method in chosen], chosen[0]
     found = _tables(trial, outcomes, results[JUDGE])
+    cohort = found["cohort"]
+    reasons = zip(cohort["participant_id"], cohort["reason"], strict=True)
+    cohort["cause"] = [outputs.causes.get(*each) for each in reasons]
     with staged(output_dir, settings.name) as folder:
         for name, table in found.items():
             write_result(folder, f"identify/{name}", table)

@@ -24,7 +24,7 @@ from bids_ecgcn.inputs.phenotypes.participants import (
     read_participants,
     read_visits,
 )
-from bids_ecgcn.inputs.phenotypes.user_tables import ENDS
+from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file
 from bids_ecgcn.inputs.phenotypes.visits import pooled
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs
@@ -250,8 +250,7 @@ def _features(
     if not names:
         return None
     path = Path(names[0]).expanduser()
-    is_file = path.is_file() or path.suffix.lower().removeprefix(".") in ENDS
-    if len(names) > 1 or has_column(table, names[0]) or not is_file:
+    if len(names) > 1 or has_column(table, names[0]) or not is_table_file(names[0]):
         return own_measures(table, names)
     visits = read_one_table(path, sessions, settings.key_columns)
     own = _by_scan(visits) if by_session else pooled(visits)

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     models = models_named(settings.models)
     outputs = load_outputs(output_dir, settings, input_dir)
-    compute = Compute.from_settings(settings)
+    compute, sessions = Compute.from_settings(settings), outputs.sessions
     sample = Sample.of(enrol(input_dir, outputs, settings), settings, compute)
     study = Study.of(sample, models, settings)
     _announce(study)
@@ -40,6 +40,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     store = Checkpoints(output_dir, settings.name, _basis(study, settings))
     analysis = Analysis.run(study, settings.permutations, settings.random_seed, store)
     resolved = _resolved(analysis)
+    resolved["PooledSessions"] = sum(len(sessions.get(n, ())) > 1 for n in sample.inputs.cohort.ids)
     with staged(output_dir, settings.name) as folder:
         for name, table in tables_of(analysis, settings).items():
             write_result(folder, name, split_ids(table))
@@ -108,6 +109,8 @@ def _resolved(analysis: Analysis) -> dict[str, Any]:
         "Phenotypes": sample.inputs.terms,
         "Demographics": Demographics.columns(sample.inputs),
         "Confounds": study.confounds.names,
+        "ConfoundedBy": study.confounds.culprits,
+        "TakeFeatures": [name for name, model in models.items() if model.takes_features],
         "Features": cohort.features.columns if cohort.features else (),
         "Families": sample.family_columns,
         "Folds": study.folds[-1].number,

@@ -31,6 +31,12 @@ class NoHeader(InputError):
     """No row names the column that identifies the rows, and another beside it."""
 
 
+def is_table_file(word: str) -> bool:
+    """Whether a word that could also name a column is meant as a file."""
+    path = Path(word).expanduser()
+    return path.is_file() or path.suffix.lower().removeprefix(".") in ENDS
+
+
 def name_key(name: str) -> str:
     """A name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())

@@ -1,6 +1,8 @@
 """Figures of the people: their motion, and the graph that joins them."""
 
 from collections.abc import Mapping
+from itertools import cycle
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,39 +10,55 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.report import formats
 from bids_ecgcn.report.figures.gallery import (
     COLUMN,
     GUIDE,
     MAX_SITES,
     PAGE,
     canvas,
+    key_below,
     label_rows,
     legend,
 )
-from bids_ecgcn.report.palette import CASE, CONTROL, INK, RULE
+from bids_ecgcn.report.palette import CONTROL, INK, RULE, group_colours
 
-COLOURS = {1: CASE, 0: CONTROL}
-MARKERS = {1: "^", 0: "o"}
+MARKERS = "^osDv"
 LAYOUT_STEPS = 80
 
 
-def motion_by_site(people: pd.DataFrame, groups: Mapping[int, str]) -> Figure:
+class _Group(NamedTuple):
+    members: pd.Series  # True or false, by person
+    colour: str
+    marker: str
+
+
+def _groups(people: pd.DataFrame, groups: Mapping[Any, str]) -> list[_Group]:
+    """Where a number is predicted, everyone is in one."""
+    styles = zip(group_colours(groups).items(), cycle(MARKERS))
+    found = [_Group(people["truth"] == truth, colour, marker) for (truth, colour), marker in styles]
+    return found or [_Group(people["truth"].notna(), CONTROL, "o")]
+
+
+def motion_by_site(people: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
     """A row for everyone and, where there are several, for each site."""
     rows = [("Everyone", people)]
     if "site" in people and people["site"].nunique() > 1:
         largest = people["site"].value_counts().index[:MAX_SITES]
         rows += [(site, members) for site, members in people.groupby("site") if site in largest]
-    figure, axes = canvas(PAGE, 1 + 0.21 * len(rows) + 0.4 * (len(rows) < 4))
-    jitter = np.random.default_rng(0)
-    for truth, colour in COLOURS.items():
-        values = [members.loc[members["truth"] == truth, "mean_fd"].dropna() for _, members in rows]
-        places = np.arange(len(rows)) + (-0.2 if truth else 0.2)
+    drawn, jitter = _groups(people, groups), np.random.default_rng(0)
+    row_height, lane = 0.105 * max(len(drawn), 2), 0.8 / len(drawn)
+    figure, axes = canvas(PAGE, 1 + row_height * len(rows) + 0.4 * (len(rows) < 4))
+    for n, (members, colour, marker) in enumerate(drawn):
+        values = [own.loc[members, "mean_fd"].dropna() for _, own in rows]
+        places = np.arange(len(rows)) - 0.4 + (n + 0.5) * lane
         heights = np.repeat(places, [len(each) for each in values])
-        heights += jitter.uniform(-0.1, 0.1, len(heights))
+        heights += jitter.uniform(-lane / 4, lane / 4, len(heights))
         size = 4 if len(people) < 200 else 2.8
-        points = np.concat(values), heights, MARKERS[truth]
+        points = np.concat(values), heights, marker
         axes.plot(*points, color=colour, alpha=0.65, markersize=size, markeredgewidth=0)
-        axes.vlines([each.median() for each in values], places - 0.2, places + 0.2, INK, zorder=3)
+        medians = [each.median() for each in values]
+        axes.vlines(medians, places - lane / 2, places + lane / 2, INK, zorder=3)
     label_rows(axes, [name for name, _ in rows])
     axes.set_xlabel("Mean framewise displacement (mm)")
     moved = people["mean_fd"]
@@ -81,7 +99,9 @@ def motion_by_distance(edges: pd.DataFrame) -> Figure:
     return figure
 
 
-def population_graph(people: pd.DataFrame, links: Array, groups: Mapping[int, str]) -> Figure:
+def population_graph(
+    people: pd.DataFrame, links: Array, groups: Mapping[Any, str], outcome: str
+) -> Figure:
     """`links` holds (link, 2) positions in `people`."""
     figure, axes = canvas(COLUMN, 3.4)
     places = force_layout(len(people), links)
@@ -90,18 +110,23 @@ def population_graph(people: pd.DataFrame, links: Array, groups: Mapping[int, st
     width = np.clip(6 / np.sqrt(len(people)), 0.15, 0.6)
     axes.plot(*np.hstack([places[links], gaps]).reshape(-1, 2).T, color=RULE, linewidth=width)
     size = np.clip(45 / np.sqrt(len(people)), 2, 5)
-    for truth, colour in COLOURS.items():
-        own = places[people["truth"] == truth]
-        axes.plot(*own.T, MARKERS[truth], color=colour, markersize=size, markeredgewidth=0)
+    if groups:
+        for members, colour, marker in _groups(people, groups):
+            axes.plot(*places[members].T, marker, color=colour, markersize=size, markeredgewidth=0)
+    else:
+        x, y = places.T
+        points = axes.scatter(x, y, size**2, people["truth"], cmap="viridis", lw=0, zorder=3)
+        figure.colorbar(points, label=formats.shortened(outcome), location="bottom", shrink=0.6)
     axes.set_aspect("equal", "datalim")
     axes.set_axis_off()
     _key(figure, groups)
     return figure
 
 
-def _key(figure: Figure, groups: Mapping[int, str]) -> None:
-    entries = [(groups[truth], colour) for truth, colour in COLOURS.items()]
-    legend(figure, entries, "".join(MARKERS.values()), loc="outside lower center", ncols=2)
+def _key(figure: Figure, groups: Mapping[Any, str]) -> None:
+    entries = [(groups[truth], colour) for truth, colour in group_colours(groups).items()]
+    if entries:
+        legend(figure, entries, MARKERS, **key_below(list(groups.values())))
 
 
 def force_layout(nodes: int, links: Array) -> Array:

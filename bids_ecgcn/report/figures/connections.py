@@ -1,11 +1,11 @@
 """Connections on a circle (Figure 3 of Jun et al. 2020), and summed by network.
 
 `edges` has a row per pair of regions, the most relevant first, with `source`, `target`,
-`relevance`, `discriminant`, `group_difference`, and `arrow`: 1 towards the target, -1 towards the
-source, or 0.
+`relevance`, `discriminant`, `effect`, and `arrow`: 1 towards the target, -1 towards the source, or
+0. `signs` says what a positive and a negative effect mean, and is empty if effects have no sign.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ LABEL_GAP = 4.0  # Degrees
 NETWORK_GAP = 1.2
 
 
-def circle(edges: pd.DataFrame, layout: Layout, groups: Mapping[int, str]) -> Figure:
+def circle(edges: pd.DataFrame, layout: Layout, signs: Sequence[str]) -> Figure:
     regions = _around(layout)
     named = regions[regions.index.isin([*edges["source"], *edges["target"]])]
     labels = {name: formats.shortened(formats.region(name)) for name in named.index}
@@ -54,7 +54,7 @@ def circle(edges: pd.DataFrame, layout: Layout, groups: Mapping[int, str]) -> Fi
         for x, side in ((0, "left"), (1, "right")):
             name = f"{side.capitalize()} hemisphere"
             axes.text(x, 1, name, color=MUTED, ha=side, va="top", transform=axes.transAxes)
-    edge_key(figure, edges, groups)
+    edge_key(figure, edges, signs)
     if 0 < len(layout.bands) <= 30:
         entries = [(formats.shortened(band.name, 16), band.colour) for band in layout.bands]
         legend(figure, entries, "s", loc="outside right center", handletextpad=0.2)
@@ -64,11 +64,11 @@ def circle(edges: pd.DataFrame, layout: Layout, groups: Mapping[int, str]) -> Fi
 def draw_edges(
     axes: Axes, edges: pd.DataFrame, route: Callable[[str, str], Path], scale: float = 1
 ) -> None:
-    """Width shows relevance, and colour the sign of the group difference."""
+    """Width shows relevance, and colour the sign of the effect."""
     strongest = edges["relevance"].max() or 1
     for edge in edges.iloc[::-1].itertuples():
         ends = (edge.target, edge.source) if edge.arrow < 0 else (edge.source, edge.target)
-        change = edge.group_difference
+        change = edge.effect
         patch = FancyArrowPatch(
             path=route(*ends),
             arrowstyle="-|>" if edge.arrow else "-",
@@ -82,10 +82,11 @@ def draw_edges(
         axes.add_artist(patch)
 
 
-def edge_key(figure: Figure, edges: pd.DataFrame, groups: Mapping[int, str]) -> None:
-    entries = [(f"Higher in {groups[1]}", CASE), (f"Lower in {groups[1]}", CONTROL)]
+def edge_key(figure: Figure, edges: pd.DataFrame, signs: Sequence[str]) -> None:
+    entries = list(zip(signs, (CASE, CONTROL), strict=False))
     entries += [] if edges["discriminant"].all() else [("Pale: not discriminant", RULE)]
-    legend(figure, entries, loc="outside lower center", ncols=3)
+    if entries:
+        legend(figure, entries, loc="outside lower center", ncols=3)
 
 
 def networks(pairs: pd.DataFrame, layout: Layout, directed: bool) -> Figure:

@@ -3,7 +3,7 @@
 Its drawings are read as data: importing nilearn.plotting takes longer than the whole page.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path as FilePath
 
@@ -29,14 +29,14 @@ VIEWS = {
 _CODES = {2: Path.LINETO, 3: Path.CURVE3, 4: Path.CURVE4}  # By the points of a stroke
 
 
-def glass_brain(edges: pd.DataFrame, layout: Layout, groups: Mapping[int, str]) -> Figure:
+def glass_brain(edges: pd.DataFrame, layout: Layout, signs: Sequence[str]) -> Figure:
     figure = Figure((PAGE, 2.9), layout="constrained")
     regions = layout.regions.set_index("name")
     shown = regions[regions.index.isin([*edges["source"], *edges["target"]])]
     panels = figure.subplots(1, 3, width_ratios=[185, 150, 145])
     for axes, view in zip(panels, VIEWS, strict=True):
         _view(axes, view, edges, shown)
-    edge_key(figure, edges, groups)
+    edge_key(figure, edges, signs)
     return figure
 
 

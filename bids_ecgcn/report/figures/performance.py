@@ -1,12 +1,15 @@
-"""Figures of how well the classifiers did."""
+"""Figures of how well the models did."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.figures.gallery import (
     GUIDE,
@@ -17,7 +20,8 @@ from bids_ecgcn.report.figures.gallery import (
     label_rows,
     legend,
 )
-from bids_ecgcn.report.palette import CASE, CONTROL, INK, MUTED, RULE
+from bids_ecgcn.report.palette import INK, MUTED, RULE, group_colours
+from bids_ecgcn.report.results import row_ids
 
 Colours = Mapping[str, str]  # The models to draw
 
@@ -26,21 +30,23 @@ FALSE_POSITIVE_RATES = (np.arange(400) + 0.5) / 400
 _UNIT_SQUARE = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 
 
-def forest(verdicts: pd.DataFrame, colours: Colours) -> Figure:
-    figure, axes = canvas(PAGE, 0.7 + 0.24 * len(verdicts))
-    rows, shades = (
-        np.arange(len(verdicts)),
-        [colours.get(name, MUTED) for name in verdicts["model"]],
-    )
+def forest(verdicts: pd.DataFrame, colours: Colours, kind: type[Target]) -> Figure:
+    """A point is filled only where the verdict is `shown`."""
+    figure, axes = canvas(PAGE, 0.8 + 0.3 * len(verdicts))
+    rows, means = np.arange(len(verdicts)), verdicts[kind.headline]
+    shades = [colours.get(name, MUTED) for name in verdicts["model"]]
+    faces = np.where(verdicts["verdict"] == Finding.SHOWN, shades, "white").tolist()
     axes.hlines(rows, verdicts["ci_low"], verdicts["ci_high"], shades, linewidth=1.6)
-    axes.scatter(verdicts["auc"], rows, 26, shades, zorder=3, clip_on=False)
-    axes.axvline(0.5, **GUIDE)
+    axes.scatter(means, rows, 26, faces, edgecolors=shades, zorder=3, clip_on=False)
+    axes.axvline(kind.chance_level, **GUIDE)
     label_rows(axes, verdicts["model"].tolist())
-    for row, each in enumerate(verdicts.itertuples()):
-        text = f"{formats.fixed(each.auc)} ({formats.interval(each.ci_low, each.ci_high)})"
-        axes.text(1.025, row, text, va="center", size=7.5, transform=axes.get_yaxis_transform())
-    lowest = np.nanmin([0.42, *verdicts["ci_low"], *verdicts["auc"]])
-    axes.set(xlim=(max(lowest - 0.02, 0), 1), xlabel="AUC (95% interval)")
+    for row, (mean, each) in enumerate(zip(means, verdicts.itertuples(), strict=True)):
+        found = formats.Estimate.of(mean, each.ci_low, each.ci_high, kind.chance_level)
+        beside: dict[str, Any] = {"size": 7.5, "transform": axes.get_yaxis_transform()}
+        axes.text(1.025, row, f"{found.mean} ({found.interval})", va="bottom", **beside)
+        axes.text(1.025, row + 0.05, each.verdict, va="top", color=MUTED, **beside)
+    lowest = np.nanmin([kind.chance_level - 0.08, *verdicts["ci_low"], *means])
+    axes.set(xlim=(lowest - 0.02, 1), xlabel=f"{kind.headline_title} (95% interval)")
     return figure
 
 
@@ -56,14 +62,27 @@ def mean_roc(predictions: pd.DataFrame) -> Array:
     return np.mean(curves, axis=0) if curves else np.full(len(FALSE_POSITIVE_RATES), np.nan)
 
 
-def roc(predictions: pd.DataFrame, colours: Colours) -> Figure:
+def roc(predictions: Mapping[str, pd.DataFrame], colours: Colours) -> Figure:
+    """A curve for each model, or for each group against the rest."""
     figure, axes = canvas(height=3)
     axes.plot([0, 1], [0, 1], **GUIDE)
-    for rank, (model, colour) in enumerate(colours.items()):
-        curve = mean_roc(predictions[predictions["model"] == model])
-        axes.plot([0, *FALSE_POSITIVE_RATES, 1], [0, *curve, 1], color=colour, zorder=20 - rank)
+    for rank, (name, colour) in enumerate(colours.items()):
+        curve = mean_roc(predictions[name])
+        axes.plot([0, *FALSE_POSITIVE_RATES, 1], [0, *curve, 1], color=colour, zorder=99 - rank)
     axes.set(xlabel=f"1 {formats.MINUS} specificity", ylabel="Sensitivity", **_UNIT_SQUARE)
     _key(figure, colours)
+    return figure
+
+
+def predicted_against_true(predictions: pd.DataFrame, outcome: str, colour: str) -> Figure:
+    figure, axes = canvas(height=3)
+    people = predictions.groupby(row_ids(predictions))[["truth", "score"]].mean()
+    size = np.clip(45 / np.sqrt(len(people)), 2, 5)
+    axes.plot(people["truth"], people["score"], "o", color=colour, alpha=0.6, ms=size, mew=0)
+    ends = people.min(axis=None), people.max(axis=None)
+    axes.plot(ends, ends, **GUIDE)
+    name = formats.shortened(outcome)
+    axes.set(xlabel=f"True {name}", ylabel=f"Predicted {name}")
     return figure
 
 
@@ -82,65 +101,72 @@ def calibration(bins: pd.DataFrame, colours: Colours) -> Figure:
     return figure
 
 
-def confusion(predictions: pd.DataFrame, groups: Mapping[int, str]) -> Figure:
+def confusion(predictions: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
     """People per repeat, shaded by their share of the row."""
-    figure, axes = canvas(height=2.4)
-    cells = 2 * (1 - predictions["truth"]) + 1 - predictions["predicted"]
-    counts = np.bincount(cells, minlength=4).reshape(2, 2) / predictions["repeat"].nunique()
+    many = len(groups) > 2
+    figure, axes = canvas(height=3 if many else 2.4)
+    cells = pd.crosstab(predictions["truth"], predictions["predicted"])
+    cells = cells.reindex(index=list(groups), columns=list(groups), fill_value=0)
+    counts = cells.to_numpy() / predictions["repeat"].nunique()
     shares = counts / counts.sum(axis=1, keepdims=True)
     axes.pcolormesh(shares, cmap="Blues", vmin=-0.1, vmax=1.1, edgecolors="white")
+    size = min(9, 50 / len(groups))
     for (row, column), share in np.ndenumerate(shares):
-        text = f"{round(counts[row, column], 1):g} ({formats.percent(share)})"
-        colour = "white" if share > 0.62 else INK
-        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=9, color=colour)
-    names = [formats.shortened(groups[truth], 16) for truth in (1, 0)]
-    axes.set_xticks([0.5, 1.5], names)
-    axes.set_yticks([0.5, 1.5], names)
-    axes.set(xlabel="Predicted", ylabel="True", ylim=(2, 0), frame_on=False)
+        text, colour = f"{round(counts[row, column], 1):g}", "white" if share > 0.62 else INK
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=size, color=colour)
+    places = np.arange(len(groups)) + 0.5
+    names = [formats.shortened(name, 16) for name in groups.values()]
+    crowded = many and len(groups) * max(map(len, names)) > 36
+    axes.set_xticks(places, names, rotation=90 if crowded else 0)
+    axes.set_yticks(places, names)
+    axes.set(xlabel="Predicted", ylabel="True", ylim=(len(groups), 0), frame_on=False)
     axes.tick_params(length=0)
     return figure
 
 
-def scores(predictions: pd.DataFrame, groups: Mapping[int, str]) -> Figure:
+def scores(predictions: pd.DataFrame, groups: Mapping[Any, str], units: str) -> Figure:
+    """Of two groups."""
     figure, axes = canvas(height=2.4)
-    people = predictions.groupby("participant_id")[["truth", "score"]].mean()
-    for truth, colour in ((1, CASE), (0, CONTROL)):
+    people = predictions.groupby(row_ids(predictions))[["truth", "score"]].mean()
+    colours = group_colours(groups)
+    for truth, colour in colours.items():
         counts, edges = np.histogram(people.loc[people["truth"] == truth, "score"], 20, (0, 1))
         axes.stairs(counts, edges, fill=True, color=colour, alpha=0.2)
         axes.stairs(counts, edges, color=colour, linewidth=1.1)
     axes.axvline(0.5, **GUIDE)
     axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    axes.set(xlabel="Mean held-out score", ylabel="People")
-    _key(figure, {groups[1]: CASE, groups[0]: CONTROL})
+    axes.set(xlabel="Mean held-out score", ylabel=units.capitalize())
+    _key(figure, {groups[truth]: colour for truth, colour in colours.items()})
     return figure
 
 
-def sites(results: pd.DataFrame, colours: Colours) -> Figure:
-    sizes = results.groupby("site")[["cases", "controls"]].first().sum(axis=1)
+def sites(results: pd.DataFrame, colours: Colours, kind: type[Target], units: str) -> Figure:
+    sizes = results.groupby("site").first().filter(["cases", "controls", "people"]).sum(axis=1)
     sizes = sizes.sort_values(ascending=False, kind="stable").head(MAX_SITES)
     figure, axes = canvas(PAGE, 1.2 + 0.17 * len(sizes))
     shifts = (np.arange(len(colours)) - (len(colours) - 1) / 2) * 0.18
     for marker, shift, (model, colour) in zip("osD^", shifts, colours.items(), strict=False):
-        areas = results[results["model"] == model].set_index("site")["auc"][sizes.index]
+        skills = results[results["model"] == model].set_index("site")[kind.headline][sizes.index]
         axes.plot(
-            areas, np.arange(len(sizes)) + shift, marker, color=colour, label=model, clip_on=False
+            skills, np.arange(len(sizes)) + shift, marker, color=colour, label=model, clip_on=False
         )
-    axes.axvline(0.5, **GUIDE)
+    axes.axvline(kind.chance_level, **GUIDE)
     label_rows(axes, [f"{formats.shortened(site, 18)} ({n})" for site, n in sizes.items()])
     axes.grid(axis="y")
-    axes.set(xlim=(0, 1), xlabel="AUC within the site", ylabel="Site (people)")
+    axes.set_xlim(2 * kind.chance_level - 1, 1)  # Chance in the middle
+    axes.set(xlabel=f"{kind.headline_title} within the site", ylabel=f"Site ({units})")
     figure.legend(**key_below(list(colours)))
     return figure
 
 
-def permutations(null: pd.DataFrame, colour: str) -> Figure:
+def permutations(null: pd.DataFrame, colour: str, kind: type[Target]) -> Figure:
     figure, axes = canvas(height=2.4)
-    observed = null["permutation"] == 0
+    observed, skills = null["permutation"] == 0, null[kind.headline]
     bins = int(np.clip(np.sqrt(len(null)) * 1.5, 8, 40))
-    axes.hist(null.loc[~observed, "auc"].dropna(), bins, histtype="stepfilled", color=RULE)
-    axes.axvline(null.loc[observed, "auc"].iloc[0], color=colour)
-    axes.set(xlabel="AUC", ylabel="Permutations")
-    _key(figure, {"Permuted labels": RULE, "True labels": colour})
+    axes.hist(skills[~observed].dropna(), bins, histtype="stepfilled", color=RULE)
+    axes.axvline(skills[observed].iloc[0], color=colour)
+    axes.set(xlabel=kind.headline_title, ylabel="Permutations")
+    _key(figure, {"Permuted": RULE, "As observed": colour})
     return figure
 
 

@@ -1,12 +1,15 @@
 "use strict";
 const collator = new Intl.Collator("en", { numeric: true });
 
+const tables = [...document.querySelectorAll(".table")];
+const rowsOf = box => [...box.querySelector("tbody").rows];
+
 // Missing values go last, whichever way a column is sorted.
-function sortBy(header) {
+function sortBy(header, way) {
   const table = header.closest("table"), body = table.tBodies[0];
-  const sign = header.ariaSort === "ascending" ? -1 : 1, numeric = header.classList.contains("n");
+  const sign = way === "ascending" ? 1 : -1, numeric = header.classList.contains("n");
   for (const each of table.tHead.rows[0].cells) each.ariaSort = null;
-  header.ariaSort = sign > 0 ? "ascending" : "descending";
+  header.ariaSort = way;
   const keyed = [...body.rows].map(row => {
     const cell = row.cells[header.cellIndex];
     return [numeric ? cell.dataset.order : cell.textContent, row];
@@ -15,21 +18,80 @@ function sortBy(header) {
   for (const [, row] of keyed) body.append(row);
 }
 
-for (const header of document.querySelectorAll("table.sortable th")) {
-  const button = document.createElement("button");
-  button.append(...header.childNodes);
-  header.append(button);
-  header.addEventListener("click", () => sortBy(header));
+// A row stays if it has every word. The page prints a minus sign, and people type a hyphen.
+function filter(box) {
+  const typed = text => text.toLowerCase().replaceAll("\u2212", "-");
+  const words = typed(box.querySelector("input").value).split(/\s+/).filter(Boolean), rows = rowsOf(box);
+  for (const row of rows) {
+    const text = typed([...row.cells].map(cell => cell.textContent).join(" "));
+    row.hidden = !words.every(word => text.includes(word));
+  }
+  const matching = rows.filter(row => !row.hidden).length;
+  box.querySelector("output").value = words.length ? `${matching} of ${rows.length} rows match \u201c${words.join(" ")}\u201d` : "";
 }
 
-for (const input of document.querySelectorAll(".filter")) {
-  input.addEventListener("input", () => {
-    const wanted = input.value.trim().toLowerCase();
-    for (const row of input.nextElementSibling.querySelectorAll("tbody tr")) {
-      row.hidden = ![...row.cells].some(cell => cell.textContent.toLowerCase().includes(wanted));
+// Each table's sort and filter go into the browser's history, so that Back finds them again.
+function remember() {
+  history.replaceState(tables.map(box => {
+    const sorted = box.querySelector("[aria-sort]");
+    return { column: sorted?.cellIndex, way: sorted?.ariaSort, words: box.querySelector("input")?.value };
+  }), "");
+}
+
+tables.forEach((box, place) => {
+  const headers = box.querySelectorAll(".sortable th"), input = box.querySelector("input");
+  for (const header of headers) {
+    const button = document.createElement("button");
+    button.append(...header.childNodes);
+    header.append(button);
+    header.addEventListener("click", () => {
+      sortBy(header, header.ariaSort === "ascending" ? "descending" : "ascending");
+      remember();
+    });
+  }
+  input?.addEventListener("input", () => { filter(box); remember(); });
+  const { column, way, words } = history.state?.[place] ?? {};
+  if (headers[column]) sortBy(headers[column], way);
+  if (input && words) { input.value = words; filter(box); }
+  if ((way || words) && box.closest("details")) box.closest("details").open = true;
+});
+addEventListener("hashchange", remember);
+
+// From the picture in the page, which may have been sent without its folder.
+for (const link of document.querySelectorAll("a.file")) {
+  const [, base64] = link.closest("figure").querySelector("img").src.split(",");
+  const bytes = Uint8Array.from(atob(base64), letter => letter.charCodeAt(0));
+  link.download = decodeURIComponent(link.href.split("/").at(-1));
+  link.href = URL.createObjectURL(new Blob([bytes], { type: "image/svg+xml" }));
+}
+
+for (const button of document.querySelectorAll(".copy")) {
+  const label = button.textContent, source = document.getElementById(button.dataset.copy);
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(source.matches("pre") ? source.textContent : source.innerText);
+      button.textContent = "Copied";
+    } catch {
+      // A page that is served without HTTPS has no clipboard.
+      getSelection().selectAllChildren(source);
+      button.textContent = "Selected: now copy it";
     }
+    setTimeout(() => button.textContent = label, 3000);
   });
 }
+
+// On paper nothing unfolds or scrolls. What is not to be interpreted stays folded.
+let unfolded = [];
+addEventListener("beforeprint", () => {
+  unfolded = [...document.querySelectorAll("details:not([open], .anyway, .settings)")];
+  for (const each of unfolded) each.open = true;
+  for (const box of tables.filter(each => each.dataset.printed)) {
+    const rows = rowsOf(box).filter(row => !row.hidden), most = Number(box.dataset.printed);
+    rows.forEach((row, place) => row.classList.toggle("unprinted", place >= most));
+    box.querySelector(".cut").textContent = rows.length > most ? `Cut for print: the first ${most} of ${rows.length} rows. The page itself has them all.` : "";
+  }
+});
+addEventListener("afterprint", () => unfolded.forEach(each => each.open = false));
 
 // Name the regions under the pointer. data-regions lists the axes that run over regions.
 const atlases = JSON.parse(document.getElementById("regions")?.text ?? "[]");
@@ -44,7 +106,7 @@ for (const plot of document.querySelectorAll("[data-regions]")) {
 }
 
 function markPlace() {
-  const links = [...document.querySelectorAll("nav a")];
+  const links = [...document.querySelectorAll("nav a[href^='#']")];
   const passed = links.filter(link => document.querySelector(link.hash).getBoundingClientRect().top < innerHeight / 3);
   for (const link of links) link.classList.toggle("here", link === (passed.at(-1) ?? links[0]));
 }

@@ -1,4 +1,4 @@
-"""What the page of a classification shows, a module for each section."""
+"""What the page of a prediction shows, a module for each section."""
 
 from typing import Any
 
@@ -8,9 +8,15 @@ from bids_ecgcn.report.results import Results
 
 
 def content(results: Results, gallery: Gallery) -> dict[str, Any]:
+    groups, outcome = results.groups.values(), results.resolved["LabelColumn"]
     return {
-        "title": " versus ".join(results.groups.values()),
+        "title": " versus ".join(groups) or f"Predicting {outcome}",
         "primary": results.models[0],
+        "outcome": outcome,
+        "metric": results.kind.headline_title,
+        "unit": results.unit,
+        "units": results.units,
+        "paper": results.settings["discriminant_rule"] == "paper",  # As --preset paper sets it
         "answer": answer.section(results),
         "cohort": cohort.section(results, gallery),
         "models": models.section(results, gallery),

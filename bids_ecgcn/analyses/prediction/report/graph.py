@@ -8,10 +8,8 @@ import pandas as pd
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.figures.cohort import population_graph
 from bids_ecgcn.report.figures.gallery import Gallery
-from bids_ecgcn.report.results import Results
+from bids_ecgcn.report.results import Results, row_ids
 from bids_ecgcn.report.tables import Column, table
-
-_SHARED = {"truth": "Diagnosis", "sex": "Sex", "site": "Site"}
 
 
 def section(results: Results, gallery: Gallery) -> dict[str, Any] | None:
@@ -19,11 +17,13 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any] | None:
     if not len(everyone := results.optional("graph")):
         return None
     model, people = everyone["model"].iloc[0], results.included
-    own, ids = results.table("graph", model), pd.Index(people["participant_id"])
-    ends = np.column_stack([ids.get_indexer(own[end]) for end in ("participant_id", "neighbour")])
+    own, ids = results.table("graph", model), pd.Index(row_ids(people))
+    ends = np.column_stack([ids.get_indexer(end) for end in (row_ids(own), own["neighbour"])])
     links = np.unique(np.sort(ends, axis=1), axis=0)
+    shared = {"truth": "Group"} if results.groups else {}
+    shared |= {"participant_id": "Person"} if results.resolved["BySession"] else {}
     rows = []
-    for key, title in _SHARED.items():
+    for key, title in (shared | {"sex": "Sex", "site": "Site"}).items():
         if key in people and people[key].nunique() > 1:
             codes, sizes = people[key].factorize()[0], people[key].value_counts()
             one, other = codes[links].T
@@ -34,10 +34,11 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any] | None:
     columns = [
         Column("name", "The same"),
         Column("links", "Linked pairs", formats.percent),
-        Column("any", "Any two people", formats.percent),
+        Column("any", f"Any two {results.units}", formats.percent),
     ]
+    figure = population_graph(people, links, results.groups, results.resolved["LabelColumn"])
     return {
         "model": model,
-        "picture": gallery.add("population_graph", population_graph(people, links, results.groups)),
+        "picture": gallery.add("population_graph", figure),
         "shared": table(pd.DataFrame(rows), columns),
     }

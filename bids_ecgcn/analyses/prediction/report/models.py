@@ -3,13 +3,15 @@
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
-from bids_ecgcn.analyses.prediction.report.answer import BASELINE, DEMOGRAPHICS
+from bids_ecgcn.analyses.prediction.report.estimates import difference, estimates
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.figures import performance as figures
 from bids_ecgcn.report.figures.gallery import Gallery, Picture
-from bids_ecgcn.report.formats import count, fixed, p_value, signed, significant
-from bids_ecgcn.report.palette import SERIES
+from bids_ecgcn.report.formats import count, fixed, p_value, significant
+from bids_ecgcn.report.palette import SERIES, group_colours
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.report.tables import Column, Table, table
 
@@ -20,13 +22,12 @@ METRICS = {
     "specificity": "Specificity",
     "balanced_accuracy": "Balanced accuracy",
     "brier": "Brier score",
+    "r": "r",
+    "r2": "R\N{SUPERSCRIPT TWO}",
+    "mae": "Mean absolute error",
 }
 MAX_CURVES = 4
 _MODEL = Column("model", "Model")
-
-
-def _three(value: float) -> str:
-    return fixed(value, 3)
 
 
 def _milliseconds(seconds: float) -> str:
@@ -42,24 +43,9 @@ _TIMING = [
 _POWER = [
     _MODEL,
     Column("cases", "Cases", count),
-    Column("sensitivity", "Sensitivity", _three),
-    Column("margin", "Margin", _three),
+    Column("sensitivity", "Sensitivity", fixed),
+    Column("margin", "Margin", fixed),
     Column("power", "Power (descriptive)", lambda value: formats.percent(value, 1)),
-]
-_SITES = [
-    Column("site", "Site"),
-    _MODEL,
-    Column("cases", "Cases", count),
-    Column("controls", "Controls", count),
-    *(Column(key, title, _three) for key, title in METRICS.items()),
-]
-_VERDICTS = [
-    _MODEL,
-    Column("beats_chance", "Shown to beat chance"),
-    Column("p_permutation", "Permutation p", p_value),
-    Column("beats_demographics", "Shown to beat demographics"),
-    Column("auc_over_demographics", "AUC over demographics", lambda value: signed(value, 3)),
-    Column("p_over_demographics", "p", p_value),
 ]
 
 
@@ -67,9 +53,9 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any]:
     return {
         "pictures": _pictures(results, gallery),
         "metrics": _metrics(results),
-        "comparisons": _comparisons(results.table("comparisons")),
-        "verdicts": table(results.table("verdicts"), _VERDICTS),
-        "sites": table(results.optional("sites"), _SITES),
+        "comparisons": _comparisons(results),
+        "verdicts": _verdicts(results),
+        "sites": _sites(results),
         "timing": table(results.optional("timing"), _TIMING),
         "power": table(results.optional("power"), _POWER),
         "notes": _notes(results.table("folds")),
@@ -88,66 +74,120 @@ def _parts(folds: pd.DataFrame) -> dict[str, Any]:
     return parts
 
 
-def _colours(models: list[str]) -> dict[str, str]:
+def _colours(results: Results) -> dict[str, str]:
     """The few models that get a curve: the primary one, the baselines, and the first others."""
-    first = sorted(models, key=lambda name: name not in (models[0], BASELINE, DEMOGRAPHICS))
+    models = results.models
+    chief = [models[0], results.resolved["LinearBaseline"], *results.models_with("demographics")]
+    first = sorted(models, key=lambda name: name not in chief)
     return dict(zip([name for name in models if name in first[:MAX_CURVES]], SERIES, strict=False))
 
 
 def _pictures(results: Results, gallery: Gallery) -> dict[str, Picture]:
-    primary, colours = results.models[0], _colours(results.models)
-    verdicts, own = results.table("verdicts"), results.table("predictions", primary)
-    drawn = {
-        "calibration": figures.calibration(results.table("calibration"), colours),
-        "confusion": figures.confusion(own, results.groups),
-        "scores": figures.scores(own, results.groups),
-    }
-    if verdicts["auc"].notna().any():
-        drawn["models"] = figures.forest(verdicts, colours)
-        drawn["roc"] = figures.roc(results.table("predictions"), colours)
-    if len(sites := results.optional("sites")) and sites.dropna(subset="auc")["site"].nunique() > 1:
-        drawn["sites"] = figures.sites(sites, colours)
-    if len(null := results.optional("permutations", primary)) and null["auc"].count() > 1:
-        drawn["permutations"] = figures.permutations(null, colours[primary])
+    primary, colours, kind = results.models[0], _colours(results), results.kind
+    verdicts, metric = results.table("verdicts"), kind.headline
+    drawn = _held_out(results, colours)
+    if verdicts[metric].notna().any():
+        drawn["models"] = figures.forest(verdicts, colours, kind)
+    sites, null = results.optional("sites"), results.optional("permutations", primary)
+    if len(sites) and sites.dropna(subset=metric)["site"].nunique() > 1:
+        drawn["sites"] = figures.sites(sites, colours, kind, results.units)
+    if len(null) and null[metric].count() > 1:
+        drawn["permutations"] = figures.permutations(null, colours[primary], kind)
     if len(losses := results.optional("training")):
         trained = losses["model"].unique().tolist()[:MAX_CURVES]
         spare = iter(SERIES[MAX_CURVES:])
         drawn["training"] = figures.training(
             losses, {m: colours.get(m) or next(spare) for m in trained}
         )
-    return {name: gallery.add(name, figure) for name, figure in drawn.items()}
+    culprits = results.resolved["ConfoundedBy"]
+    caveat = f"Confounded by {formats.variables(culprits)}." if culprits else ""
+    return {name: gallery.add(name, figure, caveat) for name, figure in drawn.items()}
+
+
+def _held_out(results: Results, colours: dict[str, str]) -> dict[str, Figure]:
+    """The figures of the scores themselves, which each target has its own of."""
+    primary, groups = results.models[0], results.groups
+    own, outcome = results.table("predictions", primary), results.resolved["LabelColumn"]
+    if results.numeric:
+        return {"predicted": figures.predicted_against_true(own, outcome, colours[primary])}
+    drawn = {"confusion": figures.confusion(own, groups)}
+    if results.kind is TwoGroups:
+        drawn["scores"] = figures.scores(own, groups, results.units)
+        drawn["calibration"] = figures.calibration(results.table("calibration"), colours)
+        curves = {model: results.table("predictions", model) for model in colours}
+    else:
+        colours = group_colours(groups)
+        curves = {
+            name: own.assign(truth=own["truth"].eq(name).astype(int), score=own[f"score_{name}"])
+            for name in groups
+        }
+    if results.table("verdicts")["auc"].notna().any():
+        drawn["roc"] = figures.roc(curves, colours)
+    return drawn
 
 
 def _metrics(results: Results) -> Table:
-    rows = {
-        name: {"model": name, "inference": results.resolved["Models"][name]}
-        for name in results.models
-    }
-    guess = {"model": "Guessing", "inference": "the majority rate"}
-    for each in results.table("metrics").itertuples():
-        spread = f"SD {_three(each.sd)}\n{formats.interval(each.ci_low, each.ci_high)}"
-        rows[each.model] |= {
-            each.metric: each.mean,
-            f"{each.metric} spread": None if pd.isna(each.sd) else spread,
-        }
-        guess[each.metric] = each.chance
-    columns = [Column(key, title, _three, below=f"{key} spread") for key, title in METRICS.items()]
-    frame = pd.DataFrame([*rows.values(), guess])
+    rows = []
+    for model in results.models:
+        row = {"model": model, "inference": results.resolved["Models"][model]}
+        for key, each in estimates(results, model).items():
+            row |= {key: each.value, f"{key} text": each.mean, f"{key} spread": each.spread}
+        rows.append(row)
+    guess: dict[str, Any] = {"model": "Guessing", "inference": "the same for everyone"}
+    for key, each in estimates(results, results.models[0]).items():
+        guess |= {key: each.chance, f"{key} text": each.guess}
+    columns = [
+        Column(key, title, written=f"{key} text", below=f"{key} spread")
+        for key, title in METRICS.items()
+    ]
+    frame = pd.DataFrame([*rows, guess])
     return table(frame, [Column("model", "Model", below="inference"), *columns])
 
 
-def _comparisons(rows: pd.DataFrame) -> Table:
-    intervals = [formats.interval(r.ci_low, r.ci_high, 3) for r in rows.itertuples()]
+def _verdicts(results: Results) -> Table:
+    metric, title = results.kind.headline, results.kind.headline_title
+    columns = [
+        _MODEL,
+        Column("verdict", "Verdict", style="status"),
+        Column(f"{metric}_adjusted", f"Adjusted {title}", fixed),
+        Column("p_adjusted", "p", p_value),
+        Column("p_permutation", "Permutation p", p_value),
+        Column("beats_demographics", "Shown to beat demographics"),
+        Column("beats_features", "Shown to add to your measures"),
+        Column("statement", "Why", style="prose"),
+    ]
+    return table(results.table("verdicts"), columns)
+
+
+def _comparisons(results: Results) -> Table:
+    rows, metric = results.table("comparisons"), results.kind.headline
+    found = [difference(row, metric) for row in rows.to_dict("records")]
     columns = [
         Column("model", "Compared with"),
-        Column("auc_difference", "AUC difference", lambda value: signed(value, 3)),
-        Column("interval", "95% interval", style="right"),
-        Column("p_auc_holm", "p (Holm)", p_value),
+        Column(f"{metric}_difference", f"Difference in {METRICS[metric]}", written="difference"),
+        Column("ci_low", "95% interval", written="interval"),
+        Column(f"p_{metric}_holm", "p (Holm)", p_value),
         Column("only_primary_right", "Only the primary right", count),
         Column("only_model_right", "Only the other right", count),
         Column("p_mcnemar_holm", "McNemar p (Holm)", p_value),
     ]
-    return table(rows.assign(interval=intervals), columns)
+    texts = {"difference": [e.mean for e in found], "interval": [e.interval for e in found]}
+    return table(rows.assign(**texts), columns)
+
+
+def _sites(results: Results) -> Table:
+    columns = [
+        Column("site", "Site"),
+        _MODEL,
+        Column("cases", "Cases", count),
+        Column("controls", "Controls", count),
+        Column("people", results.units.capitalize(), count),
+        *(
+            Column(key, name, significant if key == "mae" else fixed)
+            for key, name in METRICS.items()
+        ),
+    ]
+    return table(results.optional("sites"), columns)
 
 
 def _notes(folds: pd.DataFrame) -> Table:
