@@ -98,7 +98,7 @@ class Plan:
             _check_each_atlas(context, runs)
         if not settings.overwrite:
             remedy = "Choose another OUTPUT_DIR, or give --overwrite to replace those results."
-            check_same_study(dataset, output_dir, remedy)
+            check_same_study(dataset, output_dir, remedy, may_grow=True)
             for job in jobs:
                 check_settings(context, job.runs, status.receipts(output_dir, job.subject.name))
         predictor = None

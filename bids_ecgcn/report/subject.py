@@ -37,13 +37,15 @@ def write_subject_page(output_dir: Path, subject: str) -> None:
     regions = list(dict.fromkeys(run.get("regions", ()) for run in runs))
     for run in runs:
         run["atlas"] = regions.index(run.get("regions", ()))
+    names = {record.name for record in records}
     text = render(
         "subject.html",
         title=subject,
         simulated=any(record.simulated for record in records),
         status=status,
         runs=runs,
-        usable=len([record for record in records if record.status is Status.DONE]),
+        total=len(names),
+        usable=len(names - {record.name for record in records if record.status is not Status.DONE}),
         regions=regions,
         prediction=prediction(output_dir, subject),
         overview=_overview(runs, records),

@@ -28,12 +28,18 @@ def source_dataset(input_dir: Path | str | None, output_dir: Path) -> Dataset | 
         return None
 
 
-def check_same_study(dataset: Dataset, output_dir: Path, remedy: str) -> None:
-    """Refuse an input whose people have the ids of those in `output_dir`, but other data."""
+def check_same_study(dataset: Dataset, output_dir: Path, remedy: str, may_grow: bool) -> None:
+    """Refuse an input whose people have the ids of those in `output_dir`, but other data.
+
+    If the outputs `may_grow`, new sessions can stand where the finished ones have been deleted.
+    """
     finished = subject_folders(output_dir, ()) if output_dir.is_dir() else []
     spread = sorted(finished, key=lambda name: zlib.crc32(name.encode()))
     tried = islice((name for name in spread if (dataset.root / name).is_dir()), PEOPLE_TRIED)
-    matches = ((name, _compare_person(dataset, name, results(output_dir, name))) for name in tried)
+    matches = (
+        (name, _compare_person(dataset, name, results(output_dir, name), may_grow))
+        for name in tried
+    )
     known = dict(islice((each for each in matches if each[1] is not Match.ABSENT), PEOPLE_COMPARED))
     changed = sorted(name for name, match in known.items() if match is Match.CHANGED)
     if len(changed) <= MOST_CORRECTED * len(known):
@@ -74,24 +80,25 @@ def unrecorded_processing(dataset: Dataset, record: RunRecord) -> Processing | N
         return None
 
 
-def _compare_person(dataset: Dataset, name: str, records: Sequence[RunRecord]) -> Match:
+def _compare_person(
+    dataset: Dataset, name: str, records: Sequence[RunRecord], may_grow: bool
+) -> Match:
     matches = {compare_run(dataset, record) for record in records}
     if matches & {Match.SAME, Match.UNSURE}:
         return Match.SAME
-    if Match.CHANGED in matches or not records:
-        return Match.CHANGED if records else Match.ABSENT
-    # No file has its old name. The same sessions may hold the data under new ones, or other data.
+    if Match.CHANGED in matches:
+        return Match.CHANGED
+    # No file has its old name. The folder may hold the same data under new names, or other data.
+    made = [record.fingerprint for record in records if record.fingerprint]
     sessions = {record.entities.get("ses") for record in records}
-    runs = find_subject(dataset, name, Selection()).found
-    runs = tuple(
-        run for run in runs if None in sessions or run.entities.get("ses") in {*sessions, None}
-    )
-    files = [
-        file for run in runs for file in (run.series if records[0].parcellated else run.images)
-    ]
-    digests = [record.fingerprint.data_digest for record in records if record.fingerprint]
-    if any(compare(f.path, each) in (Match.SAME, Match.UNSURE) for f in files for each in digests):
-        return Match.SAME
-    known = {path for r in records if r.fingerprint for path in r.fingerprint.known_data}
-    new = any(file.path.relative_to(dataset.root).as_posix() not in known for file in files)
-    return Match.CHANGED if new else Match.ABSENT
+    new = []
+    for run in find_subject(dataset, name, Selection()).found if made else ():
+        session = run.entities.get("ses")
+        if may_grow and session and None not in sessions and session not in sessions:
+            continue
+        for file in run.series if records[0].parcellated else run.images:
+            if any(compare(file.path, e.data_digest) in (Match.SAME, Match.UNSURE) for e in made):
+                return Match.SAME
+            new.append(file.path.relative_to(dataset.root).as_posix())
+    known = {path for each in made for path in (*each.files, *each.alternatives)}
+    return Match.CHANGED if set(new) - known else Match.ABSENT

@@ -43,10 +43,6 @@ class Fingerprint:
     def data_digest(self) -> str | None:
         return next(iter(self.files.values()))
 
-    @property
-    def known_data(self) -> list[str]:
-        return [*self.files, *self.alternatives]
-
 
 @dataclass(frozen=True)
 class RunRecord:

@@ -64,7 +64,7 @@ def load_outputs(
         remedy = (
             "Give the INPUT_DIR that the participant level had, or this study's own OUTPUT_DIR."
         )
-        check_same_study(dataset, output_dir, remedy)
+        check_same_study(dataset, output_dir, remedy, may_grow=False)
     selected = _selected(output_dir, statuses, settings)
     judged = [run for runs in selected.values() for run in runs if run.status is not Status.FAILED]
     atlases = atlas_order(output_dir, {run.atlas for run in judged})

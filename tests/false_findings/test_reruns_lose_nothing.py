@@ -123,6 +123,9 @@ def test_a_second_wave_may_take_the_place_of_the_first_in_the_input(tmp_path):
         for n in (1, 2):
             shutil.rmtree(tree.root / f"sub-0{n}", ignore_errors=True)
             tree.add(f"sub-0{n}_ses-{wave}_task-rest", seed=2 * wave + n)
+        if wave == 2:  # To the group level, it could as well be another study.
+            with pytest.raises(InputError, match="made from other data"):
+                load(tree, tree.root)
         assert not tree.run().failed
     assert [len(scans) for scans in load(tree, tree.root).scans.values()] == [2, 2]
 

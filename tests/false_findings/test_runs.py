@@ -104,6 +104,15 @@ def test_xcpd_is_read_where_it_states_its_processing(tree, name, key):
         tree.load()
 
 
+def test_motion_counts_under_xcpds_hashed_column_names(tree):
+    run = "sub-01_hash-e083b4a2_task-rest"
+    tree.add_series(f"{run}_atlas-A", VALUES)
+    tree.path(f"{run}_motion.tsv").write_text(
+        "framewise_displacement_hash-e083b4a2\n" + "0.9\n" * 80
+    )
+    assert "0.9 mm" in tree.run().excluded["sub-01_task-rest"]
+
+
 def test_real_sidecars_of_one_pipeline_agree_and_of_two_differ(shared):
     def stated(subject, feature):
         folder = shared / f"data/other-tools/halfpipe/sub-{subject}/func/task-rest"

@@ -82,7 +82,9 @@ def _read_regions(path: Path, painted: Array) -> pd.DataFrame:
         regions["hemisphere"] = table[side].str.lower().map(SIDES)
     regions = regions[regions["index"] > 0].drop_duplicates().sort_values("index")
     if (nameless := regions["name"].isna()).any():
-        raise InputError(f"{path}, row {nameless.idxmax()}: the region has no name; give it one.")
+        raise InputError(
+            f"{path}, row {nameless.idxmax()}: the region has no name (n/a is none); give it one."
+        )
     if len(twice := regions["index"][regions["index"].duplicated()]):
         raise InputError(f"{path} lists the label {listing(twice)} more than once; keep one row.")
     if not 2 <= len(regions) <= MAX_REGIONS:

@@ -118,6 +118,7 @@ def _displacement(motion: Path | None) -> Array | None:
     if motion is None:
         return None
     header, values = read_numbers(motion)
+    header = [name.partition("_hash-")[0] for name in header]  # XCP-D's multiverse layout
     # XCP-D censors on the filtered trace where it has made one.
     names = [
         n for n in ("framewise_displacement_filtered", "framewise_displacement") if n in header
