@@ -86,6 +86,10 @@ def write_page(output_dir: Path, subject: str) -> None:
 
 def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: Outcome) -> None:
     records, to_do = {}, defaultdict(list)
+    if not runs:
+        return
+    subject = f"sub-{runs[0].entities['sub']}"
+    earlier_atlases = {record.atlas for record in status.results(context.output_dir, subject)}
     for run in runs:
         kept = kept_result(context, run)
         if kept is None:
@@ -97,9 +101,9 @@ def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: 
         if kept.absent:
             outcome.absent.append(run.name)
     outcome.reused = len(records)
-    if to_do:  # A score of the earlier series would no longer hold.
-        folder = context.output_dir / f"sub-{runs[0].entities['sub']}"
-        outcome.unscored |= withdraw_prediction(folder)
+    # A score of the earlier series would no longer hold. A new atlas changes none of them.
+    if any(run.atlas in {"", *earlier_atlases} for each in to_do.values() for run in each):
+        outcome.unscored |= withdraw_prediction(context.output_dir / subject)
     work, tasks = partial(process_run, context), list(to_do.values())
     fresh = Compute(workers).map(work, tasks) if min(workers, len(tasks)) > 1 else map(work, tasks)
     records |= {(record.name, record.atlas): record for each in fresh for record in each}

@@ -184,6 +184,15 @@ def test_an_edited_prediction_is_kept_and_no_longer_counts(tree, model):
     assert [each.read_text() for each in tree.out.rglob("*.yours-*")] == ["my notes"]
 
 
+def test_a_score_outlives_an_added_atlas_and_takes_only_the_models(tree, model):
+    tree.add_series("sub-01_task-rest_atlas-Test", planted(1)[0][0], [f"r{n}" for n in range(8)])
+    tree.run(model=model)
+    score = (path := tree.out / "sub-01/sub-01_prediction.tsv").read_text()
+    tree.add_series("sub-01_task-rest_atlas-More", VALUES)
+    for options in ({"atlas": "More"}, {"atlas": ["More", "Test"], "model": model}):
+        assert not tree.run(**options).failed and path.read_text() == score
+
+
 @pytest.mark.parametrize(
     ("query", "named"),
     [
