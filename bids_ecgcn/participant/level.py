@@ -106,9 +106,8 @@ def _write_input_atlases(output_dir: Path, outcomes: Sequence[Outcome]) -> None:
         }
         regions, table = read_series(path)[1], derivatives.atlas_table(output_dir, name)
         # Another job may have seen the columns in another order, and users may have added some.
-        if not (
-            table.exists() and set(read_table(table, ["name"]).get("name", ())) == set(regions)
-        ):
+        listed = read_table(table, ["name"]).get("name", ()) if table.exists() else ()
+        if set(listed) != set(regions):
             derivatives.write_atlas(output_dir, named_regions(name, regions), description)
 
 

@@ -26,13 +26,7 @@ from bids_ecgcn.inputs.processing import (
     processing_of,
     shared_processing,
 )
-from bids_ecgcn.participant.reuse import (
-    check_settings,
-    kept_result,
-    left_input,
-    result_as_asked,
-    with_known_atlas,
-)
+from bids_ecgcn.participant import reuse
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.option import flag
@@ -53,9 +47,7 @@ log = logging.getLogger(__name__)
 class Job:
     subject: Subject
     runs: Sequence[Run]  # With the finished ones whose files are all gone
-    withdrawn: Sequence[
-        RunRecord
-    ]  # Earlier runs that were renamed or taken out, and dropped atlases
+    withdrawn: Sequence[RunRecord]  # Runs that were renamed or taken out, and dropped atlases
 
     @property
     def entities(self) -> list[Mapping[str, str]]:
@@ -81,14 +73,7 @@ class Plan:
         dataset, selection = find_dataset(input_dir), Selection.of(settings)
         check_output_dir(output_dir, input_dir, dataset)
         subjects = _find_subjects(dataset, settings, selection)
-        images = any(run.images for subject in subjects for run in subject.selected)
-        series = any(run.series for subject in subjects for run in subject.selected)
-        if series and not images and settings.asked_of_images():
-            raise InputError(
-                f"{listing(map(flag, settings.asked_of_images()))} cannot apply to parcellated "
-                "series, which are taken as they are. Leave that out, or give fMRIPrep's images."
-            )
-        choices, parcellations = _atlases(settings) if images else ([], {})
+        choices, parcellations = _atlases(settings) if _has_images(subjects, settings) else ([], {})
         chooser = Chooser(dataset, settings, selection, choices)
         context = Context(dataset, output_dir, settings, selection, parcellations)
         jobs = [_job(context, chooser, subject) for subject in subjects]
@@ -97,10 +82,7 @@ class Plan:
         if not settings.dry_run:
             _check_each_atlas(context, runs)
         if not settings.overwrite:
-            remedy = "Choose another OUTPUT_DIR, or give --overwrite to replace those results."
-            check_same_study(dataset, output_dir, remedy, may_grow=True)
-            for job in jobs:
-                check_settings(context, job.runs, status.receipts(output_dir, job.subject.name))
+            _check_nothing_is_replaced(context, jobs)
         predictor = None
         if settings.model:
             from bids_ecgcn.participant.score import Predictor
@@ -125,14 +107,28 @@ def _find_subjects(
     return [find_subject(dataset, name, selection) for name in names]
 
 
+def _has_images(subjects: Sequence[Subject], settings: ParticipantSettings) -> bool:
+    runs = [run for subject in subjects for run in subject.selected]
+    if any(run.images for run in runs):
+        return True
+    if settings.asked_of_images() and any(run.series for run in runs):
+        raise InputError(
+            f"{listing(map(flag, settings.asked_of_images()))} cannot apply to parcellated "
+            "series, which are taken as they are. Leave that out, or give fMRIPrep's images."
+        )
+    return False
+
+
 def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
     receipts = status.receipts(context.output_dir, subject.name)
     records = [each.current for each in receipts if each.current]
     finished = [each.result for each in receipts if each.result]
     runs = [
-        each for run in chooser.runs(subject) for each in with_known_atlas(context, run, finished)
+        each
+        for run in chooser.runs(subject)
+        for each in reuse.with_known_atlas(context, run, finished)
     ]
-    withdrawn, absent = left_input(context, subject, runs, records)
+    withdrawn, absent = reuse.left_input(context, subject, runs, records)
     runs += absent
     if context.settings.overwrite:
         asked, names = (
@@ -175,8 +171,17 @@ def _check_each_atlas(context: Context, runs: Sequence[Run]) -> None:
     """Refuse a call that could do nothing for one of its atlases."""
     for atlas in dict.fromkeys(run.atlas for run in runs if run.atlas) or [""]:
         own = [run for run in runs if run.atlas == atlas]
-        if not any(not run.problem or result_as_asked(context, run) for run in own):
+        if not any(not run.problem or reuse.result_as_asked(context, run) for run in own):
             raise InputError(own[0].problem)
+
+
+def _check_nothing_is_replaced(context: Context, jobs: Sequence[Job]) -> None:
+    remedy = "Choose another OUTPUT_DIR, or give --overwrite to replace those results."
+    check_same_study(context.dataset, context.output_dir, remedy, may_grow=True)
+    for job in jobs:
+        reuse.check_settings(
+            context, job.runs, status.receipts(context.output_dir, job.subject.name)
+        )
 
 
 def _check_for_scoring(context: Context, jobs: Sequence[Job], trained: Mapping[str, Any]) -> None:
@@ -201,7 +206,7 @@ def _processing(context: Context, run: Run) -> Processing | None:
     if not run.problem:
         with suppress(InputError):  # The run will fail on its own.
             return processing_of(run.paths)
-    kept = kept_result(context, run)
+    kept = reuse.kept_result(context, run)
     return kept.record.processing if kept else None
 
 

@@ -1,5 +1,6 @@
 """The pictures of one run: images and paths, with label positions in percent."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -96,11 +97,12 @@ def timeline(kept: Array, dummies: int, seconds: float | None) -> Panel:
 
 def motion(displacement: Array, threshold: float) -> Panel | None:
     """Framewise displacement as a path. A long run shows the peak of every few volumes."""
-    if not (known := np.isfinite(displacement)).any():
+    known = np.isfinite(displacement)
+    if not known.any():
         return None
     peak = float(displacement[known].max())
     top = np.ceil(min(max(peak, 1.2 * threshold, 0.2), MAX_DISPLACEMENT) * 5) / 5
-    step = -(-len(displacement) // MAX_POINTS)
+    step = math.ceil(len(displacement) / MAX_POINTS)
     starts = np.arange(0, len(displacement), step)
     heights = 100 - 100 * np.clip(np.fmax.reduceat(displacement, starts) / top, 0, 1)
     drawn = np.isfinite(heights)

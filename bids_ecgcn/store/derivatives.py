@@ -122,7 +122,8 @@ def atlas_order(output_dir: Path, atlases: Collection[str]) -> list[str]:
 
 
 def check_format(content: Mapping[str, Any], name: str) -> None:
-    if (version := content.get("FormatVersion", 0)) > tables.FORMAT_VERSION:
+    version = content.get("FormatVersion", 0)
+    if version > tables.FORMAT_VERSION:
         raise InputError(
             f"{name} has format version {version}, and this {APP} knows only "
             f"{tables.FORMAT_VERSION}; upgrade it."

@@ -150,9 +150,9 @@ def _write(folder: Path, texts: Mapping[str, str]) -> None:
     from bids_ecgcn.core.tables import write_text
     from bids_ecgcn.store.ownership import Writer
 
-    if not (folder / MARKER).exists() and (own := [n for n in SCRIPTS if (folder / n).exists()]):
+    marker, own = folder / MARKER, [name for name in SCRIPTS if (folder / name).exists()]
+    if own and not marker.exists():
         raise InputError(f"{folder / own[0]} was not written by this tool; give another --scripts.")
-    marker = folder / MARKER
     earlier = marker.read_text(encoding="utf-8") if marker.exists() else ""
     write = Writer(dict(re.findall(r"^(\S+) (\S+)$", earlier, re.MULTILINE)))
     write_text(marker, earlier)

@@ -19,18 +19,10 @@ from bids_ecgcn.inputs.phenotypes.cells import categories, parse_number
 from bids_ecgcn.inputs.phenotypes.user_tables import ENDS, find_name, read_user_table
 
 MAX_REGIONS = 2000
-INDEX_NAMES: tuple[str, ...] = (
-    "index",
-    "id",
-    "roi_id",
-    "roi_index",
-    "label_id",
-    "value",
-    "number",
-    "label",
-    "roi",
+INDEX_NAMES = (
+    *("index", "id", "roi_id", "roi_index", "label_id", "value", "number", "label", "roi"),
+    *("label_value", "voxel_value", "intensity", "label_index", "label_number", "code"),
 )
-INDEX_NAMES += ("label_value", "voxel_value", "intensity", "label_index", "label_number", "code")
 NAME_NAMES = ("name", "region", "region_name", "roi_name", "label_name", "label", "roi", "parcel")
 SIDES = {"l": "L", "lh": "L", "left": "L", "r": "R", "rh": "R", "right": "R"}
 log = logging.getLogger(__name__)
@@ -81,11 +73,13 @@ def _read_regions(path: Path, painted: Array) -> pd.DataFrame:
     if side := find_name(table.columns, ("hemisphere", "hemi")):
         regions["hemisphere"] = table[side].str.lower().map(SIDES)
     regions = regions[regions["index"] > 0].drop_duplicates().sort_values("index")
-    if (nameless := regions["name"].isna()).any():
+    nameless = regions["name"].isna()
+    if nameless.any():
         raise InputError(
             f"{path}, row {nameless.idxmax()}: the region has no name (n/a is none); give it one."
         )
-    if len(twice := regions["index"][regions["index"].duplicated()]):
+    twice = regions["index"][regions["index"].duplicated()]
+    if len(twice):
         raise InputError(f"{path} lists the label {listing(twice)} more than once; keep one row.")
     if not 2 <= len(regions) <= MAX_REGIONS:
         raise InputError(f"{path} lists {len(regions)} regions; 2 to {MAX_REGIONS} are supported.")
@@ -125,12 +119,14 @@ def _with_unique_names(regions: pd.DataFrame) -> pd.DataFrame:
 
 
 def _check_labels(image: Path, table: Path, painted: Array, regions: pd.DataFrame) -> None:
-    if len(unnamed := np.setdiff1d(painted, regions["index"])):
+    unnamed = np.setdiff1d(painted, regions["index"])
+    if len(unnamed):
         raise InputError(
             f"{image} has labels that {table.name} does not list: {listing(unnamed)}. The index"
             " column must hold the image's values, with 0 for background."
         )
-    if len(absent := regions["name"][~regions["index"].isin(painted)]):
+    absent = regions["name"][~regions["index"].isin(painted)]
+    if len(absent):
         log.warning("%s has no voxel of %s, which will be n/a.", image.name, listing(absent))
 
 

@@ -140,7 +140,8 @@ class AtlasFile:
                     cause = f"HTTP {status}" if status else "no connection, or it broke"
                     continue
                 file.seek(0)
-                if self._whole(content := file.read()):
+                content = file.read()
+                if self._whole(content):
                     return content
                 cause = "what arrived is not that file"
         raise OSError(cause)

@@ -17,7 +17,8 @@ class Joined(Parcellation):
         self.parts, self.space = parts, parts[0].space
         regions = pd.concat([part.atlas.regions for part in parts], ignore_index=True)
         name = "+".join(part.atlas.name for part in parts)
-        if len(twice := regions["name"][regions["name"].duplicated()]):
+        twice = regions["name"][regions["name"].duplicated()]
+        if len(twice):
             raise InputError(
                 f"The parts of --atlas {name} both have {listing(twice, 3)}. To use each on its "
                 "own, put a space between them."

@@ -129,9 +129,8 @@ class Yeo17(Parcellation):
         codes, labels = image.darrays[0].data.ravel(), np.zeros(n_vertices, int)
         # The keys may be packed colours, so networks are known by their names.
         for key, name in image.labeltable.get_labels_as_dict().items():
-            if len(codes) == n_vertices and (
-                match := re.fullmatch(r"17Networks_(\d+)", name or "")
-            ):
+            match = re.fullmatch(r"17Networks_(\d+)", name or "")
+            if match and len(codes) == n_vertices:
                 labels[codes == key] = int(match[1])
         if set(labels) - {0} != set(range(1, 18)):
             raise InputError(

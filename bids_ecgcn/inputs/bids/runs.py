@@ -20,6 +20,7 @@ _SPACE_ORDER = (
     "fsaverage5",
     "fsaverage",
 )
+_ASKED_FOR, _UNFIT = 98, 99  # The ranks of other spaces, which are read only on request
 _WRONG_CIFTI = ("20.0.0", "20.0.1", "20.0.2")
 
 
@@ -91,7 +92,7 @@ class Chooser:
 
     def _image(self, run: Acquisition, atlas: AtlasChoice) -> Run:
         rank = partial(self._rank, atlas_space=atlas.space)
-        usable = [file for file in self._allowed(run.images) if rank(file)[0] < 99]
+        usable = [file for file in self._allowed(run.images) if rank(file)[0] < _UNFIT]
         if not usable:
             raise InputError(self._why_no_image(run))
         best = min(usable, key=rank)
@@ -156,11 +157,11 @@ class Chooser:
         ]
 
     def _rank(self, file: BidsFile, atlas_space: str | None = None) -> tuple:
-        """Lower is better; 99 first means that no template atlas fits."""
+        """Lower is better. The space counts first."""
         space = space_of(file)
         asked = self.settings.space or any(key == "space" for key, _ in self.selection.conditions)
         known = (n for n, start in enumerate(_SPACE_ORDER) if space.startswith(start))
-        order = -1 if space == atlas_space else next(known, 98 if asked else 99)
+        order = -1 if space == atlas_space else next(known, _ASKED_FOR if asked else _UNFIT)
         resolution = file.entities.get("res", "").lstrip("0")
         return (
             order,
@@ -175,7 +176,7 @@ class Chooser:
         """The JSON files that apply by BIDS inheritance."""
         suffix = file.suffix if file.extension == ".tsv" else "bold"
         names = (f"{suffix}.json", f"task-{file.entities.get('task')}_{suffix}.json")
-        top = [path for name in names if (path := self.dataset.root / name).exists()]
+        top = [self.dataset.root / name for name in names if (self.dataset.root / name).exists()]
         near = [
             other
             for other in run.sidecars
@@ -194,7 +195,7 @@ class Chooser:
             return f"{name} is from fMRIPrep 1.0 or 1.1; rerun it with version 1.2 or later."
         if any(file.entities.get("space") or file.extension == CIFTI for file in run.images):
             spaces = {_space_option(file) for file in run.images}
-            usable = any(self._rank(file)[0] < 98 for file in run.images)
+            usable = any(self._rank(file)[0] < _ASKED_FOR for file in run.images)
             remedy = "give --space one of these, or rerun" if usable else "rerun"
             return (
                 f"{name} has no BOLD in {self.settings.space or 'an MNI152 or surface template'} "

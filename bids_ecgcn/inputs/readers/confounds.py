@@ -76,7 +76,8 @@ class Confounds:
                 "rerun fMRIPrep, or choose a --denoise that does not need it."
             )
         matrix = np.column_stack([self._column(name, kept) for name in names])
-        if len(gaps := np.argwhere(~np.isfinite(matrix) & kept[:, None])):
+        gaps = np.argwhere(~np.isfinite(matrix) & kept[:, None])
+        if len(gaps):
             row, column = gaps[0]
             raise InputError(
                 f"In {self.name}, {names[column]} is n/a in line {row + 2}, a volume that is kept; "

@@ -88,7 +88,8 @@ class VolumeSeries:
             file.read(1)  # gzip verifies its checksum only at the end.
 
     def _mask(self) -> Array:
-        if not (path := self.run.companions.get("mask")):
+        path = self.run.companions.get("mask")
+        if not path:
             raise InputError(
                 f"{self.path.name} has no desc-brain_mask image beside it; copy that from "
                 "fMRIPrep's output too."
