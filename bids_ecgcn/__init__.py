@@ -9,22 +9,24 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "GroupSettings": "settings",
+    "AnalysisWarning": "api.messages",
+    "GroupSettings": "api.settings",
     "GroupSparseEC": "api.connectivity",
     "Identifier": "api.identifier",
     "InputError": "core.errors",
-    "ParticipantSettings": "settings",
+    "ParticipantSettings": "api.settings",
     "Connectivity": "api.connectivity",
-    "ConnectomeClassifier": "api.prediction",
-    "cross_validate": "api.prediction",
+    "ConnectomeClassifier": "api.estimators",
+    "ConnectomeRegressor": "api.estimators",
+    "cross_validate": "api.cross_validation",
     "granger": "connectivity.granger",
     "group_orientation": "evaluation.direction",
     "orientation": "connectivity.orientation",
     "partial": "connectivity.correlation",
     "pearson": "connectivity.correlation",
-    "run_group": "analyses.group",
-    "run_participant": "participant.level",
-    "sparse_sem": "connectivity.group_sem",
+    "run_group": "api.functions",
+    "run_participant": "api.functions",
+    "sparse_sem": "api.functions",
 }
 __all__ = sorted(_HOMES)
 

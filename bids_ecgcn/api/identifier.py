@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from bids_ecgcn.api.messages import python_messages
+from bids_ecgcn.api.series import by_atlas
 from bids_ecgcn.connectivity.series import check_series
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
@@ -37,15 +39,25 @@ class Identifier(ClassifierMixin, BaseEstimator):
         The regions in use.
     chosen_ : dict
         The shrinkage or the epoch that the training series settled.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> mixing = rng.normal(size=(3, 6, 6))  # Each person's own
+    >>> first, second = rng.normal(size=(2, 3, 200, 6)) @ mixing
+    >>> Identifier().fit(first, ["Ann", "Bo", "Cy"]).predict(second).tolist()
+    ['Ann', 'Bo', 'Cy']
     """
 
     def __init__(self, model: str = "likelihood", settings: GroupSettings | None = None) -> None:
         self.model = model
         self.settings = settings
 
+    @python_messages
     def fit(self, X: Sequence[Array], y: Sequence[Any]) -> Self:
         """`y` names each series' person. A person may have several."""
         settings, names = GroupSettings.given(self.settings), method_names([self.model])
+        by_atlas(X)  # Refuses series that look transposed
         self.columns_ = check_series(X)
         self.classes_, people = np.unique(y, return_inverse=True)
         if len(X) != len(people) or len(self.classes_) < 2:

@@ -69,12 +69,28 @@ class Correlations:
 
 
 def pearson(series: Array) -> Array:
-    """Plain Pearson correlation of a (volume, region) series."""
+    """Plain Pearson correlation of a (volume, region) series.
+
+    Examples
+    --------
+    >>> series = np.random.default_rng(0).normal(size=(200, 3))
+    >>> series[:, 1] += series[:, 0]
+    >>> bool(pearson(series)[0, 1] > 0.6)
+    True
+    """
     return Correlations.of([series]).pearson()[0]
 
 
 def partial(series: Array) -> Array:
-    """Partial correlation of a (volume, region) series, with Ledoit-Wolf shrinkage."""
+    """Partial correlation of a (volume, region) series, with Ledoit-Wolf shrinkage.
+
+    Examples
+    --------
+    >>> series = np.random.default_rng(0).normal(size=(200, 3))
+    >>> series[:, 1:] += series[:, :1]  # Regions 1 and 2 share only region 0
+    >>> bool(abs(partial(series)[1, 2]) < 0.2 < pearson(series)[1, 2])
+    True
+    """
     return Correlations.of([series]).partial()[0]
 
 

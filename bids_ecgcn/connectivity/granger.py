@@ -14,6 +14,13 @@ def granger(series: Array) -> Array:
 
     Takes (volume, region) and returns (source, target). Only volumes that are neighbours in time
     are paired: never across a row of NaN. With fewer than four such pairs, all is NaN.
+
+    Examples
+    --------
+    >>> series = np.random.default_rng(0).normal(size=(200, 3))
+    >>> series[1:, 1] += series[:-1, 0]
+    >>> bool(granger(series)[0, 1] > 0.5 > granger(series)[1, 0])
+    True
     """
     values = standardise(series)
     kept = np.any(np.isfinite(values), axis=1)

@@ -110,7 +110,8 @@ def solve(
         weights[:, :, targets] = block.transpose(0, 2, 1)
     gap = max((gap for _, gap, _ in outcomes), default=0.0)
     if gap > tol:
-        log.warning("Eq. 1 stopped at a duality gap of %.2g, above the %.2g asked for.", gap, tol)
+        stopped = "Eq. 1 stopped at a duality gap of %.2g, above the %.2g asked for."
+        log.warning(stopped, gap, tol, extra={"unconverged": True})
     norms = np.sqrt(np.einsum("nij,nij->ij", weights, weights, dtype=float))
     iterations = max((count for _, _, count in outcomes), default=0)
     return Solution(weights, Template(norms, penalties), gap, iterations)

@@ -13,6 +13,13 @@ def orientation(series: Array) -> Array:
     Positive values favour source -> target, provided that the regions' own inputs are positively
     skewed, as neural activity is taken to be. The measure is r (E[g(x) y] - E[x g(y)]). With
     log cosh for g, in place of the square, single outlying volumes count for less.
+
+    Examples
+    --------
+    >>> series = np.random.default_rng(0).exponential(size=(1000, 2))
+    >>> series[:, 1] += series[:, 0]
+    >>> bool(orientation(series)[0, 1] > 0)
+    True
     """
     values, present = compact(series)
     log_cosh = np.logaddexp(values, -values) - np.log(2)

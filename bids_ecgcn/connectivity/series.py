@@ -35,10 +35,10 @@ def check_series(series: Sequence[Array], columns: Columns = None) -> Columns:
 
 def _is_symmetric(series: Array) -> bool:
     rows, columns = np.shape(series)
-    return rows == columns and np.allclose(values := _numbers(series), values.T, 1e-6, 0, True)
+    return rows == columns and np.allclose(values := numbers(series), values.T, 1e-6, 0, True)
 
 
-def _numbers(series: Array) -> Array:
+def numbers(series: Array) -> Array:
     try:
         return np.asarray(series, dtype=float)
     except (TypeError, ValueError) as error:
@@ -62,7 +62,7 @@ def valid(series: Array) -> tuple[Array, Array]:
 
 def standardise(series: Array) -> Array:
     """Z-score each region over the valid volumes, in float64. All else becomes NaN."""
-    series = _numbers(series)
+    series = numbers(series)
     volumes, regions = valid(series)
     values = np.where(regions, series[volumes], np.nan)
     values -= values.mean(axis=0)

@@ -46,6 +46,14 @@ def group_orientation(
 
     An arrow needs both a consistent asymmetry and a skew whose sign is known, so a pair's p-value
     is the larger of the two. Subjects of one group count as one.
+
+    Examples
+    --------
+    >>> series = np.random.default_rng(0).exponential(size=(30, 200, 3))
+    >>> series[:, :, 1] += series[:, :, 0]
+    >>> found = group_orientation(series)
+    >>> found.sources[found.oriented].tolist(), found.targets[found.oriented].tolist()
+    ([0], [1])
     """
     check_series(series)
     regions = np.shape(series[0])[1]

@@ -8,9 +8,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.link import Link
-from bids_ecgcn.core.target import Groups
+from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.models.base import Fit, Split
 from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
 from bids_ecgcn.models.inputs import Inputs
@@ -44,6 +43,10 @@ class Scikit(FeatureModel):
     part = "scikit-learn"
 
     @property
+    def targets(self) -> tuple[type[Target], ...]:  # type: ignore[override]
+        return (TwoGroups, SeveralGroups) if is_classifier(self.estimator) else (Number,)
+
+    @property
     def explains(self) -> None:
         return None
 
@@ -53,12 +56,6 @@ class Scikit(FeatureModel):
         return f"scikit-learn's {name} was fitted to the centred features of each training set."
 
     def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
-        if is_classifier(self.estimator) != isinstance(splits[0].target, Groups):
-            wanted = "regressor" if is_classifier(self.estimator) else "classifier"
-            raise InputError(
-                f"{type(self.estimator).__name__} cannot predict {splits[0].target.kind}; "
-                f"give a {wanted}."
-            )
         return [self._learn(inputs, features, split) for split in splits]
 
     def _learn(self, inputs: Inputs, features: Features, split: Split) -> Learnt:
@@ -70,18 +67,19 @@ class Scikit(FeatureModel):
         link = None
         if is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
             link = self._calibrated(estimator, values, selection, split)
-        rule, seconds = (
-            EstimatorRule(estimator, selection.columns, link),
-            time.perf_counter() - start,
-        )
+        rule = EstimatorRule(estimator, selection.columns, link)
+        seconds = time.perf_counter() - start
         return Fit(rule(features.values), selection.chosen, train_seconds=seconds), rule
 
     def _fitted(self, values: Array, truth: Array, seed: int) -> BaseEstimator:
         """The fold's seed stands in wherever the estimator was given none."""
         estimator = clone(self.estimator)
-        parameters = estimator.get_params().items()
-        unseeded = [key for key, value in parameters if "random_state" in key and value is None]
-        return estimator.set_params(**dict.fromkeys(unseeded, seed)).fit(values, truth)
+        for key, value in estimator.get_params().items():
+            if key.endswith("random_state") and value is None:
+                estimator.set_params(**{key: seed})
+            elif key.endswith("decision_function_shape"):  # A column for each group, not each pair
+                estimator.set_params(**{key: "ovr"})
+        return estimator.fit(values, truth)
 
     def _calibrated(
         self, estimator: BaseEstimator, values: Array, selection: Selection, split: Split

@@ -42,7 +42,7 @@ def test_the_other_levels_options_are_named_and_ignored(settings_of, capsys):
     "bad", [{"dropout": 1}, {"sigma": "nan"}, {"folds": 2.5}, {"dry_run": "no"}]
 )
 def test_settings_are_checked_in_python_too(bad):
-    with pytest.raises(InputError, match=next(iter(bad)).replace("_", "-")):
+    with pytest.raises(InputError, match=next(iter(bad))):
         GroupSettings(**bad)
 
 

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import block_diag
 from scipy.stats import zscore
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, RidgeClassifier
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -125,7 +126,9 @@ def test_torch_arrays_give_the_same_solution(monkeypatch):
 
 
 def test_stopping_early_is_reported(caplog):
-    ec = GroupSparseEC(max_iter=2).fit(mixed(3, 40, 8, seed=8))
+    with pytest.warns(ConvergenceWarning, match="duality gap") as caught:
+        ec = GroupSparseEC(max_iter=2).fit(mixed(3, 40, 8, seed=8))
+    assert caught[0].filename == __file__
     assert ec.duality_gap_ > ec.tol
     assert "duality gap" in caplog.text
 

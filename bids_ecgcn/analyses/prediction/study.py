@@ -12,7 +12,7 @@ import pandas as pd
 from bids_ecgcn.analyses.prediction import phenotypes as tables
 from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough
 from bids_ecgcn.connectivity.connectomes import Connectomes
-from bids_ecgcn.core.data import Block, Cohort
+from bids_ecgcn.core.data import Array, Block, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.confounds import Confounds
@@ -116,11 +116,7 @@ class Study:
 
 def cohort_of(people: Candidates, settings: CohortSettings) -> tuple[Cohort, tuple[str, ...]]:
     """The cohort, and the phenotypes that the settings name for its graph."""
-    series = people.atlases[0].series
-    recorded = people.recorded.assign(
-        volumes=[float(np.isfinite(each).any(axis=1).sum()) for each in series],
-        missing_regions=[float(np.isnan(each).all(axis=0).sum()) for each in series],
-    )
+    recorded = people.recorded.assign(**series_facts(people.atlases[0].series))
     if "protocol" in recorded and recorded["protocol"].nunique() < 2:
         recorded = recorded.drop(columns="protocol")
     known, asked = tables.known_phenotypes(people.table, recorded, settings, people.target.column)
@@ -129,6 +125,14 @@ def cohort_of(people: Candidates, settings: CohortSettings) -> tuple[Cohort, tup
         names = tuple(map(str, people.features.columns))
         features = Block("features", people.features.to_numpy(np.float32), columns=names)
     return Cohort(people.atlases, known, people.gaps_known, features), asked
+
+
+def series_facts(series: Sequence[Array]) -> dict[str, list[float]]:
+    """The phenotypes that the series themselves show."""
+    return {
+        "volumes": [float(np.isfinite(each).any(axis=1).sum()) for each in series],
+        "missing_regions": [float(np.isnan(each).all(axis=0).sum()) for each in series],
+    }
 
 
 def checked_models(models: Mapping[str, Model], sample: Sample) -> dict[str, Model]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
+from sklearn.svm import SVC
 
 import bids_ecgcn as app
 from bids_ecgcn import GroupSettings, InputError
@@ -36,6 +37,20 @@ def test_columns_must_be_those_of_fit(estimator, method):
         (lambda: app.pearson(SERIES), r"shapes are \(12, 60, 8\)"),
         (lambda: app.Connectivity().fit(iter(SERIES)), "list of series"),
         (lambda: app.Identifier().fit([FRAMES[0], FRAMES[1].iloc[:, ::-1]], "ab"), "same columns"),
+        (lambda: app.Connectivity().fit(FRAMES[0]), r"give `\[series\]`"),
+        (lambda: app.Connectivity().fit([{"a": SERIES[0]}, SERIES[1]]), "same atlases"),
+        (lambda: app.ConnectomeClassifier().fit(SERIES[0], LABELS), "volume, region"),
+        (lambda: app.ConnectomeClassifier().fit([], []), "shapes are none"),
+        (lambda: app.ConnectomeClassifier().fit(SERIES, np.arange(12) / 7), "ConnectomeRegressor"),
+        (lambda: app.ConnectomeClassifier(n_jobs=0).fit(SERIES, LABELS), "`n_jobs` takes"),
+        (lambda: app.ConnectomeClassifier("cpm").fit(SERIES, LABELS), "other `model`"),
+        (lambda: app.ConnectomeClassifier(SVC).fit(SERIES, LABELS), "classifier or regressor"),
+        (lambda: app.ConnectomeClassifier(measure="ec").fit(SERIES, LABELS), "settles both"),
+        (lambda: app.ConnectomeRegressor(SVC()).fit(SERIES, LABELS), "cannot predict a number"),
+        (lambda: app.ConnectomeRegressor().fit(SERIES, [-999, *range(11)]), "no measurement"),
+        (lambda: app.ConnectomeRegressor().fit(SERIES, [None, *range(11)]), "missing in rows 0"),
+        (lambda: GroupSettings(ec_alpha=2), "`ec_alpha` takes"),
+        (lambda: app.run_group("in", "out", GroupSettings(frames=5)), "not use `frames`"),
         (lambda: app.group_orientation(SERIES, np.ones((8, 8))), "booleans"),
         (lambda: app.cross_validate([*map(app.pearson, SERIES)], LABELS), "symmetric matrix"),
         (

@@ -1,0 +1,169 @@
+"""The group level's cross-validation, with all its statistics, over arrays in memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeAlias
+
+import pandas as pd
+from sklearn.base import BaseEstimator
+from threadpoolctl import threadpool_limits
+
+from bids_ecgcn.analyses.prediction.analysis import Analysis
+from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough
+from bids_ecgcn.analyses.prediction.study import Study
+from bids_ecgcn.analyses.prediction.summaries import tables_of
+from bids_ecgcn.api.estimators import ConnectomeEstimator
+from bids_ecgcn.api.labels import Kind, outcomes_of
+from bids_ecgcn.api.messages import python_messages
+from bids_ecgcn.api.parameters import SETTING_OF, model_of
+from bids_ecgcn.api.people import People, sample_of
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
+from bids_ecgcn.models.base import Model
+from bids_ecgcn.models.registry import models_named
+from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.group import (
+    FoldSettings,
+    RelevanceSettings,
+    TargetSettings,
+)
+
+Given: TypeAlias = str | BaseEstimator
+# Any other setting is about files, or about another analysis.
+_USED = {
+    *SETTING_OF.values(),
+    *(s.name for part in (TargetSettings, FoldSettings, RelevanceSettings) for s in fields(part)),
+    *("models", "permutations", "describe", "scheduler", "no_reports", "skip_bids_validator"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """The tables of `group`, as data frames; `tables` holds all of them by name."""
+
+    predictions: pd.DataFrame
+    metrics: pd.DataFrame
+    comparisons: pd.DataFrame
+    relevance: pd.DataFrame
+    verdicts: pd.DataFrame
+    tables: dict[str, pd.DataFrame]
+
+
+@python_messages
+def cross_validate(
+    series: Any,
+    labels: Any = None,
+    phenotypes: pd.DataFrame | None = None,
+    *,
+    models: Given | Sequence[Given] | Mapping[str, Given] | None = None,
+    target: Kind | None = None,
+    groups: Any = None,
+    regions: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    settings: GroupSettings | None = None,
+) -> Results:
+    """Cross-validate models on the same folds, and judge them, as the group level does.
+
+    Parameters
+    ----------
+    series : list of (volume, region) arrays, or data frame
+        As `X` of `ConnectomeClassifier.fit`.
+    labels : (subject,) array, optional
+        1 for a case and 0 for a control; or labels, of which the settings name `case` and
+        `control` or the `classes`; or a number. Whoever has none is left out, with a warning.
+        By default, the phenotype that `settings.label_column` or `settings.outcome` names.
+    phenotypes : data frame, optional
+        A row per subject, in the same order. Its columns are read as a participants table's are.
+    models : list or dict, optional
+        Names of `--models` and scikit-learn estimators, the primary one first; a dict names them.
+        An estimator gets tangent features. For others, wrap it, as in
+        `ConnectomeClassifier(SVC(), measure="pearson")`. By default, `settings.models`.
+    target : {"classes", "number"}, optional
+        Whether each different label is a group, or the labels are a number.
+    groups : (subject,) array, optional
+        Families or people: rows with one value share a fold.
+    regions : list of str, or dict of them by atlas, optional
+        The regions' names; by default the series' columns, or their positions from 0.
+    settings : GroupSettings, optional
+
+    Returns
+    -------
+    Results
+        `predictions`, `metrics`, `comparisons`, `relevance` and `verdicts`, and all `tables`.
+
+    Examples
+    --------
+    >>> from sklearn.svm import SVC
+    >>> series = np.random.default_rng(0).normal(size=(40, 100, 6))
+    >>> series[::2, :, 1] += series[::2, :, 0]
+    >>> settings = GroupSettings(folds=4, repeats=1)
+    >>> results = cross_validate(series, [1, 0] * 20, models=[SVC()], settings=settings)
+    >>> results.verdicts.loc[0, ["model", "verdict"]].tolist()
+    ['tangent+SVC', 'shown']
+    """
+    settings = GroupSettings.given(settings)
+    _refuse_ignored(settings)
+    chosen, people = _models(models, settings), People.of(series, phenotypes)
+    people = people if regions is None else people.with_regions(regions)
+    outcomes = outcomes_of(people, labels, target, settings.only(TargetSettings))
+    candidates = _labelled(people, outcomes, groups, settings)
+    with threadpool_limits(1):  # So that no sum depends on the machine's cores
+        study = Study.of(sample_of(candidates, settings), chosen, settings)
+        analysis = Analysis.run(study, settings.permutations, settings.random_seed)
+        tables = tables_of(analysis, settings)
+    main = {each.name: tables[each.name] for each in fields(Results) if each.name != "tables"}
+    return Results(**main, tables=tables)
+
+
+def _refuse_ignored(settings: GroupSettings) -> None:
+    usual = GroupSettings(), GroupSettings.paper()
+    ignored = [
+        name
+        for name, value in vars(settings).items()
+        if name not in _USED and value not in [getattr(each, name) for each in usual]
+    ]
+    if ignored:
+        raise InputError(
+            f"cross_validate does not use {listing(ignored)}: it predicts from the arrays that it "
+            "is given, and writes nothing. Leave that out of the settings, or call run_group."
+        )
+
+
+def _models(given: Any, settings: GroupSettings) -> dict[str, Model]:
+    if given is None:
+        return models_named(settings.models)
+    if settings.models:
+        raise InputError("Give the models as `models` or in the settings, not in both.")
+    if isinstance(given, Mapping):
+        return {str(name): _model(each)[1] for name, each in given.items()}
+    models: dict[str, Model] = {}
+    for each in given if isinstance(given, list | tuple) else [given]:
+        found = models_named([each]) if isinstance(each, str) else dict([_model(each)])
+        if taken := [name for name in found if models.get(name, found[name]) != found[name]]:
+            raise InputError(f"Two models are called {taken[0]}. Give a dict that names each.")
+        models |= found
+    return models
+
+
+def _model(given: Any) -> tuple[str, Model]:
+    if not isinstance(given, ConnectomeEstimator):
+        return model_of(given, None, False)
+    if own := [name for name in ("settings", *SETTING_OF) if getattr(given, name) is not None]:
+        raise InputError(
+            f"All models of one analysis share its settings. Move {listing(own)} from the "
+            "estimator to the settings of cross_validate."
+        )
+    return model_of(given.model, given.measure, given.lasso)
+
+
+def _labelled(
+    people: People, outcomes: Outcomes, groups: Any, settings: GroupSettings
+) -> Candidates:
+    """The rows that have an outcome."""
+    rows, ids = list(outcomes.labels.index), people.ids
+    # The zeros only hold the places of those who are about to be left out.
+    target = replace(outcomes, values=dict.fromkeys(rows, 0.0) | outcomes.values).target(rows)
+    left_out = {ids[int(row)]: LeftOut.of(reason) for row, reason in outcomes.left_out.items()}
+    everyone = people.candidates(target, groups, settings.features)
+    candidates = replace(everyone, labels=outcomes.labels.set_axis(ids)).without(left_out)
+    check_enough(candidates.target, left_out)
+    return candidates

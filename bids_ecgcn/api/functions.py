@@ -1,0 +1,86 @@
+"""The functions that the command line shares, with errors and warnings in Python's terms."""
+
+from pathlib import Path
+
+from bids_ecgcn.analyses import group
+from bids_ecgcn.api.messages import python_errors, python_messages
+from bids_ecgcn.connectivity import group_sem
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.participant import level
+from bids_ecgcn.settings import GroupSettings, ParticipantSettings
+from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
+
+
+@python_errors
+def run_participant(
+    input_dir: Path | str, output_dir: Path | str, settings: ParticipantSettings | None = None
+) -> level.Summary:
+    """The participant level. A rerun does only what is not finished.
+
+    Parameters
+    ----------
+    input_dir, output_dir : path
+    settings : ParticipantSettings, optional
+
+    Returns
+    -------
+    Summary
+        The runs that are `done`, and why others were `excluded` or `failed`.
+
+    Examples
+    --------
+    >>> summary = run_participant("derivatives", "out", ParticipantSettings(no_reports=True))
+    >>> summary.failed
+    {}
+    """
+    return level.run_participant(input_dir, output_dir, settings)
+
+
+@python_errors
+def run_group(
+    input_dir: Path | str, output_dir: Path | str, settings: GroupSettings | None = None
+) -> None:
+    """The group level: analyse the participant outputs, and write `group/<name>` and its page.
+
+    Parameters
+    ----------
+    input_dir : path
+        Only its participants table is read.
+    output_dir : path
+    settings : GroupSettings, optional
+
+    Examples
+    --------
+    >>> summary = run_participant("derivatives", "out", ParticipantSettings(no_reports=True))
+    >>> settings = GroupSettings(models=["tangent+ridge"], folds=3, repeats=1, no_reports=True)
+    >>> run_group("derivatives", "out", settings)
+    >>> Path("out/group/main/verdicts.tsv").exists()
+    True
+    """
+    group.run_group(input_dir, output_dir, settings)
+
+
+@python_messages
+def sparse_sem(
+    series: Array, alpha: float = EC_ALPHA, tol: float = EC_TOLERANCE
+) -> tuple[Array, float]:
+    """One subject's own effective connectivity: a LASSO for each target.
+
+    Parameters
+    ----------
+    series : (volume, region) array
+    alpha, tol : float
+        As for `GroupSparseEC`.
+
+    Returns
+    -------
+    weights : (source, target) array
+    duality_gap : float
+
+    Examples
+    --------
+    >>> weights, gap = sparse_sem(np.random.default_rng(0).normal(size=(100, 4)))
+    >>> weights.shape, bool(gap <= 1e-5)
+    ((4, 4), True)
+    """
+    return group_sem.sparse_sem(series, alpha, tol)

@@ -1,0 +1,97 @@
+"""The API's edge, where what was written for the command line is put in Python's terms."""
+
+import logging
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.settings import GroupSettings, ParticipantSettings
+from bids_ecgcn.settings.option import flag
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_SETTINGS = {flag(s.name): s.name for s in (*fields(GroupSettings), *fields(ParticipantSettings))}
+_FLAG = re.compile(r"(?<![\w/-])(--[a-z][a-z-]*[a-z])(?: (\d+(?:\.\d+)?)\b)?")
+
+
+class AnalysisWarning(UserWarning):
+    """Something that bears on a result, such as people who were left out.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> series = np.random.default_rng(0).normal(size=(20, 100, 4))
+    >>> labels, settings = [None, 1, 0, 1] + [0, 1] * 8, GroupSettings(folds=2, repeats=1)
+    >>> with warnings.catch_warnings(action="error", category=AnalysisWarning):
+    ...     cross_validate(series, labels, models="pearson+ridge", settings=settings)
+    Traceback (most recent call last):
+    bids_ecgcn.api.messages.AnalysisWarning: 1 of 20 rows were left out: 0 (no label).
+    """
+
+
+def in_python(message: str, renamed: Mapping[str, str]) -> str:
+    """`--ec-alpha` becomes `ec_alpha`, and `--folds 3` becomes `folds=3`."""
+
+    def name(found: re.Match[str]) -> str:
+        option, number = found.groups()
+        if option not in _SETTINGS:
+            return found[0]
+        setting = renamed.get(_SETTINGS[option], _SETTINGS[option])
+        return f"`{setting}={number}`" if number else f"`{setting}`"
+
+    return _FLAG.sub(name, message)
+
+
+def python_errors(
+    function: Callable[Arguments, Result], renamed: Mapping[str, str] | None = None
+) -> Callable[Arguments, Result]:
+    """Give settings their Python names in errors, or those that `renamed` has for them."""
+
+    @wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return function(*args, **kwargs)
+        except InputError as error:
+            error.args = (in_python(str(error), renamed or {}),)
+            raise
+
+    return call
+
+
+def python_messages(
+    function: Callable[Arguments, Result], renamed: Mapping[str, str] | None = None
+) -> Callable[Arguments, Result]:
+    """As `python_errors`; and what is logged as a warning meanwhile becomes a real one."""
+    translated = python_errors(function, renamed)
+
+    @wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        logger, logged = logging.getLogger("bids_ecgcn"), _Collector(logging.WARNING)
+        logger.addHandler(logged)
+        try:
+            result = translated(*args, **kwargs)
+        finally:
+            logger.removeHandler(logged)
+        # Workers' threads log too. Only from here does a warning point at the caller's line.
+        for message, category in logged.warnings.items():
+            warnings.warn(in_python(message, renamed or {}), category, stacklevel=2)
+        return result
+
+    return call
+
+
+class _Collector(logging.Handler):
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self.warnings: dict[str, type[Warning]] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from sklearn.exceptions import ConvergenceWarning  # Settings must load without it
+
+        category = ConvergenceWarning if hasattr(record, "unconverged") else AnalysisWarning
+        self.warnings[record.getMessage().strip()] = category

@@ -1,0 +1,142 @@
+"""From what a Python caller gives to the rows of an analysis."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import column_or_1d
+
+from bids_ecgcn.analyses.prediction.people import Candidates
+from bids_ecgcn.analyses.prediction.phenotypes import own_measures
+from bids_ecgcn.analyses.prediction.study import Sample
+from bids_ecgcn.api.series import Series, by_atlas
+from bids_ecgcn.connectivity.series import pool
+from bids_ecgcn.core.data import Atlas, AtlasSeries
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.evaluation.folds import independent_units
+from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.settings import GroupSettings
+
+ID = "participant_id"
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """Series and phenotypes, matched by position."""
+
+    atlases: Mapping[str, Series]
+    table: pd.DataFrame  # With the caller's index; it has no columns if none were given
+
+    @classmethod
+    def of(cls, X: Any, phenotypes: pd.DataFrame | None) -> Self:
+        atlases, beside = by_atlas(X)
+        count = len(next(iter(atlases.values())).values)
+        if phenotypes is None:
+            phenotypes = pd.DataFrame(index=range(count)) if beside is None else beside
+        elif not isinstance(phenotypes, pd.DataFrame):
+            raise InputError(f"phenotypes must be a data frame, not a {type(phenotypes).__name__}.")
+        elif beside is not None and len(beside.columns):
+            raise InputError("Give phenotypes beside the series or as `phenotypes`, not both.")
+        if len(phenotypes) != count:
+            raise InputError(f"Expected {count} rows of phenotypes, not {len(phenotypes)}.")
+        table = phenotypes.rename(columns=str)
+        table.attrs = {"source": "`phenotypes`"}
+        people = cls(atlases, table)
+        people.check_order(X, "series")
+        return people
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def with_regions(self, regions: Sequence[str] | Mapping[str, Sequence[str]]) -> Self:
+        """Name the regions of the first atlas, or of each atlas in a dict."""
+        named = regions if isinstance(regions, Mapping) else {next(iter(self.atlases)): regions}
+        if unknown := [name for name in named if name not in self.atlases]:
+            raise InputError(f"regions names {listing(unknown)}, in which there are no series.")
+        renamed = {
+            name: replace(self.atlases[name], regions=tuple(map(str, names)))
+            for name, names in named.items()
+        }
+        return replace(self, atlases={**self.atlases, **renamed})
+
+    def check_order(self, values: Any, what: str) -> None:
+        """Rows are matched by position, which is plainly wrong if their index is shuffled."""
+        if isinstance(values, pd.Series | pd.DataFrame) and len(self.table.columns):
+            index, own = values.index, self.table.index
+            if not index.equals(own) and set(index) == set(own):
+                raise InputError(
+                    f"The {what} have the phenotypes' index in another order. Sort them alike."
+                )
+
+    def one_each(self, values: Any, what: str) -> pd.Series:
+        """A value for each row, indexed by position."""
+        cells = np.asarray(values, dtype=object)
+        if cells.shape not in ((len(self),), (len(self), 1)):
+            raise InputError(f"Expected {len(self)} {what}, not the shape {cells.shape}.")
+        self.check_order(values, what)
+        name = values.columns[0] if hasattr(values, "columns") else getattr(values, "name", None)
+        return pd.Series(column_or_1d(cells, warn=True).tolist(), name=name)
+
+    def column_of(self, labels: pd.Series) -> str:
+        """What the labels are called. A phenotype that they are is kept from the models by name."""
+        for name, values in self.table.items():
+            if pd.Series(values.tolist()).astype(object).equals(labels.astype(object)):
+                return str(name)
+        return labels.name if isinstance(labels.name, str) else "label"
+
+    @property
+    def ids(self) -> pd.Index:
+        """The caller's; where a person has several rows, each with its position."""
+        ids = pd.Index(self.table.get(ID, self.table.index.to_flat_index()), name=ID)
+        if ids.is_unique and not ids.hasnans:
+            return ids
+        return pd.Index([f"{each}_row-{row}" for row, each in enumerate(ids)], name=ID)
+
+    def pooled(self) -> tuple[AtlasSeries, ...]:
+        for each in self.atlases.values():
+            count, names = each.values[0].shape[1], each.regions
+            if not len(names) == len(set(names)) == count:
+                raise InputError(
+                    f"The series have {count} regions, but {len(names)} are named, with "
+                    f"{len(set(names))} different names."
+                )
+        return tuple(
+            AtlasSeries(Atlas.of(name, each.regions), [pool([own]) for own in each.values])
+            for name, each in self.atlases.items()
+        )
+
+    def candidates(self, target: Target, groups: Any, features: Sequence[str]) -> Candidates:
+        """Rows with one value of `groups`, or one participant_id, are never split up."""
+        shared = [] if groups is None else [self.one_each(groups, "groups")]
+        if ID in self.table:
+            shared.append(self.table[ID])
+        elif ID in self.table.index.names:
+            shared.append(self.table.index.get_level_values(ID).to_series())
+        atlases, table = self.pooled(), self.table.set_axis(self.ids)
+        return Candidates(
+            atlases,
+            table,
+            target,
+            pd.DataFrame(index=table.index),
+            [[each] for each in atlases[0].series],
+            independent_units(len(self), shared),
+            own_measures(table, features) if features else None,
+        )
+
+
+def sample_of(candidates: Candidates, settings: GroupSettings) -> Sample:
+    """The command line's sample. A caller has no cohort.tsv to read, so is told who is left out."""
+    sample = Sample.of(candidates, settings, compute_of(settings))
+    if left_out := sample.people.left_out:
+        reasons = listing((f"{row} ({each.reason})" for row, each in left_out.items()), 6)
+        log.warning("%d of %d rows were left out: %s.", len(left_out), len(sample.ledger), reasons)
+    return sample
+
+
+def compute_of(settings: GroupSettings) -> Compute:
+    return replace(Compute.from_settings(settings), progress=False)
