@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.atlases.names import atlas_name
@@ -13,6 +13,9 @@ from bids_ecgcn.settings.option import as_words, flag
 from bids_ecgcn.store.group import earlier_settings, recorded
 from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.status import read_status
+
+if TYPE_CHECKING:
+    from bids_ecgcn.models.base import Model
 
 PARTICIPANTS_TABLE = ("participants_file", "id_column", "session_column")
 GCN_OPTIONS = ("hidden", "dropout", "learning_rate", "weight_decay", "grid_search")
@@ -44,21 +47,20 @@ def check_analysis(settings: GroupSettings) -> None:
     if settings.analysis == "identify":
         _check_identifiers(settings)
     else:
-        _check_models(settings)
+        from bids_ecgcn.models.registry import DEFAULT, models_named
+
+        name_unused(check_models(models_named(settings.models or DEFAULT), settings))
 
 
 def _check_identifiers(settings: GroupSettings) -> None:
     from bids_ecgcn.models.identifiers.registry import METHODS, method_names
 
     if not any(METHODS[name].is_network for name in method_names(settings.models)):
-        _name_unused([n for n in settings.chosen() if n in (*CLIP_OPTIONS, "identify_epochs")])
+        name_unused([n for n in settings.chosen() if n in (*CLIP_OPTIONS, "identify_epochs")])
 
 
-def _check_models(settings: GroupSettings) -> None:
-    """Options for a kind of model that is plainly absent mislead nobody, and are only named."""
-    from bids_ecgcn.models.registry import DEFAULT, models_named
-
-    models = models_named(settings.models or DEFAULT)
+def check_models(models: Mapping[str, "Model"], settings: GroupSettings) -> list[str]:
+    """Returns the options for a kind of model that is plainly absent, which mislead nobody."""
     name, primary = next(iter(models.items()))
     if settings.adjusted_for and not primary.adjusts:
         raise InputError(
@@ -77,10 +79,10 @@ def _check_models(settings: GroupSettings) -> None:
             f"{listing(refused)} would not change {listing(models)}. Leave that out, or add the "
             "paper's GCN, ecgcn, to --models."
         )
-    _name_unused(unused)
+    return unused
 
 
-def _name_unused(names: Collection[str]) -> None:
+def name_unused(names: Collection[str]) -> None:
     if names:
         log.warning("Not used by these models: %s.", listing(map(flag, names)))
 

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from threadpoolctl import threadpool_limits
 
+from bids_ecgcn.analyses.options import check_models, name_unused
 from bids_ecgcn.analyses.prediction.analysis import Analysis
 from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough
 from bids_ecgcn.analyses.prediction.study import Study
@@ -20,13 +21,9 @@ from bids_ecgcn.api.people import People, sample_of
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.models.base import Model
-from bids_ecgcn.models.registry import models_named
+from bids_ecgcn.models.registry import DEFAULT, models_named
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.settings.group import (
-    FoldSettings,
-    RelevanceSettings,
-    TargetSettings,
-)
+from bids_ecgcn.settings.group import FoldSettings, RelevanceSettings, TargetSettings
 
 Given: TypeAlias = str | BaseEstimator
 # Any other setting is about files, or about another analysis.
@@ -103,6 +100,7 @@ def cross_validate(
     settings = GroupSettings.given(settings)
     _refuse_ignored(settings)
     chosen, people = _models(models, settings), People.of(series, phenotypes)
+    name_unused(check_models(chosen or models_named(DEFAULT), settings))
     people = people if regions is None else people.with_regions(regions)
     outcomes = outcomes_of(people, labels, target, settings.only(TargetSettings))
     candidates = _labelled(people, outcomes, groups, settings)
@@ -115,12 +113,7 @@ def cross_validate(
 
 
 def _refuse_ignored(settings: GroupSettings) -> None:
-    usual = GroupSettings(), GroupSettings.paper()
-    ignored = [
-        name
-        for name, value in vars(settings).items()
-        if name not in _USED and value not in [getattr(each, name) for each in usual]
-    ]
+    ignored = [name for name in settings.chosen() if name not in _USED]
     if ignored:
         raise InputError(
             f"cross_validate does not use {listing(ignored)}: it predicts from the arrays that it "

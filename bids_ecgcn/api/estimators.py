@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
+from bids_ecgcn.analyses.options import check_models, name_unused
 from bids_ecgcn.analyses.prediction.study import checked_models
 from bids_ecgcn.api.messages import python_messages
 from bids_ecgcn.api.parameters import RENAMED, SETTING_OF, combined, model_of, with_flat_parameters
@@ -23,7 +24,7 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.inputs.phenotypes.cells import MISSING_CODES
-from bids_ecgcn.models.base import Fitted
+from bids_ecgcn.models.base import Fitted, Model
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.registry import DEFAULT, models_named
 from bids_ecgcn.settings import GroupSettings
@@ -85,9 +86,7 @@ class ConnectomeEstimator(BaseEstimator):
         """
         self.__dict__.pop("fitted_", None)  # A fit that fails must not leave the last model
         settings, people = self._settings(), People.of(X, phenotypes)
-        name, model = model_of(self.model, self.measure, self.lasso)
-        if settings.models and model not in models_named(settings.models).values():
-            log.warning("The model is %s; settings.models does not choose it.", name)
+        name, model = self._model(settings)
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
         labels = people.one_each(y, "labels")
@@ -139,6 +138,15 @@ class ConnectomeEstimator(BaseEstimator):
 
     def _settings(self) -> GroupSettings:
         return combined(self.settings, {name: getattr(self, name) for name in SETTING_OF})
+
+    def _model(self, settings: GroupSettings) -> tuple[str, Model]:
+        name, model = model_of(self.model, self.measure, self.lasso)
+        if settings.models and model not in models_named(settings.models).values():
+            log.warning("The model is %s; settings.models does not choose it.", name)
+        # One object of settings may serve several estimators; a parameter is meant for this one.
+        unused = check_models({name: model}, settings)
+        name_unused([each for each in unused if getattr(self, each) is not None])
+        return name, model
 
     def _target(self, labels: pd.Series, column: str) -> Target:
         raise NotImplementedError

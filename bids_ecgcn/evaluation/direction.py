@@ -49,7 +49,7 @@ def group_orientation(
 
     Examples
     --------
-    >>> series = np.random.default_rng(0).exponential(size=(30, 200, 3))
+    >>> series = np.random.default_rng(0).exponential(size=(30, 200, 2))
     >>> series[:, :, 1] += series[:, :, 0]
     >>> found = group_orientation(series)
     >>> found.sources[found.oriented].tolist(), found.targets[found.oriented].tolist()

@@ -130,6 +130,7 @@ def test_whoever_is_left_out_is_named_in_a_warning():
         (LABELS, {"settings": {"participant_label": "01"}}, "not use participant_label"),
         (LABELS, {"settings": {"dry_run": True, "frames": 5}}, "not use dry_run, frames"),
         (LABELS, {"settings": {"models": "ecgcn"}}, "not in both"),
+        (LABELS, {"settings": {"grid_search": True}}, "`grid_search` would not change"),
         (LABELS, {"models": Ridge()}, "cannot predict two groups"),
         (LABELS, {"models": [LinearSVC(), LinearSVC(C=2)]}, "a dict that names each"),
         (LABELS, {"models": ConnectomeClassifier(ec_alpha=0.3)}, "Move ec_alpha"),

@@ -55,11 +55,10 @@ def test_scikit_learns_checks(estimator, monkeypatch):
     for module in (connectivity, estimators):
         monkeypatch.setattr(module, "taking_series", taking_tables)
     skipped = {name for names in NOT_APPLICABLE.values() for name in names}
-    checks = [
-        (instance, check)
-        for instance, check in estimator_checks_generator(estimator)
-        if check.func.__name__ not in skipped
-    ]
-    assert len(checks) > 30
-    for instance, check in checks:
+    checks = {}  # A check that comes again only stores its table in another way
+    for instance, check in estimator_checks_generator(estimator):
+        checks.setdefault(check.func.__name__, (instance, check))
+    assert skipped < set(checks)
+    for name in sorted(set(checks) - skipped):
+        instance, check = checks[name]
         check(instance)

@@ -26,7 +26,10 @@ from tests.cohorts import people, planted
 
 SERIES, LABELS = planted(30, 6, volumes=60)
 TABLE = people(30).assign(age=20.0 + 9 * LABELS + np.arange(30), site=list("abb") * 10)
-QUICK = {"n_jobs": 1, "epochs": 30, "brainnetcnn_epochs": 1, "lstm_epochs": 1, "cgcn_epochs": 1}
+EPOCHS = GroupSettings(
+    epochs=30, brainnetcnn_epochs=1, lstm_epochs=1, cgcn_epochs=1, clip_frames=20, lstm_window=20
+)
+QUICK = {"n_jobs": 1, "settings": EPOCHS}
 
 
 def graded(strengths, seed=0):
@@ -45,9 +48,8 @@ def graded(strengths, seed=0):
 )
 def test_an_inductive_model_keeps_no_series_and_scores_each_person_alone(model):
     long = planted(16, 6, volumes=240)[0]
-    options = QUICK | {"clip_frames": 20, "lstm_window": 20, "lasso_alpha": 0.001}
     short, fitted = (
-        ConnectomeClassifier(model, **options).fit(each, LABELS[:16], TABLE[:16])
+        ConnectomeClassifier(model, **QUICK).fit(each, LABELS[:16], TABLE[:16])
         for each in ([series[:60] for series in long], long)
     )
     kept = pickle.dumps(fitted)
@@ -126,14 +128,18 @@ def test_parameters_take_effect_in_a_grid_search(estimator, grid):
 
 def test_parameters_and_settings_combine_unless_they_conflict():
     settings = GroupSettings(ec_alpha=0.2, random_seed=4, folds=3)
-    estimator = ConnectomeClassifier("pearson+ridge", settings, ec_alpha=0.2, hidden=7)
+    estimator = ConnectomeClassifier("pearson+ridge", settings, ec_alpha=0.2, inner_folds=7)
     found = estimator.fit(SERIES, LABELS).settings_
-    assert (found.ec_alpha, found.random_seed, found.hidden) == (0.2, 4, 7)
+    assert (found.ec_alpha, found.random_seed, found.inner_folds) == (0.2, 4, 7)
     for conflict in ({"ec_alpha": GroupSettings.ec_alpha}, {"random_state": 0}):
         with pytest.raises(InputError, match="in one place"):
             ConnectomeClassifier("pearson+ridge", settings, **conflict).fit(SERIES, LABELS)
     with pytest.warns(AnalysisWarning, match="settings.models does not choose"):
         ConnectomeClassifier("pearson+ridge", GroupSettings(models="ecgcn")).fit(SERIES, LABELS)
+    with pytest.warns(AnalysisWarning, match="Not used by these models: `epochs`"):
+        ConnectomeClassifier("pearson+ridge", epochs=5).fit(SERIES, LABELS)
+    with pytest.raises(InputError, match="`hidden` would not change ecgcn-plus"):
+        ConnectomeClassifier(hidden=5).fit(SERIES, LABELS)
     with pytest.raises(TypeError, match="no parameter alpha"):
         ConnectomeClassifier(alpha=1)
 
