@@ -16,6 +16,7 @@ from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_s
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES, SVM_COSTS, KernelRidge, svm_duals
 from bids_ecgcn.models.selection import Selection, select, select_all
+from bids_ecgcn.models.terms import each_times
 from bids_ecgcn.models.tuning import best_candidate
 
 
@@ -26,7 +27,7 @@ class LinearRule:
     link: Link
 
     def __call__(self, values: Array) -> Array:
-        return self.link(values[:, self.columns] @ self.weights)
+        return self.link(each_times(values[:, self.columns], self.weights))
 
 
 @dataclass(frozen=True, eq=False)
