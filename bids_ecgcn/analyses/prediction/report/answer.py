@@ -49,8 +49,7 @@ def _features(results: Results, own: pd.Series) -> Card:
     question = "Does connectivity add to your measures?"
     if own.name in results.models_with("features"):
         return Card(question, "Does not apply", "", "The primary model has no connectivity.")
-    measures = formats.counted(len(results.resolved["Features"]), "measure")
-    return _lead(question, results, own, "features", f"a model of the {measures} alone")
+    return _lead(question, results, own, "features", "a model of your measures alone")
 
 
 def _demographics(results: Results, own: pd.Series) -> Card:

@@ -156,7 +156,10 @@ def _verdicts(results: Results) -> Table:
         Column("beats_features", "Shown to add to your measures"),
         Column("statement", "Why", style="prose"),
     ]
-    return table(results.table("verdicts"), columns)
+    rows = results.table("verdicts")
+    if not results.resolved["Confounds"]:  # It would be a second value of the metric itself
+        rows = rows.drop(columns=f"{metric}_adjusted")
+    return table(rows, columns)
 
 
 def _comparisons(results: Results) -> Table:
