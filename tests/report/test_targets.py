@@ -176,7 +176,7 @@ def test_sessions_scored_apart_or_pooled(cli, tmp_path):
     by_session = ("--label-column", "session", "--case", "closed", "--control", "open")
     assert cli(tree.root, tree.out, "group", *QUICK, *BOTH, *by_session) == 0
     page = checked(tree.out)
-    assert "12 closed and 12 open scans" in page.text() and "All 12 people" in page.text("cohort")
+    assert "24 scans of 12 people" in page.text() and "All 12 people" in page.text("cohort")
     assert "24 sessions (scans) was scored on its own" in page.text("methods")
     assert [each.get("href") for each in page.find("quality").iter("a")] == ["sub-03.html"] * 2
     written = result(tree.out, "predictions")[:24].set_index(["participant_id", "session_id"])
