@@ -85,7 +85,7 @@ class People:
     def column_of(self, labels: pd.Series) -> str:
         """What the labels are called. A phenotype that they are is kept from the models by name."""
         for name, values in self.table.items():
-            if pd.Series(values.tolist()).astype(object).equals(labels.astype(object)):
+            if _same(values, labels):
                 return str(name)
         return labels.name if isinstance(labels.name, str) else "label"
 
@@ -127,6 +127,12 @@ class People:
             independent_units(len(self), shared),
             own_measures(table, features) if features else None,
         )
+
+
+def _same(one: pd.Series, other: pd.Series) -> bool:
+    if pd.api.types.is_numeric_dtype(one) and pd.api.types.is_numeric_dtype(other):
+        return np.allclose(one.to_numpy(float), other.to_numpy(float), 1e-6, 0, equal_nan=True)
+    return one.dropna().tolist() == other.dropna().tolist()
 
 
 def sample_of(candidates: Candidates, settings: GroupSettings) -> Sample:

@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
 
-from bids_ecgcn.connectivity.series import check_series, compact, numbers
+from bids_ecgcn.api.time_axis import TURN, check_shapes, check_values
+from bids_ecgcn.connectivity.series import check_series, numbers
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 
 UNNAMED_ATLAS = "Custom"
-TURN = "A series is (volume, region), with time down the rows: give `each.T` for each."
-FEWEST_TO_TELL = 10  # Rows and columns. With fewer, the signs of transposing arise by chance.
-BASELINE_SHARE = 0.99
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +25,9 @@ class Series:
 
     @classmethod
     def of(cls, series: Sequence[Any]) -> Self:
-        _check_shapes(series)
+        check_shapes(series)
         columns = check_series(series)
-        if all(map(_has_regions_in_rows, series)):
-            raise InputError(f"The series look transposed: each row behaves as a region. {TURN}")
+        check_values(series)
         values = list(map(_as_array, series))
         return cls(values, tuple(map(str, columns or range(values[0].shape[1]))))
 
@@ -94,41 +91,3 @@ def _of_people(people: Any, name: str) -> dict[str, Series]:
 def _as_array(series: Any) -> Array:
     """Single precision is not copied into double: a cohort's series can fill the memory."""
     return series if getattr(series, "dtype", None) == np.float32 else numbers(series)
-
-
-def _check_shapes(series: Sequence[Any]) -> None:
-    """Scans differ in length, and never in their regions."""
-    shapes = {np.shape(each) for each in series}
-    if len(shapes) < 2 or {len(shape) for shape in shapes} != {2}:
-        return
-    rows, columns = ({shape[axis] for shape in shapes} for axis in (0, 1))
-    if len(rows) == 1:
-        raise InputError(
-            f"The series look transposed: all have {rows.pop()} rows, but from {min(columns)} to "
-            f"{max(columns)} columns. {TURN} Where a region is missing, give a column of NaN."
-        )
-    if len(columns) > 1 and set.intersection(*map(set, shapes)):
-        raise InputError(
-            f"Some series look transposed: the shapes are {listing(sorted(shapes), 4)}. A series "
-            "is (volume, region), with time down the rows."
-        )
-
-
-def _has_regions_in_rows(series: Any) -> bool:
-    """Whether the rows have names, or were z-scored, or each have a baseline of their own."""
-    if [axis.inferred_type for axis in getattr(series, "axes", ())] == ["string", "integer"]:
-        return True
-    values, present = compact(series)
-    if min(len(values), present.sum()) < FEWEST_TO_TELL:
-        return False
-    given = numbers(series)[:, present]
-    given = given[np.isfinite(given).all(axis=1)]
-    if _z_scored(given.T) and not _z_scored(given):
-        return True
-    # Regions' baselines dwarf their fluctuations, which makes all volumes look alike.
-    return bool(values[:, present].mean(axis=1).var() > BASELINE_SHARE)
-
-
-def _z_scored(values: Array) -> bool:
-    spreads = values.std(axis=0)
-    return bool(np.abs(values.mean(axis=0)).max() < 1e-3 and np.ptp(spreads) < 1e-3 < spreads[0])

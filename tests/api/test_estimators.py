@@ -173,7 +173,7 @@ def test_new_people_are_read_in_the_training_sets_terms():
 
 def test_the_outcome_among_the_phenotypes_is_withheld():
     frame = TABLE.assign(series=SERIES)
-    fitted = ConnectomeRegressor("demographics").fit(frame, TABLE["age"].to_numpy())
+    fitted = ConnectomeRegressor("demographics").fit(frame, TABLE["age"].to_numpy("float32"))
     np.testing.assert_array_equal(fitted.predict(frame), fitted.predict(frame.assign(age=99)))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from nilearn.connectome import ConnectivityMeasure
+from scipy.ndimage import gaussian_filter1d
 from scipy.stats import zscore
 from sklearn.compose import make_column_transformer
 from sklearn.covariance import EmpiricalCovariance, LedoitWolf
@@ -83,3 +84,11 @@ def test_the_fitted_regions_tell_a_transposed_series():
     series = RNG.normal(size=(3, 80, 12))
     with pytest.raises(InputError, match=r"give `each\.T`"):
         Connectivity().fit(series).transform(series.mT)
+
+
+def test_smooth_series_with_shared_connections_tell_their_time_axis():
+    rng = np.random.default_rng(1)
+    series = gaussian_filter1d(rng.normal(size=(6, 90, 20)), 1, axis=1) @ rng.normal(size=(20, 20))
+    Connectivity().fit(series)
+    with pytest.raises(InputError, match="look transposed"):
+        Connectivity().fit(series.mT)
