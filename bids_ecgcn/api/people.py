@@ -45,6 +45,8 @@ class People:
         if len(phenotypes) != count:
             raise InputError(f"Expected {count} rows of phenotypes, not {len(phenotypes)}.")
         table = phenotypes.rename(columns=str)
+        if ID in table.index.names and ID not in table:
+            table[ID] = table.index.get_level_values(ID)
         table.attrs = {"source": "`phenotypes`"}
         people = cls(atlases, table)
         people.check_order(X, "series")
@@ -92,7 +94,7 @@ class People:
     @property
     def ids(self) -> pd.Index:
         """The caller's; where a person has several rows, each with its position."""
-        ids = pd.Index(self.table.get(ID, self.table.index.to_flat_index()), name=ID)
+        ids = pd.Index(self.table.get(ID, self.table.index.get_level_values(0)), name=ID)
         if ids.is_unique and not ids.hasnans:
             return ids
         return pd.Index([f"{each}_row-{row}" for row, each in enumerate(ids)], name=ID)
@@ -115,8 +117,6 @@ class People:
         shared = [] if groups is None else [self.one_each(groups, "groups")]
         if ID in self.table:
             shared.append(self.table[ID])
-        elif ID in self.table.index.names:
-            shared.append(self.table.index.get_level_values(ID).to_series())
         atlases, table = self.pooled(), self.table.set_axis(self.ids)
         return Candidates(
             atlases,

@@ -54,8 +54,7 @@ def study(tmp_path_factory, cli):
     ],
     ids=["0 and 1", "families", "classes", "number"],
 )
-def test_the_numbers_are_the_command_lines(study, cli, monkeypatch, options, labels, arguments):
-    monkeypatch.setattr("bids_ecgcn.analyses.group._report", lambda *_: None)  # Only tables count
+def test_the_numbers_are_the_command_lines(study, cli, options, labels, arguments):
     options = QUICK | {"models": ["tangent+ridge"]} | options
     words = GroupSettings.arguments(options)
     assert cli(study / "in", study / "out", "group", "--no-reports", *words) == 0
@@ -92,7 +91,9 @@ def test_estimators_get_the_same_folds_and_all_statistics():
 
 def test_a_persons_rows_share_a_fold():
     person, condition = np.arange(24) // 2, np.arange(24) % 2
-    table = pd.DataFrame({"participant_id": person})
+    table = pd.DataFrame({"participant_id": person, "visit": 1}).set_index(
+        ["visit", "participant_id"]
+    )
     by_id = run(condition, table).predictions
     assert by_id.groupby(by_id["participant_id"].str.split("_").str[0])["fold"].nunique().max() == 1
     by_group = run(condition, groups=person).predictions
