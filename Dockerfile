@@ -22,8 +22,9 @@ ARG WHEELS=container/empty
 COPY ${WHEELS}/ /wheels/
 COPY requirements.lock constraints.txt /
 # The lock holds all but torch, whose builds differ by index. What is removed serves only to
-# compile extensions and to test torch itself.
+# compile extensions and to test torch itself. Debian's pip rejects some wheels on torch's index.
 RUN python3 -m venv /opt/venv \
+    && /opt/venv/bin/pip install --upgrade pip \
     && /opt/venv/bin/pip install --require-hashes --requirement /requirements.lock \
     && /opt/venv/bin/pip install --index-url "${TORCH_INDEX_URL}" --constraint /constraints.txt torch \
     && rm -rf /opt/venv/lib/python3*/site-packages/torch/include \

@@ -4,8 +4,9 @@ input_datasets:
     origin_url: /path/to/the/fmriprep/datalad/dataset
     path_in_babs: inputs/data/fmriprep
     is_zipped: false
-    required_files:
-      - "func/*_desc-preproc_bold.nii*"
+    # fMRIPrep output that BABS made is zipped. Then set is_zipped to true, name this data set as
+    # its zips are named (sub-01_NAME-VERSION.zip), and give the folder inside them:
+    # unzipped_path_containing_subject_dirs: fmriprep
 
 bids_app_args:
   $SUBJECT_SELECTION_FLAG: --participant-label

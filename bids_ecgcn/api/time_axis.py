@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bids_ecgcn.connectivity.series import compact, numbers
+from bids_ecgcn.connectivity.series import numbers
+from bids_ecgcn.connectivity.transposed import FEWEST_TO_TELL, looks_transposed
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 
 TURN = "A series is (volume, region), with time down the rows: give `each.T` for each."
-FEWEST_TO_TELL = 10  # Rows and columns. With fewer, the signs of transposing arise by chance.
-BASELINE_SHARE = 0.99
 FEWEST_PEOPLE, MOST_PEOPLE, MOST_LINES = 4, 8, 200  # That are compared with each other
 AGREEMENT, TIMES_THE_COLUMNS, SMOOTH = 0.1, 4, 0.3
 
@@ -40,23 +39,10 @@ def check_shapes(series: Sequence[Any]) -> None:
 
 
 def _has_regions_in_rows(series: Any) -> bool:
-    """Whether the rows have names, or were z-scored, or each have a baseline of their own."""
+    """Whether the rows have names, or behave as regions do."""
     if [axis.inferred_type for axis in getattr(series, "axes", ())] == ["string", "integer"]:
         return True
-    values, present = compact(series)
-    if min(len(values), present.sum()) < FEWEST_TO_TELL:
-        return False
-    given = numbers(series)[:, present]
-    given = given[np.isfinite(given).all(axis=1)]
-    if _z_scored(given.T) and not _z_scored(given):
-        return True
-    # Regions' baselines dwarf their fluctuations, which makes all volumes look alike.
-    return bool(values[:, present].mean(axis=1).var() > BASELINE_SHARE)
-
-
-def _z_scored(values: Array) -> bool:
-    spreads = values.std(axis=0)
-    return bool(np.abs(values.mean(axis=0)).max() < 1e-3 and np.ptp(spreads) < 1e-3 < spreads[0])
+    return looks_transposed(numbers(series))
 
 
 def _rows_agree_across_people(series: Sequence[Any]) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.bids.names import ACQUISITION
+from bids_ecgcn.inputs.bids.names import ACQUISITION, written_entities
 from bids_ecgcn.inputs.sources import read_sidecars
 
 Processing = dict[str, str]  # What is stated, by entity or sidecar key
@@ -41,7 +41,7 @@ _SPIKES = re.compile(r"(outlier|spike|scrub|censor|non_?steady)\D*\d+$", re.IGNO
 
 def processing_of(paths: Sequence[Path]) -> Processing:
     """From the files that a run is read from, the data first."""
-    entities = dict(re.findall(r"(?:^|_)([a-z]+)-([^_]+)(?=_)", paths[0].name))
+    entities = written_entities(paths[0].name)
     found = {key: value for key, value in entities.items() if key not in _PLAIN_ENTITIES}
     if "space" in entities or paths[0].name.endswith(".dtseries.nii"):
         found[SAMPLING] = sampling(entities.get("space", "fsLR"))

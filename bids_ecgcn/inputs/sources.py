@@ -12,10 +12,10 @@ import numpy as np
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 
-MAX_VOLUMES = 20_000
+MAX_VOLUMES, MAX_REGIONS = 20_000, 2000
 MAX_TEXT_BYTES = 100 * 2**20
 PLAUSIBLE_TR = (0.05, 15.0)
-_EMPTY_CELLS = frozenset({"", "n/a", "N/A", "NA", "#N/A"})
+EMPTY_CELLS = frozenset({"", "n/a", "N/A", "NA", "#N/A"})
 _POINTERS = (b"/annex/objects/", b"version https://git-lfs")
 
 
@@ -54,7 +54,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_object(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(_read_text(path))
+        content = json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise InputError(f"{path.name} is not valid JSON ({error}); correct it.") from error
     if not isinstance(content, dict):
@@ -70,6 +70,8 @@ def read_sidecars(paths: Iterable[Path]) -> dict[str, Any]:
 def sidecar_repetition_time(metadata: Mapping[str, Any], name: str) -> float | None:
     """The TR in seconds that a file's sidecars state, if they do."""
     stated, rate = metadata.get("RepetitionTime"), metadata.get("SamplingFrequency")
+    if stated is None and "FDMean" in metadata:  # HALFpipe gives its rate in seconds.
+        stated = rate
     if stated in (None, "n/a") and rate in (None, "TR", "n/a"):
         return None
     try:
@@ -90,9 +92,19 @@ def check_length(name: str, volumes: int) -> None:
         raise InputError(f"{name} declares {volumes:,} volumes; the limit is {MAX_VOLUMES:,}.")
 
 
+def check_shape(name: str, rows: int, columns: int) -> None:
+    """Refuse an array that is past the limits whichever of its axes is time."""
+    check_length(name, rows)
+    if columns > MAX_VOLUMES or min(rows, columns) > MAX_REGIONS:
+        raise InputError(
+            f"{name} has too many rows or columns: the limit is {MAX_VOLUMES:,} volumes of "
+            f"{MAX_REGIONS:,} regions. Give regional means, of one run in a file."
+        )
+
+
 def read_numbers(path: Path) -> tuple[list[str], Array]:
     """A TSV's header and its (volume, column) numbers, with NaN for `n/a`."""
-    lines = _read_text(path).splitlines()
+    lines = read_text(path).splitlines()
     filled = [number for number, line in enumerate(lines) if line.strip()]
     if len(filled) < 2:
         raise InputError(f"{path.name} needs a header and a row for each volume.")
@@ -104,24 +116,25 @@ def read_numbers(path: Path) -> tuple[list[str], Array]:
             raise InputError(f"{path.name} has no tabs in its first line; save it tab-separated.")
         # A blank line is no volume, but a row of empty cells is one that was dropped.
         body = ((n, row) for n, row in enumerate(rows, filled[0] + 2) if "\t".join(row).strip(" "))
-        return header, np.array([_numbers(path, n, row, header) for n, row in body])
+        return header, np.array([row_numbers(path, n, row, len(header)) for n, row in body])
 
 
-def _numbers(path: Path, line: int, row: list[str], header: list[str]) -> Array:
-    if len(row) != len(header):
+def row_numbers(path: Path, line: int, row: list[str], width: int, skip: int = 0) -> Array:
+    """A line's cells as numbers, but for the first `skip`."""
+    if len(row) != width:
         raise InputError(
-            f"Line {line} of {path.name} has {len(row)} cells, but its header has {len(header)}; "
+            f"Line {line} of {path.name} has {len(row)} cells, but the table has {width}; "
             "the file may be truncated, so copy or make it again."
         )
     try:
-        return np.array(["nan" if cell.strip() in _EMPTY_CELLS else cell for cell in row], float)
+        return np.array(["nan" if c.strip() in EMPTY_CELLS else c for c in row[skip:]], float)
     except ValueError as error:
         raise InputError(
             f"Line {line} of {path.name}: {error}. Expected numbers with a decimal point, or n/a."
         ) from error
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     with reading(path):
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(

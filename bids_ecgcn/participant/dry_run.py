@@ -12,10 +12,12 @@ from bids_ecgcn.inputs.phenotypes.diagnoses import read_outcomes
 from bids_ecgcn.inputs.phenotypes.participants import read_participants
 from bids_ecgcn.inputs.readers.bold import open_bold, timing
 from bids_ecgcn.inputs.readers.confounds import Confounds
+from bids_ecgcn.inputs.readers.parcellated import read_parcellated
 from bids_ecgcn.inputs.sources import read_sidecars, require, sidecar_repetition_time
 from bids_ecgcn.participant.plan import Plan
 from bids_ecgcn.participant.reuse import kept_result
-from bids_ecgcn.settings.participant import Denoising, ParticipantSettings
+from bids_ecgcn.participant.run import Context
+from bids_ecgcn.settings.participant import ParticipantSettings
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
             log.info("%s: %s, so it would be withdrawn.", record.name, why)
         for run in job.runs:
             try:
-                source, seconds, length = _describe(run, context.settings)
+                source, seconds, length = _describe(run, context)
             except InputError as error:
                 if kept_result(context, run):
                     kept += 1
@@ -59,15 +61,19 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
     log.info("Labels: %s", _labels(input_dir, context.settings, scanned))
 
 
-def _describe(run: Run, settings: Denoising) -> tuple[str, float | None, str]:
+def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
     if run.problem:
         raise InputError(run.problem)
     for path in run.paths:
         require(path)
-    file = run.data[0]
+    file, settings = run.data[0], context.settings
+    if file.matched:  # Only the content shows what such a file is.
+        read = read_parcellated(run, context.dataset.generator, settings)
+        size = ", {} volumes of {} regions".format(*read.series.shape)
+        return f"series of atlas {run.atlas}", read.repetition_time, size
     if run.parcellated:
         seconds = sidecar_repetition_time(read_sidecars(run.sidecars), file.path.name)
-        return f"series of atlas {run.atlas}", seconds, ""
+        return f"series of atlas {run.atlas}", seconds or settings.tr, ""
     needs = {"confounds": settings.denoise != "none", "mask": file.extension in VOLUMES}
     if absent := [role for role, needed in needs.items() if needed and role not in run.companions]:
         raise InputError(f"Missing beside {file.path.name}: {listing(absent)}.")

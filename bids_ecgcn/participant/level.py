@@ -13,6 +13,7 @@ from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job, Plan
 from bids_ecgcn.participant.subject import Outcome, process_subject, write_page
 from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.settings.participant import LONGEST_TR
 from bids_ecgcn.signal.quality import Quality
 from bids_ecgcn.store import derivatives
 from bids_ecgcn.store.ownership import COPY_MARK
@@ -27,6 +28,12 @@ FEW_TABLES = 12  # So few parcellated runs are done before worker processes woul
 NOTES: dict[str, Callable[[Quality], object]] = {
     "TR taken from the image header, for want of a sidecar": (
         lambda run: run.repetition_time_source == "header"
+    ),
+    "No motion is recorded, so --max-mean-fd was not applied to": (
+        lambda run: run.kept_volumes and run.mean_framewise_displacement is None
+    ),
+    f"--min-seconds was not applied but counted {LONGEST_TR} s a volume, for want of --tr": (
+        lambda run: run.kept_volumes and run.repetition_time is None
     ),
     "Empty volumes were dropped (see EmptyVolumes in the status file)": lambda r: r.empty_volumes,
     "Confounds that never vary were not used (ConstantConfounds)": lambda r: r.constant_confounds,
@@ -84,6 +91,9 @@ def run_participant(
     processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
     outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
     _write_input_atlases(output_dir, outcomes)
+    times = {r.name: r.quality.repetition_time for each in outcomes for r in each.records}
+    if settings.tr and (own := [n for n, tr in times.items() if tr not in (None, settings.tr)]):
+        log.warning("These state another TR than --tr, and keep their own: %s.", listing(own))
     if copies is not None:
         outcomes[0].copies += [p.name for p in output_dir.glob(f"*{COPY_MARK}*") if p not in copies]
     return _summarise(jobs, outcomes, len(plan.atlases) > 1)

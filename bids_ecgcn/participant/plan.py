@@ -27,6 +27,7 @@ from bids_ecgcn.inputs.processing import (
     shared_processing,
 )
 from bids_ecgcn.participant import reuse
+from bids_ecgcn.participant.input_checks import check_input, check_time_axis
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.option import flag
@@ -70,15 +71,17 @@ class Plan:
     def of(cls, input_dir: Path, output_dir: Path, settings: ParticipantSettings) -> Self:
         if settings.mem_mb and settings.mem_mb < LEAST_MB:
             raise InputError(f"The participant level needs about {LEAST_MB} MB; raise --mem-mb.")
-        dataset, selection = find_dataset(input_dir), Selection.of(settings)
+        dataset, selection = find_dataset(input_dir, settings.pattern), Selection.of(settings)
         check_output_dir(output_dir, input_dir, dataset)
         subjects = _find_subjects(dataset, settings, selection)
+        check_input(dataset, subjects, settings, output_dir)
         choices, parcellations = _atlases(settings) if _has_images(subjects, settings) else ([], {})
         chooser = Chooser(dataset, settings, selection, choices)
         context = Context(dataset, output_dir, settings, selection, parcellations)
         jobs = [_job(context, chooser, subject) for subject in subjects]
         _check_runs(context, jobs)
         runs = [run for job in jobs for run in job.runs]
+        check_time_axis(runs, settings)
         if not settings.dry_run:
             _check_each_atlas(context, runs)
         if not settings.overwrite:
@@ -97,13 +100,8 @@ class Plan:
 def _find_subjects(
     dataset: Dataset, settings: ParticipantSettings, selection: Selection
 ) -> list[Subject]:
-    names = subject_folders(dataset.root, settings.participant_label)
+    names = dataset.subjects(settings.participant_label) if dataset.has_subjects else []
     names = [name for name in names if selection.allows({"sub": name[4:]}, ["sub"])]
-    if not names:
-        raise InputError(
-            f"{dataset.root} has no sub-* folder to take, of fMRIPrep's output or of "
-            f"*_timeseries.tsv files; {dataset.remedy}"
-        )
     return [find_subject(dataset, name, selection) for name in names]
 
 
@@ -155,14 +153,14 @@ def _file_entities(context: Context, jobs: Sequence[Job]) -> Iterator[Mapping[st
 
     def of(subject: Subject) -> Iterator[Mapping[str, str]]:
         for file in (file for run in subject.found for file in run.files):
-            yield {"space": space_of(file), **file.entities}
+            yield {"space": space_of(file), **file.named}
         for record in status.results(context.output_dir, subject.name):
             file = parse(Path((record.quality.source_files or [""])[0]))
-            yield {"space": space_of(file), **file.entities, **record.entities}
+            yield {"space": space_of(file), **file.named, **record.entities}
 
     for subject in own.values():
         yield from of(subject)
-    for name in subject_folders(context.dataset.root, ()):
+    for name in context.dataset.subjects():
         if name not in own:
             yield from of(find_subject(context.dataset, name, Selection()))
 
@@ -234,7 +232,7 @@ def _atlases(settings: ParticipantSettings) -> tuple[list[AtlasChoice], dict[str
 
 
 def _warn_of_strays(dataset: Dataset, output_dir: Path) -> None:
-    if strays := set(subject_folders(output_dir, ())) - set(subject_folders(dataset.root, ())):
+    if strays := set(subject_folders(output_dir, ())) - set(dataset.subjects()):
         log.warning(
             "In the output but not in the input: %s. The group level leaves them out, "
             "unless its INPUT_DIR holds no data.",

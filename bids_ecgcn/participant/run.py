@@ -17,12 +17,20 @@ from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.inputs.digests import file_digest
 from bids_ecgcn.inputs.processing import processing_of
 from bids_ecgcn.participant.series import Measured, from_images, from_table
-from bids_ecgcn.settings.participant import DEFAULT_ATLAS, SOLVER, ParticipantSettings
+from bids_ecgcn.settings.participant import DEFAULT_ATLAS, OF_FILES, SOLVER, ParticipantSettings
 from bids_ecgcn.signal.quality import Quality, RunExcluded
 from bids_ecgcn.store import status
 from bids_ecgcn.store.derivatives import RunFiles, func_folder
 from bids_ecgcn.store.ownership import Writer
-from bids_ecgcn.store.records import CIFTI_REVISION, REVISION, Fingerprint, RunRecord, Status, facts
+from bids_ecgcn.store.records import (
+    CIFTI_REVISION,
+    REVISION,
+    TOOLS_REVISION,
+    Fingerprint,
+    RunRecord,
+    Status,
+    facts,
+)
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
@@ -43,7 +51,8 @@ class Context:
 
     @property
     def choices(self) -> dict[str, Any]:
-        return {"space": self.settings.space, "filter": self.selection.of_files}
+        choices = {"space": self.settings.space, "filter": self.selection.of_files}
+        return choices | ({"pattern": self.settings.pattern} if self.settings.pattern else {})
 
     def asks_for_atlas(self, record: RunRecord) -> bool:
         if record.parcellated:
@@ -65,11 +74,17 @@ class Context:
 
     def series_settings(self, run: Run) -> dict[str, Any]:
         """The settings that shape a run's series, and so must agree across a study."""
-        return {name: value for name, value in self.rerun_key(run).items() if name not in SOLVER}
+        return {
+            name: value
+            for name, value in self.rerun_key(run).items()
+            if name not in (*SOLVER, *OF_FILES)
+        }
 
     def fingerprint(self, run: Run, was_parcellated: bool = False) -> Fingerprint:
         dense = any(file.extension == CIFTI for file in run.data)
         revision = [REVISION, CIFTI_REVISION] if dense else REVISION
+        if run.parcellated and self.dataset.generator.startswith(("xcp", "giga")):
+            revision = [REVISION, TOOLS_REVISION]
         return Fingerprint(
             self.rerun_key(run, was_parcellated),
             self.choices,

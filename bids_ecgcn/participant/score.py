@@ -16,7 +16,6 @@ from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_series
 from bids_ecgcn.inputs.bids.runs import Run
-from bids_ecgcn.inputs.bids.selection import subject_folders
 from bids_ecgcn.inputs.phenotypes.cells import label_key
 from bids_ecgcn.inputs.phenotypes.participants import (
     NoParticipants,
@@ -60,10 +59,10 @@ class Predictor:
             elif kept := kept_result(context, run):
                 _check_settings(model.about["Participant"], kept.record.settings)
         if first := next((run for run in runs if run.parcellated), None):
-            _check_first_regions(model, first, dataset.generator)
+            _check_first_regions(model, first, context)
         terms, table = model.parts.scorer.encoder.all_terms, pd.DataFrame()
         if terms:
-            scanned: dict[str, set[str]] = {n: set() for n in subject_folders(dataset.root, ())}
+            scanned: dict[str, set[str]] = {n: set() for n in dataset.subjects()}
             for run in (run for run in runs if "ses" in run.entities):
                 scanned[f"sub-{run.entities['sub']}"].add(run.entities["ses"])
             try:
@@ -137,10 +136,10 @@ def _check_settings(trained: Mapping[str, Any], asked: Mapping[str, Any]) -> Non
         )
 
 
-def _check_first_regions(model: SavedModel, run: Run, generator: str) -> None:
+def _check_first_regions(model: SavedModel, run: Run, context: Context) -> None:
     """Parcellated input shows its atlas only in its columns."""
     try:
-        table = read_parcellated(run, generator)
+        table = read_parcellated(run, context.dataset.generator, context.settings)
     except (InputError, OSError):
         return  # That run will fail on its own, and the others are checked as they are scored.
     _positions(model, table.names, run.name, table.regions_known)

@@ -11,7 +11,12 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.readers.confounds import Confounds
 from bids_ecgcn.inputs.readers.parcellated import read_parcellated
-from bids_ecgcn.settings.participant import Denoising, ImageSettings, QualityRules
+from bids_ecgcn.settings.participant import (
+    Denoising,
+    ImageSettings,
+    ParticipantSettings,
+    QualityRules,
+)
 from bids_ecgcn.signal import denoise
 from bids_ecgcn.signal.means import Means
 from bids_ecgcn.signal.quality import Quality, Rule, RunExcluded, region_rules, volume_rules
@@ -35,7 +40,7 @@ class Measured:
     empty: Array | None = None  # (volume,): found to hold no image
 
 
-def from_table(run: Run, generator: str, rules: QualityRules, found: Measured) -> Array:
+def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Measured) -> Array:
     """Parcellated input is judged, but never denoised again."""
     if run.repeats_others:
         reason = (
@@ -43,7 +48,7 @@ def from_table(run: Run, generator: str, rules: QualityRules, found: Measured) -
             "pools those; if each alone is too short, lower --min-seconds."
         )
         raise RunExcluded({Rule.JOINED: reason})
-    table, quality = read_parcellated(run, generator), found.quality
+    table, quality = read_parcellated(run, generator, rules), found.quality
     found.names = table.names
     quality.repetition_time = table.repetition_time
     quality.mean_framewise_displacement = table.mean_fd

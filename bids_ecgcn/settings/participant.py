@@ -30,6 +30,28 @@ class FileChoice(Settings):
         "Default: the atlas's own if present, else another MNI152, else a surface.",
         metavar="NAME",
     )
+    pattern: str | None = unkeyed(
+        None,
+        "Read series or correlation matrices outside BIDS: a path within INPUT_DIR with {subject}, "
+        "and perhaps *, {session}, {task}, {run} and {atlas}, as in '*_{subject}_rois_aal.1D'.",
+        metavar="GLOB",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesFormat(Settings):
+    """What files of regional series may leave unsaid. It can differ within a study."""
+
+    tr: float | None = option(
+        None,
+        "The repetition time of parcellated series that state none.",
+        at_least=0.05,
+        at_most=15,
+        metavar="SECONDS",
+    )
+    time_axis: str = option(
+        "rows", "Along which a file of series has its volumes.", choices=("rows", "columns")
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +112,8 @@ class ImageSettings(QualityRules, Denoising):
 DENOISING = tuple(each.name for each in fields(Denoising) if each.name != "denoise")
 # These change only the matrices, which the group level does not read.
 SOLVER = ("ec_alpha", "ec_tolerance")
+# These describe the files of one call, and need not agree across a study.
+OF_FILES = tuple(each.name for each in fields(SeriesFormat))
 # Of a run's recorded settings, these may differ between its atlases.
 OF_ATLAS = ("atlas", "atlas_fingerprint", "input_desc")
 # Those that are recorded with the options, but are none
@@ -102,7 +126,7 @@ _NOT_OPTIONS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParticipantSettings(ImageSettings, FileChoice, CommonSettings):
+class ParticipantSettings(ImageSettings, SeriesFormat, FileChoice, CommonSettings):
     """How runs are parcellated, denoised and judged."""
 
     model: Path | None = unkeyed(

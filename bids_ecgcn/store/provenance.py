@@ -1,5 +1,6 @@
 """Whether INPUT_DIR holds the data that the participant outputs were made from."""
 
+import os
 import zlib
 from collections.abc import Sequence
 from itertools import islice
@@ -35,7 +36,7 @@ def check_same_study(dataset: Dataset, output_dir: Path, remedy: str, may_grow: 
     """
     finished = subject_folders(output_dir, ()) if output_dir.is_dir() else []
     spread = sorted(finished, key=lambda name: zlib.crc32(name.encode()))
-    tried = islice((name for name in spread if (dataset.root / name).is_dir()), PEOPLE_TRIED)
+    tried = islice((name for name in spread if holds(dataset, output_dir, name)), PEOPLE_TRIED)
     matches = (
         (name, _compare_person(dataset, name, results(output_dir, name), may_grow))
         for name in tried
@@ -44,13 +45,21 @@ def check_same_study(dataset: Dataset, output_dir: Path, remedy: str, may_grow: 
     changed = sorted(name for name, match in known.items() if match is Match.CHANGED)
     if len(changed) <= MOST_CORRECTED * len(known):
         return
-    if finished == changed[:1] == subject_folders(dataset.root, ()):
+    if finished == changed[:1] == dataset.subjects():
         return  # One person alone is no study, and was corrected.
     raise InputError(
         f"{output_dir} was made from other data than {dataset.root} holds under the same ids: "
         f"{len(changed)} of the {len(known)} people compared differ ({listing(changed, 3)}). "
         + remedy
     )
+
+
+def holds(dataset: Dataset, output_dir: Path, subject: str) -> bool:
+    """Whether the subject has a folder in the input or, outside BIDS, a file that was read."""
+    if dataset.has(subject):
+        return True
+    made = (record.fingerprint for record in results(output_dir, subject))
+    return any(os.path.lexists(dataset.root / next(iter(each.files))) for each in made if each)
 
 
 def compare_run(dataset: Dataset, record: RunRecord) -> Match:

@@ -15,6 +15,7 @@ from bids_ecgcn.store.ownership import is_unchanged
 
 # Raise these when the same input and settings give other numbers, so that earlier runs are redone.
 REVISION, CIFTI_REVISION = 1, 2
+TOOLS_REVISION = 2  # Of XCP-D's and giga_connectome's series
 
 
 class Status(StrEnum):

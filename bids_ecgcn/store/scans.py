@@ -12,7 +12,7 @@ from bids_ecgcn.core.data import Atlas, Scan
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_series, read_table
 from bids_ecgcn.inputs.bids.discovery import Dataset
-from bids_ecgcn.inputs.bids.names import ACQUISITION
+from bids_ecgcn.inputs.bids.names import ACQUISITION, written_entities
 from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labels, subject_folders
 from bids_ecgcn.inputs.processing import SAMPLING, Processing, sampling, shared_processing
 from bids_ecgcn.settings import CommonSettings
@@ -126,7 +126,9 @@ def _selected(
     runs = [run.entities for status in statuses.values() for run in status.runs]
 
     def everyones_runs() -> Iterator[Mapping[str, str]]:
-        yield from runs
+        for run in (run for status in statuses.values() for run in status.runs):
+            source = Path((run.quality.source_files or [""])[0])
+            yield {**written_entities(source.name), **run.entities}
         for subject in set(subject_folders(output_dir, ())) - statuses.keys():
             yield from (run.entities for run in read_status(output_dir, subject).runs)
 
@@ -211,7 +213,8 @@ def _check_regions(run: RunRecord, names: list[str], first: RunRecord, order: li
     if odd := sorted(set(names) ^ set(order)):
         raise InputError(
             f"{run.name} and {first.name} have different regions: only one of them has "
-            f"{listing(odd)}. Give every run the same columns, with n/a for a missing region."
+            f"{listing(odd)}. Give every run the same columns, with n/a for a missing region; "
+            "if the columns are volumes, rerun the participant level with --time-axis columns."
         )
 
 

@@ -13,7 +13,7 @@ from bids_ecgcn.inputs.digests import Match
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.signal.quality import Rule, region_rules
 from bids_ecgcn.store.derivatives import SERIES
-from bids_ecgcn.store.provenance import compare_run
+from bids_ecgcn.store.provenance import compare_run, holds
 from bids_ecgcn.store.records import RunKey, RunRecord, Status
 from bids_ecgcn.store.status import SubjectStatus, results
 
@@ -63,9 +63,11 @@ def usable_runs(
     taken = [run for runs in selected.values() for run in runs if run.status is not Status.FAILED]
     people = {}
     for subject, status in statuses.items():
-        if dataset and holds_the_data and not (dataset.root / subject).exists():
+        # A file outside BIDS that could not be read has left no record of where it is.
+        unread = all(run.status is Status.FAILED for run in status.runs) and status.runs
+        if dataset and holds_the_data and not unread and not holds(dataset, output_dir, subject):
             reason = (
-                "It is no longer in INPUT_DIR. To take it all the same, restore its folder, or "
+                "It is no longer in INPUT_DIR. To take it all the same, restore its files, or "
                 "give an INPUT_DIR that holds only the participants table."
             )
             people[subject] = Usable([], [Problem("No longer in the input", reason)])

@@ -267,3 +267,37 @@ def test_settings_survive_the_shell(text, paper):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(app, "run_level", lambda *given: given[2])
             assert app.app.main(["in", "out", level, *words], standalone_mode=False) == settings
+
+
+def test_memory_by_core_takes_the_place_of_mem(recorded, monkeypatch):
+    assert recorded.tool("--no-group", "--sbatch=--mem-per-cpu=2G", "--cpus", 3) == 0
+    assert "#SBATCH --mem" not in (recorded.scripts / "participant.sh").read_text()
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "2048")
+    assert recorded.job("participant.sh", index=0) == 0
+    assert "--mem-mb=6144" in recorded.calls("app")[0]
+    labels = ["--case", AWKWARD, "--control", "control"]
+    assert recorded.tool(*labels, "--group-sbatch=--mem-per-gpu=8G") == 0
+    assert "#SBATCH --mem=4G" in (recorded.scripts / "participant.sh").read_text()
+    assert "#SBATCH --mem" not in (recorded.scripts / "group.sh").read_text()
+
+
+def test_the_container_sees_only_the_jobs_gpus(site, monkeypatch):
+    (site.root / "app.sif").touch()
+    names = "$APPTAINERENV_CUDA_VISIBLE_DEVICES $SINGULARITYENV_CUDA_VISIBLE_DEVICES"
+    site.command("apptainer", f'echo "{names}" >seen')
+    assert site.tool("--image", "app.sif", "--case", AWKWARD, "--control", "control") == 0
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
+    assert site.job("group.sh") == 0
+    assert (site.root / "bin/seen").read_text() == "2,3 2,3\n"
+
+
+def test_jobs_take_files_outside_bids(site):
+    for n, path in enumerate(sorted(site.input.glob("sub-*/func/*.tsv"))):
+        path.rename(site.input / f"Site_A_{n:03}_rois.1D")
+        shutil.rmtree(path.parents[1])
+    options = ["--pattern", "*_{subject}_rois.1D", "--tr", 2, "--no-reports"]
+    options += ["--case", AWKWARD, "--control", "control"]
+    assert site.tool(*options) == 0 and len(site.planned()) == 12
+    assert site.job("participant.sh", index=3) == 0
+    assert site.tool(*options) == 0
+    assert site.planned() == [f"{n:03}" for n in range(12) if n != 3]

@@ -115,10 +115,9 @@ def test_tables_as_people_save_them(tree, saved):
 @pytest.mark.parametrize(
     ("saved", "cause"),
     [
-        ({"header": False}, "add a header"),
         ({"header": list("abca")}, "a twice"),
         ({"decimal": ","}, "decimal point"),
-        ({"sep": ","}, "tab-separated"),
+        ({"sep": ";", "decimal": ","}, "decimal point"),
     ],
 )
 def test_ambiguous_tables_name_the_cause(tree, saved, cause):

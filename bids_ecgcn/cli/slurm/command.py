@@ -111,7 +111,7 @@ def slurm(
     group = None if no_group else _settings(GroupSettings, options)
     subjects, outdated = missing(input_dir, output_dir, _settings(ParticipantSettings, options))
     if group:
-        check_group(input_dir, group)
+        check_group(input_dir, group, options["pattern"])
     elif not subjects:
         click.echo("There is nothing to submit.")
         return 0

@@ -9,8 +9,8 @@ from bids_ecgcn.analyses.prediction.people import read_tables
 from bids_ecgcn.analyses.prediction.phenotypes import categories
 from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.tables import read_json
-from bids_ecgcn.inputs.bids.discovery import find_dataset
-from bids_ecgcn.inputs.bids.selection import Selection, subject_folders
+from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
+from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.participant.plan import Job, Plan
 from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context
@@ -41,7 +41,7 @@ def missing(
     return [_for_one(settings, job) for job in to_do], sorted(filter(Path.exists, outdated))
 
 
-def check_group(input_dir: Path, settings: GroupSettings) -> None:
+def check_group(input_dir: Path, settings: GroupSettings, pattern: str | None) -> None:
     from bids_ecgcn.models.demographics import ACQUISITION
     from bids_ecgcn.models.identifiers.registry import method_names
     from bids_ecgcn.models.registry import models_named
@@ -51,11 +51,11 @@ def check_group(input_dir: Path, settings: GroupSettings) -> None:
         method_names(settings.models)
         return
     models_named(settings.models)
-    root, selection = find_dataset(input_dir).root, Selection.of(settings)
+    dataset, selection = find_dataset(input_dir, pattern), Selection.of(settings)
     scanned = {}
-    for subject in subject_folders(root, settings.participant_label):
-        sessions = {path.parent.name[4:] for path in (root / subject).glob("ses-*/func")}
-        scanned[subject] = {each for each in sessions if selection.allows({"ses": each}, ["ses"])}
+    for subject in dataset.subjects(settings.participant_label):
+        runs = find_subject(dataset, subject, selection).selected
+        scanned[subject] = {run.entities["ses"] for run in runs if "ses" in run.entities}
     table = read_tables(input_dir, scanned, settings)[0]
     named = (*settings.phenotypes, *settings.adjusted_for, *settings.describe)
     for name in filter(None, (*named, settings.fold_column, settings.keep_together)):

@@ -61,6 +61,8 @@ def scripts(
         "folders": [input_dir, output_dir],
         "output_dir": output_dir,
         "gpu": gpu,
+        "participant_mem": not _sets_memory(site.sbatch),
+        "group_mem": not _sets_memory(site.sbatch + site.group_sbatch),
         "jobs": min(len(subjects), site.max_jobs),
         "minutes": MINUTES_PER_SUBJECT,
         "sbatch": [*(f"{name}={value}" for name, value in named.items() if value), *site.sbatch],
@@ -84,6 +86,11 @@ def scripts(
     )
     wanted = {"participant.sh": subjects, "group.sh": group, "submit.sh": True}
     return {n: templates.get_template(f"{n}.jinja").render(values) for n in wanted if wanted[n]}
+
+
+def _sets_memory(options: Sequence[str]) -> bool:
+    """sbatch stops if --mem, even in a script, meets --mem-per-cpu or --mem-per-gpu."""
+    return any(option.startswith("--mem-per-") for option in options)
 
 
 def _quoted(value: Any) -> str:

@@ -40,6 +40,8 @@ class Custom(Parcellation):
         fsl = NLIN6 if re.search("FSL_?MNI152", stem) else None
         named = re.search(r"MNI152NLin(6|2009[abc])(Asym|Sym)", stem)
         self.space = entities.get("space") or entities.get("tpl") or (named[0] if named else fsl)
+        if self.space and "cohort" in entities:
+            self.space += f"+{entities['cohort']}"
         self.description = _description(path, stem, entities.get("atlas", name))
         self.fingerprint = digest(regions, self.volume)
 

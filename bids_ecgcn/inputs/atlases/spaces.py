@@ -20,7 +20,8 @@ Warp = Callable[[Array], Array]  # (3, point) in the data's space to the same in
 
 def correction(atlas_space: str | None, data_space: str | None) -> tuple[Warp | None, str]:
     """The map from the data's coordinates to the atlas's, and a sentence that says so."""
-    if data_space == atlas_space and data_space:
+    # An atlas that names no cohort of its template fits any, such as MNIInfant+4.
+    if data_space and atlas_space in (data_space, data_space.partition("+")[0]):
         return None, "None needed: the atlas is in the data's space."
     if (data_space or "") in NATIVE:
         raise InputError(

@@ -1,17 +1,20 @@
 """Find the data set in INPUT_DIR, and each subject's runs in it."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.bids.names import BidsFile, acquisition, parse
-from bids_ecgcn.inputs.bids.selection import Selection
+from bids_ecgcn.inputs.bids.names import BidsFile, acquisition, label, parse
+from bids_ecgcn.inputs.bids.pattern import Pattern
+from bids_ecgcn.inputs.bids.selection import Selection, subject_folders
 from bids_ecgcn.inputs.sources import read_object
 
 VOLUMES, CIFTI, GIFTI = (".nii.gz", ".nii"), ".dtseries.nii", ".func.gii"
 # Besides series, these show that a run was acquired, so that it must be accounted for.
 _TRACES = ("bold", "boldref", "preproc", "confounds", "regressors", "timeseries")
+MATRICES = ("relmat", "conmat")
 
 
 @dataclass(frozen=True)
@@ -20,12 +23,34 @@ class Dataset:
     generator: str  # The pipeline that made it, in lower case; empty when unknown
     version: str
     simulated: bool
+    pattern: Pattern | None = None  # For files outside BIDS
+
+    def subjects(self, labels: Collection[str] = ()) -> list[str]:
+        """Each `sub-X` that is asked for; everyone, without labels."""
+        if self.pattern is None:
+            return subject_folders(self.root, labels)
+        names = sorted({f"sub-{label(each)}" for each in labels} or self.pattern.subjects)
+        if absent := [name for name in names if not self.has(name)]:
+            raise InputError(
+                f"--pattern finds no {listing(absent)} in {self.root}; check --participant-label."
+            )
+        return names
+
+    @property
+    def has_subjects(self) -> bool:
+        return bool(self.pattern.subjects) if self.pattern else any(self.root.glob("sub-*/"))
+
+    def has(self, subject: str) -> bool:
+        return subject in self.pattern.subjects if self.pattern else (self.root / subject).is_dir()
+
+    @property
+    def derivatives(self) -> list[str]:
+        return sorted({path.parent.name for path in self.root.glob("derivatives/*/sub-*")})
 
     @property
     def remedy(self) -> str:
         """What to give in place of a folder that holds nothing preprocessed."""
-        folders = sorted({path.parent.name for path in self.root.glob("derivatives/*/sub-*")})
-        if folders:
+        if folders := self.derivatives:
             return (
                 f"give a derivative as INPUT_DIR: {listing(f'derivatives/{f}' for f in folders)}."
             )
@@ -49,7 +74,9 @@ class Acquisition:
 
     @property
     def series(self) -> list[BidsFile]:
-        return [file for file in self.files if _is_series(file)]
+        """Its regional series or, for want of any, its ready-made correlations."""
+        series = [file for file in self.files if _is_series(file)]
+        return series or [file for file in self.files if _is_matrix(file)]
 
 
 @dataclass(frozen=True)
@@ -65,13 +92,14 @@ class Subject:
         return any(run.series for run in self.found) and not any(run.images for run in self.found)
 
 
-def find_dataset(input_dir: Path) -> Dataset:
+def find_dataset(input_dir: Path, pattern: str | None = None) -> Dataset:
     """Accept a derivative, the parent of a legacy `fmriprep`, or a raw set with derivatives."""
     if not input_dir.is_dir():
         raise InputError(f"INPUT_DIR {input_dir} is not a folder; give fMRIPrep's output folder.")
     root = input_dir.absolute()
     outer = _description(root)
-    if outer.get("DatasetType") != "derivative" and "PipelineDescription" not in outer:
+    derived = outer.get("DatasetType") == "derivative" or "PipelineDescription" in outer
+    if not derived and pattern is None:
         found = [root / "fmriprep", *root.glob("derivatives/[fF][mM][rR][iI][pP]rep*")]
         found = [path for path in found if path.is_dir()]
         if len(found) > 1:
@@ -84,15 +112,19 @@ def find_dataset(input_dir: Path) -> Dataset:
     first = made_by[0] if isinstance(made_by, list) else made_by
     tool = first if isinstance(first, dict) else {}
     simulated = any(each.get("Simulated") is True for each in (outer, description))
-    return Dataset(root, str(tool.get("Name", "")).lower(), str(tool.get("Version", "")), simulated)
+    name, version = str(tool.get("Name", "")).lower(), str(tool.get("Version", ""))
+    return Dataset(
+        root, name, version, simulated, None if pattern is None else Pattern(root, pattern)
+    )
 
 
 def find_subject(dataset: Dataset, name: str, selection: Selection) -> Subject:
     """List one subject's runs. No other subject's folder is opened."""
     try:
-        found = _acquisitions(dataset.root / name)
+        files = dataset.pattern.files(name) if dataset.pattern else _bids_files(dataset.root / name)
     except OSError as error:
         return Subject(name, (), (), f"Cannot list {name}: {error.strerror}.", ambiguous=True)
+    found = _acquisitions(files)
     if not found:
         return Subject(name, (), (), _why_empty(dataset, name))
     passing = [run for run in found if selection.takes(run.entities)]
@@ -118,10 +150,14 @@ def _why_empty(dataset: Dataset, name: str) -> str:
     )
 
 
-def _acquisitions(folder: Path) -> tuple[Acquisition, ...]:
+def _bids_files(folder: Path) -> list[BidsFile]:
     files = _files(folder, folder.name, {})
     for session in sorted(path for path in folder.glob("ses-*") if path.is_dir()):
         files += _files(session, folder.name, {"ses": session.name.removeprefix("ses-")})
+    return files
+
+
+def _acquisitions(files: list[BidsFile]) -> tuple[Acquisition, ...]:
     sidecars = tuple(file for file in files if file.extension.endswith(".json"))
     runs = defaultdict(list)
     for file in files:
@@ -131,19 +167,22 @@ def _acquisitions(folder: Path) -> tuple[Acquisition, ...]:
     return tuple(
         Acquisition(tuple(group), sidecars)
         for _, group in sorted(runs.items())
-        if any(file.suffix in _TRACES or _is_image(file) for file in group)
+        if any(f.matched or f.suffix in _TRACES or _is_image(f) or _is_matrix(f) for f in group)
     )
 
 
 def _files(level: Path, subject: str, implied: dict[str, str]) -> list[BidsFile]:
     """The files of a subject's or session's folder and its `func`. Names may omit the session."""
     folders = [level, level / "func"] if (level / "func").is_dir() else [level]
+    folders += filter(Path.is_dir, sorted(level.glob("func/task-*")))  # As HALFpipe files them
     paths = [path for each in folders for path in sorted(each.iterdir())]
     files = [parse(path) for path in paths if path.name.startswith(f"{subject}_")]
     return [replace(file, entities={**implied, **file.entities}) for file in files]
 
 
 def _is_image(file: BidsFile) -> bool:
+    if file.matched:
+        return False
     if file.extension in VOLUMES:
         return file.suffix == "bold" and file.desc == "preproc"
     # Until 20.0, GIFTI names had no suffix; in 1.5, CIFTI names had no space.
@@ -152,7 +191,16 @@ def _is_image(file: BidsFile) -> bool:
 
 def _is_series(file: BidsFile) -> bool:
     nuisance = (file.desc or "").lower() in ("confounds", "aroma", "melodic", "physio")
-    return file.suffix == "timeseries" and file.extension == ".tsv" and not nuisance
+    return file.matched or (
+        file.suffix == "timeseries" and file.extension == ".tsv" and not nuisance
+    )
+
+
+def _is_matrix(file: BidsFile) -> bool:
+    """Pearson correlations, and no other measure."""
+    stated = "".join(file.named.get(key, "") for key in ("meas", "measure", "stat")).lower()
+    pearson = stated in ("", "correlation") or stated.startswith("pearson")
+    return file.suffix in MATRICES and file.extension == ".tsv" and pearson
 
 
 def _description(root: Path) -> dict:

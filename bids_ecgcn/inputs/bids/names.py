@@ -6,7 +6,7 @@ only pybids' entities and parser are used, on the files of the subject at hand.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,13 @@ class BidsFile:
     entities: Mapping[str, str]  # By short key, as written: `run-01` keeps its padding
     suffix: str
     extension: str
+    others: Mapping[str, str] = field(default_factory=dict)  # Entities outside BIDS: `feature`
+    matched: bool = False  # By --pattern, which makes it a run's data whatever its name
+
+    @property
+    def named(self) -> dict[str, str]:
+        """Every entity in its name."""
+        return {**self.others, **self.entities}
 
     @property
     def source(self) -> dict[str, str]:
@@ -37,10 +44,28 @@ class BidsFile:
 def parse(path: Path) -> BidsFile:
     from bids.layout import parse_file_entities
 
-    found = parse_file_entities(f"/{path.name}", entities=_entities())
+    # pybids would take a dot in a label, as in `desc-denoiseScrubbing.5`, for the extension's.
+    head, mark, last = path.name.rpartition("_")
+    found = parse_file_entities(f"/{head.replace('.', '')}{mark}{last}", entities=_entities())
     keys = short_keys()
     entities = {keys[name]: str(value) for name, value in found.items() if name in keys}
-    return BidsFile(path, entities, found.get("suffix", ""), found.get("extension", ""))
+    written = written_entities(path.name)
+    entities |= {key: written[key] for key in ("desc",) if "." in written.get(key, "")}
+    if "+" in entities.get("space", ""):  # The later spelling of a template's cohort
+        entities["space"], _, entities["cohort"] = entities["space"].partition("+")
+    others = {key: value for key, value in written.items() if key not in keys.values()}
+    return BidsFile(path, entities, found.get("suffix", ""), found.get("extension", ""), others)
+
+
+def written_entities(name: str) -> dict[str, str]:
+    """Each `key-value` of a name in the style of BIDS, whether BIDS knows the key or not."""
+    pairs = re.findall(r"(?:^|_)([a-z]+)-([^_]+)(?=_)", name)
+    return dict(pairs) if name.startswith("sub-") else {}
+
+
+def label(text: str, key: str = "sub") -> str:
+    """A label has only letters and digits, so `S1-1-0001` becomes `S110001`."""
+    return re.sub(r"[^A-Za-z0-9]", "", text.removeprefix(f"{key}-"))
 
 
 def stem(entities: Mapping[str, str]) -> str:

@@ -1,5 +1,6 @@
 """Choose which of a run's data files to read, and the files that belong with it."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,8 +8,16 @@ from itertools import product
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.bids.discovery import CIFTI, GIFTI, VOLUMES, Acquisition, Dataset, Subject
-from bids_ecgcn.inputs.bids.names import BidsFile, stem
+from bids_ecgcn.inputs.bids.discovery import (
+    CIFTI,
+    GIFTI,
+    MATRICES,
+    VOLUMES,
+    Acquisition,
+    Dataset,
+    Subject,
+)
+from bids_ecgcn.inputs.bids.names import BidsFile, label, stem
 from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.settings.participant import DEFAULT_ATLAS, FileChoice
 
@@ -21,7 +30,8 @@ _SPACE_ORDER = (
     "fsaverage",
 )
 _ASKED_FOR, _UNFIT = 98, 99  # The ranks of other spaces, which are read only on request
-_WRONG_CIFTI = ("20.0.0", "20.0.1", "20.0.2")
+_WRONG_CIFTI = re.compile(r"20\.0\.[012](?!\d)")  # With the release candidates
+UNNAMED = "Unnamed"
 
 
 @dataclass(frozen=True)
@@ -43,11 +53,11 @@ class Run:
 
     @property
     def parcellated(self) -> bool:
-        return bool(self.data) and self.data[0].extension == ".tsv"
+        return bool(self.data) and (self.data[0].matched or self.data[0].extension == ".tsv")
 
     @property
     def space(self) -> str:
-        return space_of(self.data[0])
+        return _with_cohort(self.data[0])
 
     @property
     def paths(self) -> list[Path]:
@@ -102,7 +112,12 @@ class Chooser:
                 f"{listing((file.path.name for file in alike), 3)} differ in no BIDS entity; "
                 "give each run its own, such as run-1 and run-2."
             )
-        if best.extension == CIFTI and self.dataset.version in _WRONG_CIFTI:
+        cohorts = {_with_cohort(f) for f in usable if rank(f)[:2] == rank(best)[:2]}
+        if len(cohorts) > 1:
+            raise InputError(
+                f"{stem(run.entities)} is in {listing(sorted(cohorts))}; name one with --space."
+            )
+        if best.extension == CIFTI and _WRONG_CIFTI.match(self.dataset.version):
             raise InputError(f"fMRIPrep {self.dataset.version} wrote wrong CIFTI files; rerun it.")
         data = _hemispheres(best, run.images) if best.extension == GIFTI else (best,)
         if best.extension not in (*VOLUMES, *atlas.surfaces):
@@ -120,23 +135,28 @@ class Chooser:
         )
 
     def _series(self, run: Acquisition, subject: Subject, wanted: str) -> Run:
-        files = [f for f in self._allowed(run.series) if f.entities.get("stat", "mean") == "mean"]
+        files = [
+            file
+            for file in self._allowed(run.series)
+            if file.matched
+            or file.suffix in MATRICES
+            or file.entities.get("stat", "mean") == "mean"
+        ]
         if not files:
             raise InputError(
                 f"{stem(run.entities)} has no *_timeseries.tsv of regional means that matches "
                 "--space and the filter."
             )
-        atlas = _input_atlas({atlas_of(file) for file in files}, wanted, run)
-        files = [file for file in files if atlas_of(file) == atlas]
+        atlases = {atlas_of(file) for file in files}
+        if self.dataset.pattern and atlases == {UNNAMED} and len(self.settings.atlas) == 1:
+            atlas = _given_name(wanted)
+        else:
+            atlas = _input_atlas(atlases, wanted, run)
+            files = [file for file in files if atlas_of(file) == atlas]
         best = min(files, key=self._rank)
-        rivals = [
-            file.path.name for file in files if self._rank(file)[:-1] == self._rank(best)[:-1]
-        ]
+        rivals = [file for file in files if self._rank(file)[:-1] == self._rank(best)[:-1]]
         if len(rivals) > 1:
-            raise InputError(
-                f"One run has several series ({listing(rivals, 3)}); "
-                "choose with --bids-filter-file."
-            )
+            raise InputError(self._why_several(rivals))
         own = [f for f in run.files if f.source == best.source and f.extension == ".tsv"]
         own = [f for f in own if f.entities.get("hash") == best.entities.get("hash")]
         companions = {f.suffix: f.path for f in own if f.suffix in ("outliers", "motion")}
@@ -145,13 +165,28 @@ class Chooser:
         joins = _joins(run, subject)
         return Run(best.source, atlas, (best,), sidecars, companions, "", joins, others)
 
+    def _why_several(self, files: Sequence[BidsFile]) -> str:
+        if self.dataset.pattern:
+            paths = listing((file.path.relative_to(self.dataset.root) for file in files), 3)
+            return (
+                f"--pattern finds several files for one run ({paths}); narrow it, or mark what "
+                "differs with {session}, {run} or {atlas}."
+            )
+        first = files[0].named
+        keys = [key for key in first if any(f.named.get(key) != first[key] for f in files)]
+        example = f', as in {{"bold": {{"{keys[0]}": "{first[keys[0]]}"}}}}' if keys else ""
+        names = listing((file.path.name for file in files), 3)
+        return f"One run has several series ({names}); choose with --bids-filter-file{example}."
+
     def _allowed(self, files: list[BidsFile]) -> list[BidsFile]:
         space, *details = (self.settings.space or "").removeprefix("space-").split(":")
+        space, _, cohort = space.partition("+")
+        details += [f"cohort-{cohort}"] if cohort else []
         wanted = Selection(tuple((each.partition("-")[0], (each,)) for each in details))
         return [
             file
             for file in files
-            if self.selection.allows({"space": space_of(file), **file.entities})
+            if self.selection.allows({"space": space_of(file), **file.named})
             and wanted.allows(file.entities)
             and space in ("", space_of(file))
         ]
@@ -161,7 +196,9 @@ class Chooser:
         space = space_of(file)
         asked = self.settings.space or any(key == "space" for key, _ in self.selection.conditions)
         known = (n for n, start in enumerate(_SPACE_ORDER) if space.startswith(start))
-        order = -1 if space == atlas_space else next(known, _ASKED_FOR if asked else _UNFIT)
+        order = next(known, _ASKED_FOR if asked else _UNFIT)
+        if atlas_space in (space, _with_cohort(file)):
+            order = -1
         resolution = file.entities.get("res", "").lstrip("0")
         return (
             order,
@@ -174,20 +211,25 @@ class Chooser:
 
     def _sidecars(self, file: BidsFile, run: Acquisition) -> tuple[Path, ...]:
         """The JSON files that apply by BIDS inheritance."""
-        suffix = file.suffix if file.extension == ".tsv" else "bold"
+        if file.matched and not file.suffix:
+            own = file.path.with_name(f"{file.path.name.removesuffix('.nii')}").with_suffix(".json")
+            return (own,) if own.exists() else ()
+        suffix = file.suffix if file.matched or file.extension == ".tsv" else "bold"
+        # A matrix was made of a series, whose sidecar tells of the motion and the denoising.
+        suffixes = (file.suffix, "timeseries") if file.suffix in MATRICES else (file.suffix,)
         names = (f"{suffix}.json", f"task-{file.entities.get('task')}_{suffix}.json")
         top = [self.dataset.root / name for name in names if (self.dataset.root / name).exists()]
         near = [
             other
             for other in run.sidecars
-            if other.suffix == file.suffix and other.entities.items() <= file.entities.items()
+            if other.suffix in suffixes and other.named.items() <= file.named.items()
         ]
         if not near and file.extension in (CIFTI, GIFTI):
-            near = [f for f in run.sidecars if f.suffix == "bold" and f.source == file.source]
+            near = [f for f in run.sidecars if f.suffix == "bold" and _same_scan(f, file)]
         elif file.extension in (CIFTI, GIFTI):
             # Early surface sidecars have no TR, but the same run's volumes do.
-            top += [f.path for f in run.sidecars if f.desc == "preproc" and f.source == file.source]
-        return (*top, *(other.path for other in sorted(near, key=lambda f: len(f.entities))))
+            top += [f.path for f in run.sidecars if f.desc == "preproc" and _same_scan(f, file)]
+        return (*top, *(other.path for other in sorted(near, key=lambda f: len(f.named))))
 
     def _why_no_image(self, run: Acquisition) -> str:
         name, suffixes = stem(run.entities), {file.suffix for file in run.files}
@@ -214,15 +256,35 @@ def space_of(file: BidsFile) -> str:
     return file.entities.get("space", "fsLR" if file.extension == CIFTI else "")
 
 
+def _with_cohort(file: BidsFile) -> str:
+    """Each cohort of a template is a space of its own, such as `MNIInfant+4`."""
+    return "+".join(filter(None, (space_of(file), file.entities.get("cohort"))))
+
+
+def _same_scan(one: BidsFile, other: BidsFile) -> bool:
+    """The names of surfaces have no place for the `part-mag` that the run's other files keep."""
+    return one.source | {"part": "mag"} == other.source | {"part": "mag"}
+
+
 def _space_option(file: BidsFile) -> str:
     """The file's space, as --space takes it."""
     details = [f"{key}-{file.entities[key]}" for key in ("res", "den") if key in file.entities]
-    return ":".join([space_of(file) or "native", *details])
+    return ":".join([_with_cohort(file) or "native", *details])
 
 
 def atlas_of(file: BidsFile) -> str:
     """The name that a parcellated file gives its atlas."""
-    return "".join(file.entities.get(key, "") for key in ("atlas", "seg", "scale")) or "Unnamed"
+    return "".join(file.entities.get(key, "") for key in ("atlas", "seg", "scale")) or UNNAMED
+
+
+def _given_name(wanted: str) -> str:
+    """--atlas names the atlas of files that do not."""
+    if wanted != label(wanted, "atlas"):
+        raise InputError(
+            f"--atlas {wanted} cannot apply to parcellated series. With --pattern it only names "
+            "their atlas, in letters and digits."
+        )
+    return wanted or UNNAMED
 
 
 def _input_atlas(names: Collection[str], wanted: str, run: Acquisition) -> str:
@@ -246,7 +308,9 @@ def _denoised_sidecar(series: BidsFile, run: Acquisition) -> list[Path]:
             file.entities.get("space") != series.entities.get("space"),
         )
     )
-    return [file.path for file in own[:1]]
+    # The sidecar of runs that were joined lacks what theirs state.
+    parts = [f for f in run.sidecars if f.desc == "denoised" and _is_part(f.source, series.source)]
+    return [file.path for file in (*parts[:1], *own[:1])]
 
 
 def _present(paths: Mapping[str, Path | None]) -> dict[str, Path]:
@@ -258,10 +322,13 @@ def _confounds(image: BidsFile, run: Acquisition) -> Path | None:
     tables = [
         file
         for file in run.files
-        if (file.desc, file.extension, file.source) == ("confounds", ".tsv", image.source)
+        if (file.desc, file.extension) == ("confounds", ".tsv")
+        and _same_scan(file, image)
         and file.entities.get("echo") in (None, image.entities.get("echo"))
     ]
-    tables.sort(key=lambda file: ("echo" in file.entities, file.suffix == "timeseries"))
+    tables.sort(
+        key=lambda f: (f.source == image.source, "echo" in f.entities, f.suffix == "timeseries")
+    )
     return tables[-1].path if tables else None
 
 
@@ -286,10 +353,8 @@ def _hemispheres(one: BidsFile, images: list[BidsFile]) -> tuple[BidsFile, ...]:
 
 def _joins(run: Acquisition, subject: Subject) -> bool:
     """XCP-D's --combine-runs writes the joined runs without `run`, `dir` or both."""
-    own = run.entities
-    return any(
-        other.series
-        and own.items() < other.entities.items()
-        and other.entities.keys() - own.keys() <= {"run", "dir"}
-        for other in subject.found
-    )
+    return any(other.series and _is_part(other.entities, run.entities) for other in subject.found)
+
+
+def _is_part(part: Mapping[str, str], whole: Mapping[str, str]) -> bool:
+    return whole.items() < part.items() and part.keys() - whole.keys() <= {"run", "dir"}

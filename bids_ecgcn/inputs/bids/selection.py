@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.bids.names import ACQUISITION, short_keys
+from bids_ecgcn.inputs.bids.names import ACQUISITION, label, short_keys
 from bids_ecgcn.inputs.sources import read_object
 from bids_ecgcn.settings import CommonSettings
 
@@ -72,7 +72,10 @@ def subject_folders(root: Path, labels: Collection[str]) -> list[str]:
     if not labels:
         with os.scandir(root) as entries:
             return sorted(e.name for e in entries if e.name.startswith("sub-") and e.is_dir())
-    names = sorted(f"sub-{label}" for label in labels)
+    # Files outside BIDS have ids such as S1-1-0001, which their outputs' names cannot have.
+    names = [f"sub-{each}" for each in labels]
+    bare = {n: f"sub-{label(n)}" for n in names if Path(n).name == n and not (root / n).is_dir()}
+    names = sorted({bare[n] if n in bare and (root / bare[n]).is_dir() else n for n in names})
     if absent := [n for n in names if Path(n).name != n or not (root / n).is_dir()]:
         raise InputError(f"{root} has no {listing(absent)}; check --participant-label.")
     return names
@@ -85,7 +88,7 @@ def check_labels(settings: CommonSettings, runs: Collection[Mapping[str, str]]) 
         ("task", "--task-id", settings.task_id),
     ):
         present = {run[key] for run in runs if key in run}
-        if unknown := [f"{key}-{label}" for label in labels if label not in present]:
+        if unknown := [f"{key}-{each}" for each in labels if each not in present]:
             found = listing(sorted(present)) or "none"
             raise InputError(f"No run has {listing(unknown)} (found: {found}); check {option}.")
 
@@ -94,8 +97,12 @@ def check_filter(
     path: Path | None, files: Iterable[Mapping[str, str]], keys: Collection[str] | None = None
 ) -> None:
     """Refuse a value, of any entity or of `keys`, that no file has. Takes no more than it needs."""
-    query = [each for each in (_read_filter(path) if path else ()) if not keys or each[0] in keys]
+    query = _read_filter(path) if path else []
+    # A key outside BIDS that no name has is most likely mistyped, whatever is asked of it.
+    foreign = [key for key, _ in query if key not in short_keys().values()]
+    query = [each for each in query if not keys or each[0] in (*keys, *foreign)]
     unmatched = [(key, value) for key, values in query for value in values if _is_label(value)]
+    unmatched += [(key, "*") for key in foreign]
     if not (path and unmatched):
         return
     present = defaultdict(set)
@@ -108,6 +115,11 @@ def check_filter(
         for key, value in entities.items():
             present[key].add(value)
     key, value = unmatched[0]
+    if key in foreign and not present[key]:
+        raise InputError(
+            f"{path.name} names {key}, which is no BIDS entity and is in no file's name; "
+            "use names such as session, task, acquisition, run or space."
+        )
     found = listing(sorted(filter(None, present[key]))) or "none"
     raise InputError(
         f"No run has {key}-{str(value).removeprefix(f'{key}-')} (found: {found}); check "
@@ -146,13 +158,8 @@ def _read_filter(path: Path) -> list[tuple[str, tuple[Any, ...]]]:
     if not isinstance(query, dict) or (content and not query and "bold" not in content):
         raise InputError(f'{path.name} must hold a query such as {{"bold": {{"run": 1}}}}.')
     keys = {**short_keys(), **{key: key for key in short_keys().values()}, "resolution": "res"}
-    if unknown := [name for name in query if name not in (*keys, *_NOT_ENTITIES)]:
-        raise InputError(
-            f"{path.name} names {listing(unknown)}, which is no BIDS entity; "
-            "use names such as session, task, acquisition, run or space."
-        )
     return [
-        (keys[name], tuple(value) if isinstance(value, list) else (value,))
+        (keys.get(name, name), tuple(value) if isinstance(value, list) else (value,))
         for name, value in query.items()
-        if name in keys
+        if name not in _NOT_ENTITIES
     ]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.bids.names import label
 from bids_ecgcn.inputs.phenotypes.user_tables import find_name
 
 ID = "participant_id"
@@ -32,8 +33,8 @@ def participant_id(text: str) -> str:
 def loose(text: str) -> str:
     """An id without its prefix, leading zeros, case and punctuation."""
     # Punctuation between digits counts: 1-11 is not 11-1.
-    label = re.sub(r"(?<!\d)[ _-]|[ _-](?!\d)", "", participant_id(text)[4:].casefold())
-    return label.lstrip("0") if label.isdigit() else label
+    own = re.sub(r"(?<!\d)[ _-]|[ _-](?!\d)", "", participant_id(text)[4:].casefold())
+    return own.lstrip("0") if own.isdigit() else own
 
 
 def match_ids(table: pd.DataFrame, on_disk: Iterable[str]) -> pd.DataFrame:
@@ -69,6 +70,24 @@ def id_column(table: pd.DataFrame, path: Path, on_disk: Collection[str]) -> str:
         )
     folders = set(map(loose, on_disk))
     return max(names, key=lambda n: (len(folders.intersection(map(loose, ids[n]))), n in prefixed))
+
+
+def with_file_ids(table: pd.DataFrame, name: str, on_disk: Collection[str]) -> pd.Series:
+    """The column of ids. If it names no folder and another names most, those rows take that one's.
+
+    ABIDE's `SUB_ID` is 50003, but its files are named after `FILE_ID`, which is Pitt_0050003.
+    """
+    ids = table[name]
+    folders = {folder[4:]: folder for folder in on_disk if re.search("[A-Za-z]", folder[4:])}
+    if not folders or set(map(loose, ids.dropna())) & set(map(loose, on_disk)):
+        return ids
+    for _, cells in table.drop(columns=name).items():
+        own = cells.dropna().map(label).map(folders).dropna()
+        # The same number in both shows that they are two names of one person.
+        pairs = zip(own, ids[own.index].fillna("?"), strict=True)
+        if own.nunique() > len(on_disk) / 2 and all(a.endswith(label(b)) for a, b in pairs):
+            return ids.mask(ids.index.isin(own.index), own)
+    return ids
 
 
 def _has_prefixes(cells: pd.Series) -> bool:

@@ -20,6 +20,7 @@ from bids_ecgcn.inputs.phenotypes.ids import (
     loose,
     match_ids,
     participant_id,
+    with_file_ids,
 )
 from bids_ecgcn.inputs.phenotypes.user_tables import (
     FIRST_COLUMN,
@@ -71,6 +72,7 @@ def read_people(path: Path, folders: Collection[str], named: KeyColumns) -> Peop
     for title, sheet in sheets.items():
         where = path.with_name(f"{path.name}, sheet {title}") if len(sheets) > 1 else path
         name = find_name(sheet.columns, asked) or id_column(sheet, where, folders)
+        sheet = sheet.assign(**{name: with_file_ids(sheet, name, folders)})
         more = _by_id(_described(sheet, path), name, where)
         rows = pd.concat([rows, match_ids(with_names_of(rows, more), rows.index)])
     visit_column = find_name(rows.columns, [named.session] if named.session else [])
@@ -78,8 +80,7 @@ def read_people(path: Path, folders: Collection[str], named: KeyColumns) -> Peop
     if not visit_column and not find_name(rows.columns, RUN_NAMES):
         _check_one_row_each(rows, path)
     has_named_ids = any(find_name(sheet.columns, asked) for sheet in sheets.values())
-    if has_named_ids:
-        rows = _without_hyphens(rows, folders)
+    rows = _without_hyphens(rows, folders, has_named_ids)
     return People(path.name, rows, visit_column, has_named_ids)
 
 
@@ -134,12 +135,14 @@ def _by_id(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
     return table[keep].set_axis(ids[keep].map(participant_id).astype("str"))
 
 
-def _without_hyphens(rows: pd.DataFrame, folders: Collection[str]) -> pd.DataFrame:
+def _without_hyphens(rows: pd.DataFrame, folders: Collection[str], named: bool) -> pd.DataFrame:
     """BIDS labels have none, so `S1-1-0001` is `sub-S110001`, unless another id is too."""
     ids = rows.index.unique().to_series()
     bare = "sub-" + ids.str.removeprefix("sub-").str.replace(r"[\W_]", "", regex=True)
     on_disk = set(map(loose, folders))
     fits = bare.map(loose).isin(on_disk) & ~ids.map(loose).isin(on_disk)
+    if not named and ids.map(loose).isin(on_disk).any():
+        fits &= bare.str.contains("^sub-.*[A-Za-z]")  # Among plain numbers, 1-11 need not be 111.
     return rows.rename(index=bare[fits & ~bare.duplicated(keep=False)].to_dict())
 
 
