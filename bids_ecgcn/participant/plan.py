@@ -100,7 +100,7 @@ class Plan:
 def _find_subjects(
     dataset: Dataset, settings: ParticipantSettings, selection: Selection
 ) -> list[Subject]:
-    names = dataset.subjects(settings.participant_label) if dataset.has_subjects else []
+    names = dataset.subjects(settings.participant_label)
     names = [name for name in names if selection.allows({"sub": name[4:]}, ["sub"])]
     return [find_subject(dataset, name, selection) for name in names]
 

@@ -128,7 +128,7 @@ def test_a_job_that_never_starts_leaves_no_stale_subject(site, cli, capsys):
     assert site.tool("--no-reports", "--group-anyway", "--submit") == 0
     assert "not in the input: sub-004" in capsys.readouterr().err
     assert cli(site.input, site.output, "group", *quiet, "--dry-run", "--folds", 2) == 0
-    assert "1 left out: Its job has not finished" in capsys.readouterr().err
+    assert "1 left out: Job not finished" in capsys.readouterr().err
 
 
 def test_subjects_that_a_model_has_not_scored_are_missing(site, cli):

@@ -29,16 +29,14 @@ class Dataset:
         """Each `sub-X` that is asked for; everyone, without labels."""
         if self.pattern is None:
             return subject_folders(self.root, labels)
+        if not self.pattern.subjects:
+            return []  # The pattern is at fault, and not the labels.
         names = sorted({f"sub-{label(each)}" for each in labels} or self.pattern.subjects)
         if absent := [name for name in names if not self.has(name)]:
             raise InputError(
                 f"--pattern finds no {listing(absent)} in {self.root}; check --participant-label."
             )
         return names
-
-    @property
-    def has_subjects(self) -> bool:
-        return bool(self.pattern.subjects) if self.pattern else any(self.root.glob("sub-*/"))
 
     def has(self, subject: str) -> bool:
         return subject in self.pattern.subjects if self.pattern else (self.root / subject).is_dir()
