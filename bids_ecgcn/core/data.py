@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 THRESHOLD = 0.5  # A score above this predicts a case
+COLUMN = "column"
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,8 @@ class Atlas:
     """A parcellation's name and region table: the only source of region order.
 
     `regions` has a row per region with `index` (its integer label) and a unique `name`. Where they
-    are known it also has `network`, `hemisphere` (L or R) and `x`, `y`, `z` (MNI, mm).
+    are known it also has `network`, `hemisphere` (L or R) and `x`, `y`, `z` (MNI, mm). Where the
+    series have other headers than the names, such as numbers, `column` holds those.
     """
 
     name: str
@@ -32,6 +34,18 @@ class Atlas:
     @property
     def names(self) -> list[str]:
         return self.regions["name"].tolist()
+
+    @property
+    def columns(self) -> list[str]:
+        """The headers of the series, which no table of names can change."""
+        return self.regions[COLUMN if COLUMN in self.regions else "name"].tolist()
+
+    def in_order(self, columns: Sequence[str]) -> Self | None:
+        """The same regions in the order of those headers, or None if they are others."""
+        if len(columns) != len(self.regions) or set(columns) != set(self.columns):
+            return None
+        rows = pd.Index(self.columns).get_indexer(columns)
+        return type(self)(self.name, self.regions.iloc[rows].reset_index(drop=True))
 
 
 @dataclass(frozen=True, eq=False)

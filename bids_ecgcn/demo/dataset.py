@@ -83,7 +83,7 @@ def _write_phantom(folder: Path, voxel: float) -> Path:
     labels, affine, regions = phantom(voxel)
     stem = f"tpl-{NLIN2009}_atlas-Phantom_dseg"
     _write_image(folder / f"{stem}.nii.gz", labels, affine)
-    credit = {"AtlasName": "Phantom", "License": "MIT", "Description": "A simulated atlas."}
+    credit = {"Name": "Phantom", "License": "MIT", "Description": "A simulated atlas."}
     write_table(folder / f"{stem}.tsv", regions, credit)
     return folder / f"{stem}.nii.gz"
 

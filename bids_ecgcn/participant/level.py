@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.tables import read_series, read_table
 from bids_ecgcn.inputs.bids.selection import subject_folders
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job, Plan
+from bids_ecgcn.participant.regions import finished_atlases
 from bids_ecgcn.participant.subject import Outcome, process_subject, write_page
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.participant import LONGEST_TR
@@ -19,7 +19,8 @@ from bids_ecgcn.store import derivatives
 from bids_ecgcn.store.ownership import COPY_MARK
 from bids_ecgcn.store.pages import remove_orphan_pages
 from bids_ecgcn.store.records import RunRecord, Status
-from bids_ecgcn.store.scans import named_regions
+from bids_ecgcn.store.regions import write_input_atlas
+from bids_ecgcn.store.status import read_status
 
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
@@ -78,6 +79,8 @@ def run_participant(
     derivatives.write_dataset(output_dir, dataset, plan.atlases)
     for parcellation in parcellations.values():
         derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
+    for atlas in plan.input_atlases:
+        write_input_atlas(output_dir, atlas)
 
     if any(run.parcellated for job in jobs for run in job.runs):
         log.info("The input is already parcellated, so it is not denoised again.")
@@ -90,35 +93,12 @@ def run_participant(
     work = partial(process_subject, plan.context, plan.predictor, threads)
     processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
     outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
-    _write_input_atlases(output_dir, outcomes)
     times = {r.name: r.quality.repetition_time for each in outcomes for r in each.records}
     if settings.tr and (own := [n for n, tr in times.items() if tr not in (None, settings.tr)]):
         log.warning("These state another TR than --tr, and keep their own: %s.", listing(own))
     if copies is not None:
         outcomes[0].copies += [p.name for p in output_dir.glob(f"*{COPY_MARK}*") if p not in copies]
     return _summarise(jobs, outcomes, len(plan.atlases) > 1)
-
-
-def _write_input_atlases(output_dir: Path, outcomes: Sequence[Outcome]) -> None:
-    """Describe the atlas of parcellated input, which is known only from its series."""
-    first = {
-        record.atlas: record.output(output_dir, derivatives.SERIES)
-        for outcome in reversed(outcomes)
-        for record in outcome.records
-        if record.status is Status.DONE and record.parcellated
-    }
-    for name, path in first.items():
-        assert path is not None
-        description = {
-            "AtlasName": name,
-            "License": "As for the input data set",
-            "Description": "The regions of the parcellated input, numbered in its column order.",
-        }
-        regions, table = read_series(path)[1], derivatives.atlas_table(output_dir, name)
-        # Another job may have seen the columns in another order, and users may have added some.
-        listed = read_table(table, ["name"]).get("name", ()) if table.exists() else ()
-        if set(listed) != set(regions):
-            derivatives.write_atlas(output_dir, named_regions(name, regions), description)
 
 
 def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compute) -> Summary:
@@ -129,6 +109,10 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
         raise InputError(f"{output_dir} has no participant outputs; run without --reports-only.")
     if not settings.dry_run:
         remove_orphan_pages(output_dir)
+        if settings.regions:
+            runs = (run for subject in subjects for run in read_status(output_dir, subject).runs)
+            for atlas in finished_atlases(output_dir, runs, settings.regions):
+                write_input_atlas(output_dir, atlas)
         work = partial(write_page, output_dir)
         compute.map(work, subjects, "Pages", processes=True, folders=[output_dir])
     log.info("Pages %s: %d.", "to write" if settings.dry_run else "written", len(subjects))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from bids_ecgcn.core.data import Atlas
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.discovery import (
     CIFTI,
@@ -28,6 +29,7 @@ from bids_ecgcn.inputs.processing import (
 )
 from bids_ecgcn.participant import reuse
 from bids_ecgcn.participant.input_checks import check_input, check_time_axis
+from bids_ecgcn.participant.regions import planned_atlases
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.option import flag
@@ -61,6 +63,7 @@ class Plan:
     context: Context
     jobs: Sequence[Job]
     predictor: "Predictor | None"
+    input_atlases: Sequence[Atlas]  # Of parcellated input
 
     @property
     def atlases(self) -> list[str]:
@@ -94,7 +97,7 @@ class Plan:
             _check_for_scoring(context, jobs, predictor.model.about["Participant"])
         if not settings.participant_label and output_dir.is_dir():
             _warn_of_strays(dataset, output_dir)
-        return cls(context, jobs, predictor)
+        return cls(context, jobs, predictor, planned_atlases(context, runs))
 
 
 def _find_subjects(

@@ -14,7 +14,6 @@ from bids_ecgcn.connectivity.series import blank_missing, pool
 from bids_ecgcn.connectivity.windows import log_correlation
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.tables import read_series
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.cells import label_key
 from bids_ecgcn.inputs.phenotypes.participants import (
@@ -29,10 +28,11 @@ from bids_ecgcn.models.terms import Term
 from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings.participant import described
-from bids_ecgcn.store.derivatives import SERIES, RunFiles
+from bids_ecgcn.store.derivatives import RunFiles
 from bids_ecgcn.store.predictions import GROUP_SEM, write_prediction
 from bids_ecgcn.store.records import RunRecord
 from bids_ecgcn.store.saved_model import SavedModel, read_model
+from bids_ecgcn.store.scans import read_run
 
 TOP_EDGES = 20
 TIMING_MARGIN = 1.15
@@ -95,15 +95,13 @@ class Predictor:
         facts |= {name: about[name] for name in ("Case", "Control", "Cases", "Controls", "AUC")}
         facts["Runs"] = [run.name for run in runs]
         (shares,) = parts.scorer.contributions(person)
-        edges = _top_edges(gradients, shares, encoder.views.edges, about["Regions"])
+        edges = _top_edges(gradients, shares, encoder.views.edges, self.model.names)
         write_prediction(output_dir / subject, score, flags, edges, facts)
         return flags
 
     def _series(self, output_dir: Path, run: RunRecord) -> Array:
         """As the group level reads it, in the model's order of regions."""
-        path = run.output(output_dir, SERIES)
-        assert path is not None
-        series, names = read_series(path)
+        series, names = read_run(output_dir, run)
         order = _positions(self.model, names, run.name, run.quality.regions_known)
         return series[:, order]
 
@@ -114,7 +112,7 @@ class Predictor:
         weights = blank_missing(self.model.parts.template.weights(own.matrices), own.present)[0]
         files = RunFiles(output_dir, run.entities, run.atlas)
         sidecar = {**GROUP_SEM, "Alpha": about["Alpha"], **facts}
-        files.write_matrix("groupsem", weights, about["Regions"], sidecar)
+        files.write_matrix("groupsem", weights, self.model.columns, sidecar)
 
     def _phenotypes_of(self, subject: str, runs: Sequence[RunRecord]) -> pd.DataFrame:
         """Motion that was measured comes before the table's, as at the group level."""
@@ -146,14 +144,14 @@ def _check_first_regions(model: SavedModel, run: Run, context: Context) -> None:
 
 
 def _positions(model: SavedModel, names: Sequence[str], run: str, known: bool) -> Array:
-    if odd := sorted(set(names) ^ set(model.about["Regions"])):
+    if odd := sorted(set(names) ^ set(model.columns)):
         raise InputError(
             f"{run} and --model have different regions: only one of them has {listing(odd)}. "
             "Use the model's atlas, with n/a for a missing region."
         )
     if not known:
         raise InputError(f"{run} has columns numbered by position; give them their regions' names.")
-    return pd.Index(names).get_indexer(model.about["Regions"])
+    return pd.Index(names).get_indexer(model.columns)
 
 
 def _phenotypes(table: pd.DataFrame, terms: Sequence[Term]) -> pd.DataFrame:

@@ -5,16 +5,18 @@ from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.tables import read_matrix, read_series, read_table
+from bids_ecgcn.core.data import Array, Atlas
+from bids_ecgcn.core.tables import read_matrix, read_series
+from bids_ecgcn.inputs.atlases.schaefer import current_names
 from bids_ecgcn.report import formats, panels
 from bids_ecgcn.report.layout import Layout
 from bids_ecgcn.report.page import render
 from bids_ecgcn.report.prediction import prediction
 from bids_ecgcn.report.tables import Column, Table, table
-from bids_ecgcn.store.derivatives import QUALITY, SERIES, atlas_table, read_quality
+from bids_ecgcn.store.derivatives import QUALITY, SERIES, read_quality
 from bids_ecgcn.store.pages import save_page
 from bids_ecgcn.store.records import RunRecord, Status, facts
+from bids_ecgcn.store.regions import image_atlas, listed_atlas
 from bids_ecgcn.store.status import read_status
 
 # Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
@@ -57,7 +59,9 @@ def _run(output_dir: Path, record: RunRecord, number: int, pixels: int) -> dict[
     files, changed = _files(output_dir, record)
     arrays = read_quality(files["quality"]) if "quality" in files else {}
     series, names = read_series(files["series"]) if "series" in files else (None, None)
-    layout = _layout(output_dir, record.atlas, names, arrays)
+    atlas = _atlas(output_dir, record, names, arrays)
+    named = dict(zip(names or atlas.columns, atlas.names, strict=True)) if atlas else {}
+    missing = [named.get(column, column) for column in record.quality.missing_regions or ()]
     run = {
         "id": f"run-{number}",
         "label": record.name.partition("_")[2] or record.name,
@@ -67,14 +71,15 @@ def _run(output_dir: Path, record: RunRecord, number: int, pixels: int) -> dict[
         "settings": record.settings,
         "processing": record.processing,
         "changed": changed,
+        "missing": missing,
         "slices": panels.slices(arrays, pixels),
         **_over_time(arrays, record),
     }
-    if layout is None:
+    if atlas is None:
         return run
+    layout = Layout.of(atlas.regions)
     run |= {"regions": tuple(layout.names), "axis": panels.region_axis(layout)}
     if "coverage" in arrays:
-        missing = record.quality.missing_regions or []
         run["coverage"] = panels.coverage(arrays["coverage"], layout, missing)
     as_read = record.settings.get("denoise") == "none" and series is not None
     raw = None if as_read else arrays.get("raw")
@@ -111,21 +116,20 @@ def _over_time(arrays: dict[str, Array], record: RunRecord) -> dict[str, Any]:
     return shown
 
 
-def _layout(
-    output_dir: Path, atlas: str, names: list[str] | None, arrays: dict[str, Array]
-) -> Layout | None:
+def _atlas(
+    output_dir: Path, record: RunRecord, names: list[str] | None, arrays: dict[str, Array]
+) -> Atlas | None:
     """The run's regions, with what the atlas's table says of them if it is about the same ones."""
     if names is None and "coverage" not in arrays:
         return None
-    path = atlas_table(output_dir, atlas)
-    if path.is_file():
-        regions = read_table(path, text=["name", "network"])
-        if regions["name"].tolist() == names or (
-            names is None and len(regions) == len(arrays["coverage"])
-        ):
-            return Layout.of(regions)
-    numbers = range(1, len(arrays.get("coverage", ())) + 1)
-    return Layout.of(pd.DataFrame({"name": names or [f"region {n}" for n in numbers]}))
+    listed = (listed_atlas if record.parcellated else image_atlas)(output_dir, record.atlas)
+    if names is not None:
+        names = names if record.parcellated else current_names(record.atlas, names)
+        return (listed and listed.in_order(names)) or Atlas.of(record.atlas, names)
+    count = len(arrays["coverage"])
+    if listed and len(listed.regions) == count:
+        return listed
+    return Atlas.of(record.atlas, [f"region {n}" for n in range(1, count + 1)])
 
 
 def _overview(runs: list[dict[str, Any]], records: list[RunRecord]) -> Table:

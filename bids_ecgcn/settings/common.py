@@ -68,6 +68,12 @@ class CommonSettings(EcSettings):
         "The tables' column that names each row's session. Default: session_id or the like.",
         metavar="COL",
     )
+    regions: tuple[Path, ...] = unkeyed(
+        (),
+        "For parcellated input, a table for each atlas with index, name and perhaps network, "
+        "hemisphere, x, y and z. Default: the input's own dseg.tsv.",
+        metavar="FILE",
+    )
     nprocs: int | None = unkeyed(
         None,
         "Cores to use. Default: all that this process may run on.",

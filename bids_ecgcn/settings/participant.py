@@ -19,7 +19,7 @@ class FileChoice(Settings):
 
     atlas: tuple[str, ...] = unkeyed(
         (DEFAULT_ATLAS,),
-        "One or more of Yeo114, Yeo17, SchaeferN (N: 100 to 600 in hundreds, 800 or 1000), TianS1, "
+        "One or more of Yeo114, Yeo17, SchaeferN (N: 100 to 1000, in hundreds), TianS1, "
         "TianS2, or a label image with a .tsv beside it. A+B joins two, as in Yeo114+TianS1. "
         "For parcellated input: which of its atlases to take.",
         metavar="NAME|PATH",

@@ -163,9 +163,11 @@ def atlas_table(output_dir: Path, name: str) -> Path:
 def write_atlas(output_dir: Path, atlas: Atlas, description: Mapping[str, Any]) -> None:
     table, files = atlas_table(output_dir, atlas.name), dict[Path, bytes]()
     write_described(table, "regions", atlas.regions, write=files.__setitem__)
-    tables.write_json(
-        output_dir / f"atlas-{atlas.name}_description.json", description, files.__setitem__
-    )
+    credit = output_dir / f"atlas-{atlas.name}_description.json"
+    tables.write_json(credit, description, files.__setitem__)
+    if credit.exists() and "Name" not in (earlier := read_object(credit)):
+        name = earlier.pop("AtlasName", description["Name"])  # The key that 0.1.0 wrote
+        tables.write_json(credit, {"Name": name, **earlier})
     # While the regions are the same, so is what users may have added to the JSON files.
     unchanged = table.exists() and table.read_bytes() == files[table]
     for path, content in files.items():

@@ -139,6 +139,7 @@ def recorded(settings: GroupSettings) -> dict[str, Any]:
     """The settings that bear on the results, with files by name alone."""
     values = {k: v for k, v in asdict(settings).items() if k not in UNRECORDED}
     values["features"] = tuple(Path(n).name if is_table_file(n) else n for n in settings.features)
+    values["regions"] = tuple(path.name for path in settings.regions)
     return {k: v.name if isinstance(v, PurePath) else v for k, v in values.items()}
 
 

@@ -16,6 +16,7 @@ from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, write_bytes, write_json
+from bids_ecgcn.inputs.atlases.schaefer import current_names
 from bids_ecgcn.models.plus.scorer import Scorer
 from bids_ecgcn.models.plus.typical import Typical
 
@@ -35,6 +36,18 @@ class Parts:
 class SavedModel:
     parts: Parts
     about: Mapping[str, Any]  # model.json; docs/new-people.md lists its keys
+
+    @property
+    def columns(self) -> list[str]:
+        """The headers of the series that it takes, in its order."""
+        made, regions = self.about["Participant"], self.about["Regions"]
+        return current_names(made["atlas"], regions) if made["input"] == "images" else regions
+
+    @property
+    def names(self) -> list[str]:
+        """Of the same regions, for people to read."""
+        parcellated = self.about["Participant"]["input"] == "parcellated"
+        return self.about.get("RegionNames", self.columns) if parcellated else self.columns
 
 
 def write_model(folder: Path, about: Mapping[str, Any], parts: Parts | None) -> None:

@@ -8,9 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.core.data import Atlas, Scan
+from bids_ecgcn.core.data import Array, Atlas, Scan
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.tables import read_series, read_table
+from bids_ecgcn.core.tables import read_series
+from bids_ecgcn.inputs.atlases.described import assign_files
+from bids_ecgcn.inputs.atlases.schaefer import current_names
 from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.names import ACQUISITION, written_entities
 from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labels, subject_folders
@@ -20,6 +22,7 @@ from bids_ecgcn.settings.participant import OF_ATLAS, QualityRules, differences
 from bids_ecgcn.store.derivatives import SERIES, atlas_order, atlas_table, read_description
 from bids_ecgcn.store.provenance import check_same_study, source_dataset, unrecorded_processing
 from bids_ecgcn.store.records import RunRecord, Status
+from bids_ecgcn.store.regions import check_parcellated, image_atlas, input_atlas
 from bids_ecgcn.store.status import SubjectStatus, read_status
 from bids_ecgcn.store.usable import REDO, Usable, usable_runs
 
@@ -80,7 +83,9 @@ def load_outputs(
     done = [record for each in used.values() for run in each.runs for record in run.values()]
     if processing := _shared_processing(done, atlases, dataset):
         shared["input_processing"] = processing
-    first, *others = (_read_atlas(output_dir, atlas, used) for atlas in atlases)
+    check_parcellated(settings.regions, done[0].parcellated)
+    files, root = assign_files(settings.regions, atlases), dataset.root if dataset else None
+    first, *others = (_read_atlas(output_dir, a, used, files.get(a), root) for a in atlases)
     return ParticipantOutputs(
         first.atlas,
         first.scans,
@@ -189,16 +194,21 @@ def _shared_processing(
     return checked[0]
 
 
-def _read_atlas(output_dir: Path, atlas: str, people: Mapping[str, Usable]) -> AtlasScans:
-    """Every run, with its regions in the order of the first."""
+def _read_atlas(
+    output_dir: Path, name: str, people: Mapping[str, Usable], file: Path | None, root: Path | None
+) -> AtlasScans:
+    """Every run, with its regions in one order. `file` and `root` describe parcellated input."""
     scans: dict[str, list[Scan]] = defaultdict(list)
-    first, order = next(iter(people.values())).runs[0][atlas], None
+    first = next(iter(people.values())).runs[0][name]
+    columns = read_run(output_dir, first)[1]
+    if first.parcellated:
+        atlas = input_atlas(output_dir, name, columns, file, root)
+    else:
+        atlas = _image_atlas(output_dir, first, columns)
+    order = atlas.columns
     for subject, person in people.items():
-        for run in (each[atlas] for each in person.runs):
-            path, quality = run.output(output_dir, SERIES), run.quality
-            assert path is not None
-            series, names = read_series(path)
-            order = order or names
+        for run in (each[name] for each in person.runs):
+            (series, names), quality = read_run(output_dir, run), run.quality
             if names != order:
                 _check_regions(run, names, first, order)
                 series = series[:, pd.Index(names).get_indexer(order)]
@@ -206,7 +216,14 @@ def _read_atlas(output_dir: Path, atlas: str, people: Mapping[str, Usable]) -> A
             scans[subject].append(
                 Scan(run.entities, series, timing, motion, quality.censoring_known)
             )
-    return AtlasScans(_atlas(output_dir, first, order or []), dict(scans))
+    return AtlasScans(atlas, dict(scans))
+
+
+def read_run(output_dir: Path, run: RunRecord) -> tuple[Array, list[str]]:
+    path = run.output(output_dir, SERIES)
+    assert path is not None
+    series, names = read_series(path)
+    return series, names if run.parcellated else current_names(run.atlas, names)
 
 
 def _check_regions(run: RunRecord, names: list[str], first: RunRecord, order: list[str]) -> None:
@@ -218,19 +235,11 @@ def _check_regions(run: RunRecord, names: list[str], first: RunRecord, order: li
         )
 
 
-def _atlas(output_dir: Path, run: RunRecord, names: list[str]) -> Atlas:
-    if run.parcellated:
-        return named_regions(run.atlas, names)
-    path = atlas_table(output_dir, run.atlas)
-    regions = read_table(path, text=["name", "network"]) if path.exists() else None
-    if regions is None or regions["name"].tolist() != names:
+def _image_atlas(output_dir: Path, run: RunRecord, names: list[str]) -> Atlas:
+    atlas = image_atlas(output_dir, run.atlas)
+    if atlas is None or atlas.in_order(names) is None:
         raise InputError(
-            f"{path.name} is missing from {output_dir}, or lists other regions than {run.name}; "
-            f"copy it along with the subjects' folders, or {REDO}."
+            f"{atlas_table(output_dir, run.atlas).name} is missing from {output_dir}, or lists "
+            f"other regions than {run.name}; copy it along with the subjects' folders, or {REDO}."
         )
-    return Atlas(run.atlas, regions)
-
-
-def named_regions(atlas: str, names: Sequence[str]) -> Atlas:
-    """The atlas of parcellated input, of which only the regions' names are known."""
-    return Atlas(atlas, pd.DataFrame({"index": range(1, len(names) + 1), "name": names}))
+    return atlas

@@ -4,9 +4,11 @@ import gzip
 import hashlib
 import importlib.util
 import shutil
+import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -23,7 +25,8 @@ from bids_ecgcn.inputs.atlases.names import SCHAEFER_SIZES
 
 CONTENT = gzip.compress(b"labels" * 100)
 PINNED = files.AtlasFile("MNI152/pinned.nii.gz", hashlib.sha256(CONTENT).hexdigest())
-UNPINNED = files.AtlasFile("tpl-X/tpl-X_dseg.nii.gz")
+SURFACE = yeo._templateflow("R", 10242)
+CLIENTS = replace(SURFACE, checksum=hashlib.md5(CONTENT).hexdigest())
 
 
 def put(path, content=CONTENT):
@@ -45,6 +48,7 @@ def site(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(files, "CBIG", (f"{url}/first", url))
+        monkeypatch.setattr(files, "_YEO", "")
         monkeypatch.setattr(files, "TEMPLATEFLOW", (url,))
         monkeypatch.setattr(files, "TIAN", (f"{url}/tian",))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -67,7 +71,7 @@ def test_parallel_jobs_download_from_the_second_source_and_later_ones_not_at_all
 
 @pytest.mark.parametrize(
     ("file", "content"),
-    [(PINNED, gzip.compress(b"other")), (UNPINNED, CONTENT[:-4]), (UNPINNED, b"<html>Log in")],
+    [(PINNED, gzip.compress(b"other")), (CLIENTS, CONTENT[:-4])],
 )
 def test_a_wrong_download_is_never_kept(site, file, content):
     put(site.served / file.upstream, content)
@@ -76,21 +80,23 @@ def test_a_wrong_download_is_never_kept(site, file, content):
     assert not site.folder.exists()
 
 
-@pytest.mark.parametrize("content", [b"", CONTENT[:20]])
-def test_placeholders_and_partial_files_are_passed_over_and_the_home_is_left_alone(site, content):
-    put(site.home / UNPINNED.upstream, content)
-    put(site.served / UNPINNED.upstream)
-    assert UNPINNED.fetch().read_bytes() == CONTENT
-    assert [path.read_bytes() for path in site.home.rglob("*.*")] == [content]
+def test_templateflows_client_passes_over_a_placeholder_and_leaves_the_home_alone(
+    site, monkeypatch
+):
+    monkeypatch.setenv("TEMPLATEFLOW_USE_DATALAD", "1")
+    put(site.home / CLIENTS.upstream, b"")
+    put(site.served / CLIENTS.upstream)
+    assert CLIENTS.fetch().read_bytes() == CONTENT
+    assert site.asked == [f"/{CLIENTS.upstream}"]
+    assert [path.read_bytes() for path in site.home.rglob("*.*")] == [b""]
+    assert "templateflow" not in sys.modules
 
 
-def test_a_table_cut_short_is_passed_over(site):
-    table, whole = files.AtlasFile("t.tsv", rows=2), b"index\tname\tcolor\n1\ta\t#1\n2\tbc\t#2\n"
-    for end in (0, 24, 27):
-        put(site.home / "t.tsv", whole[:end])
-        assert table.find() is None
-    put(site.home / "t.tsv", whole)
-    assert table.find() == site.home / "t.tsv"
+def test_templateflows_tables_come_with_its_client_and_a_missing_image_is_named(site):
+    table = schaefer._former_table(300).fetch().read_text()
+    assert len(table.splitlines()) == 301 and not site.asked
+    with pytest.raises(InputError, match="status code 404"):
+        SURFACE.fetch()
 
 
 def test_offline_the_error_says_which_file_to_put_where(site, monkeypatch):
@@ -112,27 +118,27 @@ def test_a_folder_that_cannot_be_written_is_named(site):
         PINNED.fetch()
 
 
-def test_yeo17_reads_templateflows_surface_by_label_name(site):
+def test_yeo17_reads_templateflows_surface_by_label_name(site, monkeypatch):
     networks = np.arange(10242) % 18
     image = nb.GiftiImage(darrays=[nb.gifti.GiftiDataArray((1000 - networks).astype(np.int32))])
     for number in range(18):
         label = nb.gifti.GiftiLabel(1000 - number)
         label.label = f"17Networks_{number}" if number else "FreeSurfer_Defined_Medial_Wall"
         image.labeltable.labels.append(label)
-    name = "tpl-fsaverage/tpl-fsaverage_hemi-R_den-10k_atlas-Yeo2011_seg-17n_dseg.label.gii"
-    put(site.served / name, image.to_bytes())
+    made = replace(SURFACE, checksum=hashlib.md5(image.to_bytes()).hexdigest())
+    monkeypatch.setattr(yeo, "_templateflow", lambda *mesh: made)
+    put(site.home / made.upstream, image.to_bytes())
     found = load_atlas("Yeo17").on_surface("fsaverage5", "R", 10242)
     np.testing.assert_array_equal(found.rows, networks - 1)
-    assert site.asked == [f"/{name}"]
 
 
 def test_templateflows_index_lists_every_file_that_is_asked_of_it():
     package = Path(importlib.util.find_spec("templateflow").origin).parent
     wanted = [file for size in SCHAEFER_SIZES for file in schaefer.Schaefer.files(size)]
-    wanted += [file for file in yeo.Yeo17.files() if not file.sha256]
+    wanted = [f for f in wanted + yeo.Yeo17.files() if f.archive is files.Archive.TEMPLATEFLOW]
     with zipfile.ZipFile(package / "conf/templateflow-skel.zip") as index:
         assert {file.upstream for file in wanted} <= set(index.namelist())
-        for file in (file for file in wanted if file.rows):
+        for file in (file for file in wanted if file.name.endswith(".tsv")):
             assert file._whole(index.read(file.upstream))
 
 

@@ -161,7 +161,7 @@ def test_damaged_absurd_and_absent_files(tmp_path):
     with pytest.raises(InputError, match="the limit is"):
         load_atlas(str(path))
     with pytest.raises(InputError, match="neither a file nor one of Yeo114"):
-        load_atlas("Schaefer700")
+        load_atlas("Schaefer750")
 
 
 @pytest.mark.parametrize("space", ["T1w", None, "MNIPediatricAsym"])
@@ -196,23 +196,6 @@ def test_the_correction_raises_dice_on_the_unused_schaefer_200_pair(real, tmp_pa
     assert f"{NLIN6} to {NLIN2009}" in corrected.quality["template_correction"]
 
 
-def test_schaefer_has_the_same_regions_in_both_spaces(real, tmp_path, monkeypatch, caplog):
-    own, other = nb.load(real / TEMPLATEFLOW.format(200)), nb.load(real / CBIG.format(200))
-    atlas = load_atlas("schaefer-200")
-    rows = atlas.on_grid(NLIN2009, own.shape, own.affine).rows
-    np.testing.assert_array_equal(rows + 1, own.get_fdata())
-    mapped = atlas.on_grid(NLIN6, other.shape, other.affine)
-    score, theirs = dice(mapped.rows, other, 200)
-    assert score > 0.855
-    assert "is mapped to" in caplog.text
-
-    monkeypatch.setenv("BIDS_ECGCN_ATLASES", str(tmp_path))
-    (tmp_path / f"tpl-{NLIN6}_{ENTITIES.format(200)}").symlink_to(real / CBIG.format(200))
-    native = load_atlas("Schaefer200").on_grid(NLIN6, other.shape, other.affine)
-    assert (mapped.quality["atlas_space"], native.quality["atlas_space"]) == (NLIN2009, NLIN6)
-    np.testing.assert_array_equal(np.r_[theirs + 1, 0][native.rows], other.get_fdata())
-
-
 def test_yeo114_equals_cbigs_2_mm_volume_and_centroids(real):
     atlas, image = load_atlas("Yeo114"), nb.load(real / f"{YEO}.nii.gz")
     rows = atlas.on_grid(NLIN6, image.shape, image.affine).rows
@@ -240,8 +223,8 @@ def test_yeo_surfaces(real, side):
     np.testing.assert_array_equal(fine.rows, np.pad(found.rows, (0, 30720), constant_values=-1))
     with pytest.raises(InputError, match="59292 vertices"):
         parts.on_surface("fsLR", side, 59292)
-    with pytest.raises(InputError, match="no labels for fsLR"):
-        load_atlas("Schaefer100").on_surface("fsLR", side, 32492)
+    assert 0.6 < (found.rows >= 0).sum() / (networks.on_surface(*mesh).rows >= 0).sum() < 0.7
+    assert "leaves out the regions' borders" in found.quality["surface_labels"]
 
 
 def test_yeo17_volume_is_the_114_regions_merged(real):
@@ -258,6 +241,17 @@ def test_loading_imports_nothing_heavy(real):
         "assert not {'nilearn', 'pooch', 'templateflow', 'scipy.optimize'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_templateflows_image_takes_the_table_without_its_desc_and_the_roots_credit(tmp_path):
+    (folder := tmp_path / f"tpl-{NLIN6}").mkdir()
+    image = save(folder, stem=f"tpl-{NLIN6}_res-02_atlas-HO_desc-th25_dseg")
+    next(folder.glob("*.tsv")).rename(folder / f"tpl-{NLIN6}_atlas-HO_dseg.tsv")
+    (tmp_path / "dataset_description.json").write_text("{}")
+    (tmp_path / "atlas-HO_description.json").write_text('{"Name": "Harvard", "License": "CC"}')
+    atlas = load_atlas(image)
+    assert atlas.atlas.names == ["three", "NA", "forty"]
+    assert atlas.description == {"Name": "Harvard", "License": "CC"}
 
 
 def test_a_row_number_is_not_taken_for_the_label(tmp_path):

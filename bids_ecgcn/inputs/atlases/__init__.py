@@ -34,8 +34,8 @@ def load_atlas(spec: str) -> Parcellation:
         raise InputError(f"{path} is a link to a file that is not here; run datalad get on it.")
     if not path.is_file():
         raise InputError(
-            f"--atlas {spec} is neither a file nor one of {', '.join(NAMES)}. For any other atlas"
-            " (TemplateFlow lacks Schaefer700 and Schaefer900), give the path of its label image."
+            f"--atlas {spec} is neither a file nor one of {', '.join(NAMES)}. For any other atlas,"
+            " give the path of its label image."
         )
     from bids_ecgcn.inputs.atlases.custom import Custom
 

@@ -1,14 +1,17 @@
 """Find an atlas file on this machine, or download it once."""
 
-import gzip
 import hashlib
+import json
 import logging
 import os
+import subprocess
+import sys
 import tempfile
-import zlib
 from dataclasses import dataclass
+from enum import Enum, auto
+from importlib.resources import files
 from pathlib import Path
-from typing import Literal
+from typing import Self
 
 from platformdirs import user_cache_dir
 
@@ -20,8 +23,9 @@ _YEO = (
     "/stable_projects/brain_parcellation/Yeo2011_fcMRI_clustering/1000subjects_reference"
     "/Yeo_JNeurophysiol11_SplitLabels"
 )
+_SCHAEFER = "/stable_projects/brain_parcellation/Schaefer2018_LocalGlobal/Parcellations"
 CBIG = tuple(
-    f"https://raw.githubusercontent.com/ThomasYeoLab/{commit}{_YEO}"
+    f"https://raw.githubusercontent.com/ThomasYeoLab/{commit}"
     for commit in (
         "Standalone_CBIG_fMRI_Preproc2016/b8248679dd7f7560b97119b6261c3461ff0d7c2d",
         "CBIG/d1454a611f7de10a3b36665e6fbb3fb6c770d140",
@@ -34,6 +38,22 @@ TIAN = (
 )
 TIMEOUT_SECONDS = 15
 log = logging.getLogger(__name__)
+
+
+class Archive(Enum):
+    YEO = auto()
+    SCHAEFER = auto()
+    TIAN = auto()
+    TEMPLATEFLOW = auto()
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return {
+            Archive.YEO: tuple(root + _YEO for root in CBIG),
+            Archive.SCHAEFER: tuple(root + _SCHAEFER for root in CBIG),
+            Archive.TIAN: TIAN,
+            Archive.TEMPLATEFLOW: TEMPLATEFLOW,
+        }[self]
 
 
 class Unavailable(InputError):
@@ -50,16 +70,15 @@ def templateflow_home() -> Path:
 
 @dataclass(frozen=True)
 class AtlasFile:
-    """A file with its checksum, or one of TemplateFlow, which publishes none.
-
-    TemplateFlow's client writes to its home on import, takes placeholders and cut downloads for
-    files, and is not safe in parallel jobs. So its home and archive are read directly.
-    """
-
     upstream: str  # The path under the archive's root
-    sha256: str | None = None
-    rows: int = 0  # Of a table
-    archive: Literal["CBIG", "Tian"] = "CBIG"  # Of a file with a checksum
+    checksum: str  # TemplateFlow publishes MD5; the others are SHA-256
+    archive: Archive = Archive.YEO
+
+    @classmethod
+    def pinned(cls, upstream: str, archive: Archive) -> Self:
+        """One of the many that checksums.json lists."""
+        known = json.loads(files(__package__).joinpath("checksums.json").read_bytes())
+        return cls(upstream, known[upstream.rpartition("/")[2]], archive)
 
     @property
     def name(self) -> str:
@@ -67,8 +86,7 @@ class AtlasFile:
 
     @property
     def urls(self) -> list[str]:
-        roots = {"CBIG": CBIG, "Tian": TIAN}[self.archive] if self.sha256 else TEMPLATEFLOW
-        return [f"{root}/{self.upstream}" for root in roots]
+        return [f"{root}/{self.upstream}" for root in self.archive.roots]
 
     def find(self) -> Path | None:
         """A whole copy on this machine."""
@@ -110,40 +128,23 @@ class AtlasFile:
         return [path for path in paths if os.access(path, os.R_OK) and path.is_file()]
 
     def _whole(self, content: bytes) -> bool:
-        if self.sha256:
-            return hashlib.sha256(content).hexdigest() == self.sha256
-        if self.name.endswith(".gii"):
-            return content.rstrip().endswith(b"</GIFTI>")
-        if self.name.endswith(".tsv"):
-            lines = content.splitlines()
-            return (
-                len(lines) > self.rows
-                and lines[self.rows].count(b"\t") == lines[0].count(b"\t") > 0
-            )
-        try:
-            return bool(gzip.decompress(content))
-        except (OSError, EOFError, zlib.error):
-            return False
+        method = "md5" if self.archive is Archive.TEMPLATEFLOW else "sha256"
+        return hashlib.new(method, content, usedforsecurity=False).hexdigest() == self.checksum
 
     def _download(self) -> bytes:
         if os.environ.get(OFFLINE_VARIABLE, "0") not in ("", "0"):
             raise OSError(f"{OFFLINE_VARIABLE} is set")
-        from pooch import HTTPDownloader
-
         log.info("Downloading %s", self.name)
-        for url in self.urls:
-            with tempfile.SpooledTemporaryFile(10**8) as file:
-                try:
-                    HTTPDownloader(timeout=TIMEOUT_SECONDS)(url, file, None)
-                except OSError as error:
-                    status = getattr(getattr(error, "response", None), "status_code", None)
-                    cause = f"HTTP {status}" if status else "no connection, or it broke"
-                    continue
-                file.seek(0)
-                content = file.read()
-                if self._whole(content):
-                    return content
-                cause = "what arrived is not that file"
+        get = _from_templateflow if self.archive is Archive.TEMPLATEFLOW else _from_web
+        for root in self.archive.roots:
+            try:
+                content = get(root, self.upstream)
+            except OSError as error:
+                cause = str(error)
+                continue
+            if self._whole(content):
+                return content
+            cause = "what arrived is not that file"
         raise OSError(cause)
 
     def _unavailable(self, cause: str) -> Unavailable:
@@ -154,3 +155,34 @@ class AtlasFile:
             f" {self.urls[0]} in {atlas_folder()}, or run bids-ecgcn-tools fetch-atlases on a"
             f" connected machine and set {FOLDER_VARIABLE} to the folder that it fills."
         )
+
+
+def _from_web(root: str, upstream: str) -> bytes:
+    from pooch import HTTPDownloader
+
+    with tempfile.SpooledTemporaryFile(10**8) as file:
+        try:
+            HTTPDownloader(timeout=TIMEOUT_SECONDS)(f"{root}/{upstream}", file, None)
+        except OSError as error:
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            raise OSError(f"HTTP {status}" if status else "no connection, or it broke") from error
+        file.seek(0)
+        return file.read()
+
+
+def _from_templateflow(root: str, upstream: str) -> bytes:
+    """In a scratch home: the client writes in place, which parallel jobs must not see."""
+    program = Path(__file__).with_name("templateflow_get.py")
+    with tempfile.TemporaryDirectory() as scratch:
+        home, folder = Path(scratch, "index"), Path(scratch, "file")
+        own = {"TEMPLATEFLOW_HOME": str(home), "TEMPLATEFLOW_USE_DATALAD": "0"}
+        done = subprocess.run(
+            [sys.executable, "-P", program, root, upstream, folder],
+            env=os.environ | own,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            last = done.stderr.strip().rpartition("\n")[2]
+            raise OSError(f"TemplateFlow's client says: {last[:200]}")
+        return (folder / upstream).read_bytes()

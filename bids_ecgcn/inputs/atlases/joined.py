@@ -28,7 +28,7 @@ class Joined(Parcellation):
         credits = [part.description for part in parts]
         self.description = {
             key: "; ".join(str(each[key]) for each in credits if key in each)
-            for key in ("AtlasName", "License", "Description")
+            for key in ("Name", "License", "Description")
         }
         links = [link for each in credits for link in each.get("ReferencesAndLinks", ())]
         self.description["ReferencesAndLinks"] = links

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from bids_ecgcn.inputs.atlases.spaces import NLIN6, NLIN2009
 
-SCHAEFER_SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)  # TemplateFlow has no others
+SCHAEFER_SIZES = tuple(range(100, 1001, 100))
+TEMPLATEFLOW_SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)
 NAMES = ("Yeo114", "Yeo17", *(f"Schaefer{size}" for size in SCHAEFER_SIZES), "TianS1", "TianS2")
 # The atlases that have labels for each kind of surface file
-FOR_GIFTI, FOR_CIFTI = ("Yeo114", "Yeo17"), ("Yeo114", "Yeo17", "TianS1", "TianS2")
+FOR_GIFTI, FOR_CIFTI = tuple(name for name in NAMES if not name.startswith("Tian")), NAMES
 
 
 def standard_name(spec: str) -> str | None:
@@ -32,7 +33,8 @@ def is_built_in(spec: str) -> bool:
 
 
 def built_in_space(spec: str) -> str:
-    return NLIN2009 if atlas_name(spec).startswith("Schaefer") else NLIN6
+    first = atlas_name(parts(spec)[0])
+    return NLIN2009 if first in [f"Schaefer{size}" for size in TEMPLATEFLOW_SIZES] else NLIN6
 
 
 def atlas_name(spec: str) -> str:

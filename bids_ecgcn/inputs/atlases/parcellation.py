@@ -10,6 +10,7 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases.files import AtlasFile
 from bids_ecgcn.inputs.atlases.spaces import correction
 from bids_ecgcn.inputs.atlases.volume import LabelVolume, rows_of
 
@@ -57,8 +58,8 @@ class Parcellation:
     def _surface(self, space: str, hemisphere: str, n_vertices: int) -> tuple[Array, str]:
         """Each vertex's label, and where the labels come from."""
         raise InputError(
-            f"The atlas {self.atlas.name} has no labels for {space} surfaces. Use --atlas Yeo114 or"
-            " Yeo17, or choose a volume with --space."
+            f"The atlas {self.atlas.name} has no labels for {space} surfaces. Use a built-in"
+            " atlas, or choose a volume with --space."
         )
 
     def _rows(self, labels: Array) -> Array:
@@ -73,8 +74,10 @@ def with_centroids(regions: pd.DataFrame, volume: LabelVolume) -> pd.DataFrame:
     return regions.assign(x=x, y=y, z=z)
 
 
-def cbig_regions(indices: Sequence[int], names: Sequence[str]) -> pd.DataFrame:
-    """The table for names such as 17Networks_LH_VisCent_Striate."""
+def cbig_regions(file: AtlasFile) -> pd.DataFrame:
+    """From a colour table with names such as 17Networks_LH_VisCent_Striate."""
+    rows = [line.split() for line in file.fetch().read_text().strip().splitlines()]
+    indices, names = zip(*((int(row[0]), row[1]) for row in rows if int(row[0])), strict=True)
     parts = [name.split("_") for name in names]
     networks, sides = [part[2] for part in parts], [part[1][0] for part in parts]
     return pd.DataFrame({"index": indices, "name": names, "network": networks, "hemisphere": sides})

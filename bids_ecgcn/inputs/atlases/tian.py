@@ -8,7 +8,7 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases.files import AtlasFile
+from bids_ecgcn.inputs.atlases.files import Archive, AtlasFile
 from bids_ecgcn.inputs.atlases.parcellation import Parcellation, digest, with_centroids
 from bids_ecgcn.inputs.atlases.spaces import NLIN6, NLIN2009
 from bids_ecgcn.inputs.atlases.volume import LabelVolume
@@ -40,7 +40,7 @@ class Tian(Parcellation):
         self.atlas = Atlas(f"TianS{scale}", with_centroids(regions, self.volume))
         self.space = NLIN6
         self.description = {
-            "AtlasName": f"Melbourne subcortex atlas, scale {scale} at 3 T",
+            "Name": f"Melbourne subcortex atlas, scale {scale} at 3 T",
             "License": "Free to use; any publication must cite Tian et al. (2020)",
             "Description": "Tian et al. (2020), Nat Neurosci 23:1421-1432.",
             "ReferencesAndLinks": ["https://doi.org/10.1038/s41593-020-00711-6"],
@@ -50,7 +50,7 @@ class Tian(Parcellation):
     @staticmethod
     def files(scale: int) -> list[AtlasFile]:
         return [
-            AtlasFile(f"Tian_Subcortex_S{scale}_3T{ending}", sha256, archive="Tian")
+            AtlasFile(f"Tian_Subcortex_S{scale}_3T{ending}", sha256, Archive.TIAN)
             for ending, sha256 in zip(_ENDINGS, _SHA256[scale], strict=True)
         ]
 

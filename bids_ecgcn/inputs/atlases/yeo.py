@@ -10,7 +10,7 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases.files import AtlasFile
+from bids_ecgcn.inputs.atlases.files import Archive, AtlasFile
 from bids_ecgcn.inputs.atlases.parcellation import (
     Parcellation,
     cbig_regions,
@@ -18,6 +18,7 @@ from bids_ecgcn.inputs.atlases.parcellation import (
     with_centroids,
 )
 from bids_ecgcn.inputs.atlases.spaces import NLIN6
+from bids_ecgcn.inputs.atlases.surfaces import DENSITIES, fsaverage_labels, fslr_labels, is_fslr
 from bids_ecgcn.inputs.atlases.volume import LabelVolume
 
 TABLE = AtlasFile(
@@ -59,8 +60,6 @@ NETWORKS = (
     *("SalVentAttnB", "LimbicA", "LimbicB", "ContC", "ContA", "ContB", "TempPar", "DefaultC"),
     *("DefaultA", "DefaultB"),
 )
-DENSITIES = {10242: "10k", 40962: "41k", 163842: "164k"}
-FSLR_VERTICES = 32492
 
 
 class Yeo114(Parcellation):
@@ -68,7 +67,7 @@ class Yeo114(Parcellation):
 
     def __init__(self) -> None:
         self.volume = LabelVolume.read(VOLUME.fetch())
-        self.atlas = Atlas("Yeo114", with_centroids(_components(), self.volume))
+        self.atlas = Atlas("Yeo114", with_centroids(cbig_regions(TABLE), self.volume))
         self.space = NLIN6
         self.description = _description("Yeo 2011, 17 networks split into 114 regions")
         self.fingerprint = digest(self.atlas.regions, self.volume)
@@ -81,17 +80,10 @@ class Yeo114(Parcellation):
         return self.volume, NLIN6
 
     def _surface(self, space: str, hemisphere: str, n_vertices: int) -> tuple[Array, str]:
-        if _is_fslr(space, n_vertices):
-            return _fslr_components(hemisphere), FSLR.name
-        file = FSAVERAGE5[hemisphere]
-        codes, _, names = nb.freesurfer.read_annot(file.fetch())
-        index = dict(zip(self.atlas.names, self.atlas.regions["index"], strict=True))
-        labels = np.array([index.get(name.decode(), 0) for name in names])[codes]
-        if n_vertices == len(labels):
-            return labels, file.name
-        # The finer fsaverage meshes begin with the vertices of fsaverage5.
-        note = f"{file.name}, on the {len(labels)} vertices that the mesh shares with fsaverage5"
-        return np.pad(labels, (0, n_vertices - len(labels))), note
+        if is_fslr("Yeo114", space, n_vertices):
+            return fslr_labels(FSLR, self.atlas, hemisphere), FSLR.name
+        labels, note = fsaverage_labels(FSAVERAGE5[hemisphere], self.atlas, n_vertices)
+        return labels, f"{note}; it leaves out the regions' borders, a third of the cortex"
 
 
 class Yeo17(Parcellation):
@@ -118,8 +110,9 @@ class Yeo17(Parcellation):
         return LabelVolume(np.asfortranarray(_merged(parts.labels)), parts.affine)
 
     def _surface(self, space: str, hemisphere: str, n_vertices: int) -> tuple[Array, str]:
-        if _is_fslr(space, n_vertices):
-            return _merged(_fslr_components(hemisphere)), f"{FSLR.name}, merged by network"
+        if is_fslr("Yeo17", space, n_vertices):
+            parts = fslr_labels(FSLR, Atlas("Yeo114", cbig_regions(TABLE)), hemisphere)
+            return _merged(parts), f"{FSLR.name}, merged by network"
         file = _templateflow(hemisphere, n_vertices)
         copy = WHOLE_NETWORKS[hemisphere].find() if DENSITIES[n_vertices] == "10k" else None
         if copy and not file.find():
@@ -139,43 +132,20 @@ class Yeo17(Parcellation):
         return labels, file.name
 
 
-def _components() -> pd.DataFrame:
-    rows = [line.split() for line in TABLE.fetch().read_text().strip().splitlines()[1:]]
-    return cbig_regions([int(row[0]) for row in rows], [row[1] for row in rows])
-
-
 def _merged(components: Array) -> Array:
-    numbers = [NETWORKS.index(network) + 1 for network in _components()["network"]]
+    numbers = [NETWORKS.index(network) + 1 for network in cbig_regions(TABLE)["network"]]
     return np.array([0, *numbers], np.uint8)[components]
-
-
-def _fslr_components(hemisphere: str) -> Array:
-    """nibabel refuses this file's header, but its checksum fixes the layout: left, then right."""
-    content = FSLR.fetch().read_bytes()
-    labels = np.frombuffer(content[-8 * FSLR_VERTICES :], "<f4").reshape(2, FSLR_VERTICES)
-    return labels["LR".index(hemisphere)].astype(int)
-
-
-def _is_fslr(space: str, n_vertices: int) -> bool:
-    """Whether the mesh is fsLR or an fsaverage. Any other is refused."""
-    if space == "fsLR" and n_vertices == FSLR_VERTICES:
-        return True
-    if re.fullmatch("fsaverage[567]?", space) and n_vertices in DENSITIES:
-        return False
-    raise InputError(
-        f"The Yeo atlases have no labels for {space} with {n_vertices} vertices a hemisphere. Use"
-        " fsaverage, fsaverage5, fsaverage6, fsLR 32k (--cifti-output 91k) or an MNI152 volume."
-    )
 
 
 def _templateflow(hemisphere: str, n_vertices: int) -> AtlasFile:
     mesh = f"hemi-{hemisphere}_den-{DENSITIES[n_vertices]}"
-    return AtlasFile(f"tpl-fsaverage/tpl-fsaverage_{mesh}_atlas-Yeo2011_seg-17n_dseg.label.gii")
+    name = f"tpl-fsaverage_{mesh}_atlas-Yeo2011_seg-17n_dseg.label.gii"
+    return AtlasFile.pinned(f"tpl-fsaverage/{name}", Archive.TEMPLATEFLOW)
 
 
 def _description(name: str) -> dict[str, Any]:
     return {
-        "AtlasName": name,
+        "Name": name,
         "License": "MIT",
         "Description": "Yeo et al. (2011), J Neurophysiol 106:1125-1165; distributed by CBIG.",
         "ReferencesAndLinks": ["https://doi.org/10.1152/jn.00338.2011"],

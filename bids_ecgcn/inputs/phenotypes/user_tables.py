@@ -56,6 +56,14 @@ def read_user_table(path: Path, keys: Sequence[str]) -> pd.DataFrame:
     return next(iter(read_sheets(path, keys).values()))
 
 
+def read_rows(path: Path) -> list[Rows]:
+    """Each way to read a file that has no header: by sheet, or by delimiter."""
+    content = _read_bytes(path)
+    if content.startswith(b"PK\x03\x04"):
+        return list(_sheets(path, content).values())
+    return _splittings(path, content)
+
+
 def read_sheets(
     path: Path, keys: Sequence[str], ids_alone: bool = False
 ) -> dict[str, pd.DataFrame]:

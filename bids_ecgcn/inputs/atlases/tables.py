@@ -1,0 +1,166 @@
+"""A table of regions, as atlases ship it and as people save it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.phenotypes.cells import categories, numbers, parse_number
+from bids_ecgcn.inputs.phenotypes.user_tables import (
+    NoHeader,
+    find_name,
+    read_rows,
+    read_user_table,
+)
+
+MAX_REGIONS = 2000
+INDEX_NAMES = (
+    *("index", "id", "roi_id", "roi_index", "label_id", "value", "number", "label", "roi"),
+    *("label_value", "voxel_value", "intensity", "label_index", "label_number", "code"),
+    *("roi_label", "roi_number", "region_id", "parcel_id"),
+)
+NAME_NAMES = ("name", "region", "region_name", "roi_name", "label_name", "label", "roi", "parcel")
+NETWORK_NAMES = ("network", "network_name", "network_label", "community", "community_yeo")
+COLUMNS = ("index", "name", "network", "hemisphere", "x", "y", "z")
+AXES = ("{}", "mni_{}", "{}_mni", "{}_mm", "centroid_{}", "{}_coord", "coord_{}")
+SIDES = {"l": "L", "lh": "L", "left": "L", "r": "R", "rh": "R", "right": "R"}
+# A network of Yeo et al. (2011), where CBIG's names have it: 17Networks_LH_VisCent_Striate
+_NETWORK = (
+    r"(?:^|_)[LR]H_"
+    r"((?:Vis(?:Cent|Peri)?|SomMot|DorsAttn|SalVentAttn|Limbic|Cont|Default|TempPar)[ABC]?)(?:_|$)"
+)
+_SIDE = r"(?i)(?:^|[-_. ])(lh?|rh?|left|right)(?=$|[-_. ])"
+
+
+def read_regions(path: Path, painted: Array | None = None) -> pd.DataFrame:
+    """`name` and whatever else of `Atlas.regions` the file has, by its row numbers.
+
+    `painted` holds an image's labels, which tell one column of numbers from another.
+    """
+    table = _read(path)
+    if table.shape[1] > 1:  # A line with one cell is a note, unless it is a label with no name.
+        table = table[table.notna().sum(axis=1).gt(1) | table.iloc[:, 0].str.fullmatch(r"\d+")]
+    index = _index_column(path, table, painted)
+    name = find_name([column for column in table if column != index], NAME_NAMES)
+    if name is None:
+        raise InputError(
+            f"{path} needs the columns index and name; it has {listing(table.columns)}."
+        )
+    regions = pd.DataFrame({"name": table[name]})
+    if index:
+        labels = [_label(path, row, text) for row, text in table[index].fillna("").items()]
+        regions.insert(0, "index", labels)
+    if network := find_name(table.columns, NETWORK_NAMES):
+        regions["network"] = categories(table[network])
+    if side := find_name(table.columns, ("hemisphere", "hemi")):
+        regions["hemisphere"] = table[side].str.lower().map(SIDES)
+    regions = regions.assign(**_coordinates(path, table))
+    return regions.drop_duplicates() if index else regions
+
+
+def checked(path: Path, regions: pd.DataFrame) -> pd.DataFrame:
+    """Each region with one label, and a name of its own."""
+    nameless = regions["name"].isna()
+    if nameless.any():
+        raise InputError(
+            f"{path}, row {nameless.idxmax()}: the region has no name (n/a is none); give it one."
+        )
+    twice = regions["index"][regions["index"].duplicated()]
+    if len(twice):
+        raise InputError(f"{path} lists the label {listing(twice)} more than once; keep one row.")
+    if not 2 <= len(regions) <= MAX_REGIONS:
+        raise InputError(f"{path} lists {len(regions)} regions; 2 to {MAX_REGIONS} are supported.")
+    return completed_from_names(_with_unique_names(regions.reset_index(drop=True)))
+
+
+def completed_from_names(regions: pd.DataFrame) -> pd.DataFrame:
+    """Add the networks and hemispheres that names spell out, where no column gives them."""
+    names, found = regions["name"].astype("str"), {}
+    networks = names.str.extract(_NETWORK)[0]
+    if "network" not in regions and networks.notna().any():
+        found["network"] = networks
+    sides = names.str.extract(_SIDE)[0].str.lower().map(SIDES)
+    if "hemisphere" not in regions and sides.nunique() == 2:  # R_1 and R_2 are merely regions.
+        found["hemisphere"] = sides
+    completed = regions.assign(**found)
+    return completed[[name for name in COLUMNS if name in completed]]
+
+
+def _read(path: Path) -> pd.DataFrame:
+    try:
+        return read_user_table(path, (*INDEX_NAMES, *NAME_NAMES))
+    except NoHeader:
+        table = _headerless(path)
+        if table is None:
+            raise
+        return table
+
+
+def _headerless(path: Path) -> pd.DataFrame | None:
+    """Lines of a label, a name and perhaps FreeSurfer's four colours, or else of a name alone."""
+    for rows in read_rows(path):
+        lines = {n: " ".join(row).strip() for n, row in enumerate(rows, 1)}
+        text = pd.Series(lines, dtype="str")
+        text = text[(text != "") & ~text.str.startswith("#")]
+        pairs = text.str.extract(r"^(?P<index>\d+) (?P<name>.*?[^\W\d].*?)(?:(?: \d+){4})?$")
+        if len(text) and pairs["name"].notna().all():
+            return pairs
+        if len(text) and text.str.fullmatch(r"[^\d,;|][^,;|]*").all():
+            titled = find_name([text.iloc[0]], NAME_NAMES) is not None
+            if titled or not text.str.contains(" ").any():
+                return (text[1:] if titled else text).to_frame("name")
+    return None
+
+
+def _index_column(path: Path, table: pd.DataFrame, painted: Array | None) -> str | None:
+    """Of several columns of numbers, such as a row's and a voxel's, the one that fits the image."""
+    named = [name for name in table if find_name([name], INDEX_NAMES)]
+    values = {name: table[name].map(_number, na_action="ignore") for name in named}
+    named = [name for name in named if values[name].notna().any()]  # `label` may hold the names.
+    if painted is None:
+        return find_name(named, INDEX_NAMES)
+    fitting = [name for name in named if np.isin(painted, values[name].astype(float)).all()]
+    if (pd.DataFrame({name: values[name] for name in fitting}).nunique(axis=1) > 1).any():
+        raise InputError(
+            f"{path}: the columns {listing(fitting)} could each hold the regions' labels, and they"
+            " differ. Keep only the one that does."
+        )
+    return find_name(fitting or named, INDEX_NAMES)
+
+
+def _number(text: str) -> float | None:
+    return parse_number(re.sub(r",0{1,2}$", "", text))
+
+
+def _label(path: Path, row: object, text: str) -> int:
+    value = _number(text)
+    if value is None or value % 1 or not 0 <= value < 2**31:
+        raise InputError(
+            f"{path}, row {row}: the index {text!r} must be a whole number, 0 or more."
+        )
+    return int(value)
+
+
+def _coordinates(path: Path, table: pd.DataFrame) -> dict[str, pd.Series]:
+    spellings = [[form.format(axis) for axis in "xyz"] for form in AXES]
+    for wanted in (*spellings, ["r", "a", "s"]):
+        found = [find_name(table.columns, [name]) for name in wanted]
+        if all(found):
+            try:
+                return {axis: numbers(table[name]) for axis, name in zip("xyz", found, strict=True)}
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from error
+    return {}
+
+
+def _with_unique_names(regions: pd.DataFrame) -> pd.DataFrame:
+    """A repeated name gets its hemisphere or, failing that, its label."""
+    for extra in ("hemisphere", "index"):
+        if extra in regions:
+            repeated = regions["name"].duplicated(keep=False) & regions[extra].notna()
+            longer = regions["name"] + "_" + regions[extra].astype("str")
+            regions["name"] = regions["name"].mask(repeated, longer)
+    return regions
