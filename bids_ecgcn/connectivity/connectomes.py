@@ -9,7 +9,7 @@ import numpy as np
 from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.windows import log_correlation
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, is_ready_made
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EcSettings
 
@@ -24,6 +24,8 @@ class Connectomes:
 
     @cached_property
     def correlations(self) -> Correlations:
+        if is_ready_made(self.series[0]):
+            return Correlations.ready_made(self.series)
         return Correlations.of(self.series)
 
     @cached_property

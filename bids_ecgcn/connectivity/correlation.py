@@ -12,6 +12,8 @@ from bids_ecgcn.core.errors import InputError
 
 # Keeps the matrix invertible where Ledoit and Wolf's estimate is zero.
 MIN_SHRINKAGE = 1e-6
+# Their estimate needs the series. This is about what it comes to for a resting scan.
+FIXED_SHRINKAGE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,19 @@ class Correlations:
             np.fill_diagonal(matrix, 1)
             result.matrices[subject], result.present[subject] = matrix, present
         return result
+
+    @classmethod
+    def ready_made(cls, matrices: Sequence[Array]) -> Self:
+        given = np.array(matrices, float)
+        present = ~np.isnan(np.einsum("nii->ni", given))
+        np.nan_to_num(given, copy=False)
+        np.einsum("nii->ni", given)[:] = 1
+        for matrix in given:  # Rounding leaves eigenvalues below zero, which have no logarithm.
+            spectrum, vectors = np.linalg.eigh(matrix)
+            if spectrum[0] < -MIN_SHRINKAGE:
+                matrix[:] = vectors * np.maximum(spectrum, 0) @ vectors.T
+                matrix /= np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+        return cls(given, present, np.full(len(given), FIXED_SHRINKAGE))
 
     def __len__(self) -> int:
         return len(self.matrices)

@@ -4,7 +4,7 @@ from collections.abc import Sequence, Sized
 
 import numpy as np
 
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, is_ready_made
 from bids_ecgcn.core.errors import InputError, listing
 
 MIN_VOLUMES = 3
@@ -74,8 +74,10 @@ def standardise(series: Array) -> Array:
 def pool(runs: Sequence[Array]) -> Array:
     """One person's runs as one float32 series: each standardised, with a gap between them.
 
-    A region that any run lacks is missing throughout.
+    A region that any run lacks is missing throughout. Ready-made matrices are averaged.
     """
+    if is_ready_made(runs[0]):
+        return np.mean(runs, axis=0, dtype=float).astype(np.float32)
     parts = [standardise(run) for run in runs]
     missing = np.any([np.isnan(part).all(axis=0) for part in parts], axis=0)
     gap = np.full((1, len(missing)), np.nan)

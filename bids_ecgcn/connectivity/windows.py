@@ -3,7 +3,7 @@
 import numpy as np
 
 from bids_ecgcn.connectivity.series import blank_missing, compact
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, is_ready_made
 
 WINDOW = 50  # Volumes. One length for everyone keeps the scan's length out of the estimate's bias.
 RIDGE = 0.5
@@ -18,6 +18,8 @@ def log_correlation(series: Array) -> Array:
     C is a window's correlation matrix, after each volume is scaled to length 1 so that a burst of
     motion counts no more than a quiet moment. A missing region's row and column are NaN.
     """
+    if is_ready_made(series):
+        return matrix_log(series)
     values, present = compact(series)
     values = _unit(_merged(values), axis=1)
     length = min(WINDOW, len(values))
@@ -31,6 +33,13 @@ def log_correlation(series: Array) -> Array:
     gains = np.sqrt(np.log1p(spectrum / RIDGE) / spectrum)
     factors = np.concat(gains[..., None] * vectors.mT @ windows)
     return blank_missing(factors.T @ factors / count, present).astype(np.float32)
+
+
+def matrix_log(matrix: Array) -> Array:
+    """log(I + C / RIDGE) of a ready-made correlation matrix, which is all one window."""
+    spectrum, vectors = np.linalg.eigh(np.nan_to_num(matrix).astype(float))
+    log = vectors * np.log1p(np.maximum(spectrum, 0) / RIDGE) @ vectors.T
+    return blank_missing(log, ~np.isnan(matrix.diagonal())).astype(np.float32)
 
 
 def _merged(values: Array) -> Array:

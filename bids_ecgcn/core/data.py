@@ -14,6 +14,24 @@ THRESHOLD = 0.5  # A score above this predicts a case
 COLUMN = "column"
 
 
+def is_ready_made(series: Array) -> bool:
+    """Whether a correlation matrix stands in the place of a series, for want of one.
+
+    No series is square and symmetric with ones on its diagonal. A missing region is NaN there too.
+    """
+    values = np.asarray(series)
+    if values.ndim != 2 or values.shape[0] != values.shape[1]:
+        return False
+    diagonal = values.diagonal()
+    ones = (diagonal[~np.isnan(diagonal)] == 1).all()
+    return bool(ones and np.array_equal(values, values.T, equal_nan=True))
+
+
+def take_regions(series: Array, positions: Array) -> Array:
+    """Some regions of a series or of a ready-made matrix, in that order."""
+    return series[np.ix_(positions, positions)] if is_ready_made(series) else series[:, positions]
+
+
 @dataclass(frozen=True, eq=False)
 class Atlas:
     """A parcellation's name and region table: the only source of region order.
@@ -54,7 +72,7 @@ class Scan:
 
     `series` is (volume, region), with a row of NaN for each dropped volume and a column of NaN for
     each missing region. `gaps_known` is false when another tool removed volumes without saying
-    which, so that neighbouring rows need not be neighbours in time.
+    which, so that neighbouring rows need not be neighbours in time. See also `is_ready_made`.
     """
 
     entities: Mapping[str, str]  # Short BIDS keys in file-name order: sub, ses, task, run, ...
@@ -150,6 +168,11 @@ class Cohort:
 
     def __len__(self) -> int:
         return len(self.phenotypes)
+
+    @property
+    def ready_made(self) -> bool:
+        """Whether everyone has a correlation matrix, and no series."""
+        return is_ready_made(self.series[0])
 
     @property
     def ids(self) -> list[str]:

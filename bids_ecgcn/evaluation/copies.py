@@ -6,7 +6,8 @@ survive cropping. The two series are shifted to their best fit, and correlated a
 leading spatial components. Their agreement is the median of these correlations, because an artefact
 or a task design that people share fills only a few components. It must be 0.7 or more, and far
 beyond chance. Short of 0.99 it must also leave under a third of the disagreement with the fourth
-most alike run: what many people share is a stimulus.
+most alike run: what many people share is a stimulus. Ready-made correlation matrices are one scan
+if they differ by no more than rounding.
 
 **One person scanned twice.** People are compared by the cosine between their centred edges, with
 the cohort's strongest modes (site, global signal) cut down to the size of the next. Two to six
@@ -29,7 +30,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from sklearn.utils.extmath import randomized_svd
 
 from bids_ecgcn.connectivity.series import mean_of_present, standardise
-from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.core.data import Array, Edges, is_ready_made
 
 CHANNELS, SIGNATURE_SIZE, MOST_LAGS, LAG_STEP = 20, 1500, 32, 2
 WORTH_A_LOOK = 0.35  # The cosine of signatures; a half of a scan has about 0.6 with the whole
@@ -41,6 +42,8 @@ BEYOND_CHANCE = 6.5  # In standard errors
 MOST_MODES, PEOPLE_PER_MODE = 20, 10
 LARGEST_SET, FEWEST_PEOPLE, FEWEST_REGIONS = 6, 6, 15
 GAP, GAP_PER_LOG_PEOPLE = 3.0, 0.85
+
+ROUNDING = 0.005  # The root mean square that rounding to two decimals stays under
 
 BLOCK = 1024
 TINY = 1e-12
@@ -89,6 +92,8 @@ def _copied_runs(runs: Sequence[Array], people: Array) -> list[list[int]]:
     """The sets of runs that are one scan."""
     exact = _members([hashlib.sha256(run[np.isfinite(run)].data).digest() for run in runs])
     distinct = [runs[same[0]] for same in exact]
+    if is_ready_made(runs[0]):
+        return [[run for each in scan for run in exact[each]] for scan in _rounded_alike(distinct)]
     cosines, nearest = _most_alike(np.array([_signature(run) for run in distinct]))
 
     @cache
@@ -111,6 +116,25 @@ def _copied_runs(runs: Sequence[Array], people: Array) -> list[list[int]]:
         ):
             scans.merge(one, other)
     return [[run for each in scan for run in exact[each]] for scan in scans.subsets()]
+
+
+def _rounded_alike(matrices: Sequence[Array]) -> list[set[int]]:
+    """The sets of matrices that are one. Among few regions, two people could be as close."""
+    scans, regions = DisjointSet(range(len(matrices))), len(matrices[0])
+    if regions < FEWEST_REGIONS or len(matrices) < 2:
+        return scans.subsets()
+    # A sample of the edges finds the candidates.
+    sources, targets = Edges(regions, directed=False).cells
+    step = 1 + len(sources) // SIGNATURE_SIZE
+    edges = np.array([each[sources[::step], targets[::step]] for each in matrices], np.float32)
+    _, nearest = _most_alike(_unit(np.nan_to_num(edges - mean_of_present(edges))))
+    for one, others in enumerate(nearest.tolist()):
+        for other in others:
+            differences = (matrices[one] - matrices[other])[sources, targets]
+            known = differences[~np.isnan(differences)]
+            if len(known) > len(sources) / 4 and np.mean(known**2) < ROUNDING**2:
+                scans.merge(one, other)
+    return scans.subsets()
 
 
 def _signature(run: Array) -> Array:

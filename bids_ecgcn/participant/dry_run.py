@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.bids.discovery import VOLUMES
+from bids_ecgcn.inputs.bids.discovery import MATRICES, VOLUMES
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.diagnoses import read_outcomes
 from bids_ecgcn.inputs.phenotypes.participants import read_participants
@@ -67,10 +67,12 @@ def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
     for path in run.paths:
         require(path)
     file, settings = run.data[0], context.settings
-    if file.matched:  # Only the content shows what such a file is.
+    if file.matched or file.suffix in MATRICES:  # Only the content shows what such a file is.
         read = read_parcellated(run, context.dataset.generator, settings)
-        size = ", {} volumes of {} regions".format(*read.series.shape)
-        return f"series of atlas {run.atlas}", read.repetition_time, size
+        rows, regions = read.series.shape
+        size = f", {read.matrix or f'{rows} volumes'} of {regions} regions"
+        kind = "matrix" if read.matrix else "series"
+        return f"{kind} of atlas {run.atlas}", read.repetition_time, size
     if run.parcellated:
         seconds = sidecar_repetition_time(read_sidecars(run.sidecars), file.path.name)
         return f"series of atlas {run.atlas}", seconds or settings.tr, ""

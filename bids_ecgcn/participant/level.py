@@ -31,11 +31,14 @@ NOTES: dict[str, Callable[[Quality], object]] = {
         lambda run: run.repetition_time_source == "header"
     ),
     "No motion is recorded, so --max-mean-fd was not applied to": (
-        lambda run: run.kept_volumes and run.mean_framewise_displacement is None
+        lambda run: (
+            (run.kept_volumes or run.input_matrix) and run.mean_framewise_displacement is None
+        )
     ),
     f"--min-seconds was not applied but counted {LONGEST_TR} s a volume, for want of --tr": (
         lambda run: run.kept_volumes and run.repetition_time is None
     ),
+    "Ready-made matrices, so --min-seconds was not applied to": lambda run: run.input_matrix,
     "Empty volumes were dropped (see EmptyVolumes in the status file)": lambda r: r.empty_volumes,
     "Confounds that never vary were not used (ConstantConfounds)": lambda r: r.constant_confounds,
     "No Granger matrix, for want of volumes known to be neighbours": lambda r: r.skipped_measures,

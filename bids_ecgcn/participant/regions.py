@@ -6,13 +6,12 @@ from pathlib import Path
 
 from bids_ecgcn.core.data import Atlas
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.tables import read_series
 from bids_ecgcn.inputs.atlases.described import assign_files
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.readers.parcellated import read_parcellated
 from bids_ecgcn.participant.reuse import result_as_asked
 from bids_ecgcn.participant.run import Context
-from bids_ecgcn.store.derivatives import SERIES, atlas_order
+from bids_ecgcn.store.derivatives import atlas_order
 from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.regions import check_parcellated, input_atlas
 
@@ -54,5 +53,4 @@ def _columns(context: Context, run: Run) -> list[str]:
 
 
 def _written_columns(output_dir: Path, record: RunRecord) -> list[str]:
-    path = record.output(output_dir, SERIES)
-    return read_series(path)[1] if path else []
+    return record.read_data(output_dir)[1] if record.data_path(output_dir) else []

@@ -152,9 +152,13 @@ def _attempt(context: Context, run: Run, image: "SharedImage | None", files: Run
     except RunExcluded as error:
         record = replace(record, status=Status.EXCLUDED, reason=str(error), exclusions=error.rules)
     else:
-        _write_measures(series, files, settings, found)
         sidecar = facts(found.quality) | {"RegionCoverage": found.coverage, "Settings": shared}
-        files.write_series(series, found.names, sidecar)
+        if found.quality.input_matrix:
+            sidecar = {**MEASURES["pearson"].sidecar, **facts(found.quality), "Settings": shared}
+            files.write_matrix("pearson", series, found.names, sidecar | {"Sources": []})
+        else:
+            _write_measures(series, files, settings, found)
+            files.write_series(series, found.names, sidecar)
     if found.arrays:
         files.write_quality(found.arrays)
     return replace(record, quality=found.quality, outputs=dict(sorted(files.write.written.items())))

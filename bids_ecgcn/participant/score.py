@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.connectivity.correlation import Correlations
+from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.connectivity.series import blank_missing, pool
 from bids_ecgcn.connectivity.windows import log_correlation
-from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.core.data import Array, Edges, take_regions
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.cells import label_key
@@ -101,14 +101,15 @@ class Predictor:
 
     def _series(self, output_dir: Path, run: RunRecord) -> Array:
         """As the group level reads it, in the model's order of regions."""
+        _check_kind(self.model, run.name, run.quality.input_matrix)
         series, names = read_run(output_dir, run)
         order = _positions(self.model, names, run.name, run.quality.regions_known)
-        return series[:, order]
+        return take_regions(series, order)
 
     def _write_ec(
         self, output_dir: Path, run: RunRecord, series: Array, facts: Mapping[str, Any]
     ) -> None:
-        about, own = self.model.about, Correlations.of([series])
+        about, own = self.model.about, Connectomes([series]).correlations
         weights = blank_missing(self.model.parts.template.weights(own.matrices), own.present)[0]
         files = RunFiles(output_dir, run.entities, run.atlas)
         sidecar = {**GROUP_SEM, "Alpha": about["Alpha"], **facts}
@@ -140,7 +141,15 @@ def _check_first_regions(model: SavedModel, run: Run, context: Context) -> None:
         table = read_parcellated(run, context.dataset.generator, context.settings)
     except (InputError, OSError):
         return  # That run will fail on its own, and the others are checked as they are scored.
+    _check_kind(model, run.name, table.matrix)
     _positions(model, table.names, run.name, table.regions_known)
+
+
+def _check_kind(model: SavedModel, run: str, matrix: str | None) -> None:
+    """A model of series has views that a matrix lacks, and the two differ in the others."""
+    if bool(matrix) != ("input_matrix" in model.about["Participant"]):
+        own, other = ("a matrix", "series") if matrix else ("a series", "correlation matrices")
+        raise InputError(f"{run} is {own}, but --model was trained on {other}; give {other}.")
 
 
 def _positions(model: SavedModel, names: Sequence[str], run: str, known: bool) -> Array:

@@ -56,7 +56,11 @@ def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Meas
     if table.displacement is not None:
         found.arrays["framewise_displacement"] = table.displacement.astype(np.float32)
     finite: Any = np.isfinite(table.series)
-    _judge_volumes(finite.any(axis=1), rules, found)
+    quality.input_matrix = table.matrix
+    if not table.matrix:
+        _judge_volumes(finite.any(axis=1), rules, found)
+    elif broken := volume_rules(quality, rules):
+        raise RunExcluded(broken)
     _judge_regions(finite.any(axis=0), rules, found)
     return table.series
 

@@ -59,6 +59,8 @@ def _run(output_dir: Path, record: RunRecord, number: int, pixels: int) -> dict[
     files, changed = _files(output_dir, record)
     arrays = read_quality(files["quality"]) if "quality" in files else {}
     series, names = read_series(files["series"]) if "series" in files else (None, None)
+    if record.quality.input_matrix and "pearson" in files:
+        names = record.read_data(output_dir)[1]
     atlas = _atlas(output_dir, record, names, arrays)
     named = dict(zip(names or atlas.columns, atlas.names, strict=True)) if atlas else {}
     missing = [named.get(column, column) for column in record.quality.missing_regions or ()]

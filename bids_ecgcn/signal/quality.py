@@ -41,6 +41,7 @@ class Quality:
     slice_timing_corrected: bool | None = None
     censoring_known: bool = True
     regions_known: bool = True
+    input_matrix: str | None = None  # What the input held in place of a series
     mean_framewise_displacement: float | None = None
     dummy_volumes: int | None = None
     censored_volumes: int | None = None
@@ -68,6 +69,8 @@ def volume_rules(quality: Quality, rules: QualityRules) -> dict[Rule, str]:
             f"Mean framewise displacement is {motion:.3g} mm, "
             f"above --max-mean-fd {rules.max_mean_fd:g}."
         )
+    if quality.input_matrix:  # Its volumes are unknown.
+        return broken
     kept = f"{count} of {quality.volumes} volumes are kept"
     if quality.empty_volumes:
         kept += (

@@ -20,6 +20,7 @@ from bids_ecgcn.store.schema import write_described
 
 APP = "bids_ecgcn"
 SERIES, QUALITY = "desc-denoised_timeseries.tsv", "qc.safetensors"
+PEARSON = "meas-pearson_relmat.tsv"
 # What BIDS does not yet specify.
 _IGNORED = (
     "*.html",
@@ -73,6 +74,7 @@ class RunFiles:
             "Sources": [f"bids::{self.path(SERIES).relative_to(self.output_dir).as_posix()}"],
             "Software": f"{APP} {__version__}",
         }
+        sidecar["Sources"] = facts.get("Sources", sidecar["Sources"])
         path = self.path(f"meas-{measure}_relmat.tsv")
         tables.write_matrix(path, matrix, names, sidecar, self.write)
         return path

@@ -6,11 +6,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.tables import read_matrix, read_series
 from bids_ecgcn.inputs.bids.names import stem
 from bids_ecgcn.inputs.processing import Processing
 from bids_ecgcn.settings.participant import QualityRules
 from bids_ecgcn.signal.quality import Quality, Rule, region_rules, volume_rules
-from bids_ecgcn.store.derivatives import SERIES, func_folder
+from bids_ecgcn.store.derivatives import PEARSON, SERIES, func_folder
 from bids_ecgcn.store.ownership import is_unchanged
 
 # Raise these when the same input and settings give other numbers, so that earlier runs are redone.
@@ -82,16 +84,30 @@ class RunRecord:
         name = next((name for name in self.outputs if name.endswith(ending)), None)
         return func_folder(output_dir, self.entities) / name if name else None
 
+    def data_path(self, output_dir: Path) -> Path | None:
+        """Of its series or, where the input was a ready-made matrix, of that."""
+        return self.output(output_dir, PEARSON if self.quality.input_matrix else SERIES)
+
+    def read_data(self, output_dir: Path) -> tuple[Array, list[str]]:
+        """With the regions' names."""
+        path = self.data_path(output_dir)
+        assert path is not None
+        if not self.quality.input_matrix:
+            return read_series(path)
+        matrix = read_matrix(path)
+        return matrix.to_numpy("float32"), matrix.columns.tolist()
+
     def is_intact(self, path: Path) -> bool:
         return is_unchanged(path, self.outputs)
 
     def count_regions(self, output_dir: Path) -> int:
         """From the header of its series; 0 if that is gone."""
-        path = self.output(output_dir, SERIES)
+        path = self.data_path(output_dir)
         if path is None or not path.is_file():
             return 0
         with path.open("rb") as file:
-            return file.readline().count(b"\t") + 1
+            tabs = file.readline().count(b"\t")
+        return tabs if self.quality.input_matrix else tabs + 1
 
     def to_json(self) -> dict[str, Any]:
         content = {"Name": self.name, "Entities": dict(self.entities), "Atlas": self.atlas}

@@ -8,9 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.core.data import Array, Atlas, Scan
+from bids_ecgcn.core.data import Array, Atlas, Scan, take_regions
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.tables import read_series
 from bids_ecgcn.inputs.atlases.described import assign_files
 from bids_ecgcn.inputs.atlases.schaefer import current_names
 from bids_ecgcn.inputs.bids.discovery import Dataset
@@ -19,7 +18,7 @@ from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labe
 from bids_ecgcn.inputs.processing import SAMPLING, Processing, sampling, shared_processing
 from bids_ecgcn.settings import CommonSettings
 from bids_ecgcn.settings.participant import OF_ATLAS, QualityRules, differences
-from bids_ecgcn.store.derivatives import SERIES, atlas_order, atlas_table, read_description
+from bids_ecgcn.store.derivatives import atlas_order, atlas_table, read_description
 from bids_ecgcn.store.provenance import check_same_study, source_dataset, unrecorded_processing
 from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.regions import check_parcellated, image_atlas, input_atlas
@@ -176,6 +175,21 @@ def _shared_settings(runs: Sequence[RunRecord], atlases: Sequence[str]) -> dict[
     return shared
 
 
+def _shared_matrix(runs: Sequence[RunRecord]) -> str | None:
+    """What everyone's input held in place of a series.
+
+    Even r and z may not mix: a weak matrix of Fisher's z with a blank diagonal is taken for r.
+    """
+    kinds = {run.quality.input_matrix: run.name for run in runs}
+    if len(kinds) > 1:
+        found = " but ".join(f"{name} as {kind or 'a series'}" for kind, name in kinds.items())
+        raise InputError(
+            f"The input is not of one kind for everyone: it read {found}. Give everyone's series, "
+            "or everyone's Pearson correlations, and run the participant level again."
+        )
+    return next(iter(kinds))
+
+
 def _shared_processing(
     runs: Sequence[RunRecord], atlases: Sequence[str], dataset: Dataset | None
 ) -> Processing:
@@ -211,7 +225,7 @@ def _read_atlas(
             (series, names), quality = read_run(output_dir, run), run.quality
             if names != order:
                 _check_regions(run, names, first, order)
-                series = series[:, pd.Index(names).get_indexer(order)]
+                series = take_regions(series, pd.Index(names).get_indexer(order))
             timing, motion = quality.repetition_time, quality.mean_framewise_displacement
             scans[subject].append(
                 Scan(run.entities, series, timing, motion, quality.censoring_known)
@@ -220,9 +234,7 @@ def _read_atlas(
 
 
 def read_run(output_dir: Path, run: RunRecord) -> tuple[Array, list[str]]:
-    path = run.output(output_dir, SERIES)
-    assert path is not None
-    series, names = read_series(path)
+    series, names = run.read_data(output_dir)
     return series, names if run.parcellated else current_names(run.atlas, names)
 
 

@@ -12,7 +12,6 @@ from bids_ecgcn.inputs.bids.names import acquisition
 from bids_ecgcn.inputs.digests import Match
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.signal.quality import Rule, region_rules
-from bids_ecgcn.store.derivatives import SERIES
 from bids_ecgcn.store.provenance import compare_run, holds
 from bids_ecgcn.store.records import RunKey, RunRecord, Status
 from bids_ecgcn.store.status import SubjectStatus, results
@@ -136,7 +135,7 @@ def _problem(
             "may not be the whole atlas. Give the input's columns their regions' names."
         )
         return Problem("Regions not known", reason)
-    path = run.output(output_dir, SERIES)
+    path = run.data_path(output_dir)
     if path is None or not run.is_intact(path):
         reason = f"{name} has a series that is missing or has changed since it was written; {REDO}."
         return Problem("Series missing or changed", reason)

@@ -34,6 +34,11 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     """Read the participant outputs in `output_dir`, and write `group/<name>` there."""
     names = method_names(settings.models)
     outputs = load_outputs(output_dir, settings, input_dir)
+    if "input_matrix" in outputs.settings:
+        raise InputError(
+            "--analysis identify needs time series, but the input was ready-made correlation "
+            "matrices. Give the participant level the series."
+        )
     repeats = find_repeats(outputs.scans, outputs.left_out, settings.train_session)
     trial = Trial.of(repeats, settings.frames)
     chosen = methods(names, settings.neighbours, int(repeats.regions.sum()))

@@ -12,7 +12,7 @@ import pandas as pd
 from bids_ecgcn.analyses.prediction import phenotypes as tables
 from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough
 from bids_ecgcn.connectivity.connectomes import Connectomes
-from bids_ecgcn.core.data import Array, Block, Cohort
+from bids_ecgcn.core.data import Array, Block, Cohort, is_ready_made
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.confounds import Confounds
@@ -128,16 +128,21 @@ def cohort_of(people: Candidates, settings: CohortSettings) -> tuple[Cohort, tup
 
 
 def series_facts(series: Sequence[Array]) -> dict[str, list[float]]:
-    """The phenotypes that the series themselves show."""
-    return {
-        "volumes": [float(np.isfinite(each).any(axis=1).sum()) for each in series],
-        "missing_regions": [float(np.isnan(each).all(axis=0).sum()) for each in series],
-    }
+    """The phenotypes that the series themselves show. A ready-made matrix has no volumes."""
+    missing = {"missing_regions": [float(np.isnan(each).all(axis=0).sum()) for each in series]}
+    if is_ready_made(series[0]):
+        return missing
+    return {"volumes": [float(np.isfinite(each).any(axis=1).sum()) for each in series]} | missing
 
 
 def checked_models(models: Mapping[str, Model], sample: Sample) -> dict[str, Model]:
     cohort = sample.inputs.cohort
     for name, model in models.items():
+        if model.lagged and cohort.ready_made:
+            raise InputError(
+                f"{name} needs time series, but the input was ready-made correlation matrices. "
+                "Choose other --models, or give the participant level the series."
+            )
         registry.check_model(name, model, sample.target, cohort.gaps_known)
         if model == registry.FEATURES_ALONE and not cohort.features:
             raise InputError(f"{name} takes the measures of --features; give those too.")

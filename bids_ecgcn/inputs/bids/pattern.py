@@ -80,11 +80,13 @@ class Pattern:
                 files[path] = BidsFile(path, entities, "", path.suffix, matched=True)
                 continue
             files[path] = replace(_named(path, entities), matched=True)
-            person = {key: entities[key] for key in ("sub", "ses") if key in entities}
+            person: dict[str, str] = {
+                key: entities[key] for key in ("sub", "ses") if key in entities
+            }
             for other in sorted(path.parent.glob(f"{glob.escape(path.name.split('_')[0])}_*")):
                 if other.name.endswith((".json", "_motion.tsv", "_outliers.tsv")):
                     beside = parse(other)
-                    known = {**person, **beside.entities, "sub": entities["sub"]}
+                    known: dict[str, str] = {**person, **beside.entities, "sub": entities["sub"]}
                     files.setdefault(other, replace(beside, entities=known))
         return list(files.values())
 

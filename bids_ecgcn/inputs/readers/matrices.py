@@ -5,7 +5,9 @@ import numpy as np
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 
+PEARSON, FISHER_Z = "Pearson's r", "Fisher's z"
 ROUNDING = 2e-3  # Of values that were saved with three decimals
+MOST_ZEROS = 0.2
 LEAST_CAPPED = 2.0  # Tools that cap Fisher's z of 1 leave at least this on the diagonal
 # Rounding to two decimals gives a correlation matrix eigenvalues down to this, times the root of
 # its size.
@@ -13,22 +15,23 @@ LEAST_EIGENVALUE = -0.01
 
 
 def is_matrix(values: Array) -> bool:
-    """Square, and symmetric or with a constant diagonal. No series is either."""
+    """Square, and symmetric, a triangle or with a constant diagonal, as no series is."""
     if values.shape[0] != values.shape[1] or len(values) < 3:
         return False
     values = np.where(np.isfinite(values), values, 0)
     used = values.any(axis=0) | values.any(axis=1)
-    constant = used.sum() > 2 and np.ptp(values.diagonal()[used]) == 0
-    return bool(used.any() and (constant or _is_symmetric(values)))
+    diagonal = values.diagonal()[used]
+    constant = len(diagonal) > 2 and np.allclose(diagonal, diagonal[0], 1e-6, 0)
+    return bool(used.any() and (constant or _is_triangle(values != 0) or _is_symmetric(values)))
 
 
-def correlations(values: Array, name: str) -> tuple[Array, bool]:
-    """With ones on the diagonal and NaN for missing regions; and whether it held Fisher's z."""
+def correlations(values: Array, name: str) -> tuple[Array, str]:
+    """With ones on the diagonal and NaN for missing regions; and what the file held."""
     if values.shape[0] != values.shape[1]:
         raise _refusal(name, "has {} rows and {} columns".format(*values.shape))
     edges = np.where(np.eye(len(values), dtype=bool), np.nan, values)
     signal = np.isfinite(edges) & (edges != 0)
-    if not np.tril(signal).any() or not np.triu(signal).any():  # One triangle was saved.
+    if _is_triangle(signal):
         edges = np.where(signal, edges, edges.T)
         signal |= signal.T
     present = signal.any(axis=0)
@@ -39,6 +42,8 @@ def correlations(values: Array, name: str) -> tuple[Array, bool]:
         raise _refusal(name, "has empty or infinite cells between regions that have data")
     if not _is_symmetric(own):
         raise _refusal(name, "is not symmetric")
+    if (own == 0).sum() - len(own) > MOST_ZEROS * own.size:
+        raise _refusal(name, "has so many zeros that it must be thresholded")
     result, is_z = np.full(values.shape, np.nan), False
     if present.any():
         is_z = _is_fisher_z(own, values.diagonal()[present], name)
@@ -46,7 +51,7 @@ def correlations(values: Array, name: str) -> tuple[Array, bool]:
         if not _is_possible(own):
             raise _refusal(name, "is no set of correlations, and may be thresholded or partial")
         result[block] = own
-    return result, is_z
+    return result, FISHER_Z if is_z else PEARSON
 
 
 def _is_fisher_z(edges: Array, diagonal: Array, name: str) -> bool:
@@ -71,6 +76,10 @@ def _as_correlations(edges: Array) -> Array:
 
 def _is_possible(matrix: Array) -> bool:
     return bool(np.linalg.eigvalsh(matrix)[0] > LEAST_EIGENVALUE * np.sqrt(len(matrix)))
+
+
+def _is_triangle(filled: Array) -> bool:
+    return not (np.tril(filled, -1).any() and np.triu(filled, 1).any())
 
 
 def _is_symmetric(values: Array) -> bool:

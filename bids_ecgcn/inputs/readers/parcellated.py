@@ -13,6 +13,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import MATRICES
 from bids_ecgcn.inputs.bids.names import BidsFile
 from bids_ecgcn.inputs.bids.runs import Run, atlas_of
+from bids_ecgcn.inputs.readers.matrices import correlations
 from bids_ecgcn.inputs.readers.regional import read_regional, without_hash
 from bids_ecgcn.inputs.sources import read_numbers, read_sidecars, sidecar_repetition_time
 from bids_ecgcn.settings.participant import SeriesFormat
@@ -39,17 +40,25 @@ class Parcellated:
     mean_fd: float | None
     gaps_known: bool
     regions_known: bool
+    matrix: str | None = None  # What the file held, if `series` is a ready-made correlation matrix
 
 
 def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellated:
     """Read a run, and put back the volumes that were censored where their places are known."""
     file, metadata = run.data[0], read_sidecars(run.sidecars)
     table = read_regional(file.path, given.time_axis)
-    if table.is_matrix or file.suffix in MATRICES:
-        raise InputError(f"{file.path.name} holds a matrix of regions by regions; give the series.")
     names, values = table.names, table.values
     displacement = _displacement(run.companions.get("motion"))
     giga = "giga" in generator or ("ConfoundRegressors" in metadata and "seg" in file.entities)
+    by_position = giga and names == [str(n) for n in range(len(names))]
+    known = _stated_size(file) == len(names) if by_position else metadata.get("RegionsKnown", True)
+    seconds = sidecar_repetition_time(metadata, file.path.name) or table.repetition_time or given.tr
+    mean_fd = _mean_fd(displacement, metadata)
+    if table.is_matrix and file.suffix == "timeseries":
+        raise InputError(f"{file.path.name} holds a matrix and no series; name it *_relmat.tsv.")
+    if table.is_matrix or file.suffix in MATRICES:
+        values, held = correlations(values, file.path.name)
+        return Parcellated(names, values, seconds, None, mean_fd, False, known, held)
     if outliers := run.companions.get("outliers"):
         values, gaps_known = _uncensored(values, file.path, outliers), True
     elif _SCRUBBED in metadata:
@@ -61,16 +70,8 @@ def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellat
         gaps_known = displacement is not None and len(displacement) == len(values)
     else:
         gaps_known = metadata.get("CensoringKnown") is not False
-    by_position = giga and names == [str(n) for n in range(len(names))]
-    return Parcellated(
-        names,
-        _tidied(values),
-        sidecar_repetition_time(metadata, file.path.name) or table.repetition_time or given.tr,
-        displacement if displacement is not None and len(displacement) == len(values) else None,
-        _mean_fd(displacement, metadata),
-        gaps_known,
-        _stated_size(file) == len(names) if by_position else metadata.get("RegionsKnown", True),
-    )
+    trace = displacement if displacement is not None and len(displacement) == len(values) else None
+    return Parcellated(names, _tidied(values), seconds, trace, mean_fd, gaps_known, known)
 
 
 def _uncensored(values: Array, path: Path, outliers: Path) -> Array:

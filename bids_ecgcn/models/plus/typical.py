@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present, valid
-from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.core.data import Array, Edges, is_ready_made
 from bids_ecgcn.models.plus.scorer import People, Scorer
 
 SPREADS = 4.0  # Robust SDs from the median, beyond which a pattern is unusual
@@ -91,4 +91,4 @@ def _similarity(pairs: Array, pattern: Array) -> float:
 
 def _extent(series: Array) -> tuple[int, int]:
     volumes, regions = valid(series)
-    return int(volumes.sum()), int((~regions).sum())
+    return 0 if is_ready_made(series) else int(volumes.sum()), int((~regions).sum())
