@@ -82,6 +82,8 @@ def load_outputs(
     done = [record for each in used.values() for run in each.runs for record in run.values()]
     if processing := _shared_processing(done, atlases, dataset):
         shared["input_processing"] = processing
+    if held := _shared_matrix(done):
+        shared["input_matrix"] = held
     check_parcellated(settings.regions, done[0].parcellated)
     files, root = assign_files(settings.regions, atlases), dataset.root if dataset else None
     first, *others = (_read_atlas(output_dir, a, used, files.get(a), root) for a in atlases)
