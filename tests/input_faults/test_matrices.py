@@ -49,7 +49,8 @@ FORMS = {
 def test_each_form_gives_the_correlations(tree, form):
     np.savetxt(tree.root / "01.txt", FORMS[form])
     assert_allclose(tree.series(pattern=PATTERN), R, atol=1e-6)
-    assert tree.facts()["InputMatrix"] == ("Fisher's z" if form.split(",")[0] == "z" else "Pearson's r")
+    held = tree.facts()["InputMatrix"]
+    assert held == ("Fisher's z" if form.split(",")[0] == "z" else "Pearson's r")
     assert not list(tree.out.rglob("*_timeseries.tsv"))
 
 
