@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.discovery import Dataset, Subject
 from bids_ecgcn.inputs.bids.proposal import advice
@@ -16,6 +18,7 @@ from bids_ecgcn.settings.participant import OF_FILES, ParticipantSettings
 from bids_ecgcn.store import status
 
 FILES_TRIED = 8
+FEW_REGIONS, FEW_FILES = 0.05, 0.2  # As shares
 _FLAGGED = re.compile(r"20\.(1\.[0-3]|2\.[01])(?!\d)")
 log = logging.getLogger(__name__)
 
@@ -63,17 +66,23 @@ def check_time_axis(runs: Sequence[Run], settings: ParticipantSettings) -> None:
     for path in tried:
         with suppress(InputError, OSError):  # That run will fail on its own.
             try:
-                table = read_regional(path, settings.time_axis)
-                shapes[table.values.shape] = path.name
+                shapes[path] = read_regional(path, settings.time_axis).values.shape
             except Transposed as error:
                 errors.append(error)
     if len(errors) > len(tried) / 2:
         raise errors[0]
-    # Scans differ in length, and not in their regions.
-    if len(shapes) > 1 and len({volumes for volumes, _ in shapes}) == 1:
-        narrow, wide = min(shapes), max(shapes)
+    if _vary_in_regions(list(shapes.values())):
+        narrow, *_, wide = sorted(shapes, key=shapes.__getitem__)
         raise Transposed.of(
-            f"{shapes[narrow]} looks transposed, or lacks regions: it would have {narrow[1]} and "
-            f"{shapes[wide]} {wide[1]}, both in {wide[0]} volumes",
+            f"{narrow.name} looks transposed: it would have {shapes[narrow][1]} regions and "
+            f"{wide.name} {shapes[wide][1]}, both in {shapes[wide][0]} volumes",
             settings.time_axis,
         )
+
+
+def _vary_in_regions(shapes: Sequence[tuple[int, ...]]) -> bool:
+    """Scans differ in length, and not in their regions, though a few files may lack a few."""
+    if len({volumes for volumes, _ in shapes}) != 1:
+        return False
+    regions = np.array([count for _, count in shapes])
+    return bool(np.mean(np.abs(regions / np.median(regions) - 1) > FEW_REGIONS) > FEW_FILES)

@@ -63,7 +63,14 @@ def r_text(path):
     FRAME.set_axis(range(1, 61)).rename(str).to_csv(path, sep=" ", index_label=False, quoting=2)
 
 
+def afni_text(path):
+    FRAME.set_index([["a.nii"] * 60, [f"{n}[?]" for n in range(60)]]).to_csv(path, sep="\t")
+
+
 SAVED = {
+    "afni.1D": (afni_text, NAMES),
+    "sep.csv": (lambda p: p.write_text("sep=,\n" + FRAME.to_csv(index=False)), NAMES),
+    "e.txt": (lambda p: np.savetxt(p, VALUES, header="\t".join(NAMES), comments=""), NAMES),
     "a.txt": (lambda p: np.savetxt(p, VALUES), NUMBERS),
     "b.txt": (matlab_text, NUMBERS),
     "c.txt": (r_text, NAMES),
@@ -178,6 +185,16 @@ def test_transposed_series_are_refused_and_then_read(tree, sign):
     assert not tree.out.exists()
     tree.run(pattern="{subject}.txt", time_axis="columns")
     assert_allclose(tree.load().scans["sub-2"][0].series, series[2], atol=1e-6)
+
+
+def test_series_the_right_way_round_are_never_refused(tree):
+    raw = noise(0) + 100 * np.arange(12) % 700
+    wide = np.random.default_rng(0).normal(size=(20, 2000))
+    for values in (wide, raw - raw.mean(axis=1, keepdims=True)):
+        assert_allclose(read_regional(put(tree.base, "a.txt", values)).values, values)
+    for n in range(3):
+        put(tree.root, f"{n}.txt", wide[:, : 100 - n])
+    assert len(tree.run(pattern="{subject}.txt", min_seconds=0).done) == 3
 
 
 @pytest.mark.parametrize(
@@ -301,3 +318,23 @@ def test_real_files_under_the_pattern_proposed(tree, shared, name, read):
     tree.run(pattern=re.search("'(.*)'", str(error.value))[1], atlas="A")
     ((scan,),) = tree.load().scans.values()
     assert_allclose(scan.series, read(path), rtol=1e-6)
+
+
+def test_abide_with_its_own_table_in_two_commands(tmp_path, shared, cli):
+    table = shared / "data/participants/Phenotypic_V1_0b_preprocessed1.csv"
+    rows = pd.read_csv(table).query("FILE_ID != 'no_filename' and func_mean_fd < 0.5")
+    rows = rows.query("SITE_ID in ('CMU', 'UM_1')").groupby(["SITE_ID", "DX_GROUP"]).head(3)
+    for n, name in enumerate(rows["FILE_ID"]):
+        put(tmp_path / "in", f"rois_aal/{name}_rois_aal.1D", noise(n))
+    both = (tmp_path / "in", tmp_path / "out", "--nprocs", 1)
+    pattern = "rois_aal/*_{subject}_rois_aal.1D"
+    assert cli(*both[:2], "participant", *both[2:], "--no-reports", "--pattern", pattern) == 0
+    options = ["--case", 1, "--control", 2, "--folds", 2, "--models", "pearson+ridge"]
+    assert cli(*both[:2], "group", *both[2:], "--participants-file", table, *options) == 0
+    assert (tmp_path / "out/group_main.html").exists()
+    cohort = pd.read_csv(tmp_path / "out/group/main/cohort.tsv", sep="\t").query("included")
+    rows = rows.sort_values("SUB_ID")
+    assert cohort["participant_id"].tolist() == [f"sub-{n:07}" for n in rows["SUB_ID"]]
+    assert cohort["site"].tolist() == rows["SITE_ID"].tolist()
+    assert_allclose(cohort["mean_fd"], rows["func_mean_fd"], rtol=1e-5)
+    assert_allclose(cohort["age"], rows["AGE_AT_SCAN"])

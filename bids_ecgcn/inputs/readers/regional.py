@@ -47,12 +47,12 @@ def read_regional(path: Path, time_axis: str = "rows") -> Regional:
         table = Numbers(table.values.T, table.columns, table.rows)
     table = _without_counters(table)
     volumes, regions = table.values.shape
-    if not table.time_in_rows and (sign := _sign_of_transposing(table)):
-        raise Transposed.of(f"{path.name} looks transposed: {sign}", time_axis)
     check_length(path.name, volumes)
     if regions > MAX_REGIONS:
         too_many = f"{path.name} has {regions:,} regions; the limit is {MAX_REGIONS:,}"
         raise Transposed.of(too_many, time_axis)
+    if not table.time_in_rows and (sign := _sign_of_transposing(table)):
+        raise Transposed.of(f"{path.name} looks transposed: {sign}", time_axis)
     return Regional(
         _names(path, table.columns, regions), table.values, False, table.repetition_time
     )

@@ -8,46 +8,65 @@ import numpy as np
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.sources import EMPTY_CELLS, check_shape, read_text, row_numbers
+from bids_ecgcn.inputs.sources import (
+    EMPTY_CELLS,
+    MAX_VOLUMES,
+    check_length,
+    check_shape,
+    read_text,
+    row_numbers,
+)
 
 Names = list[str] | None
+MOST_LABELS = 2  # Columns of text before the numbers, as AFNI's 3dROIstats writes
 _WHOLE = re.compile(r"\d+(\.0)?")
 
 
 def read_text_table(path: Path) -> tuple[Array, Names, Names]:
     """Its numbers, and the names of its rows and of its columns where it has them."""
-    # A blank line is no volume, but a row of empty cells is one that was dropped.
-    lines = {n: line for n, line in enumerate(read_text(path).splitlines(), 1) if line.strip(" ")}
-    filled = [n for n, line in lines.items() if line.strip() and not _is_comment(line)]
-    if len(filled) < 2:
-        raise InputError(f"{path.name} needs a row for each volume; copy or make it again.")
-    delimiter = next((mark for mark in "\t;," if mark in lines[filled[1]]), " ")
-    check_shape(path.name, len(filled) - 1, len(_cells(lines[filled[1]], delimiter)) - 2)
-    rows = {
-        n: _cells(line, delimiter)
-        for n, line in lines.items()
-        if filled[0] <= n <= filled[-1] and not _is_comment(line)
-    }
+    lines, comments = _lines(path)
+    second = list(lines.values())[1]  # The first may be a header
+    delimiter = next((mark for mark in "\t;," if mark in second), " ")
+    check_shape(path.name, len(lines) - 1, len(_cells(second, delimiter)) - MOST_LABELS)
+    rows = {n: _cells(line, delimiter) for n, line in lines.items()}
     if not any(row and row[-1] for row in rows.values()):  # Each line ends in the delimiter.
         rows = {n: row[:-1] for n, row in rows.items()}
-    first, *others = rows.values()
-    width, has_row_names = len(rows[filled[1]]), all(_is_name(row[0]) for row in others if row)
+    top, (first, *others) = next(iter(rows)), rows.values()
+    width, skip = len(others[0]), 0
+    while skip < MOST_LABELS and all(len(row) > skip and _is_name(row[skip]) for row in others):
+        skip += 1
+    if len(first) != width and len(lines[top].split()) == width:
+        first = rows[top] = lines[top].split()  # A header that was typed with other separators
     if len(first) == width - 1 and any(map(_is_name, first)):  # R leaves the corner out.
         first.insert(0, "")
-    if _is_header(first[1:] if has_row_names else first, others):
-        header: Names = rows.pop(filled[0])
+    if _is_header(first[skip:], others):
+        header: Names = rows.pop(top)
     else:
-        comments = [line for n, line in lines.items() if n < filled[0] and _is_comment(line)]
         header = _commented_header(comments, delimiter, width)
     width = len(header) if header else width
-    skip = 1 if has_row_names else 0
     values = np.array([row_numbers(path, n, row, width, skip) for n, row in rows.items()])
-    row_names = [row[0] for row in rows.values()] if has_row_names else None
+    row_names = [row[skip - 1] for row in rows.values()] if skip else None
     return values, row_names, header and header[skip:]
 
 
+def _lines(path: Path) -> tuple[dict[int, str], list[str]]:
+    """The table's lines by their numbers, and the comments above it."""
+    text = read_text(path)
+    if (count := text.count("\n")) > 3 * MAX_VOLUMES:  # Even with blank lines and comments
+        check_length(path.name, count)
+    lines = dict(enumerate(text.splitlines(), 1))
+    filled = [n for n, line in lines.items() if line.strip() and not _is_comment(line)]
+    if len(filled) < 2:
+        raise InputError(f"{path.name} needs a row for each volume; copy or make it again.")
+    above = [lines[n] for n in range(1, filled[0]) if _is_comment(lines[n])]
+    # A blank line is no volume, but a row of empty cells is one that was dropped.
+    within = (n for n in range(filled[0], filled[-1] + 1) if lines[n].strip(" "))
+    return {n: lines[n] for n in within if not _is_comment(lines[n])}, above
+
+
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith("#") and not line.startswith("#N/A")
+    """Or the `sep=,` that tells Excel the delimiter."""
+    return line.lstrip().startswith(("#", "sep=")) and not line.startswith("#N/A")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -83,6 +102,6 @@ def _commented_header(comments: list[str], delimiter: str, width: int) -> Names:
     """The last comment that has a cell for each column, as in `#1 #2` or `# Mean_1,Mean_2`."""
     for line in reversed(comments):
         names = [cell.lstrip("# ") for cell in _cells(line.strip().lstrip("# "), delimiter)]
-        if len(names) == width:
+        if len(set(names)) == len(names) == width:
             return names
     return None
