@@ -1,130 +1,187 @@
-"""ecgcn-plus and its ablations beside nilearn's tangent + ridge, on the same folds.
+"""ecgcn-plus, its ablations and cpm beside nilearn's tangent + tuned ridge, on the same folds.
 
-    python -m benchmarks.accuracy [mdd] [abide] [abide-sites] [--seed 0] [--repeats N] [--nilearn]
+    python -m benchmarks.accuracy [TASK ...] [--seed 0] [--cache DIR]
 
-nilearn's geometric mean takes most of its time. So it computes each design's first fold, and the
-others use this package's solver on the same covariances, once that has been seen to agree.
-`--nilearn` leaves every fold to nilearn.
+Everything is fitted on each fold's training subjects. The cache keeps each view's kernel in each
+fold, so that another mixture of views, prior or graph then takes about a minute to try. Delete it
+after changing a view.
+
+nilearn's geometric mean takes most of the peer's time. So this package's solver works on nilearn's
+covariances, and `--check` compares the first fold's features with nilearn's own.
 """
 
 import argparse
-import time
+import logging
+import tempfile
+from itertools import combinations
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from nilearn.connectome import ConnectivityMeasure, sym_matrix_to_vec
-from sklearn.linear_model import RidgeClassifier, RidgeClassifierCV
-from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.linear_model import RidgeCV
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import shared_tool
+from bids_ecgcn.analyses.prediction.people import Candidates
+from bids_ecgcn.analyses.prediction.study import Sample
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.connectivity.tangent import embed_at_mean
-from bids_ecgcn.core.data import Cohort
-from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.core.data import Atlas, AtlasSeries
+from bids_ecgcn.core.target import Number, TwoGroups
+from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import plan_folds
-from bids_ecgcn.models.graph import DEFAULT_TERMS
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.plus.ridge import PRIOR, ViewRidge
+from bids_ecgcn.models.plus.training import Plus, TrainingSet
 from bids_ecgcn.models.registry import model_named
+from bids_ecgcn.models.terms import centred_memberships
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
-DESIGNS = {
-    "mdd": ("mdd", {"repeats": 3}),
-    "abide": ("abide", {"repeats": 1}),
-    "abide-sites": ("abide", {"fold_column": "site"}),
-}
-MODELS = ("ecgcn-plus", "ecgcn-plus-nograph", "ecgcn-plus-noec")
-ADJUSTED = {
-    "--harmonize site": {"harmonize": "site"},
-    "--covariates age sex mean_fd": {"covariates": ("age", "sex", "mean_fd")},
-}
-PEERS = {
-    "nilearn, tuned ridge": lambda: RidgeClassifierCV(np.logspace(-1, 4, 11)),
-    "nilearn, default ridge": RidgeClassifier,
-}
+# A task is COHORT[+COHORT...][:COLUMN][@COLUMN whose values are left out in turn].
+DIAGNOSES = ("mdd", "abide", "psychosis", "adhd")
+TASKS = (
+    *DIAGNOSES,
+    *("abide-aal", "adhd-ho", "adhd-cc200", "abide@site", "eyes:session", "abide:sex"),
+    *("abide:age", "abide:fiq", "adhd:age", "adhd:fiq", "pain:pain_sensitivity"),
+    *("abide+abide-aal", "adhd+adhd-ho+adhd-cc200"),
+)
+DESIGNS = {"ecgcn-plus": (), "no graph": ("graph",)} | {f"no {view}": (view,) for view in PRIOR}
+RIVALS = {f"no {one} or {other}": (one, other) for one, other in combinations(PRIOR, 2)}
 
 
-def nilearn_features(series, fold):
-    measure = ConnectivityMeasure(kind="tangent", vectorize=True)
-    return measure.fit([series[n] for n in fold.train]).transform(series)
+def load(task, seed):
+    """The sample as `group` would have it, its folds, and each atlas's series as they come."""
+    task, _, left_out = task.partition("@")
+    names, _, column = task.partition(":")
+    cohorts = [shared_tool("cohorts").load(name) for name in names.split("+")]
+    ids = sorted(set.intersection(*(set(each.scans) for each in cohorts)))
+    people = [each.partition("_")[0] for each in ids]
+    table = cohorts[0].participants.set_index("participant_id").loc[people].set_axis(ids)
+    column = column or "group"
+    table = table.assign(session=[each.partition("_")[2] for each in ids]).dropna(subset=column)
+    ids, values = table.index, table[column]
+    if pd.api.types.is_numeric_dtype(values):
+        target = Number(values.to_numpy(float), column)
+    else:
+        control = "control" if column == "group" else values.iloc[0]
+        target = TwoGroups((values != control).to_numpy(int), column)
+    atlases = tuple(
+        AtlasSeries(Atlas.of(str(n), each.regions), [pool([each.scans[row]]) for row in ids])
+        for n, each in enumerate(cohorts)
+    )
+    runs, people = [[each] for each in atlases[0].series], ids.str.partition("_").codes[0]
+    settings = GroupSettings(repeats=1 if len(ids) > 300 else 3)
+    candidates = Candidates(atlases, table, target, table[[]], runs, np.asarray(people))
+    sample = Sample.of(candidates, settings, Compute())
+    sites = sample.people.table[left_out] if left_out else None
+    folds = plan_folds(sample.target, sample.inputs.groups, sites, settings, seed)
+    return (
+        sample,
+        folds,
+        [[each.scans[row] for row in sample.inputs.cohort.ids] for each in cohorts],
+    )
 
 
-def peer_features(series, folds, always_nilearn):
-    if always_nilearn:
-        yield from (nilearn_features(series, fold) for fold in folds)
-        return
+def reduced(features):
+    """No more columns than subjects, with the same products."""
+    if features.shape[1] <= len(features):
+        return features
+    kernel = (features @ features.T).astype(float)
+    jitter = 1e-5 * kernel.diagonal().mean() + 1e-30
+    return np.linalg.cholesky(kernel + jitter * np.eye(len(kernel))).astype(np.float32)
+
+
+def peer_features(series, folds, check):
     covariances = ConnectivityMeasure(kind="covariance").fit_transform(series)
     covariances = Correlations(covariances, covariances.any(axis=1), np.zeros(len(covariances)))
     start = embed_at_mean(covariances)
     for fold in folds:
         features = sym_matrix_to_vec(embed_at_mean(covariances, fold.train, start).tangents)
-        if fold is folds[0]:
-            difference = np.abs(features - nilearn_features(series, fold)).max()
-            print(f"  The peer's features differ from nilearn's by at most {difference:.1g}.")
-            assert difference < 1e-2
-        yield features.astype(float)
+        if check and fold is folds[0]:
+            own = ConnectivityMeasure(kind="tangent", vectorize=True)
+            own = own.fit([series[n] for n in fold.train]).transform(series)
+            print(
+                f"The peer's features differ from nilearn's by {np.abs(features - own).max():.1g}."
+            )
+        yield features
 
 
-def peer_scores(series, labels, folds, always_nilearn):
-    """Each peer's held-out scores by fold. It sees the series as they come."""
-    scores = {name: [] for name in PEERS}
-    for fold, features in zip(folds, peer_features(series, folds, always_nilearn), strict=True):
-        train, test = features[fold.train], features[fold.test]
-        for name, build in PEERS.items():
-            scores[name].append(build().fit(train, labels[fold.train]).decision_function(test))
-    return scores
+def fill_cache(folder, sample, folds, raw, check):
+    """For each fold, with its training subjects first: the views, the graph and the peer's."""
+    peers = zip(*(peer_features(series, folds, check) for series in raw), strict=True)
+    Plus().prepare(sample.inputs)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, (fold, peer) in enumerate(zip(folds, peers, strict=True)):
+        shared = TrainingSet(Plus(), sample.inputs, fold.train)
+        pairs = zip(shared.encoder.parts, shared.features, strict=True)
+        np.savez(
+            folder / f"{number}.npz",
+            order=shared.order,
+            graph=centred_memberships(shared.encoder.graph, shared.phenotypes),
+            peer=reduced(np.hstack(peer)[shared.order]),
+            **{f"{part.view} {part.atlas}": reduced(each) for part, each in pairs},
+        )
 
 
-def our_scores(name, cohort, labels, folds, settings):
-    terms = tuple(term for term in DEFAULT_TERMS if term in cohort.phenotypes)
-    inputs = Inputs(cohort, settings, Compute(), np.arange(len(cohort)), terms)
-    fits = model_named(name).fit_many(inputs, [fold.split(TwoGroups(labels)) for fold in folds])
-    return [fit.scores[fold.test] for fit, fold in zip(fits, folds, strict=True)]
+def skills(cached, sample, fold, designs):
+    """Calibration changes no AUC or r within a fold, so it is left out."""
+    train, test = slice(len(fold.train)), np.argsort(cached["order"])[fold.test]
+    truth, tested = sample.target[fold.train].columns, sample.target[fold.test]
+    peer = RidgeCV(np.logspace(-1, 4, 11)).fit(cached["peer"][train].astype(float), truth[:, 0])
+    found = {"peer": tested.skill(peer.predict(cached["peer"][test]))}
+    for name, without in designs.items():
+        keys = [key for key in cached if " " in key and key.split()[0] not in without]
+        graph = cached["graph"][:, :0] if "graph" in without else cached["graph"]
+        views, groups = [key.split()[0] for key in keys], sample.inputs.groups[fold.train]
+        fit = ViewRidge([cached[key][train] for key in keys], views, graph[train], groups).fit(
+            truth
+        )
+        parts = [cached[key][test] @ each for key, each in zip(keys, fit.weights, strict=True)]
+        found[name] = tested.skill(sum(parts) + graph[test] @ fit.shifts)
+    return found
 
 
-def show(name, scores, truths, seconds=None):
-    """The mean AUC over folds, and for our timed models the Brier score."""
-    pairs = [pair for pair in zip(truths, scores, strict=True) if np.ptp(pair[0])]
-    line = f"  {name:44} AUC {np.mean([roc_auc_score(*pair) for pair in pairs]):.3f}"
-    if seconds:
-        line += f"  Brier {brier_score_loss(np.concat(truths), np.concat(scores)):.3f}"
-        line += f"  {seconds / len(scores):.2g} CPU s a fold"
-    print(line, flush=True)
+def measure(task, options):
+    sample, folds, raw = load(task, options.seed)
+    folder = options.cache / f"{task}-{options.seed}"
+    if not (folder / f"{len(folds) - 1}.npz").exists():
+        fill_cache(folder, sample, folds, raw, options.check)
+    designs = DESIGNS | RIVALS if task in DIAGNOSES else DESIGNS
+    rows = [
+        skills(dict(np.load(folder / f"{n}.npz")), sample, f, designs) for n, f in enumerate(folds)
+    ]
+    found = pd.DataFrame(rows).mean()
+    if isinstance(sample.target, Number):
+        cpm = evaluate("cpm", model_named("cpm"), sample.inputs, folds, sample.target)
+        found["cpm"] = cpm.headline.mean
+    print(f"{task}: {found['ecgcn-plus']:.3f}, peer {found['peer']:.3f}", flush=True)
+    return pd.concat([pd.Series({"people": len(sample.target)}), found])
 
 
-def compare(design, options):
-    name, chosen = DESIGNS[design]
-    chosen = chosen | {"random_seed": options.seed}
-    if options.repeats and "repeats" in chosen:
-        chosen["repeats"] = options.repeats
-    data = shared_tool("cohorts").load(name)
-    table = data.participants.set_index("participant_id").sort_index()  # As `group` has them
-    series, labels = [data.scans[n] for n in table.index], (table["group"] != "control")
-    labels = labels.to_numpy(int)
-    cohort = Cohort.of([pool([each]) for each in series], table.drop(columns="group"))
-    sites = table["site"] if "fold_column" in chosen else None
-    folds = plan_folds(labels, np.arange(len(labels)), sites, GroupSettings(**chosen))
-    truths = [labels[fold.test] for fold in folds]
-    print(f"{design}: {len(labels)} subjects, {len(folds)} folds")
-    runs = {model: (model, {}) for model in MODELS}
-    if design == "abide":
-        runs |= {f"{MODELS[0]} {flags}": (MODELS[0], extra) for flags, extra in ADJUSTED.items()}
-    for title, (model, extra) in runs.items():
-        start = time.process_time()
-        scores = our_scores(model, cohort, labels, folds, GroupSettings(**chosen, **extra))
-        show(title, scores, truths, time.process_time() - start)
-    for title, scores in peer_scores(series, labels, folds, options.nilearn).items():
-        show(title, scores, truths)
+def summarise(table):
+    shown = table.reindex(columns=["people", "peer", "cpm", "ecgcn-plus"])
+    shown["gain"] = table["ecgcn-plus"] - table["peer"]
+    ablations = table[list(DESIGNS)[1:]].sub(table["ecgcn-plus"], axis=0)
+    print(shown.join(ablations).round(3).to_string())
+    if set(DIAGNOSES) <= set(table.index):
+        gains = table.loc[list(DIAGNOSES), [*DESIGNS, *RIVALS]].sub(table["peer"], axis=0).dropna()
+        print(f"The mean gain over the four diagnoses is {gains['ecgcn-plus'].mean():+.3f}.")
+        unseen = [gains.loc[each, gains.drop(each).mean().idxmax()] for each in DIAGNOSES]
+        print(
+            f"The best of {gains.shape[1]} designs gains {gains.mean().max():+.3f}. Chosen on "
+            f"three cohorts, it gains {np.round(unseen, 3)} on the fourth: {np.mean(unseen):+.3f}."
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS))
+    parser.add_argument("tasks", nargs="*", default=TASKS)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--repeats", type=int)
-    parser.add_argument("--nilearn", action="store_true")
+    parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "ecgcn-kernels")
+    parser.add_argument("--check", action="store_true")
     arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
     with threadpool_limits(1):
-        for each in arguments.designs:
-            compare(each, arguments)
+        summarise(pd.DataFrame({task: measure(task, arguments) for task in arguments.tasks}).T)

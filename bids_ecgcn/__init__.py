@@ -21,6 +21,7 @@ _HOMES = {
     "cross_validate": "api.cross_validation",
     "granger": "connectivity.granger",
     "group_orientation": "evaluation.direction",
+    "load_model": "api.saved",
     "orientation": "connectivity.orientation",
     "partial": "connectivity.correlation",
     "pearson": "connectivity.correlation",

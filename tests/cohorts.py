@@ -38,7 +38,8 @@ def inputs_of(series, phenotypes=None, workers=1, groups=None, **settings):
     cohort = Cohort.of([pool([each]) for each in series], phenotypes)
     groups = np.arange(len(series)) if groups is None else groups
     terms = tuple(name for name in ("age", "sex") if name in phenotypes)
-    return Inputs(cohort, GroupSettings(**settings), Compute(workers), groups, terms)
+    near = tuple(name for name in ("age", "site") if name in phenotypes)
+    return Inputs(cohort, GroupSettings(**settings), Compute(workers), groups, terms, near)
 
 
 def split_of(train, labels, seed=0, **options):

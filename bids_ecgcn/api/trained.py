@@ -89,7 +89,7 @@ class Needs:
                 "predict, with NaN if unknown; in cross-validation, as columns beside the series."
             )
         if absent:
-            log.warning("The model uses %s, which count as unknown here.", listing(absent))
+            log.warning("phenotypes lacks %s, so that counts as unknown.", listing(absent))
         return known
 
 

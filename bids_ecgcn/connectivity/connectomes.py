@@ -8,6 +8,7 @@ import numpy as np
 
 from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.correlation import Correlations
+from bids_ecgcn.connectivity.views import Views
 from bids_ecgcn.connectivity.windows import log_correlation
 from bids_ecgcn.core.data import Array, is_ready_made
 from bids_ecgcn.parallel.compute import Compute
@@ -21,6 +22,12 @@ class Connectomes:
     series: Sequence[Array]
     settings: EcSettings = field(default_factory=EcSettings)
     compute: Compute = field(default_factory=Compute)
+    _views: dict[bool, Views] = field(default_factory=dict, init=False)
+
+    def views(self, ordered: bool) -> Views:
+        if ordered not in self._views:
+            self._views[ordered] = Views.of(self.series, ordered, self.compute)
+        return self._views[ordered]
 
     @cached_property
     def correlations(self) -> Correlations:

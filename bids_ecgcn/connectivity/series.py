@@ -8,6 +8,7 @@ from bids_ecgcn.core.data import Array, is_ready_made
 from bids_ecgcn.core.errors import InputError, listing
 
 MIN_VOLUMES = 3
+MOST_LOG_AMPLITUDE = 10  # Well within single precision
 
 Columns = tuple[object, ...] | None
 
@@ -74,16 +75,22 @@ def standardise(series: Array) -> Array:
 def pool(runs: Sequence[Array]) -> Array:
     """One person's runs as one float32 series: each standardised, with a gap between them.
 
-    A region that any run lacks is missing throughout. Ready-made matrices are averaged.
+    A region that any run lacks is missing throughout. The regions then get back their amplitudes
+    relative to each other, as the geometric mean over the runs. Ready-made matrices are averaged.
     """
     if is_ready_made(runs[0]):
         return np.mean(runs, axis=0, dtype=float).astype(np.float32)
     parts = [standardise(run) for run in runs]
-    missing = np.any([np.isnan(part).all(axis=0) for part in parts], axis=0)
-    gap = np.full((1, len(missing)), np.nan)
-    pooled = np.concatenate([piece for part in parts for piece in (gap, part)][1:], dtype="f4")
-    pooled[:, missing] = np.nan
-    return pooled
+    present = ~np.any([np.isnan(part).all(axis=0) for part in parts], axis=0)
+    amplitudes = np.full(len(present), np.nan)
+    if present.any():
+        kept = [np.ix_(np.isfinite(part).any(axis=1), present) for part in parts]
+        logs = [np.log(numbers(run)[own].std(axis=0)) for run, own in zip(runs, kept, strict=True)]
+        relative = np.mean(logs, axis=0) - np.median(np.mean(logs, axis=0))
+        amplitudes[present] = np.exp(relative.clip(-MOST_LOG_AMPLITUDE, MOST_LOG_AMPLITUDE))
+    gap = np.full((1, len(present)), np.nan)
+    pieces = [piece for part in parts for piece in (gap, part * amplitudes)]
+    return np.concatenate(pieces[1:], dtype="f4")
 
 
 def compact(series: Array) -> tuple[Array, Array]:

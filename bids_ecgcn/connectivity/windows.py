@@ -21,18 +21,31 @@ def log_correlation(series: Array) -> Array:
     if is_ready_made(series):
         return matrix_log(series)
     values, present = compact(series)
-    values = _unit(_merged(values), axis=1)
+    return blank_missing(windowed_log(_merged(values)), present).astype(np.float32)
+
+
+def windowed_log(values: Array) -> Array:
+    """The same for z-scored values with nothing missing."""
+    return mean_log(unit(windows(unit(values, axis=1)), axis=1))
+
+
+def windows(values: Array) -> Array:
+    """(window, volume, region), each centred."""
     length = min(WINDOW, len(values))
     count = 1 + -(-2 * (len(values) - length) // length)
     starts = np.linspace(0, len(values) - length, count).round().astype(int)
-    windows = values[starts[:, None] + np.arange(length)]
-    windows = _unit(windows - windows.mean(axis=1, keepdims=True), axis=1)
-    # The (volume, volume) products have C's eigenvalues, and stay small with any atlas.
-    spectrum, vectors = np.linalg.eigh(windows @ windows.mT)
+    cut = values[starts[:, None] + np.arange(length)]
+    return cut - cut.mean(axis=1, keepdims=True)
+
+
+def mean_log(cut: Array) -> Array:
+    """The mean of log(I + X'X / RIDGE) over windows X."""
+    # The (volume, volume) products have the same eigenvalues, and stay small with any atlas.
+    spectrum, vectors = np.linalg.eigh(cut @ cut.mT)
     spectrum = np.maximum(spectrum, TINY)
     gains = np.sqrt(np.log1p(spectrum / RIDGE) / spectrum)
-    factors = np.concat(gains[..., None] * vectors.mT @ windows)
-    return blank_missing(factors.T @ factors / count, present).astype(np.float32)
+    factors = np.concat(gains[..., None] * vectors.mT @ cut)
+    return factors.T @ factors / len(cut)
 
 
 def matrix_log(matrix: Array) -> Array:
@@ -54,5 +67,5 @@ def _merged(values: Array) -> Array:
     return values[: len(values) // step * step].reshape(-1, step, values.shape[1]).mean(axis=1)
 
 
-def _unit(values: Array, axis: int) -> Array:
+def unit(values: Array, axis: int) -> Array:
     return values / np.maximum(np.linalg.norm(values, axis=axis, keepdims=True), TINY)

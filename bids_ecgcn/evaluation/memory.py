@@ -40,8 +40,8 @@ def within_memory(
     regions = tuple(len(each.atlas.names) for each in atlases)
     sizes = Sizes(len(inputs), regions, series, len(folds), folds[-1].repeat)
     needs = [model.memory(sizes, inputs) for model in models]
-    # The log correlations are there from the start, and what a model has cached stays.
-    held, stages = LIBRARIES_MB + series + sizes.stack, []
+    # What a model has cached stays.
+    held, stages = LIBRARIES_MB + series, []
     for done in range(1, len(needs) + 1):
         cached = max(need.shared for need in needs[:done])
         kept = sum(need.kept for need in needs[:done])

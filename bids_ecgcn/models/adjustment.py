@@ -3,7 +3,6 @@
 Site effects follow ComBat (Johnson et al. 2007; Fortin et al. 2018). Diagnoses play no part.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,8 +11,9 @@ import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.models.terms import Term, each_times, fit_terms
-from bids_ecgcn.settings.plus import AdjustmentSettings
+from bids_ecgcn.models.base import State
+from bids_ecgcn.models.terms import MIN_MEMBERS, Term, centred_memberships, each_times, usable
+from bids_ecgcn.settings.adjustment import AdjustmentSettings
 
 COMBAT_STEPS = 10
 TINY = 1e-12
@@ -31,6 +31,9 @@ class Sites:
     def fit(cls, values: Array, term: Term, phenotypes: pd.DataFrame) -> Self:
         """From centred (subject, feature) values, with covariates removed."""
         by_site = [values[members == 1] for members in term.known(phenotypes).T]
+        for each in by_site:  # What few of a site's people have says nothing of the site
+            each[:, (~np.isnan(each)).sum(axis=0) < MIN_MEMBERS] = 0
+            each[np.isnan(each)] = 0
         variance = np.average([each.var(axis=0) for each in by_site], 0, list(map(len, by_site)))
         varying, spread = variance > TINY, np.sqrt(variance)
         shifts = np.zeros((len(by_site), len(spread)), np.float32)
@@ -73,16 +76,19 @@ class Adjustment:
     def fit(cls, values: Array, phenotypes: pd.DataFrame, settings: AdjustmentSettings) -> Self:
         """From the training subjects' (subject, feature) values and phenotypes."""
         mean = mean_of_present(values)
-        # Two knots make a straight line that is not extended beyond the training range.
-        covariates = fit_terms(phenotypes, settings.covariates, knots=2)
-        site = fit_terms(phenotypes, [settings.harmonize] if settings.harmonize else [], knots=0)
+        covariates = usable(Term.of(phenotypes[name]) for name in settings.covariates)
+        site = usable(
+            [Term.of_categories(phenotypes[settings.harmonize])] if settings.harmonize else []
+        )
         result = cls(mean, covariates, np.zeros((0, len(mean)), np.float32))
         if covariates:
-            solver = np.linalg.pinv(_design((*covariates, *site), phenotypes), rtol=1e-8)
+            solver = np.linalg.pinv(
+                centred_memberships((*covariates, *site), phenotypes), rtol=1e-8
+            )
             rows = solver[: sum(len(term.mean) for term in covariates)].astype(np.float32)
             result = replace(result, slopes=rows @ np.nan_to_num(values - mean))
         if site:
-            residuals = np.nan_to_num(result(values, phenotypes))
+            residuals = result(values, phenotypes)
             result = replace(result, sites=Sites.fit(residuals, site[0], phenotypes))
         return result
 
@@ -93,12 +99,23 @@ class Adjustment:
     def __call__(self, values: Array, phenotypes: pd.DataFrame) -> Array:
         result = values - self.mean
         if self.covariates:
-            result -= each_times(_design(self.covariates, phenotypes), self.slopes)
+            result -= each_times(centred_memberships(self.covariates, phenotypes), self.slopes)
         if self.sites:
             shifts, scales = self.sites.effects(phenotypes)
             result = (result - shifts) / scales
         return result
 
+    def state(self) -> State:
+        arrays, sites = {"mean": self.mean, "slopes": self.slopes}, self.sites
+        if sites:
+            arrays |= {"site_shifts": sites.shifts, "site_scales": sites.scales}
+        covariates = [term.state() for term in self.covariates]
+        return State({"Covariates": covariates, "Sites": sites and sites.term.state()}, arrays)
 
-def _design(terms: Sequence[Term], phenotypes: pd.DataFrame) -> Array:
-    return np.hstack([term(phenotypes) - term.mean for term in terms])
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        arrays, sites = state.arrays, state.values["Sites"]
+        covariates = tuple(map(Term.from_state, state.values["Covariates"]))
+        if sites:
+            sites = Sites(Term.from_state(sites), arrays["site_shifts"], arrays["site_scales"])
+        return cls(arrays["mean"], covariates, arrays["slopes"], sites)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -73,6 +73,14 @@ class Fit:
     graph: Array | None = None  # `Graph.strongest_edges`; kept for the first split only
 
 
+@dataclass(frozen=True, eq=False)
+class State:
+    """Something fitted, in the form in which it is saved."""
+
+    values: Mapping[str, Any]  # As JSON takes them
+    arrays: Mapping[str, Array]
+
+
 class Fitted(Protocol):
     """A trained model. It holds no training subject's series."""
 
@@ -123,6 +131,11 @@ class Model(ABC):
     def explains(self) -> str | None:
         """The measure whose edges its explanations refer to."""
         return None
+
+    @property
+    def uses_ec(self) -> bool:
+        """If any model does, the cohort's group EC and its directions are written."""
+        return self.explains == "ec"
 
     @property
     def transductive(self) -> bool:

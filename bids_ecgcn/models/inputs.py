@@ -21,7 +21,8 @@ class Inputs:
     settings: TrainingSettings = field(default_factory=TrainingSettings)
     compute: Compute = field(default_factory=Compute)
     families: Array | None = None  # (subject,): those with one value are never split up
-    terms: tuple[str, ...] = ()  # The phenotypes of the population graph
+    terms: tuple[str, ...] = ()  # The phenotypes of the paper's population graph
+    neighbours_by: tuple[str, ...] = ()  # Those of the default model's
     _latest: Block | None = field(default=None, init=False)
 
     def __len__(self) -> int:

@@ -52,12 +52,19 @@ class KernelRidge:
 
     def decisions(self, truth: Array, errors: Array) -> Array:
         """(subject, column) decision values from the fits without each subject's group."""
-        # The others' mean falls as a subject's own outcome rises, which would look like a signal.
-        own = np.column_stack([np.bincount(self.groups, column) for column in truth.T])
-        others = np.maximum(len(truth) - np.bincount(self.groups), 1)[:, None]
-        decisions = truth - errors - ((truth.sum(axis=0) - own) / others)[self.groups]
+        decisions = truth - errors - others_mean(truth, self.groups)
         # With too few subjects to leave any out, calibration must not magnify rounding errors.
         return decisions if decisions.std() > ROUNDING * truth.std() else np.zeros_like(decisions)
+
+
+def others_mean(truth: Array, groups: Array) -> Array:
+    """(subject, column) means outside each subject's group, for groups numbered from 0.
+
+    It falls as a subject's own outcome rises, which in a left-out prediction looks like a signal.
+    """
+    own = np.column_stack([np.bincount(groups, column) for column in truth.T])
+    others = np.maximum(len(truth) - np.bincount(groups), 1)[:, None]
+    return ((truth.sum(axis=0) - own) / others)[groups]
 
 
 def svm_duals(kernel: Array, truth: Array, costs: Array = SVM_COSTS) -> Array:

@@ -25,8 +25,7 @@ log = logging.getLogger(__name__)
 def show_plan(input_dir: Path, plan: Plan) -> None:
     context, atlases = plan.context, plan.atlases
     if plan.predictor:
-        facts = (plan.predictor.model.about[key] for key in ("Model", "Cases", "Controls"))
-        log.info("Model: %s, on %d cases and %d controls.", *facts)
+        log.info("Model: %s, for %s.", plan.predictor.model.name, plan.predictor.model.target.kind)
     ready, troubled, kept = [], 0, 0
     for job in plan.jobs:
         if not job.runs:

@@ -94,7 +94,7 @@ class Plan:
             from bids_ecgcn.participant.score import Predictor
 
             predictor = Predictor.prepare(input_dir, context, runs)
-            _check_for_scoring(context, jobs, predictor.model.about["Participant"])
+            _check_for_scoring(context, jobs, predictor.model.training.settings)
         if not settings.participant_label and output_dir.is_dir():
             _warn_of_strays(dataset, output_dir)
         return cls(context, jobs, predictor, planned_atlases(context, runs))

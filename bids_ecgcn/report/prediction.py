@@ -25,7 +25,10 @@ def prediction(output_dir: Path, subject: str) -> dict[str, Any] | None:
     )
     if not (path.is_file() and path.with_suffix(".json").is_file()):
         return None
-    row, about = read_table(path, text=["flags"]).iloc[0], read_json(path.with_suffix(".json"))
+    row, about = (
+        read_table(path, text=["flags", "predicted"]).iloc[0],
+        read_json(path.with_suffix(".json")),
+    )
     codes = [] if pd.isna(row["flags"]) else row["flags"].split()
     edges = pd.DataFrame()
     if relevance.is_file():
@@ -37,6 +40,7 @@ def prediction(output_dir: Path, subject: str) -> dict[str, Any] | None:
     return {
         "about": about,
         "score": row["score"],
+        "predicted": row.get("predicted"),
         "warnings": [about["Flags"][code] for code in codes],
         "connections": table(edges, _COLUMNS),
     }

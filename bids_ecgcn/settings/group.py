@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, fields
 
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.settings.adjustment import AdjustmentSettings
 from bids_ecgcn.settings.common import CommonSettings, EcSettings
 from bids_ecgcn.settings.identify import IdentifySettings
 from bids_ecgcn.settings.model import ModelSettings
 from bids_ecgcn.settings.networks import NetworkSettings
 from bids_ecgcn.settings.option import Settings, option
-from bids_ecgcn.settings.plus import AdjustmentSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,10 @@ class CohortSettings(AdjustmentSettings):
         metavar="COL|FILE",
     )
     phenotypes: tuple[str, ...] = option(
-        (), "The graph's terms, or none. Default: age and sex, where present.", metavar="COL"
+        (),
+        "What makes people neighbours in the population graph, or none. Default: site and age for "
+        "ecgcn-plus, and age and sex for the paper's GCN, where present.",
+        metavar="COL",
     )
     describe: tuple[str, ...] = option(
         (), "More columns to compare between the groups in demographics.tsv.", metavar="COL"

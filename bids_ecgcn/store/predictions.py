@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.core.data import THRESHOLD
 from bids_ecgcn.core.tables import read_json, write_json
 from bids_ecgcn.store.derivatives import RunFiles
 from bids_ecgcn.store.ownership import Writer, checksum, is_unchanged, keep_copy
@@ -26,7 +25,7 @@ GROUP_SEM = {
 
 def write_prediction(
     folder: Path,
-    score: float,
+    score: pd.DataFrame,
     flags: Mapping[str, str],
     edges: pd.DataFrame,
     facts: Mapping[str, Any],
@@ -35,14 +34,10 @@ def write_prediction(
     write_described(
         folder / f"{folder.name}_relevance.tsv", "subject/relevance", edges, Writer(), **facts
     )
-    row = {
-        "participant_id": folder.name,
-        "score": score,
-        "predicted": int(score > THRESHOLD),
-        "flags": " ".join(flags) or None,
-    }
+    row = pd.DataFrame({"participant_id": [folder.name]}).join(score)
+    row["flags"] = " ".join(flags) or None
     path = folder / f"{folder.name}_prediction.tsv"
-    write_described(path, "subject/prediction", pd.DataFrame([row]), Writer(), **facts, Flags=flags)
+    write_described(path, "subject/prediction", row, Writer(), **facts, Flags=flags)
 
 
 def record_prediction(folder: Path) -> None:

@@ -3,51 +3,130 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 
 from bids_ecgcn import __version__
 from bids_ecgcn.connectivity.group_sem import Template
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, write_bytes, write_json
+from bids_ecgcn.core.target import TARGETS, Target, TwoGroups
 from bids_ecgcn.inputs.atlases.schaefer import current_names
-from bids_ecgcn.models.plus.scorer import Scorer
-from bids_ecgcn.models.plus.typical import Typical
+from bids_ecgcn.models.base import State
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.plus.fitted import FittedPlus
+from bids_ecgcn.models.plus.typical import Typical, phenotype_flags
+from bids_ecgcn.models.plus.version1 import VersionOne
 
-# Raise this with any change to the fields below, or to what the forward pass makes of them.
-MODEL_VERSION = 1
+# Raise this with any change to the keys below, or to what the forward pass makes of them.
+MODEL_VERSION = 2
 FOLDER, RECORD, ARRAYS = "model", "model.json", "model.safetensors"
+HOLDS = (
+    "For each view of each atlas: every feature's mean, standard deviation and weight.",
+    "For group EC: the mean matrix and mean weights of up to 128 people, and each edge's norm.",
+    "For each phenotype in use: the categories of at least 5 people with their shares and shifts, "
+    "or two ends that lie whole standard deviations from the mean.",
+    "For the flags: the mean connectivity, and means over the 5 shortest or least covered scans.",
+    "No row for any person, no extreme value, and no mean of fewer than 5 people.",
+)
+_STUDY = ("Target", "LabelColumn", "People", "Groups", "Case", "Control", "Cases", "Controls")
+_RESULT = ("AUC", "R", "Verdict", "Statement")
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a model was trained on, which new input is checked against."""
+
+    settings: Mapping[str, Any]  # Of the participant level, in the first atlas
+    regions: Mapping[str, list[str]]  # The headers of the series, by atlas
+    names: list[str]  # Of the first atlas's regions, for people to read
+    features: list[str]
+    tasks: list[str]
+    repetition_times: list[float]  # The low and the high end, where known
+    ec_alpha: float
+    simulated: bool
+
+    def record(self) -> dict[str, Any]:
+        first, *others = self.regions
+        return {
+            "Simulated": self.simulated,
+            "Participant": self.settings,
+            "Tasks": self.tasks,
+            "RepetitionTimeRange": self.repetition_times,
+            "Regions": self.regions[first],
+            "RegionNames": self.names,
+            "OtherAtlases": [{"Name": name, "Regions": self.regions[name]} for name in others],
+            "Features": self.features,
+            "Alpha": self.ec_alpha,
+        }
+
+    @classmethod
+    def read(cls, record: Mapping[str, Any]) -> Self:
+        others = {each["Name"]: each["Regions"] for each in record.get("OtherAtlases", ())}
+        made, first = record["Participant"], record["Regions"]
+        if made["input"] == "images":
+            first = current_names(made["atlas"], first)
+        return cls(
+            made,
+            {made["atlas"]: first, **others},
+            first if made["input"] == "images" else record.get("RegionNames", first),
+            record.get("Features", []),
+            record["Tasks"],
+            record["RepetitionTimeRange"],
+            record["Alpha"],
+            record["Simulated"],
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    scorer: Scorer
+    fitted: FittedPlus | VersionOne
     template: Template  # Of Eq. 1 over the whole cohort, as in group/<name>/connectivity
     typical: Typical
 
 
 @dataclass(frozen=True, eq=False)
 class SavedModel:
+    name: str
+    checksum: str
+    target: Target  # Of nobody: it says what the scores are of
+    shown: bool  # Its own study's verdict
+    training: Training
     parts: Parts
-    about: Mapping[str, Any]  # model.json; docs/new-people.md lists its keys
+    study: Mapping[str, Any]  # Its groups and its result, to be repeated beside each score
 
-    @property
-    def columns(self) -> list[str]:
-        """The headers of the series that it takes, in its order."""
-        made, regions = self.about["Participant"], self.about["Regions"]
-        return current_names(made["atlas"], regions) if made["input"] == "images" else regions
+    def table(self, scores: Array) -> pd.DataFrame:
+        """The scores, with the predicted groups where there are any."""
+        anyone = type(self.target)(np.zeros(len(scores), int), names=self.target.names)
+        return anyone.table(scores).drop(columns="truth")
 
-    @property
-    def names(self) -> list[str]:
-        """Of the same regions, for people to read."""
-        parcellated = self.about["Participant"]["input"] == "parcellated"
-        return self.about.get("RegionNames", self.columns) if parcellated else self.columns
+    def flags(self, person: Inputs) -> dict[str, str]:
+        """A sentence under a code for each way in which one person is unlike the training set."""
+        fitted, cohort = self.parts.fitted, person.cohort
+        found = phenotype_flags(fitted.terms, cohort.phenotypes)
+        if isinstance(fitted, VersionOne):
+            logs = person.connectomes.windowed[0]
+            pairs = Edges(len(logs), directed=False).vectorize(logs)
+            if fitted.was_trained_on(person):
+                found["in_training"] = (
+                    "The model was trained on this scan, so the score tests nothing."
+                )
+        else:
+            pairs = person.connectomes.views(fitted.encoder.ordered)["pearson"][0]
+            if fitted.encoder.ordered and not cohort.gaps_known:
+                found["unknown_gaps"] = (
+                    "Censored volumes were removed without a record of which, so frequencies and "
+                    "autocorrelations may be off."
+                )
+        if cohort.features and np.isnan(cohort.features.values).any():
+            found["missing_features"] = "Some of the model's own measures count as average."
+        return self.parts.typical.flags(cohort.series[0], pairs) | found
 
 
 def write_model(folder: Path, about: Mapping[str, Any], parts: Parts | None) -> None:
@@ -55,9 +134,18 @@ def write_model(folder: Path, about: Mapping[str, Any], parts: Parts | None) -> 
     record = {"ModelVersion": MODEL_VERSION, "Software": f"bids_ecgcn {__version__}"}
     record |= {"CanScore": parts is not None, **about}
     if parts:
-        arrays: dict[str, Array] = {}
-        record["Parts"] = _packed(parts, "", arrays)
-        write_bytes(folder / ARRAYS, content := safetensors.numpy.save(arrays))
+        assert isinstance(parts.fitted, FittedPlus)
+        state, template, typical = parts.fitted.state(), parts.template, parts.typical
+        arrays = {"cohort/norms": template.norms, "cohort/penalties": template.penalties}
+        arrays |= {"cohort/pattern": typical.pattern, **state.arrays}
+        content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
+        write_bytes(folder / ARRAYS, content)
+        record |= {"Holds": HOLDS, "State": state.values}
+        record["Typical"] = {
+            "Similarity": typical.similarity,
+            "FewestVolumes": typical.fewest_volumes,
+            "MostMissingRegions": typical.most_missing,
+        }
         record["Checksum"] = _checksum(record, content)
     write_json(folder / RECORD, record)
 
@@ -84,51 +172,46 @@ def read_model(given: Path) -> SavedModel:
 
 def _read(folder: Path) -> SavedModel:
     record = read_json(folder / RECORD)
-    if (version := record["ModelVersion"]) != MODEL_VERSION:
-        remedy = "upgrade it" if version > MODEL_VERSION else "rerun the group level"
+    if (version := record["ModelVersion"]) > MODEL_VERSION:
         raise InputError(
-            f"The model in {folder} has version {version}, and this bids_ecgcn reads version "
-            f"{MODEL_VERSION}; {remedy}."
+            f"The model in {folder} has version {version}, and this bids_ecgcn reads up to version "
+            f"{MODEL_VERSION}; upgrade it."
         )
     if not record["CanScore"]:
         raise InputError(f"--model {folder}: {record['Reason']}")
     content = (folder / ARRAYS).read_bytes()
     if record["Checksum"] != _checksum(record, content):
         raise ValueError("The checksum differs.")
-    parts = _unpacked(Parts, record.pop("Parts"), safetensors.numpy.load(content))
-    return SavedModel(parts, record)
+    arrays = safetensors.numpy.load(content)
+    if version == 1:
+        parts = _parts_of_version_1(record["Parts"], arrays)
+        target: Target = TwoGroups(np.empty(0, int), names=(record["Control"], record["Case"]))
+    else:
+        usual = record["Typical"]
+        limits = tuple(usual["Similarity"]), usual["FewestVolumes"], usual["MostMissingRegions"]
+        parts = Parts(
+            FittedPlus.from_state(State(record["State"], arrays)),
+            Template(arrays["cohort/norms"], arrays["cohort/penalties"]),
+            Typical(arrays["cohort/pattern"], *limits),
+        )
+        kind = {each.kind: each for each in TARGETS}[record["Target"]]
+        target = kind(np.empty(0, int), record["LabelColumn"], tuple(record["Order"]))
+    study = {key: record[key] for key in (*_STUDY, *_RESULT) if key in record}
+    name, checksum, shown = record["Model"], record["Checksum"], record["BeatsChance"]
+    return SavedModel(name, checksum, target, shown, Training.read(record), parts, study)
+
+
+def _parts_of_version_1(parts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Parts:
+    template, usual = parts["template"], parts["typical"]
+    limits = tuple(usual["similarity"]), usual["fewest_volumes"], usual["most_missing"]
+    return Parts(
+        VersionOne.read(parts["scorer"], arrays),
+        Template(arrays[template["norms"]], arrays[template["penalties"]]),
+        Typical(arrays[usual["pattern"]], *limits),
+    )
 
 
 def _checksum(record: Mapping[str, Any], arrays: bytes) -> str:
     """Of the record's values, so that other line endings or indentation do no harm."""
     values = {key: value for key, value in record.items() if key != "Checksum"}
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode() + arrays).hexdigest()
-
-
-def _packed(value: Any, name: str, arrays: dict[str, Array]) -> Any:
-    """Nested dataclasses as JSON values. Each array goes to `arrays`, and leaves its name."""
-    if isinstance(value, np.ndarray):
-        arrays[name] = np.ascontiguousarray(value)
-        return name
-    if is_dataclass(value):
-        return {
-            each.name: _packed(getattr(value, each.name), f"{name}/{each.name}", arrays)
-            for each in fields(value)
-        }
-    if isinstance(value, tuple):
-        return [_packed(each, f"{name}/{n}", arrays) for n, each in enumerate(value)]
-    return value
-
-
-def _unpacked(kind: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
-    """The reverse. Only this package's annotations decide what is built, never the file."""
-    if isinstance(kind, UnionType):
-        (kind,) = set(get_args(kind)) - {NoneType}
-        return None if value is None else _unpacked(kind, value, arrays)
-    if kind == Array:
-        return arrays[value]
-    if get_origin(kind) is tuple:
-        return tuple(_unpacked(get_args(kind)[0], each, arrays) for each in value)
-    if isinstance(kind, type) and is_dataclass(kind):
-        return kind(*(_unpacked(each.type, value[each.name], arrays) for each in fields(kind)))
-    return kind(value)

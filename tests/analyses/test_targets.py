@@ -22,7 +22,14 @@ SEVERITY = 50 + 10 * STRENGTH
 STAGE = pd.qcut(STRENGTH, 3, labels=False)
 TARGETS = {"number": Number(SEVERITY), "groups": SeveralGroups(STAGE, names=tuple("abc"))}
 STEADY = {"epochs": 10, "dropout": 0}  # Dropout draws for held-out rows too
-MODELS = ["ecgcn", "tangent+ridge", "pearson+lasso+ridge", "pearson+mlp", "demographics"]
+MODELS = [
+    "ecgcn-plus",
+    "ecgcn",
+    "tangent+ridge",
+    "pearson+lasso+ridge",
+    "pearson+mlp",
+    "demographics",
+]
 
 
 def graded():

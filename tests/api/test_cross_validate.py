@@ -16,6 +16,8 @@ from bids_ecgcn import (
 from tests.cohorts import people, planted, write_parcellated
 
 SERIES, LABELS = planted(24, 6, volumes=60, effect=0.4)
+# Near-white series are all shrunk to one covariance, and rounding would then rank their scores.
+SERIES = [each + each.mean(axis=1, keepdims=True) for each in SERIES]
 TABLE = people(24).assign(
     group=np.where(LABELS, "MDD", "control"),
     stage=np.where(LABELS, ["early", "late"] * 12, "well"),

@@ -220,7 +220,7 @@ def test_an_estimator_is_built_around_a_fitted_model():
     scores = trained.predict_proba(SERIES, TABLE)
     np.testing.assert_array_equal(built.predict_proba(SERIES, TABLE), scores)
     assert (built.predict(SERIES, TABLE) == "AD").tolist() == (scores[:, 1] > 0.5).tolist()
-    with pytest.warns(AnalysisWarning, match="age, sex, site, which count as unknown"):
+    with pytest.warns(AnalysisWarning, match="lacks age, sex, site"):
         assert roc_auc_score(LABELS, built.predict_proba(SERIES)[:, 1]) > 0.9
     with pytest.raises(InputError, match="same order"):
         built.predict([pd.DataFrame(SERIES[0], columns=list("BACDEF"))], TABLE[:1])

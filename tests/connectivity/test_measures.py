@@ -13,6 +13,7 @@ from bids_ecgcn.connectivity import tangent
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Edges
+from bids_ecgcn.models.registry import model_named
 from tests.cohorts import SOURCE, TARGET, inputs_of, planted
 
 
@@ -35,7 +36,7 @@ def test_tangent_matches_nilearn_on_training_and_new_subjects():
     expected = peer.transform(series)
     ours = Connectivity("tangent").fit(series[:16]).transform(series)
     np.testing.assert_allclose(ours, expected, atol=1e-3)
-    in_fold = inputs_of(series).features("tangent")(np.arange(16)).values
+    in_fold = model_named("tangent+ridge").features(inputs_of(series))(np.arange(16)).values
     np.testing.assert_allclose(in_fold, Edges(8, False).vectorize(expected), atol=1e-3)
 
 

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.models.terms import Term
-from bids_ecgcn.settings.plus import AdjustmentSettings
+from bids_ecgcn.settings.adjustment import AdjustmentSettings
 from tests.cohorts import inputs_of, people, planted, split_of
 
 BY_SITE = AdjustmentSettings(harmonize="site")
@@ -47,10 +47,11 @@ def test_an_unknown_site_is_only_centred_and_missing_stays_missing(site):
 
 
 def test_a_term_forgets_rare_categories_and_does_not_extrapolate():
-    assert Term.fit(pd.Series([*"aaabbbc"], name="x"), 4).levels == ("a", "b")
-    term = Term.fit(pd.Series([0.0, 10, 20], name="x"), 3)
-    found = term(pd.DataFrame({"x": [2.5, 99, np.nan]}))
-    np.testing.assert_allclose(found, [[0.75, 0.25, 0], [0, 0, 1], [1 / 3] * 3])
+    assert Term.of(pd.Series([*"aaaaabbbbbcccc"], name="x")).levels == ("a", "b")
+    assert Term.of(pd.Series([0.0] * 20 + [1.0] * 4, name="x")) is None
+    term = Term.of(pd.Series([0.0, 20] * 5, name="x"), sds=2)
+    found = term(pd.DataFrame({"x": [0, 99, np.nan]}))
+    np.testing.assert_allclose(found, [[0.75, 0.25], [0, 1], [0.5, 0.5]])
 
 
 @pytest.mark.parametrize("name", ["ecgcn-plus", "tangent+ridge", "pearson+svm"])

@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.nets import cgcn
 from bids_ecgcn.models.nets.brainnetcnn import EdgeToEdge
@@ -13,7 +14,7 @@ from bids_ecgcn.models.nets.conv_rnn import ConvLstm
 from bids_ecgcn.models.nets.lstm_dg import JointLstm
 from bids_ecgcn.models.nets.training import Schedule, train
 from bids_ecgcn.models.region_graph import nearest_neighbours, random_neighbours
-from bids_ecgcn.models.registry import model_named
+from bids_ecgcn.models.registry import check_model, model_named
 from tests.cohorts import inputs_of, planted, split_of
 from tests.retest import geometric_twin
 
@@ -117,10 +118,8 @@ def test_heavy_censoring_shortens_the_clips_and_says_so(name, every):
 
 @pytest.mark.parametrize("name", ["lstm-dg", "cgcn"])
 def test_unknown_gaps_are_refused(name):
-    inputs = inputs_of(planted(4, 5, 40)[0])
-    object.__setattr__(inputs.cohort, "gaps_known", False)
     with pytest.raises(InputError, match="which volumes are neighbours"):
-        model_named(name).fit_many(inputs, [])
+        check_model(name, model_named(name), TwoGroups(np.array([0, 1])), gaps_known=False)
 
 
 def test_training_keeps_the_epoch_that_was_best_on_held_back_data():

@@ -1,183 +1,232 @@
-"""ecgcn-plus, beyond what test_contract.py asks of every classifier."""
-
+import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from scipy import linalg, optimize
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
-from bids_ecgcn.models.plus import ridge, training
-from bids_ecgcn.models.plus.network import Graph, Layers, Network
+from bids_ecgcn.connectivity.series import pool
+from bids_ecgcn.connectivity.views import Views
+from bids_ecgcn.connectivity.windows import mean_log
+from bids_ecgcn.core.data import AtlasSeries, Block, Edges
+from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
+from bids_ecgcn.models.base import Split, State
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.plus import ec, ridge
+from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.training import Plus
-from bids_ecgcn.models.plus.views import Views, ec_weights, gram_matrices
+from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import inputs_of, people, planted, split_of
+from tests.studies import brains
 
-VARIANTS = [Plus(), Plus(graph=False), Plus(ec=False)]
-ADJUSTED = {"harmonize": "sex", "covariates": ("age",)}
-
-
-def test_ec_equals_the_closed_form():
-    series, _ = planted(12, 40)
-    series = [each + each[:, :1] + np.roll(each, 1, axis=1) for each in series]
-    series[0][:, 5] = np.nan
-    logs = inputs_of(series).connectomes.windowed
-    template = Views.fit(logs[1:], 0.1).template
-    exact = template.weights(gram_matrices(logs).astype(float))
-    assert 0.05 < (exact != 0).mean() < 0.95
-    np.testing.assert_allclose(ec_weights(logs, template), exact, atol=1e-5)
+ADJUSTED = {"harmonize": "site", "covariates": ["age"]}
 
 
-@pytest.mark.parametrize("groups", [np.arange(18), np.array([0] * 5 + [1, 1, *range(2, 13)])])
-def test_decisions_equal_refitting_without_each_group(groups, monkeypatch):
+def views_of(*runs, ordered=True):
+    return {name: each[0] for name, each in Views.of([pool(runs)], ordered, Compute()).items()}
+
+
+def test_the_windowed_logarithm_is_scipys():
+    windows = np.random.default_rng(0).normal(size=(3, 10, 14))
+    expected = np.mean([linalg.logm(np.eye(14) + 2 * each.T @ each) for each in windows], axis=0)
+    np.testing.assert_allclose(mean_log(windows), expected, atol=1e-6)
+
+
+def test_views_ignore_the_scale_of_a_scan_and_censored_values():
+    (scan,) = brains(1)
+    scan[40:45] = np.nan
+    scan[:, 3] = 7
+    found, scaled = views_of(scan), views_of(1000 * scan + 50)
+    for name, values in found.items():
+        np.testing.assert_allclose(scaled[name], values, atol=2e-4)
+        assert np.isnan(values).any() and np.isfinite(values).any()
+    logs = np.log(np.nanstd(np.delete(scan, 3, axis=1), axis=0))
+    np.testing.assert_allclose(np.delete(found["amplitude"], 3), logs - np.median(logs), atol=1e-5)
+    assert set(found) - set(views_of(scan, ordered=False)) == {"slow", "fast", "autocorrelation"}
+
+
+def test_the_bands_tell_slow_from_fast_coupling():
+    rng, time = np.random.default_rng(0), np.arange(400)[:, None]
+    series = rng.normal(size=(400, 4)) * 0.3
+    series[:, :2] += np.sin(0.3 * time)
+    series[:, 2:] += np.sin(2.0 * time)
+    slow, fast = (Edges(4, False).matrices(views_of(series)[name]) for name in ("slow", "fast"))
+    assert slow[0, 1] > 0.3 > abs(fast[0, 1]) and fast[2, 3] > 0.3
+
+
+def test_z_scored_input_has_no_amplitudes():
+    (scan,) = brains(1)
+    assert np.isnan(views_of(scan / scan.std(axis=0))["amplitude"]).all()
+
+
+def test_the_length_of_a_scan_is_not_learnt():
+    series, labels = brains(120, 180, 20), np.arange(120) % 2
+    series = [each[:99] if ill else each for each, ill in zip(series, labels, strict=True)]
+    (fit,) = Plus().fit_many(inputs_of(series), [split_of(np.arange(60), labels[:60])])
+    assert roc_auc_score(labels[60:], fit.scores[60:]) < 0.7
+
+
+def test_the_ec_view_is_what_the_groups_weights_leave():
+    logs = inputs_of(planted(12, 5)[0]).connectomes.views(True)["logs"]
+    model = ec.GroupModel.fit(logs, np.arange(10), 0.1, fewest=5)
+    assert model.weights[0, 2] > 0.05 and not model.weights.diagonal().any()
+    gram, rest = ec.gram_matrices(logs), np.eye(5) - model.weights
+    expected = rest.T @ (gram[11] - gram[:10].mean(axis=0)) @ rest
+    np.testing.assert_allclose(model(logs)[11], expected[np.triu_indices(5, 1)], atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def problem():
     rng = np.random.default_rng(0)
-    values, labels = rng.normal(size=(18, 30)) / 5, np.arange(18) % 2
-    monkeypatch.setattr(ridge, "softmax", lambda _: 1.0 * (ridge.RIDGE_PENALTIES == 1)[None])
-    found = ridge.RidgeAverage([values @ values.T], groups).fit(labels)
-    for group in np.unique(groups):
-        rest = groups != group
-        expected = Ridge(1).fit(values[rest], labels[rest]).predict(values[~rest])
+    blocks = [rng.normal(size=(30, width)).astype("f4") for width in (40, 6)]
+    blocks = [each - each.mean(axis=0) for each in blocks]
+    sites = np.eye(3)[np.arange(30) % 3] - 1 / 3
+    truth = blocks[1][:, :1] + 3 * sites[:, :1] + 0.5 * rng.normal(size=(30, 1))
+    return blocks, sites, truth
+
+
+def refitted(solver, factors, truth, train, memberships):
+    """scikit-learn's ridge on explicit features, with the memberships all but free."""
+    roots = np.sqrt(solver.scales * factors[:-1])
+    parts = [block * root for block, root in zip(solver.blocks, roots, strict=True)]
+    x = np.hstack([*parts, np.sqrt(ridge.FREE) * memberships])
+    return Ridge(ridge.NOISE * factors[-1]).fit(x[train], truth[train, 0]), x, roots
+
+
+def test_the_weights_are_a_ridge_on_what_the_graph_leaves(problem):
+    blocks, sites, truth = problem
+    solver = ridge.ViewRidge(blocks, ["fast", "amplitude"], sites, np.arange(30))
+    factors = solver._adapted(truth - truth.mean())
+    peer, _, roots = refitted(solver, factors, truth, slice(None), sites)
+    expected = peer.coef_[:46] * np.repeat(roots, [40, 6])
+    np.testing.assert_allclose(np.concat(solver.fit(truth).weights)[:, 0], expected, atol=1e-4)
+
+
+def test_calibration_gets_the_decisions_of_fits_without_each_family(problem):
+    (blocks, _, truth), families, none = problem, np.arange(30) // 2, np.empty((30, 0))
+    solver = ridge.ViewRidge(blocks, ["fast", "amplitude"], none, families)
+    factors, decisions = solver._adapted(truth - truth.mean()), solver.fit(truth).decisions
+    for family in (0, 7):
+        train = families != family
+        peer, x, _ = refitted(solver, factors, truth, train, none)
+        expected = peer.predict(x[~train]) - truth[train].mean()
+        np.testing.assert_allclose(decisions[~train, 0], expected, atol=1e-4)
+
+
+def test_the_views_weights_step_towards_the_posteriors_peak(problem):
+    blocks, _, truth = problem
+    solver = ridge.ViewRidge(blocks, ["fast", "amplitude"], np.empty((30, 0)), np.arange(30))
+    contrasts = linalg.null_space(np.ones((1, 30)))
+    kernels, y = [*solver.kernels, ridge.NOISE * np.eye(30)], contrasts.T @ truth[:, 0]
+
+    def minus_log_posterior(logs):
+        system = contrasts.T @ np.tensordot(np.exp(logs), kernels, 1) @ contrasts
+        fit = 29 * np.log(y @ np.linalg.solve(system, y))
+        return (fit + np.linalg.slogdet(system)[1] + logs @ logs) / 2
+
+    peak = optimize.minimize(minus_log_posterior, np.zeros(3)).x
+    step = np.log(solver._adapted(truth - truth.mean()))
+    assert step[1] > 0 > step[0]
+    assert np.linalg.norm(step - peak) < 0.35 * np.linalg.norm(peak)
+
+
+def test_a_large_cohort_adapts_on_a_part_and_fits_on_all(monkeypatch):
+    series, labels = planted(120, 6, effect=0.25)
+    split = split_of(np.arange(90), labels[:90])
+    whole = Plus().fit_many(inputs_of(series), [split])[0].scores
+    monkeypatch.setattr(ridge, "ADAPTING_SUBJECTS", 60)
+    assert np.corrcoef(Plus().fit_many(inputs_of(series), [split])[0].scores, whole)[0, 1] > 0.95
+
+
+def test_the_graph_removes_what_sites_share():
+    """Each site shifts the very connection that the diagnosis does."""
+    series, labels = planted(240, 6, effect=0.3)
+    site = np.arange(240) % 12
+    for each, shift in zip(series, np.linspace(-0.5, 0.5, 12)[site], strict=True):
+        each[:, 4] += shift * each[:, 1]
+    inputs = inputs_of(series, pd.DataFrame({"site": site.astype(str)}))
+    with_graph, without = (
+        roc_auc_score(labels[168:], fit.scores[168:])
+        for model in (Plus(), Plus(graph=False))
+        for fit in model.fit_many(inputs, [split_of(np.arange(168), labels[:168])])
+    )
+    assert with_graph > without + 0.05
+
+
+def test_the_graph_does_not_hand_on_the_neighbours_labels():
+    areas = []
+    for seed in range(8):
+        rng, site = np.random.default_rng(seed), np.arange(120) % 6
+        labels = (rng.random(120) < np.where(site % 2, 0.9, 0.1)).astype(int)
+        table = pd.DataFrame({"site": site.astype(str)})
+        inputs = inputs_of(planted(120, 6, 60, effect=0, seed=seed)[0], table)
+        (fit,) = Plus().fit_many(inputs, [split_of(np.arange(72), labels[:72])])
+        areas.append(roc_auc_score(labels[72:], fit.scores[72:]))
+    assert np.mean(areas) == pytest.approx(0.5, abs=0.12)
+
+
+def full_inputs(count, **settings):
+    """Two atlases, an own measure, phenotypes and a missing region."""
+    series, labels = planted(40, 7, effect=0.4)
+    series[3][:, 5] = series[35][:, 2] = np.nan
+    table = people(40).assign(site=np.resize(list("ab"), 40))
+    inputs = inputs_of(series[count], table[count], **settings)
+    coarse = inputs_of([each[:, :4] for each in series[count]]).cohort.atlases[0]
+    own = Block("features", 1e4 * np.random.default_rng(0).normal(size=(40, 2)).astype("f4")[count])
+    atlases = (*inputs.cohort.atlases, AtlasSeries(coarse.atlas, coarse.series))
+    inputs.cohort = replace(inputs.cohort, atlases=atlases, features=own)
+    return inputs, labels
+
+
+@pytest.mark.parametrize("settings", [{}, ADJUSTED])
+@pytest.mark.parametrize("kind", [TwoGroups, SeveralGroups, Number])
+def test_a_held_out_person_is_scored_as_a_new_one_after_saving(kind, settings):
+    everyone, labels = full_inputs(slice(None), **settings)
+    target = {
+        TwoGroups: TwoGroups(labels),
+        SeveralGroups: SeveralGroups(labels + (np.arange(40) % 3 == 0), names=tuple("abc")),
+        Number: Number(100.0 * labels + np.arange(40)),
+    }[kind]
+    split = Split(np.arange(30), target[np.arange(30)], 0)
+    (fit,) = Plus().fit_many(everyone, [split])
+    state = Plus().fit(full_inputs(slice(30), **settings)[0], split).state()
+    fitted = FittedPlus.from_state(State(json.loads(json.dumps(state.values)), state.arrays))
+    for n in (31, 35):
+        alone = Inputs(full_inputs(slice(n, n + 1))[0].cohort)
+        np.testing.assert_allclose(fitted.predict(alone)[0], fit.scores[n], rtol=1e-5, atol=1e-6)
+        gradients = fitted.explain(alone)[0][0]
         np.testing.assert_allclose(
-            found.decisions[~rest], expected - labels[rest].mean(), atol=1e-4
+            gradients, fit.explanation.held_out[n - 30], rtol=1e-3, atol=1e-6
         )
-    whole = Ridge(1).fit(values, labels).predict(values) - labels.mean()
-    np.testing.assert_allclose(values @ values.T @ found.duals[0] - found.offset, whole, atol=1e-4)
 
 
-def test_copies_kept_together_do_not_make_the_model_sure_of_noise():
-    series, labels = planted(60, 20, effect=0)
-    twice = np.r_[np.arange(40), np.arange(60)]
-    split, spreads = split_of(np.arange(80), labels[twice][:80], 0), []
-    for groups in (twice, np.arange(100)):
-        inputs = inputs_of([series[n] for n in twice], people(60).iloc[twice], groups=groups)
-        spreads.append(Plus().fit_many(inputs, [split])[0].scores[80:].std())
-    assert spreads[0] < spreads[1] / 2
-
-
-@pytest.mark.parametrize("model", VARIANTS)
-@pytest.mark.parametrize("settings", [{}, ADJUSTED])
-def test_gradients_equal_finite_differences(model, settings):
-    series, labels = planted(40, 6, effect=0.2)
-    series[35][:, 3] = np.nan
-    inputs, split = inputs_of(series, **settings), split_of(np.arange(30), labels[:30], 0)
-    scorer = model.fit(inputs, split)
-    if scorer.network:  # Training may leave the correction at zero, which would test nothing.
-        rng, shape = np.random.default_rng(0), scorer.network.layers.first.shape
-        layers = Layers(rng.normal(0, 0.3, shape), rng.normal(0, 0.5, shape[1]))
-        scorer = replace(scorer, network=replace(scorer.network, layers=layers))
-    encoder, phenotypes = scorer.encoder, inputs.cohort.phenotypes
-    values = encoder.views(inputs.connectomes.windowed)
-    gradients = scorer.explain(encoder(values, phenotypes))[1]
-    step = 0.01 * np.nan_to_num(encoder.adjustment(values, phenotypes)[:30]).std(axis=0)
-    if settings:
-        step = step * encoder.adjustment.sites.effects(phenotypes)[1]
-    pairs = [set(pair) for pair in zip(*np.triu_indices(6, 1), strict=True)]
-    for edge, ends in enumerate(zip(*encoder.views.edges.cells, strict=True)):
-        moved = np.isin(np.arange(values.shape[1]), [pairs.index(set(ends)), 15 + edge])
-        up, down = (scorer.scores(encoder(values + s * moved * step, phenotypes)) for s in (1, -1))
-        np.testing.assert_allclose(gradients[:, edge], (up - down) / 0.02, atol=1e-4, rtol=0.01)
-    assert np.abs(gradients).max() > 0.02
-
-
-@pytest.mark.parametrize("model", VARIANTS)
-def test_contributions_add_up_to_the_linear_log_odds(model):
-    series, labels = planted(40, 6, effect=0.2)
-    inputs = inputs_of(series)
-    scorer = replace(model.fit(inputs, split_of(np.arange(30), labels[:30], 0)), network=None)
-    everyone = scorer.encoder(
-        scorer.encoder.views(inputs.connectomes.windowed), inputs.cohort.phenotypes
-    )
-    logits = scorer.intercept + scorer.contributions(everyone).sum(axis=1)
-    np.testing.assert_allclose(1 / (1 + np.exp(-logits)), scorer.scores(everyone), atol=1e-5)
-
-
-@pytest.mark.parametrize("model", VARIANTS)
-@pytest.mark.parametrize("settings", [{}, ADJUSTED])
-def test_a_held_out_person_is_scored_as_a_new_one_bit_for_bit(model, settings):
-    series, labels = planted(30, 9, effect=0.3)
-    table, split = people(30), split_of(np.arange(20), labels[:20], 0)
-    others = [
-        split_of(np.arange(5, 30), labels[5:], 1),
-        split_of(split.train, 1 - labels[:20]),
+def test_gradients_equal_finite_differences_and_contributions_add_up():
+    inputs, labels = full_inputs(slice(None))
+    fitted = Plus().fit(inputs, split_of(np.arange(30), labels[:30]))
+    features, table = fitted.encoder(inputs), inputs.cohort.phenotypes
+    before, (gradients, contributions) = fitted.decisions(features, table), fitted.explain(inputs)
+    of_edges = [
+        (part, values)
+        for part, values in zip(fitted.encoder.parts, features, strict=True)
+        if part.atlas == 0 and values.shape[1] >= 21
     ]
-    fits = model.fit_many(
-        inputs_of(series, table, **settings), [*others, replace(split, explain=False)]
-    )
-    scorer = model.fit(inputs_of(series[:20], table[:20], **settings), split)
-    for n in range(20, 30):
-        values = scorer.encoder.views(inputs_of(series[n : n + 1]).connectomes.windowed)
-        assert scorer.scores(scorer.encoder(values, table[n : n + 1])) == fits[2].scores[n]
-
-
-def test_permutations_share_the_label_free_work(monkeypatch):
-    calls, fit = [], Views.fit
-    monkeypatch.setattr(Views, "fit", lambda *args: calls.append(1) or fit(*args))
-    series, labels = planted(20, 6)
-    splits = [split_of(np.arange(16), np.roll(labels[:16], n), 0, explain=False) for n in range(5)]
-    assert len({each.scores[17] for each in Plus().fit_many(inputs_of(series), splits)}) == 5
-    assert len(calls) == 1
-
-
-def test_the_short_cuts_for_large_cohorts_give_much_the_same_scores(monkeypatch):
-    series, labels = planted(60, 8, effect=0.3)
-    split, inputs = split_of(np.arange(50), labels[:50], 0), inputs_of(series)
-    (full,) = Plus().fit_many(inputs, [split])
-    for module in (ridge, training):
-        monkeypatch.setattr(module, "MANY_SUBJECTS", 20)
-    (short,) = Plus().fit_many(inputs, [split])
-    assert short.chosen["ec_share"] == pytest.approx(0.4)
-    np.testing.assert_allclose(short.scores, full.scores, atol=0.05)
+    assert len(of_edges) == 5
+    for part, values in of_edges:
+        values[:, 8] += 0.01 * part.deviations[8]
+    change = fitted.link(fitted.decisions(features, table)) - fitted.link(before)
+    np.testing.assert_allclose(gradients[:30, 8], change[:30] / 0.01, rtol=0.03, atol=1e-5)
+    assert not gradients[35, Edges(7, False).cells[0] == 2].any()
+    for _, values in of_edges:
+        values[:, :21] = 0
+    explained = fitted.link.slope * (before - fitted.decisions(features, table))[:, 0]
+    np.testing.assert_allclose(contributions.sum(axis=1), explained, atol=1e-3)
 
 
 def test_probabilities_are_calibrated():
-    series, labels = planted(900, 6, volumes=60, effect=0.2)
-    scores = (
-        Plus().fit_many(inputs_of(series), [split_of(np.arange(300), labels[:300], 0)])[0].scores
-    )
-    for part in np.array_split(300 + np.argsort(scores[300:]), 3):
+    series, labels = planted(600, 5, volumes=60, effect=0.25)
+    scores = Plus().fit_many(inputs_of(series), [split_of(np.arange(240), labels[:240])])[0].scores
+    for part in np.array_split(240 + np.argsort(scores[240:]), 3):
         assert scores[part].mean() == pytest.approx(labels[part].mean(), abs=0.1)
-    assert scores[300:].std() > 0.15
-
-
-def test_the_graph_finds_an_effect_that_differs_by_sex():
-    table, labels = people(120), np.arange(120) % 2
-    series = np.random.default_rng(0).normal(size=(120, 100, 6))
-    signs = np.where(table["sex"] == "F", 1, -1) * (2 * labels - 1)
-    series[:, :, 1] += 0.3 * signs[:, None] * series[:, :, 0]
-    inputs, split = inputs_of(list(series), table), split_of(np.arange(80), labels[:80], 0)
-    with_graph, without = (
-        roc_auc_score(labels[80:], model.fit_many(inputs, [split])[0].scores[80:])
-        for model in VARIANTS[:2]
-    )
-    assert with_graph > 0.9 > 0.7 > without
-
-
-def test_the_gcn_learns_from_neighbours_and_all_but_ignores_a_useless_graph():
-    """Each cluster of subjects has its own offset, which only their neighbours can reveal."""
-    rng = np.random.default_rng(0)
-    clusters, labels = np.arange(600) % 20, rng.integers(2, size=600)
-    clean = 2 * (2 * labels - 1) + rng.normal(0, 2, 600)
-    graph = Graph(rng.normal(size=(600, 2)), np.eye(20)[clusters])
-    weights = graph.weights(graph.positions, graph.memberships, own=True)
-    corrections = []
-    for logits in (clean, clean + rng.normal(0, 3, 20)[clusters]):
-        network = Network.fit(graph, weights, logits, labels, 0)
-        corrections.append(
-            network(np.column_stack([logits, graph.positions]), graph.memberships)[0]
-        )
-    assert corrections[0].std() < 0.05 * clean.std()
-    gain = roc_auc_score(labels, logits + corrections[1]) - roc_auc_score(labels, logits)
-    assert gain > 0.05
-
-
-@given(st.integers(3, 8), st.integers(2, 12), st.integers(3, 70), st.booleans(), st.booleans())
-def test_any_small_cohort_gets_finite_scores(subjects, regions, volumes, identical, known):
-    series = list(np.random.default_rng(volumes).normal(size=(subjects, volumes, regions)))
-    series = series[:1] * subjects if identical else series
-    table = people(subjects) if known else people(subjects)[[]]
-    split = split_of(np.arange(subjects - 1), np.arange(subjects - 1) % 2, 0)
-    (fit,) = Plus().fit_many(inputs_of(series, table), [split])
-    assert ((fit.scores > 0) & (fit.scores < 1)).all()
-    assert np.isfinite(fit.explanation.mean_magnitude).all()

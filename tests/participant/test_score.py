@@ -12,7 +12,6 @@ from sklearn.metrics import roc_auc_score
 from bids_ecgcn import ConnectomeClassifier, GroupSettings
 from bids_ecgcn.core.tables import read_json, read_matrix, read_table
 from bids_ecgcn.demo import simulate
-from bids_ecgcn.store.saved_model import read_model
 from tests.cohorts import SOURCE, TARGET, people, planted, write_parcellated, write_people
 
 QUIET = ("--no-reports", "--nprocs", 1)
@@ -90,12 +89,11 @@ def test_company_column_order_and_spelling_change_nothing(score, tmp_path):
     assert prediction(tmp_path).equals(before)
 
 
-def test_a_training_subject_gets_the_groups_ec_and_a_flag(score, trained, tmp_path):
+def test_a_training_subject_gets_the_groups_ec(score, trained, tmp_path):
     assert score(SERIES[:1], TABLE[:1]) == 0
     ours = read_matrix(next((tmp_path / "out").rglob("*groupsem_relmat.tsv")))
     joint = read_matrix(next((trained / "main/connectivity").glob("sub-000*.tsv")))
     np.testing.assert_allclose(ours, joint, atol=2e-3)
-    assert prediction(tmp_path, "sub-000")["flags"] == "in_training"
 
 
 @pytest.mark.parametrize(
@@ -195,7 +193,7 @@ def test_images_must_be_denoised_and_parcellated_alike(cli, trained, tmp_path, c
     assert "the input is parcellated, not images; --atlas is Test" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
     assert cli(*again, model, "--max-mean-fd", 9, "--overwrite") == 0
-    assert "in_training" in prediction(tmp_path, "sub-01")["flags"]
+    assert 0 < prediction(tmp_path, "sub-01")["score"] < 1
 
     assert cli(*again[:-1], "--gsr", "--overwrite") == 0
     shutil.rmtree(study.root / "sub-01/func")
@@ -213,9 +211,8 @@ def test_adjusting_for_the_diagnosis_is_refused(cli, trained, capsys):
     assert "no fold trains on two" in capsys.readouterr().err
 
 
-def test_the_model_names_nobody_and_keeps_no_order(trained):
+def test_the_model_names_nobody(trained):
     assert not any(b"sub-" in path.read_bytes() for path in (trained / "main/model").iterdir())
-    assert (np.diff(read_model(trained / "main").parts.scorer.network.logits) >= 0).all()
 
 
 def test_scoring_imports_no_heavy_library(trained, tmp_path):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
-from bids_ecgcn import GroupSettings, ParticipantSettings, run_group, run_participant
+from bids_ecgcn import GroupSettings, ParticipantSettings, load_model, run_group, run_participant
 from tests.trees import contents
 
 QUIET = {"no_reports": True, "nprocs": 1}
@@ -41,6 +41,14 @@ def test_the_model_gives_its_old_scores_and_explanations(stored):
     for pattern in ("*/*_prediction.tsv", "*/*_relevance.tsv", "*/func/*groupsem_relmat.tsv"):
         before = tables(old, pattern)
         pd.testing.assert_frame_equal(tables(new, pattern)[before.columns], before, atol=1e-5)
+
+
+def test_the_model_opens_in_python(stored):
+    paths = sorted(stored.glob("series/in/sub-*/func/*.tsv"))
+    series = [pd.read_csv(path, sep="\t") for path in paths]
+    scores = load_model(stored / "model").predict_proba(series, tables(stored, "series/in/*.tsv"))
+    expected = tables(stored, "series/out/*/*_prediction.tsv")["score"]
+    np.testing.assert_allclose(scores[:, 1], expected, atol=1e-5)
 
 
 def test_finished_series_are_kept_and_scored_again(stored):

@@ -194,8 +194,8 @@ def test_the_default_model_says_what_its_graph_did(odd, tmp_path):
     out = shutil.copytree(odd, tmp_path / "out")
     options = {"case": ODD, "control": "01", "folds": 4, "repeats": 1, "nprocs": 1}
     run_group(odd.parent / "in", out, GroupSettings(models=("ecgcn-plus",), **options))
-    page, corrected = Page(out / "group_main.html"), result(out, "folds")["gcn_correction"] > 0
-    assert f"corrected the linear score in {corrected.sum()} of 4 folds" in page.text("models")
+    page, acted = Page(out / "group_main.html"), result(out, "folds")["graph_memberships"] > 0
+    assert acted.any() and f"acted in {acted.sum()} of 4 folds" in page.text("models")
     assert "fitted on the training set alone" in page.text("methods")
     assert "fitted to everyone" not in page.text("methods")
 

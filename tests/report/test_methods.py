@@ -82,7 +82,10 @@ def test_every_model_is_described(moved, monkeypatch):
     }
     bare = described([])
     for part in parts - {"demographics", "features"}:  # Those follow what is known of people
-        assert described([part]) != bare, part
+        if part.startswith("plus-"):
+            assert described(["plus", part]) != described(["plus"]), part
+        else:
+            assert described([part]) != bare, part
     monkeypatch.setitem(MEASURES, "new", Measure("Coherence", "It is taken at 0.05 Hz."))
     assert "Coherence (new) was used. It is taken at 0.05 Hz." in described(["new"])
 

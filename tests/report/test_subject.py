@@ -173,7 +173,9 @@ def test_a_saved_models_score_is_shown_with_its_warnings_until_it_is_withdrawn(m
     edges = pd.DataFrame({"source": [ODD], "target": "007", "relevance": 1, "gradient": -0.02})
     facts = {"Model": "ecgcn-plus", "Case": ODD, "Control": "well", "Cases": 9, "Controls": 11}
     edges, facts = edges.assign(contribution=0.3), facts | {"AUC": [0.7, 0.6, 0.8], "Runs": ["a"]}
-    write_prediction(moved / "sub-01", 0.731, {"other_task": "Another task."}, edges, facts)
+    facts |= {"Verdict": "shown", "Statement": "It beat chance."}
+    score = pd.DataFrame({"score": [0.731], "predicted": 1})
+    write_prediction(moved / "sub-01", score, {"other_task": "Another task."}, edges, facts)
     write_subject_page(moved, "sub-01")
     page = Page(moved / "sub-01.html")
     for part in (
@@ -183,6 +185,7 @@ def test_a_saved_models_score_is_shown_with_its_warnings_until_it_is_withdrawn(m
         "Another task.",
         "AUC was 0.70 (95% interval 0.60 to 0.80)",
         "Scored from a.",
+        "It beat chance.",
     ):
         assert part in page.text("prediction")
     assert list(page.rows("relevance")[0].values()) == [

@@ -16,9 +16,10 @@ from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.models.demographics import DEMOGRAPHICS
 from bids_ecgcn.models.graph import DEFAULT_TERMS
+from bids_ecgcn.models.plus.training import NEIGHBOURS_BY
 from bids_ecgcn.models.terms import MIN_MEMBERS, Term
+from bids_ecgcn.settings.adjustment import AdjustmentSettings
 from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
-from bids_ecgcn.settings.plus import AdjustmentSettings
 
 _FAMILY = re.compile(
     r"(rel)?(fam|family|families|familial|pedigree|sibship|household|twinpair|pair)"
@@ -99,16 +100,23 @@ def known_phenotypes(
 
 def graph_terms(
     phenotypes: pd.DataFrame, asked: tuple[str, ...], target: Target, settings: CohortSettings
-) -> tuple[str, ...]:
-    """Those asked for, else the usual ones. A column that gives the target away never is one."""
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The terms of the paper's graph and of the default model's: those asked for, or the usual.
+
+    A column that gives the target away never is one.
+    """
     if settings.harmonize:
         _check_sites(phenotypes[settings.harmonize])
         refuse_giveaways("--harmonize", phenotypes[[settings.harmonize]], target)
     refuse_giveaways("--phenotypes", phenotypes[list(asked)], target)
     refuse_giveaways("--covariates", phenotypes[list(settings.covariates)], target)
     if settings.phenotypes:
-        return asked
-    usual = [name for name in DEFAULT_TERMS if name in phenotypes]
+        return asked, asked
+    usual = [
+        name
+        for name in DEMOGRAPHICS
+        if name in phenotypes and name in DEFAULT_TERMS + NEIGHBOURS_BY
+    ]
     if telling := [name for name in usual if divides(phenotypes[name], target)]:
         log.warning(
             "The population graph does not use %s: the values, or who has one, would hand "
@@ -116,7 +124,10 @@ def graph_terms(
             listing(telling),
             target.column,
         )
-    return tuple(name for name in usual if name not in telling)
+    harmless = [name for name in usual if name not in telling]
+    return tuple(n for n in harmless if n in DEFAULT_TERMS), tuple(
+        n for n in harmless if n in NEIGHBOURS_BY
+    )
 
 
 def check_gamma(terms: Sequence[str], settings: TrainingSettings) -> None:
@@ -167,7 +178,7 @@ def check_harmonizable(
     phenotypes: pd.DataFrame, folds: Sequence[Fold], settings: AdjustmentSettings
 ) -> None:
     name = settings.harmonize
-    if name and not any(Term.fit(phenotypes[name].iloc[fold.train], knots=0) for fold in folds):
+    if name and not any(Term.of_categories(phenotypes[name].iloc[fold.train]) for fold in folds):
         raise InputError(
             f"--harmonize {name} would do nothing: no fold trains on two of its values. "
             "Drop it, or choose other folds."

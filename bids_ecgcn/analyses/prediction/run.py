@@ -44,7 +44,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     with staged(output_dir, settings.name) as folder:
         for name, table in tables_of(analysis, settings).items():
             write_result(folder, name, split_ids(table))
-        if any(model.explains == "ec" for model in study.models.values()):
+        if any(model.uses_ec for model in study.models.values()):
             resolved |= _write_connectivity(folder, sample.inputs, settings.random_seed)
         save_final_model(folder, analysis, outputs, settings.random_seed)
         write_settings(folder, settings, outputs, resolved)
@@ -76,11 +76,7 @@ def _announce(study: Study) -> None:
         log.info("Matrices have no series, so neither directions nor scan lengths are tested.")
     if sample.family_columns:
         log.info("People with the same %s share a fold.", " or ".join(sample.family_columns))
-    log.info(
-        "%d folds x %d repeats of %s. Graph terms: %s.",
-        *(last.number, last.repeat, ", ".join(study.models)),
-        ", ".join(sample.inputs.terms) or "none",
-    )
+    log.info("%d folds x %d repeats of %s.", last.number, last.repeat, ", ".join(study.models))
 
 
 def _write_connectivity(folder: Path, inputs: Inputs, seed: int) -> dict[str, Any]:
@@ -111,6 +107,8 @@ def _resolved(analysis: Analysis) -> dict[str, Any]:
         "LinearBaseline": next((n for n, each in models.items() if each == LINEAR_BASELINE), None),
         "Explainable": [name for name, verdict in verdicts.items() if verdict.explainable],
         "Phenotypes": sample.inputs.terms,
+        "NeighboursBy": sample.inputs.neighbours_by,
+        "GapsKnown": cohort.gaps_known,
         "Demographics": Demographics.columns(sample.inputs),
         "Confounds": study.confounds.names,
         "ConfoundedBy": study.confounds.culprits,

@@ -50,11 +50,10 @@ class Sample:
         twins = _twins(matches, everyone)
         if conflicts := _conflicting_copies(matches, people):
             people = people.without(conflicts)
-            logs = logs[everyone.get_indexer(people.table.index)]
             check_enough(people.target, people.left_out)
 
         cohort, asked = cohort_of(people, settings)
-        terms = tables.graph_terms(cohort.phenotypes, asked, people.target, settings)
+        terms, neighbours_by = tables.graph_terms(cohort.phenotypes, asked, people.target, settings)
         tables.check_gamma(terms, settings)
         if people.features is not None:
             tables.refuse_giveaways("--features", people.features, people.target)
@@ -62,8 +61,9 @@ class Sample:
         same_person = pd.Series(independent_units(len(everyone), pairs=matches), everyone)
         shared = [people.people, same_person[people.table.index], *families.values()]
         groups = independent_units(len(cohort), shared)
-        inputs = Inputs(cohort, settings.only(TrainingSettings), compute, groups, terms)
-        inputs.connectomes.windowed = logs
+        inputs = Inputs(
+            cohort, settings.only(TrainingSettings), compute, groups, terms, neighbours_by
+        )
         return cls(people, inputs, twins, tuple(families))
 
     @property

@@ -30,7 +30,7 @@ def missing(
     if idle := [job.subject.name for job in plan.jobs if not (job.runs or job.subject.ambiguous)]:
         log.warning("No run to take: %s.", listing(idle))
     jobs = [job for job in plan.jobs if job.runs or job.subject.ambiguous]
-    model = plan.predictor.model.about["Checksum"] if plan.predictor else None
+    model = plan.predictor.model.checksum if plan.predictor else None
     to_do = [job for job in jobs if not _finished(plan.context, model, job)]
     log.info("Subjects: %d finished, %d to do.", len(jobs) - len(to_do), len(to_do))
     outdated = {

@@ -1,27 +1,33 @@
-"""ecgcn-plus as a classifier: everything is fitted on the training subjects of each split."""
+"""ecgcn-plus as a model: everything is fitted on the training subjects of each split."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import eigh
-from scipy.sparse.linalg import eigsh
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.core.link import Link
+from bids_ecgcn.core.target import Groups
 from bids_ecgcn.models.adjustment import Adjustment
-from bids_ecgcn.models.base import Explanation, Fit, Memory, Model, Sizes, Split, map_training_sets
+from bids_ecgcn.models.base import (
+    MB,
+    Explanation,
+    Fit,
+    Memory,
+    Model,
+    Sizes,
+    Split,
+    map_training_sets,
+)
 from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.plus.network import Graph, Network
-from bids_ecgcn.models.plus.ridge import MANY_SUBJECTS, RidgeAverage
-from bids_ecgcn.models.plus.scorer import Encoder, Scorer
-from bids_ecgcn.models.plus.views import Views
-from bids_ecgcn.models.terms import fit_terms
+from bids_ecgcn.models.plus import ec
+from bids_ecgcn.models.plus.fitted import Encoder, FittedPlus, Part
+from bids_ecgcn.models.plus.ridge import ADAPTING_SUBJECTS, PRIOR, ViewRidge
+from bids_ecgcn.models.terms import MIN_MEMBERS, Term, centred_memberships, usable
 
-COORDINATES = 8
-KNOTS = 4
-TINY = 1e-6
+NEIGHBOURS_BY = ("site", "age")  # Unless --phenotypes says otherwise
+GRAPH_SDS = 2  # Numbers further from their mean are no less alike
 
 
 @dataclass(frozen=True)
@@ -30,133 +36,107 @@ class Plus(Model):
 
     graph: bool = True
     ec: bool = True
-    has_fixed_graph_network = True
-    targets = (TwoGroups,)
+
+    takes_features = has_fixed_graph_network = True
 
     @property
     def explains(self) -> str:
-        return "ec" if self.ec else "pearson"
+        return "pearson"
+
+    @property
+    def uses_ec(self) -> bool:
+        return self.ec
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return ("ecgcn-plus" + ("" if self.graph else "-nograph") + ("" if self.ec else "-noec"),)
+        lacking = {"plus-nograph": not self.graph, "plus-noec": not self.ec}
+        return ("plus", *(part for part, applies in lacking.items() if applies))
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
-        worker = max(7 * sizes.stack + 3 * sizes.square, 3.5 * sizes.stack + 6 * sizes.square)
-        return Memory(worker, kept=sizes.repeats * sizes.stack)
+        stacks = 4 * sizes.subjects * sum(regions**2 for regions in sizes.regions) / MB
+        adapting = sizes.square * min(1, ADAPTING_SUBJECTS / sizes.subjects) ** 2
+        solver = 12 * sizes.stack * min(1, ec.SUBJECTS / sizes.subjects)
+        kernels = 2 * sizes.square + (len(PRIOR) / 2 + 3) * adapting
+        # Five views of half a matrix are centred for training, and then for everyone.
+        worker = max(solver, 3.5 * stacks + kernels, 5 * stacks)
+        return Memory(worker, 3 * stacks, sizes.repeats * sizes.stack / 2)
+
+    def fit(self, inputs: Inputs, split: Split) -> FittedPlus:
+        self.prepare(inputs)
+        (fitted,) = inputs.compute.map(
+            lambda split: TrainingSet(self, inputs, split.train).train(split)[0], [split]
+        )
+        return fitted
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        logs = inputs.connectomes.windowed
+        self.prepare(inputs)
 
-        def fit_all(splits: Sequence[Split]) -> list[Fit]:
-            shared = TrainingSet(self, inputs, logs, splits[0].train)
+        def work(splits: Sequence[Split]) -> list[Fit]:
+            shared = TrainingSet(self, inputs, splits[0].train)
             return [shared.outcome(split) for split in splits]
 
-        return map_training_sets(inputs, splits, fit_all, "Fitting ecgcn-plus")
+        return map_training_sets(inputs, splits, work, "Fitting ecgcn-plus")
 
-    def fit(self, inputs: Inputs, split: Split) -> Scorer:
-        logs = inputs.connectomes.windowed
-        return inputs.compute.map(
-            lambda split: TrainingSet(self, inputs, logs, split.train).train(split)[0], [split]
-        )[0]
+    def prepare(self, inputs: Inputs) -> None:
+        """Every training set starts from the views, so all workers make them first."""
+        for people in inputs.by_atlas:
+            people.views(inputs.cohort.gaps_known)
 
 
 class TrainingSet:
     """The work that needs no labels, which all permutations of them share."""
 
-    def __init__(self, model: Plus, inputs: Inputs, logs: Array, train: Array) -> None:
-        phenotypes, settings = inputs.cohort.phenotypes, inputs.settings
-        views = Views.fit(logs[train], settings.ec_alpha if model.ec else None)
-        values, known = views(logs), phenotypes.iloc[train]
-        features = values[train]
-        adjustment = Adjustment.fit(features, known, settings)
-        features = adjustment(features, known)
-        features[np.isnan(features)] = 0
-        spreads, kernels = _standardise(features, views.blocks)
-        deviations = np.sqrt(np.einsum("nf,nf->f", features, features) / len(train))
-        axes = _principal_axes(features, kernels, views.blocks, COORDINATES * model.graph)
-        terms = fit_terms(known, inputs.terms if model.graph else (), KNOTS)
-        self.encoder = Encoder(views, adjustment, spreads, deviations, axes, terms)
-        self.everyone = self.encoder(values, phenotypes)
-        del values, features  # Factorising the kernels needs their room
+    def __init__(self, model: Plus, inputs: Inputs, train: Array) -> None:
+        self.inputs, self.started = inputs, time.perf_counter()
+        phenotypes, ordered = inputs.cohort.phenotypes, inputs.cohort.gaps_known
+        known, fewest = phenotypes.iloc[train], min(MIN_MEMBERS, len(train))
+        group_models = tuple(
+            ec.GroupModel.fit(each.views(ordered)["logs"], train, inputs.settings.ec_alpha, fewest)
+            for each in (inputs.by_atlas if model.ec else ())
+        )
+        names = inputs.neighbours_by if model.graph else ()
+        graph = usable(Term.of(known[name], GRAPH_SDS, logged=name == "age") for name in names)
+        encoder, parts = Encoder(ordered, group_models, (), graph), []
 
-        self.memberships = self.everyone.memberships[train]
-        agreement = self.memberships @ self.memberships.T
-        self.scale = agreement.diagonal().mean()
-        agreement /= self.scale
-        for kernel in kernels:
-            kernel *= agreement
-        del agreement
-        self.ridge = RidgeAverage(kernels, inputs.groups[train])
-        del kernels, kernel
-        self.features, self.graph = self.everyone.features[train], None
-        if model.graph:
-            self.graph = Graph(self.everyone.positions[train], self.memberships)
-            self.weights = self.graph.weights(self.graph.positions, self.memberships, own=True)
+        # Training subjects come first, so that their features need no copy.
+        self.order = np.concat([train, np.setdiff1d(np.arange(len(inputs)), train)])
+        self.phenotypes, self.features = phenotypes.iloc[self.order], []
+        for view, atlas, values in encoder.raw(inputs):
+            values = values[self.order]
+            training = values[: len(train)]
+            values[:, len(train) - np.isnan(training).sum(axis=0) < fewest] = np.nan
+            adjustment = Adjustment.fit(training, known, inputs.settings)
+            part = Part(view, atlas, adjustment, np.ones(values.shape[1], np.float32))
+            centred = part.features(values, self.phenotypes)
+            squares = np.einsum("nf,nf->f", centred[: len(train)], centred[: len(train)])
+            parts.append(replace(part, deviations=np.sqrt(squares / len(train))))
+            self.features.append(parts[-1].scaled(centred))
+        self.encoder = replace(encoder, parts=tuple(parts))
+        self.ridge = ViewRidge(
+            [each[: len(train)] for each in self.features],
+            [part.view for part in parts],
+            centred_memberships(graph, known),
+            inputs.groups[train],
+        )
 
-    def train(self, split: Split) -> tuple[Scorer, dict[str, float]]:
+    def train(self, split: Split) -> tuple[FittedPlus, dict[str, float]]:
         """The model, and what it settled on."""
-        average = self.ridge.fit(split.target.values)
-        link = split.target.calibrate(average.decisions[:, None])
-        slope, intercept = link.slope, link.intercept[0]
-        maps = []
-        for duals, block in zip(average.duals, self.encoder.views.blocks, strict=True):
-            factor = slope / self.scale / (block.stop - block.start)
-            loadings = (factor * duals * self.memberships.T).astype(np.float32)
-            maps.append(loadings @ self.features[:, block])
-        network = None
-        if self.graph:
-            logits = slope * average.decisions + intercept
-            network = Network.fit(self.graph, self.weights, logits, split.target.values, split.seed)
-            size = np.linalg.norm(network.layers.first @ network.layers.head)
-            average.chosen["gcn_correction"] = round(float(size), 4)
-        intercept = float(intercept - slope * average.offset)
-        return Scorer(self.encoder, np.hstack(maps), intercept, network), average.chosen
+        truth = split.target.columns
+        solution = self.ridge.fit(truth)
+        link = Link("identity", 1.0, truth.mean(axis=0))
+        if isinstance(split.target, Groups):
+            link = split.target.calibrate(solution.decisions)
+        link = replace(link, intercept=link.intercept + link.slope * solution.offset)
+        return FittedPlus(self.encoder, solution.weights, solution.shifts, link), solution.chosen
 
     def outcome(self, split: Split) -> Fit:
-        start = time.perf_counter()
-        scorer, chosen = self.train(split)
+        fitted, chosen = self.train(split)
         trained = time.perf_counter()
-        scores = scorer.scores(self.everyone)
-        tested = time.perf_counter() - trained
-        fit = Fit(scores, chosen, train_seconds=trained - start, test_seconds=tested)
+        decisions = fitted.decisions(self.features, self.phenotypes)[np.argsort(self.order)]
+        fit = Fit(fitted.link(decisions), chosen, train_seconds=trained - self.started)
+        fit = replace(fit, test_seconds=time.perf_counter() - trained)
         if not split.explain:
             return fit
-        gradients = scorer.explain(self.everyone)[1]
+        gradients, edges = fitted.gradients(self.inputs, decisions), fitted.edges(self.inputs)
         features = np.arange(gradients.shape[1])
-        explanation = Explanation.of(gradients, self.encoder.views.edges, features, split)
-        return replace(fit, explanation=explanation)
-
-
-def _standardise(features: Array, blocks: Sequence[slice]) -> tuple[Array, list[Array]]:
-    """Divide each view by its spread, in place. Returns the spreads, and each view's kernel.
-
-    One factor serves a whole view: z-scoring each edge would blow up those that hold only noise.
-    """
-    spreads, kernels = np.empty(features.shape[1], np.float32), []
-    for block in blocks:
-        view = features[:, block]
-        kernel = view @ view.T / view.shape[1]
-        variance = float(kernel.diagonal().mean(dtype=float))
-        variance = variance if variance > TINY**2 else 1.0
-        spreads[block] = np.sqrt(variance)
-        kernels.append(kernel / variance)
-    features /= spreads
-    return spreads, kernels
-
-
-def _principal_axes(
-    features: Array, kernels: Sequence[Array], blocks: Sequence[slice], most: int
-) -> Array:
-    """(feature, coordinate) directions along which the training subjects have variance 1."""
-    subjects = len(features)
-    if not most:
-        return np.zeros((features.shape[1], 0), np.float32)
-    total = np.sum(kernels, axis=0, dtype=float)
-    if subjects > MANY_SUBJECTS:
-        values, vectors = eigsh(total, most, v0=np.cos(np.arange(subjects)), tol=TINY)
-    else:
-        values, vectors = eigh(total, subset_by_index=[max(subjects - most, 0), subjects - 1])
-    real = values > 1e-4 * subjects
-    duals = (vectors[:, real] / values[real] * np.sqrt(subjects)).astype(np.float32)
-    return np.vstack([features[:, b].T @ duals / (b.stop - b.start) for b in blocks])
+        return replace(fit, explanation=Explanation.of(gradients, edges, features, split))

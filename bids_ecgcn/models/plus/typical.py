@@ -8,39 +8,35 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present, valid
-from bids_ecgcn.core.data import Array, Edges, is_ready_made
-from bids_ecgcn.models.plus.scorer import People, Scorer
+from bids_ecgcn.core.data import Array, is_ready_made
+from bids_ecgcn.models.terms import MIN_MEMBERS, Term
 
-SPREADS = 4.0  # Robust SDs from the median, beyond which a pattern is unusual
-SHORT = 0.8  # Of the shortest training scan
-SAME_PERSON = 1e-3  # In coordinates with variance 1
+SPREADS = 4.0  # SDs from the mean, beyond which a pattern or a phenotype is unusual
+SHORT = 0.8  # Of the shortest training scans
 
 
 @dataclass(frozen=True, eq=False)
 class Typical:
-    pattern: Array  # (pair,): the mean log correlation
-    similarity: tuple[float, ...]  # The usual range of a person's correlation with that pattern
-    fewest_volumes: int
-    most_missing: int  # Regions
+    pattern: Array  # (pair,): the mean connectivity
+    similarity: tuple[float, float]  # The usual range of a person's correlation with that pattern
+    fewest_volumes: float
+    most_missing: float  # Regions
 
     @classmethod
-    def of(cls, series: Sequence[Array], logs: Array) -> Self:
-        """From the training subjects' series and log correlations."""
-        pairs = Edges(logs.shape[1], directed=False).vectorize(logs)
-        pattern = mean_of_present(pairs)
+    def of(cls, series: Sequence[Array], pairs: Array) -> Self:
+        """From the training subjects' series and (subject, pair) connectivity."""
+        pattern = mean_of_present(pairs) * ((~np.isnan(pairs)).sum(axis=0) >= MIN_MEMBERS)
         # Each is compared with the mean of the others, as a new person would be.
         alike = [_similarity(own, pattern - (own - pattern) / (len(pairs) - 1)) for own in pairs]
-        middle = np.median(alike)
-        reach = SPREADS * 1.4826 * np.median(np.abs(np.subtract(alike, middle)))
-        low, high = np.quantile(alike, [0.005, 0.995])
-        usual = float(min(middle - reach, low)), float(max(middle + reach, high))
+        middle, reach = np.mean(alike), SPREADS * np.std(alike)
         volumes, missing = np.array([_extent(each) for each in series]).T
-        return cls(pattern, usual, int(volumes.min()), int(missing.max()))
+        usual = float(middle - reach), float(middle + reach)
+        return cls(pattern, usual, extremes(volumes)[0], float(np.ceil(extremes(missing)[1])))
 
-    def flags(self, series: Array, logs: Array) -> dict[str, str]:
+    def flags(self, series: Array, pairs: Array) -> dict[str, str]:
         """A sentence under a code for each way in which one person's imaging is unusual."""
-        alike = _similarity(Edges(len(logs), directed=False).vectorize(logs), self.pattern)
-        (volumes, missing), (low, high), found = _extent(series), self.similarity, {}
+        alike, (low, high) = _similarity(pairs, self.pattern), self.similarity
+        (volumes, missing), found = _extent(series), {}
         if not low <= alike <= high:
             found["unusual_connectivity"] = (
                 f"The connectivity correlates {alike:.2f} with the training mean; {low:.2f} to "
@@ -48,25 +44,31 @@ class Typical:
             )
         if volumes < SHORT * self.fewest_volumes:
             found["short_scan"] = (
-                f"There are {volumes} usable volumes; every training subject had at least "
-                f"{self.fewest_volumes}."
+                f"There are {volumes} usable volumes; the shortest training scans had "
+                f"{self.fewest_volumes:.0f}."
             )
         if missing > self.most_missing:
             found["missing_regions"] = (
-                f"Missing regions: {missing}. No training subject lacked more than "
-                f"{self.most_missing}. Their connections count as average."
+                f"Missing regions: {missing}. The worst training scans lacked "
+                f"{self.most_missing:.0f}. Their connections count as average."
             )
         return found
 
 
-def model_flags(scorer: Scorer, person: People, phenotypes: pd.DataFrame) -> dict[str, str]:
-    """The same for what the model knows of one person's phenotypes and place in the graph."""
+def extremes(values: Array) -> tuple[float, float]:
+    """The means of the few least and of the few greatest values, which are nobody's own."""
+    ordered = np.sort(values)
+    return float(ordered[:MIN_MEMBERS].mean()), float(ordered[-MIN_MEMBERS:].mean())
+
+
+def phenotype_flags(terms: Sequence[Term], phenotypes: pd.DataFrame) -> dict[str, str]:
+    """The same for one person's phenotypes."""
     unknown, outside, found = set(), set(), {}
-    for term in scorer.encoder.all_terms:
+    for term in terms:
         if np.isnan(term.known(phenotypes)).any():
             unknown.add(term.name)
         elif term.knots and not term.knots[0] <= phenotypes[term.name].iloc[0] <= term.knots[-1]:
-            outside.add(f"{term.name} ({term.knots[0]:g} to {term.knots[-1]:g})")
+            outside.add(f"{term.name} ({term.knots[0]:.3g} to {term.knots[-1]:.3g})")
     if unknown:
         found["unknown_phenotype"] = (
             f"Not given, or with a value that training did not have: {', '.join(sorted(unknown))}. "
@@ -74,12 +76,8 @@ def model_flags(scorer: Scorer, person: People, phenotypes: pd.DataFrame) -> dic
         )
     if outside:
         found["phenotype_out_of_range"] = (
-            f"Outside the training range: {', '.join(sorted(outside))}. The nearest end was used."
+            f"Outside the model's range: {', '.join(sorted(outside))}. The nearest end was used."
         )
-    if scorer.network and person.positions.size:
-        distances = np.linalg.norm(scorer.network.graph.positions - person.positions, axis=1)
-        if distances.min() < SAME_PERSON:
-            found["in_training"] = "The model was trained on this scan, so the score tests nothing."
     return found
 
 

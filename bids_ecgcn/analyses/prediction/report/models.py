@@ -26,6 +26,16 @@ METRICS = {
     "r2": "R\N{SUPERSCRIPT TWO}",
     "mae": "Mean absolute error",
 }
+VIEWS = {
+    "slow": "the slow band",
+    "fast": "the fast band",
+    "covariance": "covariance",
+    "pearson": "Pearson correlation",
+    "ec": "effective connectivity",
+    "amplitude": "amplitude",
+    "autocorrelation": "autocorrelation",
+    "features": "your own measures",
+}
 MAX_CURVES = 4
 _MODEL = Column("model", "Model")
 
@@ -64,14 +74,20 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any]:
 
 
 def _parts(folds: pd.DataFrame) -> dict[str, Any]:
-    """How much ecgcn-plus made of its graph and of EC. Empty for other models."""
+    """How much ecgcn-plus made of each view, and of its graph. Empty for other models."""
     chosen = folds.dropna(axis=1, how="all")
-    parts: dict[str, Any] = {}
-    if "gcn_correction" in chosen:
-        parts |= {"corrected": (chosen["gcn_correction"] > 0).sum(), "folds": len(folds)}
-    if "ec_share" in chosen:
-        parts["ec_share"] = chosen["ec_share"].mean()
-    return parts
+    if "graph_memberships" not in chosen:
+        return {}
+    shares = chosen.filter(regex="_share$").mean().sort_values(ascending=False)
+    views = [
+        f"{VIEWS[column.removesuffix('_share')]} {formats.percent(share)}"
+        for column, share in shares[shares > 0].items()
+    ]
+    return {
+        "views": views,
+        "convolved": (chosen["graph_memberships"] > 0).sum(),
+        "folds": len(folds),
+    }
 
 
 def _colours(results: Results) -> dict[str, str]:

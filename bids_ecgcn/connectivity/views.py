@@ -1,0 +1,133 @@
+"""Unlike descriptions of one person, for the default model. None needs anyone else's data."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from bids_ecgcn.connectivity.series import standardise, valid
+from bids_ecgcn.connectivity.windows import (
+    MOST_MERGED,
+    REDUNDANT,
+    WINDOW,
+    matrix_log,
+    mean_log,
+    unit,
+    windowed_log,
+    windows,
+)
+from bids_ecgcn.core.data import Array, Edges, is_ready_made
+from bids_ecgcn.parallel.compute import Compute
+
+OF_EDGES = ("slow", "fast", "covariance", "pearson")  # Their features begin with the upper triangle
+OF_REGIONS = ("amplitude", "autocorrelation")
+MOST_AMPLITUDE = 2.0  # In log units from the median region
+FLAT = 0.05  # Log amplitudes that vary less were z-scored by another tool
+SUBJECTS_PER_TASK = 16
+
+
+class Views(dict[str, Array]):
+    """Each view's (subject, feature) values, with NaN where missing.
+
+    Under `logs` are the (subject, region, region) matrices that group EC is solved on.
+    """
+
+    @classmethod
+    def of(cls, series: Sequence[Array], ordered: bool, compute: Compute) -> Self:
+        """Unless neighbouring rows are `ordered` in time, views that need that are left out."""
+        first = _views(series[0], ordered)
+        views = cls({name: np.empty((len(series), *first[name].shape), "f4") for name in first})
+
+        def fill(start: int) -> None:
+            for subject in range(start, min(start + SUBJECTS_PER_TASK, len(series))):
+                own = _views(series[subject], ordered) if subject else first
+                for name, values in own.items():
+                    views[name][subject] = values
+
+        compute.map(fill, range(0, len(series), SUBJECTS_PER_TASK))
+        return views
+
+
+def _views(series: Array, ordered: bool) -> dict[str, Array]:
+    if is_ready_made(series):
+        return _of_matrix(series)
+    volumes, present = valid(series)
+    amplitude = np.log(series[np.ix_(volumes, present)].std(axis=0, dtype=float))
+    amplitude = np.clip(amplitude - np.median(amplitude), -MOST_AMPLITUDE, MOST_AMPLITUDE)
+    line = standardise(series)[:, present].astype(np.float32)  # Gaps stay as rows of NaN
+    line = _merged(line) if ordered else line
+    kept = ~np.isnan(line[:, 0])
+    values = line[kept]
+    # Each volume has length 1, so that a burst of motion counts no more than a quiet moment.
+    even = unit(values, axis=1)
+    even = unit(even - even.mean(axis=0), axis=0)
+    weighted = windows(unit(values * np.exp(amplitude, dtype=np.float32), axis=1))
+    found = {
+        "pearson": even.T @ even,
+        "covariance": mean_log(weighted * (present.sum() / WINDOW) ** 0.5),
+        "amplitude": amplitude if amplitude.std() >= FLAT else amplitude * np.nan,
+    }
+    if ordered:
+        slow = _slow_half(line, kept)
+        found["slow"], found["fast"] = windowed_log(slow), windowed_log(values - slow)
+        found["autocorrelation"] = _autocorrelation(even, kept)
+    found["logs"] = found["fast"] if ordered else windowed_log(values)
+    return {name: _features(name, each, present) for name, each in found.items()}
+
+
+def _of_matrix(matrix: Array) -> dict[str, Array]:
+    """A ready-made correlation matrix has no frequencies and no amplitudes."""
+    log, everywhere = matrix_log(matrix), np.ones(len(matrix), bool)
+    found = {"pearson": matrix, "covariance": log, "logs": log}
+    return {name: _features(name, each, everywhere) for name, each in found.items()}
+
+
+def _features(name: str, values: Array, present: Array) -> Array:
+    full = np.full((len(present),) * values.ndim, np.nan, np.float32)
+    full[np.ix_(*[present] * values.ndim)] = values
+    if name not in OF_EDGES:
+        return full
+    edges = Edges(len(present), directed=False).vectorize(full)
+    # An edge stands for two cells of the matrix, and a variance for one.
+    return np.append(edges, full.diagonal() / np.sqrt(2)) if name == "covariance" else edges
+
+
+def _merged(line: Array) -> Array:
+    """Average neighbouring volumes of a fast scan, as many as its autocorrelation allows."""
+    kept, values = ~np.isnan(line[:, 0]), np.nan_to_num(line)
+    step, most = 1, min(MOST_MERGED, kept.sum() // WINDOW)
+    while step < most:
+        lag = step + 1
+        pairs = (kept[lag:] & kept[:-lag]).sum()
+        if np.vdot(values[lag:], values[:-lag]) <= REDUNDANT * pairs * line.shape[1]:
+            break
+        step = lag
+    if step == 1:
+        return line
+    starts = np.arange(0, len(line), step)
+    counts = np.add.reduceat(kept.astype(np.float32), starts)[:, None]
+    return np.add.reduceat(values, starts) / np.where(counts > 0, counts, np.nan)
+
+
+def _slow_half(line: Array, kept: Array) -> Array:
+    """The kept volumes of the frequencies that hold the lower half of the power.
+
+    The series itself says where to split, as its repetition time may be unknown.
+    """
+    values = line[kept]
+    place = np.interp(np.arange(len(line)), np.flatnonzero(kept), np.arange(len(values)))
+    share = (place % 1).astype(np.float32)[:, None]  # Gaps are bridged by straight lines
+    bridged = values[place.astype(int)] * (1 - share) + values[np.ceil(place).astype(int)] * share
+    spectrum = np.fft.rfft(bridged, axis=0)
+    power = np.square(np.abs(spectrum)).sum(axis=1).cumsum()
+    spectrum[np.searchsorted(power, power[-1] / 2) + 1 :] = 0
+    return np.fft.irfft(spectrum, len(line), axis=0)[kept]
+
+
+def _autocorrelation(values: Array, kept: Array) -> Array:
+    """Each region's at lag 1, less the person's mean, which follows the scanner and the filter."""
+    pairs = np.flatnonzero(np.diff(np.flatnonzero(kept)) == 1)
+    if not len(pairs):
+        return np.full(values.shape[1], np.nan)
+    lagged = (unit(values[pairs], axis=0) * unit(values[pairs + 1], axis=0)).sum(axis=0)
+    return lagged - lagged.mean()
