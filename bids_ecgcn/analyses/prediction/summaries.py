@@ -10,8 +10,10 @@ from bids_ecgcn.analyses.prediction.table_one import table_one
 from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import sensitivity
 from bids_ecgcn.evaluation.comparisons import compare
+from bids_ecgcn.evaluation.confounds import CROSS_VALIDATION_INFLATION
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.metrics import calibration, power
+from bids_ecgcn.evaluation.subgroups import subgroups
 from bids_ecgcn.evaluation.verdict import Verdict
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.report.verdict import statement
@@ -36,6 +38,7 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings) -> Tables:
         "comparisons": compare(evaluations[0], evaluations[1:]),
         "predictions": by_model(lambda each: _predictions(each, ids)),
         "metrics": by_model(_metrics),
+        "subgroups": _stacked({evaluations[0].name: _subgroups(evaluations[0], inputs)}),
         "folds": by_model(_folds),
         "timing": by_model(_timing),
         "training": by_model(_training),
@@ -120,6 +123,11 @@ def _sites(evaluation: Evaluation, sites: pd.Series) -> pd.DataFrame:
             {"site": site, **_counts(own), **own.metrics(evaluation.subject_scores[members])}
         )
     return pd.DataFrame(rows)
+
+
+def _subgroups(evaluation: Evaluation, inputs: Inputs) -> pd.DataFrame:
+    scores, target, known = evaluation.subject_scores, evaluation.target, inputs.cohort.phenotypes
+    return subgroups(scores, target, known, inputs.groups, CROSS_VALIDATION_INFLATION)
 
 
 def _counts(target: Target) -> dict[str, int]:

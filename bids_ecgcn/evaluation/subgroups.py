@@ -1,0 +1,112 @@
+"""How well a model's scores do by sex, age band, site and motion, and where they clearly differ."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.target import Groups, Target
+from bids_ecgcn.evaluation.influence import estimates
+from bids_ecgcn.evaluation.metrics import Estimate
+
+CATEGORIES, NUMBERS = ("sex", "site"), ("age", "mean_fd")
+ORDER = ("sex", "age", "site", "mean_fd")
+MOST_BANDS, PEOPLE_PER_BAND = 3, 20
+FEWEST_OF_A_GROUP, FEWEST_PEOPLE = 3, 10  # For a subgroup to be tested against the others
+ALPHA = 0.05
+COLUMNS = ["column", "value", "people", "metric", "mean", "ci_low", "ci_high"]
+COLUMNS += ["others", "p_gap", "clear_gap"]
+
+
+def subgroups(
+    scores: Array, target: Target, phenotypes: pd.DataFrame, families: Array, inflation: float = 1.0
+) -> pd.DataFrame:
+    """subgroups.tsv without its `model`: a row for each subgroup and each metric that it can give.
+
+    Everything has a row per person. `inflation` widens the intervals' variance; leave it at 1 for
+    a fixed model. Gaps need none: the luck that shared training data bring is common to all
+    subgroups. The chance of any `clear_gap` in the whole table, where there is none, is under 5%.
+    """
+    rows, by_column = [], {}
+    for name, values in divisions(phenotypes).items():
+        testable = {}
+        for value in values.cat.categories:
+            own = np.flatnonzero(values == value)
+            found = estimates(scores[own], target[own], families[own], inflation)
+            rows += [(name, value, len(own), m, e.mean, e.low, e.high) for m, e in found.items()]
+            if _large_enough(target[own]) and np.isfinite(found[target.headline].sd):
+                testable[value] = _evened(found[target.headline], target[own], inflation)
+        if len(testable) > 1:
+            by_column[name] = _gaps(testable, isinstance(target, Groups))
+    gaps = [
+        (name, value, target.headline, others, min(p * len(by_column), 1.0))
+        for name, own in by_column.items()
+        for value, (others, p) in own.items()
+    ]
+    tests = pd.DataFrame(gaps, columns=["column", "value", "metric", "others", "p_gap"])
+    table = pd.DataFrame(rows, columns=COLUMNS[:7]).merge(tests, how="left")
+    table = table.astype({"others": float, "p_gap": float})
+    return table.assign(clear_gap=table["p_gap"] < ALPHA)
+
+
+def divisions(phenotypes: pd.DataFrame) -> dict[str, pd.Series]:
+    """Each person's subgroup, by the columns that have two or more. No outcome sets a cut."""
+    found = {}
+    for name in (name for name in ORDER if name in phenotypes):
+        values = phenotypes[name]
+        parts = _bands(values) if name in NUMBERS else values.astype("str").astype("category")
+        if parts.nunique() > 1:
+            found[name] = parts.cat.remove_unused_categories()
+    return found
+
+
+def _bands(values: pd.Series) -> pd.Series:
+    """Thirds, or halves of a small cohort, cut at the very numbers that their names give."""
+    count = int(np.clip(values.count() // PEOPLE_PER_BAND, 2, MOST_BANDS))
+    quantiles = values.quantile(np.arange(1, count) / count).dropna()
+    cuts = sorted({float(f"{each:.3g}") for each in quantiles})
+    if cuts and not (values < cuts[0]).any():  # Many share the least value
+        above = values[values > cuts[0]]
+        cuts = sorted({*cuts[1:], *above.nsmallest(1)})
+    if not cuts:
+        return pd.Series(np.nan, values.index).astype("category")
+    names = [f"under {cuts[0]:g}"]
+    names += [f"{low:g} to under {high:g}" for low, high in pairwise(cuts)]
+    names += [f"{cuts[-1]:g} and over"]
+    return pd.cut(values, [-np.inf, *cuts, np.inf], right=False, labels=names)
+
+
+def _large_enough(target: Target) -> bool:
+    if isinstance(target, Groups) and target.sizes.min() < FEWEST_OF_A_GROUP:
+        return False
+    return len(target) >= FEWEST_PEOPLE and target.learnable
+
+
+def _evened(found: Estimate, target: Target, inflation: float) -> tuple[float, float]:
+    """The AUC or r, and its variance, on a scale where luck is as large at any level of it."""
+    if isinstance(target, Groups):
+        value, slope = 2 * np.arcsin(np.sqrt(found.mean)), np.sqrt(found.mean * (1 - found.mean))
+    else:
+        value, slope = np.arctanh(np.clip(found.mean, -0.999999, 0.999999)), 1 - found.mean**2
+    observed = (found.sd / slope) ** 2 / inflation if slope > 1e-6 else 0.0
+    return value, max(observed, 1 / target.information()[target.headline])
+
+
+def _gaps(
+    evened: Mapping[str, tuple[float, float]], of_groups: bool
+) -> dict[str, tuple[float, float]]:
+    """For each subgroup, the others' weighted mean, and p after Bonferroni within the column.
+
+    Comparing within subgroups keeps a difference in their share of cases out of it.
+    """
+    values, variances = np.array(list(evened.values())).T
+    weights = 1 / variances
+    rest = weights.sum() - weights
+    others = (weights @ values - weights * values) / rest
+    p = 2 * stats.norm.sf(np.abs(values - others) / np.sqrt(variances + 1 / rest))
+    tests = len(values) if len(values) > 2 else 1
+    others = np.sin(others / 2) ** 2 if of_groups else np.tanh(others)
+    return dict(zip(evened, zip(others, p * tests, strict=True), strict=True))
