@@ -13,7 +13,7 @@ from bids_ecgcn.core.errors import InputError
 # Keeps the matrix invertible where Ledoit and Wolf's estimate is zero.
 MIN_SHRINKAGE = 1e-6
 # Their estimate needs the series. This is about what it comes to for a resting scan.
-FIXED_SHRINKAGE = 0.1
+FIXED_SHRINKAGE = 0.05
 
 
 @dataclass(frozen=True, eq=False)

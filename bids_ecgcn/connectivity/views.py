@@ -78,7 +78,8 @@ def _views(series: Array, ordered: bool) -> dict[str, Array]:
 def _of_matrix(matrix: Array) -> dict[str, Array]:
     """A ready-made correlation matrix has no frequencies and no amplitudes."""
     log, everywhere = matrix_log(matrix), np.ones(len(matrix), bool)
-    found = {"pearson": matrix, "covariance": log, "logs": log}
+    # The logarithm's diagonal follows the length of the scan, which is unknown.
+    found = {"pearson": matrix, "covariance": log * (1 - np.eye(len(log))), "logs": log}
     return {name: _features(name, each, everywhere) for name, each in found.items()}
 
 

@@ -111,6 +111,15 @@ def test_runs_are_averaged_and_logged():
     )
 
 
+def test_the_default_models_views_leave_out_the_diagonal_of_the_logarithm():
+    views, upper = Connectomes([exact(0)]).views(ordered=False), np.triu_indices(16, 1)
+    log = scipy.linalg.logm(EYE + 2 * R)
+    assert set(views) == {"pearson", "covariance", "logs"}
+    assert_allclose(views["pearson"][0], R[upper], atol=1e-6)
+    assert_allclose(np.trim_zeros(views["covariance"][0]), log[upper], atol=1e-6)
+    assert_allclose(views["logs"][0], log, atol=1e-6)
+
+
 def test_a_rounded_copy_is_found():
     people = [*map(exact, range(20)), exact(3).round(2), exact(5)]
     found = find_copies([[each] for each in people], Connectomes(people).windowed)

@@ -288,6 +288,7 @@ def test_reruns_and_the_group_levels_check_of_the_input(tree, caplog):
     [
         ("ID,age\nS1-1-0001,20\nS1-2-0001,30", ["S110001", "S120001"]),
         ("subject,age\nUM_1_007,20\nNYU_008,30", ["UM1007", "NYU008"]),
+        ("id,age\nA_7,20\nB_8,30\nno_filename,1\nno_filename,2", ["A7", "B8"]),
         ("SUB_ID,FILE_ID,age\n7,UM_1_007,20\n8,NYU_008,30\n9,no,1\n10,no,2", ["UM1007", "NYU008"]),
     ],
 )

@@ -34,6 +34,7 @@ from bids_ecgcn.settings.common import KeyColumns
 
 SESSION = "session_id"
 VISIT_NAMES = (SESSION, "session", "ses", "visit", "visit_id", "timepoint", "redcap_event_name")
+NO_FILE = "sub-no_filename"  # ABIDE's FILE_ID for everyone who has no files
 RUN_NAMES = ("run_id", "run")
 SUMMARY_ROWS = {"total", "totals", "grandtotal", "sum", "mean", "average", "median", "sd", "count"}
 SUMMARY_ROWS |= {"avg", "std", "stdev", "standard", "sem", "min", "max", "range", "n"}
@@ -75,6 +76,7 @@ def read_people(path: Path, folders: Collection[str], named: KeyColumns) -> Peop
         sheet = sheet.assign(**{name: with_file_ids(sheet, name, folders)})
         more = _by_id(_described(sheet, path), name, where)
         rows = pd.concat([rows, match_ids(with_names_of(rows, more), rows.index)])
+    rows = rows.drop(index=NO_FILE, errors="ignore")
     visit_column = find_name(rows.columns, [named.session] if named.session else [])
     visit_column = visit_column or find_name(rows.columns, VISIT_NAMES)
     if not visit_column and not find_name(rows.columns, RUN_NAMES):
