@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.atlases.names import atlas_name
+from bids_ecgcn.inputs.phenotypes.conditions import Condition
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.option import as_words, flag
@@ -44,6 +45,8 @@ def check_analysis(settings: GroupSettings) -> None:
             f"--analysis {settings.analysis} does not use {listing(ignored)}. Leave that out, or "
             "choose another --analysis."
         )
+    for text in settings.include:  # Refused before the series are read
+        Condition.parse(text)
     if settings.analysis == "identify":
         _check_identifiers(settings)
     else:

@@ -80,6 +80,8 @@ class Scan:
     repetition_time: float | None = None
     mean_fd: float | None = None
     gaps_known: bool = True
+    censored_volumes: int | None = None
+    degrees_of_freedom: int | None = None
 
     @property
     def name(self) -> str:

@@ -48,6 +48,12 @@ class TargetSettings(Settings):
 class CohortSettings(AdjustmentSettings):
     """What is known of people besides their connectivity."""
 
+    include: tuple[str, ...] = option(
+        (),
+        "Keep only the people who meet each of these conditions on a column or a quality figure, "
+        'as in "mean_fd <= 0.2" or "site in NYU, UCLA".',
+        metavar="EXPR",
+    )
     features: tuple[str, ...] = option(
         (),
         "Your own measures, such as cortical thickness, for the models to use beside connectivity: "

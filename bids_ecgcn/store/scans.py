@@ -229,8 +229,9 @@ def _read_atlas(
                 _check_regions(run, names, first, order)
                 series = take_regions(series, pd.Index(names).get_indexer(order))
             timing, motion = quality.repetition_time, quality.mean_framewise_displacement
+            denoising = quality.censored_volumes, quality.degrees_of_freedom
             scans[subject].append(
-                Scan(run.entities, series, timing, motion, quality.censoring_known)
+                Scan(run.entities, series, timing, motion, quality.censoring_known, *denoising)
             )
     return AtlasScans(atlas, dict(scans))
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.analyses.prediction.include import not_included
 from bids_ecgcn.analyses.prediction.phenotypes import categories, own_measures
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Array, AtlasSeries, Scan
@@ -83,6 +84,9 @@ def enrol(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettings)
     recorded = pd.DataFrame(map(_recorded, scans[0].values()), list(scans[0]))
     left_out = _left_out(table, set(scans[0]), outputs, outcomes, settings)
     left_out = _movers(table, recorded, outputs.settings.get("max_mean_fd")) | left_out
+    eligible = recorded.drop(list(left_out), errors="ignore")
+    for row, why in not_included(settings.include, table, eligible, scans[0]).items():
+        left_out[row] = LeftOut(*why)
     ids = sorted(set(scans[0]) - set(left_out))
     target = outcomes.target(ids)
     check_enough(target, left_out)
