@@ -9,11 +9,12 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.atlases.names import atlas_name
 from bids_ecgcn.inputs.phenotypes.conditions import Condition
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
-from bids_ecgcn.settings import GroupSettings, ParticipantSettings
+from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.option import as_words, flag
 from bids_ecgcn.store.group import earlier_settings, recorded
 from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.status import read_status
+from bids_ecgcn.store.strategies import chosen
 
 if TYPE_CHECKING:
     from bids_ecgcn.models.base import Model
@@ -104,12 +105,17 @@ def check_reports_only(output_dir: Path, settings: GroupSettings) -> None:
 
 
 def check_participant_options(
-    output_dir: Path, given: Mapping[str, Any], subjects: Collection[str]
+    output_dir: Path, given: Mapping[str, Any], settings: CommonSettings
 ) -> None:
     """Options of the participant level must be those that the outputs were made with."""
-    asked = ParticipantSettings(**given)
+    asked, subjects = ParticipantSettings(**given), settings.participant_label
     folders = [f"sub-{label}" for label in subjects] or [p.name for p in output_dir.glob("sub-*/")]
-    runs = [run for folder in folders for run in read_status(output_dir, folder).runs]
+    statuses = {folder: read_status(output_dir, folder) for folder in folders}
+    runs = (
+        [run for each in chosen(statuses, settings.denoise).values() for run in each.runs]
+        if statuses
+        else []
+    )
     runs = [run for run in runs if run.status is not Status.FAILED]
     for name in given if runs else ():
         wanted = as_words(getattr(asked, name))

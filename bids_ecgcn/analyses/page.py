@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from bids_ecgcn.report.methods import methods_of
+from bids_ecgcn.report.neighbours import link_pages
 from bids_ecgcn.report.page import write_page
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.store.group import page_path
@@ -25,7 +26,7 @@ def write_group_page(output_dir: Path, name: str) -> Path:
     analysis = identification if results.identifies else classification
     with open_gallery(results) as gallery:
         content = analysis.content(results, gallery)
-    return write_page(
+    path = write_page(
         page_path(results.output_dir, name),
         f"{results.settings['analysis']}.html",
         simulated=results.record["Simulated"],
@@ -35,3 +36,5 @@ def write_group_page(output_dir: Path, name: str) -> Path:
         methods=methods_of(results),
         **content,
     )
+    link_pages(results.output_dir)
+    return path

@@ -1,7 +1,7 @@
 """`bids-ecgcn`: the BIDS App."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import Field, fields
+from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.settings.participant import DENOISING
+from bids_ecgcn.settings.strategy import Strategy
 
 LEVELS: dict[str, type[CommonSettings]] = {
     "participant": ParticipantSettings,
@@ -69,6 +70,8 @@ def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **opt
     if isinstance(settings, ParticipantSettings):
         _check_for_participant(settings, given, others)
     elif others:
+        if settings.denoise and others.pop("gsr", False):  # The two name one strategy.
+            settings = replace(settings, denoise=(Strategy.named(settings.denoise[0], True).name,))
         _check_for_group(output_dir, settings, others)
     if others:
         click.echo(f"Not used at the {level} level: {', '.join(map(flag, others))}.", err=True)
@@ -86,7 +89,7 @@ def _check_for_participant(
         )
     if any(Path(name).is_dir() and "/" in name for name in others.get("models", ())):
         raise InputError("--models is for the group level; to score people, use --model DIR.")
-    if given.get("denoise") in ("none", ("none",)):
+    if all(strategy.raw for strategy in settings.strategies):
         # 0 turns a step off, which is what was asked for.
         off = (0, (0, 0), "auto")
         ignored = [flag(n) for n in DENOISING if n in given and getattr(settings, n) not in off]
@@ -105,7 +108,7 @@ def _check_for_group(output_dir: Path, settings: CommonSettings, others: Mapping
             "The group level trains new models, and cannot test a saved one. To score people with "
             "it, give --model to the participant level; to choose what is trained, use --models."
         )
-    check_participant_options(output_dir, others, settings.participant_label)
+    check_participant_options(output_dir, others, settings)
 
 
 def run_level(input_dir: Path, output_dir: Path, settings: CommonSettings) -> int:

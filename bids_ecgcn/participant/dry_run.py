@@ -32,7 +32,8 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
             log.info("%s: %s", job.subject.name, job.subject.reason)
         for record in job.withdrawn:
             dropped = any(run.name == record.name for run in job.runs)
-            why = f"atlas {record.atlas} is not named" if dropped else "no longer in the input"
+            what = f"strategy {record.strategy}" if record.strategy else f"atlas {record.atlas}"
+            why = f"{what} is not named" if dropped else "no longer in the input"
             log.info("%s: %s, so it would be withdrawn.", record.name, why)
         for run in job.runs:
             try:
@@ -51,6 +52,8 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
     counts = f"{len(ready)} ready, {f'{kept} kept, ' if kept else ''}{troubled} would fail"
     log.info("Subjects: %d. Runs: %s.", len(plan.jobs), counts)
     log.info("Read from: %s.", _tally(source for source, _ in ready))
+    if context.further():
+        log.info("Strategies: %s.", ", ".join(each.name for each in context.settings.strategies))
     log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
     scanned = {
         job.subject.name: {run.entities.get("ses", "") for run in job.runs} - {""}
@@ -75,7 +78,10 @@ def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
     if run.parcellated:
         seconds = sidecar_repetition_time(read_sidecars(run.sidecars), file.path.name)
         return f"series of atlas {run.atlas}", seconds or settings.tr, ""
-    needs = {"confounds": settings.denoise != "none", "mask": file.extension in VOLUMES}
+    needs = {
+        "confounds": not all(each.raw for each in settings.strategies),
+        "mask": file.extension in VOLUMES,
+    }
     if absent := [role for role, needed in needs.items() if needed and role not in run.companions]:
         raise InputError(f"Missing beside {file.path.name}: {listing(absent)}.")
     bold = open_bold(run)

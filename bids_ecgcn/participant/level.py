@@ -5,22 +5,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.selection import subject_folders
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job, Plan
 from bids_ecgcn.participant.regions import finished_atlases
-from bids_ecgcn.participant.subject import Outcome, process_subject, write_page
+from bids_ecgcn.participant.subject import Outcome, label, process_subject, write_page
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.participant import LONGEST_TR
 from bids_ecgcn.signal.quality import Quality
 from bids_ecgcn.store import derivatives
 from bids_ecgcn.store.ownership import COPY_MARK
 from bids_ecgcn.store.pages import remove_orphan_pages
-from bids_ecgcn.store.records import RunRecord, Status
+from bids_ecgcn.store.records import Status
 from bids_ecgcn.store.regions import write_input_atlas
 from bids_ecgcn.store.status import read_status
+
+if TYPE_CHECKING:
+    from bids_ecgcn.report.neighbours import Neighbours
 
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
@@ -39,6 +43,9 @@ NOTES: dict[str, Callable[[Quality], object]] = {
         lambda run: run.kept_volumes and run.repetition_time is None
     ),
     "Ready-made matrices, so --min-seconds was not applied to": lambda run: run.input_matrix,
+    "Breathing shows as motion at this short TR, so consider --motion-filter for": (
+        lambda run: run.breathing_frequency and not run.motion_filter_band
+    ),
     "Empty volumes were dropped (see EmptyVolumes in the status file)": lambda r: r.empty_volumes,
     "Confounds that never vary were not used (ConstantConfounds)": lambda r: r.constant_confounds,
     "No Granger matrix, for want of volumes known to be neighbours": lambda r: r.skipped_measures,
@@ -95,13 +102,21 @@ def run_participant(
         light = sum(len(job.runs) for job in jobs) <= FEW_TABLES
     work = partial(process_subject, plan.context, plan.predictor, threads)
     processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
-    outcomes = compute.map(work, jobs, "Subjects", processes, folders=folders)
+    around = {} if settings.no_reports else _neighbours(dataset.subjects())
+    tasks = [(job, around.get(job.subject.name)) for job in jobs]
+    outcomes = compute.map(work, tasks, "Subjects", processes, folders=folders)
     times = {r.name: r.quality.repetition_time for each in outcomes for r in each.records}
     if settings.tr and (own := [n for n, tr in times.items() if tr not in (None, settings.tr)]):
         log.warning("These state another TR than --tr, and keep their own: %s.", listing(own))
     if copies is not None:
         outcomes[0].copies += [p.name for p in output_dir.glob(f"*{COPY_MARK}*") if p not in copies]
     return _summarise(jobs, outcomes, len(plan.atlases) > 1)
+
+
+def _neighbours(subjects: Sequence[str]) -> dict[str, "Neighbours"]:
+    from bids_ecgcn.report.neighbours import neighbours
+
+    return dict(zip(subjects, neighbours([f"{name}.html" for name in subjects]), strict=True))
 
 
 def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compute) -> Summary:
@@ -117,18 +132,21 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
             for atlas in finished_atlases(output_dir, runs, settings.regions):
                 write_input_atlas(output_dir, atlas)
         work = partial(write_page, output_dir)
-        compute.map(work, subjects, "Pages", processes=True, folders=[output_dir])
+        around = _neighbours(subject_folders(output_dir, ()))
+        tasks = [(subject, around[subject]) for subject in subjects]
+        compute.map(work, tasks, "Pages", processes=True, folders=[output_dir])
     log.info("Pages %s: %d.", "to write" if settings.dry_run else "written", len(subjects))
     return Summary()
 
 
 def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome], several_atlases: bool) -> Summary:
-    def label(record: RunRecord) -> str:
-        return f"{record.name}_atlas-{record.atlas}" if several_atlases else record.name
-
     records = [record for outcome in outcomes for record in outcome.records]
     done, excluded, failed = (
-        {label(record): record.reason for record in records if record.status is state}
+        {
+            label(record, several_atlases): record.reason
+            for record in records
+            if record.status is state
+        }
         for state in (Status.DONE, Status.EXCLUDED, Status.FAILED)
     )
     failed |= {name: error for outcome in outcomes for name, error in outcome.errors.items()}
@@ -140,7 +158,7 @@ def _summarise(jobs: Sequence[Job], outcomes: Sequence[Outcome], several_atlases
         "Kept as finished, though inputs are absent now (to drop one, delete its outputs)": [
             name for each in outcomes for name in each.absent
         ],
-        "No longer in the input or in --atlas, so withdrawn": [
+        "No longer in the input, --atlas or --denoise, so withdrawn": [
             n for each in outcomes for n in each.forgotten
         ],
         "Files that were edited or are not the app's stood in its way, and are kept as": [

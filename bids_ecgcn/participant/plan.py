@@ -31,6 +31,7 @@ from bids_ecgcn.participant import reuse
 from bids_ecgcn.participant.input_checks import check_input, check_time_axis
 from bids_ecgcn.participant.regions import planned_atlases
 from bids_ecgcn.participant.run import Context
+from bids_ecgcn.participant.strategies import with_models_strategy
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.store import status
@@ -50,7 +51,9 @@ log = logging.getLogger(__name__)
 class Job:
     subject: Subject
     runs: Sequence[Run]  # With the finished ones whose files are all gone
-    withdrawn: Sequence[RunRecord]  # Runs that were renamed or taken out, and dropped atlases
+    withdrawn: Sequence[
+        RunRecord
+    ]  # Runs that were renamed or taken out, dropped atlases and strategies
 
     @property
     def entities(self) -> list[Mapping[str, str]]:
@@ -79,6 +82,8 @@ class Plan:
         subjects = _find_subjects(dataset, settings, selection)
         check_input(dataset, subjects, settings, output_dir)
         choices, parcellations = _atlases(settings) if _has_images(subjects, settings) else ([], {})
+        if not any(subject.parcellated for subject in subjects):
+            settings = with_models_strategy(settings, output_dir)
         chooser = Chooser(dataset, settings, selection, choices)
         context = Context(dataset, output_dir, settings, selection, parcellations)
         jobs = [_job(context, chooser, subject) for subject in subjects]
@@ -122,8 +127,9 @@ def _has_images(subjects: Sequence[Subject], settings: ParticipantSettings) -> b
 
 def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
     receipts = status.receipts(context.output_dir, subject.name)
-    records = [each.current for each in receipts if each.current]
-    finished = [each.result for each in receipts if each.result]
+    listed = [each.current for each in receipts if each.current]
+    records = [record for record in listed if not record.strategy]
+    finished = [each.result for each in receipts if each.result and not each.result.strategy]
     runs = [
         each
         for run in chooser.runs(subject)
@@ -138,7 +144,23 @@ def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
         )
         others = [each for each in records if each.atlas and (each.name, each.atlas) not in asked]
         withdrawn += [each for each in others if each.name in names and each not in withdrawn]
+    withdrawn += _strategies_to_drop(context, listed, runs, withdrawn)
     return Job(subject, runs, withdrawn)
+
+
+def _strategies_to_drop(
+    context: Context, listed: Sequence[RunRecord], runs: Sequence[Run], gone: Sequence[RunRecord]
+) -> list[RunRecord]:
+    """Further strategies go with their first, and when --overwrite does not name them."""
+    with_first = {(record.name, record.atlas) for record in gone}
+    covered = {(run.name, run.atlas) for run in runs if context.settings.overwrite}
+    named = {"", *(each.strategy for each in context.further())}
+    return [
+        record
+        for record in listed
+        if (record.strategy and (record.name, record.atlas) in with_first)
+        or (record.strategy not in named and (record.name, record.atlas) in covered)
+    ]
 
 
 def _check_runs(context: Context, jobs: Sequence[Job]) -> None:
@@ -180,9 +202,9 @@ def _check_nothing_is_replaced(context: Context, jobs: Sequence[Job]) -> None:
     remedy = "Choose another OUTPUT_DIR, or give --overwrite to replace those results."
     check_same_study(context.dataset, context.output_dir, remedy, may_grow=True)
     for job in jobs:
-        reuse.check_settings(
-            context, job.runs, status.receipts(context.output_dir, job.subject.name)
-        )
+        receipts = status.receipts(context.output_dir, job.subject.name)
+        for own in (context, *context.further()):
+            reuse.check_settings(own, job.runs, receipts)
 
 
 def _check_for_scoring(context: Context, jobs: Sequence[Job], trained: Mapping[str, Any]) -> None:

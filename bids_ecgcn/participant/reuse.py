@@ -45,7 +45,7 @@ def kept_result(context: Context, run: Run) -> Kept | None:
 
 def result_as_asked(context: Context, run: Run) -> RunRecord | None:
     """The run's result under this call's settings, whether its inputs have changed or not."""
-    last = status.last_result(context.output_dir, run.entities, run.atlas)
+    last = status.last_result(context.output_dir, run.entities, run.atlas, context.strategy)
     if not (last and last.fingerprint):
         return None
     changed = differences(last.fingerprint.settings, context.rerun_key(run, last.parcellated))
@@ -64,7 +64,9 @@ def check_settings(
     """Refuse to replace one subject's results, or to add an atlas to them, under other settings."""
     for receipt in receipts:
         last = receipt.result
-        if not (last and last.fingerprint):
+        if not (last and last.fingerprint) or last.strategy != context.strategy:
+            continue
+        if last.strategy and not receipt.current:
             continue
         for run in (run for run in runs if acquisition(run.entities) == acquisition(last.entities)):
             if run.atlas != last.atlas and not receipt.current:
@@ -73,8 +75,15 @@ def check_settings(
                 raise InputError(
                     f"{context.output_dir} holds results of other settings: for {last.name}, "
                     f"{described(changed)}. Repeat those settings, choose another OUTPUT_DIR, or "
-                    "give --overwrite to replace them."
+                    "give --overwrite to replace them." + _how_to_add(context, last, changed)
                 )
+
+
+def _how_to_add(context: Context, last: RunRecord, changed: dict) -> str:
+    if last.denoising is None or not changed.keys() <= {"denoise", "gsr"}:
+        return ""
+    names = dict.fromkeys(each.name for each in (last.denoising, *context.settings.strategies))
+    return f" To add a strategy, name theirs first: --denoise {' '.join(names)}."
 
 
 def _other_settings(context: Context, run: Run, made: Fingerprint, last: RunRecord) -> dict:

@@ -17,7 +17,14 @@ from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.inputs.digests import file_digest
 from bids_ecgcn.inputs.processing import processing_of
 from bids_ecgcn.participant.series import Measured, from_images, from_table
-from bids_ecgcn.settings.participant import DEFAULT_ATLAS, OF_FILES, SOLVER, ParticipantSettings
+from bids_ecgcn.participant.sources import ImageSource, Source, StoredSource
+from bids_ecgcn.settings.participant import (
+    DEFAULT_ATLAS,
+    OF_ATLAS,
+    OF_FILES,
+    SOLVER,
+    ParticipantSettings,
+)
 from bids_ecgcn.signal.quality import Quality, RunExcluded
 from bids_ecgcn.store import status
 from bids_ecgcn.store.derivatives import RunFiles, func_folder
@@ -34,7 +41,6 @@ from bids_ecgcn.store.records import (
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
-    from bids_ecgcn.inputs.readers.bold import SharedImage
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +54,14 @@ class Context:
     settings: ParticipantSettings
     selection: Selection
     parcellations: Mapping[str, "Parcellation"]  # Only for images; a dry run loads no built-in one
+    strategy: str = ""  # The name of the one at work, unless it is the first
+
+    def further(self) -> list["Context"]:
+        """The same call under each denoising strategy after the first."""
+        return [
+            replace(self, settings=replace(self.settings, denoise=(name,)), strategy=name)
+            for name in (each.name for each in self.settings.strategies[1:])
+        ]
 
     @property
     def choices(self) -> dict[str, Any]:
@@ -74,11 +88,7 @@ class Context:
 
     def series_settings(self, run: Run) -> dict[str, Any]:
         """The settings that shape a run's series, and so must agree across a study."""
-        return {
-            name: value
-            for name, value in self.rerun_key(run).items()
-            if name not in (*SOLVER, *OF_FILES)
-        }
+        return _of_series(self.rerun_key(run))
 
     def fingerprint(self, run: Run, was_parcellated: bool = False) -> Fingerprint:
         dense = any(file.extension == CIFTI for file in run.data)
@@ -99,26 +109,35 @@ class Context:
 
 def process_run(context: Context, atlases: Sequence[Run]) -> list[RunRecord]:
     """One run under each of its `atlases`, which all take the same file."""
-    image = None
-    if atlases[0].data and not atlases[0].parcellated:
-        from bids_ecgcn.inputs.readers.bold import SharedImage
-
-        image = SharedImage(atlases[0], [context.parcellations[run.atlas] for run in atlases])
-    return [_process(context, run, image) for run in atlases]
+    sources = image_sources(context, atlases)
+    return [process(context, run, source) for run, source in zip(atlases, sources, strict=True)]
 
 
-def _process(context: Context, run: Run, image: "SharedImage | None") -> RunRecord:
+def image_sources(context: Context, atlases: Sequence[Run]) -> Sequence[ImageSource | None]:
+    """They share one reading, which happens only when means are asked for."""
+    if not atlases[0].data or atlases[0].parcellated:
+        return [None] * len(atlases)
+    from bids_ecgcn.inputs.readers.bold import SharedImage
+
+    image = SharedImage(atlases[0], [context.parcellations[run.atlas] for run in atlases])
+    return [ImageSource(image, each) for each in image.parcellations]
+
+
+def process(context: Context, run: Run, source: Source | None) -> RunRecord:
     """Never raises for what is wrong with the run itself: one bad run must not stop the others."""
-    place = context.output_dir, run.entities, run.atlas
-    record = RunRecord(run.entities, run.atlas, Status.FAILED, run.problem)
-    if not run.problem:
+    place = context.output_dir, run.entities, run.atlas, context.strategy
+    record = RunRecord(
+        run.entities, run.atlas, Status.FAILED, run.problem, strategy=context.strategy
+    )
+    if source or not run.problem:
         writer = Writer(status.recorded_outputs(*place))
         try:
-            record = _attempt(context, run, image, RunFiles(*place, writer))
+            made = _attempt(context, run, source, RunFiles(*place, writer))
             writer.remove_outdated(func_folder(context.output_dir, run.entities))
+            record = made
         except Exception as error:
             log.debug("%s failed", run.name, exc_info=True)
-            record = RunRecord(run.entities, run.atlas, Status.FAILED, explain(error, context))
+            record = replace(record, reason=explain(error, context))
             writer.remove_created()  # A failure deletes nothing that was there.
     if record.status is Status.FAILED and status.last_result(*place):
         note = "Its earlier outputs, of other inputs or settings, are kept but unused."
@@ -137,18 +156,40 @@ def explain(error: Exception, context: Context) -> str:
     return text
 
 
-def _attempt(context: Context, run: Run, image: "SharedImage | None", files: RunFiles) -> RunRecord:
-    settings, made = context.settings, context.fingerprint(run)
-    found, shared = Measured(Quality(list(made.files))), context.series_settings(run)
-    record = RunRecord(run.entities, files.atlas, Status.DONE, settings=shared, fingerprint=made)
-    record = replace(
-        record, processing=processing_of(run.paths), simulated=context.dataset.simulated
+def _begun(context: Context, run: Run, source: Source | None) -> RunRecord:
+    """What a result is made from. Stored means stand for the files that they came from."""
+    if isinstance(source, StoredSource):
+        made, processing = source.first.fingerprint, source.first.processing
+        assert made is not None
+        of_atlas = {name: value for name, value in made.settings.items() if name in OF_ATLAS}
+        made = replace(made, settings={"input": "images", **of_atlas, **context.rerun_key(run)})
+    else:
+        made, processing = context.fingerprint(run), processing_of(run.paths)
+    return RunRecord(
+        run.entities,
+        run.atlas,
+        Status.DONE,
+        settings=_of_series(made.settings),
+        quality=Quality(list(made.files)),
+        processing=processing,
+        simulated=context.dataset.simulated,
+        strategy=context.strategy,
+        fingerprint=made,
     )
+
+
+def _of_series(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in (*SOLVER, *OF_FILES)}
+
+
+def _attempt(context: Context, run: Run, source: Source | None, files: RunFiles) -> RunRecord:
+    settings, record = context.settings, _begun(context, run, source)
+    found, shared = Measured(record.quality), record.settings
     try:
-        if image is None:
+        if source is None:
             series = from_table(run, context.dataset.generator, settings, found)
         else:
-            series = from_images(image, context.parcellations[run.atlas], settings, found)
+            series = from_images(source, settings, found)
     except RunExcluded as error:
         record = replace(record, status=Status.EXCLUDED, reason=str(error), exclusions=error.rules)
     else:
@@ -159,7 +200,7 @@ def _attempt(context: Context, run: Run, image: "SharedImage | None", files: Run
         else:
             _write_measures(series, files, settings, found)
             files.write_series(series, found.names, sidecar)
-    if found.arrays:
+    if found.arrays and not context.strategy:
         files.write_quality(found.arrays)
     return replace(record, quality=found.quality, outputs=dict(sorted(files.write.written.items())))
 
@@ -169,7 +210,7 @@ def _write_measures(
 ) -> list[Path]:
     estimates = []  # All are made before the first replaces an earlier output.
     for name, measure in MEASURES.items():
-        if not measure.written:
+        if not measure.written or (files.strategy and name != "pearson"):
             continue
         if measure.lagged and not found.quality.censoring_known:
             reason = "Volumes may have been removed at unknown places, so rows cannot be paired."

@@ -23,6 +23,7 @@ from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings.participant import described
+from bids_ecgcn.settings.strategy import Strategy
 from bids_ecgcn.store.derivatives import RunFiles
 from bids_ecgcn.store.new_people import known_to
 from bids_ecgcn.store.predictions import GROUP_SEM, write_prediction
@@ -41,6 +42,7 @@ log = logging.getLogger(__name__)
 class Predictor:
     model: SavedModel
     known: pd.DataFrame  # By participant id: the model's phenotypes and measures, where given
+    strategy: str  # As the records of the model's denoising strategy name it
 
     @classmethod
     def prepare(cls, input_dir: Path, context: Context, runs: Sequence[Run]) -> Self:
@@ -48,6 +50,8 @@ class Predictor:
         settings = context.settings
         assert settings.model is not None
         model, table = read_model(settings.model), pd.DataFrame()
+        needed = Strategy.recorded(model.training.settings)
+        context = next((c for c in context.further() if c.settings.strategy == needed), context)
         _check_runs(model, context, runs)
         if model.parts.fitted.terms or model.training.features:
             scanned: dict[str, set[str]] = {name: set() for name in context.dataset.subjects()}
@@ -58,7 +62,7 @@ class Predictor:
                 table = read_participants(input_dir, file, scanned, named)
             except NoParticipants:
                 log.info("There is no participants table, so people are scored without phenotypes.")
-        return cls(model, known_to(model, table))
+        return cls(model, known_to(model, table), context.strategy)
 
     def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
         """Write a person's files from their finished runs, pooled. Returns their flags.
@@ -98,7 +102,7 @@ class Predictor:
     ) -> None:
         training, own = self.model.training, Connectomes([series]).correlations
         weights = blank_missing(self.model.parts.template.weights(own.matrices), own.present)[0]
-        files = RunFiles(output_dir, run.entities, run.atlas)
+        files = RunFiles(output_dir, run.entities, run.atlas, run.strategy)
         sidecar = {**GROUP_SEM, "Alpha": training.ec_alpha, **facts}
         files.write_matrix("groupsem", weights, training.regions[run.atlas], sidecar)
 
@@ -144,6 +148,7 @@ def _check_runs(model: SavedModel, context: Context, runs: Sequence[Run]) -> Non
 
 
 def _check_settings(trained: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    trained = {"motion_filter": False, **trained}  # It came after version 0.1.0.
     differing = [key for key in trained if key in asked and trained[key] != asked[key]]
     differing = [key for key in differing if key not in _EXCLUSION_RULES]
     if "atlas" in differing:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,19 +11,16 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.readers.confounds import Confounds
 from bids_ecgcn.inputs.readers.parcellated import read_parcellated
+from bids_ecgcn.participant.sources import Source
 from bids_ecgcn.settings.participant import (
     Denoising,
     ImageSettings,
     ParticipantSettings,
     QualityRules,
 )
-from bids_ecgcn.signal import denoise
+from bids_ecgcn.signal import denoise, motion
 from bids_ecgcn.signal.means import Means
 from bids_ecgcn.signal.quality import Quality, Rule, RunExcluded, region_rules, volume_rules
-
-if TYPE_CHECKING:
-    from bids_ecgcn.inputs.atlases import Parcellation
-    from bids_ecgcn.inputs.readers.bold import SharedImage
 
 # Of a raw series' spread. Less is rounding error: the confounds explained all of it.
 MIN_RESIDUAL = 1e-9
@@ -65,39 +62,35 @@ def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Meas
     return table.series
 
 
-def from_images(
-    image: "SharedImage", parcellation: "Parcellation", settings: ImageSettings, found: Measured
-) -> Array:
+def from_images(source: Source, settings: ImageSettings, found: Measured) -> Array:
     """Parcellate, then denoise the means: every step is linear, so the order does not matter."""
-    from bids_ecgcn.inputs.readers.bold import timing
+    raw, found.names = settings.strategy.raw, source.names
+    found.quality = replace(found.quality, **source.timing(needed=not raw))
+    confounds = source.confounds(needed=not raw)
+    displacement = _displacement(confounds, settings, found.quality)
 
-    run, bold, raw = image.run, image.bold, settings.denoise == "none"
-    found.names = parcellation.atlas.names
-    found.quality = replace(found.quality, space=run.space, **timing(run, bold, needed=not raw))
-    confounds = _confounds(run, bold.volumes, needed=not raw)
-
-    def prepare(dummies: int) -> tuple[Array, denoise.Cleaner | None]:
-        kept = _keep(bold.volumes, dummies, confounds, settings, found)
+    def keep(dummies: int) -> Array:
+        kept = _keep(source.volumes, 0 if raw else dummies, displacement, settings, found)
         _judge_volumes(kept, settings, found)
-        return kept, None if raw else _cleaner(kept, confounds, settings, found.quality)
+        return kept
 
     dummies = confounds.unsteady() if settings.dummy_scans == "auto" else int(settings.dummy_scans)
-    kept, cleaner = prepare(0 if raw else dummies)
-    means = image.means(parcellation, kept)
+    kept = keep(dummies)
+    means = source.means(kept, raw)
     if means.empty(kept).any():
         found.empty = means.empty(kept)
-        kept, cleaner = prepare(0 if raw else dummies)
-        means = image.means(parcellation, kept)  # Which voxels are usable depends on `kept`.
-    _note_means(means, found)
+        kept = keep(dummies)
+        means = source.means(kept, raw)  # Which voxels are usable depends on `kept`.
+    _note_means(means, found)  # Before the design can exclude the run: other strategies need them.
     present = (means.coverage > 0) & (means.coverage >= settings.min_coverage)
     _judge_regions(present, settings, found)
     series = np.where(present, means.series, np.nan)
-    if cleaner and settings.dummy_scans == "auto":
-        dummies = denoise.bright_start(series[:, present], kept)
-        if dummies:
-            kept, cleaner = prepare(dummies)
-    if cleaner is None:
+    if raw:
         return np.where(kept[:, None], series, np.nan)
+    if settings.dummy_scans == "auto":
+        dummies = denoise.bright_start(series[:, present], kept)
+        kept = keep(dummies) if dummies else kept
+    cleaner = _cleaner(kept, confounds, settings, found.quality)
     series = cleaner.clean(series)
     present &= series[kept].std(axis=0) > MIN_RESIDUAL * means.series[kept].std(axis=0)
     _judge_regions(present, settings, found)
@@ -107,33 +100,38 @@ def from_images(
 def _note_means(means: Means, found: Measured) -> None:
     found.quality = replace(found.quality, **means.quality)
     found.coverage = dict(zip(found.names, means.coverage.round(4).tolist(), strict=True))
-    with np.errstate(over="ignore"):
-        found.arrays |= {**means.pictures, "raw": means.series.astype(np.float32)}
-    found.arrays["coverage"] = means.coverage.astype(np.float32)
+    found.arrays |= {**means.pictures, "raw": means.series, "coverage": means.coverage}
+    found.arrays |= {"filled": means.filled, "of_all_volumes": np.array([means.of_all_volumes])}
 
 
-def _confounds(run: Run, volumes: int, needed: bool) -> Confounds:
-    if path := run.companions.get("confounds"):
-        return Confounds.read(path, volumes, run.companions.get("confounds sidecar"))
-    if needed:
+def _displacement(confounds: Confounds, settings: Denoising, quality: Quality) -> Array | None:
+    parameters, seconds = confounds.motion(), quality.repetition_time
+    if settings.strategy.raw or seconds is None:
+        return confounds.displacement()
+    if parameters is not None:
+        quality.breathing_frequency = motion.breathing_rate(parameters, seconds)
+    if not settings.motion_filter:
+        return confounds.displacement()
+    if parameters is None:
         raise InputError(
-            f"{run.name}_desc-confounds_timeseries.tsv is missing; copy it from fMRIPrep's output, "
-            "or rerun fMRIPrep."
+            f"{confounds.name} lacks the motion parameters that --motion-filter needs."
         )
-    return Confounds("", {})
+    filtered, band = motion.without_breathing(parameters, seconds)
+    quality.motion_filter_band = list(band)
+    return motion.framewise_displacement(filtered)
 
 
 def _keep(
-    volumes: int, dummies: int, confounds: Confounds, settings: Denoising, found: Measured
+    volumes: int, dummies: int, displacement: Array | None, settings: Denoising, found: Measured
 ) -> Array:
     """Which volumes are neither dummies, censored nor empty."""
     steady = np.arange(volumes) >= dummies
-    kept, quality, displacement = steady.copy(), found.quality, confounds.displacement()
+    kept, quality = steady.copy(), found.quality
     if displacement is not None:
         known = displacement[steady & np.isfinite(displacement)]
         quality.mean_framewise_displacement = float(known.mean()) if len(known) else None
         found.arrays["framewise_displacement"] = np.minimum(displacement, 1e30).astype(np.float32)
-        if settings.fd_threshold > 0 and settings.denoise != "none":
+        if settings.fd_threshold > 0 and not settings.strategy.raw:
             # Unknown motion is censored too, except in the first volume, which never has any.
             kept[1:] &= displacement[1:] <= settings.fd_threshold
             kept[0] &= not displacement[0] > settings.fd_threshold
@@ -153,7 +151,7 @@ def _cleaner(
     if settings.band_pass[0] >= nyquist:
         reason = f"--band-pass starts above its Nyquist frequency, {nyquist:.3g} Hz."
         raise RunExcluded({Rule.NYQUIST: reason})
-    columns = confounds.names(settings.denoise, settings.gsr, settings.band_pass[0])
+    columns = confounds.names(*settings.strategy, settings.band_pass[0])
     matrix = confounds.matrix(columns, kept)
     varies = np.ptp(matrix[kept], axis=0) > 0
     cleaner = denoise.design(kept, matrix[:, varies], quality.repetition_time, settings.band_pass)

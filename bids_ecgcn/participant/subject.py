@@ -1,24 +1,27 @@
 """One subject's job: its runs, then its status files, then its page."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job
 from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context, explain, process_run
+from bids_ecgcn.participant.strategies import add_strategies, outdated
 from bids_ecgcn.store import status
+from bids_ecgcn.store.derivatives import desc_of
 from bids_ecgcn.store.ownership import COPY_MARK
 from bids_ecgcn.store.predictions import record_prediction, withdraw_prediction
 from bids_ecgcn.store.records import RunRecord, Status
 
 if TYPE_CHECKING:
     from bids_ecgcn.participant.score import Predictor
+    from bids_ecgcn.report.neighbours import Neighbours
 
 
 @dataclass
@@ -36,25 +39,26 @@ class Outcome:
 
 
 def process_subject(
-    context: Context, predictor: "Predictor | None", workers: int, job: Job
+    context: Context,
+    predictor: "Predictor | None",
+    workers: int,
+    task: tuple[Job, "Neighbours | None"],
 ) -> Outcome:
     """Do a subject's steps in order, with its runs on up to `workers` threads."""
+    job, around = task
     output_dir, subject = context.output_dir, job.subject
     outcome, gone, folder = Outcome(), job.withdrawn, output_dir / subject.name
     copies = set(folder.rglob(f"*{COPY_MARK}*"))
     if predictor or gone:
         outcome.unscored = withdraw_prediction(folder)
-    for record in gone:
-        status.withdraw(output_dir, record)
-        outcome.forgotten.append(
-            f"{record.name}_atlas-{record.atlas}" if record.atlas else record.name
-        )
+    _withdraw(output_dir, gone, outcome)
     _process_runs(context, job.runs, workers, outcome)
     if subject.ambiguous:
         outcome.errors[subject.name] = subject.reason
     # As at the group level, a run counts only if it is done under every atlas.
-    unusable = {record.name for record in outcome.records if record.status is not Status.DONE}
-    done = [record for record in outcome.records if record.name not in unusable]
+    own = [each for each in outcome.records if predictor and each.strategy == predictor.strategy]
+    unusable = {record.name for record in own if record.status is not Status.DONE}
+    done = [record for record in own if record.name not in unusable]
     if predictor and done:
         try:
             outcome.flags = list(predictor.predict(output_dir, subject.name, done))
@@ -71,17 +75,50 @@ def process_subject(
 
     if not context.settings.no_reports:
         try:
-            write_page(output_dir, subject.name)
+            write_page(output_dir, (subject.name, around))
         except Exception as error:
             outcome.errors[f"{subject.name}.html"] = explain(error, context)
     outcome.copies = sorted(path.name for path in set(folder.rglob(f"*{COPY_MARK}*")) - copies)
     return outcome
 
 
-def write_page(output_dir: Path, subject: str) -> None:
+def write_page(output_dir: Path, task: tuple[str, "Neighbours | None"]) -> None:
     from bids_ecgcn.report.subject import write_subject_page
 
-    write_subject_page(output_dir, subject)
+    write_subject_page(output_dir, *task)
+
+
+def _withdraw(output_dir: Path, records: Sequence[RunRecord], outcome: Outcome) -> None:
+    for record in records:
+        status.withdraw(output_dir, record)
+        outcome.forgotten.append(label(record, with_atlas=bool(record.atlas)))
+
+
+def label(record: RunRecord, with_atlas: bool) -> str:
+    """A record as messages name it."""
+    atlas = f"_atlas-{record.atlas}" if with_atlas else ""
+    return record.name + atlas + (f"_{desc_of(record.strategy)}" if record.strategy else "")
+
+
+def _by_file(run: Run) -> tuple[str, Path | None]:
+    return run.name, run.data[0].path if run.data else None
+
+
+def _on_threads(work: Callable[[Any], list[Any]], tasks: Sequence[Any], workers: int) -> list[Any]:
+    done = Compute(workers).map(work, tasks) if min(workers, len(tasks)) > 1 else map(work, tasks)
+    return [each for results in done for each in results]
+
+
+def _add_strategies(context: Context, runs: Sequence[Run], workers: int, outcome: Outcome) -> None:
+    tasks = defaultdict(list)
+    for run, first in zip(runs, outcome.records, strict=True):
+        if context.further() and run.atlas:
+            tasks[_by_file(run)].append((run, first))
+    work = partial(add_strategies, context)
+    for record, reused in _on_threads(work, list(tasks.values()), workers):
+        outcome.records.append(record)
+        if reused:
+            outcome.reused += 1
 
 
 def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: Outcome) -> None:
@@ -94,7 +131,7 @@ def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: 
         kept = kept_result(context, run)
         if kept is None:
             status.begin(context.output_dir, run.entities, run.atlas)
-            to_do[run.name, run.data[0].path if run.data else None].append(run)
+            to_do[_by_file(run)].append(run)
             continue
         status.write_receipt(context.output_dir, kept.record)
         records[run.name, run.atlas] = kept.record
@@ -104,7 +141,10 @@ def _process_runs(context: Context, runs: Sequence[Run], workers: int, outcome: 
     # A score of the earlier series would no longer hold. A new atlas changes none of them.
     if any(run.atlas in {"", *earlier_atlases} for each in to_do.values() for run in each):
         outcome.unscored |= withdraw_prediction(context.output_dir / subject)
-    work, tasks = partial(process_run, context), list(to_do.values())
-    fresh = Compute(workers).map(work, tasks) if min(workers, len(tasks)) > 1 else map(work, tasks)
-    records |= {(record.name, record.atlas): record for each in fresh for record in each}
+    fresh = _on_threads(partial(process_run, context), list(to_do.values()), workers)
+    records |= {(record.name, record.atlas): record for record in fresh}
     outcome.records = [records[run.name, run.atlas] for run in runs]
+    _add_strategies(context, runs, workers, outcome)
+    redone = [run for each in to_do.values() for run in each]
+    stale = list(outdated(context.output_dir, subject, redone, outcome.records))
+    _withdraw(context.output_dir, stale, outcome)

@@ -5,6 +5,7 @@ import shlex
 from bids_ecgcn.inputs.atlases.names import NAMES
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
+from bids_ecgcn.settings.strategy import Strategy
 
 
 def commands(results: Results) -> list[str]:
@@ -13,6 +14,8 @@ def commands(results: Results) -> list[str]:
     atlases = [participant["atlas"], *participant.get("other_atlases", ())]
     images = participant["input"] == "images"
     participant["atlas"] = [_typed_as(name) if images else name for name in atlases]
+    if participant.get("denoise") == Strategy().confounds:
+        del participant["denoise"]
     read = results.resolved
     if len(read["Spaces"]) == 1:
         participant["space"] = read["Spaces"][0]

@@ -96,25 +96,43 @@ def timeline(kept: Array, dummies: int, seconds: float | None) -> Panel:
 
 
 def motion(displacement: Array, threshold: float) -> Panel | None:
-    """Framewise displacement as a path. A long run shows the peak of every few volumes."""
+    """Framewise displacement as a path."""
     known = np.isfinite(displacement)
     if not known.any():
         return None
     peak = float(displacement[known].max())
     top = np.ceil(min(max(peak, 1.2 * threshold, 0.2), MAX_DISPLACEMENT) * 5) / 5
-    step = math.ceil(len(displacement) / MAX_POINTS)
-    starts = np.arange(0, len(displacement), step)
-    heights = 100 - 100 * np.clip(np.fmax.reduceat(displacement, starts) / top, 0, 1)
-    drawn = np.isfinite(heights)
-    pens = np.where(np.append(False, drawn[:-1]), "L", "M")
-    points = zip(pens[drawn], starts[drawn] + step / 2, heights[drawn], strict=True)
     return {
-        "path": "".join(f"{pen}{x:g} {y:.1f}" for pen, x, y in points),
+        "path": _path(displacement, top),
         "ticks": [(f"{tick:g} mm", "", 100 - 100 * tick / top) for tick in round_ticks(top, 3)],
         "threshold": 100 - 100 * threshold / top if 0 < threshold <= top else None,
         "peak": peak,
         "clipped": peak > top,
     }
+
+
+def dvars(before: Array, after: Array) -> Panel | None:
+    """Both on one axis, in the image's units."""
+    both = np.concatenate([before, after])
+    top = float(both[np.isfinite(both)].max(initial=0))
+    if not top:
+        return None
+    return {
+        "before": _path(before, top),
+        "after": _path(after, top),
+        "ticks": [(f"{tick:g}", "", 100 - 100 * tick / top) for tick in round_ticks(top, 3)],
+    }
+
+
+def _path(values: Array, top: float) -> str:
+    """A long run shows the peak of every few volumes."""
+    step = math.ceil(len(values) / MAX_POINTS)
+    starts = np.arange(0, len(values), step)
+    heights = 100 - 100 * np.clip(np.fmax.reduceat(values, starts) / top, 0, 1)
+    drawn = np.isfinite(heights)
+    pens = np.where(np.append(False, drawn[:-1]), "L", "M")
+    points = zip(pens[drawn], starts[drawn] + step / 2, heights[drawn], strict=True)
+    return "".join(f"{pen}{x:g} {y:.1f}" for pen, x, y in points)
 
 
 def carpet(series: Array, kept: Array, layout: Layout, pixels: int) -> str:

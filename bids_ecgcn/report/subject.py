@@ -8,11 +8,13 @@ import pandas as pd
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.tables import read_matrix, read_series
 from bids_ecgcn.inputs.atlases.schaefer import current_names
-from bids_ecgcn.report import formats, panels
+from bids_ecgcn.report import denoising, formats, panels
 from bids_ecgcn.report.layout import Layout
+from bids_ecgcn.report.neighbours import Neighbours, group_pages, links
 from bids_ecgcn.report.page import render
 from bids_ecgcn.report.prediction import prediction
 from bids_ecgcn.report.tables import Column, Table, table
+from bids_ecgcn.signal.motion import dvars
 from bids_ecgcn.store.derivatives import QUALITY, SERIES, read_quality
 from bids_ecgcn.store.pages import save_page
 from bids_ecgcn.store.records import RunRecord, Status, facts
@@ -25,13 +27,15 @@ PIXELS = 170_000
 MATRICES = {"pearson": 1.0, "sem": None}
 
 
-def write_subject_page(output_dir: Path, subject: str) -> None:
+def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None = None) -> None:
     """Write `sub-X.html`: what became of each run, and pictures to judge it by."""
     output_dir = Path(output_dir)
     status = read_status(output_dir, subject)
     records = status.runs
     pixels = PIXELS // max(len([record for record in records if record.outputs]), 1)
-    runs = [_run(output_dir, record, n, pixels) for n, record in enumerate(records, 1)]
+    runs = [
+        _run(output_dir, record, status.further, n, pixels) for n, record in enumerate(records, 1)
+    ]
     if len({record.atlas for record in records} - {""}) > 1:
         for run, record in zip(runs, records, strict=True):
             run["label"] += f"_atlas-{record.atlas}"
@@ -49,13 +53,17 @@ def write_subject_page(output_dir: Path, subject: str) -> None:
         total=len(names),
         usable=len(names - {record.name for record in records if record.status is not Status.DONE}),
         regions=regions,
+        links=links(around or Neighbours(), group_pages(output_dir)),
         prediction=prediction(output_dir, subject),
         overview=_overview(runs, records),
     )
     save_page(output_dir, subject, text)
 
 
-def _run(output_dir: Path, record: RunRecord, number: int, pixels: int) -> dict[str, Any]:
+def _run(
+    output_dir: Path, record: RunRecord, further: list[RunRecord], number: int, pixels: int
+) -> dict[str, Any]:
+    further = [each for each in further if (each.name, each.atlas) == (record.name, record.atlas)]
     files, changed = _files(output_dir, record)
     arrays = read_quality(files["quality"]) if "quality" in files else {}
     series, names = read_series(files["series"]) if "series" in files else (None, None)
@@ -74,6 +82,8 @@ def _run(output_dir: Path, record: RunRecord, number: int, pixels: int) -> dict[
         "processing": record.processing,
         "changed": changed,
         "missing": missing,
+        "further": [each for each in further if each.reason not in ("", record.reason)],
+        "denoising": denoising.before_and_after(output_dir, arrays, [record, *further]),
         "slices": panels.slices(arrays, pixels),
         **_over_time(arrays, record),
     }
@@ -90,6 +100,9 @@ def _run(output_dir: Path, record: RunRecord, number: int, pixels: int) -> dict[
         for stage, values in {"before": raw, "after": series}.items()
         if values is not None and "kept" in arrays
     }
+    if raw is not None and series is not None:
+        after = dvars(series, arrays["kept"])
+        run["dvars"] = panels.dvars(denoising.raw_dvars(arrays, record), after)
     run["matrices"] = {
         measure: panels.matrix(read_matrix(files[measure]), layout, limit, pixels)
         for measure, limit in MATRICES.items()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.settings import strategy
 from bids_ecgcn.settings.option import Settings, option, unkeyed
 
 EC_ALPHA = 0.1
@@ -34,7 +35,20 @@ class EcSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CommonSettings(EcSettings):
+class StrategyChoice(Settings):
+    denoise: tuple[str, ...] = option(
+        (),
+        "The confounds to remove: basic (6 motion, white matter, CSF), 24p, 36p or acompcor, each "
+        "perhaps with +gsr; or none, for raw means of all volumes. The participant level takes "
+        "several, and by default basic or that of --model. The group level analyses one of those, "
+        "by default the first.",
+        choices=strategy.NAMES,
+        metavar="STRATEGY",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonSettings(StrategyChoice, EcSettings):
     """Which data to take, and how to run."""
 
     participant_label: tuple[str, ...] = unkeyed(

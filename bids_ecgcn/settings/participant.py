@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.settings.common import CommonSettings
+from bids_ecgcn.settings.common import CommonSettings, StrategyChoice
 from bids_ecgcn.settings.option import Settings, flag, option, unkeyed
+from bids_ecgcn.settings.strategy import RAW, Strategy
 
 DEFAULT_ATLAS = "Yeo114"
 LONGEST_TR = 3  # Seconds; few resting scans are slower
@@ -55,14 +56,8 @@ class SeriesFormat(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Denoising(Settings):
-    denoise: str = option(
-        "basic",
-        "The confounds to remove. basic: 6 motion, white matter, CSF. "
-        "none: raw means of all volumes, unfiltered.",
-        choices=("basic", "24p", "36p", "acompcor", "none"),
-    )
-    gsr: bool = option(False, "Also remove the global signal.")
+class Denoising(StrategyChoice):
+    gsr: bool = option(False, "Also remove the global signal, under every strategy.")
     band_pass: tuple[float, float] = option(
         (0.01, 0.1),
         "The band to keep, in Hz; 0 leaves a side open.",
@@ -79,9 +74,22 @@ class Denoising(Settings):
     fd_threshold: float = option(
         0.5, "Censor volumes that moved more than this, in mm; 0 is off.", at_least=0, paper=0.0
     )
+    motion_filter: bool = option(
+        False, "Take breathing out of the motion traces before censoring, for short TRs."
+    )
     min_dof: int = option(
         10, "Exclude runs that denoising leaves fewer degrees of freedom than this.", at_least=2
     )
+
+    @property
+    def strategies(self) -> tuple[Strategy, ...]:
+        names = self.denoise or (Strategy().name,)
+        return tuple(dict.fromkeys(Strategy.named(name, self.gsr) for name in names))
+
+    @property
+    def strategy(self) -> Strategy:
+        """The first, which is the only one of the settings that a run is denoised with."""
+        return self.strategies[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +143,7 @@ class ParticipantSettings(ImageSettings, SeriesFormat, FileChoice, CommonSetting
     overwrite: bool = unkeyed(
         False,
         "Replace finished results that other settings or another study made, and stop using "
-        "atlases that this call does not name.",
+        "atlases and strategies that this call does not name.",
     )
 
     def __post_init__(self) -> None:
@@ -144,21 +152,23 @@ class ParticipantSettings(ImageSettings, SeriesFormat, FileChoice, CommonSetting
         if len(self.band_pass) != 2 or 0 < self.band_pass[1] <= self.band_pass[0]:
             given = " ".join(f"{edge:g}" for edge in self.band_pass)
             raise InputError(f"--band-pass takes LOW and then a greater HIGH, in Hz, not {given}.")
-        if self.gsr and self.denoise == "none":
+        if self.gsr and RAW in self.denoise:
             raise InputError("--denoise none keeps raw means, so --gsr cannot apply; drop one.")
 
     def asked_of_images(self) -> list[str]:
         """The chosen settings that only images can meet. Turning a step off asks for nothing."""
         steps = [name for name in self.chosen() if name in ("denoise", *DENOISING, "min_coverage")]
-        return [name for name in steps if getattr(self, name) not in (0, (0, 0), "none")]
+        idle = (0, (0, 0), (RAW,), (Strategy().name,))
+        return [name for name in steps if getattr(self, name) not in idle]
 
     def rerun_key(self, parcellated: bool = False) -> dict[str, Any]:
         """Every setting that is not marked `unkeyed` and can act on such input, as in JSON."""
-        idle = DENOISING if self.denoise == "none" else ()
+        idle = DENOISING if self.strategy.raw else ()
         if parcellated:
             idle = ("denoise", *DENOISING, "min_coverage")
         keyed = [each.name for each in fields(self) if each.metadata["option"].in_rerun_key]
-        values = {name: getattr(self, name) for name in keyed if name not in idle}
+        own = vars(self) | {"denoise": self.strategy.confounds, "gsr": self.strategy.gsr}
+        values = {name: own[name] for name in keyed if name not in idle}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
 

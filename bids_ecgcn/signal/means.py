@@ -1,5 +1,6 @@
 """Regional means of a series that arrives a few volumes at a time."""
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ class Means:
     filled: Array  # (volume,): how many labelled voxels are neither 0 nor NaN
     quality: Mapping[str, Any]  # Fields of `Quality` that say how the atlas was laid on
     pictures: Mapping[str, Array] = field(default_factory=dict)
+    of_all_volumes: bool = False  # Keeping every volume would give the same
 
     def empty(self, kept: Array) -> Array:
         """The kept volumes that lack much of the brain. One would make all regions correlate."""
@@ -33,6 +35,7 @@ class Sums(NamedTuple):
     totals: Array  # (volume, region)
     counts: Array  # (region,): the voxels that are in them
     filled: Array  # As in `Means`
+    doubtful: int  # Voxels that would be judged otherwise if every volume were kept
 
     def averaged(self, expected: Array) -> tuple[Array, Array]:
         """The series and the coverage, given each region's full size."""
@@ -40,7 +43,7 @@ class Sums(NamedTuple):
         return series, self.counts / np.maximum(np.maximum(expected, self.counts), 1)
 
     def plus(self, other: "Sums") -> "Sums":
-        return Sums(*(own + more for own, more in zip(self, other, strict=True)))
+        return Sums(*map(operator.add, self, other))
 
 
 def regional_sums(
@@ -58,7 +61,12 @@ def regional_sums(
     if again:
         _feed(blocks, list(again.values()))
     return [
-        Sums(again[n].totals if n in again else each.corrected(), each.counts(), each.filled)
+        Sums(
+            again[n].totals if n in again else each.corrected(),
+            each.counts(),
+            each.filled,
+            each.doubtful(),
+        )
         for n, each in enumerate(first)
     ]
 
@@ -69,6 +77,14 @@ def _feed(blocks: Blocks, passes: Sequence["_Pass"]) -> None:
         for each in passes:
             each.add(block, slice(start, start + len(block)))
         start += len(block)
+
+
+def _widen(extremes: list[Array], values: Array) -> None:
+    low, high = (values[0],) * 2 if len(values) == 1 else (values.min(0), values.max(0))
+    if not extremes:
+        extremes += [low.copy(), high.copy()]
+    np.minimum(extremes[0], low, out=extremes[0])
+    np.maximum(extremes[1], high, out=extremes[1])
 
 
 class _Pass:
@@ -83,6 +99,8 @@ class _Pass:
         self.totals, self.filled = np.zeros((len(kept), regions)), np.zeros(len(kept), int)
         self.broken = np.zeros(len(self.voxels), bool)
         self.extremes: list[Array] = []
+        self.dropped_extremes: list[Array] = []
+        self.ever_broken = self.broken.copy()
 
     def add(self, block: Array, volumes: slice) -> None:
         values, kept = block.take(self.voxels, axis=1, mode="clip"), self.kept[volumes]
@@ -90,16 +108,20 @@ class _Pass:
         self.filled[volumes] = [np.count_nonzero(row) for row in finite & (values != self.zero)]
         if not finite.all():
             self.broken |= ~finite[kept].all(axis=0)
+            self.ever_broken |= ~finite.all(axis=0)
             values[~finite] = 0
         if len(self.voxels):
             sums = np.add.reduceat(values, self.starts, axis=1, dtype=float)
             self.totals[volumes, self.present] = sums
         if kept.any():
-            judged = values if kept.all() else values[kept]
-            low, high = (judged[0],) * 2 if len(judged) == 1 else (judged.min(0), judged.max(0))
-            self.extremes = self.extremes or [low.copy(), high.copy()]
-            np.minimum(self.extremes[0], low, out=self.extremes[0])
-            np.maximum(self.extremes[1], high, out=self.extremes[1])
+            _widen(self.extremes, values if kept.all() else values[kept])
+        if not kept.all():
+            _widen(self.dropped_extremes, values[~kept])
+
+    def doubtful(self) -> int:
+        low, high = self.dropped_extremes or self.extremes
+        varied = self.constant & ((low != self.extremes[0]) | (high != self.extremes[0]))
+        return int(((varied | self.ever_broken) & ~self.broken).sum())
 
     @property
     def constant(self) -> Array:

@@ -43,6 +43,8 @@ class Quality:
     regions_known: bool = True
     input_matrix: str | None = None  # What the input held in place of a series
     mean_framewise_displacement: float | None = None
+    breathing_frequency: float | None = None  # Hz, where the motion traces show it
+    motion_filter_band: list[float] | None = None  # What --motion-filter stopped, in Hz
     dummy_volumes: int | None = None
     censored_volumes: int | None = None
     empty_volumes: int | None = None

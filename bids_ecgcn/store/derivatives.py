@@ -45,10 +45,11 @@ class RunFiles:
     output_dir: Path
     entities: Mapping[str, str]
     atlas: str
+    strategy: str = ""  # Empty for the first
     write: Writer = field(default_factory=Writer)
 
     def path(self, ending: str) -> Path:
-        name = f"{stem(self.entities)}_atlas-{self.atlas}_{ending}"
+        name = f"{stem(self.entities)}_atlas-{self.atlas}_{ending_under(self.strategy, ending)}"
         return func_folder(self.output_dir, self.entities) / name
 
     def write_series(self, series: Array, names: Sequence[str], facts: Mapping[str, Any]) -> None:
@@ -82,6 +83,19 @@ class RunFiles:
     def write_quality(self, arrays: Mapping[str, Array]) -> None:
         packed = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
         self.write(self.path(QUALITY), safetensors.numpy.save(packed))
+
+
+def desc_of(strategy: str) -> str:
+    """Such as desc-denoisedBasicGsr. The first strategy, which has no name here, adds nothing."""
+    return "desc-denoised" + "".join(word.capitalize() for word in strategy.split("+"))
+
+
+def ending_under(strategy: str, ending: str) -> str:
+    """The end of a file's name, given that of the first strategy's file."""
+    if not strategy:
+        return ending
+    *entities, suffix = (part for part in ending.split("_") if part != desc_of(""))
+    return "_".join([*entities, desc_of(strategy), suffix])
 
 
 def func_folder(output_dir: Path, entities: Mapping[str, str]) -> Path:

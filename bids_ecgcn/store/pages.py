@@ -1,12 +1,15 @@
 """Subjects' pages. Each ends in its own checksum, so it is known even when its folder is gone."""
 
+import re
 from pathlib import Path
 
+from bids_ecgcn.core.tables import write_bytes
 from bids_ecgcn.store.ownership import Writer, checksum
 
 # Added to the page's name where another tool's page, or an edited one, has the plain name
 SECOND_NAME = "_bids_ecgcn"
 _SEAL = b"<!-- bids_ecgcn checksum "
+_LINKS = re.compile(rb'(?<=<p class="links">).*?(?=</p>)', re.DOTALL)
 _FORMAT_1_TITLE = " · bids_ecgcn</title>".encode()
 
 
@@ -14,6 +17,15 @@ def save_page(output_dir: Path, subject: str, text: str) -> None:
     remove_page(output_dir, subject)
     plain, second = _paths(output_dir, subject)
     Writer()(second if plain.exists() else plain, _sealed(text.encode()))
+
+
+def replace_links(path: Path, links: str) -> None:
+    """In a page that is as the app wrote it."""
+    content = path.read_bytes()
+    page = content.rpartition(_SEAL)[0]
+    linked = _LINKS.sub(lambda _: links.encode(), page, count=1)
+    if linked != page and content == _sealed(page):
+        write_bytes(path, _sealed(linked))
 
 
 def has_page(output_dir: Path, subject: str) -> bool:

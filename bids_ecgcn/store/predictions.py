@@ -69,7 +69,7 @@ def _model_files(folder: Path) -> list[Path]:
     """Those that have the names which the app gives, and a sidecar that names a model."""
     tables = [folder / f"{folder.name}_{name}.tsv" for name in ("prediction", "relevance")]
     for run in filter(None, (each.result for each in receipts(folder.parent, folder.name))):
-        files = RunFiles(folder.parent, run.entities, run.atlas)
+        files = RunFiles(folder.parent, run.entities, run.atlas, run.strategy)
         tables.append(files.path("meas-groupsem_relmat.tsv"))
     pairs = [(table, table.with_suffix(".json")) for table in tables]
     ours = [pair for pair in pairs if pair[1].is_file() and b'"Model":' in pair[1].read_bytes()]

@@ -11,8 +11,9 @@ from bids_ecgcn.core.tables import read_matrix, read_series
 from bids_ecgcn.inputs.bids.names import stem
 from bids_ecgcn.inputs.processing import Processing
 from bids_ecgcn.settings.participant import QualityRules
+from bids_ecgcn.settings.strategy import Strategy
 from bids_ecgcn.signal.quality import Quality, Rule, region_rules, volume_rules
-from bids_ecgcn.store.derivatives import PEARSON, SERIES, func_folder
+from bids_ecgcn.store.derivatives import PEARSON, SERIES, ending_under, func_folder
 from bids_ecgcn.store.ownership import is_unchanged
 
 # Raise these when the same input and settings give other numbers, so that earlier runs are redone.
@@ -59,7 +60,7 @@ class RunRecord:
     outputs: dict[str, str] = field(default_factory=dict)  # A checksum by file name
     processing: Processing | None = None  # Of the input; None where it was not recorded
     simulated: bool = False
-    strategy: str = ""
+    strategy: str = ""  # Its name, unless it is the first
     fingerprint: Fingerprint | None = field(default=None, compare=False)  # Only in receipts
 
     @property
@@ -75,12 +76,18 @@ class RunRecord:
         return self.settings.get("input") == "parcellated"
 
     @property
+    def denoising(self) -> Strategy | None:
+        """Unknown for parcellated input, and where the first strategy failed."""
+        return Strategy.named(self.strategy) if self.strategy else Strategy.recorded(self.settings)
+
+    @property
     def rules(self) -> QualityRules:
         names = [each.name for each in fields(QualityRules) if each.name in self.settings]
         return QualityRules(**{name: self.settings[name] for name in names})
 
     def output(self, output_dir: Path, ending: str) -> Path | None:
         """The output whose name ends so, if one was written."""
+        ending = ending_under(self.strategy, ending)
         name = next((name for name in self.outputs if name.endswith(ending)), None)
         return func_folder(output_dir, self.entities) / name if name else None
 

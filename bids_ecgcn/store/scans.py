@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labe
 from bids_ecgcn.inputs.processing import SAMPLING, Processing, sampling, shared_processing
 from bids_ecgcn.settings import CommonSettings
 from bids_ecgcn.settings.participant import OF_ATLAS, QualityRules, differences
+from bids_ecgcn.store import strategies
 from bids_ecgcn.store.derivatives import atlas_order, atlas_table, read_description
 from bids_ecgcn.store.provenance import check_same_study, source_dataset, unrecorded_processing
 from bids_ecgcn.store.records import RunRecord, Status
@@ -42,6 +44,8 @@ class ParticipantOutputs:
     runs: dict[str, list[Any]]  # The spaces, tasks, sessions and TRs of the finished runs
     causes: dict[str, str] = field(default_factory=dict)  # `left_out` in words that people share
     other_atlases: list[AtlasScans] = field(default_factory=list)  # The same people and runs
+    # Where several were extracted, the people who have all those runs under each, in `atlas`
+    strategies: dict[str, dict[str, list[RunRecord]]] = field(default_factory=dict)
 
     @property
     def sessions(self) -> dict[str, set[str]]:
@@ -60,7 +64,8 @@ def load_outputs(
     Where `input_dir` holds the data, they must be the ones that the outputs were made from.
     """
     output_dir = Path(output_dir)
-    statuses = _statuses(output_dir, settings)
+    on_disk = _statuses(output_dir, settings)
+    statuses = strategies.chosen(on_disk, settings.denoise)
     dataset = source_dataset(input_dir, output_dir)
     if dataset:
         remedy = (
@@ -96,7 +101,25 @@ def load_outputs(
         _described(done),
         {subject: each.cause for subject, each in left_out.items()},
         others,
+        _by_strategy(output_dir, on_disk, used, atlases[0]),
     )
+
+
+def _by_strategy(
+    output_dir: Path, statuses: Mapping[str, SubjectStatus], used: Mapping[str, Usable], atlas: str
+) -> dict[str, dict[str, list[RunRecord]]]:
+    def is_usable(run: RunRecord) -> bool:
+        path = run.data_path(output_dir)
+        return run.status is Status.DONE and path is not None and run.is_intact(path)
+
+    names = strategies.extracted(statuses.values())
+    found: dict[str, dict[str, list[RunRecord]]] = {name: {} for name in names if len(names) > 1}
+    for name, subject in product(found, used):
+        wanted = {(run[atlas].name, atlas) for run in used[subject].runs}
+        own = [r for r in strategies.under(statuses[subject], name) if (r.name, r.atlas) in wanted]
+        if all(map(is_usable, own)):
+            found[name][subject] = own
+    return found
 
 
 def _described(runs: Sequence[RunRecord]) -> dict[str, list[Any]]:

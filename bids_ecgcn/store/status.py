@@ -10,7 +10,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from bids_ecgcn import __version__
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, write_json
 from bids_ecgcn.inputs.bids.names import stem
-from bids_ecgcn.store.derivatives import check_format, func_folder
+from bids_ecgcn.store.derivatives import check_format, desc_of, func_folder
 from bids_ecgcn.store.ownership import keep_copy
 from bids_ecgcn.store.pages import remove_page
 from bids_ecgcn.store.records import RunKey, RunRecord, Status, under_current_rules
@@ -28,9 +28,10 @@ ABANDONED_SECONDS = 60
 
 @dataclass(frozen=True)
 class SubjectStatus:
-    runs: list[RunRecord]
+    runs: list[RunRecord]  # Under the first denoising strategy
     finished: bool  # False when a job has not begun, is running or was killed
     reason: str  # Why a subject has no runs at all
+    further: list[RunRecord] = field(default_factory=list)  # The runs under the other strategies
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ def read_status(output_dir: Path | str, subject: str) -> SubjectStatus:
             reason = reason or content.get("Reason", "")
     unlisted = [path for path in _receipt_paths(folder) if path.parents[1].name not in finished]
     complete = bool(finished) and not any(_read_receipt(path).current for path in unlisted)
-    return SubjectStatus(list(runs.values()), complete, "" if runs else reason)
+    first = [run for run in runs.values() if not run.strategy]
+    further = [run for run in runs.values() if run.strategy]
+    return SubjectStatus(first, complete, "" if runs else reason, further)
 
 
 def receipts(output_dir: Path, subject: str) -> list[Receipt]:
@@ -69,31 +72,35 @@ def results(output_dir: Path, subject: str) -> list[RunRecord]:
     return [each.result for each in receipts(output_dir, subject) if each.current and each.result]
 
 
-def recorded_outputs(output_dir: Path, entities: Mapping[str, str], atlas: str) -> dict[str, str]:
-    last = _read_receipt(_receipt_path(output_dir, entities, atlas)).result
+def recorded_outputs(
+    output_dir: Path, entities: Mapping[str, str], atlas: str, strategy: str = ""
+) -> dict[str, str]:
+    last = _read_receipt(_receipt_path(output_dir, entities, atlas, strategy)).result
     return last.outputs if last else {}
 
 
-def last_result(output_dir: Path, entities: Mapping[str, str], atlas: str) -> RunRecord | None:
+def last_result(
+    output_dir: Path, entities: Mapping[str, str], atlas: str, strategy: str = ""
+) -> RunRecord | None:
     """The run's last record that is no failure, if its outputs are intact."""
-    path = _receipt_path(output_dir, entities, atlas)
+    path = _receipt_path(output_dir, entities, atlas, strategy)
     last = _read_receipt(path).result
     if last and all(last.is_intact(path.parent / name) for name in last.outputs):
         return last
     return None
 
 
-def begin(output_dir: Path, entities: Mapping[str, str], atlas: str) -> None:
+def begin(output_dir: Path, entities: Mapping[str, str], atlas: str, strategy: str = "") -> None:
     """Withdraw a run's earlier result, before any of its outputs is touched."""
     subject = f"sub-{entities['sub']}"
     _clear(status_path(output_dir, subject, entities.get("ses")))
     remove_page(output_dir, subject)
     reason = "Its job has not finished; run the participant level again."
-    write_receipt(output_dir, RunRecord(entities, atlas, Status.FAILED, reason))
+    write_receipt(output_dir, RunRecord(entities, atlas, Status.FAILED, reason, strategy=strategy))
 
 
 def write_receipt(output_dir: Path, record: RunRecord) -> None:
-    path = _receipt_path(output_dir, record.entities, record.atlas)
+    path = _receipt_path(output_dir, record.entities, record.atlas, record.strategy)
     content, earlier = _entry(record), _read_receipt(path).result
     if record.status is Status.FAILED and earlier:
         content["Earlier"] = _entry(earlier)
@@ -105,8 +112,8 @@ def write_receipt(output_dir: Path, record: RunRecord) -> None:
 
 def withdraw(output_dir: Path, record: RunRecord) -> None:
     """Stop listing a run. Its outputs stay, and so does the record that they are the app's."""
-    begin(output_dir, record.entities, record.atlas)
-    path = _receipt_path(output_dir, record.entities, record.atlas)
+    begin(output_dir, record.entities, record.atlas, record.strategy)
+    path = _receipt_path(output_dir, record.entities, record.atlas, record.strategy)
     if earlier := _read_receipt(path).result:
         write_json(path, {"Earlier": _entry(earlier)})
     else:
@@ -156,8 +163,12 @@ def _copy_if_foreign(status_file: Path) -> None:
             keep_copy(status_file)
 
 
-def _receipt_path(output_dir: Path, entities: Mapping[str, str], atlas: str) -> Path:
+def _receipt_path(
+    output_dir: Path, entities: Mapping[str, str], atlas: str, strategy: str = ""
+) -> Path:
     plain = func_folder(output_dir, entities) / f".{stem(entities)}.json"
+    if strategy:
+        return plain.with_stem(f"{plain.stem}_atlas-{atlas}_{desc_of(strategy)}")
     receipt = _read_receipt(
         plain
     )  # Format 1 had one for each run, which goes on serving its atlas.

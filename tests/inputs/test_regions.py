@@ -56,6 +56,7 @@ def test_each_column_gets_its_own_row(tmp_path, text, columns):
         (AAL, "a b c", "no single row named a"),
         (AAL, "2001 2002 2102", "no row with the index 2102"),
         (AAL, "1 2", "lists 3 regions, but the series have 2"),
+        (COUNTED, "1 2", "lists 3 regions, but the series have 2"),
         (COUNTED, "0 1", "lists 3 regions, but the series have 2"),
         (AAL.replace("2001", "3001"), "1 2 3", "either order could be theirs"),
         (AAL + "2001,Other,,0,0,0\n", "2001 2002", "label 2001 more than once"),

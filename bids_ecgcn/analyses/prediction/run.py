@@ -10,6 +10,7 @@ import pandas as pd
 from bids_ecgcn.analyses.prediction.analysis import Analysis
 from bids_ecgcn.analyses.prediction.final_model import save_final_model
 from bids_ecgcn.analyses.prediction.people import enrol, split_ids
+from bids_ecgcn.analyses.prediction.strategies import compare_strategies
 from bids_ecgcn.analyses.prediction.study import Sample, Study
 from bids_ecgcn.analyses.prediction.summaries import tables_of
 from bids_ecgcn.core.data import Array
@@ -44,6 +45,9 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     with staged(output_dir, settings.name) as folder:
         for name, table in tables_of(analysis, settings).items():
             write_result(folder, name, split_ids(table))
+        if outputs.strategies:
+            compared = compare_strategies(output_dir, outputs, sample.inputs.cohort.ids)
+            write_result(folder, "strategies", compared)
         if any(model.uses_ec for model in study.models.values()):
             resolved |= _write_connectivity(folder, sample.inputs, settings.random_seed)
         save_final_model(folder, analysis, outputs, settings.random_seed)

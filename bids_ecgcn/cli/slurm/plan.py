@@ -72,9 +72,9 @@ def _finished(context: Context, model: str | None, job: Job) -> bool:
         return False
     if not context.settings.no_reports and not has_page(output_dir, subject.name):
         return False
-    results = [kept_result(context, run) for run in job.runs]
+    results = [kept_result(c, run) for c in (context, *context.further()) for run in job.runs]
     records = [result.record if result else None for result in results]
-    if job.withdrawn or not all(record in earlier.runs for record in records):
+    if job.withdrawn or not all(record in (*earlier.runs, *earlier.further) for record in records):
         return False
     if model is None or not any(record and record.status is Status.DONE for record in records):
         return True

@@ -118,11 +118,11 @@ def _by_number(
     first = numbers.min()
     counting = first <= 1 and numbers.max() - first == len(numbers) - 1
     if (rows >= 0).all():
-        if counting and len(labels) > len(numbers):
-            log.warning(
-                "%s has %d regions, and the series only %d, whose numbers are taken for its "
-                "labels. If they merely count the columns, keep only those regions' rows.",
-                *(path.name, len(labels), len(numbers)),
+        # ABIDE's #1 is a label. A plain 1 may be the reader's own count of a file with no header.
+        if counting and len(labels) > len(numbers) and not columns[0].startswith("#"):
+            raise InputError(
+                f"{path} lists {len(labels)} regions, but the series have {len(numbers)} columns "
+                "that may be merely counted. Keep only those regions' rows."
             )
         return rows
     if not counting:

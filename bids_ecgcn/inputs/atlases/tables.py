@@ -149,10 +149,8 @@ def _coordinates(path: Path, table: pd.DataFrame) -> dict[str, pd.Series]:
     for wanted in (*spellings, ["r", "a", "s"]):
         found = [find_name(table.columns, [name]) for name in wanted]
         if all(found):
-            try:
-                return {axis: numbers(table[name]) for axis, name in zip("xyz", found, strict=True)}
-            except InputError as error:
-                raise InputError(f"{path}: {error}") from error
+            table.attrs["source"] = str(path)
+            return {axis: numbers(table[name]) for axis, name in zip("xyz", found, strict=True)}
     return {}
 
 

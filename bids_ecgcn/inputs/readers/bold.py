@@ -41,7 +41,7 @@ class SharedImage:
             waiting = self.parcellations[self.parcellations.index(parcellation) :]
             for each, means in zip(waiting, self.bold.means(waiting, kept), strict=True):
                 self._read[each, kept.tobytes()] = means
-        return self._read.pop((parcellation, kept.tobytes()))
+        return self._read[parcellation, kept.tobytes()]
 
 
 def timing(run: Run, bold: Bold, needed: bool) -> Mapping[str, Any]:

@@ -11,12 +11,12 @@ import numpy as np
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.sources import read_numbers, read_object
+from bids_ecgcn.signal.motion import framewise_displacement
 
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 TISSUES = ("white_matter", "csf")
 GLOBAL = "global_signal"
 DERIVATIVE, SQUARE = "_derivative1", "_power2"
-HEAD_RADIUS_MM = 50
 COMPONENTS_PER_TISSUE = 5
 EARLY_COMPONENTS = 6  # All that fMRIPrep 1.2 and 1.3 wrote, from the combined mask
 COMPCOR_HIGH_PASS = 1 / 128
@@ -42,10 +42,14 @@ class Confounds:
         """Power's framewise displacement in mm; NaN where it is unknown, as for volume 0."""
         if self._has("framewise_displacement"):
             return self.columns["framewise_displacement"]
+        parameters = self.motion()
+        return None if parameters is None else framewise_displacement(parameters)
+
+    def motion(self) -> Array | None:
+        """(volume, 6): translations, then rotations."""
         if not all(map(self._has, MOTION)):
             return None
-        steps = np.abs(np.diff([self.columns[name] for name in MOTION], prepend=np.nan))
-        return steps[:3].sum(axis=0) + HEAD_RADIUS_MM * steps[3:].sum(axis=0)
+        return np.column_stack([self.columns[name] for name in MOTION])
 
     def unsteady(self) -> int:
         """How many volumes precede the steady state, by fMRIPrep's flags."""

@@ -67,9 +67,8 @@ class VolumeSeries:
             series, coverage = own.averaged(labels.expected)
             quality = labels.quality | {"voxel_size": sizes}
             pictures = _pictures(mean, labels.rows, affine)
-            results.append(
-                Means(series * slope + intercept, coverage, own.filled, quality, pictures)
-            )
+            series = series * slope + intercept
+            results.append(Means(series, coverage, own.filled, quality, pictures, not own.doubtful))
         return results
 
     def _blocks(self) -> Iterator[tuple[int, Array]]:

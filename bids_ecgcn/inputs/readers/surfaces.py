@@ -145,7 +145,7 @@ def _span(part: Any) -> slice:
 
 
 def _means(sums: Sums, expected: Array, quality: dict[str, Any]) -> Means:
-    return Means(*sums.averaged(expected), sums.filled, quality)
+    return Means(*sums.averaged(expected), sums.filled, quality, {}, not sums.doubtful)
 
 
 def _declared_arrays(path: Path) -> int:

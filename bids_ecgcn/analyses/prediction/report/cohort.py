@@ -9,7 +9,7 @@ from bids_ecgcn.core.target import SeveralGroups
 from bids_ecgcn.report.exclusions import exclusions
 from bids_ecgcn.report.figures import cohort as figures
 from bids_ecgcn.report.figures.gallery import Gallery
-from bids_ecgcn.report.formats import count, fixed, significant
+from bids_ecgcn.report.formats import count, fixed, percent, significant
 from bids_ecgcn.report.results import Results, row_ids
 from bids_ecgcn.report.tables import Column, Table, table
 
@@ -30,6 +30,7 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any]:
             name: table_one(results, rows) for name, rows in tests[crowded].groupby("variable")
         },
         "quality": _quality(results),
+        "strategies": _strategies(results),
         **_motion(results, gallery),
     }
 
@@ -45,6 +46,21 @@ def _motion(results: Results, gallery: Gallery) -> dict[str, Any]:
         if len(edges.dropna(subset=["r", "distance"])) > 24:
             shown["distance"] = gallery.add("motion_distance", figures.motion_by_distance(edges))
     return shown
+
+
+def _strategies(results: Results) -> Table:
+    columns = [
+        Column("strategy", "Strategy"),
+        Column("analysed", "Analysed"),
+        Column("people", "People who pass", count),
+        Column("regressors", "Regressors", lambda value: fixed(value, 0)),
+        Column("dof_lost", "Freedom lost", lambda value: fixed(value, 0)),
+        Column("dof_left", "Freedom left", lambda value: fixed(value, 0)),
+        Column("qcfc_median", "Median |QC-FC|", lambda value: fixed(value, 3)),
+        Column("qcfc_significant", "QC-FC p < 0.05", percent),
+        Column("distance_dependence", "With distance", fixed),
+    ]
+    return table(results.optional("strategies"), columns)
 
 
 def _quality(results: Results) -> Table:

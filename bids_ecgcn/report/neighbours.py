@@ -1,0 +1,38 @@
+"""The links from a subject's page to the people before and after it, and to the group's pages.
+
+A job knows its neighbours from the input, whether their jobs have run or not. The group level then
+points every page at those that really exist.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from bids_ecgcn.report.page import render
+from bids_ecgcn.store.pages import page_names, replace_links
+
+
+class Neighbours(NamedTuple):
+    before: str | None = None  # The name of a page
+    after: str | None = None
+
+
+def neighbours(pages: Sequence[str]) -> list[Neighbours]:
+    padded = [None, *pages, None]
+    return list(map(Neighbours, padded, padded[2:]))
+
+
+def links(around: Neighbours, groups: Sequence[str]) -> str:
+    return render("links.html", around=around, groups=groups)
+
+
+def group_pages(output_dir: Path) -> list[str]:
+    return sorted(path.name for path in output_dir.glob("group_*.html"))
+
+
+def link_pages(output_dir: Path) -> None:
+    pages, groups = page_names(output_dir), group_pages(output_dir)
+    for name, around in zip(pages.values(), neighbours(list(pages.values())), strict=True):
+        with suppress(OSError):  # Another user's page merely keeps its links.
+            replace_links(output_dir / name, links(around, groups))
