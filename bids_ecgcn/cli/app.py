@@ -69,9 +69,12 @@ def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **opt
     others = {name: value for name, value in given.items() if name not in own}
     if isinstance(settings, ParticipantSettings):
         _check_for_participant(settings, given, others)
-    elif others:
+    elif others or settings.denoise:
         if settings.denoise and others.pop("gsr", False):  # The two name one strategy.
-            settings = replace(settings, denoise=(Strategy.named(settings.denoise[0], True).name,))
+            settings = replace(
+                settings,
+                denoise=tuple(Strategy.named(name, True).name for name in settings.denoise),
+            )
         _check_for_group(output_dir, settings, others)
     if others:
         click.echo(f"Not used at the {level} level: {', '.join(map(flag, others))}.", err=True)

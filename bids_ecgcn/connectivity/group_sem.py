@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from bids_ecgcn.connectivity.active_set import low_rank_lasso
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array
@@ -75,8 +76,26 @@ def sparse_sem(
 ) -> tuple[Array, float]:
     """One subject's own (source, target) weights, a LASSO per target, and their duality gap."""
     correlations = Correlations.of([series])
-    solution = solve(correlations.matrices, alpha, tol)
-    return blank_missing(solution.weights, correlations.present)[0], solution.duality_gap
+    weights, gap = _by_active_set(correlations.matrices, alpha) if alpha > 0 else (None, np.inf)
+    if weights is None or gap > tol or tol <= 0:
+        solution = solve(correlations.matrices, alpha, tol)
+        weights, gap = solution.weights, solution.duality_gap
+    return blank_missing(weights, correlations.present)[0], gap
+
+
+def _by_active_set(gram: Array, alpha: float) -> tuple[Array | None, float]:
+    penalties = alpha * _largest_penalties(gram)
+    weights, targets = low_rank_lasso(gram[0], penalties), np.flatnonzero(penalties)
+    if weights is None or not len(targets):
+        return None, np.inf
+    problem = _Problem(gram, penalties, 0, Compute(device="cpu"))
+    return weights[None], float(_duality_gaps(problem, weights.T[None, targets], targets).max())
+
+
+def _largest_penalties(gram: Array) -> Array:
+    """For each target, the smallest that leaves it no source."""
+    others = ~np.eye(gram.shape[1], dtype=bool)
+    return (np.sqrt(np.einsum("nij,nij->ij", gram, gram)) * others).max(axis=0)
 
 
 def solve(
@@ -93,13 +112,12 @@ def solve(
     if not (alpha > 0 and tol > 0 and max_iter > 0):
         raise InputError(f"alpha, tol and max_iter must be above 0: {alpha}, {tol}, {max_iter}.")
     compute = (compute or Compute()).with_device_resolved()
-    regions = gram.shape[1]
-    at_zero = np.sqrt(np.einsum("nij,nij->ij", gram, gram)) * ~np.eye(regions, dtype=bool)
-    penalties = alpha * at_zero.max(axis=0)
+    largest = _largest_penalties(gram)
+    penalties = alpha * largest
     problem = _Problem(gram, penalties, tol, compute)
     weights = np.zeros(gram.shape, problem.dtype)
     # Zero is already the answer for a target that is missing in everyone, and for alpha >= 1.
-    open_targets = np.flatnonzero(penalties < at_zero.max(axis=0))
+    open_targets = np.flatnonzero(penalties < largest)
     tasks = -(-len(open_targets) // TARGETS_PER_TASK)
     outcomes = compute.map(
         lambda targets: _solve_targets(problem, targets, max_iter),

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.selection import subject_folders
@@ -13,6 +12,7 @@ from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job, Plan
 from bids_ecgcn.participant.regions import finished_atlases
 from bids_ecgcn.participant.subject import Outcome, label, process_subject, write_page
+from bids_ecgcn.report.neighbours import of_subjects
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.participant import LONGEST_TR
 from bids_ecgcn.signal.quality import Quality
@@ -22,9 +22,6 @@ from bids_ecgcn.store.pages import remove_orphan_pages
 from bids_ecgcn.store.records import Status
 from bids_ecgcn.store.regions import write_input_atlas
 from bids_ecgcn.store.status import read_status
-
-if TYPE_CHECKING:
-    from bids_ecgcn.report.neighbours import Neighbours
 
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
@@ -102,7 +99,7 @@ def run_participant(
         light = sum(len(job.runs) for job in jobs) <= FEW_TABLES
     work = partial(process_subject, plan.context, plan.predictor, threads)
     processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
-    around = {} if settings.no_reports else _neighbours(dataset.subjects())
+    around = {} if settings.no_reports else of_subjects(dataset.subjects())
     tasks = [(job, around.get(job.subject.name)) for job in jobs]
     outcomes = compute.map(work, tasks, "Subjects", processes, folders=folders)
     times = {r.name: r.quality.repetition_time for each in outcomes for r in each.records}
@@ -111,12 +108,6 @@ def run_participant(
     if copies is not None:
         outcomes[0].copies += [p.name for p in output_dir.glob(f"*{COPY_MARK}*") if p not in copies]
     return _summarise(jobs, outcomes, len(plan.atlases) > 1)
-
-
-def _neighbours(subjects: Sequence[str]) -> dict[str, "Neighbours"]:
-    from bids_ecgcn.report.neighbours import neighbours
-
-    return dict(zip(subjects, neighbours([f"{name}.html" for name in subjects]), strict=True))
 
 
 def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compute) -> Summary:
@@ -132,7 +123,7 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
             for atlas in finished_atlases(output_dir, runs, settings.regions):
                 write_input_atlas(output_dir, atlas)
         work = partial(write_page, output_dir)
-        around = _neighbours(subject_folders(output_dir, ()))
+        around = of_subjects(subject_folders(output_dir, ()))
         tasks = [(subject, around[subject]) for subject in subjects]
         compute.map(work, tasks, "Pages", processes=True, folders=[output_dir])
     log.info("Pages %s: %d.", "to write" if settings.dry_run else "written", len(subjects))

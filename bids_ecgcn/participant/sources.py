@@ -1,5 +1,6 @@
 """Where a run's regional means come from: its image, or what the first strategy stored of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -44,12 +45,11 @@ class ImageSource:
         return {"space": self.image.run.space, **timing(self.image.run, self.image.bold, needed)}
 
     def confounds(self, needed: bool) -> Confounds:
-        run = self.image.run
-        if path := run.companions.get("confounds"):
-            return Confounds.read(path, self.volumes, run.companions.get("confounds sidecar"))
+        if self.image.confounds:
+            return self.image.confounds
         if needed:
             raise InputError(
-                f"{run.name}_desc-confounds_timeseries.tsv is missing; copy it from fMRIPrep's "
+                f"{self.image.run.name}_desc-confounds_timeseries.tsv is missing; copy it from fMRIPrep's "
                 "output, or rerun fMRIPrep."
             )
         return Confounds("", {})
@@ -66,6 +66,7 @@ class StoredSource:
     output_dir: Path
     input_root: Path
     image: ImageSource | None  # For what the stored means cannot give
+    read_confounds: Callable[[Path, int, Path | None], Confounds]  # Cached among a run's atlases
 
     @staticmethod
     def can_serve(first: RunRecord) -> bool:
@@ -91,7 +92,14 @@ class StoredSource:
         return {name: getattr(self.first.quality, name) for name in _OF_TIMING}
 
     def confounds(self, needed: bool) -> Confounds:
-        return self._confounds
+        read = [self.input_root / name for name in self.first.quality.source_files or ()]
+        own = {path.suffix: path for path in read if "_desc-confounds" in path.name}
+        if not own[".tsv"].exists():
+            raise InputError(
+                f"{own['.tsv'].name} is gone, and another strategy needs it; restore it. The "
+                "images are not needed."
+            )
+        return self.read_confounds(own[".tsv"], self.volumes, own.get(".json"))
 
     def means(self, kept: Array, raw: bool) -> Means:
         arrays, quality = self._arrays, self.first.quality
@@ -116,17 +124,6 @@ class StoredSource:
     def _arrays(self) -> dict[str, Array]:
         path = self.first.output(self.output_dir, QUALITY)
         return read_quality(path) if path else {}
-
-    @cached_property
-    def _confounds(self) -> Confounds:
-        read = [self.input_root / name for name in self.first.quality.source_files or ()]
-        own = {path.suffix: path for path in read if "_desc-confounds" in path.name}
-        if not own[".tsv"].exists():
-            raise InputError(
-                f"{own['.tsv'].name} is gone, and another strategy needs it; restore it. The "
-                "images are not needed."
-            )
-        return Confounds.read(own[".tsv"], self.volumes, own.get(".json"))
 
 
 Source = ImageSource | StoredSource

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.bids.selection import subject_folders
+from bids_ecgcn.inputs.readers.confounds import Confounds
 from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context, image_sources, process
 from bids_ecgcn.participant.sources import Source, StoredSource
@@ -19,12 +21,12 @@ def add_strategies(
     context: Context, atlases: Sequence[tuple[Run, RunRecord]]
 ) -> list[tuple[RunRecord, bool]]:
     """One run under each atlas, with its first strategy's record. Tells which were finished."""
-    records = []
+    records, read = [], cache(Confounds.read)
     images = image_sources(context, [run for run, _ in atlases])
     for (run, first), image in zip(atlases, images, strict=True):
         source: Source | None = image
         if StoredSource.can_serve(first):
-            source = StoredSource(first, context.output_dir, context.dataset.root, image)
+            source = StoredSource(first, context.output_dir, context.dataset.root, image, read)
         for own in context.further():
             if kept := kept_result(own, run):
                 status.write_receipt(own.output_dir, kept.record)

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from bids_ecgcn.report.page import render
 from bids_ecgcn.store.pages import page_names, replace_links
 
 
@@ -23,7 +22,14 @@ def neighbours(pages: Sequence[str]) -> list[Neighbours]:
     return list(map(Neighbours, padded, padded[2:]))
 
 
+def of_subjects(subjects: Sequence[str]) -> dict[str, Neighbours]:
+    """By the names that their pages usually have."""
+    return dict(zip(subjects, neighbours([f"{name}.html" for name in subjects]), strict=True))
+
+
 def links(around: Neighbours, groups: Sequence[str]) -> str:
+    from bids_ecgcn.report.page import render  # --no-reports loads no templates
+
     return render("links.html", around=around, groups=groups)
 
 

@@ -8,9 +8,10 @@ import pandas as pd
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.tables import read_matrix, read_series
 from bids_ecgcn.inputs.atlases.schaefer import current_names
+from bids_ecgcn.inputs.bids.selection import subject_folders
 from bids_ecgcn.report import denoising, formats, panels
 from bids_ecgcn.report.layout import Layout
-from bids_ecgcn.report.neighbours import Neighbours, group_pages, links
+from bids_ecgcn.report.neighbours import Neighbours, group_pages, links, of_subjects
 from bids_ecgcn.report.page import render
 from bids_ecgcn.report.prediction import prediction
 from bids_ecgcn.report.tables import Column, Table, table
@@ -30,6 +31,7 @@ MATRICES = {"pearson": 1.0, "sem": None}
 def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None = None) -> None:
     """Write `sub-X.html`: what became of each run, and pictures to judge it by."""
     output_dir = Path(output_dir)
+    around = around or of_subjects(subject_folders(output_dir, ()))[subject]
     status = read_status(output_dir, subject)
     records = status.runs
     pixels = PIXELS // max(len([record for record in records if record.outputs]), 1)
@@ -53,7 +55,7 @@ def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None
         total=len(names),
         usable=len(names - {record.name for record in records if record.status is not Status.DONE}),
         regions=regions,
-        links=links(around or Neighbours(), group_pages(output_dir)),
+        links=links(around, group_pages(output_dir)),
         prediction=prediction(output_dir, subject),
         overview=_overview(runs, records),
     )

@@ -139,11 +139,6 @@ class StudySettings(CommonSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.denoise) > 1:
-            raise InputError(
-                "The group level analyses one --denoise strategy. Run it once for each, with a "
-                "--name of its own."
-            )
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_+-]{0,99}", self.name):
             raise InputError(f"--name takes letters, digits, - and _, not {self.name!r}.")
 

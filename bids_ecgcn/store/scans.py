@@ -1,5 +1,6 @@
 """Load the participant level's outputs for the group level. Needs neither input nor images."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.regions import check_parcellated, image_atlas, input_atlas
 from bids_ecgcn.store.status import SubjectStatus, read_status
 from bids_ecgcn.store.usable import REDO, Usable, usable_runs
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +92,9 @@ def load_outputs(
         shared["input_processing"] = processing
     if held := _shared_matrix(done):
         shared["input_matrix"] = held
+    denoising = done[0].denoising
+    if denoising and len(strategies.extracted(on_disk.values())) > 1:
+        log.info("Analysing the series of --denoise %s.", denoising.name)
     check_parcellated(settings.regions, done[0].parcellated)
     files, root = assign_files(settings.regions, atlases), dataset.root if dataset else None
     first, *others = (_read_atlas(output_dir, a, used, files.get(a), root) for a in atlases)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.settings.strategy import RAW
+from bids_ecgcn.settings.strategy import GSR, RAW
 from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.status import SubjectStatus
 
@@ -23,15 +23,19 @@ def chosen(
     known = extracted(statuses.values())
     if not denoise or (denoise[0] == RAW and not known):
         return dict(statuses)
-    name = denoise[0]
-    if name not in known:
+    # One set of options serves both levels, and --gsr may have been among them.
+    names = [name + GSR if name not in known and name + GSR in known else name for name in denoise]
+    if absent := [name for name in names if name not in known]:
+        name = absent[0]
         how = f"with {listing(known)}" if known else "without it"
         raise InputError(
             f"--denoise applies at the participant level, and the outputs were made {how}, not "
             f"with {name}. Leave it out"
             + (f", or add it there with --denoise {known[0]} {name}." if known else ".")
         )
-    return {subject: replace(each, runs=under(each, name)) for subject, each in statuses.items()}
+    return {
+        subject: replace(each, runs=under(each, names[0])) for subject, each in statuses.items()
+    }
 
 
 def under(status: SubjectStatus, name: str) -> list[RunRecord]:

@@ -68,6 +68,18 @@ def test_one_subject_is_a_lasso_with_sources_in_rows():
     assert gap <= 1e-9
 
 
+@given(st.integers(0, 1000), st.sampled_from([0.02, 0.1, 0.5]))
+def test_more_regions_than_volumes_are_solved_exactly(seed, alpha):
+    (series,) = mixed(1, 12, 30, seed)
+    series[:, 5], series[:, 7] = series[:, 4], np.nan
+    weights, gap = sparse_sem(series, alpha)
+    assert gap < 1e-8 and np.isnan(weights[7, 0])
+    x = np.nan_to_num(zscore(series))
+    penalty = alpha * np.abs(x[:, 1:].T @ x[:, 0]).max() / 12
+    peer = Lasso(penalty, tol=1e-10, max_iter=10**6).fit(x[:, 1:], x[:, 0])
+    np.testing.assert_allclose(x @ np.nan_to_num(weights[:, 0]), peer.predict(x[:, 1:]), atol=1e-4)
+
+
 def test_rows_are_sources():
     """A sum of four sources is predicted from each with weight 1/2; they from it with 2."""
     rng = np.random.default_rng(0)

@@ -82,7 +82,7 @@ def test_parcellated_input_is_not_denoised_here(call, stored):
 def test_one_set_of_options_serves_both_levels(call, stored):
     (atlas,) = stored.glob("images/atlas-*.nii")
     options = f"--atlas {atlas} --denoise basic --max-mean-fd .50 --band-pass .01 .1 --folds 3"
-    assert call("group", options) == GroupSettings(folds=3)
+    assert call("group", options) == GroupSettings(folds=3, denoise="basic")
     assert call("participant", options).max_mean_fd == 0.5
     assert call("participant", "--denoise none --fd-threshold 0").fd_threshold == 0
 

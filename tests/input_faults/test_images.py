@@ -39,7 +39,7 @@ def test_streamed_sums_equal_those_of_the_whole_array(seed, size, bad):
     data[rng.random(data.shape) < 0.003] = np.nan
     usable = np.isfinite(data[kept]).all(axis=0) & (np.ptp(data[kept], axis=0) > 0)
     blocks = [data[start : start + size] for start in range(0, 12, size)]
-    ((sums, counts, _),) = regional_sums(lambda: blocks, [(rows, 5)], kept)
+    ((sums, counts, *_),) = regional_sums(lambda: blocks, [(rows, 5)], kept)
     for region in range(5):
         members = data[kept][:, usable & (rows == region)]
         assert_allclose(sums[kept, region], members.sum(axis=1), atol=1e-9)

@@ -214,4 +214,4 @@ def test_a_model_brings_its_strategy(study, cli, tmp_path):
         assert cli(study.root, out, *one, *model) == 0
         scores.append((out / "sub-011/sub-011_prediction.tsv").read_text())
     assert scores[0] == scores[1]
-    assert cli(study.root, study.out, "group", "--denoise", "basic", "basic+gsr") == 2
+    assert cli(study.root, study.out, "group", "--denoise", "basic", "36p") == 2

@@ -26,7 +26,13 @@ def page_of(tree):
 def test_a_page_of_images_has_every_panel_and_says_what_it_is(demo):
     page = Page(demo / "sub-01.html")
     headings = [each.text for each in page.root.iter("h3")]
-    assert headings == ["Atlas alignment", "Regional coverage", "Motion and signal", "Connectivity"]
+    assert headings == [
+        "Atlas alignment",
+        "Regional coverage",
+        "Motion and signal",
+        "Before and after denoising",
+        "Connectivity",
+    ]
     assert "These data are simulated" in page.source and "not a diagnostic device" in page.text()
     assert (
         page.image("Before denoising").shape == page.image("After denoising").shape == (24, 120, 4)

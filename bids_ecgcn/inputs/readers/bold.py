@@ -9,6 +9,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.atlases import Parcellation
 from bids_ecgcn.inputs.bids.discovery import CIFTI, GIFTI
 from bids_ecgcn.inputs.bids.runs import Run
+from bids_ecgcn.inputs.readers.confounds import Confounds
 from bids_ecgcn.inputs.readers.images import VolumeSeries
 from bids_ecgcn.inputs.readers.surfaces import CiftiSeries, GiftiSeries
 from bids_ecgcn.inputs.sources import PLAUSIBLE_TR, read_sidecars, sidecar_repetition_time
@@ -35,6 +36,11 @@ class SharedImage:
     @cached_property
     def bold(self) -> Bold:
         return open_bold(self.run)
+
+    @cached_property
+    def confounds(self) -> Confounds | None:
+        path, sidecar = map(self.run.companions.get, ("confounds", "confounds sidecar"))
+        return Confounds.read(path, self.bold.volumes, sidecar) if path else None
 
     def means(self, parcellation: Parcellation, kept: Array) -> Means:
         if (parcellation, kept.tobytes()) not in self._read:
