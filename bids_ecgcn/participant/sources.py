@@ -49,8 +49,8 @@ class ImageSource:
             return self.image.confounds
         if needed:
             raise InputError(
-                f"{self.image.run.name}_desc-confounds_timeseries.tsv is missing; copy it from fMRIPrep's "
-                "output, or rerun fMRIPrep."
+                f"{self.image.run.name}_desc-confounds_timeseries.tsv is missing; copy it from "
+                "fMRIPrep's output, or rerun fMRIPrep."
             )
         return Confounds("", {})
 

@@ -40,8 +40,8 @@ class StrategyChoice(Settings):
         (),
         "The confounds to remove: basic (6 motion, white matter, CSF), 24p, 36p or acompcor, each "
         "perhaps with +gsr; or none, for raw means of all volumes. The participant level takes "
-        "several, and by default basic or that of --model. The group level analyses the first that it "
-        "is given, or else the first extracted.",
+        "several, and by default basic or that of --model. The group level analyses the first "
+        "that it is given, or else the first extracted.",
         choices=strategy.NAMES,
         metavar="STRATEGY",
     )
