@@ -76,7 +76,9 @@ def test_parcellated_input_is_not_denoised_here(call, stored):
         settings = ParticipantSettings(denoise="36p", gsr=True)
         run_participant(stored / "series/in", stored / "new", settings)
     assert "made without it" in call("group", "--denoise 36p", "series")
-    assert call("group", "--atlas test --denoise none --overwrite", "series") == GroupSettings()
+    assert call("group", "--atlas test --denoise none --overwrite", "series") == GroupSettings(
+        denoise="none"
+    )
 
 
 def test_one_set_of_options_serves_both_levels(call, stored):
