@@ -11,11 +11,10 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.tables import Column, Table, table
 from bids_ecgcn.signal.motion import dvars
-from bids_ecgcn.store.records import RunRecord
+from bids_ecgcn.store.records import RunRecord, Status
 
 COLUMNS = (
     Column("stage", "Signal"),
-    Column("status", "Status", style="status"),
     Column("regressors", "Regressors", formats.count),
     Column("freedom", "Degrees of freedom", formats.count),
     Column("dvars", "Mean DVARS", formats.significant),
@@ -41,8 +40,10 @@ def before_and_after(
     rows = [{"stage": "Before denoising", **before}]
     for record in denoised:
         quality, path = record.quality, record.data_path(output_dir)
-        row: dict[str, Any] = {"stage": f"After {record.denoising and record.denoising.name}"}
-        row |= {"status": record.status, "freedom": quality.degrees_of_freedom}
+        assert record.denoising is not None
+        state = "" if record.status is Status.DONE else f" ({record.status})"
+        row: dict[str, Any] = {"stage": f"After {record.denoising.name}{state}"}
+        row["freedom"] = quality.degrees_of_freedom
         row["regressors"] = len(quality.confound_columns or ()) or None
         if path and record.is_intact(path):
             series = record.read_data(output_dir)[0]

@@ -140,3 +140,13 @@ def test_outputs_and_a_model_with_the_old_names_open_and_score(cbig, tmp_path, c
         edges = pd.read_csv(out / "sub-000/sub-000_relevance.tsv", sep="\t")
         assert set(edges["source"]) <= set(opened.atlas.names)
     assert len(load_outputs(tree.out, CommonSettings()).scans) == 8
+
+    tree.run(
+        atlas="Schaefer100",
+        denoise=["basic", "basic+gsr"],
+        participant_label="000",
+        no_reports=False,
+    )
+    page = (tree.out / "sub-000.html").read_text()
+    assert "LimbicA_TempPole" in page and "_Limbic_" not in page
+    assert tree.load(denoise="basic+gsr").atlas.names == opened.atlas.names

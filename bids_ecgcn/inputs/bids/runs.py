@@ -123,7 +123,7 @@ class Chooser:
         if best.extension not in (*VOLUMES, *atlas.surfaces):
             raise InputError(
                 f"The atlas {atlas.name} has no labels for {space_of(best)} surfaces. Use --atlas "
-                "Yeo114 or Yeo17 (on CIFTI also with Tian's), or give volumes in an MNI152 space."
+                "with a Yeo or Schaefer atlas (on CIFTI also Tian's), or give MNI152 volumes."
             )
         companions = {"confounds": _confounds(best, run), "mask": _mask(best, run)}
         if table := companions["confounds"]:
