@@ -45,6 +45,8 @@ def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None
     run: Callable[[Path, Path, GroupSettings], None]
     if settings.analysis == "identify":
         from bids_ecgcn.analyses.identification.run import run_identify as run
+    elif settings.model:
+        from bids_ecgcn.analyses.external.run import run_external as run
     else:
         from bids_ecgcn.analyses.prediction.run import run_classify as run
     # Between the workers' tasks too, so that no sum depends on the machine's cores.

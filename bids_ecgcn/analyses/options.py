@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,8 @@ from bids_ecgcn.inputs.atlases.names import atlas_name
 from bids_ecgcn.inputs.phenotypes.conditions import Condition
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
+from bids_ecgcn.settings.common import EcSettings
+from bids_ecgcn.settings.group import NewSiteSettings, TargetSettings
 from bids_ecgcn.settings.option import as_words, flag
 from bids_ecgcn.store.group import earlier_settings, recorded
 from bids_ecgcn.store.records import RunRecord, Status
@@ -23,6 +26,7 @@ PARTICIPANTS_TABLE = ("participants_file", "id_column", "session_column")
 GCN_OPTIONS = ("hidden", "dropout", "learning_rate", "weight_decay", "grid_search")
 GRAPH_OPTIONS = ("sigma", "distance", "gamma", "chebyshev_order", "head")
 CLIP_OPTIONS = ("neighbours", "clip_frames", "restart_frames", "blend_clips")
+WITH_SAVED_MODEL = ("name", "describe", "keep_together", "include")
 # The options that only some of `Model.parts` read
 OF_PARTS = {
     "lasso": ("lasso_alpha",),
@@ -50,10 +54,35 @@ def check_analysis(settings: GroupSettings) -> None:
         Condition.parse(text)
     if settings.analysis == "identify":
         _check_identifiers(settings)
+        return
+    check_adaptation(settings)
+    if settings.model:
+        _check_saved_model(settings)
     else:
         from bids_ecgcn.models.registry import DEFAULT, models_named
 
         name_unused(check_models(models_named(settings.models or DEFAULT), settings))
+
+
+def check_adaptation(settings: GroupSettings) -> None:
+    if "adapt_with" in settings.chosen() and not settings.adapt_to_site:
+        raise InputError("--adapt-with says how --adapt-to-site works; give that too.")
+    if settings.adapt_to_site and not (settings.model or settings.fold_column):
+        raise InputError(
+            "--adapt-to-site is for sites that training did not have, and these folds mix the "
+            "sites. Add --fold-column site or --model, or use --harmonize site."
+        )
+
+
+def _check_saved_model(settings: GroupSettings) -> None:
+    parts = (CommonSettings, TargetSettings, NewSiteSettings)
+    used = {*WITH_SAVED_MODEL, *(setting.name for part in parts for setting in fields(part))}
+    used -= {setting.name for setting in fields(EcSettings)}
+    if ignored := [flag(name) for name in settings.chosen() if name not in used]:
+        raise InputError(
+            f"--model tests a saved model as it is and trains nothing, so {listing(ignored)} "
+            "cannot apply. Leave that out, or give it to the analysis that trains the model."
+        )
 
 
 def _check_identifiers(settings: GroupSettings) -> None:

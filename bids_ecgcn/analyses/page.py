@@ -18,6 +18,7 @@ def write_methods(output_dir: Path, name: str) -> None:
 
 def write_group_page(output_dir: Path, name: str) -> Path:
     """Write `group_<name>.html`, and its figures to `group/<name>/figures`."""
+    from bids_ecgcn.analyses.external import report as external
     from bids_ecgcn.analyses.identification import report as identification
     from bids_ecgcn.analyses.prediction import report as classification
     from bids_ecgcn.report.figures.gallery import open_gallery
@@ -25,10 +26,10 @@ def write_group_page(output_dir: Path, name: str) -> Path:
     results = Results.read(output_dir, name)
     analysis = identification if results.identifies else classification
     with open_gallery(results) as gallery:
-        content = analysis.content(results, gallery)
+        content = (external if results.external else analysis).content(results, gallery)
     path = write_page(
         page_path(results.output_dir, name),
-        f"{results.settings['analysis']}.html",
+        f"{results.template}.html",
         simulated=results.record["Simulated"],
         results=results,
         settings=results.settings,

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from threadpoolctl import threadpool_limits
 
-from bids_ecgcn.analyses.options import check_models, name_unused
+from bids_ecgcn.analyses.options import check_adaptation, check_models, name_unused
 from bids_ecgcn.analyses.prediction.analysis import Analysis
 from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough
 from bids_ecgcn.analyses.prediction.study import Study
@@ -31,6 +31,7 @@ _USED = {
     *SETTING_OF.values(),
     *(s.name for part in (TargetSettings, FoldSettings, RelevanceSettings) for s in fields(part)),
     *("models", "permutations", "describe", "scheduler", "no_reports", "skip_bids_validator"),
+    *("adapt_to_site", "adapt_with"),
 }
 
 
@@ -100,6 +101,7 @@ def cross_validate(
     settings = GroupSettings.given(settings)
     _refuse_ignored(settings)
     chosen, people = _models(models, settings), People.of(series, phenotypes)
+    check_adaptation(settings)
     name_unused(check_models(chosen or models_named(DEFAULT), settings))
     people = people if regions is None else people.with_regions(regions)
     outcomes = outcomes_of(people, labels, target, settings.only(TargetSettings))

@@ -106,11 +106,6 @@ def _check_for_participant(
 def _check_for_group(output_dir: Path, settings: CommonSettings, others: Mapping[str, Any]) -> None:
     from bids_ecgcn.analyses.options import check_participant_options
 
-    if "model" in others:
-        raise InputError(
-            "The group level trains new models, and cannot test a saved one. To score people with "
-            "it, give --model to the participant level; to choose what is trained, use --models."
-        )
     check_participant_options(output_dir, others, settings)
 
 

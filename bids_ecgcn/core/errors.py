@@ -7,6 +7,14 @@ class InputError(ValueError):
     """A bad call or unusable input. The message names the cause and the remedy in one line."""
 
 
+class BadCell(InputError):
+    """One cell of a table cannot be read. `row` is its index there."""
+
+    def __init__(self, message: str, row: object = None) -> None:
+        super().__init__(message)
+        self.row = row
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Join names for a message, cutting a long list short."""
     texts = [str(name) for name in names]

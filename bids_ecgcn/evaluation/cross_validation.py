@@ -24,10 +24,11 @@ class Evaluation:
     folds: Sequence[Fold]
     fits: Sequence[Fit]
     target: Target
+    adapted: bool = False  # Whether each left-out site's shift was taken from its scores
 
     @property
     def inference(self) -> str:
-        return "transductive" if self.model.transductive else "inductive"
+        return "transductive" if self.model.transductive or self.adapted else "inductive"
 
     @cached_property
     def held_out(self) -> list[Array]:

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy import stats
+from scipy.special import expit, logit
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.target import Target
+from bids_ecgcn.core.target import Target, TwoGroups
 from bids_ecgcn.evaluation.folds import Fold
 
 LEVEL = 0.95
 CALIBRATION_BINS = 10
+NEWTON_STEPS = 25
 RANGES = {"r": (-1, 1), "r2": (-np.inf, 1), "mae": (0, np.inf), "brier": (0, 2)}  # Else 0 to 1
 
 
@@ -89,6 +91,29 @@ def calibration(scores: Array, labels: Array) -> pd.DataFrame:
         mean_score=("score", "mean"),
         share_of_cases=("truth", "mean"),
     )
+
+
+def calibration_slope(scores: Array, target: Target, families: Array) -> Estimate:
+    """Of the outcome on the log odds, or on the predicted number: 1 if the scores are calibrated.
+
+    Its interval comes from the sandwich over families. Groups that a score separates have none.
+    """
+    truth, binary = target.values, isinstance(target, TwoGroups)
+    values = logit(scores.astype(float).clip(1e-9, 1 - 1e-9)) if binary else scores.astype(float)
+    units = pd.factorize(families)[0]
+    if not np.ptp(values) or units.max() < 2 or (binary and target.skill(scores) in (0, 1)):
+        return Estimate()
+    design, line = np.column_stack([np.ones(len(values)), stats.zscore(values)]), np.zeros(2)
+    for _ in range(NEWTON_STEPS):
+        fitted = expit(design @ line) if binary else design @ line
+        weights = fitted * (1 - fitted) if binary else 1.0
+        moves = design * (truth - fitted)[:, None] @ np.linalg.pinv(design.T * weights @ design)
+        line = line + moves.sum(axis=0)
+    slope, count = line[1] / values.std(), units.max() + 1
+    error = np.linalg.norm(np.bincount(units, moves[:, 1])) / values.std()
+    error *= np.sqrt(count / (count - 2))
+    margin = stats.t.ppf((1 + LEVEL) / 2, count - 2) * error
+    return Estimate(slope, error, slope - margin, slope + margin)
 
 
 def power(sensitivity: float, sd: float, folds: float, cases: int) -> dict[str, float]:

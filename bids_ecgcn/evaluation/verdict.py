@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.evaluation.comparisons import gain
 from bids_ecgcn.evaluation.confounds import Adjusted, Confounds
 from bids_ecgcn.evaluation.cross_validation import Evaluation
@@ -51,21 +52,16 @@ def judge(
     features: Evaluation | None = None,
 ) -> Verdict:
     """`demographics` and `features` are the baselines without connectivity, on the same folds."""
-    adjusted, finding = Adjusted(), Finding.CONFOUNDED
-    if not confounds.culprits:
-        if evaluation.model.uses_imaging:
-            adjusted = confounds.test(evaluation.subject_scores)
-        above_chance = evaluation.headline.low > evaluation.target.chance_level
-        # A significant permutation test is not needed, but a failed one overrules.
-        shown = above_chance and adjusted.p < 1 - LEVEL and not (null and null.contradicts)
-        finding = Finding.SHOWN if shown else Finding.NOT_SHOWN
+    adjusted = Adjusted()
+    if evaluation.model.uses_imaging and not confounds.culprits:
+        adjusted = confounds.test(evaluation.subject_scores)
 
     def lead_over(baseline: Evaluation | None) -> Estimate:
         applies = baseline is not None and baseline.model != evaluation.model
         return gain(evaluation, baseline) if baseline and applies else Estimate()
 
     return Verdict(
-        finding,
+        _finding(evaluation.headline, adjusted, confounds, null),
         tuple(confounds.names),
         tuple(confounds.culprits),
         evaluation.headline,
@@ -74,3 +70,22 @@ def judge(
         lead_over(demographics),
         lead_over(features) if features else None,
     )
+
+
+def judge_fixed(scores: Array, headline: Estimate, confounds: Confounds) -> Verdict:
+    """The same verdict on a model that was trained on other people, so that no folds share data."""
+    adjusted = Adjusted() if confounds.culprits else confounds.test(scores, inflation=1)
+    finding = _finding(headline, adjusted, confounds)
+    alike_in, culprits = tuple(confounds.names), tuple(confounds.culprits)
+    return Verdict(finding, alike_in, culprits, headline, adjusted, np.nan, Estimate(), None)
+
+
+def _finding(
+    headline: Estimate, adjusted: Adjusted, confounds: Confounds, null: Null | None = None
+) -> Finding:
+    if confounds.culprits:
+        return Finding.CONFOUNDED
+    above_chance = headline.low > confounds.target.chance_level
+    # A significant permutation test is not needed, but a failed one overrules.
+    shown = above_chance and adjusted.p < 1 - LEVEL and not (null and null.contradicts)
+    return Finding.SHOWN if shown else Finding.NOT_SHOWN

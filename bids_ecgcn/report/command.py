@@ -23,9 +23,10 @@ def commands(results: Results) -> list[str]:
         participant["task_id"] = read["Tasks"]
     one = len(read["Sessions"]) == 1 and all(read["Sessions"])
     participant["session_label"] = read["Sessions"] if one else results.settings["session_label"]
+    models = {"model": "MODEL_DIR"} if results.external else {"models": results.models}
     levels = {
         "participant": ParticipantSettings.arguments(participant),
-        "group": GroupSettings.arguments(results.settings | {"models": results.models}),
+        "group": GroupSettings.arguments(results.settings | models),
     }
     start = "bids-ecgcn INPUT_DIR OUTPUT_DIR"
     return [f"{start} {shlex.join([level, *words])}" for level, words in levels.items()]

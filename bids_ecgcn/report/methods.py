@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.connectivity.measures import MEASURES
-from bids_ecgcn.evaluation import confounds
+from bids_ecgcn.evaluation import adaptation, confounds
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.command import commands
 from bids_ecgcn.report.page import render
@@ -50,7 +50,7 @@ def methods_of(results: Results) -> Methods:
         return f"{authors} ({year})" if in_text else f"({authors}, {year})"
 
     text = render(
-        f"methods/{results.settings['analysis']}.txt",
+        f"methods/{results.template}.txt",
         results=results,
         settings=results.settings,
         resolved=results.resolved,
@@ -70,6 +70,7 @@ def _of_prediction(results: Results) -> dict[str, Any]:
         "measures": {name: measure for name, measure in MEASURES.items() if name in parts},
         "gaps": _gaps(results),
         "rules": confounds,  # For its limits
+        "fewest_to_adapt": adaptation.FEWEST,
     }
 
 
@@ -79,6 +80,6 @@ def _gaps(results: Results) -> list[str]:
     return [
         f"{formats.significant(given.get(term.casefold(), people[term].std() / 4))} "
         f"({formats.variable(term)})"
-        for term in results.resolved["Phenotypes"]
+        for term in results.resolved.get("Phenotypes", ())
         if term in people and pd.api.types.is_numeric_dtype(people[term])
     ]

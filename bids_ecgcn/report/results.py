@@ -14,7 +14,7 @@ from bids_ecgcn.core.target import TARGETS, Number, SeveralGroups, Target, TwoGr
 from bids_ecgcn.store.derivatives import check_format
 from bids_ecgcn.store.group import group_folder
 from bids_ecgcn.store.pages import page_names
-from bids_ecgcn.store.schema import text_columns
+from bids_ecgcn.store.schema import sections, text_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,16 @@ class Results:
         return self.settings["analysis"] == "identify"
 
     @property
+    def external(self) -> bool:
+        """Whether a saved model was tested, and nothing trained."""
+        return bool(self.settings.get("model"))
+
+    @property
+    def template(self) -> str:
+        """The name of the page's template, and of the methods text's."""
+        return "external" if self.external else self.settings["analysis"]
+
+    @property
     def models(self) -> list[str]:
         """The primary model first."""
         listed = self.resolved["Models"]
@@ -105,6 +115,8 @@ class Results:
         if name not in self._tables:
             path = self.folder / f"{name}.tsv"
             section = f"identify/{name}" if self.identifies else name
+            if self.external and f"external/{name}" in sections():
+                section = f"external/{name}"
             text = text_columns(section)
             if not self.identifies and self.kind is SeveralGroups:
                 text += ["truth", "predicted"]

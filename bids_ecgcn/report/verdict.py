@@ -34,7 +34,7 @@ def statement(verdict: Verdict, target: Target) -> str:
             f"{_variables(verdict)} it is {formats.fixed(verdict.adjusted.skill)} ({p}), so those "
             "may explain it."
             if verdict.alike_in
-            else f"The {metric} is above chance over folds, but not person by person ({p})."
+            else f"The interval of the {metric} is above chance, but the score test fails ({p})."
         )
     if not verdict.shown:
         return f"The interval of the {metric} is above chance, but the permutation test disagrees."

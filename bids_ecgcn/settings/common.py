@@ -88,6 +88,12 @@ class CommonSettings(StrategyChoice, EcSettings):
         "hemisphere, x, y and z. Default: the input's own dseg.tsv.",
         metavar="FILE",
     )
+    model: Path | None = unkeyed(
+        None,
+        "A saved model: a folder group/NAME/model. The participant level scores each person with "
+        "it. The group level tests it on this cohort, and trains nothing.",
+        metavar="DIR",
+    )
     nprocs: int | None = unkeyed(
         None,
         "Cores to use. Default: all that this process may run on.",

@@ -95,6 +95,23 @@ class FoldSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class NewSiteSettings(Settings):
+    """What is done about a site that training did not have."""
+
+    adapt_to_site: bool = option(
+        False,
+        "With --model or --fold-column, remove each new site's shift from its scores, by its own "
+        "scans. Such scores are transductive.",
+    )
+    adapt_with: str = option(
+        "everyone",
+        "Whose scans show the shift: everyone's, without labels, if the groups are about "
+        "equally common there; or only the controls'.",
+        choices=("everyone", "controls"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class RelevanceSettings(Settings):
     """How the connections that a model used are ranked."""
 
@@ -148,6 +165,7 @@ class GroupSettings(
     IdentifySettings,
     TrainingSettings,
     RelevanceSettings,
+    NewSiteSettings,
     FoldSettings,
     CohortSettings,
     TargetSettings,
@@ -161,7 +179,7 @@ class GroupSettings(
         identify = {setting.name for setting in fields(IdentifySettings)}
         if analysis != "identify":
             return identify
-        both = {setting.name for setting in fields(CommonSettings)}
+        both = {setting.name for setting in fields(CommonSettings)} - {"model"}
         both |= {"analysis", "name", "models"}
         both |= {"neighbours", "clip_frames", "restart_frames", "blend_clips"}
         return {setting.name for setting in fields(cls)} - identify - both

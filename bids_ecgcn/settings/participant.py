@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 from bids_ecgcn.core.errors import InputError
@@ -137,9 +136,6 @@ _NOT_OPTIONS = {
 class ParticipantSettings(ImageSettings, SeriesFormat, FileChoice, CommonSettings):
     """How runs are parcellated, denoised and judged."""
 
-    model: Path | None = unkeyed(
-        None, "Score each person with a saved model: a folder group/NAME/model.", metavar="DIR"
-    )
     overwrite: bool = unkeyed(
         False,
         "Replace finished results that other settings or another study made, and stop using "

@@ -68,7 +68,14 @@ def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
         return
     if folder.is_file() or (users_files(folder) and not (folder / WRITTEN).is_file()):
         raise in_the_way(folder)
-    kind = earlier_settings(output_dir, settings.name).get("analysis", settings.analysis)
+    earlier = earlier_settings(output_dir, settings.name)
+    holds_model = settings.model and settings.model.resolve().is_relative_to(folder.resolve())
+    if holds_model or (settings.model and earlier and not earlier.get("model")):
+        raise InputError(
+            f"group/{settings.name} holds an analysis with its own models, which testing --model "
+            "would replace. Give this test its own --name, such as --name external."
+        )
+    kind = earlier.get("analysis", settings.analysis)
     if kind != settings.analysis:
         raise InputError(
             f"group/{settings.name} holds the results of --analysis {kind}. Give this analysis "

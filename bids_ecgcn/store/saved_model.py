@@ -23,6 +23,7 @@ from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.typical import Typical, phenotype_flags
 from bids_ecgcn.models.plus.version1 import VersionOne
+from bids_ecgcn.settings.strategy import Strategy
 
 # Raise this with any change to the keys below, or to what the forward pass makes of them.
 MODEL_VERSION = 2
@@ -51,6 +52,12 @@ class Training:
     repetition_times: list[float]  # The low and the high end, where known
     ec_alpha: float
     simulated: bool
+
+    @property
+    def denoise(self) -> tuple[str, ...]:
+        """As `--denoise` chooses the model's strategy among those that were extracted."""
+        strategy = Strategy.recorded(self.settings)
+        return (strategy.name,) if strategy else ()
 
     def record(self) -> dict[str, Any]:
         first, *others = self.regions
@@ -100,6 +107,7 @@ class SavedModel:
     training: Training
     parts: Parts
     study: Mapping[str, Any]  # Its groups and its result, to be repeated beside each score
+    folder: Path  # Where it was read from
 
     def table(self, scores: Array) -> pd.DataFrame:
         """The scores, with the predicted groups where there are any."""
@@ -198,7 +206,8 @@ def _read(folder: Path) -> SavedModel:
         target = kind(np.empty(0, int), record["LabelColumn"], tuple(record["Order"]))
     study = {key: record[key] for key in (*_STUDY, *_RESULT) if key in record}
     name, checksum, shown = record["Model"], record["Checksum"], record["BeatsChance"]
-    return SavedModel(name, checksum, target, shown, Training.read(record), parts, study)
+    training = Training.read(record)
+    return SavedModel(name, checksum, target, shown, training, parts, study, folder.resolve())
 
 
 def _parts_of_version_1(parts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Parts:

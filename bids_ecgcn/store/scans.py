@@ -253,16 +253,19 @@ def _read_atlas(
     order = atlas.columns
     for subject, person in people.items():
         for run in (each[name] for each in person.runs):
-            (series, names), quality = read_run(output_dir, run), run.quality
+            series, names = read_run(output_dir, run)
             if names != order:
                 _check_regions(run, names, first, order)
                 series = take_regions(series, pd.Index(names).get_indexer(order))
-            timing, motion = quality.repetition_time, quality.mean_framewise_displacement
-            denoising = quality.censored_volumes, quality.degrees_of_freedom
-            scans[subject].append(
-                Scan(run.entities, series, timing, motion, quality.censoring_known, *denoising)
-            )
+            scans[subject].append(scan_of(run, series))
     return AtlasScans(atlas, dict(scans))
+
+
+def scan_of(run: RunRecord, series: Array) -> Scan:
+    quality = run.quality
+    timing, motion = quality.repetition_time, quality.mean_framewise_displacement
+    denoising = quality.censored_volumes, quality.degrees_of_freedom
+    return Scan(run.entities, series, timing, motion, quality.censoring_known, *denoising)
 
 
 def read_run(output_dir: Path, run: RunRecord) -> tuple[Array, list[str]]:

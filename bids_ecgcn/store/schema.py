@@ -41,6 +41,7 @@ def write_described(
 
 
 def _entries(name: str) -> dict[str, dict[str, str]]:
-    family = sections().get(name.rpartition("/")[0], {})
-    known = sections()["everywhere"] | family | sections().get(name, {})
+    own = sections().get(name, {})
+    family = sections().get(own.get("Like", name.rpartition("/")[0]), {})
+    known = sections()["everywhere"] | family | own
     return {k: {"Description": v} if isinstance(v, str) else v for k, v in known.items()}

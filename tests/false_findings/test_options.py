@@ -55,7 +55,6 @@ def test_a_later_value_wins_and_says_so(call, capsys):
     ("level", "options", "message"),
     [
         ("group", "--harmonize site --harmonise scanner", "--harmonize takes one value"),
-        ("group", "--model model", "give --model to the participant level"),
         ("group", "--denoise 36p", "were made with basic, not with 36p"),
         ("group", "--atlas Yeo17", "not with Yeo17"),
         ("group", "--max-mean-fd 0.2", "were made with 0.5, not with 0.2"),

@@ -26,18 +26,22 @@ class Analysis:
     evaluations: Sequence[Evaluation]  # The primary model's first
     nulls: Mapping[str, Null]
     verdicts: Mapping[str, Verdict]
+    unadapted: Evaluation  # The primary model's, before any --adapt-to-site
 
     @classmethod
     def run(cls, study: Study, permutations: int, seed: int, store: Store | None = None) -> Self:
         """Every model gets the same folds, and the same permutations."""
         inputs, target = study.sample.inputs, study.sample.target
         inputs.run_on(inputs.compute.with_device_resolved())
-        evaluations, nulls = [], {}
+        evaluations, unadapted, nulls = [], [], {}
         for name, model in study.models.items():
-            evaluations.append(evaluate(name, model, inputs, study.folds, target, store))
+            plain = evaluate(name, model, inputs, study.folds, target, store)
+            unadapted.append(plain)
+            adaptation = study.adaptation
+            evaluations.append(adaptation.of_folds(plain, inputs.groups) if adaptation else plain)
             _announce(evaluations[-1])
             if permutations:
-                nulls[name] = permutation_test(evaluations[-1], inputs, permutations, seed, store)
+                nulls[name] = permutation_test(plain, inputs, permutations, seed, store)
                 log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, permutations)
 
         # Whether imaging beats demographics is stated even when that model was not asked for.
@@ -61,7 +65,7 @@ class Analysis:
             if each.model.uses_imaging or each is evaluations[0]:
                 said = statement(verdicts[each.name], target)
                 log.info("Verdict on %s: %s. %s", each.name, verdicts[each.name].finding, said)
-        return cls(study, evaluations, nulls, verdicts)
+        return cls(study, evaluations, nulls, verdicts, unadapted[0])
 
 
 def _announce(evaluation: Evaluation) -> None:

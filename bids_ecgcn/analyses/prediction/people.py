@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -77,8 +77,17 @@ class Candidates:
 
 def enrol(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettings) -> Candidates:
     """Takes the included people's scans out of `outputs`, so that no series is held twice."""
+    return joined(*read_tables(input_dir, outputs.sessions, settings), outputs, settings)
+
+
+def joined(
+    table: pd.DataFrame,
+    outcomes: Outcomes,
+    by_session: bool,
+    outputs: ParticipantOutputs,
+    settings: GroupSettings,
+) -> Candidates:
     sessions = outputs.sessions
-    table, outcomes, by_session = read_tables(input_dir, sessions, settings)
     by_atlas = [AtlasScans(outputs.atlas, outputs.scans), *outputs.other_atlases]
     scans = [_rows(each.scans, by_session) for each in by_atlas]
     recorded = pd.DataFrame(map(_recorded, scans[0].values()), list(scans[0]))
@@ -135,13 +144,16 @@ def check_enough(target: Target, left_out: Mapping[str, LeftOut]) -> None:
 
 
 def read_tables(
-    input_dir: Path, sessions: Scanned, settings: GroupSettings
+    input_dir: Path,
+    sessions: Scanned,
+    settings: GroupSettings,
+    read: Callable[[pd.DataFrame, GroupSettings], Outcomes] = read_outcomes,
 ) -> tuple[pd.DataFrame, Outcomes, bool]:
     """The table and its outcomes; by session, if the outcome changes between anyone's sessions."""
     file, named = settings.participants_file, settings.key_columns
-    if repeated := [person for person, own in sessions.items() if len(own) > 1]:
+    if any(len(own) > 1 for own in sessions.values()):
         visits = _by_scan(read_visits(input_dir, file, sessions, named))
-        outcomes = read_outcomes(visits, settings)
+        outcomes = read(visits, settings)
         known = outcomes.labels.dropna()
         if known.groupby(known.index.str.partition("_").get_level_values(0)).nunique().max() > 1:
             log.info(
@@ -151,16 +163,20 @@ def read_tables(
             )
             return visits, outcomes, True
     table = read_participants(input_dir, file, sessions, named)
-    outcomes = read_outcomes(table, settings)
+    outcomes = read(table, settings)
+    refuse_unasked_pooling({p: sessions[p] for p in sessions if p in outcomes.values}, settings)
+    return table, outcomes, False
+
+
+def refuse_unasked_pooling(sessions: Scanned, settings: GroupSettings) -> None:
     asked = any(key == "ses" for key, _ in Selection.of(settings).conditions)
-    if not asked and (repeated := [person for person in repeated if person in outcomes.values]):
+    if not asked and (repeated := [person for person, own in sessions.items() if len(own) > 1]):
         labels = sorted(set().union(*sessions.values()))
         raise InputError(
             f"Some people have several sessions ({listing(repeated, 3)}), and a later scan can "
             f"give the outcome away. Choose one, as in --session-label {labels[0]}, or pool them "
             f"with --session-label {' '.join(labels)}."
         )
-    return table, outcomes, False
 
 
 def _row_id(person: str, session: str) -> str:

@@ -15,6 +15,7 @@ from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.core.data import Array, Block, Cohort, is_ready_made
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
+from bids_ecgcn.evaluation.adaptation import Adaptation
 from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.evaluation.copies import Match, find_copies
 from bids_ecgcn.evaluation.folds import Fold, independent_units, plan_folds
@@ -97,6 +98,7 @@ class Study:
     folds: Sequence[Fold]
     confounds: Confounds
     described: pd.DataFrame  # The columns of Table 1
+    adaptation: Adaptation | None = None  # To each site that is left out
 
     @classmethod
     def of(cls, sample: Sample, models: Mapping[str, Model], settings: GroupSettings) -> Self:
@@ -110,8 +112,11 @@ class Study:
         tables.check_harmonizable(inputs.cohort.phenotypes, folds, settings)
         inputs.run_on(within_memory(inputs, list(models.values()), folds, settings))
         described = inputs.cohort.phenotypes.assign(**tables.columns(table, settings.describe))
-        confounds = Confounds(target, _confounds(inputs, fold_values), inputs.groups)
-        return cls(sample, models, folds, confounds, described)
+        confounds = Confounds(target, confounds_of(inputs, fold_values), inputs.groups)
+        adaptation = Adaptation.asked_for(settings, target)
+        if adaptation:
+            adaptation.check(target.values[fold.test] for fold in folds)
+        return cls(sample, models, folds, confounds, described, adaptation)
 
 
 def cohort_of(people: Candidates, settings: CohortSettings) -> tuple[Cohort, tuple[str, ...]]:
@@ -179,7 +184,7 @@ def _conflicting_copies(matches: Sequence[Match], people: Candidates) -> dict[st
     return left_out
 
 
-def _confounds(inputs: Inputs, fold_values: pd.Series | None) -> pd.DataFrame:
+def confounds_of(inputs: Inputs, fold_values: pd.Series | None) -> pd.DataFrame:
     """All that people must be alike in, for a difference in their scores to count."""
     cohort = inputs.cohort
     parts = [cohort.phenotypes[Demographics.columns(inputs)]]

@@ -9,10 +9,12 @@ from bids_ecgcn.analyses.prediction.analysis import Analysis
 from bids_ecgcn.analyses.prediction.table_one import table_one
 from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import sensitivity
+from bids_ecgcn.evaluation.adaptation import changes_by_fold
 from bids_ecgcn.evaluation.comparisons import compare
 from bids_ecgcn.evaluation.confounds import CROSS_VALIDATION_INFLATION
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.metrics import calibration, power
+from bids_ecgcn.evaluation.sites import by_site
 from bids_ecgcn.evaluation.subgroups import subgroups
 from bids_ecgcn.evaluation.verdict import Verdict
 from bids_ecgcn.models.inputs import Inputs
@@ -34,7 +36,9 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings) -> Tables:
         "cohort": sample.ledger,
         "regions": inputs.cohort.atlas.regions,
         "demographics": table_one(analysis.study.described, target),
-        "verdicts": by_model(lambda each: _verdict(each, analysis.verdicts[each.name])),
+        "verdicts": by_model(
+            lambda each: verdict_row(analysis.verdicts[each.name], target, each.inference)
+        ),
         "comparisons": compare(evaluations[0], evaluations[1:]),
         "predictions": by_model(lambda each: _predictions(each, ids)),
         "metrics": by_model(_metrics),
@@ -49,7 +53,11 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings) -> Tables:
     if isinstance(target, TwoGroups):
         tables |= {"calibration": by_model(_calibration), "power": by_model(_power)}
     if "site" in inputs.cohort.phenotypes:
-        tables["sites"] = by_model(lambda each: _sites(each, inputs.cohort.phenotypes["site"]))
+        sites = inputs.cohort.phenotypes["site"]
+        tables["sites"] = by_model(lambda each: by_site(each.subject_scores, target, sites))
+    if evaluations[0].adapted:
+        changes = changes_by_fold(analysis.unadapted, evaluations[0])
+        tables["adaptation"] = _stacked({evaluations[0].name: changes})
     if analysis.nulls:
         tables["permutations"] = by_model(lambda each: _permutations(each, analysis))
     return {name: table for name, table in tables.items() if len(table) or name in _ALWAYS}
@@ -60,12 +68,12 @@ def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(filled, names=["model"]).reset_index(level="model").reset_index(drop=True)
 
 
-def _verdict(evaluation: Evaluation, verdict: Verdict) -> pd.DataFrame:
-    metric = evaluation.target.headline
+def verdict_row(verdict: Verdict, target: Target, inference: str) -> pd.DataFrame:
+    metric = target.headline
     row = {
         "verdict": str(verdict.finding),
         "confounded_by": " ".join(verdict.confounded_by) or None,
-        "inference": evaluation.inference,
+        "inference": inference,
         metric: verdict.headline.mean,
         "ci_low": verdict.headline.low,
         "ci_high": verdict.headline.high,
@@ -80,7 +88,7 @@ def _verdict(evaluation: Evaluation, verdict: Verdict) -> pd.DataFrame:
     for baseline, lead in leads.items():
         row[f"{metric}_over_{baseline}"], row[f"p_over_{baseline}"] = lead.mean, lead.p
         row[f"beats_{baseline}"] = pd.array([verdict.beats(lead)], "boolean")
-    return pd.DataFrame(row | {"statement": statement(verdict, evaluation.target)}, [0])
+    return pd.DataFrame(row | {"statement": statement(verdict, target)}, [0])
 
 
 def _predictions(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
@@ -115,25 +123,9 @@ def _calibration(evaluation: Evaluation) -> pd.DataFrame:
     return calibration(np.concat(evaluation.held_out), evaluation.target.values[evaluation.tested])
 
 
-def _sites(evaluation: Evaluation, sites: pd.Series) -> pd.DataFrame:
-    rows = []
-    for site, members in sites.groupby(sites).indices.items():
-        own = evaluation.target[members]
-        rows.append(
-            {"site": site, **_counts(own), **own.metrics(evaluation.subject_scores[members])}
-        )
-    return pd.DataFrame(rows)
-
-
 def _subgroups(evaluation: Evaluation, inputs: Inputs) -> pd.DataFrame:
     scores, target, known = evaluation.subject_scores, evaluation.target, inputs.cohort.phenotypes
     return subgroups(scores, target, known, inputs.groups, CROSS_VALIDATION_INFLATION)
-
-
-def _counts(target: Target) -> dict[str, int]:
-    if isinstance(target, TwoGroups):
-        return {"cases": target.sizes[1], "controls": target.sizes[0]}
-    return {"people": len(target)}
 
 
 def _timing(evaluation: Evaluation) -> pd.DataFrame:

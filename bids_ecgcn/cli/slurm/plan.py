@@ -50,6 +50,8 @@ def check_group(input_dir: Path, settings: GroupSettings, pattern: str | None) -
     if settings.analysis == "identify":
         method_names(settings.models)
         return
+    if settings.model:  # It needs no table, and the participant level has checked the model
+        return
     models_named(settings.models)
     dataset, selection = find_dataset(input_dir, pattern), Selection.of(settings)
     scanned = {}

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import pandas as pd
 
-from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.errors import BadCell, InputError
 
 MISSING = frozenset({"", "n/a", "#n/a"})
 MISSING_CODES = (-999, -9999)
@@ -151,6 +151,6 @@ def _age(cells: pd.Series, text: str) -> float:
 
 def _refusal(cells: pd.Series, text: str, problem: str) -> InputError:
     row = cells.index[cells == text][0]
-    row = " ses-".join(row) if isinstance(row, tuple) else row
+    named = " ses-".join(row) if isinstance(row, tuple) else row
     source = cells.attrs.get("source", "The participants table")
-    return InputError(f"{source}, column {cells.name}, row {row}: {text!r} {problem}.")
+    return BadCell(f"{source}, column {cells.name}, row {named}: {text!r} {problem}.", row)

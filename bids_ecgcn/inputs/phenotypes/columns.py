@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.errors import BadCell, InputError, listing
 from bids_ecgcn.inputs.phenotypes import cells
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 
@@ -93,8 +93,8 @@ def _values(values: pd.Series, categorical: bool) -> pd.Series:
         if kind != "age":
             return values.mask(values.isin(cells.MISSING_CODES))
     values = values.astype("str").str.strip()
-    for reason in values[values.str.startswith(cells.UNSETTLED)]:
-        raise InputError(reason.removeprefix(cells.UNSETTLED))
+    for row, reason in values[values.str.startswith(cells.UNSETTLED)].items():
+        raise BadCell(reason.removeprefix(cells.UNSETTLED), row)
     values = cells.without_codes(values)
     if kind == "sex":
         return cells.sexes(values)

@@ -49,18 +49,18 @@ def read_outcomes(table: pd.DataFrame, settings: TargetSettings | None = None) -
     if settings.outcome:
         return _numbers(column(table, settings.outcome))
     name = settings.label_column
-    labels = column(table, name, categorical=True) if name else _default(table)
+    labels = column(table, name, categorical=True) if name else diagnosis_column(table)
     cases, controls, classes = (
         _spelled(labels, typed) for typed in (settings.case, settings.control, settings.classes)
     )
     if not settings.classes:
-        return _groups(TwoGroups, labels, _pair(labels, cases, controls)[::-1])
+        return grouped(TwoGroups, labels, _pair(labels, cases, controls)[::-1])
     if len(classes) < 3:
         raise InputError(
             f"--classes takes three or more different labels; {_counts(labels)}. For two, use "
             "--case and --control."
         )
-    return _groups(SeveralGroups, labels, [[label] for label in classes])
+    return grouped(SeveralGroups, labels, [[label] for label in classes])
 
 
 def _numbers(values: pd.Series) -> Outcomes:
@@ -79,7 +79,7 @@ def _numbers(values: pd.Series) -> Outcomes:
     return Outcomes(Number, values, (), values.dropna().to_dict(), left_out)
 
 
-def _groups(kind: type[Target], labels: pd.Series, groups: Sequence[list[str]]) -> Outcomes:
+def grouped(kind: type[Target], labels: pd.Series, groups: Sequence[list[str]]) -> Outcomes:
     codes = {label: code for code, pooled in enumerate(groups) for label in pooled}
     wanted = " nor ".join(reversed(codes)) if kind is TwoGroups else " nor ".join(codes)
     values, left_out = {}, {}
@@ -93,7 +93,7 @@ def _groups(kind: type[Target], labels: pd.Series, groups: Sequence[list[str]]) 
     return Outcomes(kind, labels, tuple(map(" or ".join, groups)), values, left_out)
 
 
-def _default(table: pd.DataFrame) -> pd.Series:
+def diagnosis_column(table: pd.DataFrame) -> pd.Series:
     """The participants table's own columns come before those of other tables."""
     own = table[[name for name in table.attrs.get("own", ()) if name in table]]
     for part, names in product((own, table), (LABEL_COLUMNS, OTHER_LABEL_COLUMNS)):

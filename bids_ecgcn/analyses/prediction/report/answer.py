@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from bids_ecgcn.analyses.prediction.report import sites
 from bids_ecgcn.analyses.prediction.report.cautions import cautions, motion_left
 from bids_ecgcn.analyses.prediction.report.estimates import difference, estimates
 from bids_ecgcn.evaluation.verdict import Finding
@@ -25,19 +26,20 @@ class Card(NamedTuple):
 def section(results: Results) -> dict[str, Any]:
     primary = results.models[0]
     own = results.table("verdicts").set_index("model").loc[primary]
-    cards = [_verdict(own), _demographics(results, own), _baseline(results, own)]
+    cards = [verdict_card(own), _demographics(results, own), _baseline(results, own)]
     if results.resolved["Features"]:
         cards.insert(1, _features(results, own))
     return {
         "verdict": own.to_dict(),
         "metrics": estimates(results, primary),
         "cards": cards,
+        "new_sites": sites.section(results),
         "motion": motion_left(results),
         "cautions": list(cautions(results)),
     }
 
 
-def _verdict(own: pd.Series) -> Card:
+def verdict_card(own: pd.Series) -> Card:
     detail = own["statement"]
     if pd.notna(own["p_permutation"]):
         detail += f" The permutation test gives {p_equals(own['p_permutation'])}."

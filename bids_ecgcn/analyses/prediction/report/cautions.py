@@ -42,7 +42,8 @@ def cautions(results: Results) -> Iterator[str]:
     yield from _uneven_folds(results, folds)
     for note, times in folds["notes"].value_counts().head(3).items():
         yield f"In {times} of {len(folds)} folds of {primary}: {note}"
-    if results.resolved["Models"][primary] == "transductive":
+    adapted = results.settings.get("adapt_to_site")  # The answer has a note of its own for that
+    if results.resolved["Models"][primary] == "transductive" and not adapted:
         yield (
             f"{primary} is transductive: held-out people's data, without their outcomes, took part "
             "in training. Its score does not show how it would do on a new person alone."

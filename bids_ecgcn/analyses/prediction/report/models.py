@@ -65,7 +65,7 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any]:
         "metrics": _metrics(results),
         "comparisons": _comparisons(results),
         "verdicts": _verdicts(results),
-        "sites": _sites(results),
+        "sites": site_table(results),
         "timing": table(results.optional("timing"), _TIMING),
         "power": table(results.optional("power"), _POWER),
         "notes": _notes(results.table("folds")),
@@ -101,7 +101,7 @@ def _colours(results: Results) -> dict[str, str]:
 def _pictures(results: Results, gallery: Gallery) -> dict[str, Picture]:
     primary, colours, kind = results.models[0], _colours(results), results.kind
     verdicts, metric = results.table("verdicts"), kind.headline
-    drawn = _held_out(results, colours)
+    drawn = of_scores(results, {m: results.table("predictions", m) for m in colours}, colours)
     if verdicts[metric].notna().any():
         drawn["models"] = figures.forest(verdicts, colours, kind)
     sites, null = results.optional("sites"), results.optional("permutations", primary)
@@ -120,17 +120,21 @@ def _pictures(results: Results, gallery: Gallery) -> dict[str, Picture]:
     return {name: gallery.add(name, figure, caveat) for name, figure in drawn.items()}
 
 
-def _held_out(results: Results, colours: dict[str, str]) -> dict[str, Figure]:
-    """The figures of the scores themselves, which each target has its own of."""
+def of_scores(
+    results: Results, curves: dict[str, pd.DataFrame], colours: dict[str, str]
+) -> dict[str, Figure]:
+    """The figures of the scores themselves, which each target has its own of.
+
+    `curves` has the predictions of each model that has a colour.
+    """
     primary, groups = results.models[0], results.groups
-    own, outcome = results.table("predictions", primary), results.resolved["LabelColumn"]
+    own, outcome = curves[primary], results.resolved["LabelColumn"]
     if results.numeric:
         return {"predicted": figures.predicted_against_true(own, outcome, colours[primary])}
     drawn = {"confusion": figures.confusion(own, groups)}
     if results.kind is TwoGroups:
         drawn["scores"] = figures.scores(own, groups, results.units)
         drawn["calibration"] = figures.calibration(results.table("calibration"), colours)
-        curves = {model: results.table("predictions", model) for model in colours}
     else:
         colours = group_colours(groups)
         curves = {
@@ -194,7 +198,7 @@ def _comparisons(results: Results) -> Table:
     return table(rows.assign(**texts), columns)
 
 
-def _sites(results: Results) -> Table:
+def site_table(results: Results) -> Table:
     columns = [
         Column("site", "Site"),
         _MODEL,

@@ -32,7 +32,11 @@ _SYMBOLS = {
 
 def table_one(results: Results, tests: pd.DataFrame) -> Table:
     """`tests` are some rows of the table."""
-    sides, sizes = _sides(results), results.table("demographics").iloc[0]
+    return side_by_side(tests, _sides(results), results.table("demographics").iloc[0])
+
+
+def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -> Table:
+    """`sizes` is the table's first row, which counts everyone."""
     records, is_variable = tests.to_dict("records"), tests["level"].isna()
     names = tests["variable"].replace(_TITLES)
     names = names.where(is_variable, "    " + tests["level"].astype("str"))

@@ -1,0 +1,172 @@
+"""What the page of a saved model's test shows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from bids_ecgcn.analyses.prediction.report import cohort, models, sites
+from bids_ecgcn.analyses.prediction.report.answer import Card, verdict_card
+from bids_ecgcn.analyses.prediction.report.estimates import estimates
+from bids_ecgcn.analyses.prediction.report.table_one import side_by_side
+from bids_ecgcn.core.target import SeveralGroups, TwoGroups
+from bids_ecgcn.report import formats
+from bids_ecgcn.report.exclusions import exclusions
+from bids_ecgcn.report.figures.gallery import Gallery, Picture
+from bids_ecgcn.report.formats import count, fixed, significant
+from bids_ecgcn.report.palette import SERIES
+from bids_ecgcn.report.results import Results
+from bids_ecgcn.report.tables import Column, Table, table
+
+FAR_APART = 0.8  # In SDs, between the cohorts' means
+_FLAGS = [
+    Column("flag", "Flag"),
+    Column("people", "Flagged", count),
+    Column("example", "For example", style="prose"),
+]
+
+
+def content(results: Results, gallery: Gallery) -> dict[str, Any]:
+    saved, outcome = results.resolved["SavedModel"], results.resolved["LabelColumn"]
+    about = " versus ".join(results.groups.values()) or outcome
+    shown = {
+        "title": f"A saved model's scores: {about}",
+        "primary": results.models[0],
+        "outcome": outcome,
+        "metric": results.kind.headline_title,
+        "unit": results.unit,
+        "units": results.units,
+        "paper": False,
+        "saved": saved,
+        "scores": _scores(results),
+        "flags": table(results.table("flags"), _FLAGS),
+        "versus": _versus_training(results),
+        "new_sites": sites.section(results),
+        "cautions": list(_cautions(results)),
+    }
+    if not results.resolved["Tested"]:
+        return shown | {"exclusions": exclusions(results)}
+    verdict = results.table("verdicts").iloc[0]
+    return shown | {
+        "title": f"Testing a saved model: {about}",
+        "verdict": verdict.to_dict(),
+        "metrics": estimates(results, results.models[0]),
+        "cards": [verdict_card(verdict), _own_study(results, verdict), *_calibration(results)],
+        "performance": _performance(results),
+        "pictures": _pictures(results, gallery),
+        "sites": models.site_table(results),
+        "cohort": cohort.section(results, gallery),
+    }
+
+
+def _own_study(results: Results, verdict: pd.Series) -> Card:
+    question, title = "As good as in its own study?", results.kind.headline_title
+    before = results.resolved["SavedModel"].get(results.kind.headline.upper())
+    if not before:
+        return Card(question, "Not tested", "", f"Its own study gave no {title}.")
+    mean, low, high = before
+    detail = f"Its cross-validated {title} was {fixed(mean)} ({formats.interval(low, high)})."
+    # The errors of two independent estimates add in squares.
+    here, lower = verdict[results.kind.headline], verdict[results.kind.headline] < mean
+    ours, theirs = (verdict["ci_high"], low) if lower else (verdict["ci_low"], high)
+    if not (here - mean) ** 2 > (ours - here) ** 2 + (theirs - mean) ** 2:
+        detail += " The difference is within what the two intervals allow."
+        return Card(question, "No clear difference", "", detail)
+    return (
+        Card(question, "No, worse", "no", detail) if lower else Card(question, "Better", "", detail)
+    )
+
+
+def _calibration(results: Results) -> Iterator[Card]:
+    slope = estimates(results, results.models[0]).get("calibration_slope")
+    if not slope or pd.isna(slope.value):
+        return
+    tested = _tested(results)
+    guessed, true = tested["score"].mean(), tested["truth"].mean()
+    level = f"The mean prediction is {significant(guessed)}, and the true mean {significant(true)}."
+    if results.kind is TwoGroups:
+        level = f"The mean score is {fixed(guessed)}, and the share of cases {fixed(true)}."
+    detail = f"95% interval {slope.interval}; under 1, the scores are too extreme. {level}"
+    yield Card("Calibrated?", f"Slope {slope.mean}", "", detail)
+
+
+def _tested(results: Results) -> pd.DataFrame:
+    rows = results.table("predictions").dropna(subset="truth")
+    return rows.astype({"truth": int}) if results.kind is TwoGroups else rows
+
+
+def _pictures(results: Results, gallery: Gallery) -> dict[str, Picture]:
+    name, culprits = results.models[0], results.resolved["ConfoundedBy"]
+    drawn = models.of_scores(results, {name: _tested(results)}, {name: SERIES[0]})
+    caveats = [f"Confounded by {formats.variables(culprits)}."] if culprits else []
+    if results.resolved["Models"][name] == "transductive":
+        caveats.append("Adapted to the site.")
+    return {key: gallery.add(key, figure, " ".join(caveats)) for key, figure in drawn.items()}
+
+
+def _performance(results: Results) -> Table:
+    titles = models.METRICS | {"calibration_slope": "Calibration slope"}
+    found = estimates(results, results.models[0])
+    rows = [{"metric": titles[key], **found[key]._asdict()} for key in titles if key in found]
+    columns = [
+        Column("metric", "Metric"),
+        Column("value", "Value", written="mean"),
+        Column("interval", "95% interval", style="right"),
+        Column("guess", "Guessing", style="right"),
+    ]
+    return table(pd.DataFrame(rows).replace({"guess": {formats.MISSING: ""}}), columns)
+
+
+def _scores(results: Results) -> Table:
+    rows, number = results.table("predictions"), significant if results.numeric else fixed
+    if results.kind is TwoGroups:
+        rows = rows.assign(**{key: rows[key].map(results.groups) for key in ("truth", "predicted")})
+    columns = [
+        Column("participant_id", "Participant", links=results.subject_pages),
+        Column("session_id", "Session"),
+        Column("truth", "True", significant if results.numeric else None),
+        Column("predicted", "Predicted"),
+        Column("score", "Its probability" if results.kind is SeveralGroups else "Score", number),
+        Column("unadapted", "Before adapting", number),
+        Column("flags", "Flags", style="prose"),
+    ]
+    return table(rows, columns)
+
+
+def _versus_training(results: Results) -> Table | None:
+    rows = results.optional("versus_training")
+    if len(rows) < 2:
+        return None
+    sides = {"new": "This cohort", "training": "Training"}
+    return side_by_side(rows.iloc[1:], sides, rows.iloc[0])
+
+
+def _cautions(results: Results) -> Iterator[str]:
+    """The gravest first. That people of training were left out is in the answer itself."""
+    resolved, units = results.resolved, results.units
+    saved = resolved["SavedModel"]
+    if not saved["BeatsChance"]:
+        yield "In its own study, the model was not shown to beat chance and the confounds."
+    if results.kind is TwoGroups and resolved["Case"] != saved["Case"]:
+        yield f"The model's cases were {saved['Case']}; here they are {resolved['Case']}."
+    if resolved["AtTrainingSites"]:
+        yield (
+            f"{resolved['AtTrainingSites']} of the {resolved['People']} {units} are from sites "
+            "that training had. They are new to the model, but their scanners are not."
+        )
+    if resolved["Features"]:
+        yield (
+            f"The scores also use {formats.counted(len(resolved['Features']), 'measure')} of your "
+            "own, so this test does not show that connectivity adds to them."
+        )
+    versus = results.optional("versus_training")
+    if len(versus) and len(far := versus[versus["difference"].abs() >= FAR_APART]):
+        yield (
+            f"This cohort is unlike the training one in {formats.variables(far['variable'])}: "
+            f"the means are {FAR_APART} standard deviations or more apart."
+        )
+    if copies := results.included["identical_to"].count():
+        yield (
+            f"{copies} {units} share a scan with another id, or look like the same person. Each "
+            "such set counts as one in the intervals and tests; cohort.tsv names them."
+        )
