@@ -6,6 +6,8 @@ from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import blank_missing, compact
 from bids_ecgcn.core.data import Array
 
+TINY = 1e-12
+
 
 def orientation(series: Array) -> Array:
     """Antisymmetric (source, target) evidence from a (volume, region) series.
@@ -22,9 +24,27 @@ def orientation(series: Array) -> Array:
     True
     """
     values, present = compact(series)
+    correlation, asymmetry = _factors(values)
+    return blank_missing(correlation * asymmetry, present)
+
+
+def unbiased_orientation(series: Array) -> Array:
+    """The same, with r from one half of the volumes and the asymmetry from the other, both ways.
+
+    From the same volumes, the errors of the two go together where regions differ in skew. That is
+    slight in one person, but alike in all, so a large cohort would orient unconnected regions.
+    """
+    values, present = compact(series)
+    halves = (half - half.mean(axis=0) for half in np.array_split(values, 2))
+    first, second = (_factors(half / (half.std(axis=0) + TINY)) for half in halves)
+    return blank_missing((first[0] * second[1] + second[0] * first[1]) / 2, present)
+
+
+def _factors(values: Array) -> tuple[Array, Array]:
+    """r and E[g(x) y] - E[x g(y)], from z-scored values."""
     log_cosh = np.logaddexp(values, -values) - np.log(2)
     moments = log_cosh.T @ values / len(values)
-    return blank_missing(values.T @ values / len(values) * (moments - moments.T), present)
+    return values.T @ values / len(values), moments - moments.T
 
 
 def input_skew(series: Array) -> float:

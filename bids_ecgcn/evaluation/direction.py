@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from bids_ecgcn.connectivity.orientation import input_skew, orientation
+from bids_ecgcn.connectivity.orientation import input_skew, unbiased_orientation
 from bids_ecgcn.connectivity.series import check_series, mean_of_present
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
@@ -63,11 +63,11 @@ def group_orientation(
         raise InputError(f"support must be {regions} x {regions} booleans, as `support_` is.")
     joined = np.ones((regions, regions), bool) if support is None else support | support.T
     first, second = np.nonzero(np.triu(joined, 1))
-    rows = np.array(
-        (compute or Compute()).map(
-            lambda each: np.append(orientation(each)[first, second], input_skew(each)), series
-        )
-    )
+
+    def measure(each: Array) -> Array:
+        return np.append(unbiased_orientation(each)[first, second], input_skew(each))
+
+    rows = np.array((compute or Compute()).map(measure, series))
     if groups is not None and len(units := np.unique(groups)) < len(groups):
         rows = np.array([_mean_or_nan(rows[groups == unit]) for unit in units])
     evidence, t, p, q = _test(rows)

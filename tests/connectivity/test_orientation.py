@@ -49,6 +49,12 @@ def test_gaussian_cohorts_get_arrows_no_more_often_than_the_fdr():
     assert sum(map(bool, found)) <= 2
 
 
+def test_a_large_cohort_gives_no_arrow_to_an_unconnected_region_of_another_skew():
+    series = np.random.default_rng(0).exponential(size=(600, 100, 3))
+    series[..., 1] += series[..., 0]
+    assert arrows(group_orientation(series)) == {(0, 1)}
+
+
 def test_copies_of_a_subject_add_no_evidence():
     series = chain(6)
     copied = group_orientation(np.repeat(series, 5, axis=0), groups=np.repeat(np.arange(6), 5))
