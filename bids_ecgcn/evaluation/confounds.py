@@ -183,7 +183,8 @@ def _regress(target: Target, table: pd.DataFrame) -> list[_Regression]:
     if len(regressions) == 1:
         return regressions
     # A group can lie between two others, on a scale that only their regressions have found.
-    scales = [stats.rankdata(each.outcome - each.residuals) for each in regressions]
+    # Unrounded, the last bit of equal fitted values would give each person's outcome away.
+    scales = [stats.rankdata((each.outcome - each.residuals).round(9)) for each in regressions]
     parts += _scaled([_bends(scale) for scale in scales])
     return [_Regression.fit(each, parts, binary) for each in target.columns.T]
 
