@@ -18,14 +18,14 @@ def explanations(evaluation: Evaluation) -> list[Explanation]:
 
 
 def edge_relevance(
-    evaluation: Evaluation, block: Block, settings: RelevanceSettings, explainable: bool
+    evaluation: Evaluation, block: Block, settings: RelevanceSettings
 ) -> pd.DataFrame:
-    """A row per edge that any fold used, most relevant first.
+    """A row per edge that any fold used, most relevant first, and indexed by its place in `block`.
 
     Relevance is pooled over subjects, scaled so that a fold's top edge has 1, and then pooled over
     folds, with zero where a fold did not select the edge. Unscaled, the least confident fold would
     outweigh all others: a saturated softmax has gradients many orders of magnitude smaller.
-    `block` has the connectivity itself, and `explainable` is the verdict's.
+    `discriminant` follows the paper's rule.
     """
     found, folds = explanations(evaluation), len(evaluation.fits)
     norm, threshold = settings.relevance_norm, settings.relevance_threshold
@@ -40,24 +40,21 @@ def edge_relevance(
         lasso[each.features] += np.nan if each.lasso is None else each.lasso
     used = np.flatnonzero(selected)
     relevance = scaled[used] ** (1 / exponent)
-    reportable = explainable or settings.discriminant_rule == "paper"
     table = block.ends(used).assign(
         relevance=relevance,
-        discriminant=_outstanding(relevance, threshold) & reportable,
+        discriminant=_outstanding(relevance, threshold),
         selection_frequency=selected[used] / folds,
         discriminant_frequency=outstanding[used] / folds,
         gradient_size=unscaled[used] ** (1 / exponent),
         lasso_coefficient=lasso[used] / selected[used],
-        **evaluation.target.effects(block.values[:, used]),
-        measure=block.kind,
         directed=block.edges.directed,
         **_networks(block, used),
     )
-    return table.sort_values("relevance", ascending=False, kind="stable", ignore_index=True)
+    return table.set_axis(used).sort_values("relevance", ascending=False, kind="stable")
 
 
 def network_relevance(edges: pd.DataFrame) -> pd.DataFrame:
-    """`edge_relevance` summed by pair of networks; unordered pairs for an undirected measure."""
+    """Relevance by pair of networks; unordered pairs for an undirected measure."""
     ends = ["source_network", "target_network"]
     edges = edges.dropna(subset=ends)
     if not edges["directed"].all():
@@ -67,8 +64,9 @@ def network_relevance(edges: pd.DataFrame) -> pd.DataFrame:
         mean_relevance=("relevance", "mean"),
         edges=("relevance", "size"),
         discriminant_edges=("discriminant", "sum"),
+        mean_pattern=("pattern", "mean"),
     )
-    return summed.sort_values("relevance", ascending=False, kind="stable", ignore_index=True)
+    return summed.sort_values("mean_relevance", ascending=False, kind="stable", ignore_index=True)
 
 
 def subject_relevance(evaluation: Evaluation, block: Block, ids: Sequence[str]) -> pd.DataFrame:
@@ -87,6 +85,21 @@ def subject_relevance(evaluation: Evaluation, block: Block, ids: Sequence[str]) 
     return (
         pd.concat(parts).sort_values("participant_id", kind="stable") if parts else pd.DataFrame()
     )
+
+
+def held_out_parts(evaluation: Evaluation) -> Array | None:
+    """Everyone's `Explanation.parts`, from the first repeat's fold that held them out."""
+    found = explanations(evaluation)[0].parts
+    if found is None:
+        return None
+    parts = np.zeros((len(evaluation.target), *found.shape[1:]))
+    for fold, fit in zip(evaluation.folds, evaluation.fits, strict=True):
+        if fold.repeat == 1 and fit.explanation and fit.explanation.parts is not None:
+            held_out = np.setdiff1d(np.arange(len(parts)), fold.train)
+            parts[np.intersect1d(held_out, fold.test)] = fit.explanation.parts[
+                np.isin(held_out, fold.test)
+            ]
+    return parts
 
 
 def _networks(block: Block, features: Array) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
-from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.core.data import Array, Block, Edges
 from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.models.inputs import Inputs
 
@@ -43,6 +43,8 @@ class Explanation:
     mean_square: Array  # (feature,)
     held_out: Array  # (held-out subject, feature): the signed gradients
     lasso: Array | None = None  # (feature,): the coefficients that selected them
+    # (held-out subject, block, column of the target): what each of `Model.blocks` adds
+    parts: Array | None = None
 
     @classmethod
     def of(
@@ -156,6 +158,11 @@ class Model(ABC):
     def methods(self) -> str:
         """Sentences for any part that has no such passage."""
         return ""
+
+    def blocks(self, inputs: Inputs) -> list[Block]:
+        """What its explanations refer to, over the whole cohort."""
+        own = inputs.cohort.features if self.takes_features else None
+        return [*([inputs.block(self.explains)] if self.explains else []), *([own] if own else [])]
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
         return Memory(2 * sizes.series)

@@ -119,11 +119,15 @@ class RelevanceSettings(Settings):
         "l1", "How Eq. 6 is pooled: mean magnitude or root mean square.", choices=("l1", "l2")
     )
     relevance_threshold: float = option(
-        1.5, "Connections this many SDs above the mean relevance are discriminant.", at_least=0
+        1.5,
+        "A discriminant connection stands out by this many SDs: in the size of its pattern or, "
+        "under the paper's rule, in relevance.",
+        at_least=0,
     )
     discriminant_rule: str = option(
         "tested",
-        "tested calls no connection discriminant unless the model's verdict is shown; paper does.",
+        "tested ranks by the pattern, and asks for a corrected test and the verdict shown; paper "
+        "ranks by relevance, and asks for neither.",
         choices=("tested", "paper"),
         paper="paper",
     )

@@ -131,14 +131,12 @@ def test_relevance_gives_each_fold_an_equal_say(norm, second):
     evaluation = Evaluation("", model_named("ecgcn"), folds, fits, TwoGroups(labels))
     block = Block("ec", values, Atlas("A", regions), edges)
     settings = GroupSettings(relevance_norm=norm, relevance_threshold=0.5)
-    table = edge_relevance(evaluation, block, settings, explainable=True)
-    assert not edge_relevance(evaluation, block, settings, False)["discriminant"].any()
+    table = edge_relevance(evaluation, block, settings)
     assert (table["source"] + table["target"]).tolist() == ["ab", "cb"]
     assert table["relevance"].tolist() == pytest.approx([1, second])
     assert table["discriminant"].tolist() == [True, False]
     assert table["selection_frequency"].tolist() == [1, 0.5]
-    assert table.loc[0, ["group_difference", "cohens_d"]].tolist() == pytest.approx([3, 3 / 2**0.5])
-    assert network_relevance(table).iloc[0, :3].tolist() == ["X", "Y", 1]
+    assert network_relevance(table.assign(pattern=0)).iloc[0, :3].tolist() == ["X", "Y", 1]
 
 
 def test_the_planted_direction_is_the_most_relevant():

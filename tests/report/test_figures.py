@@ -8,12 +8,12 @@ from matplotlib.patches import ArrowStyle, FancyArrowPatch
 from nilearn.plotting.glass_brain import plot_brain_schematics
 from sklearn.metrics import roc_auc_score
 
-from bids_ecgcn.analyses.prediction.report.connections import one_per_pair, with_arrows
+from bids_ecgcn.analyses.prediction.report.links import one_per_pair, with_arrows
 from bids_ecgcn.report.figures import cohort, connections, glass_brain, performance
 from bids_ecgcn.report.layout import Layout
 from tests.report.pages import svg_texts
 
-SIGNS = ["Higher", "Lower"]
+KEY = connections.Key(["Higher", "Lower"], "Size", "Pale")
 GROUPS = {1: "patient", 0: "control"}
 REGIONS = pd.DataFrame(
     {"name": list("abcd"), "hemisphere": list("LLRR"), "x": [-40, -30, 30, 40], "y": [0, 40, 40, 0]}
@@ -22,7 +22,7 @@ REGIONS = pd.DataFrame(
 
 def edges(*pairs):
     table = pd.DataFrame(map(tuple, pairs), columns=["source", "target"])
-    return table.assign(relevance=1.0, discriminant=True, effect=1.0)
+    return table.assign(strength=1.0, pale=False, effect=1.0)
 
 
 def test_every_figure_is_saved_with_real_text_and_marked_as_simulated(demo):
@@ -30,7 +30,9 @@ def test_every_figure_is_saved_with_real_text_and_marked_as_simulated(demo):
     assert set(figures) == {
         *("motion", "motion_connectivity", "motion_distance", "models", "roc", "calibration"),
         *("confusion", "scores", "sites", "permutations", "training", "population_graph"),
-        *("circle_ecgcn", "glass_brain_ecgcn", "networks_ecgcn"),
+        *("circle_ecgcn", "glass_brain_ecgcn", "networks_ec"),
+        *("circle_differences_pearson", "glass_brain_differences_pearson"),
+        *("circle_differences_ec", "glass_brain_differences_ec"),
     }
     assert all("Simulated data." in texts for texts in figures.values())
     assert "Sensitivity" in figures["roc"] and "Limbic" in figures["circle_ecgcn"]
@@ -47,7 +49,7 @@ def test_arrows_follow_orientation_and_never_the_weights():
 @pytest.mark.parametrize("draw", [connections.circle, glass_brain.glass_brain])
 @pytest.mark.parametrize("arrow", [1, -1, 0])
 def test_an_arrowhead_is_drawn_at_the_supported_end(draw, arrow):
-    axes = draw(edges("ad").assign(arrow=arrow), Layout.of(REGIONS), SIGNS).axes[-1]
+    axes = draw(edges("ad").assign(arrow=arrow), Layout.of(REGIONS), KEY).axes[-1]
     (patch,) = axes.findobj(FancyArrowPatch)
     assert isinstance(patch.get_arrowstyle(), ArrowStyle.CurveFilledB) == bool(arrow)
     # a is in the left hemisphere, and d in the right one.

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analyses.prediction.analysis import Analysis
+from bids_ecgcn.analyses.prediction.differences import design_of, difference_tables
+from bids_ecgcn.analyses.prediction.explanations import Explainer
 from bids_ecgcn.analyses.prediction.table_one import table_one
 from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import sensitivity
@@ -19,13 +21,13 @@ from bids_ecgcn.evaluation.subgroups import subgroups
 from bids_ecgcn.evaluation.verdict import Verdict
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.report.verdict import statement
-from bids_ecgcn.settings.group import RelevanceSettings
+from bids_ecgcn.settings import GroupSettings
 
 Tables = dict[str, pd.DataFrame]
-_ALWAYS = ("comparisons", "relevance")  # Written even when empty
+_ALWAYS = ("comparisons", "relevance", "edges", "networks")  # Written even when empty
 
 
-def tables_of(analysis: Analysis, settings: RelevanceSettings) -> Tables:
+def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
     sample, evaluations = analysis.study.sample, analysis.evaluations
     inputs, target, ids = sample.inputs, sample.target, np.array(sample.inputs.cohort.ids, object)
 
@@ -48,6 +50,7 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings) -> Tables:
         "training": by_model(_training),
         "graph": by_model(lambda each: _graph(each, ids)),
         **_relevance(analysis, settings),
+        **difference_tables(analysis.study, settings.random_seed),
         "motion": _motion(inputs),
     }
     if isinstance(target, TwoGroups):
@@ -165,25 +168,17 @@ def _graph(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"participant_id": own, "neighbour": other, "weight": edges[:, 2]})
 
 
-def _relevance(analysis: Analysis, settings: RelevanceSettings) -> Tables:
-    inputs, edges, subjects = analysis.study.sample.inputs, {}, {}
-    # The latest model's measure is still at hand.
-    for each in reversed(analysis.evaluations):
+def _relevance(analysis: Analysis, settings: GroupSettings) -> Tables:
+    inputs, design = analysis.study.sample.inputs, design_of(analysis.study)
+    by_file: dict[str, Tables] = {}
+    for each in analysis.evaluations:
         if each.model.explains and sensitivity.explanations(each):
-            block, explainable = (
-                inputs.block(each.model.explains),
-                analysis.verdicts[each.name].explainable,
-            )
-            edges[each.name] = sensitivity.edge_relevance(each, block, settings, explainable)
-            subjects[each.name] = sensitivity.subject_relevance(each, block, inputs.cohort.ids)
-    if not edges:
-        columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]
-        return {"relevance": pd.DataFrame(columns=columns)}
-    tables = {"relevance": edges, "relevance_subjects": subjects}
-    if "network" in inputs.cohort.atlas.regions:
-        networks = {name: sensitivity.network_relevance(table) for name, table in edges.items()}
-        tables["relevance_networks"] = networks
-    return {name: _stacked(dict(reversed(each.items()))) for name, each in tables.items()}
+            explainer = Explainer(each, analysis.verdicts[each.name], inputs, design, settings)
+            for name, table in explainer.tables(settings.random_seed).items():
+                by_file.setdefault(name, {})[each.name] = table
+    columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]
+    tables = {name: _stacked(each) for name, each in by_file.items()}
+    return {"relevance": pd.DataFrame(columns=[*columns, "pattern"])} | tables
 
 
 def _motion(inputs: Inputs) -> pd.DataFrame:

@@ -4,14 +4,14 @@ It holds weights, and means over several people; nothing of any one of them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.connectivity.views import OF_EDGES
-from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.connectivity.views import OF_EDGES, OF_REGIONS
+from bids_ecgcn.core.data import Array, Block, Cohort, Edges
 from bids_ecgcn.core.link import Link
 from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.models.base import State
@@ -42,6 +42,19 @@ class Part:
         if self.view == OWN:
             features /= np.where(self.deviations > 0, self.deviations, np.inf)
         return features
+
+
+def as_blocks(view: str, position: int, values: Array, cohort: Cohort) -> list[Block]:
+    """A part's (row, feature) values, by what they describe: connections, regions or neither."""
+    if view == OWN and cohort.features:
+        return [replace(cohort.features, values=values)]
+    atlas = cohort.atlases[position].atlas
+    regions, edges = tuple(atlas.names), Edges(len(atlas.names), directed=False)
+    if view in OF_REGIONS:
+        return [Block(view, values, atlas, columns=regions)]
+    of_pairs, diagonal = np.hsplit(values, [len(edges.cells[0])])
+    variances = [Block("variance", diagonal, atlas, columns=regions)] if diagonal.size else []
+    return [Block(view, of_pairs, atlas, edges), *variances]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +101,14 @@ class FittedPlus:
         for values, weights in zip(features, self.weights, strict=True):
             total += each_times(values, weights)
         return total
+
+    def by_block(self, features: Sequence[Array], cohort: Cohort) -> Array:
+        """(subject, block, column): what each of `Plus.blocks` adds to the decisions."""
+        added = []
+        for part, values, weights in zip(self.encoder.parts, features, self.weights, strict=True):
+            both = (as_blocks(part.view, part.atlas, each, cohort) for each in (values, weights.T))
+            added += [own.values @ slopes.values.T for own, slopes in zip(*both, strict=True)]
+        return np.stack(added, axis=1)
 
     def edges(self, inputs: Inputs) -> Edges:
         """The connections that explanations refer to: the first atlas's pairs of regions."""

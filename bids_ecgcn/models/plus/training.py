@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, Block
 from bids_ecgcn.core.link import Link
 from bids_ecgcn.core.target import Groups
 from bids_ecgcn.models.adjustment import Adjustment
@@ -22,7 +22,8 @@ from bids_ecgcn.models.base import (
 )
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.plus import ec
-from bids_ecgcn.models.plus.fitted import Encoder, FittedPlus, Part
+from bids_ecgcn.models.plus.ec import GroupModel
+from bids_ecgcn.models.plus.fitted import Encoder, FittedPlus, Part, as_blocks
 from bids_ecgcn.models.plus.ridge import ADAPTING_SUBJECTS, PRIOR, ViewRidge
 from bids_ecgcn.models.terms import MIN_MEMBERS, Term, centred_memberships, usable
 
@@ -51,6 +52,18 @@ class Plus(Model):
     def parts(self) -> tuple[str, ...]:
         lacking = {"plus-nograph": not self.graph, "plus-noec": not self.ec}
         return ("plus", *(part for part, applies in lacking.items() if applies))
+
+    def blocks(self, inputs: Inputs) -> list[Block]:
+        group_models = self.group_models(inputs, np.arange(len(inputs)))
+        views = Encoder(inputs.cohort.gaps_known, group_models, (), ()).raw(inputs)
+        return [block for each in views for block in as_blocks(*each, inputs.cohort)]
+
+    def group_models(self, inputs: Inputs, train: Array) -> tuple[GroupModel, ...]:
+        alpha, fewest = inputs.settings.ec_alpha, min(MIN_MEMBERS, len(train))
+        return tuple(
+            GroupModel.fit(each.views(inputs.cohort.gaps_known)["logs"], train, alpha, fewest)
+            for each in (inputs.by_atlas if self.ec else ())
+        )
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
         stacks = 4 * sizes.subjects * sum(regions**2 for regions in sizes.regions) / MB
@@ -90,10 +103,7 @@ class TrainingSet:
         self.inputs, self.started = inputs, time.perf_counter()
         phenotypes, ordered = inputs.cohort.phenotypes, inputs.cohort.gaps_known
         known, fewest = phenotypes.iloc[train], min(MIN_MEMBERS, len(train))
-        group_models = tuple(
-            ec.GroupModel.fit(each.views(ordered)["logs"], train, inputs.settings.ec_alpha, fewest)
-            for each in (inputs.by_atlas if model.ec else ())
-        )
+        group_models = model.group_models(inputs, train)
         names = inputs.neighbours_by if model.graph else ()
         graph = usable(Term.of(known[name], GRAPH_SDS, logged=name == "age") for name in names)
         encoder, parts = Encoder(ordered, group_models, (), graph), []
@@ -138,5 +148,7 @@ class TrainingSet:
         if not split.explain:
             return fit
         gradients, edges = fitted.gradients(self.inputs, decisions), fitted.edges(self.inputs)
-        features = np.arange(gradients.shape[1])
-        return replace(fit, explanation=Explanation.of(gradients, edges, features, split))
+        explanation = Explanation.of(gradients, edges, np.arange(gradients.shape[1]), split)
+        held_out = [each[len(split.train) :] for each in self.features]
+        parts = fitted.by_block(held_out, self.inputs.cohort)
+        return replace(fit, explanation=replace(explanation, parts=parts))

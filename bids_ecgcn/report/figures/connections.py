@@ -1,39 +1,51 @@
-"""Connections on a circle (Figure 3 of Jun et al. 2020), and summed by network.
+"""Connections on a circle (Figure 3 of Jun et al. 2020), and tests of pairs of networks.
 
-`edges` has a row per pair of regions, the most relevant first, with `source`, `target`,
-`relevance`, `discriminant`, `effect`, and `arrow`: 1 towards the target, -1 towards the source, or
-0. `signs` says what a positive and a negative effect mean, and is empty if effects have no sign.
+`edges` has a row per pair of regions, the strongest first, with `source`, `target`, `strength`,
+`pale`, `effect`, and `arrow`: 1 towards the target, -1 towards the source, or 0.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Wedge
 from matplotlib.path import Path
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.figures.gallery import PAGE, canvas, legend
-from bids_ecgcn.report.layout import Layout, spread
-from bids_ecgcn.report.palette import CASE, CONTROL, INK, MUTED, RULE
+from bids_ecgcn.report.layout import Band, Layout, spread
+from bids_ecgcn.report.palette import CASE, CONTROL, DIVERGING, INK, MUTED, RULE
 
 RING = 0.045  # Its thickness, as a share of the radius
 LABEL_GAP = 4.0  # Degrees
 NETWORK_GAP = 1.2
+WIDTHS = (0.7, 3.2)  # In points, of the weakest and the strongest line drawn
+PALE = 0.4
 
 
-def circle(edges: pd.DataFrame, layout: Layout, signs: Sequence[str]) -> Figure:
+@dataclass(frozen=True)
+class Key:
+    """What the lines mean."""
+
+    signs: Sequence[str]  # Of a positive and a negative effect; empty if effects have no sign
+    strength: str
+    pale: str = ""
+
+
+def circle(edges: pd.DataFrame, layout: Layout, key: Key) -> Figure:
     regions = _around(layout)
     named = regions[regions.index.isin([*edges["source"], *edges["target"]])]
     labels = {name: formats.shortened(formats.region(name)) for name in named.index}
     # Room for the longest name on every side.
     reach = 1.2 + 0.033 * max(map(len, labels.values()))
-    height = min(2.7 * reach + 0.4 + len(named) / 40, 6.4)
-    figure, axes = canvas(min(height + 1.1 * bool(layout.bands), PAGE), height)
+    height = min(2.7 * reach + 0.6 + len(named) / 40, 6.6)
+    figure, axes = canvas(float(np.clip(height + 1.1 * bool(layout.bands), 5.4, PAGE)), height)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     axes.set_axis_off()
     stretch = (regions["arc"] != regions["arc"].shift()).cumsum()
@@ -49,64 +61,89 @@ def circle(edges: pd.DataFrame, layout: Layout, signs: Sequence[str]) -> Figure:
         bend = (one + other) / 2 * 0.7 * (1 - np.linalg.norm(one - other) / 2) ** 2
         return Path([one, bend, other], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
 
-    draw_edges(axes, edges, chord)
+    draw_edges(axes, edges, key, chord)
     if set(regions["hemisphere"].dropna()) == {"L", "R"}:
         for x, side in ((0, "left"), (1, "right")):
             name = f"{side.capitalize()} hemisphere"
             axes.text(x, 1, name, color=MUTED, ha=side, va="top", transform=axes.transAxes)
-    edge_key(figure, edges, signs)
-    if 0 < len(layout.bands) <= 30:
-        entries = [(formats.shortened(band.name, 16), band.colour) for band in layout.bands]
-        legend(figure, entries, "s", loc="outside right center", handletextpad=0.2)
+    edge_key(figure, edges, key)
+    network_key(figure, layout.bands)
     return figure
 
 
 def draw_edges(
-    axes: Axes, edges: pd.DataFrame, route: Callable[[str, str], Path], scale: float = 1
+    axes: Axes, edges: pd.DataFrame, key: Key, route: Callable[[str, str], Path]
 ) -> None:
-    """Width shows relevance, and colour the sign of the effect."""
-    strongest = edges["relevance"].max() or 1
+    """Width shows strength, and colour the sign of the effect. The strongest lie on top."""
     for edge in edges.iloc[::-1].itertuples():
         ends = (edge.target, edge.source) if edge.arrow < 0 else (edge.source, edge.target)
-        change = edge.effect
         patch = FancyArrowPatch(
             path=route(*ends),
             arrowstyle="-|>" if edge.arrow else "-",
-            mutation_scale=11 * scale,
-            linewidth=0.3 + scale * (0.3 + 1.8 * edge.relevance / strongest),
-            color=CASE if change > 0 else CONTROL if change < 0 else MUTED,
-            alpha=0.9 if edge.discriminant else 0.45,
+            mutation_scale=9,
+            linewidth=_width(edge.strength, edges),
+            color=(CASE if edge.effect > 0 else CONTROL) if key.signs else INK,
+            alpha=PALE if edge.pale else 0.9,
             zorder=3,
         )
         patch.set_in_layout(False)
         axes.add_artist(patch)
 
 
-def edge_key(figure: Figure, edges: pd.DataFrame, signs: Sequence[str]) -> None:
-    entries = list(zip(signs, (CASE, CONTROL), strict=False))
-    entries += [] if edges["discriminant"].all() else [("Pale: not discriminant", RULE)]
-    if entries:
-        legend(figure, entries, loc="outside lower center", ncols=3)
+def _width(strength: float, edges: pd.DataFrame) -> float:
+    """Over the range that is drawn: the few that pass are too alike for a scale from zero."""
+    return float(np.interp(strength, [edges["strength"].min(), edges["strength"].max()], WIDTHS))
 
 
-def networks(pairs: pd.DataFrame, layout: Layout, directed: bool) -> Figure:
-    names = [band.name for band in layout.bands]
-    ends = {"index": "source_network", "columns": "target_network"}
-    grid = pairs.pivot(**ends, values="relevance").reindex(index=names, columns=names)
+def edge_key(figure: Figure, edges: pd.DataFrame, key: Key) -> None:
+    """Every colour, width and mark, in columns of two."""
+    colours = zip(key.signs, (CASE, CONTROL), strict=False)
+    lines = [Line2D([], [], color=c, lw=2, label=formats.shortened(s, 32)) for s, c in colours]
+    for each in dict.fromkeys([edges["strength"].max(), edges["strength"].min()]):
+        label = f"{key.strength} {formats.significant(each)}"
+        lines.append(Line2D([], [], color=INK, lw=_width(each, edges), label=label))
+    if edges["pale"].any():
+        lines.append(Line2D([], [], color=INK, lw=2, alpha=PALE, label=key.pale))
+    if edges["arrow"].any():
+        lines.append(Line2D([], [], color=INK, marker=">", label="Direction, by skewness"))
+    figure.legend(handles=lines, loc="outside lower center", ncols=(len(lines) + 1) // 2)
+
+
+def network_key(figure: Figure, bands: Sequence[Band]) -> None:
+    if 0 < len(bands) <= 30:
+        entries = [(formats.shortened(band.name, 16), band.colour) for band in bands]
+        legend(figure, entries, "s", loc="outside right center", handletextpad=0.2)
+
+
+def networks(pairs: pd.DataFrame, layout: Layout, directed: bool, signs: Sequence[str]) -> Figure:
+    """The t of each pair's mean connection, from the rows of networks.tsv."""
+    known = {*pairs["source"], *pairs["target"]}
+    names = pd.Index([band.name for band in layout.bands if band.name in known])
     if not directed:
-        grid = grid.fillna(grid.T)
-    figure, axes = canvas(height=3.2)
-    total = pairs["relevance"].sum() or 1
-    shades = LinearSegmentedColormap.from_list("relevance", ["#eef1f4", "#8c8ac4", "#332288"])
-    mesh = axes.pcolormesh(100 * grid.fillna(0) / total, cmap=shades, vmin=0, ec="white", lw=0.2)
-    places, labels = np.arange(len(names)) + 0.5, [formats.shortened(name, 14) for name in names]
-    axes.set_xticks(places, labels, rotation=90, rotation_mode="anchor", ha="right", va="center")
-    axes.set_yticks(places, labels)
+        pairs = pd.concat([pairs, pairs.rename(columns={"source": "target", "target": "source"})])
+    rows, columns = names.get_indexer(pairs["source"]), names.get_indexer(pairs["target"])
+    grid = np.full((len(names), len(names)), np.nan)
+    grid[rows, columns] = pairs["robust_t"]
+    figure, axes = canvas(height=3.6)
+    most = np.nanmax(np.abs(grid))
+    shades = LinearSegmentedColormap.from_list("t", DIVERGING[1:-1] if signs else DIVERGING[3:-1])
+    scale = {"vmin": -most if signs else 0, "vmax": most, "cmap": shades.with_extremes(bad=RULE)}
+    mesh = axes.pcolormesh(grid, ec="white", lw=0.2, **scale)
+    sure, passed = (pairs[name].to_numpy() <= formats.SIGNIFICANT for name in ("p_fwe", "q"))
+    size = min(22, 2400 / len(names) ** 2)
+    for marked, fill, label in ((passed, "none", "q"), (sure, INK, "Family-wise p")):
+        places = columns[marked] + 0.5, rows[marked] + 0.5
+        axes.scatter(*places, size, fc=fill, ec=INK, lw=0.6, label=f"{label} \u2264 0.05")
+    figure.legend(loc="outside lower center", ncols=2, handletextpad=0)
+    ticks, labels = np.arange(len(names)) + 0.5, [formats.shortened(name, 14) for name in names]
+    axes.set_xticks(ticks, labels, rotation=90, rotation_mode="anchor", ha="right", va="center")
+    axes.set_yticks(ticks, labels)
     axes.tick_params(length=0, labelsize=min(7, 110 / len(names)))
     axes.set(ylim=(len(names), 0), frame_on=False)
-    axes.set_xlabel("Target network" if directed else "Network")
-    axes.set_ylabel("Source network" if directed else "Network")
-    figure.colorbar(mesh, label="Share of all relevance (%)", aspect=30).outline.set_visible(False)
+    if directed:
+        axes.set(xlabel="Target network", ylabel="Source network")
+    title = f"t (positive: {formats.shortened(signs[0], 32)})" if signs else "Root of F"
+    figure.colorbar(mesh, label=title, aspect=30).outline.set_visible(False)
     return figure
 
 

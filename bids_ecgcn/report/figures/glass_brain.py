@@ -3,7 +3,6 @@
 Its drawings are read as data: importing nilearn.plotting takes longer than the whole page.
 """
 
-from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path as FilePath
 
@@ -15,7 +14,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
 from bids_ecgcn.core.tables import read_json
-from bids_ecgcn.report.figures.connections import draw_edges, edge_key
+from bids_ecgcn.report.figures.connections import Key, draw_edges, edge_key, network_key
 from bids_ecgcn.report.figures.gallery import PAGE
 from bids_ecgcn.report.layout import Layout
 from bids_ecgcn.report.palette import MUTED
@@ -29,14 +28,15 @@ VIEWS = {
 _CODES = {2: Path.LINETO, 3: Path.CURVE3, 4: Path.CURVE4}  # By the points of a stroke
 
 
-def glass_brain(edges: pd.DataFrame, layout: Layout, signs: Sequence[str]) -> Figure:
+def glass_brain(edges: pd.DataFrame, layout: Layout, key: Key) -> Figure:
     figure = Figure((PAGE, 2.9), layout="constrained")
     regions = layout.regions.set_index("name")
     shown = regions[regions.index.isin([*edges["source"], *edges["target"]])]
     panels = figure.subplots(1, 3, width_ratios=[185, 150, 145])
     for axes, view in zip(panels, VIEWS, strict=True):
-        _view(axes, view, edges, shown)
-    edge_key(figure, edges, signs)
+        _view(axes, view, edges, shown, key)
+    edge_key(figure, edges, key)
+    network_key(figure, [band for band in layout.bands if band.name in set(shown["network"])])
     return figure
 
 
@@ -52,7 +52,7 @@ def outline(view: str) -> Path:
     return Path(np.concat(strokes) * scale + shift, codes)
 
 
-def _view(axes: Axes, view: str, edges: pd.DataFrame, regions: pd.DataFrame) -> None:
+def _view(axes: Axes, view: str, edges: pd.DataFrame, regions: pd.DataFrame, key: Key) -> None:
     coordinates, sides, _, _ = VIEWS[view]
     drawing, places = outline(view), regions[coordinates]
     axes.add_artist(PathPatch(drawing, fill=False, edgecolor="#b4bcc5", lw=0.5, in_layout=False))
@@ -66,7 +66,7 @@ def _view(axes: Axes, view: str, edges: pd.DataFrame, regions: pd.DataFrame) -> 
         other = other - (other - one) * 2 / max(float(np.linalg.norm(other - one)), 7) + 1e-3
         return Path([one, (one + other) / 2, other], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
 
-    draw_edges(axes, edges, line, 0.7)
+    draw_edges(axes, edges, key, line)
     for x, side in zip((0.03, 0.97), sides, strict=True):
         axes.text(x, 0.95, side, color=MUTED, ha="center", va="center", transform=axes.transAxes)
     axes.margins(0.01)

@@ -2,7 +2,14 @@
 
 from typing import Any
 
-from bids_ecgcn.analyses.prediction.report import answer, cohort, connections, graph, models
+from bids_ecgcn.analyses.prediction.report import (
+    answer,
+    cohort,
+    connections,
+    differences,
+    graph,
+    models,
+)
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.results import Results
 
@@ -21,5 +28,6 @@ def content(results: Results, gallery: Gallery) -> dict[str, Any]:
         "cohort": cohort.section(results, gallery),
         "models": models.section(results, gallery),
         "graph": graph.section(results, gallery),
+        "differences": differences.section(results, gallery),
         "connections": connections.section(results, gallery),
     }

@@ -1,49 +1,68 @@
-"""The connections that the models relied on (Figure 3 and Tables 5 and A2 of Jun et al. 2020)."""
+"""What the models used. Under the paper's rule, its Figure 3 and Tables 5 and A2."""
 
-from textwrap import fill
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.analyses.prediction.report import links
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.report import formats
-from bids_ecgcn.report.figures import connections as figures
+from bids_ecgcn.report.figures.connections import Key
 from bids_ecgcn.report.figures.gallery import Gallery, Picture
-from bids_ecgcn.report.figures.glass_brain import glass_brain
-from bids_ecgcn.report.layout import Layout
 from bids_ecgcn.report.results import Results
-from bids_ecgcn.report.tables import Column, Table, table
+from bids_ecgcn.report.tables import Column, table
 
-MAX_DRAWN, MAX_LISTED, MAX_LISTED_OF_OTHERS = 30, 200, 20
-MIN_DRAWN = 6  # Among few connections, hardly any can stand out from their mean
-MAX_NETWORKS = 30
-_ARROWS = {1: "\N{RIGHTWARDS ARROW}", -1: "\N{LEFTWARDS ARROW}", 0: "\N{EN DASH}"}
+MAX_LISTED, MAX_LISTED_OF_OTHERS = 200, 20
+_OTHER_INPUTS = {
+    "relevance_regions": "Regions",
+    "relevance_atlases": "Connections of the other atlases",
+    "relevance_features": "Your own measures",
+}
+_EFFECTS = [
+    Column("group_difference", "Group difference", links.thousandths),
+    Column("cohens_d", "Cohen's d", formats.signed),
+    Column("eta_squared", "\N{GREEK SMALL LETTER ETA}\N{SUPERSCRIPT TWO}", formats.fixed),
+    Column("correlation", "Correlation", formats.signed),
+]
+_PATTERN = [
+    Column("pattern", "Pattern", formats.signed, below="pattern_group"),
+    Column("q", "q", lambda q: "" if pd.isna(q) else formats.p_value(q), "False discovery rate."),
+]
+_GRADIENTS = [
+    Column("relevance", "Relevance", lambda value: formats.fixed(value, 3)),
+    Column("selection_frequency", "Folds", formats.percent, "The share of folds that used it."),
+    Column("lasso_coefficient", "LASSO coefficient", lambda value: formats.signed(value, 3)),
+]
 
 
 def section(results: Results, gallery: Gallery) -> list[dict[str, Any]]:
     """An entry for each model with relevance. The first, and the paper's, get figures."""
-    layout = Layout.of(results.table("regions"))
     verdicts = results.table("verdicts").set_index("model")
     entries: list[dict[str, Any]] = []
     for model, rows in results.table("relevance").groupby("model", sort=False):
         full = not entries or model in results.models_with("ec", "lasso", "gcn")
-        edges = with_arrows(rows.head(MAX_LISTED), results.optional("orientation"))
-        discriminant, rest = edges[edges["discriminant"]], edges[~edges["discriminant"]]
-        most = MAX_LISTED if full else MAX_LISTED_OF_OTHERS
+        most, columns = MAX_LISTED if full else MAX_LISTED_OF_OTHERS, _columns(results, rows)
+        discriminant, rest = (
+            links.with_arrows(each.head(most), results.optional("orientation"))
+            for each in (rows[rows["discriminant"]], rows[~rows["discriminant"]])
+        )
+        caveat = _caveat(results, verdicts.loc[model])
+        drawn = links.one_per_pair(discriminant).head(links.MAX_DRAWN if full else 0)
         entry = {
             "model": model,
-            "caveat": _caveat(results, verdicts.loc[model]),
+            "caveat": caveat,
             "statement": verdicts.at[model, "statement"],
             "directed": rows["directed"].iloc[0],
             "used": len(rows),
             "discriminant": int(rows["discriminant"].sum()),
-            "table": _table(results, discriminant, most),
-            "rest": _table(results, rest, max(most - len(discriminant), 0)),
-            "drawn": _to_draw(edges),
+            "table": links.listed(results, discriminant, columns),
+            "rest": links.listed(results, rest.head(most - len(discriminant)), columns),
+            "drawn": len(drawn),
+            "pictures": _pictures(gallery, str(model), drawn, caveat),
+            "agreement": next(results.optional("relevance_agreement", model).itertuples(), None),
+            "shares": _shares(results.optional("relevance_shares", model)),
+            "others": _other_inputs(results, str(model)),
         }
-        entry["pictures"] = _pictures(results, gallery, layout, entry) if full else {}
         entries.append(entry)
     return entries
 
@@ -59,67 +78,48 @@ def _caveat(results: Results, own: pd.Series) -> str:
     return f"the verdict on {own.name} is \u201c{own['verdict']}\u201d"
 
 
-def with_arrows(edges: pd.DataFrame, orientation: pd.DataFrame) -> pd.DataFrame:
-    """Add `arrow`: 1 where orientation supports source to target, -1 for the reverse, else 0.
-
-    The order of source and target in `edges` is no evidence, and plays no part.
-    """
-    oriented = orientation[orientation["oriented"]] if len(orientation) else orientation
-    supported = {(each.source, each.target) for each in oriented.itertuples()}
-    pairs = zip(edges["source"], edges["target"], strict=True)
-    return edges.assign(arrow=[(pair in supported) - (pair[::-1] in supported) for pair in pairs])
+def _columns(results: Results, rows: pd.DataFrame) -> list[Column]:
+    if results.settings["discriminant_rule"] == "paper":
+        return [*_GRADIENTS, *_EFFECTS]
+    measure = [Column("measure", "View")] if rows["measure"].nunique() > 1 else []
+    selected = (rows["selection_frequency"] < 1).any()
+    return [*measure, *_PATTERN, *_EFFECTS, *_GRADIENTS[: 2 if selected else 1]]
 
 
-def one_per_pair(edges: pd.DataFrame) -> pd.DataFrame:
-    """Of two rows that join the same regions, the first."""
-    ends = np.sort(edges[["source", "target"]].to_numpy(), axis=1)
-    return edges[~pd.DataFrame(ends).duplicated().to_numpy()]
+def _pictures(gallery: Gallery, model: str, edges: pd.DataFrame, caveat: str) -> dict[str, Picture]:
+    results = gallery.results
+    strength, title = edges["pattern"].abs(), "Size of the pattern"
+    effect = edges["pattern"]  # A discriminant connection's test has this sign too
+    if results.settings["discriminant_rule"] == "paper":
+        strength, title = edges["relevance"], "Relevance"
+        effect = edges.get("correlation" if results.numeric else "group_difference", 0)
+    drawn = edges.assign(strength=strength, effect=effect, pale=False)
+    return links.pictures(gallery, model, drawn, Key(links.signs(results), title), caveat)
 
 
-def _to_draw(edges: pd.DataFrame) -> pd.DataFrame:
-    pairs = one_per_pair(edges)
-    return pairs.head(np.clip(pairs["discriminant"].sum(), MIN_DRAWN, MAX_DRAWN))
+def _shares(rows: pd.DataFrame) -> list[str]:
+    """What the connections and the regions of each atlas, and the user's measures, add."""
+    if rows.empty or rows["share"].isna().all():
+        return []
+    summed = rows.fillna({"atlas": ""}).groupby(["atlas", "describes"], sort=False)["share"].sum()
+    named = rows["atlas"].nunique() > 1
+    shares = []
+    for (atlas, what), share in summed.items():
+        source = f"{what} of {atlas}" if named else what
+        shares.append(f"{formats.percent(share)} from {source if atlas else 'your own measures'}")
+    return shares
 
 
-def _pictures(
-    results: Results, gallery: Gallery, layout: Layout, entry: dict[str, Any]
-) -> dict[str, Picture]:
-    model, (edges, signs) = entry["model"], _signed(results, entry["drawn"])
-    drawn = {"circle": figures.circle(edges, layout, signs)}
-    placed = layout.regions.dropna(subset=["x", "y", "z"])["name"]
-    if edges[["source", "target"]].isin(set(placed)).all(axis=None):
-        drawn["glass_brain"] = glass_brain(edges, layout, signs)
-    pairs = results.optional("relevance_networks", model)
-    if len(pairs) and 1 < len(layout.bands) <= MAX_NETWORKS:
-        drawn["networks"] = figures.networks(pairs, layout, entry["directed"])
-    caveat = fill(f"Not interpretable: {entry['caveat']}.", 54) if entry["caveat"] else ""
-    return {name: gallery.add(f"{name}_{model}", each, caveat) for name, each in drawn.items()}
-
-
-def _signed(results: Results, edges: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Add the `effect` whose sign colours a connection, and say what the two signs mean."""
-    if results.kind is TwoGroups:
-        signs = [f"{way} in {results.resolved['Case']}" for way in ("Higher", "Lower")]
-        return edges.assign(effect=edges["group_difference"]), signs
-    if results.numeric:
-        signs = [f"{way} with {results.resolved['LabelColumn']}" for way in ("Rises", "Falls")]
-        return edges.assign(effect=edges["correlation"]), signs
-    return edges.assign(effect=0), []
-
-
-def _table(results: Results, edges: pd.DataFrame, most: int) -> Table:
-    edges = edges.head(most)
-    columns = [
-        Column("source", "Source", below="source_network"),
-        Column("way", "Direction", style="middle"),
-        Column("target", "Target", below="target_network"),
-        Column("relevance", "Relevance", lambda value: formats.fixed(value, 3)),
-        Column("selection_frequency", "Folds", formats.percent, "The share of folds that used it."),
-        Column("lasso_coefficient", "LASSO coefficient", lambda value: formats.signed(value, 3)),
-        Column("group_difference", "Group difference", lambda value: formats.signed(value, 3)),
-        Column("cohens_d", "Cohen's d", formats.signed),
-        Column("eta_squared", "\N{GREEK SMALL LETTER ETA}\N{SUPERSCRIPT TWO}", formats.fixed),
-        Column("correlation", "Correlation", formats.signed),
-    ]
-    names = {end: edges[end].map(formats.region) for end in ("source", "target")}
-    return table(edges.assign(way=edges["arrow"].map(_ARROWS), **names), columns)
+def _other_inputs(results: Results, model: str) -> list[dict[str, Any]]:
+    """What is no connection of the first atlas."""
+    names = [Column(key, key.capitalize()) for key in ("feature", "region", "source", "target")]
+    columns = [*names, Column("measure", "View"), *_PATTERN, *_EFFECTS]
+    if len(results.resolved["Atlases"]) > 1:
+        columns.insert(0, Column("atlas", "Atlas"))
+    found = []
+    for name, title in _OTHER_INPUTS.items():
+        rows = results.optional(name, model)
+        if len(rows):
+            passed = table(rows[rows["discriminant"]], columns, MAX_LISTED_OF_OTHERS)
+            found.append({"title": title, "file": f"{name}.tsv", "table": passed})
+    return found

@@ -1,0 +1,84 @@
+"""A study's design, and the tables of what differs in it."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.analyses.edges.design import Design, indicators
+from bids_ecgcn.analyses.edges.differences import find_differences, fisher_z
+from bids_ecgcn.analyses.edges.results import Differences
+from bids_ecgcn.analyses.prediction.study import Study
+from bids_ecgcn.core.data import Block
+from bids_ecgcn.core.target import SeveralGroups
+
+BATCHES = ("site", "repetition_time", "protocol")  # Allowed for, whatever --covariates says
+USUAL = ("age", "sex", "mean_fd")
+
+
+def covariates_of(study: Study) -> list[str]:
+    """The phenotypes that connections are compared given. The target is never a phenotype."""
+    inputs = study.sample.inputs
+    settings, known = inputs.settings, inputs.cohort.phenotypes
+    usual = () if settings.covariates else USUAL
+    names = dict.fromkeys([*BATCHES, *usual, *settings.adjusted_for, *study.confounds.culprits])
+    return [name for name in names if name in known and known[name].nunique(dropna=False) > 1]
+
+
+def within_people(study: Study) -> bool:
+    """Whether most rows are of someone who has several outcomes, as before and after a drug."""
+    outcomes = pd.Series(study.sample.target.values).groupby(study.sample.people.people)
+    return bool((outcomes.transform("nunique") > 1).mean() > 0.5)
+
+
+def design_of(study: Study) -> Design:
+    inputs, target = study.sample.inputs, study.sample.target
+    covariates = inputs.cohort.phenotypes[covariates_of(study)]
+    if within_people(study):
+        people = pd.Series(study.sample.people.people, covariates.index).astype(str)
+        covariates = pd.concat([covariates, people], axis=1)
+    tested = indicators(target.values) if isinstance(target, SeveralGroups) else target.values
+    return Design.of(tested, covariates, inputs.groups)
+
+
+def for_testing(block: Block) -> np.ndarray:
+    return fisher_z(block.values) if block.kind == "pearson" else block.values
+
+
+def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
+    """Of Pearson correlation, and of group EC if a model uses it, in the first atlas."""
+    inputs, design = study.sample.inputs, design_of(study)
+    uses_ec = any(model.uses_ec for model in study.models.values())
+    networks = inputs.cohort.atlas.regions.get("network")
+    parts = defaultdict(list)
+    for block in map(inputs.block, ["pearson", "ec"] if uses_ec else ["pearson"]):
+        found = find_differences(
+            for_testing(block), block.edges, design, networks, seed=seed, compute=inputs.compute
+        )
+        for name, table in _tables(found, block.kind, inputs.cohort.atlas.names).items():
+            parts[name].append(table)
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
+
+
+def _tables(found: Differences, measure: str, regions: list[str]) -> dict[str, pd.DataFrame]:
+    edges = found.edges.table(measure, regions)
+    numbers = pd.array([None] * len(edges), "Int64")
+    rows = []
+    for number, each in enumerate(found.components, 1):
+        numbers[each.rows] = number
+        ends = np.union1d(found.edges.sources[each.rows], found.edges.targets[each.rows])
+        rising = np.sum(found.edges.effect[each.rows] > 0)
+        rows.append((measure, number, len(each.rows), rising, len(ends), each.p_fwe))
+    counts = dict.fromkeys(("component", "edges", "positive", "regions"), int)
+    types = {"measure": str, **counts, "p_fwe": float}
+    mean = found.mean.table(measure, [""])
+    return {
+        "edges": _surest_first(edges.assign(component=numbers)),
+        "networks": _surest_first(found.networks.table(measure, found.network_names)),
+        "components": pd.DataFrame(rows, columns=list(types)).astype(types),
+        "mean_connectivity": mean[["measure", "effect", "t", "p", "robust_t"]],
+    }
+
+
+def _surest_first(tests: pd.DataFrame) -> pd.DataFrame:
+    return tests.sort_values("p", kind="stable")

@@ -1,0 +1,123 @@
+"""The activation pattern (Haufe et al. 2014): how each input goes with a model's scores.
+
+A weight or a gradient also serves to cancel noise, so it need not mark an effect, and it changes
+from one sample to the next. The pattern of a fit is each input's correlation with the scores over
+that fit's training subjects, given the covariates.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import stats
+
+from bids_ecgcn.connectivity.series import mean_of_present
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.models.base import Fit, Split
+from bids_ecgcn.models.tuning import stratified_folds
+
+COLUMNS_AT_ONCE = 1024
+ROUNDING = 1e-5  # Of a length: what is left below it is the rounding of float32
+CLEAR_LEAD = 3  # Standard errors of a correlation
+FEWEST_TO_HALVE = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Some fits' scores of their own training subjects, less what the covariates explain."""
+
+    values: Array  # (fit, column of the target, subject): of length 1, and 0 for everybody else
+    trained: Array  # (fit, subject): 1 or 0
+    nuisance: Array  # (subject, column), orthonormal
+
+    @classmethod
+    def of(cls, trains: Sequence[Array], fits: Sequence[Fit], nuisance: Array) -> Self:
+        scores = np.array([fit.scores.reshape(len(nuisance), -1) for fit in fits], float)
+        values = np.zeros(scores.mT.shape, np.float32)
+        trained = np.zeros((len(fits), len(nuisance)), np.float32)
+        for number, train in enumerate(trains):
+            own, known = scores[number, train], nuisance[train]
+            left = own - known @ np.linalg.lstsq(known, own, ROUNDING)[0]
+            lengths = np.linalg.norm(left, axis=0)
+            varies = lengths > ROUNDING**2 * np.linalg.norm(own, axis=0)
+            values[number][:, train] = (left / np.where(varies, lengths, np.inf)).T
+            trained[number, train] = 1
+        return cls(values, trained, nuisance)
+
+    def patterns(self, values: Array) -> Array:
+        """(fit, column of the target, feature), from (subject, feature) values with NaN as mean."""
+        starts = range(0, values.shape[1], COLUMNS_AT_ONCE)
+        return np.concat([self._of(values[:, n : n + COLUMNS_AT_ONCE]) for n in starts], axis=2)
+
+    def _of(self, values: Array) -> Array:
+        centred, nuisance = np.nan_to_num(values - mean_of_present(values)), self.nuisance
+        left = centred - (nuisance @ (nuisance.T @ centred)).astype(np.float32)
+        lengths = np.sqrt(self.trained @ np.square(left))
+        varies = lengths > ROUNDING * np.linalg.norm(np.nan_to_num(values), axis=0)
+        products = np.tensordot(self.values, left, 1)
+        return products / np.where(varies, lengths, np.inf)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """A value for each feature, which several views may describe."""
+
+    by_column: Array  # (column of the target, feature)
+    views: Array  # (feature,): which view it is taken in
+
+    @classmethod
+    def of(cls, by_view: Array, subjects: int) -> Self:
+        """From (view, column, feature) patterns. The first view gives way only to a clear lead.
+
+        The largest of several noisy values would replicate less than the plain connection does.
+        """
+        sizes = np.abs(by_view).max(axis=1)
+        sizes[0] += CLEAR_LEAD / np.sqrt(subjects)
+        views = sizes.argmax(axis=0)
+        return cls(by_view[views, :, np.arange(len(views))].T, views)
+
+    @property
+    def columns(self) -> Array:
+        """Among several groups, the one whose score each feature goes with most."""
+        return np.abs(self.by_column).argmax(axis=0)
+
+    @property
+    def values(self) -> Array:
+        return self.by_column[self.columns, np.arange(len(self.views))]
+
+    def stands_out(self, threshold: float) -> Array:
+        """By robust SDs above the median size, which a widespread effect does not raise much."""
+        sizes = np.abs(self.values)
+        defined = sizes[sizes > 0]
+        if not len(defined):
+            return sizes > 0
+        spread = stats.median_abs_deviation(defined, scale="normal")
+        return sizes > np.median(defined) + threshold * spread
+
+    def agreement(self, other: Self, threshold: float) -> tuple[float, float]:
+        """The correlation, and the share of what stands out in either that keeps its sign."""
+        kept = []
+        for one, two in ((self, other), (other, self)):
+            same = two.by_column[one.columns, np.arange(len(one.views))] * one.values > 0
+            kept += same[one.stands_out(threshold)].tolist()
+        both = np.array([self.by_column.ravel(), other.by_column.ravel()])
+        varies = np.ptp(both, axis=1).all()
+        correlation = np.corrcoef(both)[0, 1] if varies else np.nan
+        return correlation, float(np.mean(kept)) if kept else np.nan
+
+
+def halves(target: Target, groups: Array, divisions: int, seed: int) -> list[Split]:
+    """Pairs of training sets that share nobody, and no family. None in a very small cohort."""
+    strata = target.strata(2)
+    fewest = min(len(np.unique(groups[strata == each])) for each in np.unique(strata))
+    if len(np.unique(groups)) < FEWEST_TO_HALVE or fewest < 2:
+        return []
+    splits = []
+    for own_seed in np.random.SeedSequence(seed).generate_state(divisions).tolist():
+        side = stratified_folds(target, groups, 2, own_seed)
+        pair = [np.flatnonzero(side == each) for each in (0, 1)]
+        if all(target[half].learnable for half in pair):
+            splits += [Split(half, target[half], own_seed, explain=False) for half in pair]
+    return splits
