@@ -118,8 +118,9 @@ def test_a_confounded_study_is_green_nowhere(analyse, study):
     assert page.text("answer").startswith("This study is confounded by site,")
     classes = [each.get("class", "").split() for each in page.root.iter()]
     assert not any({"yes", "shown"} & set(each) for each in classes)
-    for name in ("circle_pearson+ridge", "circle_ecgcn", "roc"):
-        assert "confounded by site" in " ".join(figure(out, name)).lower()
+    assert "confounded by site" in " ".join(figure(out, "roc")).lower()
+    assert "No connection could be tested: the study is confounded" in page.text("connections")
+    assert not list(out.glob("group/main/figures/circle*"))
     assert "score test" not in page.text("methods")  # It was never run
 
 

@@ -100,7 +100,7 @@ def edge_key(figure: Figure, edges: pd.DataFrame, key: Key) -> None:
     colours = zip(key.signs, (CASE, CONTROL), strict=False)
     lines = [Line2D([], [], color=c, lw=2, label=formats.shortened(s, 32)) for s, c in colours]
     for each in dict.fromkeys([edges["strength"].max(), edges["strength"].min()]):
-        label = f"{key.strength} {formats.significant(each)}"
+        label = f"{key.strength} = {formats.significant(each)}"
         lines.append(Line2D([], [], color=INK, lw=_width(each, edges), label=label))
     if edges["pale"].any():
         lines.append(Line2D([], [], color=INK, lw=2, alpha=PALE, label=key.pale))

@@ -88,7 +88,7 @@ def _columns(results: Results, rows: pd.DataFrame) -> list[Column]:
 
 def _pictures(gallery: Gallery, model: str, edges: pd.DataFrame, caveat: str) -> dict[str, Picture]:
     results = gallery.results
-    strength, title = edges["pattern"].abs(), "Size of the pattern"
+    strength, title = edges["pattern"].abs(), "|Pattern|"
     effect = edges["pattern"]  # A discriminant connection's test has this sign too
     if results.settings["discriminant_rule"] == "paper":
         strength, title = edges["relevance"], "Relevance"

@@ -38,7 +38,7 @@ def _measure(
     edges = links.with_arrows(passed.head(MAX_LISTED), results.optional("orientation"))
     edges = edges.assign(strength=edges["robust_t"].abs(), pale=edges["p_fwe"] > SIGNIFICANT)
     drawn = links.one_per_pair(edges).head(links.MAX_DRAWN)
-    key = Key(links.signs(results), "Size of t", "Pale: passes q, but not family-wise p")
+    key = Key(links.signs(results), "|t|", "Pale: passes q, but not family-wise p")
     pairs, components, mean = (
         _of(results, name, measure) for name in ("networks", "components", "mean_connectivity")
     )
