@@ -8,6 +8,7 @@ from scipy import stats
 from bids_ecgcn import GroupSettings, cross_validate
 from bids_ecgcn.analyses.edges.design import Design
 from bids_ecgcn.analyses.prediction.discriminants import corrected_tests
+from bids_ecgcn.api.messages import AnalysisWarning
 from bids_ecgcn.core.data import Block
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.pattern import Pattern, Scores, halves
@@ -142,5 +143,6 @@ def test_a_site_that_holds_most_cases_makes_no_finding(asked):
 
 def test_nothing_is_tested_where_the_site_is_the_diagnosis():
     series, labels = planted(24)
-    found = tables(series, labels, people(24).assign(site=np.where(labels, "A", "B")))
+    with pytest.warns(AnalysisWarning, match="does not use site"):
+        found = tables(series, labels, people(24).assign(site=np.where(labels, "A", "B")))
     assert found["edges"].empty and found["networks"].empty and not marked(found["relevance"])
