@@ -188,7 +188,7 @@ class TwoGroups(Groups):
 
     @property
     def summary(self) -> str:
-        return "{Cases} {Case} (cases) and {Controls} {Control} (controls)".format(**self.record)
+        return "{Cases} cases ({Case}) and {Controls} controls ({Control})".format(**self.record)
 
     @property
     def columns(self) -> Array:

@@ -135,7 +135,7 @@ def test_a_rerun_drops_stale_tables_and_keeps_the_users_files(group):
 
 def test_a_dry_run_writes_nothing(group, capsys):
     assert group(*RIDGE, "--dry-run") == 0
-    assert "MDD (cases)" in capsys.readouterr().err
+    assert "cases (MDD)" in capsys.readouterr().err
     assert not group.folder.parent.exists()
 
 
