@@ -71,11 +71,15 @@ def sensitivity(laplacian, features):
     values = features[None].clone().requires_grad_()
 
     def one_by_one():
-        scores = network(values)[0].sigmoid()
+        scores = network(values)[0, :, 0].sigmoid()
         passes = (torch.autograd.grad(score, values, retain_graph=True)[0] for score in scores)
         return torch.stack([gradient[0, n] for n, gradient in enumerate(passes)])
 
-    (ours, own), (peer, theirs) = timed(lambda: network.own_gradients(values), 3), timed(one_by_one)
+    def at_once():
+        scores = network(values).sigmoid()
+        return network.own_gradients(values, scores * (1 - scores))
+
+    (ours, own), (peer, theirs) = timed(at_once, 3), timed(one_by_one)
     note = f"They differ by {(own[0] - theirs).abs().max():.1g}."
     report(f"Sensitivity, {len(features)} subjects", ours, "autograd", peer, note)
 

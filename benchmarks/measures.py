@@ -14,6 +14,7 @@ from bids_ecgcn.core.data import Cohort, Edges
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.parallel.compute import Compute
 
 
@@ -25,8 +26,8 @@ def tangent(subjects):
     folds = repeated_folds(TwoGroups(labels), groups, 10, 1, 0)
 
     def ours():
-        inputs = Inputs(Cohort(series, phenotypes), GroupSettings(), Compute(), groups)
-        features = inputs.features("tangent")
+        inputs = Inputs(Cohort.of(series, phenotypes), GroupSettings(), Compute(), groups)
+        features = model_named("tangent+ridge").features(inputs)
         return [features(fold.train).values for fold in folds][-1]
 
     def peer():

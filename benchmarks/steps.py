@@ -118,7 +118,8 @@ def measures(series):
 
 def classifiers(series, labels):
     inputs, train = inputs_of(series), np.flatnonzero(np.arange(len(series)) % 10)
-    split, features = Split(train, TwoGroups(labels[train]), 0), inputs.features("pearson")(train)
+    split = Split(train, TwoGroups(labels[train]), 0)
+    features = model_named("pearson+ridge").features(inputs)(train)
     x = features.values[train] / np.linalg.norm(features.values[train], axis=1).mean()
     peers = {
         "pearson+ridge": RidgeClassifierCV(RIDGE_PENALTIES),
