@@ -225,3 +225,46 @@ def test_a_model_of_the_first_release_is_tested(tmp_path, cli, trained, capsys):
     np.testing.assert_allclose(found["score"], expected, atol=1e-5)
     assert "Overlap with training was not checked" in (out / "group_test.html").read_text()
     assert cli(*call, trained.folder) == 2 and "several atlases" in capsys.readouterr().err
+
+
+def test_one_folder_is_divided_and_its_sites_are_left_out(new_study):
+    columns = table(0, "") | {"site": np.repeat(["a", "b", "c"], 12)}
+    new_study.extract([*scans(0)[:24], *scans(0, shift=0.6)[24:]]).describe(**columns)
+    assert new_study.group("--models", "ecgcn-plus", "--include", "site != c") == 0
+    assert validate(new_study, new_study.folder, "--name", "c") == 0
+    cohort = pd.read_csv(new_study.folder.with_name("c") / "cohort.tsv", sep="\t")
+    assert cohort["included"].tolist() == (columns["site"] == "c").tolist()
+    call = [
+        new_study.tree.root,
+        new_study.tree.out,
+        "group",
+        "--nprocs",
+        1,
+        "--fold-column",
+        "site",
+    ]
+    assert new_study.cli(*call, "--models", "pearson+ridge", "--adapt-to-site") == 0
+    assert "about equally common" in page_of(new_study)
+    assert new_study.read("adaptation")["site"].tolist() == ["a", "b", "c"]
+
+
+def test_sessions_are_pooled_only_on_request_or_scored_by_their_own_labels(
+    trained, new_study, capsys
+):
+    rows = pd.DataFrame(table(3, "south"))[:18].drop(columns=["age", "sex"])
+    rows["participant_id"], rows["session_id"] = (
+        np.repeat(ids(6), 3),
+        ["ses-1", "ses-2", "ses-3"] * 6,
+    )
+    for name, each in zip(
+        rows["participant_id"] + "_" + rows["session_id"], scans(3), strict=False
+    ):
+        new_study.add(name, each)
+        new_study.add(name, each[:, :5], atlas="Coarse")
+    new_study.extract(atlas=["Test", "Coarse"])
+    assert validate(new_study, trained.folder) == 2 and "--session-label" in capsys.readouterr().err
+    new_study.describe(**rows.to_dict("list"))
+    assert validate(new_study, trained.folder) == 0
+    found = new_study.read("predictions")
+    assert found["session_id"].tolist() == rows["session_id"].tolist()
+    assert roc_auc_score(STAGE[:18] > 0, found["score"]) > 0.8

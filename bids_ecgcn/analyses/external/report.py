@@ -98,6 +98,8 @@ def _tested(results: Results) -> pd.DataFrame:
 def _pictures(results: Results, gallery: Gallery) -> dict[str, Picture]:
     name, culprits = results.models[0], results.resolved["ConfoundedBy"]
     drawn = models.of_scores(results, {name: _tested(results)}, {name: SERIES[0]})
+    if "scores" in drawn:
+        drawn["scores"].axes[0].set_xlabel("Score")  # Nothing is averaged over folds
     caveats = [f"Confounded by {formats.variables(culprits)}."] if culprits else []
     if results.resolved["Models"][name] == "transductive":
         caveats.append("Adapted to the site.")
