@@ -155,7 +155,7 @@ def read_tables(
         visits = _by_scan(read_visits(input_dir, file, sessions, named))
         outcomes = read(visits, settings)
         known = outcomes.labels.dropna()
-        if known.groupby(known.index.str.partition("_").get_level_values(0)).nunique().max() > 1:
+        if known.groupby(lambda row: row.partition("_")[0]).nunique().max() > 1:
             log.info(
                 "%s differs between a person's sessions, so each session is scored on its own, "
                 "and a person's sessions share a fold.",
