@@ -67,14 +67,14 @@ def _bands(values: pd.Series) -> pd.Series:
     """Thirds, or halves of a small cohort, cut at the very numbers that their names give."""
     count = int(np.clip(values.count() // PEOPLE_PER_BAND, 2, MOST_BANDS))
     quantiles = values.quantile(np.arange(1, count) / count).dropna()
-    cuts = sorted({float(f"{each:.3g}") for each in quantiles})
+    cuts = sorted({float(f"{each:.3g}" if each >= 1 else f"{each:.2g}") for each in quantiles})
     if cuts and not (values < cuts[0]).any():  # Many share the least value
         above = values[values > cuts[0]]
         cuts = sorted({*cuts[1:], *above.nsmallest(1)})
     if not cuts:
         return pd.Series(np.nan, values.index).astype("category")
     names = [f"under {cuts[0]:g}"]
-    names += [f"{low:g} to under {high:g}" for low, high in pairwise(cuts)]
+    names += [f"{low:g} to {high:g}" for low, high in pairwise(cuts)]
     names += [f"{cuts[-1]:g} and over"]
     return pd.cut(values, [-np.inf, *cuts, np.inf], right=False, labels=names)
 

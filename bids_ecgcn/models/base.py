@@ -25,6 +25,13 @@ class Split:
     target: Target  # Their outcomes, and nobody else's
     seed: int
     explain: bool = True  # False for permutations, which need scores alone
+    # A training set that holds this one and no test subject. A model may do its work without
+    # labels on that, once for all its parts.
+    part_of: Array | None = None
+
+    @property
+    def whole(self) -> Array:
+        return self.train if self.part_of is None else self.part_of
 
     def held_out(self, subjects: int) -> Array:
         return np.setdiff1d(np.arange(subjects), self.train)
@@ -181,11 +188,15 @@ def map_training_sets(
     splits: Sequence[Split],
     work: Callable[[Sequence[Split]], list[Result]],
     description: str,
+    whole: bool = False,
 ) -> list[Result]:
-    """A result per split. Splits that differ only in labels go to one call, to share its work."""
+    """A result per split. Splits that differ only in labels go to one call, to share its work.
+
+    With `whole`, so do those that are part of one training set.
+    """
     alike = defaultdict(list)
     for position, split in enumerate(splits):
-        alike[split.train.tobytes()].append(position)
+        alike[(split.whole if whole else split.train).tobytes()].append(position)
     groups = inputs.compute.divided(list(alike.values()))
     tasks = [[splits[position] for position in group] for group in groups]
     results = inputs.compute.map(work, tasks, description, portable=True)

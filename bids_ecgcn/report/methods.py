@@ -30,14 +30,17 @@ class Methods:
     def markdown(self) -> str:
         """Users' words are escaped, so that they stay text wherever the file is rendered."""
         body, references = (
-            [_MARKUP.sub(r"\\\g<0>", text) for text in texts]
-            for texts in (self.paragraphs, self.references)
+            [as_markdown(text) for text in texts] for texts in (self.paragraphs, self.references)
         )
         lines = "\n".join(self.commands).splitlines()
         code = "\n".join(f"    {line}" for line in lines)
         listed = ["## References", *references] if references else []
         parts = ["# Methods", *body, *listed, "## Commands", code]
         return "\n\n".join(parts) + "\n"
+
+
+def as_markdown(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", text)
 
 
 def methods_of(results: Results) -> Methods:

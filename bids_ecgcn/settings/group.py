@@ -134,6 +134,22 @@ class RelevanceSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SupplementSettings(Settings):
+    """What is worked out beside the primary analysis."""
+
+    robustness: bool = option(
+        False,
+        "Repeat the primary analysis with each atlas and denoising strategy, less motion, matched "
+        "groups, covariates, harmonisation, sites left out and fewer people.",
+    )
+    post_hoc_power: bool = option(
+        False,
+        "Write the post hoc power of Jun et al. (2020), which cannot support a result.",
+        paper=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainingSettings(NetworkSettings, AdjustmentSettings, ModelSettings, EcSettings):
     """All that a model's training depends on."""
 
@@ -168,6 +184,7 @@ class StudySettings(CommonSettings):
 class GroupSettings(
     IdentifySettings,
     TrainingSettings,
+    SupplementSettings,
     RelevanceSettings,
     NewSiteSettings,
     FoldSettings,

@@ -24,7 +24,8 @@ def demo(tmp_path_factory):
     table.loc[len(table)] = table.iloc[1].to_dict() | {"participant_id": "sub-99"}
     table.to_csv(study.root / "participants.tsv", sep="\t", index=False)
     run_participant(study.root, base / "out", ParticipantSettings(atlas=study.atlas, nprocs=1))
-    run_group(study.root, base / "out", GroupSettings(models=MODELS, permutations=3, **QUICK))
+    settings = GroupSettings(models=MODELS, permutations=3, post_hoc_power=True, **QUICK)
+    run_group(study.root, base / "out", settings)
     return base / "out"
 
 

@@ -106,7 +106,7 @@ def graph_terms(
     A column that gives the target away never is one.
     """
     if settings.harmonize:
-        _check_sites(phenotypes[settings.harmonize])
+        check_sites(phenotypes[settings.harmonize])
         refuse_giveaways("--harmonize", phenotypes[[settings.harmonize]], target)
     refuse_giveaways("--phenotypes", phenotypes[list(asked)], target)
     refuse_giveaways("--covariates", phenotypes[list(settings.covariates)], target)
@@ -163,7 +163,7 @@ def own_measures(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return measures
 
 
-def _check_sites(sites: pd.Series) -> None:
+def check_sites(sites: pd.Series) -> None:
     counts = sites.value_counts()
     large = counts[counts >= MIN_MEMBERS]
     if len(large) < 2 or large.sum() < len(sites) / 2:

@@ -11,15 +11,18 @@ from bids_ecgcn.analyses.prediction.analysis import Analysis
 from bids_ecgcn.analyses.prediction.differences import covariates_of, within_people
 from bids_ecgcn.analyses.prediction.final_model import save_final_model
 from bids_ecgcn.analyses.prediction.people import enrol, split_ids
+from bids_ecgcn.analyses.prediction.robustness import Robustness
 from bids_ecgcn.analyses.prediction.strategies import compare_strategies
 from bids_ecgcn.analyses.prediction.study import Sample, Study
 from bids_ecgcn.analyses.prediction.summaries import tables_of
+from bids_ecgcn.analyses.prediction.variants import strategies
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.evaluation.direction import group_orientation
 from bids_ecgcn.models.demographics import Demographics
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.registry import LINEAR_BASELINE, models_named
 from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.report.supplement import gaps
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store import results
 from bids_ecgcn.store.checkpoints import Checkpoints
@@ -44,11 +47,19 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     resolved = _resolved(analysis)
     resolved["PooledSessions"] = sum(len(sessions.get(n, ())) > 1 for n in sample.inputs.cohort.ids)
     with staged(output_dir, settings.name) as folder:
-        for name, table in tables_of(analysis, settings).items():
+        for name, table in (tables := tables_of(analysis, settings)).items():
             write_result(folder, name, split_ids(table))
         if outputs.strategies:
             compared = compare_strategies(output_dir, outputs, sample.inputs.cohort.ids)
             write_result(folder, "strategies", compared)
+        for gap in gaps(tables.get("subgroups", pd.DataFrame()), type(sample.target)):
+            log.warning("%s", gap)
+        if settings.robustness:
+            robustness = Robustness.run(
+                analysis, settings, strategies(input_dir, output_dir, outputs)
+            )
+            write_result(folder, "robustness", robustness.table)
+            resolved["RobustnessSkipped"] = robustness.skipped
         if any(model.uses_ec for model in study.models.values()):
             resolved |= _write_connectivity(folder, sample.inputs, settings.random_seed)
         save_final_model(folder, analysis, outputs, settings.random_seed)

@@ -54,7 +54,9 @@ def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
         "motion": _motion(inputs),
     }
     if isinstance(target, TwoGroups):
-        tables |= {"calibration": by_model(_calibration), "power": by_model(_power)}
+        tables["calibration"] = by_model(_calibration)
+        if settings.post_hoc_power:
+            tables["power"] = by_model(_power)
     if "site" in inputs.cohort.phenotypes:
         sites = inputs.cohort.phenotypes["site"]
         tables["sites"] = by_model(lambda each: by_site(each.subject_scores, target, sites))

@@ -81,9 +81,17 @@ class ViewRidge:
     """All the work that needs no labels, which permutations of them share."""
 
     def __init__(
-        self, blocks: Sequence[Array], views: Sequence[str], memberships: Array, groups: Array
+        self,
+        blocks: Sequence[Array],
+        views: Sequence[str],
+        memberships: Array,
+        groups: Array,
+        products: Sequence[Array] = (),
     ) -> None:
-        """`blocks` are the training subjects' centred features, and `views` names each one's."""
+        """`blocks` are the training subjects' centred features, and `views` names each one's.
+
+        `products` are the blocks' kernels, where those are at hand.
+        """
         self.blocks, self.memberships = blocks, memberships
         self.groups = pd.factorize(groups)[0]
         shared = np.flatnonzero(np.bincount(self.groups) > 1)
@@ -95,7 +103,7 @@ class ViewRidge:
         self.scales = np.zeros(len(blocks))
         for number, (block, view) in enumerate(zip(blocks, views, strict=True)):
             block = block[self.some] if len(self.some) < len(block) else block
-            kernel = block @ block.T
+            kernel = products[number] if products else block @ block.T
             self.scales[number] = _prior_scale(kernel, view)
             self.kernels[self.owners[number]] += np.float32(self.scales[number]) * kernel
         of_scans = np.array([view in PRIOR for view in self.views])

@@ -2,7 +2,10 @@
 
 import time
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -85,10 +88,10 @@ class Plus(Model):
         self.prepare(inputs)
 
         def work(splits: Sequence[Split]) -> list[Fit]:
-            shared = TrainingSet(self, inputs, splits[0].train)
-            return [shared.outcome(split) for split in splits]
+            shared = TrainingSet(self, inputs, splits[0].whole)
+            return [shared.narrowed(split.train).outcome(split) for split in splits]
 
-        return map_training_sets(inputs, splits, work, "Fitting ecgcn-plus")
+        return map_training_sets(inputs, splits, work, "Fitting ecgcn-plus", whole=True)
 
     def prepare(self, inputs: Inputs) -> None:
         """Every training set starts from the views, so all workers make them first."""
@@ -104,9 +107,8 @@ class TrainingSet:
         phenotypes, ordered = inputs.cohort.phenotypes, inputs.cohort.gaps_known
         known, fewest = phenotypes.iloc[train], min(MIN_MEMBERS, len(train))
         group_models = model.group_models(inputs, train)
-        names = inputs.neighbours_by if model.graph else ()
-        graph = usable(Term.of(known[name], GRAPH_SDS, logged=name == "age") for name in names)
-        encoder, parts = Encoder(ordered, group_models, (), graph), []
+        self.neighbours_by = inputs.neighbours_by if model.graph else ()
+        encoder, parts = Encoder(ordered, group_models, (), self._graph(train)), []
 
         # Training subjects come first, so that their features need no copy.
         self.order = np.concat([train, np.setdiff1d(np.arange(len(inputs)), train)])
@@ -122,12 +124,49 @@ class TrainingSet:
             parts.append(replace(part, deviations=np.sqrt(squares / len(train))))
             self.features.append(parts[-1].scaled(centred))
         self.encoder = replace(encoder, parts=tuple(parts))
-        self.ridge = ViewRidge(
-            [each[: len(train)] for each in self.features],
-            [part.view for part in parts],
-            centred_memberships(graph, known),
-            inputs.groups[train],
+        self.size = len(train)
+
+    def _graph(self, train: Array) -> tuple[Term, ...]:
+        known, names = self.inputs.cohort.phenotypes.iloc[train], self.neighbours_by
+        return usable(Term.of(known[name], GRAPH_SDS, logged=name == "age") for name in names)
+
+    @cached_property
+    def ridge(self) -> ViewRidge:
+        return self._ridge()
+
+    def _ridge(self, products: Sequence[Array] = ()) -> ViewRidge:
+        return ViewRidge(
+            [each[: self.size] for each in self.features],
+            [part.view for part in self.encoder.parts],
+            centred_memberships(self.encoder.graph, self.phenotypes.iloc[: self.size]),
+            self.inputs.groups[self.order[: self.size]],
+            products,
         )
+
+    @cached_property
+    def _products(self) -> list[Array]:
+        """Each part's kernel of the training subjects, unless they are too many to keep those."""
+        blocks = [each[: self.size] for each in self.features if self.size <= ADAPTING_SUBJECTS]
+        return [block @ block.T for block in blocks]
+
+    def narrowed(self, train: Array) -> Self:
+        """For some of the training subjects. Features and kernels are only centred anew.
+
+        Its `outcome` has everyone's scores; its encoder is not one to score new people with.
+        """
+        if len(train) == self.size:
+            return self
+        part = copy(self)
+        part.order, part.size = np.concat([train, np.setdiff1d(self.order, train)]), len(train)
+        rows = np.argsort(self.order)[part.order]
+        part.phenotypes = self.phenotypes.iloc[rows]
+        part.encoder = replace(self.encoder, graph=self._graph(train))
+        part.features = [each[rows] for each in self.features]
+        for each in part.features:
+            each -= each[: part.size].mean(axis=0)
+        own = np.ix_(rows[: part.size], rows[: part.size])
+        part.ridge = part._ridge([_centred(each[own]) for each in self._products])
+        return part
 
     def train(self, split: Split) -> tuple[FittedPlus, dict[str, float]]:
         """The model, and what it settled on."""
@@ -152,3 +191,8 @@ class TrainingSet:
         held_out = [each[len(split.train) :] for each in self.features]
         parts = fitted.by_block(held_out, self.inputs.cohort)
         return replace(fit, explanation=replace(explanation, parts=parts))
+
+
+def _centred(kernel: Array) -> Array:
+    means = kernel.mean(axis=0)
+    return kernel - means - means[:, None] + means.mean()

@@ -31,6 +31,7 @@ _STYLE: dict[str, Any] = {
     "font.size": 8,
     "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
     "svg.fonttype": "none",  # Text stays text
+    "pdf.fonttype": 42,  # TrueType: journals refuse the default, Type 3
     "svg.hashsalt": "bids_ecgcn",  # The same results give the same file
     "text.parse_math": False,  # A $ in a user's label is a $
     "text.color": INK,
@@ -54,6 +55,10 @@ _STYLE: dict[str, Any] = {
     **{f"{axis}tick.labelsize": 7.5 for axis in "xy"},
     **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
 }
+_FOR_PRINT: dict[str, dict[str, Any]] = {
+    "pdf": {"metadata": {"CreationDate": None}},
+    "png": {"dpi": 300, "pil_kwargs": {"compress_level": 1}},
+}
 _NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -72,12 +77,15 @@ class Gallery:
     results: Results
 
     def add(self, name: str, figure: Figure, caveat: str = "") -> Picture:
-        """Save `figures/<name>.svg`. What a reader must not miss is written into the figure."""
+        """Save `figures/<name>` in every format. What a reader must not miss is written into it."""
         caveats = ["Simulated data." * self.results.record["Simulated"], caveat]
         if stamp := " ".join(filter(None, caveats)):
             figure.suptitle(stamp, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
         content = _svg(figure)
         path = add_file(self.results.folder, f"figures/{name}.svg", content)
+        for ending, options in _FOR_PRINT.items():
+            figure.savefig(buffer := io.BytesIO(), format=ending, **options)
+            add_file(self.results.folder, f"figures/{name}.{ending}", buffer.getvalue())
         (width, height), narrow = figure.get_size_inches(), ""
         # A wide chart is laid out again for phones; a drawing of fixed shape only shrinks.
         if width > COLUMN and figure.axes[0].get_aspect() == "auto":
@@ -132,9 +140,9 @@ def legend(
     owner.legend(handles, [formats.shortened(label, 40) for label, _ in entries], **options)
 
 
-def label_rows(axes: Axes, names: Sequence[str]) -> None:
+def label_rows(axes: Axes, names: Sequence[str], shorten: bool = True) -> None:
     """Name the rows 0, 1, ... from the top down."""
-    axes.set_yticks(range(len(names)), [formats.shortened(name) for name in names])
+    axes.set_yticks(range(len(names)), [formats.shortened(n) if shorten else n for n in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)

@@ -22,13 +22,17 @@ class Metric(NamedTuple):
 def estimates(results: Results, model: str) -> dict[str, Metric]:
     found = {}
     for row in results.table("metrics", model).itertuples():
-        # An error has the outcome's units, and gets about three significant digits.
-        least = max(2 - int(np.floor(np.log10(row.chance))), 0) if row.metric == "mae" else 2
+        least = least_digits(row.metric, row.chance)
         mean, interval, digits = Estimate.of(row.mean, row.ci_low, row.ci_high, row.chance, least)
         spread = None if pd.isna(row.sd) else f"SD {fixed(row.sd, digits)}\n{interval}"
         guess = fixed(row.chance, least)
         found[row.metric] = Metric(row.mean, row.chance, mean, interval, spread, guess)
     return found
+
+
+def least_digits(metric: str, chance: float) -> int:
+    """An error has the outcome's units, and gets about three significant digits."""
+    return max(2 - int(np.floor(np.log10(chance))), 0) if metric == "mae" else 2
 
 
 def difference(comparison: Mapping[str, Any], metric: str) -> Estimate:

@@ -115,9 +115,12 @@ def _pictures(results: Results, gallery: Gallery) -> dict[str, Picture]:
         drawn["training"] = figures.training(
             losses, {m: colours.get(m) or next(spare) for m in trained}
         )
+    return {name: gallery.add(name, figure, caveat(results)) for name, figure in drawn.items()}
+
+
+def caveat(results: Results) -> str:
     culprits = results.resolved["ConfoundedBy"]
-    caveat = f"Confounded by {formats.variables(culprits)}." if culprits else ""
-    return {name: gallery.add(name, figure, caveat) for name, figure in drawn.items()}
+    return f"Confounded by {formats.variables(culprits)}." if culprits else ""
 
 
 def of_scores(

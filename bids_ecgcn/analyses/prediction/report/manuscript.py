@@ -1,0 +1,114 @@
+"""What a paper's results section takes from an analysis. The verdict is only repeated."""
+
+from collections.abc import Iterator
+
+from bids_ecgcn.analyses.prediction.report import supplement
+from bids_ecgcn.analyses.prediction.report.estimates import difference, estimates
+from bids_ecgcn.analyses.prediction.report.table_one import table_one
+from bids_ecgcn.report import formats
+from bids_ecgcn.report.manuscript import Captioned, Manuscript
+from bids_ecgcn.report.results import Results
+from bids_ecgcn.report.supplement import gaps
+from bids_ecgcn.report.tables import Column, Table
+
+_IN_WORDS = {
+    "balanced_accuracy": "balanced accuracy",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "r2": "R\N{SUPERSCRIPT TWO}",
+    "mae": "mean absolute error",
+}
+
+
+def manuscript_of(results: Results) -> Manuscript:
+    paragraphs = [" ".join(each(results)) for each in (_primary, _compared, _supplement)]
+    tables = [each for each in _tables(results) if len(each.table)]
+    return Manuscript(list(filter(None, paragraphs)), tables)
+
+
+def _primary(results: Results) -> Iterator[str]:
+    resolved, primary = results.resolved, results.models[0]
+    if results.record["Simulated"]:
+        yield "These data are simulated."
+    sizes = [f"{resolved['Groups'][name]} {name}" for name in results.groups.values()]
+    who = formats.joined(sizes) or f"with {resolved['LabelColumn']} as the outcome"
+    yield f"The analysis took in {resolved['People']} {results.units} ({who}; Table 1)."
+    found = estimates(results, primary)
+    headline = found[results.kind.headline]
+    yield (
+        f"In held-out {results.units}, the {results.kind.headline_title} of {primary} was "
+        f"{headline.mean} (95% confidence interval {headline.interval}; Table 2)."
+    )
+    rest = [
+        f"{name} {found[key].mean} ({found[key].interval})"
+        for key, name in _IN_WORDS.items()
+        if key in found
+    ]
+    yield f"The other metrics were {formats.joined(rest)}."
+    yield results.table("verdicts", primary)["statement"].iloc[0]
+    if resolved["Models"][primary] == "transductive":
+        yield "This result is transductive: held-out people's data, without outcomes, were used."
+
+
+def _compared(results: Results) -> Iterator[str]:
+    metric, parts = results.kind.headline, []
+    for row in results.table("comparisons").dropna(subset="ci_low").to_dict("records"):
+        found, p = difference(row, metric), formats.p_equals(row[f"p_{metric}_holm"])
+        parts.append(f"from that of {row['model']} by {found.mean} ({found.interval}; {p})")
+    if parts:
+        title = results.kind.headline_title
+        yield f"The {title} of {results.models[0]} differed {formats.joined(parts)}."
+        if len(parts) > 1:
+            yield "These p-values have Holm's correction."
+
+
+def _supplement(results: Results) -> Iterator[str]:
+    rows = results.optional("subgroups")
+    if len(rows) and len(tested := rows.dropna(subset="p_gap")):
+        by, title = formats.variables(tested["column"].unique()), results.kind.headline_title
+        yield from gaps(rows, results.kind) or [f"No clear gap in the {title} was found by {by}."]
+    if len(results.optional("robustness")):
+        yield from filter(None, supplement.robustness_in_words(results).values())
+
+
+def _tables(results: Results) -> Iterator[Captioned]:
+    primary, title = results.models[0], results.kind.headline_title
+    tests = "Pearson's r with the outcome, or a one-way ANOVA of it"
+    if not results.numeric:
+        tests = "Student's t" if len(results.groups) == 2 else "a one-way ANOVA"
+        tests += " or Pearson's χ²"
+    note = f"Values are mean ± SD or n (%). The test is {tests}; p is not corrected."
+    yield Captioned("Characteristics of the sample.", note, _cohort(results))
+    means = "Values are means over folds, with 95% confidence intervals in brackets."
+    yield Captioned(f"Performance in held-out {results.units}.", means, _performance(results))
+    if len(results.optional("subgroups")):
+        note = (
+            f"95% confidence intervals are in brackets. p compares a subgroup's {title} with that "
+            "within the others, with Bonferroni's correction."
+        )
+        table = supplement.subgroup_table(results)
+        yield Captioned(f"Performance of {primary} by subgroup.", note, table)
+    if len(results.optional("robustness")):
+        note = f"{means} A change is from the primary analysis, paired by fold."
+        yield Captioned(f"Robustness of {primary}.", note, supplement.robustness_table(results))
+
+
+def _cohort(results: Results) -> Table:
+    """Table 1 without the page's remarks, and without what is the same for everyone."""
+    rows, people = results.table("demographics"), results.included
+    constant = [name for name in people if people[name].nunique() == 1]
+    rows = rows[~rows["variable"].isin(constant)]
+    rows = rows.assign(note=None, welch_t=float("nan"))
+    if len(rows) == 1:  # Nothing is known but the numbers of people
+        return table_one(results, rows.assign(variable=results.units.capitalize(), level=None))
+    return table_one(results, rows.iloc[1:])
+
+
+def _performance(results: Results) -> Table:
+    verdicts = results.table("verdicts").set_index("model")["verdict"]
+    rows = results.table("metrics")
+    rows = rows.assign(verdict=rows["model"].map(verdicts))
+    rows["model"] += rows["inference"].map({"transductive": " (transductive)"}).fillna("")
+    return supplement.by_metric(
+        rows, [Column("model", "Model")], results, [Column("verdict", "Verdict")]
+    )

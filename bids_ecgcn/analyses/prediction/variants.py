@@ -1,0 +1,215 @@
+"""The ways in which `--robustness` changes the primary analysis, one thing at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_ecgcn.analyses.prediction import phenotypes as tables
+from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, enrol
+from bids_ecgcn.analyses.prediction.study import Study, cohort_of
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.target import Groups
+from bids_ecgcn.evaluation import subsets
+from bids_ecgcn.evaluation.confounds import divides
+from bids_ecgcn.evaluation.folds import Fold, leave_out_folds, plan_folds
+from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.report import formats
+from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.strategy import Strategy
+from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
+
+NUISANCES = ("age", "sex", "mean_fd")
+SHARES = (0.25, 0.5, 0.75)  # Of each training set, for the learning curve
+FEWEST_OF_A_GROUP, FEWEST_PEOPLE = 3, 8  # To train on
+
+
+class Kind(StrEnum):
+    PRIMARY = "primary"
+    ATLAS = "atlas"
+    DENOISING = "denoising"
+    MOTION = "motion"
+    MATCHING = "matching"
+    COVARIATES = "covariates"
+    HARMONISATION = "harmonisation"
+    SITES = "sites"
+    LEARNING_CURVE = "learning curve"
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    kind: Kind
+    name: str
+    inputs: Inputs  # The folds say which of these people take part
+    folds: Sequence[Fold]
+    note: str | None = None
+    rows: Array | None = None  # Where the inputs have fewer people, their places in the study
+
+
+Plan = Callable[[Study, GroupSettings], Iterator[Variant]]  # It raises why it cannot be done
+
+
+def _atlases(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs = study.sample.inputs
+    if len(inputs.by_atlas) < 2:
+        raise InputError("Only one atlas was extracted; the participant level's --atlas adds more.")
+    for atlas, connectomes in zip(inputs.cohort.atlases, inputs.by_atlas, strict=True):
+        alone = replace(inputs, cohort=replace(inputs.cohort, atlases=(atlas,)))
+        alone.by_atlas = [connectomes]
+        yield Variant(Kind.ATLAS, f"atlas {atlas.atlas.name} alone", alone, study.folds)
+
+
+def strategies(input_dir: Path, output_dir: Path, outputs: ParticipantOutputs) -> dict[str, Plan]:
+    """A plan for each other strategy that was extracted. Its series are read when its turn comes."""
+
+    def plan(name: str, study: Study, settings: GroupSettings) -> Iterator[Variant]:
+        own = replace(settings, denoise=(name,))
+        people = enrol(input_dir, load_outputs(output_dir, own, input_dir), own)
+        yield _denoised(name, people, study, settings)
+
+    analysed = Strategy.recorded(outputs.settings)
+    others = [name for name in outputs.strategies if Strategy.named(name) != analysed]
+    return {f"{Kind.DENOISING} {name}": partial(plan, name) for name in others}
+
+
+def _denoised(name: str, people: Candidates, study: Study, settings: GroupSettings) -> Variant:
+    """Of the study's people, those who pass the quality rules under this strategy too."""
+    inputs, ids = study.sample.inputs, study.sample.people.table.index
+    kept, added = ids.isin(people.table.index), people.table.index.difference(ids)
+    places = kept.cumsum() - 1
+    folds = [replace(f, train=places[f.train], test=places[f.test]) for f in _among(study, kept)]
+    people = people.without(dict.fromkeys(added, LeftOut.of("not in the primary analysis")))
+    own = replace(inputs, cohort=cohort_of(people, settings)[0], families=inputs.groups[kept])
+    note = None if kept.all() else f"The quality rules left out {(~kept).sum()} more."
+    return Variant(Kind.DENOISING, f"denoising {name}", own, folds, note, np.flatnonzero(kept))
+
+
+def _motion(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs = study.sample.inputs
+    if "mean_fd" not in inputs.cohort.phenotypes:
+        raise InputError("Motion is not known, or is the outcome.")
+    motion = inputs.cohort.phenotypes["mean_fd"]
+    limit = subsets.stricter_limit(motion)
+    if not (motion > limit).any():
+        raise InputError("Motion hardly differs between people.")
+    folds = _among(study, (motion <= limit).to_numpy())
+    yield Variant(Kind.MOTION, f"mean FD at most {limit:g} mm", inputs, folds)
+
+
+def _matching(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs, target = study.sample.inputs, study.sample.target
+    if not isinstance(target, Groups):
+        raise InputError("A number has no groups to match.")
+    known = inputs.cohort.phenotypes[_nuisances(inputs)]
+    kept, left = subsets.matched(target, known)
+    folds, note = _among(study, kept), f"The matching was on {formats.variables(known)}."
+    if len(known.select_dtypes("number").columns):
+        note += f" The groups' means differed by at most {left:.2f} SD."
+    yield Variant(Kind.MATCHING, "matched groups", inputs, folds, note)
+
+
+def _covariates(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs = study.sample.inputs
+    if settings.covariates:
+        yield _adjusted(study, Kind.COVARIATES, "without covariates", covariates=())
+        return
+    known = inputs.cohort.phenotypes
+    names = [name for name in _nuisances(inputs) if not divides(known[name], study.sample.target)]
+    if not names:
+        raise InputError("They would hand held-out people's outcomes to the model.")
+    variant = _adjusted(study, Kind.COVARIATES, "with covariates", covariates=tuple(names))
+    yield replace(variant, note=f"The covariates were {formats.variables(names)}.")
+
+
+def _harmonisation(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    if settings.harmonize:
+        yield _adjusted(study, Kind.HARMONISATION, "without harmonisation", harmonize=None)
+        return
+    known, asked = study.sample.inputs.cohort.phenotypes, replace(settings, harmonize="site")
+    _check_sites(study)
+    tables.check_sites(known["site"])
+    tables.refuse_giveaways("--harmonize", known[["site"]], study.sample.target)
+    tables.check_harmonizable(known, study.folds, asked)
+    yield _adjusted(study, Kind.HARMONISATION, "with harmonisation", harmonize="site")
+
+
+def _sites(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs, target, seed = study.sample.inputs, study.sample.target, settings.random_seed
+    _check_sites(study)
+    sites = inputs.cohort.phenotypes["site"]
+    if all(sites.iloc[fold.test].nunique() == 1 for fold in study.folds) and settings.fold_column:
+        folds = plan_folds(target, inputs.groups, None, settings, seed)
+        yield Variant(Kind.SITES, "sites mixed", inputs, folds)
+        return
+    folds = leave_out_folds(sites, target, inputs.groups, seed)
+    note = f"Each of the {len(folds)} sites was one fold, and counted alike whatever its size."
+    yield Variant(Kind.SITES, "leaving sites out", inputs, _trainable(folds, study), note)
+
+
+def _learning_curve(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs, target = study.sample.inputs, study.sample.target
+    curve = {
+        share: [subsets.thinned(fold, share, target, inputs.groups) for fold in study.folds]
+        for share in SHARES
+    }
+    _trainable(curve[SHARES[-1]], study)
+    for share, folds in curve.items():
+        if _can_train(folds, study):
+            name = f"{share:.0%} of the training set"
+            yield Variant(Kind.LEARNING_CURVE, name, inputs, folds)
+
+
+PLANS: dict[str, Plan] = {
+    Kind.ATLAS: _atlases,
+    Kind.MOTION: _motion,
+    Kind.MATCHING: _matching,
+    Kind.COVARIATES: _covariates,
+    Kind.HARMONISATION: _harmonisation,
+    Kind.SITES: _sites,
+    Kind.LEARNING_CURVE: _learning_curve,
+}
+
+
+def _nuisances(inputs: Inputs) -> list[str]:
+    known = inputs.cohort.phenotypes
+    present = [name for name in NUISANCES if name in known and known[name].nunique() > 1]
+    if names := [name for name in present if known[name].notna().mean() >= 0.5]:
+        return names
+    raise InputError("No age, sex or motion varies and is known for most people.")
+
+
+def _adjusted(study: Study, kind: Kind, name: str, **changes: Any) -> Variant:
+    if not next(iter(study.models.values())).adjusts:
+        raise InputError("The primary model reads no connectivity, so there is none to adjust.")
+    inputs = study.sample.inputs
+    changed = replace(inputs, settings=replace(inputs.settings, **changes))
+    changed.by_atlas = inputs.by_atlas  # With all that has been computed of them
+    return Variant(kind, name, changed, study.folds)
+
+
+def _check_sites(study: Study) -> None:
+    known = study.sample.inputs.cohort.phenotypes
+    if "site" not in known or known["site"].nunique() < 2:
+        raise InputError("There is only one site, or site is not known or is the outcome.")
+
+
+def _among(study: Study, kept: Array) -> list[Fold]:
+    return _trainable(subsets.among(study.folds, kept), study)
+
+
+def _trainable(folds: list[Fold], study: Study) -> list[Fold]:
+    if not _can_train(folds, study):
+        raise InputError("Too few people would be left to train on.")
+    return folds
+
+
+def _can_train(folds: Sequence[Fold], study: Study) -> bool:
+    trained = [study.sample.target[fold.train] for fold in folds]
+    sizes = [own.sizes.min() for own in trained if isinstance(own, Groups)]
+    enough = all(len(own) >= FEWEST_PEOPLE and own.learnable for own in trained)
+    return bool(folds and enough and np.min(sizes, initial=FEWEST_OF_A_GROUP) >= FEWEST_OF_A_GROUP)

@@ -1,0 +1,68 @@
+"""subgroups.tsv and robustness.tsv in words, for the log, the page and the manuscript."""
+
+from typing import Any
+
+import pandas as pd
+
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.report import formats
+from bids_ecgcn.report.formats import Estimate, fixed, p_equals
+
+
+def with_interval(row: Any, chance: float, digits: int = 2) -> str:
+    """Of a row with a `mean`, a `ci_low` and a `ci_high`."""
+    found = Estimate.of(row.mean, row.ci_low, row.ci_high, chance, digits)
+    return found.mean if found.interval == formats.MISSING else f"{found.mean} ({found.interval})"
+
+
+def gaps(subgroups: pd.DataFrame, kind: type[Target]) -> list[str]:
+    """A sentence for each clear gap. Between two subgroups there is only one."""
+    if subgroups.empty:
+        return []
+    sentences = []
+    for name, rows in subgroups.dropna(subset="p_gap").groupby("column", sort=False):
+        tested = list(rows.sort_values("mean").itertuples())
+        for row in (each for each in (tested if tested[2:] else tested[:1]) if each.clear_gap):
+            rest = f"{fixed(row.others)} in the others"
+            if not tested[2:]:
+                rest = f"{with_interval(tested[1], kind.chance_level)} in {_named(tested[1])}"
+            sentences.append(
+                f"The {kind.headline_title} differs by {formats.variable(str(name))}: it is "
+                f"{with_interval(row, kind.chance_level)} in {_named(row)}, against {rest} "
+                f"(corrected {p_equals(row.p_gap)})."
+            )
+    return sentences
+
+
+def _named(row: Any) -> str:
+    return f"\u201c{row.value}\u201d"
+
+
+def variants_above_chance(variants: pd.DataFrame, kind: type[Target]) -> str:
+    """Of rows of the headline metric. It names those that fall short, and never the best."""
+    title = kind.headline_title
+    short = variants.loc[~(variants["ci_low"] > kind.chance_level), "variant"]
+    total = formats.counted(len(variants), "variant")
+    said = (
+        f"The interval of the {title} lay above chance in {len(variants) - len(short)} of {total}"
+    )
+    if 0 < len(short) < len(variants):
+        said += f", but not in {'this one' if len(short) == 1 else 'these'}: {'; '.join(short)}"
+    return f"{said}."
+
+
+def learning(curve: pd.DataFrame, primary: Any, kind: type[Target]) -> str:
+    """Whether more people would help, by the step from about half of the training set to all."""
+    half = curve.loc[(curve["trained_on"] - primary.trained_on / 2).abs().idxmin()]
+    gain = Estimate.of(-half["change"], -half["change_high"], -half["change_low"], 0, 2)
+    said = (
+        f"Training on {primary.trained_on} in place of {half['trained_on']} changed the "
+        f"{kind.headline_title} by {formats.signed(-half['change'], gain.digits)} ({gain.interval})"
+    )
+    if not primary.ci_low > kind.chance_level:
+        return (
+            f"{said}. With no clear effect at full size, the curve cannot say what size would do."
+        )
+    if half["change_high"] < 0:
+        return f"{said}, so the model was still learning, and a larger sample is likely to help."
+    return f"{said}, so a gain from a larger sample is neither shown nor ruled out."
