@@ -17,6 +17,7 @@ from bids_ecgcn.report.supplement import gaps, learning
 from tests.cohorts import inputs_of, planted, split_of
 from tests.report.pages import ODD, Page, svg_texts
 from tests.studies import Study, ids
+from tests.trees import confounds, voxels
 
 COUNT = 60
 PLUS = ("--models", "ecgcn-plus-noec")
@@ -84,6 +85,19 @@ def test_a_number_gets_the_opposite_variants_and_a_page(study):
     assert {ODD, "007"} < {row["Subgroup"] for row in page.rows("by-subgroup")}
     assert page.find("odd") is None
     assert "site 007 (20)" in svg_texts(study.folder / "figures/subgroups.svg")
+
+
+def test_another_denoising_strategy_is_the_run_with_it(new_study):
+    tree, count = new_study.tree, 24
+    for n, person in enumerate(ids(count)):
+        own = confounds(seed=n)
+        shared = (1 + n % 2) * own["global_signal"].to_numpy("f4")  # Only +gsr removes the effect
+        tree.add(f"{person}_task-rest", voxels(seed=n) + 10 * shared, own)
+    study = new_study.extract(denoise=["basic", "basic+gsr"]).describe(group=["HC", "MDD"] * 12)
+    assert study.group("--models", "pearson+ridge", "--robustness") == 0
+    auc = study.read("robustness").query("metric == 'auc'").set_index("variant")["mean"]
+    assert auc["denoising basic+gsr"] == study.verdict("--denoise", "basic+gsr")["auc"]
+    assert auc["denoising basic+gsr"] < auc["primary"] and "denoising basic" not in auc
 
 
 def test_shared_kernels_give_a_part_the_scores_of_its_own_fit():

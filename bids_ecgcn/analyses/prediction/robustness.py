@@ -1,7 +1,8 @@
 """`--robustness`: the primary model under each variant, as one table."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Self
@@ -17,6 +18,7 @@ from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.metrics import Estimate, estimate, summarise
 from bids_ecgcn.models.base import Split
+from bids_ecgcn.report import formats
 from bids_ecgcn.settings import GroupSettings
 
 log = logging.getLogger(__name__)
@@ -36,18 +38,26 @@ class Robustness:
         rows, skipped, sharing = [_rows(first, primary, primary)], {}, []
         log.info("Repeating %s under other choices.", primary.name)
         for name, plan in {**PLANS, **strategies}.items():
-            try:
+            with _or_skipped(name, skipped):
                 for variant in plan(study, settings):
                     if variant.inputs is first.inputs:
                         sharing.append(variant)
                     else:  # At once, so that its series and features need not be kept
                         rows += _tested([variant], analysis)
-            except InputError as error:
-                skipped[str(name)] = str(error)
-                log.info("There is no variant for %s. %s", name, error)
-        rows += _tested(sharing, analysis) if sharing else []
+        with _or_skipped(formats.joined(dict.fromkeys(each.kind for each in sharing)), skipped):
+            rows += _tested(sharing, analysis) if sharing else []
         rows.sort(key=lambda own: list(Kind).index(own.at[0, "kind"]))
         return cls(pd.concat(rows, ignore_index=True), skipped)
+
+
+@contextmanager
+def _or_skipped(name: str, skipped: dict[str, str]) -> Iterator[None]:
+    """A variant that cannot be done must not cost the primary analysis."""
+    try:
+        yield
+    except InputError as error:
+        skipped[str(name)] = str(error)
+        log.info("There is no variant for %s. %s", name, error)
 
 
 def _tested(variants: Sequence[Variant], analysis: Analysis) -> list[pd.DataFrame]:

@@ -65,7 +65,7 @@ def _atlases(study: Study, settings: GroupSettings) -> Iterator[Variant]:
 
 
 def strategies(input_dir: Path, output_dir: Path, outputs: ParticipantOutputs) -> dict[str, Plan]:
-    """A plan for each other strategy that was extracted. Its series are read when its turn comes."""
+    """A plan for each other strategy that was extracted. Its series are read only in its turn."""
 
     def plan(name: str, study: Study, settings: GroupSettings) -> Iterator[Variant]:
         own = replace(settings, denoise=(name,))
