@@ -33,6 +33,7 @@ def test_every_figure_is_saved_with_real_text_and_marked_as_simulated(demo):
         *("circle_ecgcn", "glass_brain_ecgcn", "networks_ec"),
         *("circle_differences_pearson", "glass_brain_differences_pearson"),
         *("circle_differences_ec", "glass_brain_differences_ec"),
+        "subgroups",
     }
     assert all("Simulated data." in texts for texts in figures.values())
     assert "Sensitivity" in figures["roc"] and "Limbic" in figures["circle_ecgcn"]

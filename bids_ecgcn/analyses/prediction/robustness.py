@@ -35,7 +35,8 @@ class Robustness:
     ) -> Self:
         study, primary = analysis.study, analysis.evaluations[0]
         first = Variant(Kind.PRIMARY, "primary", study.sample.inputs, study.folds)
-        rows, skipped, sharing = [_rows(first, primary, primary)], {}, []
+        rows, sharing = [_rows(first, primary, primary)], []
+        skipped: dict[str, str] = {}
         log.info("Repeating %s under other choices.", primary.name)
         for name, plan in {**PLANS, **strategies}.items():
             with _or_skipped(name, skipped):
@@ -69,6 +70,8 @@ def _tested(variants: Sequence[Variant], analysis: Analysis) -> list[pd.DataFram
     for variant in variants:
         own = list(islice(fits, len(variant.folds)))
         evaluation = Evaluation(primary.name, primary.model, variant.folds, own, target)
+        if analysis.study.adaptation and variant.kind is not Kind.SITES:  # Which mixes them
+            evaluation = analysis.study.adaptation.of_folds(evaluation, inputs.groups)
         rows.append(_rows(variant, evaluation, primary))
     return rows
 
