@@ -10,7 +10,7 @@ from PIL import Image
 
 from bids_ecgcn.core.tables import read_json, read_table, write_json, write_table
 
-VOID = {"meta", "link", "img", "input", "source"}
+VOID = {"meta", "br", "link", "img", "input", "source"}
 # Markup for HTML, Markdown, matplotlib and the shell, as a label might hold it.
 ODD = "<b id=odd>_a$x^$&'\"[l](u) 病"
 
