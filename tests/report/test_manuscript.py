@@ -50,4 +50,5 @@ def test_every_figure_is_also_a_pdf_and_a_png_of_its_size(demo):
         pdf = path.with_suffix(".pdf").read_bytes()
         assert float(re.search(rb"MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) == pytest.approx(points)
         assert b"/Type3" not in pdf and b"CreationDate" not in pdf
-        assert Image.open(path.with_suffix(".png")).width == pytest.approx(points * 300 / 72, abs=1)
+        with Image.open(path.with_suffix(".png")) as picture:
+            assert picture.width == pytest.approx(points * 300 / 72, abs=1)
