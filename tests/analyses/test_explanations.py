@@ -146,3 +146,12 @@ def test_nothing_is_tested_where_the_site_is_the_diagnosis():
     with pytest.warns(AnalysisWarning, match="does not use site"):
         found = tables(series, labels, people(24).assign(site=np.where(labels, "A", "B")))
     assert found["edges"].empty and found["networks"].empty and not marked(found["relevance"])
+
+
+def test_group_ec_is_compared_given_the_length_of_the_scans():
+    series, long = planted(60)
+    series = [each if whole else each[:80] for each, whole in zip(series, long, strict=True)]
+    labels = np.where(np.arange(60) % 5 == 0, 1 - long, long)
+    edges = tables(series, labels)["edges"].set_index(["source", "target", "measure"])
+    # The planted connection follows the length alone, which the labels mostly share.
+    assert edges.loc[(*PAIR, "pearson"), "p"] < 0.001 and edges.loc[(*PAIR, "ec"), "p"] > 0.05

@@ -216,3 +216,18 @@ def test_an_identification_shows_its_curves_and_suspects(identified):
     figures = identified / "group" / "main" / "figures"
     assert {"cgcn (k = 3)", "Frames in a clip"} <= set(svg_texts(figures / "accuracy.svg"))
     assert "held-back volumes" in svg_texts(figures / "training.svg")
+
+
+def test_only_what_passes_is_drawn_and_a_sentence_says_when_nothing_does(demo, page, moved):
+    edges = result(demo, "edges").query("measure == 'pearson' and q <= 0.05")
+    listed = [row["Source"].split()[0] for row in page.rows("edges-pearson")]
+    assert listed == edges["source"].tolist()
+    drawn = svg_texts(demo / "group/main/figures/circle_differences_pearson.svg")
+    assert {*edges["source"], f"|t| = {edges['robust_t'].abs().max():.3g}"} <= set(drawn)
+    for name in ("edges", "networks"):
+        rewrite(moved, name, result(moved, name).assign(q=0.5, p_fwe=0.5))
+    rewrite(moved, "relevance", result(moved, "relevance").assign(discriminant=False))
+    changed = Page(write_group_page(moved, "main"))
+    assert "None of the 276 connections was shown to differ" in changed.text("connections")
+    assert "no single connection can be named" in changed.text("connections")
+    assert changed.find("connections").find(".//figure") is None

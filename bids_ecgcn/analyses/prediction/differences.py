@@ -14,14 +14,16 @@ from bids_ecgcn.core.target import SeveralGroups
 
 BATCHES = ("site", "repetition_time", "protocol")  # Allowed for, whatever --covariates says
 USUAL = ("age", "sex", "mean_fd")
+BIASED_BY = {"ec": ("volumes",)}  # The penalty shrinks a short scan's weights differently
 
 
-def covariates_of(study: Study) -> list[str]:
+def covariates_of(study: Study, measure: str | None = "pearson") -> list[str]:
     """The phenotypes that connections are compared given. The target is never a phenotype."""
     inputs = study.sample.inputs
     settings, known = inputs.settings, inputs.cohort.phenotypes
     usual = () if settings.covariates else USUAL
-    names = dict.fromkeys([*BATCHES, *usual, *settings.adjusted_for, *study.confounds.culprits])
+    always = (*BATCHES, *BIASED_BY.get(measure or "", ()), *study.confounds.culprits)
+    names = dict.fromkeys([*usual, *always, *settings.adjusted_for])
     return [name for name in names if name in known and known[name].nunique(dropna=False) > 1]
 
 
@@ -31,9 +33,9 @@ def within_people(study: Study) -> bool:
     return bool((outcomes.transform("nunique") > 1).mean() > 0.5)
 
 
-def design_of(study: Study) -> Design:
+def design_of(study: Study, measure: str | None) -> Design:
     inputs, target = study.sample.inputs, study.sample.target
-    covariates = inputs.cohort.phenotypes[covariates_of(study)]
+    covariates = inputs.cohort.phenotypes[covariates_of(study, measure)]
     if within_people(study):
         people = pd.Series(study.sample.people.people, covariates.index).astype(str)
         covariates = pd.concat([covariates, people], axis=1)
@@ -47,11 +49,12 @@ def for_testing(block: Block) -> np.ndarray:
 
 def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
     """Of Pearson correlation, and of group EC if a model uses it, in the first atlas."""
-    inputs, design = study.sample.inputs, design_of(study)
+    inputs = study.sample.inputs
     uses_ec = any(model.uses_ec for model in study.models.values())
     networks = inputs.cohort.atlas.regions.get("network")
     parts = defaultdict(list)
     for block in map(inputs.block, ["pearson", "ec"] if uses_ec else ["pearson"]):
+        design = design_of(study, block.kind)
         found = find_differences(
             for_testing(block), block.edges, design, networks, seed=seed, compute=inputs.compute
         )

@@ -128,6 +128,7 @@ def _resolved(analysis: Analysis) -> dict[str, Any]:
         "Demographics": Demographics.columns(sample.inputs),
         "Confounds": study.confounds.names,
         "EdgesGiven": covariates_of(study),
+        "EcGiven": covariates_of(study, "ec"),
         "WithinPeople": within_people(study),
         "ConfoundedBy": study.confounds.culprits,
         "TakeFeatures": [name for name, model in models.items() if model.takes_features],

@@ -171,10 +171,11 @@ def _graph(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
 
 
 def _relevance(analysis: Analysis, settings: GroupSettings) -> Tables:
-    inputs, design = analysis.study.sample.inputs, design_of(analysis.study)
+    inputs = analysis.study.sample.inputs
     by_file: dict[str, Tables] = {}
     for each in analysis.evaluations:
         if each.model.explains and sensitivity.explanations(each):
+            design = design_of(analysis.study, each.model.explains)
             explainer = Explainer(each, analysis.verdicts[each.name], inputs, design, settings)
             for name, table in explainer.tables(settings.random_seed).items():
                 by_file.setdefault(name, {})[each.name] = table

@@ -142,7 +142,7 @@ def networks(pairs: pd.DataFrame, layout: Layout, directed: bool, signs: Sequenc
     axes.set(ylim=(len(names), 0), frame_on=False)
     if directed:
         axes.set(xlabel="Target network", ylabel="Source network")
-    title = f"t (positive: {formats.shortened(signs[0], 32)})" if signs else "Root of F"
+    title = f"t (above 0: {formats.shortened(signs[0], 32)})" if signs else "Root of F"
     figure.colorbar(mesh, label=title, aspect=30).outline.set_visible(False)
     return figure
 
