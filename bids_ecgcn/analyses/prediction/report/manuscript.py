@@ -54,19 +54,22 @@ def _compared(results: Results) -> Iterator[str]:
     metric, parts = results.kind.headline, []
     for row in results.table("comparisons").dropna(subset="ci_low").to_dict("records"):
         found, p = difference(row, metric), formats.p_equals(row[f"p_{metric}_holm"])
-        parts.append(f"from that of {row['model']} by {found.mean} ({found.interval}; {p})")
+        parts.append(f"{found.mean} for {row['model']} ({found.interval}; {p})")
     if parts:
         title = results.kind.headline_title
-        yield f"The {title} of {results.models[0]} differed {formats.joined(parts)}."
-        if len(parts) > 1:
-            yield "These p-values have Holm's correction."
+        lead = f"The {title} of {results.models[0]} less that of each other model"
+        yield f"{lead} was {formats.joined(parts)}."
+        if len(results.models) > 2:
+            yield "Holm's correction was applied over the models."
 
 
 def _supplement(results: Results) -> Iterator[str]:
     rows = results.optional("subgroups")
     if len(rows) and len(tested := rows.dropna(subset="p_gap")):
         by, title = formats.variables(tested["column"].unique()), results.kind.headline_title
-        yield from gaps(rows, results.kind) or [f"No clear gap in the {title} was found by {by}."]
+        yield from gaps(rows, results.kind) or [
+            f"Subgroups by {by} showed no clear gap in the {title}."
+        ]
     if len(results.optional("robustness")):
         yield from filter(None, supplement.robustness_in_words(results).values())
 
