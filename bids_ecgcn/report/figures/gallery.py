@@ -34,6 +34,7 @@ _STYLE: dict[str, Any] = {
     "pdf.fonttype": 3,  # Embedding TrueType takes five times as long as all the rest of a PDF
     "svg.hashsalt": "bids_ecgcn",  # The same results give the same file
     "text.parse_math": False,  # A $ in a user's label is a $
+    "text.hinting": "no_hinting",  # Text is as wide in the layout as in print, so none is cut off
     "text.color": INK,
     "axes.labelcolor": INK,
     "axes.edgecolor": MUTED,
