@@ -114,27 +114,36 @@ class SavedModel:
         anyone = type(self.target)(np.zeros(len(scores), int), names=self.target.names)
         return anyone.table(scores).drop(columns="truth")
 
+    def pairs(self, person: Inputs) -> Array:
+        """One person's connectivity, of the kind whose training mean the model holds."""
+        fitted = self.parts.fitted
+        if isinstance(fitted, VersionOne):
+            logs = person.connectomes.windowed[0]
+            return Edges(len(logs), directed=False).vectorize(logs)
+        return person.connectomes.views(fitted.encoder.ordered)["pearson"][0]
+
+    @property
+    def people(self) -> int:
+        """How many it was trained on. Version 1 counted only the groups."""
+        return self.study.get("People") or self.study["Cases"] + self.study["Controls"]
+
     def flags(self, person: Inputs) -> dict[str, str]:
         """A sentence under a code for each way in which one person is unlike the training set."""
         fitted, cohort = self.parts.fitted, person.cohort
         found = phenotype_flags(fitted.terms, cohort.phenotypes)
         if isinstance(fitted, VersionOne):
-            logs = person.connectomes.windowed[0]
-            pairs = Edges(len(logs), directed=False).vectorize(logs)
             if fitted.was_trained_on(person):
                 found["in_training"] = (
                     "The model was trained on this scan, so the score tests nothing."
                 )
-        else:
-            pairs = person.connectomes.views(fitted.encoder.ordered)["pearson"][0]
-            if fitted.encoder.ordered and not cohort.gaps_known:
-                found["unknown_gaps"] = (
-                    "Censored volumes were removed without a record of which, so frequencies and "
-                    "autocorrelations may be off."
-                )
+        elif fitted.encoder.ordered and not cohort.gaps_known:
+            found["unknown_gaps"] = (
+                "Censored volumes were removed without a record of which, so frequencies and "
+                "autocorrelations may be off."
+            )
         if cohort.features and np.isnan(cohort.features.values).any():
             found["missing_features"] = "Some of the model's own measures count as average."
-        return self.parts.typical.flags(cohort.series[0], pairs) | found
+        return self.parts.typical.flags(cohort.series[0], self.pairs(person)) | found
 
 
 def write_model(folder: Path, about: Mapping[str, Any], parts: Parts | None) -> None:

@@ -191,6 +191,11 @@ def test_the_training_folder_is_no_external_cohort(trained, tmp_path, capsys):
         assert validate(trained, model, "--name", "test") == 2
         assert "no external cohort" in capsys.readouterr().err
     assert contents(trained.tree.out) == before
+    again = shutil.copytree(
+        trained.tree.out, tmp_path / "out", ignore=shutil.ignore_patterns("group")
+    )
+    assert trained.cli(trained.tree.root, again, "group", "--model", copy, "--nprocs", 1) == 2
+    assert "its mean connectivity" in capsys.readouterr().err
 
 
 def test_people_of_training_and_their_relatives_are_left_out(trained, new_study, tmp_path):

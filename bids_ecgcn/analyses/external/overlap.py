@@ -1,6 +1,6 @@
 """Find who in the new cohort took part in training. A test on them would be no test.
 
-A saved model holds nothing of any person, so this needs the analysis that it lies in.
+A saved model holds nothing of any person, so to name anyone takes the analysis that it lies in.
 """
 
 import logging
@@ -35,6 +35,8 @@ RELATED = "The model was trained on a relative"
 # How far one scan's record may differ between two tables
 LEEWAY = {"age": 1.0, "volumes": 0.0, "mean_fd": 0.005}
 MOSTLY = 0.75  # Of the shared ids. Two studies that both count from sub-01 agree far less.
+# A mean's squared distance from the training mean, as a share of what chance gives other people
+TOO_CLOSE, FEWEST_PAIRS, FEWEST_PEOPLE = 0.1, 28, 10
 log = logging.getLogger(__name__)
 
 
@@ -77,7 +79,7 @@ class TrainingCohort:
                 if read_json(analysis / FOLDER / RECORD)["Checksum"] == model.checksum:
                     cohort = read_table(analysis / "cohort.tsv", text_columns("cohort"))
                     people = cohort[cohort["included"]]
-                    if not people.empty and _has_trained_size(model, people):
+                    if len(people) == model.people:  # Else it was copied into another analysis
                         return cls(people, root.resolve())
         return None
 
@@ -99,12 +101,6 @@ class TrainingCohort:
             person: [take_regions(scan.series, order) for scan in scans]
             for person, scans in outputs.scans.items()
         }
-
-
-def _has_trained_size(model: SavedModel, people: pd.DataFrame) -> bool:
-    """A model that was copied into another analysis has that one's cohort.tsv beside it."""
-    study = model.study
-    return len(people) == (study.get("People") or study["Cases"] + study["Controls"])
 
 
 def find_overlap(
@@ -134,6 +130,25 @@ def find_overlap(
         copies = _copies(own, series.series, runs, compute)
         found = {persons.iloc[row]: other for row, other in copies.items()} | found
     return Overlap(found, Checked.SCANS if len(runs) == len(trained) else Checked.IDS)
+
+
+def refuse_training_mean(model: SavedModel, pairs: Array) -> None:
+    """From this cohort's (person, pair) connectivity. It needs nothing but the model.
+
+    The means of two sets of different people differ by their sampling errors at least. Means that
+    are far closer than that are of mostly the same people.
+    """
+    pairs = pairs - model.parts.typical.pattern
+    pairs = pairs[:, np.isfinite(pairs).all(axis=0) & (np.ptp(pairs, axis=0) > 0)]
+    if len(pairs) < FEWEST_PEOPLE or pairs.shape[1] < FEWEST_PAIRS:
+        return
+    expected = pairs.var(axis=0, ddof=1) * (1 / len(pairs) + 1 / model.people)
+    if np.mean(pairs.mean(axis=0) ** 2 / expected) < TOO_CLOSE:
+        raise InputError(
+            "This is no external cohort: its mean connectivity is that of the people whom --model "
+            "was trained on. Test it on other people; for these, read the cross-validation of the "
+            "analysis that trained it."
+        )
 
 
 def _persons(table: pd.DataFrame) -> pd.Series:

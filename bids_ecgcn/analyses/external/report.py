@@ -151,6 +151,8 @@ def _cautions(results: Results) -> Iterator[str]:
         yield "In its own study, the model was not shown to beat chance and the confounds."
     if results.kind is TwoGroups and resolved["Case"] != saved["Case"]:
         yield f"The model's cases were {saved['Case']}; here they are {resolved['Case']}."
+    if results.numeric and resolved["LabelColumn"] != saved["LabelColumn"]:
+        yield f"The model predicts {saved['LabelColumn']}; here it is {resolved['LabelColumn']}."
     if resolved["AtTrainingSites"]:
         yield (
             f"{resolved['AtTrainingSites']} of the {resolved['People']} {units} are from sites "

@@ -99,6 +99,7 @@ def _resolved(found: Validation) -> dict[str, Any]:
         "ModelParts": {model.name: ()},
         "SavedModel": {
             **model.study,
+            "People": model.people,
             "Order": model.target.names,
             "BeatsChance": model.shown,
             "Checksum": model.checksum,

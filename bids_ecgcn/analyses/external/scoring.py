@@ -68,6 +68,7 @@ class Scores:
     values: Array
     flags: list[dict[str, str]]  # Each row's reasons to doubt its score
     adapted: Array  # (row,): whether its site's shift was removed
+    pairs: Array  # (row, pair): the connectivity
 
     @classmethod
     def of(
@@ -80,21 +81,22 @@ class Scores:
     ) -> Self:
         known = new_people.known_to(model, table)
 
-        def score(row: str) -> tuple[Array, dict[str, str]]:
+        def score(row: str) -> tuple[Array, dict[str, str], Array]:
             scans = [atlas.runs(row) for atlas in atlases]
             person = new_people.new_person(model, known.loc[[row]], scans)
             flags = new_people.flags_of(model, person, scans[0], simulated)
-            return model.parts.fitted.predict(person), flags
+            return model.parts.fitted.predict(person), flags, model.pairs(person)
 
         found = compute.map(score, list(table.index), "Scoring")
-        values = np.concat([each for each, _ in found])
-        flags = [each for _, each in found]
-        return cls(table.index, values, values, flags, np.zeros(len(values), bool))
+        scores, flags, pairs = zip(*found, strict=True)
+        values, adapted = np.concat(scores), np.zeros(len(scores), bool)
+        return cls(table.index, values, values, list(flags), adapted, np.array(pairs))
 
     def __getitem__(self, ids: pd.Index) -> Self:
         rows = self.ids.get_indexer(ids)
         flags = [self.flags[row] for row in rows]
-        return type(self)(ids, self.unadapted[rows], self.values[rows], flags, self.adapted[rows])
+        before, after = self.unadapted[rows], self.values[rows]
+        return type(self)(ids, before, after, flags, self.adapted[rows], self.pairs[rows])
 
     @property
     def inference(self) -> str:

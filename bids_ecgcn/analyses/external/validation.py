@@ -16,6 +16,7 @@ from bids_ecgcn.analyses.external.overlap import (
     Overlap,
     TrainingCohort,
     find_overlap,
+    refuse_training_mean,
 )
 from bids_ecgcn.analyses.external.scoring import Scores, checked_atlases
 from bids_ecgcn.analyses.prediction.study import Sample, cohort_of, confounds_of
@@ -70,6 +71,8 @@ class Validation:
         cohort = _new_people(cohort, replace(overlap, trained_as=known), settings)
 
         ids = cohort.people.table.index
+        if overlap.checked is not Checked.SCANS:
+            refuse_training_mean(model, scores[ids].pairs)
         sites = phenotypes["site"][ids] if "site" in phenotypes else pd.Series(ONE_SITE, ids)
         sample = Sample.of(cohort.analysed, settings, compute)
         found = cls(model, training, overlap.checked, cohort, sample, scores[ids], sites)
