@@ -102,6 +102,8 @@ def test_any_target_gets_the_participant_levels_scores(trained, new, cli, tmp_pa
     assert "far off at south" in page_of(new) and "Nobody here was found in training" in page_of(
         new
     )
+    assert "Scores too high" in page_of(new) or name == "stage"
+    assert "no retraining" in (new.folder / "manuscript.md").read_text()
     assert not (new.folder / "model").exists() and {"sex", "age"} <= set(
         new.read("subgroups")["column"]
     )

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+from scipy import stats
 
-from bids_ecgcn.analyses.prediction.report import cohort, models, sites
+from bids_ecgcn.analyses.prediction.report import cohort, models, sites, supplement
 from bids_ecgcn.analyses.prediction.report.answer import Card, verdict_card
 from bids_ecgcn.analyses.prediction.report.estimates import estimates
+from bids_ecgcn.analyses.prediction.report.manuscript import write_manuscript
 from bids_ecgcn.analyses.prediction.report.table_one import side_by_side
 from bids_ecgcn.core.target import SeveralGroups, TwoGroups
 from bids_ecgcn.report import formats
@@ -46,6 +48,7 @@ def content(results: Results, gallery: Gallery) -> dict[str, Any]:
     }
     if not results.resolved["Tested"]:
         return shown | {"exclusions": exclusions(results)}
+    write_manuscript(results)
     verdict = results.table("verdicts").iloc[0]
     return shown | {
         "title": f"Testing a saved model: {about}",
@@ -55,6 +58,7 @@ def content(results: Results, gallery: Gallery) -> dict[str, Any]:
         "performance": _performance(results),
         "pictures": _pictures(results, gallery),
         "sites": models.site_table(results),
+        "subgroups": supplement.subgroups(results, gallery),
         "cohort": cohort.section(results, gallery),
     }
 
@@ -86,8 +90,16 @@ def _calibration(results: Results) -> Iterator[Card]:
     level = f"The mean prediction is {significant(guessed)}, and the true mean {significant(true)}."
     if results.kind is TwoGroups:
         level = f"The mean score is {fixed(guessed)}, and the share of cases {fixed(true)}."
-    detail = f"95% interval {slope.interval}; under 1, the scores are too extreme. {level}"
-    yield Card("Calibrated?", f"Slope {slope.mean}", "", detail)
+    detail = f"{level} The calibration slope is {slope.mean} ({slope.interval}); 1 is ideal."
+    line = results.table("metrics").set_index("metric").loc["calibration_slope"]
+    if stats.ttest_rel(tested["score"], tested["truth"]).pvalue < formats.SIGNIFICANT:
+        fault = "too high" if guessed > true else "too low"
+    elif line["ci_high"] < 1 or line["ci_low"] > 1:
+        fault = "too extreme" if slope.value < 1 else "too cautious"
+    else:
+        yield Card("Calibrated?", "No clear fault", "", detail)
+        return
+    yield Card("Calibrated?", f"Scores {fault}", "unclear", detail)
 
 
 def _tested(results: Results) -> pd.DataFrame:
@@ -96,14 +108,16 @@ def _tested(results: Results) -> pd.DataFrame:
 
 
 def _pictures(results: Results, gallery: Gallery) -> dict[str, Picture]:
-    name, culprits = results.models[0], results.resolved["ConfoundedBy"]
+    name = results.models[0]
     drawn = models.of_scores(results, {name: _tested(results)}, {name: SERIES[0]})
     if "scores" in drawn:
         drawn["scores"].axes[0].set_xlabel("Score")  # Nothing is averaged over folds
-    caveats = [f"Confounded by {formats.variables(culprits)}."] if culprits else []
+    caveats = [models.caveat(results)]
     if results.resolved["Models"][name] == "transductive":
         caveats.append("Adapted to the site.")
-    return {key: gallery.add(key, figure, " ".join(caveats)) for key, figure in drawn.items()}
+    return {
+        key: gallery.add(key, figure, " ".join(caveats).strip()) for key, figure in drawn.items()
+    }
 
 
 def _performance(results: Results) -> Table:

@@ -11,16 +11,14 @@ from bids_ecgcn.analyses.prediction.report import (
     models,
     supplement,
 )
-from bids_ecgcn.analyses.prediction.report.manuscript import manuscript_of
+from bids_ecgcn.analyses.prediction.report.manuscript import write_manuscript
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.results import Results
-from bids_ecgcn.store.written import add_file
 
 
 def content(results: Results, gallery: Gallery) -> dict[str, Any]:
     """Like the figures, the manuscript's files are written on the way."""
-    for ending, text in manuscript_of(results).files().items():
-        add_file(results.folder, f"manuscript.{ending}", text.encode())
+    write_manuscript(results)
     groups, outcome = results.groups.values(), results.resolved["LabelColumn"]
     return {
         "title": " versus ".join(groups) or f"Predicting {outcome}",

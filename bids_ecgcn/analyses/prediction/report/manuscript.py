@@ -10,6 +10,7 @@ from bids_ecgcn.report.manuscript import Captioned, Manuscript
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.report.supplement import gaps
 from bids_ecgcn.report.tables import Column, Table
+from bids_ecgcn.store.written import add_file
 
 _IN_WORDS = {
     "balanced_accuracy": "balanced accuracy",
@@ -26,6 +27,15 @@ def manuscript_of(results: Results) -> Manuscript:
     return Manuscript(list(filter(None, paragraphs)), tables)
 
 
+def write_manuscript(results: Results) -> None:
+    for ending, text in manuscript_of(results).files().items():
+        add_file(results.folder, f"manuscript.{ending}", text.encode())
+
+
+def _tested(results: Results) -> str:
+    return "this cohort, with no retraining" if results.external else f"held-out {results.units}"
+
+
 def _primary(results: Results) -> Iterator[str]:
     resolved, primary = results.resolved, results.models[0]
     if results.record["Simulated"]:
@@ -36,7 +46,7 @@ def _primary(results: Results) -> Iterator[str]:
     found = estimates(results, primary)
     headline = found[results.kind.headline]
     yield (
-        f"In held-out {results.units}, the {results.kind.headline_title} of {primary} was "
+        f"In {_tested(results)}, the {results.kind.headline_title} of {primary} was "
         f"{headline.mean} (95% confidence interval {headline.interval}; Table 2)."
     )
     rest = [
@@ -46,11 +56,16 @@ def _primary(results: Results) -> Iterator[str]:
     ]
     yield f"The other metrics were {formats.joined(rest)}."
     yield results.table("verdicts", primary)["statement"].iloc[0]
-    if resolved["Models"][primary] == "transductive":
+    if results.settings.get("adapt_to_site"):
+        used = "controls" if results.settings["adapt_with"] == "controls" else "unlabelled scans"
+        yield f"This result is transductive: each new site's shift was removed, using its {used}."
+    elif resolved["Models"][primary] == "transductive":
         yield "This result is transductive: held-out people's data, without outcomes, were used."
 
 
 def _compared(results: Results) -> Iterator[str]:
+    if results.external:
+        return
     metric, parts = results.kind.headline, []
     for row in results.table("comparisons").dropna(subset="ci_low").to_dict("records"):
         found, p = difference(row, metric), formats.p_equals(row[f"p_{metric}_holm"])
@@ -83,7 +98,9 @@ def _tables(results: Results) -> Iterator[Captioned]:
     note = f"Values are mean ± SD or n (%). The test is {tests}; p is not corrected."
     yield Captioned("Characteristics of the sample.", note, _cohort(results))
     means = "Values are means over folds, with 95% confidence intervals in brackets."
-    yield Captioned(f"Performance in held-out {results.units}.", means, _performance(results))
+    if results.external:
+        means = "The 95% confidence intervals in brackets take the model as fixed."
+    yield Captioned(f"Performance in {_tested(results)}.", means, _performance(results))
     if len(results.optional("subgroups")):
         note = (
             f"95% confidence intervals are in brackets. p compares a subgroup's {title} with that "
