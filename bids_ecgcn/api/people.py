@@ -18,6 +18,7 @@ from bids_ecgcn.core.data import Atlas, AtlasSeries
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.folds import independent_units
+from bids_ecgcn.inputs.phenotypes.columns import meaning
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
@@ -85,9 +86,12 @@ class People:
         return pd.Series(column_or_1d(cells, warn=True).tolist(), name=name)
 
     def column_of(self, labels: pd.Series) -> str:
-        """What the labels are called. A phenotype that they are is kept from the models by name."""
+        """What the labels are called. A phenotype that they are is kept from the models by name.
+
+        A diagnosis can equal site or sex by a fault of design, so those must be named as labels.
+        """
         for name, values in self.table.items():
-            if _same(values, labels):
+            if meaning(str(name)) not in ("site", "sex") and _same(values, labels):
                 return str(name)
         return labels.name if isinstance(labels.name, str) else "label"
 

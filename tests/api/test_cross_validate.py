@@ -143,3 +143,11 @@ def test_nothing_is_guessed_or_ignored(labels, arguments, cause):
     with pytest.raises(InputError, match=cause) as refusal:
         run(labels, **arguments)
     assert "--" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["site", "SITE_ID", "sex"])
+def test_labels_that_equal_a_confound_are_confounded_unless_they_are_named_as_it(name):
+    table = people(24)[["age"]].assign(**{name: LABELS})
+    with pytest.warns(AnalysisWarning):
+        assert run(LABELS, table).verdicts.loc[0, "verdict"] == "confounded"
+    assert run(table[name], table).verdicts.loc[0, "verdict"] != "confounded"
