@@ -28,7 +28,7 @@ def subgroups(
 
     Everything has a row per person. `inflation` widens the intervals' variance; leave it at 1 for
     a fixed model. Gaps need none: the luck that shared training data bring is common to all
-    subgroups. The chance of any `clear_gap` in the whole table, where there is none, is under 5%.
+    subgroups. The chance of any `clear_gap` in the whole table, where there is none, is about 5%.
     """
     rows, by_column = [], {}
     for name, values in divisions(phenotypes).items():
