@@ -114,11 +114,11 @@ def _tables(results: Results) -> Iterator[Captioned]:
 
 
 def _cohort(results: Results) -> Table:
-    """Table 1 without the page's remarks, and without what is the same for everyone."""
+    """Table 1 without Welch's test, and without what is the same for everyone."""
     rows, people = results.table("demographics"), results.included
     constant = [name for name in people if people[name].nunique() == 1]
     rows = rows[~rows["variable"].isin(constant)]
-    rows = rows.assign(note=None, welch_t=float("nan"))
+    rows = rows.assign(welch_t=float("nan"))
     if len(rows) == 1:  # Nothing is known but the numbers of people
         return table_one(results, rows.assign(variable=results.units.capitalize(), level=None))
     return table_one(results, rows.iloc[1:])
