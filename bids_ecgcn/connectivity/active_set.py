@@ -8,7 +8,9 @@ import numpy as np
 
 from bids_ecgcn.core.data import Array
 
-MAX_RANK = 120  # No target has more sources than the rank, and each step solves for them all.
+# Each step solves for all of a target's sources. With a higher rank, ADMM is the faster.
+MAX_RANK, REGIONS_PER_RANK = 70, 3
+STEPS_PER_RANK = 4
 RANK_TOLERANCE = 1e-10
 SLACK = 1e-9  # Of the penalty, so that the twin of a source is not taken too
 RIDGE = 1e-12  # Keeps a system solvable when a new source is a sum of the others
@@ -18,7 +20,7 @@ def low_rank_lasso(gram: Array, penalties: Array) -> Array | None:
     """(source, target) weights, or None where the matrix does not suit the method."""
     sizes, vectors = np.linalg.eigh(gram)
     real = sizes > RANK_TOLERANCE * sizes[-1]
-    if real.all() or real.sum() > MAX_RANK:
+    if real.sum() > min(MAX_RANK, len(gram) / REGIONS_PER_RANK):
         return None
     factor, weights = vectors[:, real] * np.sqrt(sizes[real]), np.zeros(gram.shape)
     # Each open target has a row of slots, and a slot with sign 0 is free.
@@ -26,10 +28,12 @@ def low_rank_lasso(gram: Array, penalties: Array) -> Array | None:
     sources = np.zeros((len(targets), 1), int)
     signs, values = np.zeros(sources.shape), np.zeros(sources.shape)
     settled = np.ones(len(targets), bool)  # The best weights for the present sources
-    for _ in range(20 * MAX_RANK):
+    for _ in range(STEPS_PER_RANK * real.sum()):
         residuals = factor[targets] - (values[:, None] @ factor[sources])[:, 0]
         pull, rows = residuals @ factor.T, np.arange(len(targets))
         pull[rows, targets] = 0
+        # A source that is in use pulls by its penalty, and rounding would have it taken again.
+        pull[rows[:, None], np.where(signs != 0, sources, targets[:, None])] = 0
         best = np.abs(pull).argmax(axis=1)
         strongest = pull[rows, best]
         done = settled & (np.abs(strongest) <= penalties[targets] * (1 + SLACK))
@@ -37,6 +41,8 @@ def low_rank_lasso(gram: Array, penalties: Array) -> Array | None:
         if done.all():
             return weights
         if signs[settled].all(axis=1).any():
+            if signs.shape[1] > real.sum():
+                return None
             sources, signs, values = (np.pad(e, ((0, 0), (0, 1))) for e in (sources, signs, values))
         free = np.abs(signs[settled]).argmin(axis=1)
         sources[settled, free], signs[settled, free] = best[settled], np.sign(strongest[settled])

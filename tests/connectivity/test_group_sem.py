@@ -10,6 +10,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from bids_ecgcn import GroupSparseEC, InputError, sparse_sem
+from bids_ecgcn.connectivity.active_set import low_rank_lasso
 from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import planted
 
@@ -70,7 +71,7 @@ def test_one_subject_is_a_lasso_with_sources_in_rows():
 
 @given(st.integers(0, 1000), st.sampled_from([0.02, 0.1, 0.5]))
 def test_more_regions_than_volumes_are_solved_exactly(seed, alpha):
-    (series,) = mixed(1, 12, 30, seed)
+    (series,) = mixed(1, 12, 45, seed)
     series[:, 5], series[:, 7] = series[:, 4], np.nan
     weights, gap = sparse_sem(series, alpha)
     assert gap < 1e-8 and np.isnan(weights[7, 0])
@@ -78,6 +79,15 @@ def test_more_regions_than_volumes_are_solved_exactly(seed, alpha):
     penalty = alpha * np.abs(x[:, 1:].T @ x[:, 0]).max() / 12
     peer = Lasso(penalty, tol=1e-10, max_iter=10**6).fit(x[:, 1:], x[:, 0])
     np.testing.assert_allclose(x @ np.nan_to_num(weights[:, 0]), peer.predict(x[:, 1:]), atol=1e-4)
+
+
+def test_rounding_does_not_make_the_active_set_take_a_source_again():
+    rng = np.random.default_rng(0)
+    series = rng.normal(size=(100, 10)) @ rng.normal(size=(10, 40))
+    gram = np.corrcoef((series + 5e-5 * rng.normal(size=series.shape)).T)
+    weights = low_rank_lasso(gram, np.full(40, 0.01))
+    pulls = (gram - gram @ weights)[~np.eye(40, dtype=bool)]
+    assert np.abs(pulls).max() == pytest.approx(0.01, rel=1e-4)
 
 
 def test_rows_are_sources():
