@@ -163,7 +163,8 @@ def _twins(matches: Sequence[Match], ids: pd.Index) -> dict[str, list[str]]:
         first, second = ids[match.first], ids[match.second]
         twins[first].append(str(second))
         twins[second].append(str(first))
-    for same_scan, found in ((True, "hold the same scan"), (False, "look like one person")):
+    alike = "may be one person or relatives, or only share an artefact"
+    for same_scan, found in ((True, "hold the same scan"), (False, alike)):
         pairs = [f"{ids[m.first]} and {ids[m.second]}" for m in matches if m.same_scan == same_scan]
         if pairs:
             log.warning("These %s, and are never split up: %s.", found, listing(pairs))
