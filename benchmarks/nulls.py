@@ -119,7 +119,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=8, help="of each confound and strength")
     parser.add_argument("--subsets", type=int, default=30)
-    parser.add_argument("--models", nargs="+", default=["ecgcn-plus", "tangent+ridge"])
+    parser.add_argument("--models", nargs="+", default=["ecgcn-plus"])
     logging.disable(logging.WARNING)
     with threadpool_limits(1):
         main(parser.parse_args())

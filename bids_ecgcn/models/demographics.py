@@ -17,7 +17,7 @@ from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.scikit import EstimatorRule
 
 DEMOGRAPHICS = ("age", "sex", "site", "mean_fd")
-ACQUISITION = ("repetition_time", "volumes", "runs", "missing_regions", "protocol")
+ACQUISITION = ("repetition_time", "volumes", "runs", "missing_regions", "protocol", "scanner")
 NOTHING_KNOWN = "Nothing but the imaging is known or varies, so everyone got the training mean."
 
 

@@ -148,3 +148,11 @@ def test_repeated_labels_are_pooled(new_study):
     study.verdict("--case", 1, "--case", 3, "--control", 0)
     assert study.read("cohort")["truth"].fillna(-1).tolist() == [0, 1, -1, 1] * 10
     assert study.record()["Resolved"]["Case"] == "1 or 3"
+
+
+def test_a_column_named_for_the_scanner_is_a_confound(new_study):
+    study = new_study.extract(linked(brains(40, 120), ILL))
+    for machine in ({"Scanner": GROUP}, {"field_strength": 1.5 + 1.5 * ILL, "coil": "32ch"}):
+        verdict = study.describe(group=GROUP, **machine).verdict()
+        assert (verdict["verdict"], verdict["confounded_by"]) == ("confounded", "scanner")
+    assert study.describe(group=GROUP, scanner=["a", "a", "b", "b"] * 10).verdict()["beats_chance"]

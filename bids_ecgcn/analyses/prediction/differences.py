@@ -12,7 +12,8 @@ from bids_ecgcn.analyses.prediction.study import Study
 from bids_ecgcn.core.data import Block
 from bids_ecgcn.core.target import SeveralGroups
 
-BATCHES = ("site", "repetition_time", "protocol")  # Allowed for, whatever --covariates says
+# Allowed for, whatever --covariates says
+BATCHES = ("site", "scanner", "repetition_time", "protocol")
 USUAL = ("age", "sex", "mean_fd")
 BIASED_BY = {"ec": ("volumes",)}  # The penalty shrinks a short scan's weights differently
 

@@ -25,6 +25,11 @@ _FAMILY = re.compile(
     r"(rel)?(fam|family|families|familial|pedigree|sibship|household|twinpair|pair)"
     r"(id|no|nr|num|number|code)|family|fid|pedigree|sibship|twinpair|(mother|father)id"
 )
+_SCANNER = re.compile(
+    r"(mri?)?scanner(id|name|type|model|manufacturer|vendor|software|version|upgrade)?"
+    r"|(mri?)(manufacturer|vendor|model)|manufacturers?(modelname)?|vendor|deviceserialnumber"
+    r"|(magnetic)?fieldstrength|(head|receive)?coil(name)?|softwareversions?"
+)
 LARGEST_FAMILY = 0.25  # Of the cohort. A column with a larger one is more likely a yes or a no.
 log = logging.getLogger(__name__)
 
@@ -78,6 +83,12 @@ def known_phenotypes(
     for name in ("repetition_time", "tr"):
         if has_column(table, name) and pd.api.types.is_numeric_dtype(column(table, name)):
             known["repetition_time"] = column(table, name)
+    if machine := [
+        name for name in table if _SCANNER.fullmatch(name_key(name)) and name != withheld
+    ]:
+        parts = pd.concat([column(table, name, categorical=True) for name in machine], axis=1)
+        joined = [" ".join(map(str, row.dropna())) or None for _, row in parts.iterrows()]
+        known["scanner"] = pd.Series(joined, table.index, "str")
     for name, values in recorded.items():
         known[str(name)] = values.fillna(known[name]) if name in known else values
     if withheld:

@@ -20,6 +20,7 @@ _TITLES = {
     "runs": "Runs",
     "missing_regions": "Missing regions",
     "protocol": "Protocol",
+    "scanner": "Scanner",
 }
 # By the test's name in the table. Another is printed by that name.
 _SYMBOLS = {
