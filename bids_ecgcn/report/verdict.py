@@ -17,8 +17,8 @@ def statement(verdict: Verdict, target: Target) -> str:
         if isinstance(target, Number):
             apart = f"{target.column} goes so closely with"
         return (
-            f"{apart} {causes} that too few people are alike to compare, so no score can tell "
-            f"{target.column} from {those}."
+            f"{apart} {causes} that too few people are alike to compare, so a score may come from "
+            f"{those} alone."
         )
     if np.isnan(verdict.headline.low):
         return f"Too few folds gave an {metric} for an interval."

@@ -128,19 +128,21 @@ def check_enough(target: Target, left_out: Mapping[str, LeftOut]) -> None:
     if isinstance(target, Groups):
         enough = target.sizes.min() >= 2
         counts = zip(target.sizes[::-1], target.names[::-1], strict=True)
-        found = " and ".join(f"{size} {name}" for size, name in counts)
+        found = ", ".join(f"{size} {name}" for size, name in counts)
     else:
         enough = target.learnable
         found = f"{len(target)} with {len(set(target.values))} values of {target.column}"
-    if enough:
-        return
+    if not enough:
+        raise InputError(f"Too few people to compare: {found}.{who_is_left_out(left_out)}")
+
+
+def who_is_left_out(left_out: Mapping[str, LeftOut]) -> str:
+    """A sentence to follow an error, or nothing."""
     by_reason = defaultdict(list)
     for person, (_, reason) in sorted(left_out.items()):
-        by_reason[reason].append(person)
+        by_reason[reason.rstrip(".")].append(person)
     why = "; ".join(f"{listing(who, 2)}: {reason}" for reason, who in list(by_reason.items())[:3])
-    raise InputError(
-        f"Too few people to compare: {found}." + (f" Left out are {why}" if why else "")
-    )
+    return f" Left out are {why}." if why else ""
 
 
 def read_tables(

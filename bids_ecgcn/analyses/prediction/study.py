@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analyses.prediction import phenotypes as tables
-from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough
+from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough, who_is_left_out
 from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.core.data import Array, Block, Cohort, is_ready_made
 from bids_ecgcn.core.errors import InputError, listing
@@ -108,7 +108,10 @@ class Study:
         if inputs.cohort.features and registry.FEATURES_ALONE not in models.values():
             models |= registry.models_named(["features+ridge"])
         fold_values = tables.categories(table, settings.fold_column)
-        folds = plan_folds(target, inputs.groups, fold_values, settings, settings.random_seed)
+        try:
+            folds = plan_folds(target, inputs.groups, fold_values, settings, settings.random_seed)
+        except InputError as error:
+            raise InputError(f"{error}{who_is_left_out(sample.people.left_out)}") from error
         tables.check_harmonizable(inputs.cohort.phenotypes, folds, settings)
         inputs.run_on(within_memory(inputs, list(models.values()), folds, settings))
         described = inputs.cohort.phenotypes.assign(**tables.columns(table, settings.describe))
