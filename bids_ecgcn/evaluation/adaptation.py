@@ -2,6 +2,7 @@
 
 A site adds much the same to everyone's connectivity, and so to a linear model's log odds. One
 number for each site takes that away again, and leaves its people in the order they were in.
+Only where it comes from the controls does it differ a little from family to family.
 
 The number comes from the new site's people alone. Centring training and test people together
 would hand the training labels' balance to the test scores, so a site of training is never adapted.

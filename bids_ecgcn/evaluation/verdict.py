@@ -1,6 +1,6 @@
 """The one verdict on each model, which every file, page and message then repeats."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
@@ -29,6 +29,7 @@ class Verdict:
     p_permutation: float
     over_demographics: Estimate  # NaN where no such baseline applies
     over_features: Estimate | None  # None without --features
+    may_be_training: bool = False  # Not shown, only because these may be the people of training
 
     @property
     def shown(self) -> bool:
@@ -72,12 +73,20 @@ def judge(
     )
 
 
-def judge_fixed(scores: Array, headline: Estimate, confounds: Confounds) -> Verdict:
-    """The same verdict on a model that was trained on other people, so that no folds share data."""
+def judge_fixed(
+    scores: Array, headline: Estimate, confounds: Confounds, too_good: bool = False
+) -> Verdict:
+    """The same verdict on a model that was trained on other people, so that no folds share data.
+
+    A result is `too_good` if nothing tells it from a test on the people of training.
+    """
     adjusted = Adjusted() if confounds.culprits else confounds.test(scores, inflation=1)
     finding = _finding(headline, adjusted, confounds)
     alike_in, culprits = tuple(confounds.names), tuple(confounds.culprits)
-    return Verdict(finding, alike_in, culprits, headline, adjusted, np.nan, Estimate(), None)
+    verdict = Verdict(finding, alike_in, culprits, headline, adjusted, np.nan, Estimate(), None)
+    if verdict.shown and too_good:
+        return replace(verdict, finding=Finding.NOT_SHOWN, may_be_training=True)
+    return verdict
 
 
 def _finding(

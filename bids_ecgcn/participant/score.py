@@ -24,11 +24,13 @@ from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings.strategy import Strategy
 from bids_ecgcn.store.derivatives import RunFiles
 from bids_ecgcn.store.new_people import (
+    OF_SCANS,
     check_atlases,
     check_kind,
     check_settings,
     flags_of,
     known_to,
+    lacking_columns,
     new_person,
     positions,
 )
@@ -46,6 +48,7 @@ class Predictor:
     model: SavedModel
     known: pd.DataFrame  # By participant id: the model's phenotypes and measures, where given
     strategy: str  # As the records of the model's denoising strategy name it
+    lacking: str | None  # In words: the model's phenotypes that the table does not have
 
     @classmethod
     def prepare(cls, input_dir: Path, context: Context, runs: Sequence[Run]) -> Self:
@@ -65,7 +68,9 @@ class Predictor:
                 table = read_participants(input_dir, file, scanned, named)
             except NoParticipants:
                 log.info("There is no participants table, so people are scored without phenotypes.")
-        return cls(model, known_to(model, table), context.strategy)
+        if lacking := lacking_columns(model, table, OF_SCANS):
+            log.warning("%s", lacking)
+        return cls(model, known_to(model, table), context.strategy, lacking)
 
     def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
         """Write a person's files from their finished runs, pooled. Returns their flags.
@@ -84,6 +89,8 @@ class Predictor:
         flags = flags_of(model, person, scans[0], all(run.simulated for run in first))
         edges = _top_edges(gradients, shares, fitted.edges(person), model.training.names)
         about = {**facts, **model.study, "Runs": [run.name for run in first]}
+        if self.lacking:
+            about["NoPhenotypeColumn"] = self.lacking
         score = model.table(fitted.predict(person))
         write_prediction(output_dir / subject, score, flags, edges, about)
         return flags

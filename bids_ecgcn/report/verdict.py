@@ -20,6 +20,13 @@ def statement(verdict: Verdict, target: Target) -> str:
             f"{apart} {causes} that too few people are alike to compare, so a score may come from "
             f"{those} alone."
         )
+    if verdict.may_be_training:
+        return (
+            f"The {metric} is well above the model's own cross-validated one, and these scans "
+            "could not be compared with those of training, so it cannot be told from a test on "
+            "people whom the model was trained on. To settle that, get the training output folder, "
+            "and point --model at the model inside it."
+        )
     if np.isnan(verdict.headline.low):
         return f"Too few folds gave an {metric} for an interval."
     if not verdict.headline.low > target.chance_level:

@@ -16,6 +16,8 @@ from bids_ecgcn.settings.participant import described
 from bids_ecgcn.store.saved_model import SavedModel
 
 TIMING_MARGIN = 1.15
+# Phenotypes that scans can record, so that a table need not
+OF_SCANS = ("mean_fd", "repetition_time", "runs", "volumes", "missing_regions")
 # These decide whether a run is kept, and do not change its series.
 _EXCLUSION_RULES = ("max_mean_fd", "min_seconds", "min_regions", "min_dof")
 
@@ -122,6 +124,26 @@ def known_to(model: SavedModel, table: pd.DataFrame) -> pd.DataFrame:
             values = column(table, term.name, categorical=True)
             columns[term.name] = values.map(label_key, na_action="ignore").map(spellings)
     return pd.DataFrame(columns, table.index)
+
+
+def lacking_columns(
+    model: SavedModel, table: pd.DataFrame, recorded: Collection[str]
+) -> str | None:
+    """What to tell someone whose table lacks a phenotype that the scans have not `recorded`."""
+    names = dict.fromkeys(term.name for term in model.parts.fitted.terms)
+    lacking = [
+        name
+        for name in names
+        if name not in recorded
+        and (not has_column(table, name) or column(table, name, categorical=True).isna().all())
+    ]
+    if not lacking or table.columns.empty:
+        return None
+    return (
+        f"Everyone is scored without {listing(lacking)}, which the model uses: the participants "
+        f"table has no such column, or an empty one. Its columns are {listing(table.columns, 30)}. "
+        "Correct the header, or add the values."
+    )
 
 
 def _numbers(table: pd.DataFrame, name: str) -> pd.Series:

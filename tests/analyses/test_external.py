@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from bids_ecgcn.inputs.phenotypes.cells import odd_sexes
 from tests.report.test_schema import undescribed
 from tests.studies import Study, brains, ids
 from tests.trees import contents
@@ -275,3 +276,59 @@ def test_sessions_are_pooled_only_on_request_or_scored_by_their_own_labels(
     found = new_study.read("predictions")
     assert found["session_id"].tolist() == rows["session_id"].tolist()
     assert roc_auc_score(STAGE[:18] > 0, found["score"]) > 0.8
+
+
+def test_a_part_of_training_is_not_shown_by_a_model_alone(new_study, cli, tmp_path, capsys):
+    """There is nothing to find in these scans, so the model can only recall its people."""
+    columns = table(0, "") | {"site": np.repeat(["a", "b"], 18)}
+    series = brains(COUNT, volumes=100, regions=20, seed=4)
+    for each in series[:18]:
+        each[:, :10] += each[:, [10]]
+    new_study.extract(series).describe(**columns)
+    assert new_study.group("--models", "ecgcn-plus", "--folds", 3) == 0
+    copy = shutil.move(new_study.folder / "model", tmp_path / "sent/model")
+    shutil.rmtree(new_study.folder.parent)
+    capsys.readouterr()
+    assert validate(new_study, copy, "--include", "site == a", page=True) == 0
+    verdict, page = new_study.read("verdicts").iloc[0], page_of(new_study)
+    assert verdict["ci_low"] > 0.5 and verdict["verdict"] == "not shown"
+    texts = [(new_study.folder / f"{name}.md").read_text() for name in ("methods", "manuscript")]
+    for text in (verdict["statement"], capsys.readouterr().err, page, *texts):
+        assert "cannot be told from a test on people" in text and "training output folder" in text
+    assert "was not checked" in texts[1]
+    assert "They are new" not in page and "<strong>Better" not in page
+
+
+def test_slips_in_the_table_are_named(trained, new, cli, tmp_path, capsys):
+    columns = table(1, "south")
+    columns["agee"], columns["gruop"] = columns.pop("age"), columns.pop("group")
+    new.describe(**columns | {"sex": ["Mm", *columns["sex"][1:]]})
+    assert validate(new, trained.folder, page=True) == 0
+    log = capsys.readouterr().err
+    assert "'Mm' of sub-000" in log
+    for text in (log, page_of(new)):
+        assert "scored without age," in text and "agee, gruop" in text
+        assert "No diagnosis column" in text and "--label-column" in text
+    methods = (new.folder / "methods.md").read_text()
+    assert "their age" not in methods and "also takes age" in methods
+    call = [new.tree.root, tmp_path, "participant", "--model", trained.folder, "--nprocs", 1]
+    assert cli(*call, "--atlas", "Test", "Coarse", "--participant-label", "000") == 0
+    for text in (capsys.readouterr().err, (tmp_path / "sub-000.html").read_text()):
+        assert "scored without age," in text and "agee, gruop" in text
+
+
+@pytest.mark.parametrize(
+    ("cells", "odd"),
+    [("M M M Mm", "Mm"), ("1 2 1 2", ""), ("1 2 1 2 1 2 11", "11"), ("F M F M O", "")],
+)
+def test_only_a_stray_sex_is_odd(cells, odd):
+    assert odd_sexes(pd.Series(cells.split())).tolist() == odd.split()
+
+
+def test_the_texts_say_what_adapting_and_the_tables_motion_did(trained, new):
+    new.describe(**table(1, "south") | {"mean_fd": [0.9, *np.linspace(0.1, 0.2, COUNT - 1)]})
+    assert validate(new, trained.folder, "--adapt-to-site", page=True) == 0
+    page = page_of(new)
+    assert new.read("predictions")["score"].mean() == pytest.approx(0.5)
+    assert "forces a site" in page and "Scores too" not in page and "without age" not in page
+    assert "Runs were excluded for a mean" not in page and "excluded at the group level" in page

@@ -88,6 +88,22 @@ def test_the_scripts_run_both_levels(site, cli):
     assert json.dumps(AWKWARD) in (site.output / "group/main/settings.json").read_text()
 
 
+def test_with_a_model_the_group_job_tests_it(site, cli):
+    series, labels = planted(12, seed=1)
+    table = people(12).assign(group=np.where(labels, AWKWARD, "control"), age=range(60, 72))
+    write_parcellated(site.root / "other", series, table)
+    call, quick = [site.root / "other", site.root / "trained"], ["--no-reports", "--nprocs", 1]
+    assert cli(*call, "participant", *quick) == 0
+    assert cli(*call, "group", *quick, "--models", "ecgcn-plus", "--folds", 2) == 0
+    model = ["--model", "trained/group/main/model"]
+    assert cli(site.input, site.output, "participant", *quick, *model) == 0
+    assert site.tool("--no-reports", *model) == site.job("group.sh") == 0
+    folder = site.output / "group/main"
+    checksum = json.loads((site.root / model[1] / "model.json").read_text())["Checksum"]
+    assert checksum in (folder / "settings.json").read_text()
+    assert (folder / "verdicts.tsv").exists() and not (folder / "model").exists()
+
+
 def test_only_what_is_missing_is_planned(site, cli):
     assert cli(site.input, site.output, "participant", "--no-reports", "--nprocs", 1) == 0
     assert site.tool("--no-reports", "--submit") == 0

@@ -17,7 +17,9 @@ from bids_ecgcn.analyses.prediction.people import (
     refuse_unasked_pooling,
 )
 from bids_ecgcn.analyses.prediction.phenotypes import columns, known_phenotypes
+from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.target import Groups, Number
+from bids_ecgcn.inputs.phenotypes.columns import has_column
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.inputs.phenotypes.participants import NoParticipants, Scanned
 from bids_ecgcn.settings import GroupSettings
@@ -63,6 +65,20 @@ class NewCohort:
     @property
     def labelled(self) -> list[str]:
         return [row for row in self.people.table.index if row in self.outcomes.values]
+
+    @property
+    def lacks_outcome(self) -> str | None:
+        """What to tell someone whose table has no column for it, perhaps through a typing slip."""
+        name = self.outcomes.column
+        if self.table.columns.empty or has_column(self.table, name):
+            return None
+        what, option = "diagnosis", "--label-column"
+        if self.outcomes.kind is Number:
+            what, option = "outcome", "--outcome"
+        return (
+            f"No {what} column was found: the model's is {name}, and the participants table has "
+            f"{listing(self.table.columns, 30)}. To test the scores, name it with {option}."
+        )
 
     @property
     def testable(self) -> bool:

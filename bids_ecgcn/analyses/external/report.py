@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
+from bids_ecgcn.analyses.external.overlap import Checked
 from bids_ecgcn.analyses.prediction.report import cohort, models, sites, supplement
 from bids_ecgcn.analyses.prediction.report.answer import Card, verdict_card
 from bids_ecgcn.analyses.prediction.report.estimates import estimates
@@ -70,6 +71,9 @@ def _own_study(results: Results, verdict: pd.Series) -> Card:
         return Card(question, "Not tested", "", f"Its own study gave no {title}.")
     mean, low, high = before
     detail = f"Its cross-validated {title} was {fixed(mean)} ({formats.interval(low, high)})."
+    if results.resolved.get("TooGood"):
+        detail += " People who were in training would give a higher one, as here."
+        return Card(question, "Suspiciously high", "unclear", detail)
     # The errors of two independent estimates add in squares.
     here, lower = verdict[results.kind.headline], verdict[results.kind.headline] < mean
     ours, theirs = (verdict["ci_high"], low) if lower else (verdict["ci_low"], high)
@@ -92,7 +96,12 @@ def _calibration(results: Results) -> Iterator[Card]:
         level = f"The mean score is {fixed(guessed)}, and the share of cases {fixed(true)}."
     detail = f"{level} The calibration slope is {slope.mean} ({slope.interval}); 1 is ideal."
     line = results.table("metrics").set_index("metric").loc["calibration_slope"]
-    if stats.ttest_rel(tested["score"], tested["truth"]).pvalue < formats.SIGNIFICANT:
+    off = stats.ttest_rel(tested["score"], tested["truth"]).pvalue < formats.SIGNIFICANT
+    if off and (tested["inference"] == "transductive").any():
+        detail = f"{_level_of_adapting(results)} {detail}"
+        yield Card("Calibrated?", "Level set by adapting", "unclear", detail)
+        return
+    if off:
         fault = "too high" if guessed > true else "too low"
     elif line["ci_high"] < 1 or line["ci_low"] > 1:
         fault = "too extreme" if slope.value < 1 else "too cautious"
@@ -100,6 +109,14 @@ def _calibration(results: Results) -> Iterator[Card]:
         yield Card("Calibrated?", "No clear fault", "", detail)
         return
     yield Card("Calibrated?", f"Scores {fault}", "unclear", detail)
+
+
+def _level_of_adapting(results: Results) -> str:
+    if results.numeric:
+        return "Adapting forces a site's mean prediction to the training mean."
+    if results.settings["adapt_with"] == "controls":
+        return "Adapting sets a site's scores as if half of its people were cases."
+    return "Adapting forces a site's mean score to 0.5, whatever its share of cases."
 
 
 def _tested(results: Results) -> pd.DataFrame:
@@ -168,9 +185,12 @@ def _cautions(results: Results) -> Iterator[str]:
     if results.numeric and resolved["LabelColumn"] != saved["LabelColumn"]:
         yield f"The model predicts {saved['LabelColumn']}; here it is {resolved['LabelColumn']}."
     if resolved["AtTrainingSites"]:
+        meaning = "Their scanners are not new to the model, and they themselves may not be."
+        if resolved["ComparedWithTraining"] == Checked.SCANS:
+            meaning = "They are new to the model, but their scanners are not."
         yield (
             f"{resolved['AtTrainingSites']} of the {resolved['People']} {units} are from sites "
-            "that training had. They are new to the model, but their scanners are not."
+            f"that training had. {meaning}"
         )
     if resolved["Features"]:
         yield (

@@ -38,6 +38,7 @@ def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         _announce_verdict(found, verdict, found.sample.target)
         tables |= tests
         resolved |= {"Confounds": verdict.alike_in, "ConfoundedBy": verdict.confounded_by}
+        resolved |= {"TooGood": found.too_good, "MayBeTraining": verdict.may_be_training}
     with staged(output_dir, settings.name) as folder:
         for name, table in tables.items():
             write_result(folder, name, split_ids(table))
@@ -59,6 +60,12 @@ def _announce(found: Validation) -> None:
     cohort, left_out = found.cohort, found.sample.people.left_out
     if cohort.testable:
         log.info("%s; %d left out.", found.sample.target.summary, len(left_out))
+    elif cohort.lacks_outcome:
+        log.warning(
+            "%d people are scored, and nothing is tested. %s",
+            len(found.scores.ids),
+            cohort.lacks_outcome,
+        )
     else:
         log.info(
             "%d people are scored, and nothing is tested: %d of them have a known %s%s.",
@@ -69,6 +76,8 @@ def _announce(found: Validation) -> None:
         )
     for cause, count in Counter(each.cause for each in left_out.values()).most_common(5):
         log.info("  %d left out: %s", count, cause)
+    if found.lacking_columns:
+        log.warning("%s", found.lacking_columns)
     if found.checked is Checked.NOTHING:
         log.warning(
             "The analysis that trained --model is not beside it, so make sure yourself that "
@@ -94,6 +103,7 @@ def _resolved(found: Validation) -> dict[str, Any]:
         "Scored": len(found.scores.ids),
         "Labelled": len(target),
         "Tested": cohort.testable,
+        "NoOutcomeColumn": cohort.lacks_outcome,
         "BySession": len(set(sample.people.people)) < len(ids),
         "Models": {model.name: found.scores.inference},
         "ModelParts": {model.name: ()},
@@ -105,6 +115,8 @@ def _resolved(found: Validation) -> dict[str, Any]:
             "Checksum": model.checksum,
             "Phenotypes": list(dict.fromkeys(term.name for term in model.parts.fitted.terms)),
         },
+        "PhenotypesUsed": found.phenotypes_used,
+        "NoPhenotypeColumn": found.lacking_columns,
         "ComparedWithTraining": str(found.checked),
         "Overlapping": overlapping(cohort),
         "AtTrainingSites": int(found.at_known_site[ids].sum()),

@@ -39,7 +39,7 @@ def outcome_tables(found: Validation, describe: tuple[str, ...]) -> tuple[Tables
     target, inputs, people = found.sample.target, found.sample.inputs, found.sample.people.table
     scores, known = found.scores[people.index].values, inputs.cohort.phenotypes
     metrics, inference = estimates(scores, target, inputs.groups), found.scores.inference
-    verdict = judge_fixed(scores, metrics[target.headline], found.confounds())
+    verdict = judge_fixed(scores, metrics[target.headline], found.confounds(), found.too_good)
     if not isinstance(target, SeveralGroups):
         metrics["calibration_slope"] = calibration_slope(scores, target, inputs.groups)
     chance = target.chance()

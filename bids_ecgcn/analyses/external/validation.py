@@ -19,14 +19,14 @@ from bids_ecgcn.analyses.external.overlap import (
     refuse_training_mean,
 )
 from bids_ecgcn.analyses.external.scoring import Scores, checked_atlases
-from bids_ecgcn.analyses.prediction.study import Sample, cohort_of, confounds_of
+from bids_ecgcn.analyses.prediction.study import Sample, cohort_of, confounds_of, series_facts
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.evaluation.adaptation import Adaptation
 from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.inputs.phenotypes.cells import label_key
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.new_people import known_to
+from bids_ecgcn.store.new_people import OF_SCANS, known_to, lacking_columns
 from bids_ecgcn.store.saved_model import SavedModel
 from bids_ecgcn.store.scans import ParticipantOutputs
 
@@ -92,6 +92,40 @@ class Validation:
         if self.training and "site" in self.training.people:
             names += self.training.people["site"].dropna().unique().tolist()
         return self.sites.map(label_key, na_action="ignore").isin(set(map(label_key, names)))
+
+    @property
+    def recorded(self) -> list[str]:
+        """The phenotypes that the scans themselves gave."""
+        people = self.cohort.people
+        facts = people.recorded.assign(**series_facts(people.atlases[0].series))
+        return [name for name in OF_SCANS if name in facts and facts[name].notna().any()]
+
+    @property
+    def lacking_columns(self) -> str | None:
+        return lacking_columns(self.model, self.cohort.table, self.recorded)
+
+    @property
+    def phenotypes_used(self) -> list[str]:
+        """Those of the model of which somebody has a value that it knows."""
+        known = known_to(self.model, self.cohort.people.table).dropna(axis=1, how="all")
+        names = dict.fromkeys(term.name for term in self.model.parts.fitted.terms)
+        return [name for name in names if name in (*known, *self.recorded)]
+
+    @property
+    def too_good(self) -> bool:
+        """Whether the result is far above the model's own, with no scans to rule out overlap.
+
+        A model all but recalls the people of training, and seldom does better on others than in
+        its cross-validation. To ask that the two intervals be apart would pass a perfect AUC.
+        """
+        target = self.sample.target
+        own = self.model.study.get(target.headline.upper())
+        if self.checked is Checked.SCANS or not own or own[2] is None:
+            return False
+        scores = self.scores[self.sample.people.table.index].values
+        mean, _, high = own
+        # A small study's interval reaches up to 1, which nothing could exceed.
+        return bool(target.metrics(scores)[target.headline] > min(high, (mean + 1) / 2))
 
     def confounds(self) -> Confounds:
         """Those of any analysis, and every phenotype that the model is given."""

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analyses.prediction.include import not_included
-from bids_ecgcn.analyses.prediction.phenotypes import categories, own_measures
+from bids_ecgcn.analyses.prediction.phenotypes import categories, own_measures, warn_of_odd_sexes
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Array, AtlasSeries, Scan
 from bids_ecgcn.core.errors import InputError, listing
@@ -91,6 +91,7 @@ def joined(
     by_atlas = [AtlasScans(outputs.atlas, outputs.scans), *outputs.other_atlases]
     scans = [_rows(each.scans, by_session) for each in by_atlas]
     recorded = pd.DataFrame(map(_recorded, scans[0].values()), list(scans[0]))
+    warn_of_odd_sexes(table[table.index.isin(list(scans[0]))])
     left_out = _left_out(table, set(scans[0]), outputs, outcomes, settings)
     left_out = _movers(table, recorded, outputs.settings.get("max_mean_fd")) | left_out
     eligible = recorded.drop(list(left_out), errors="ignore")

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.confounds import divides
 from bids_ecgcn.evaluation.folds import Fold
-from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN
+from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN, odd_sexes
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.models.demographics import DEMOGRAPHICS
@@ -44,6 +45,18 @@ def categories(table: pd.DataFrame, name: str | None) -> pd.Series | None:
     if name and name == table.index.name:
         return table.index.to_series()
     return column(table, name, categorical=True) if name else None
+
+
+def warn_of_odd_sexes(table: pd.DataFrame) -> None:
+    # A column that is absent needs no warning, and one that is unreadable is refused where used.
+    with suppress(InputError):
+        if len(odd := odd_sexes(column(table, "sex"))):
+            log.warning(
+                "In column %s, these count as a sex of their own: %s. If that is a typing slip, "
+                "write F, M, O or n/a.",
+                odd.name,
+                listing([f"{cell!r} of {row}" for row, cell in odd.items()], 10),
+            )
 
 
 def families(table: pd.DataFrame, keep_together: str | None) -> dict[str, pd.Series]:

@@ -115,6 +115,13 @@ def sexes(cells: pd.Series) -> pd.Series:
     return categories(known.map(lambda text: SEXES.get(label_key(text), text), "ignore"))
 
 
+def odd_sexes(values: pd.Series) -> pd.Series:
+    """Those of `sexes` that may be typing slips. A table's own two codes, as 1 and 2, are not."""
+    counts = values.value_counts()
+    usual = [code for code in counts.index[:2] if counts[code] > min(2, counts.iloc[0] - 1)]
+    return values[~values.isin([*SEXES.values(), *usual])].dropna()
+
+
 @lru_cache(2**16)
 def label_key(text: str) -> str:
     """What spellings of one label share: `MDD` and `mdd`, `Site A` and `site_a`, `1` and `1.0`."""

@@ -56,6 +56,10 @@ def _primary(results: Results) -> Iterator[str]:
     ]
     yield f"The other metrics were {formats.joined(rest)}."
     yield results.table("verdicts", primary)["statement"].iloc[0]
+    if results.external and resolved["ComparedWithTraining"] == "nothing":
+        yield "Overlap between this cohort and the training cohort was not checked."
+    elif results.external and resolved["ComparedWithTraining"] == "ids":
+        yield "Overlap with the training cohort was checked by ids, but not by all of its scans."
     if results.settings.get("adapt_to_site"):
         used = "controls" if results.settings["adapt_with"] == "controls" else "unlabelled scans"
         yield f"This result is transductive: each new site's shift was removed, using its {used}."
