@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.target import Groups, Target
+from bids_ecgcn.core.target import Groups, Target, TwoGroups
 from bids_ecgcn.evaluation.influence import estimates
 from bids_ecgcn.evaluation.metrics import Estimate
 
@@ -17,8 +17,12 @@ ORDER = ("sex", "age", "site", "mean_fd")
 MOST_BANDS, PEOPLE_PER_BAND = 3, 20
 FEWEST_OF_A_GROUP, FEWEST_PEOPLE = 3, 10  # For a subgroup to be tested against the others
 ALPHA = 0.05
+RATES = ("sensitivity", "specificity")  # A threshold can suit one subgroup and not another
+UNITS = {"mean_fd": " mm"}
 COLUMNS = ["column", "value", "people", "metric", "mean", "ci_low", "ci_high"]
 COLUMNS += ["others", "p_gap", "clear_gap"]
+Subgroups = Mapping[str, tuple[Mapping[str, Estimate], Target]]  # The metrics and people of each
+Gaps = dict[str, tuple[float, float]]  # For each subgroup, the others' figure and p
 
 
 def subgroups(
@@ -30,7 +34,7 @@ def subgroups(
     a fixed model. Gaps need none: the luck that shared training data bring is common to all
     subgroups. The chance of any `clear_gap` in the whole table, where there is none, is about 5%.
     """
-    rows, by_column = [], {}
+    rows, compared = [], {}
     for name, values in divisions(phenotypes).items():
         testable = {}
         for value in values.cat.categories:
@@ -38,12 +42,14 @@ def subgroups(
             found = estimates(scores[own], target[own], families[own], inflation)
             rows += [(name, value, len(own), m, e.mean, e.low, e.high) for m, e in found.items()]
             if _large_enough(target[own]) and np.isfinite(found[target.headline].sd):
-                testable[value] = _evened(found[target.headline], target[own], inflation)
+                testable[value] = found, target[own]
         if len(testable) > 1:
-            by_column[name] = _gaps(testable, isinstance(target, Groups))
+            compared[name, target.headline] = _headline_gaps(testable, target, inflation)
+            for rate in RATES if isinstance(target, TwoGroups) else ():
+                compared[name, rate] = _rate_gaps(testable, rate, inflation)
     gaps = [
-        (name, value, target.headline, others, min(p * len(by_column), 1.0))
-        for name, own in by_column.items()
+        (name, value, metric, others, min(p * len(compared), 1.0))
+        for (name, metric), own in compared.items()
         for value, (others, p) in own.items()
     ]
     tests = pd.DataFrame(gaps, columns=["column", "value", "metric", "others", "p_gap"])
@@ -73,9 +79,10 @@ def _bands(values: pd.Series) -> pd.Series:
         cuts = sorted({*cuts[1:], *above.nsmallest(1)})
     if not cuts:
         return pd.Series(np.nan, values.index).astype("category")
-    names = [f"under {cuts[0]:g}"]
-    names += [f"{low:g} to {high:g}" for low, high in pairwise(cuts)]
-    names += [f"{cuts[-1]:g} and over"]
+    unit = UNITS.get(str(values.name), "")
+    names = [f"under {cuts[0]:g}{unit}"]
+    names += [f"{low:g} to {high:g}{unit}" for low, high in pairwise(cuts)]
+    names += [f"{cuts[-1]:g}{unit} and over"]
     return pd.cut(values, [-np.inf, *cuts, np.inf], right=False, labels=names)
 
 
@@ -95,18 +102,33 @@ def _evened(found: Estimate, target: Target, inflation: float) -> tuple[float, f
     return value, max(observed, 1 / target.information()[target.headline])
 
 
-def _gaps(
-    evened: Mapping[str, tuple[float, float]], of_groups: bool
-) -> dict[str, tuple[float, float]]:
-    """For each subgroup, the others' weighted mean, and p after Bonferroni within the column.
+def _headline_gaps(testable: Subgroups, target: Target, inflation: float) -> Gaps:
+    """Comparing within subgroups keeps a difference in their share of cases out of it."""
+    evened = [_evened(found[target.headline], own, inflation) for found, own in testable.values()]
+    others, p = _against_the_rest(*np.array(evened).T)
+    others = np.sin(others / 2) ** 2 if isinstance(target, Groups) else np.tanh(others)
+    return dict(zip(testable, zip(others, p, strict=True), strict=True))
 
-    Comparing within subgroups keeps a difference in their share of cases out of it.
-    """
-    values, variances = np.array(list(evened.values())).T
+
+def _rate_gaps(testable: Subgroups, rate: str, inflation: float) -> Gaps:
+    """On Anscombe's arcsine scale, which holds for a few people and for a rate of 0 or 1."""
+    shares = np.array([found[rate].mean for found, _ in testable.values()])
+    errors = np.array([found[rate].sd for found, _ in testable.values()])
+    sizes = np.array([own.information()[rate] for _, own in testable.values()])
+    right = shares * sizes
+    evened = 2 * np.arcsin(np.sqrt((right + 3 / 8) / (sizes + 3 / 4)))
+    # Relatives who are right or wrong together count as fewer people.
+    binomial = np.maximum(shares * (1 - shares) / sizes, 1e-12)
+    variances = np.maximum(errors**2 / inflation / binomial, 1) / (sizes + 1 / 2)
+    others = (right.sum() - right) / (sizes.sum() - sizes)
+    p = _against_the_rest(evened, variances)[1]
+    return dict(zip(testable, zip(others, p, strict=True), strict=True))
+
+
+def _against_the_rest(values: Array, variances: Array) -> tuple[Array, Array]:
+    """For each subgroup, the others' weighted mean, and p after Bonferroni within the column."""
     weights = 1 / variances
     rest = weights.sum() - weights
     others = (weights @ values - weights * values) / rest
     p = 2 * stats.norm.sf(np.abs(values - others) / np.sqrt(variances + 1 / rest))
-    tests = len(values) if len(values) > 2 else 1
-    others = np.sin(others / 2) ** 2 if of_groups else np.tanh(others)
-    return dict(zip(evened, zip(others, p * tests, strict=True), strict=True))
+    return others, p * (len(values) if len(values) > 2 else 1)

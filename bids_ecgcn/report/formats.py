@@ -104,9 +104,9 @@ def counted(number: int, one: str, many: str = "") -> str:
     return f"{count(number)} {one if number == 1 else many or one + 's'}"
 
 
-def joined(items: Iterable[Any]) -> str:
+def joined(items: Iterable[Any], word: str = "and") -> str:
     *rest, last = [str(item) for item in items] or [""]
-    return f"{', '.join(rest)} and {last}" if rest else last
+    return f"{', '.join(rest)} {word} {last}" if rest else last
 
 
 def variable(name: str) -> str:

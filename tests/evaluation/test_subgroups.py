@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.evaluation.influence import estimates, influences
 from bids_ecgcn.evaluation.subgroups import divisions, subgroups
+from bids_ecgcn.report.supplement import gaps
 
 KINDS = ["two", "several", "number"]
 
@@ -76,6 +77,7 @@ def test_a_real_gap_is_named(kind):
     people = cohort(600, rng)
     scores, target = scored(kind, 600, rng, 1.5 * (people["sex"] == "M").to_numpy())
     named = subgroups(scores, target, people, np.arange(600)).query("clear_gap")
+    named = named[named["metric"] == target.headline]
     assert named["value"].tolist() == ["F", "M"]
     assert named["others"].tolist() == pytest.approx(named["mean"].tolist()[::-1])
 
@@ -88,6 +90,19 @@ def test_a_gap_is_rarely_named_where_there_is_none(kind):
         table = subgroups(*scored(kind, 160, rng), cohort(160, rng), np.arange(160))
         named += table["clear_gap"].any()
     assert named <= 4
+
+
+def test_a_threshold_that_fails_one_subgroup_is_named_though_its_auc_is_the_same():
+    rng = np.random.default_rng(0)
+    people, (scores, target) = cohort(200, rng), scored("two", 200, rng)
+    moved = people["mean_fd"] >= 0.17
+    table = subgroups(np.where(moved, (1 + scores) / 2, scores), target, people, np.arange(200))
+    first = gaps(table, TwoGroups)[0]
+    assert first.startswith("The specificity differs by mean FD") and "mm and over" in first
+    row = table.query("metric == 'specificity' and column == 'mean_fd'").iloc[-1]
+    rest = (divisions(people)["mean_fd"] != row["value"]) & (target.values == 0)
+    assert row["others"] == pytest.approx((~moved & (scores < 0.5))[rest].mean())
+    assert not table.query("metric == 'auc'")["clear_gap"].any()
 
 
 def test_a_site_of_cases_alone_gives_only_what_it_can():

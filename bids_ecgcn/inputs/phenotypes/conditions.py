@@ -88,16 +88,35 @@ class Condition:
                 for either in _split(_OR, text.translate(_TYPOGRAPHY))[::2]
             )
         except ValueError:
-            raise InputError(
-                f"--include cannot read {text!r}. Put each whole condition in quotes, as in "
-                '"mean_fd <= 0.2", "site in NYU, UCLA" or "sex == F and age >= 18"; brackets '
-                "cannot group conditions."
-            ) from None
+            cause = _fault(text.translate(_TYPOGRAPHY))
+            raise InputError(f"--include cannot read {text!r}. {cause}") from None
         return cls(" ".join(text.split()), alternatives)
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(each.column for own in self.alternatives for each in own))
+
+
+def _fault(text: str) -> str:
+    """Why a condition could not be parsed, and the remedy."""
+    if unknown := [sign for sign in _split(_SIGN, text)[1::2] if sign not in _SIGNS]:
+        meant = unknown[0][::-1] if unknown[0][::-1] in _SIGNS else "<, <=, >, >=, == or !="
+        return f"{unknown[0]} is not a comparison; write {meant}."
+    parts = _split(f"{_OR}|{_AND}", text)[::2]
+    if any(part.strip().startswith("(") for part in parts):
+        return "Remove the brackets, which cannot group conditions; give each group on its own."
+    if any(sum(map(_compares, _split(",", part)[::2])) > 1 for part in parts):
+        return 'A comma cannot join conditions; write "and" or "or" between them.'
+    if len(text.split()) == 1:  # As the shell leaves the words of one without quotes
+        return 'Put each whole condition in quotes, as in "mean_fd <= 0.2".'
+    return (
+        'Each part needs a column, a comparison and a value, as in "mean_fd <= 0.2", '
+        '"site in NYU, UCLA" or "sex == F and age >= 18".'
+    )
+
+
+def _compares(text: str) -> bool:
+    return len(_split(f"{_SIGN}|{_IN}", text)) > 1
 
 
 def _comparisons(text: str) -> list[Comparison]:

@@ -131,7 +131,7 @@ def networks(pairs: pd.DataFrame, layout: Layout, directed: bool, signs: Sequenc
     mesh = axes.pcolormesh(grid, ec="white", lw=0.2, **scale)
     sure, passed = (pairs[name].to_numpy() <= formats.SIGNIFICANT for name in ("p_fwe", "q"))
     size = min(22, 2400 / len(names) ** 2)
-    for marked, fill, label in ((passed, "none", "q"), (sure, INK, "Family-wise p")):
+    for marked, fill, label in ((passed, "none", "q"), (passed & sure, INK, "Also family-wise p")):
         places = columns[marked] + 0.5, rows[marked] + 0.5
         axes.scatter(*places, size, fc=fill, ec=INK, lw=0.6, label=f"{label} \u2264 0.05")
     figure.legend(loc="outside lower center", ncols=2, handletextpad=0)

@@ -11,9 +11,14 @@ from bids_ecgcn.report.palette import CASE, MUTED, RULE, SERIES
 from bids_ecgcn.report.supplement import with_interval
 
 
-def forest(rows: pd.DataFrame, kind: type[Target], overall: float) -> Figure:
-    """`rows` have a `label`, `people`, the estimate, a `block` that rules part, and `marked`."""
-    labels = [f"{formats.shortened(row.label, 26)} ({row.people})" for row in rows.itertuples()]
+def forest(
+    rows: pd.DataFrame, kind: type[Target], overall: float, chance: float | None = None
+) -> Figure:
+    """`rows` have a `label`, `people`, the estimate, a `block` that rules part, and `marked`.
+
+    With `chance`, an interval gets the decimals that show on which side of it it ends.
+    """
+    labels = [f"{formats.shortened(row.label, 36)} ({row.people})" for row in rows.itertuples()]
     figure, axes = canvas(PAGE, 0.65 + 0.2 * len(rows))
     places, shades = np.arange(len(rows)), np.where(rows["marked"], CASE, SERIES[0]).tolist()
     axes.hlines(places, rows["ci_low"], rows["ci_high"], shades, linewidth=1.4)
@@ -27,7 +32,7 @@ def forest(rows: pd.DataFrame, kind: type[Target], overall: float) -> Figure:
         axes.axhline(start - 0.5, color=RULE, linewidth=0.6)
     beside = axes.get_yaxis_transform()
     for place, row in enumerate(rows.itertuples()):
-        text = with_interval(row, kind.chance_level)
+        text = with_interval(row, chance)
         axes.text(1.025, place, text, va="center", size=7.5, transform=beside)
     lowest = np.nanmin([kind.chance_level - 0.08, *rows["ci_low"], *rows["mean"]])
     axes.set(xlim=(lowest - 0.02, 1), xlabel=f"{kind.headline_title} (95% interval)")

@@ -54,9 +54,9 @@ def _measure(
         "drawn": len(drawn),
         "cut": len(links.one_per_pair(passed)) > len(drawn),
         "pictures": links.pictures(gallery, f"differences_{measure}", drawn, key, caveat),
-        "table": links.listed(results, edges, _columns(results)),
+        "table": links.listed(results, edges, columns(results)),
         "pairs": len(pairs),
-        "pairs_table": table(pairs[pairs["q"] <= SIGNIFICANT], [*ends, *_columns(results)]),
+        "pairs_table": table(pairs[pairs["q"] <= SIGNIFICANT], [*ends, *columns(results)]),
         "networks": _networks(gallery, measure, pairs, caveat),
         "components": [each for each in components.itertuples() if each.p_fwe <= SIGNIFICANT],
         "mean": next(mean.itertuples(), None),
@@ -76,7 +76,7 @@ def _networks(gallery: Gallery, measure: str, pairs: pd.DataFrame, caveat: str) 
     return gallery.add(f"networks_{measure}", figure, links.stamp(caveat))
 
 
-def _columns(results: Results) -> list[Column]:
+def columns(results: Results) -> list[Column]:
     return [
         Column("effect", "Slope" if results.numeric else "Difference", links.thousandths),
         Column("robust_t", "t", formats.fixed, "Allows for unequal noise and for families."),

@@ -1,14 +1,15 @@
 """What a paper's results section takes from an analysis. The verdict is only repeated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from bids_ecgcn.analyses.prediction.report import supplement
+from bids_ecgcn.analyses.prediction.report import sites, strongest, supplement
+from bids_ecgcn.analyses.prediction.report.cautions import motion_left
 from bids_ecgcn.analyses.prediction.report.estimates import difference, estimates
 from bids_ecgcn.analyses.prediction.report.table_one import table_one
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.manuscript import Captioned, Manuscript
 from bids_ecgcn.report.results import Results
-from bids_ecgcn.report.supplement import gaps
+from bids_ecgcn.report.supplement import gaps, tested_for_gaps
 from bids_ecgcn.report.tables import Column, Table
 from bids_ecgcn.store.written import add_file
 
@@ -21,14 +22,26 @@ _IN_WORDS = {
 }
 
 
-def manuscript_of(results: Results) -> Manuscript:
-    paragraphs = [" ".join(each(results)) for each in (_primary, _compared, _supplement)]
+def manuscript_of(results: Results, further: Sequence[str] = ()) -> Manuscript:
+    """`further` sentences follow the primary result."""
     tables = [each for each in _tables(results) if len(each.table)]
+    parts = [
+        _primary(results),
+        further,
+        _warnings(results),
+        _compared(results),
+        _supplement(results),
+    ]
+    paragraphs = [" ".join(each) for each in parts]
+    if not results.external:
+        listed = strongest.listed(results)
+        tables += [listed] if listed else []
+        paragraphs.append(" ".join(strongest.sentences(results, len(tables) if listed else None)))
     return Manuscript(list(filter(None, paragraphs)), tables)
 
 
-def write_manuscript(results: Results) -> None:
-    for ending, text in manuscript_of(results).files().items():
+def write_manuscript(results: Results, further: Sequence[str] = ()) -> None:
+    for ending, text in manuscript_of(results, further).files().items():
         add_file(results.folder, f"manuscript.{ending}", text.encode())
 
 
@@ -67,6 +80,19 @@ def _primary(results: Results) -> Iterator[str]:
         yield "This result is transductive: held-out people's data, without outcomes, were used."
 
 
+def _warnings(results: Results) -> Iterator[str]:
+    """Those at the top of the page."""
+    if far_off := sites.section(results)["far_off"]:
+        what = "predictions were" if results.numeric else "decision threshold was"
+        yield f"The model's {what} far off {formats.joined(far_off)}."
+    if share := motion_left(results):
+        yield (
+            f"Motion was left in the data: {formats.percent(share)} of the Pearson connections "
+            "correlated with mean FD at a false discovery rate of 5%, so the unadjusted "
+            f"{results.kind.headline_title} and the connections may partly reflect it."
+        )
+
+
 def _compared(results: Results) -> Iterator[str]:
     if results.external:
         return
@@ -85,7 +111,10 @@ def _compared(results: Results) -> Iterator[str]:
 def _supplement(results: Results) -> Iterator[str]:
     rows = results.optional("subgroups")
     if len(rows) and len(tested := rows.dropna(subset="p_gap")):
-        by, title = formats.variables(tested["column"].unique()), results.kind.headline_title
+        by, title = (
+            formats.variables(tested["column"].unique()),
+            tested_for_gaps(rows, results.kind),
+        )
         yield from gaps(rows, results.kind) or [
             f"Subgroups by {by} showed no clear gap in the {title}."
         ]
@@ -94,7 +123,7 @@ def _supplement(results: Results) -> Iterator[str]:
 
 
 def _tables(results: Results) -> Iterator[Captioned]:
-    primary, title = results.models[0], results.kind.headline_title
+    primary = results.models[0]
     tests = "Pearson's r with the outcome, or a one-way ANOVA of it"
     if not results.numeric:
         tests = "Student's t" if len(results.groups) == 2 else "a one-way ANOVA"
@@ -106,10 +135,12 @@ def _tables(results: Results) -> Iterator[Captioned]:
         means = "The 95% confidence intervals in brackets take the model as fixed."
     yield Captioned(f"Performance in {_tested(results)}.", means, _performance(results))
     if len(results.optional("subgroups")):
-        note = (
-            f"95% confidence intervals are in brackets. p compares a subgroup's {title} with that "
-            "within the others, with Bonferroni's correction."
-        )
+        note = "95% confidence intervals are in brackets."
+        if metrics := tested_for_gaps(results.table("subgroups"), results.kind):
+            note += (
+                f" p is the smallest for a gap in {metrics} between a subgroup and the others, "
+                "with Bonferroni's correction for all the comparisons."
+            )
         table = supplement.subgroup_table(results)
         yield Captioned(f"Performance of {primary} by subgroup.", note, table)
     if len(results.optional("robustness")):

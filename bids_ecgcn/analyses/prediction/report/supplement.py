@@ -30,7 +30,7 @@ def subgroups(results: Results, gallery: Gallery) -> dict[str, Any] | None:
     drawn = own.assign(label=labels, block=own["column"], marked=own["clear_gap"])
     return {
         "gaps": words.gaps(rows, results.kind),
-        "tested": rows["p_gap"].notna().any(),
+        "tested": words.tested_for_gaps(rows, results.kind),
         "picture": _forest("subgroups", drawn, results, gallery),
         "table": subgroup_table(results),
     }
@@ -39,8 +39,10 @@ def subgroups(results: Results, gallery: Gallery) -> dict[str, Any] | None:
 def subgroup_table(results: Results) -> Table:
     rows = results.table("subgroups")
     rows = rows.assign(column=rows["column"].map(formats.variable))
+    rows["p_gap"] = rows.groupby(["column", "value"])["p_gap"].transform("min")
     front = [Column("column", "By"), Column("value", "Subgroup"), _people(results)]
-    return by_metric(rows, front, results, [Column("p_gap", "p (corrected)", formats.p_value)])
+    back = [Column("p_gap", "p (corrected)", formats.p_value)]
+    return by_metric(rows, front, results, back, against_chance=False)
 
 
 def robustness(results: Results, gallery: Gallery) -> dict[str, Any] | None:
@@ -56,7 +58,7 @@ def robustness(results: Results, gallery: Gallery) -> dict[str, Any] | None:
         )
         picture = gallery.add("learning_curve", figure, caveat(results))
     return robustness_in_words(results) | {
-        "picture": _forest("robustness", drawn, results, gallery),
+        "picture": _forest("robustness", drawn, results, gallery, results.kind.chance_level),
         "curve": picture,
         "table": robustness_table(results),
         "notes": list(own.dropna(subset="note")[["variant", "note"]].itertuples(index=False)),
@@ -67,12 +69,13 @@ def robustness(results: Results, gallery: Gallery) -> dict[str, Any] | None:
 def robustness_in_words(results: Results) -> dict[str, Any]:
     rows = results.table("robustness")
     own = rows[rows["metric"] == results.kind.headline]
-    curve = own[own["kind"] == Kind.LEARNING_CURVE].dropna(subset="change_low")
+    steps = own[own["kind"] == Kind.LEARNING_CURVE]
+    curve, kind = steps.dropna(subset="change_low"), results.kind
     variants = own[~own["kind"].isin([Kind.PRIMARY, Kind.LEARNING_CURVE])]
     primary = next(own.itertuples())
     return {
-        "summary": words.variants_above_chance(variants, results.kind) if len(variants) else "",
-        "learning": words.learning(curve, primary, results.kind) if len(curve) else "",
+        "summary": words.variants_above_chance(variants, kind, len(steps)) if len(variants) else "",
+        "learning": words.learning(curve, primary, kind, results.units) if len(curve) else "",
     }
 
 
@@ -93,16 +96,24 @@ def robustness_table(results: Results) -> Table:
 
 
 def by_metric(
-    rows: pd.DataFrame, front: Sequence[Column], results: Results, back: Sequence[Column] = ()
+    rows: pd.DataFrame,
+    front: Sequence[Column],
+    results: Results,
+    back: Sequence[Column] = (),
+    against_chance: bool = True,
 ) -> Table:
-    """From a row per metric to a column per metric, with each interval under its mean."""
+    """From a row per metric to a column per metric, with each interval under its mean.
+
+    Intervals that are judged `against_chance` get more decimals where they end close to it.
+    """
     chance = results.table("metrics", results.models[0]).set_index("metric")["chance"]
     lines = []
     for _, own in rows.groupby([each.key for each in front], sort=False):
         line = own.bfill().iloc[0].to_dict()
         for row in own[own["metric"].isin(CHIEF)].itertuples():
             digits = least_digits(row.metric, chance[row.metric])
-            found = Estimate.of(row.mean, row.ci_low, row.ci_high, chance[row.metric], digits)
+            level = chance[row.metric] if against_chance else None
+            found = Estimate.of(row.mean, row.ci_low, row.ci_high, level, digits)
             line |= {row.metric: row.mean, f"{row.metric} text": found.mean}
             line[f"{row.metric} span"] = found.interval if pd.notna(row.ci_low) else np.nan
         lines.append(line)
@@ -117,9 +128,11 @@ def _people(results: Results) -> Column:
     return Column("people", results.units.capitalize(), count)
 
 
-def _forest(name: str, rows: pd.DataFrame, results: Results, gallery: Gallery) -> Picture | None:
+def _forest(
+    name: str, rows: pd.DataFrame, results: Results, gallery: Gallery, chance: float | None = None
+) -> Picture | None:
     if rows["mean"].isna().all():
         return None
     overall = results.table("metrics", results.models[0]).set_index("metric")["mean"]
-    figure = figures.forest(rows, results.kind, overall[results.kind.headline])
+    figure = figures.forest(rows, results.kind, overall[results.kind.headline], chance)
     return gallery.add(name, figure, caveat(results))
