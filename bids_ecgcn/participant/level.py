@@ -87,7 +87,7 @@ def run_participant(
     for parcellation in parcellations.values():
         derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
     for atlas in plan.input_atlases:
-        write_input_atlas(output_dir, atlas)
+        write_input_atlas(output_dir, atlas, settings.regions)
 
     if any(run.parcellated for job in jobs for run in job.runs):
         log.info("The input is already parcellated, so it is not denoised again.")
@@ -121,7 +121,7 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
         if settings.regions:
             runs = (run for subject in subjects for run in read_status(output_dir, subject).runs)
             for atlas in finished_atlases(output_dir, runs, settings.regions):
-                write_input_atlas(output_dir, atlas)
+                write_input_atlas(output_dir, atlas, settings.regions)
         work = partial(write_page, output_dir)
         around = of_subjects(subject_folders(output_dir, ()))
         tasks = [(subject, around[subject]) for subject in subjects]

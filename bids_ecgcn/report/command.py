@@ -16,6 +16,9 @@ def commands(results: Results) -> list[str]:
     participant["atlas"] = [_typed_as(name) if images else name for name in atlases]
     if participant.get("denoise") == Strategy().confounds:
         del participant["denoise"]
+    participant |= results.record.get("ParticipantOptions", {})
+    if isinstance(participant.get("denoise"), list):  # Each strategy's name says so itself.
+        participant["gsr"] = False
     read = results.resolved
     if len(read["Spaces"]) == 1:
         participant["space"] = read["Spaces"][0]

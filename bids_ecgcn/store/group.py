@@ -162,6 +162,7 @@ def write_settings(
         "Simulated": outputs.simulated,
         "Group": recorded(settings),
         "Participant": outputs.settings,
+        "ParticipantOptions": outputs.options,
         "Resolved": {**resolved, **outputs.runs},
         "Versions": {"bids_ecgcn": __version__} | {name: version(name) for name in LIBRARIES},
     }

@@ -9,6 +9,7 @@ from bids_ecgcn.core.tables import read_table
 from bids_ecgcn.inputs.atlases import load_atlas
 from bids_ecgcn.inputs.atlases.described import described_by, from_dataset, undescribed
 from bids_ecgcn.inputs.atlases.schaefer import current_names
+from bids_ecgcn.inputs.sources import read_object
 from bids_ecgcn.store.derivatives import atlas_table, write_atlas
 
 FOR_PARCELLATED = (
@@ -47,22 +48,31 @@ def input_atlas(
     return from_dataset(root, name, columns) if root else undescribed(name, columns)
 
 
-def write_input_atlas(output_dir: Path, atlas: Atlas) -> None:
+def write_input_atlas(output_dir: Path, atlas: Atlas, files: Sequence[Path] = ()) -> None:
     """Another job may have seen the columns in another order, which is no reason to write."""
     listed = listed_atlas(output_dir, atlas.name)
     same = listed.in_order(atlas.columns) if listed else None
     if same and (_is_bare(atlas) or same.regions.equals(atlas.regions)):
         return
-    description = {
+    description: dict[str, object] = {
         "Name": atlas.name,
         "License": "As for the input data set",
         "Description": "The regions of the parcellated input, in the order of its columns.",
     }
+    if files:
+        description["RegionsFiles"] = [path.name for path in files]
     if listed and same and _is_bare(listed):  # It holds nothing of the user's to keep a copy of.
         path = atlas_table(output_dir, atlas.name)
         for each in (path, path.with_suffix(".json")):
             each.unlink(missing_ok=True)
     write_atlas(output_dir, atlas, description)
+
+
+def regions_files(output_dir: Path, atlases: Sequence[str]) -> list[str]:
+    """The names of the files that the participant level's `--regions` gave for these atlases."""
+    paths = (output_dir / f"atlas-{name}_description.json" for name in atlases)
+    given = (read_object(path).get("RegionsFiles", []) for path in paths if path.is_file())
+    return list(dict.fromkeys(name for names in given for name in names))
 
 
 def check_parcellated(files: Sequence[Path], parcellated: bool) -> None:

@@ -19,13 +19,13 @@ from bids_ecgcn.inputs.bids.names import ACQUISITION, written_entities
 from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labels, subject_folders
 from bids_ecgcn.inputs.processing import SAMPLING, Processing, sampling, shared_processing
 from bids_ecgcn.settings import CommonSettings
-from bids_ecgcn.settings.participant import OF_ATLAS, QualityRules, differences
+from bids_ecgcn.settings.participant import OF_ATLAS, OF_FILES, QualityRules, differences
 from bids_ecgcn.store import strategies
 from bids_ecgcn.store.derivatives import atlas_order, atlas_table, read_description
 from bids_ecgcn.store.provenance import check_same_study, source_dataset, unrecorded_processing
 from bids_ecgcn.store.records import RunRecord, Status
-from bids_ecgcn.store.regions import check_parcellated, image_atlas, input_atlas
-from bids_ecgcn.store.status import SubjectStatus, read_status
+from bids_ecgcn.store.regions import check_parcellated, image_atlas, input_atlas, regions_files
+from bids_ecgcn.store.status import SubjectStatus, last_result, read_status
 from bids_ecgcn.store.usable import REDO, Usable, usable_runs
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,8 @@ class ParticipantOutputs:
     other_atlases: list[AtlasScans] = field(default_factory=list)  # The same people and runs
     # Where several were extracted, the people who have all those runs under each, in `atlas`
     strategies: dict[str, dict[str, list[RunRecord]]] = field(default_factory=dict)
+    # Options that the participant level was given, and that `settings` lacks
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def sessions(self) -> dict[str, set[str]]:
@@ -108,7 +110,24 @@ def load_outputs(
         {subject: each.cause for subject, each in left_out.items()},
         others,
         _by_strategy(output_dir, on_disk, used, atlases[0]),
+        _options(output_dir, done, atlases, strategies.extracted(on_disk.values())),
     )
+
+
+def _options(
+    output_dir: Path, runs: Sequence[RunRecord], atlases: Sequence[str], denoise: list[str]
+) -> dict[str, Any]:
+    """Those that describe files count only where all runs were read alike."""
+    receipts = (last_result(output_dir, run.entities, run.atlas) for run in runs if run.parcellated)
+    made = [r.fingerprint.settings | r.fingerprint.choices for r in receipts if r and r.fingerprint]
+    found: dict[str, Any] = {"regions": regions_files(output_dir, atlases)}
+    for name in ("pattern", *OF_FILES):
+        values = {each.get(name) for each in made}
+        if len(values) == 1:
+            found[name] = values.pop()
+    if len(denoise) > 1:
+        found["denoise"] = denoise
+    return {name: value for name, value in found.items() if value}
 
 
 def _by_strategy(

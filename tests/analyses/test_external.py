@@ -104,7 +104,8 @@ def test_any_target_gets_the_participant_levels_scores(trained, new, cli, tmp_pa
         new
     )
     assert "Scores too high" in page_of(new) or name == "stage"
-    assert "no retraining" in (new.folder / "manuscript.md").read_text()
+    text = (new.folder / "manuscript.md").read_text()
+    assert "no retraining" in text and "calibration slope" in text and "cross-validated" in text
     assert not (new.folder / "model").exists() and {"sex", "age"} <= set(
         new.read("subgroups")["column"]
     )

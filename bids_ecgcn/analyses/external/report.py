@@ -49,19 +49,26 @@ def content(results: Results, gallery: Gallery) -> dict[str, Any]:
     }
     if not results.resolved["Tested"]:
         return shown | {"exclusions": exclusions(results)}
-    write_manuscript(results)
     verdict = results.table("verdicts").iloc[0]
+    own_study, calibration = _own_study(results, verdict), list(_calibration(results))
+    further = [_as_text("Comparison with the model's own study", own_study)]
+    further += [_as_text("Calibration", card) for card in calibration]
+    write_manuscript(results, [*further, *_cautions(results)])
     return shown | {
         "title": f"Testing a saved model: {about}",
         "verdict": verdict.to_dict(),
         "metrics": estimates(results, results.models[0]),
-        "cards": [verdict_card(verdict), _own_study(results, verdict), *_calibration(results)],
+        "cards": [verdict_card(verdict), own_study, *calibration],
         "performance": _performance(results),
         "pictures": _pictures(results, gallery),
         "sites": models.site_table(results),
         "subgroups": supplement.subgroups(results, gallery),
         "cohort": cohort.section(results, gallery),
     }
+
+
+def _as_text(subject: str, card: Card) -> str:
+    return f"{subject}: {card.verdict.lower().removeprefix('no, ')}. {card.detail}"
 
 
 def _own_study(results: Results, verdict: pd.Series) -> Card:

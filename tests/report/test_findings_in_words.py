@@ -1,0 +1,93 @@
+"""What the manuscript, the commands and the network figure say, from small hand-made results."""
+
+import shlex
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.analyses.prediction.report import manuscript, strongest
+from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.report.command import commands
+from bids_ecgcn.report.figures.connections import networks
+from bids_ecgcn.report.layout import Layout
+from bids_ecgcn.report.results import Results
+from bids_ecgcn.report.supplement import variants_above_chance
+
+
+def written(root, confounded=(), **tables):
+    resolved = {"Target": TwoGroups.kind, "Case": "ill", "LabelColumn": "group"}
+    resolved |= {"Models": {"m": "inductive"}, "Explainable": ["m"], "EdgesGiven": []}
+    settings = {"analysis": "classify", "discriminant_rule": "tested"}
+    (root / "group/main").mkdir(parents=True)
+    for name, columns in tables.items():
+        pd.DataFrame(columns).to_csv(root / f"group/main/{name}.tsv", sep="\t", index=False)
+    record = {"Group": settings, "Resolved": resolved | {"ConfoundedBy": confounded}}
+    return Results(root, "main", record)
+
+
+def test_the_count_of_variants_says_that_it_leaves_out_the_learning_curve():
+    variants = pd.DataFrame({"variant": ["a", "b"], "ci_low": [0.6, 0.7]})
+    assert "learning curve (3 rows)" in variants_above_chance(variants, TwoGroups, 3)
+    assert variants_above_chance(variants, TwoGroups, 0).endswith("in 2 of 2 variants.")
+
+
+def test_the_manuscript_keeps_the_warnings_of_the_page(tmp_path):
+    site = {"model": "m", "site": "A", "sensitivity": 0.95, "specificity": 0.2, "leans_to": "ill"}
+    motion = {"r": [0.6, 0, 0, 0], "n": 100}
+    cohort = {"included": ["true"], "site": "A"}
+    text = " ".join(
+        manuscript._warnings(written(tmp_path, sites=[site], motion=motion, cohort=cohort))
+    )
+    assert "far off at A (sensitivity 0.95, specificity 0.20)" in text and "25% of the" in text
+
+
+def test_connections_are_reported_unless_the_study_is_confounded(tmp_path):
+    edges = {"measure": "pearson", "source": list("abc"), "target": "z", "p": [0.01, 0.001, 0.5]}
+    edges |= {"q": [0.02, 0.003, 0.5], "p_fwe": [0.1, 0.01, 1]}
+    tables = {"edges": edges, "relevance": {"model": "m", "discriminant": ["true", "false"]}}
+    clean = written(tmp_path / "clean", **tables)
+    text = " ".join(strongest.sentences(clean, 4))
+    assert "2 of 3 Pearson connections (1 at" in text and "1 was discriminant" in text
+    assert [row[0].text for row in strongest.listed(clean).table.rows] == ["b", "a"]
+    confounded = written(tmp_path / "confounded", ["site"], **tables)
+    assert strongest.listed(confounded) is None
+    assert "discriminant" not in " ".join(strongest.sentences(confounded, None))
+
+
+def test_only_pairs_of_networks_that_the_text_counts_are_marked():
+    regions = pd.DataFrame({"name": list("abcd"), "network": list("XXYY")})
+    pairs = {"source": "X", "target": ["X", "Y"], "robust_t": 3, "q": [0.04, 0.09], "p_fwe": 0.04}
+    figure = networks(pd.DataFrame(pairs), Layout.of(regions), False, [])
+    marks = [
+        set(map(tuple, dots.get_offsets().tolist())) for dots in figure.axes[0].collections[1:]
+    ]
+    assert marks == [{(0.5, 0.5)}] * 2
+
+
+def test_the_commands_say_how_series_outside_bids_were_read(tmp_path, cli, monkeypatch):
+    source, out, rng = tmp_path / "in", tmp_path / "out", np.random.default_rng(0)
+    source.mkdir()
+    ids = [f"{n:02}" for n in range(12)]
+    for each in ids:
+        np.savetxt(source / f"{each}.txt", rng.normal(size=(6, 80)))
+    people = pd.DataFrame({"participant_id": ids, "group": ["control", "patient"] * 6})
+    people.to_csv(source / "participants.tsv", sep="\t", index=False)
+    table = tmp_path / "regions.csv"
+    pd.DataFrame({"name": list("abcdef"), "network": list("XXXYYY")}).to_csv(table, index=False)
+    given = {"--pattern": "{subject}.txt", "--tr": "2", "--time-axis": "columns"}
+    options = [word for pair in given.items() for word in pair]
+    quick = ["--no-reports", "--nprocs", "1"]
+    assert cli(source, out, "participant", *options, "--regions", table, *quick) == 0
+    quick += ["--models", "ecgcn-plus", "--folds", "2", "--repeats", "1"]
+    assert cli(source, out, "group", *quick) == 0
+    results = Results.read(out, "main")
+    words = shlex.split(commands(results)[0])
+    given["--regions"] = "regions.csv"
+    assert {flag: words[words.index(flag) + 1] for flag in given} == given
+    monkeypatch.chdir(tmp_path)
+    assert cli(source, tmp_path / "again", *words[3:], "--no-reports", "--nprocs", "1") == 0
+    results.record["Participant"] |= {"denoise": "36p", "gsr": True, "motion_filter": True}
+    results.record["ParticipantOptions"] = {"denoise": ["basic", "36p+gsr"]}
+    command = commands(results)[0]
+    assert "--denoise basic 36p+gsr" in command and "--motion-filter" in command
+    assert "--gsr" not in command
