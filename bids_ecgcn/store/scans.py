@@ -25,7 +25,7 @@ from bids_ecgcn.store.derivatives import atlas_order, atlas_table, read_descript
 from bids_ecgcn.store.provenance import check_same_study, source_dataset, unrecorded_processing
 from bids_ecgcn.store.records import RunRecord, Status
 from bids_ecgcn.store.regions import check_parcellated, image_atlas, input_atlas, regions_files
-from bids_ecgcn.store.status import SubjectStatus, last_result, read_status
+from bids_ecgcn.store.status import SubjectStatus, asked_with, read_status
 from bids_ecgcn.store.usable import REDO, Usable, usable_runs
 
 log = logging.getLogger(__name__)
@@ -118,11 +118,10 @@ def _options(
     output_dir: Path, runs: Sequence[RunRecord], atlases: Sequence[str], denoise: list[str]
 ) -> dict[str, Any]:
     """Those that describe files count only where all runs were read alike."""
-    receipts = (last_result(output_dir, run.entities, run.atlas) for run in runs if run.parcellated)
-    made = [r.fingerprint.settings | r.fingerprint.choices for r in receipts if r and r.fingerprint]
+    made = [asked_with(output_dir, run) for run in runs if run.parcellated]
     found: dict[str, Any] = {"regions": regions_files(output_dir, atlases)}
     for name in ("pattern", *OF_FILES):
-        values = {each.get(name) for each in made}
+        values = {each.get(name) for each in made if each}
         if len(values) == 1:
             found[name] = values.pop()
     if len(denoise) > 1:

@@ -90,6 +90,12 @@ def last_result(
     return None
 
 
+def asked_with(output_dir: Path, run: RunRecord) -> dict[str, Any]:
+    """All the settings and choices that made a run; empty without its receipt. Reads no output."""
+    last = _read_receipt(_receipt_path(output_dir, run.entities, run.atlas, run.strategy)).result
+    return last.fingerprint.settings | last.fingerprint.choices if last and last.fingerprint else {}
+
+
 def begin(output_dir: Path, entities: Mapping[str, str], atlas: str, strategy: str = "") -> None:
     """Withdraw a run's earlier result, before any of its outputs is touched."""
     subject = f"sub-{entities['sub']}"
