@@ -105,7 +105,10 @@ def test_any_target_gets_the_participant_levels_scores(trained, new, cli, tmp_pa
     )
     assert "Scores too high" in page_of(new) or name == "stage"
     text = (new.folder / "manuscript.md").read_text()
-    assert "no retraining" in text and "calibration slope" in text and "cross-validated" in text
+    assert "no retraining" in text and "cross-validated" in text
+    assert ("calibration slope" in text) == (
+        "calibration_slope" in set(new.read("metrics")["metric"])
+    )
     assert not (new.folder / "model").exists() and {"sex", "age"} <= set(
         new.read("subgroups")["column"]
     )
