@@ -152,6 +152,7 @@ def test_smaller_training_sets_are_nested_and_keep_families_whole(seed, numeric)
 
 def test_a_gap_between_two_subgroups_is_one_sentence():
     rows = {"value": ["M", "F"], "mean": [0.78, 0.59], "ci_low": [0.7, 0.45], "ci_high": [0.8, 0.7]}
+    rows |= {"metric": "auc"}
     table = pd.DataFrame(rows).assign(column="sex", others=[0.59, 0.78], p_gap=0.02, clear_gap=True)
     (sentence,) = gaps(table, TwoGroups)
     assert (
@@ -165,5 +166,8 @@ def test_a_model_at_chance_is_promised_nothing_of_a_larger_sample():
         {"trained_on": [50], "change": -0.05, "change_low": -0.09, "change_high": -0.01}
     )
     at_chance, working = (pd.Series({"trained_on": 100, "ci_low": low}) for low in (0.45, 0.6))
-    assert "cannot say" in learning(curve, at_chance, TwoGroups)
-    assert "+0.05 (0.01 to 0.09), so the model was still" in learning(curve, working, TwoGroups)
+    assert "cannot say" in learning(curve, at_chance, TwoGroups, "people")
+    assert "on 100 people in place of 50" in learning(curve, working, TwoGroups, "people")
+    assert "+0.05 (0.01 to 0.09), so the model was still" in learning(
+        curve, working, TwoGroups, "people"
+    )
