@@ -73,7 +73,8 @@ def learning(curve: pd.DataFrame, primary: Any, kind: type[Target], units: str) 
     half = curve.loc[(curve["trained_on"] - primary.trained_on / 2).abs().idxmin()]
     gain = Estimate.of(-half["change"], -half["change_high"], -half["change_low"], 0, 2)
     said = (
-        f"Training on {primary.trained_on} {units} in place of {half['trained_on']} changed the "
+        f"Training on {formats.count(primary.trained_on)} {units} in place of "
+        f"{formats.count(half['trained_on'])} changed the "
         f"{kind.headline_title} by {formats.signed(-half['change'], gain.digits)} ({gain.interval})"
     )
     if not primary.ci_low > kind.chance_level:
