@@ -85,6 +85,11 @@ def _check_for_participant(
     settings: ParticipantSettings, given: Mapping[str, Any], others: Mapping[str, Any]
 ) -> None:
     """The group level's options may pass, since nothing that is written could be their result."""
+    if settings.model and "features" in others:
+        raise InputError(
+            "--model takes its own measures from the participants table or from a table in "
+            "phenotype/. Put them there, and leave out --features."
+        )
     if settings.model and others:
         raise InputError(
             f"{listing(map(flag, others))} cannot change the saved --model or its scores. Leave "

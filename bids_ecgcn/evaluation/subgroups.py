@@ -15,7 +15,7 @@ from bids_ecgcn.evaluation.metrics import Estimate
 CATEGORIES, NUMBERS = ("sex", "site"), ("age", "mean_fd")
 ORDER = ("sex", "age", "site", "mean_fd")
 MOST_BANDS, PEOPLE_PER_BAND = 3, 20
-FEWEST_OF_A_GROUP, FEWEST_PEOPLE = 3, 10  # For a subgroup to be tested against the others
+FEWEST_OF_A_GROUP, FEWEST_PEOPLE = 5, 10  # For a subgroup to be tested against the others
 ALPHA = 0.05
 RATES = ("sensitivity", "specificity")  # A threshold can suit one subgroup and not another
 UNITS = {"mean_fd": " mm"}

@@ -36,7 +36,7 @@ NOTES: dict[str, Callable[[Quality], object]] = {
             (run.kept_volumes or run.input_matrix) and run.mean_framewise_displacement is None
         )
     ),
-    f"--min-seconds was not applied but counted {LONGEST_TR} s a volume, for want of --tr": (
+    f"--min-seconds was not applied with a true TR (see --tr), but with {LONGEST_TR} s, to": (
         lambda run: run.kept_volumes and run.repetition_time is None
     ),
     "Ready-made matrices, so --min-seconds was not applied to": lambda run: run.input_matrix,

@@ -9,6 +9,13 @@ from bids_ecgcn.report import formats
 
 
 def statement(verdict: Verdict, target: Target) -> str:
+    said = _of_scores(verdict, target)
+    if verdict.shown and not verdict.explainable:
+        return f"{said} But connectivity is not shown to add anything to the study's own measures."
+    return said
+
+
+def _of_scores(verdict: Verdict, target: Target) -> str:
     metric = target.headline_title
     if verdict.finding is Finding.CONFOUNDED:
         causes = formats.variables(verdict.confounded_by)

@@ -17,8 +17,16 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, write_json
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file
 from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.store.ownership import checksum
 from bids_ecgcn.store.scans import ParticipantOutputs
-from bids_ecgcn.store.written import WRITTEN, files_in, in_the_way, note_written, users_files
+from bids_ecgcn.store.written import (
+    WRITTEN,
+    files_in,
+    in_the_way,
+    keep_edits,
+    note_written,
+    users_files,
+)
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "torch", "nibabel", "pybids")
 # How a run was carried out, which has no bearing on its results.
@@ -101,7 +109,8 @@ def staged(output_dir: Path, name: str) -> Iterator[Path]:
     stage.mkdir(parents=True)
     try:
         yield stage
-        ours = files_in(stage)
+        ours = {name: checksum((stage / name).read_bytes()) for name in files_in(stage)}
+        keep_edits(final)
         _carry_over(final, stage)
         note_written(stage, ours)
         if page.exists() and _is_our_page(page):

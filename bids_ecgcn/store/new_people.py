@@ -80,7 +80,8 @@ def new_person(model: SavedModel, known: pd.DataFrame, scans: Sequence[Sequence[
     }
     means = {name: pd.Series(values, dtype=float).mean() for name, values in recorded.items()}
     phenotypes = known.assign(**{name: mean for name, mean in means.items() if pd.notna(mean)})
-    features = Block("features", known[names].to_numpy(np.float32)) if names else None
+    values = known[names].to_numpy(np.float32)
+    features = Block("features", values, columns=tuple(names)) if names else None
     return Inputs(Cohort(atlases, phenotypes, all(scan.gaps_known for scan in runs), features))
 
 

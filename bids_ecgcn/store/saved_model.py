@@ -14,7 +14,7 @@ import safetensors.numpy
 from bids_ecgcn import __version__
 from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.core.data import Array, Edges
-from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_json, write_bytes, write_json
 from bids_ecgcn.core.target import TARGETS, Target, TwoGroups
 from bids_ecgcn.inputs.atlases.schaefer import current_names
@@ -141,6 +141,11 @@ class SavedModel:
                 "Censored volumes were removed without a record of which, so frequencies and "
                 "autocorrelations may be off."
             )
+            if far := fitted.far_measures(person):
+                found["feature_out_of_range"] = (
+                    f"Far outside the training range: {listing(far)}. Check the units; the score "
+                    "is an extrapolation."
+                )
         if cohort.features and np.isnan(cohort.features.values).any():
             found["missing_features"] = "Some of the model's own measures count as average."
         return self.parts.typical.flags(cohort.series[0], self.pairs(person)) | found

@@ -1,11 +1,12 @@
 """Which files in a group analysis's folder are this app's. Only those may be replaced."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table, write_bytes, write_json
+from bids_ecgcn.store.ownership import checksum, keep_copy
 
 WRITTEN = ".written.json"
 _HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.partial")
@@ -37,17 +38,33 @@ def written(folder: Path) -> set[str]:
         ) from error
 
 
-def note_written(folder: Path, names: Iterable[str]) -> None:
-    write_json(folder / WRITTEN, {"Files": sorted({*written(folder), *names} - {WRITTEN})})
+def note_written(folder: Path, new: Mapping[str, str]) -> None:
+    """Add files to the record, each with its checksum."""
+    names = sorted({*written(folder), *new} - {WRITTEN})
+    write_json(folder / WRITTEN, {"Files": names, "Checksums": {**_checksums(folder), **new}})
+
+
+def keep_edits(folder: Path, only: str | None = None) -> None:
+    """Copy the results that have changed since they were written. The copies are the user's."""
+    for name, recorded in _checksums(folder).items():
+        path = folder / name
+        if only in (None, name) and path.is_file() and checksum(path.read_bytes()) != recorded:
+            keep_copy(path)
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    """The first release recorded none."""
+    return read_json(folder / WRITTEN).get("Checksums", {}) if written(folder) else {}
 
 
 def add_file(folder: Path, name: str, content: bytes) -> Path:
     """Write one more file into a finished analysis. The record comes first, in case of a kill."""
     path = folder / name
-    if name not in written(folder):
-        if path.exists() and path.read_bytes() != content:
+    if path.exists() and path.read_bytes() != content:
+        if name not in written(folder):
             raise in_the_way(path)
-        note_written(folder, [name])
+        keep_edits(folder, name)
+    note_written(folder, {name: checksum(content)})
     write_bytes(path, content)
     return path
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
-from bids_ecgcn import load_model
+from bids_ecgcn import AnalysisWarning, load_model
 from tests.analyses.test_targets import SEVERITY, STAGE, graded
 from tests.studies import Study, ids
 
@@ -83,3 +83,12 @@ def test_new_people_are_scored_for_any_target(study, cli, tmp_path, capsys, args
     else:
         assert (low["predicted"], high["predicted"]) == ("mild", "severe") == tuple(predicted)
         assert high["score_severe"] == pytest.approx(high["score"]) and "<b>severe</b>" in page
+    if "features" in args:
+        assert "feature_out_of_range" not in str(low["flags"])
+        microlitres = table.assign(volume=table["volume"] * 1000)
+        with pytest.warns(AnalysisWarning, match="check the units: volume"):
+            load_model(study.folder / "model").predict(people, microlitres)
+        microlitres.to_csv(tmp_path / "microlitres.tsv", sep="\t", index=False)
+        assert cli(*call, "Coarse", "--participants-file", tmp_path / "microlitres.tsv") == 0
+        name = low["participant_id"]
+        assert "feature_out_of_range" in (tmp_path / name / f"{name}_prediction.tsv").read_text()

@@ -124,3 +124,19 @@ def test_a_second_call_under_one_name_is_refused(out):
             rerun(out)
         rerun(out, name="other")
     rerun(out)
+
+
+def test_an_edited_result_is_kept_as_a_copy(out):
+    folder = out / "group/main"
+    rerun(out)
+    rerun(out, random_seed=1)
+    assert not list(folder.rglob("*.yours-*"))
+    put(folder, "metrics.tsv", "methods.md")
+    rerun(out)
+    add_file(folder, "figures/roc.svg", b"ours")
+    put(folder, "figures/roc.svg")
+    add_file(folder, "figures/roc.svg", b"new")
+    rerun(out)
+    copies = {path.name.split(".")[0]: path.read_text() for path in folder.rglob("*.yours-*")}
+    assert copies == dict.fromkeys(["metrics", "methods", "roc"], "mine")
+    assert (folder / "metrics.tsv").read_text() != "mine"

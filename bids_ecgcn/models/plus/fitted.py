@@ -3,8 +3,10 @@
 It holds weights, and means over several people; nothing of any one of them.
 """
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ import pandas as pd
 
 from bids_ecgcn.connectivity.views import OF_EDGES, OF_REGIONS
 from bids_ecgcn.core.data import Array, Block, Cohort, Edges
+from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.link import Link
 from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.models.base import State
@@ -20,6 +23,8 @@ from bids_ecgcn.models.plus.ec import GroupModel
 from bids_ecgcn.models.terms import Term, centred_memberships, each_times
 
 OWN = "features"  # The view of the user's own measures
+FAR_SDS = 6  # An own measure so far from its mean is likelier to be in other units
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +98,17 @@ class FittedPlus:
         """The phenotypes that it uses."""
         return (*self.encoder.graph, *self.encoder.parts[0].adjustment.terms)
 
+    def far_measures(self, inputs: Inputs) -> list[str]:
+        """The user's own measures in which anyone lies far outside the training range."""
+        own = inputs.cohort.features
+        if not own:
+            return []
+        scaled = self.encoder.parts[-1].features(own.values, inputs.cohort.phenotypes)
+        return list(compress(own.columns, np.abs(scaled).max(axis=0) > FAR_SDS))
+
     def predict(self, inputs: Inputs) -> Array:
+        if far := self.far_measures(inputs):
+            log.warning("Far outside the training range, so check the units: %s.", listing(far))
         return self.link(self.decisions(self.encoder(inputs), inputs.cohort.phenotypes))
 
     def decisions(self, features: Sequence[Array], phenotypes: pd.DataFrame) -> Array:
