@@ -2,7 +2,7 @@
 
     default        four models, one repeat and the report on `abide`, beside nilearn's tangent +
                    ridge alone on the same folds and cores
-    permutations   200 permutations on 73 subjects, scaled to 1,000, beside 1,000 separate runs
+    permutations   200 permutations on 73 subjects, scaled to 1,000, beside the run without
     predict        `participant --model` for ABIDE's USM site and for two people, from NYU's model,
                    beside a fresh process that loads a pickled nilearn tangent + ridge and scores
     paper          the paper's 16 models on 73 subjects of `mdd`, with all 164 regions
@@ -71,9 +71,7 @@ def permutations(root):
     for model in ("ecgcn-plus", "ecgcn", "tangent+ridge"):
         args = ["--models", model, "--repeats", "1", "--no-reports"]
         once, many = run(root, "group", *args), run(root, "group", *args, "--permutations", "200")
-        report(
-            f"1,000 permutations of {model}", once + 5 * (many - once), "1,000 runs", 1000 * once
-        )
+        report(f"1,000 permutations of {model}", once + 5 * (many - once), "none", once)
 
 
 def predict(root):

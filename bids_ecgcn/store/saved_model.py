@@ -141,11 +141,11 @@ class SavedModel:
                 "Censored volumes were removed without a record of which, so frequencies and "
                 "autocorrelations may be off."
             )
-            if far := fitted.far_measures(person):
-                found["feature_out_of_range"] = (
-                    f"Far outside the training range: {listing(far)}. Check the units; the score "
-                    "is an extrapolation."
-                )
+        if isinstance(fitted, FittedPlus) and (far := fitted.far_measures(person)):
+            found["feature_out_of_range"] = (
+                f"Far outside the training range: {listing(far)}. Check the units; the score is "
+                "an extrapolation."
+            )
         if cohort.features and np.isnan(cohort.features.values).any():
             found["missing_features"] = "Some of the model's own measures count as average."
         return self.parts.typical.flags(cohort.series[0], self.pairs(person)) | found
