@@ -23,7 +23,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.atlases import files, load_atlas, schaefer, tian, yeo
 from bids_ecgcn.inputs.atlases.names import SCHAEFER_SIZES
 
-CONTENT = gzip.compress(b"labels" * 100)
+CONTENT = gzip.compress(b"labels" * 100, mtime=0)
 PINNED = files.AtlasFile("MNI152/pinned.nii.gz", hashlib.sha256(CONTENT).hexdigest())
 SURFACE = yeo._templateflow("R", 10242)
 CLIENTS = replace(SURFACE, checksum=hashlib.md5(CONTENT).hexdigest())
@@ -71,7 +71,7 @@ def test_parallel_jobs_download_from_the_second_source_and_later_ones_not_at_all
 
 @pytest.mark.parametrize(
     ("file", "content"),
-    [(PINNED, gzip.compress(b"other")), (CLIENTS, CONTENT[:-4])],
+    [(PINNED, gzip.compress(b"other", mtime=0)), (CLIENTS, CONTENT[:-4])],
 )
 def test_a_wrong_download_is_never_kept(site, file, content):
     put(site.served / file.upstream, content)
