@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bids_ecgcn.core.data import COLUMN, Atlas
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.tables import read_table
+from bids_ecgcn.core.tables import read_table, write_json
 from bids_ecgcn.inputs.atlases import load_atlas
 from bids_ecgcn.inputs.atlases.described import described_by, from_dataset, undescribed
 from bids_ecgcn.inputs.atlases.schaefer import current_names
@@ -60,7 +60,11 @@ def write_input_atlas(output_dir: Path, atlas: Atlas, files: Sequence[Path] = ()
         "Description": "The regions of the parcellated input, in the order of its columns.",
     }
     if files:
+        credit = output_dir / f"atlas-{atlas.name}_description.json"
+        # Whatever a user has added to the earlier description stays.
+        description |= read_object(credit) if credit.is_file() else {}
         description["RegionsFiles"] = [path.name for path in files]
+        write_json(credit, description)
     if listed and same and _is_bare(listed):  # It holds nothing of the user's to keep a copy of.
         path = atlas_table(output_dir, atlas.name)
         for each in (path, path.with_suffix(".json")):
