@@ -19,6 +19,7 @@ from bids_ecgcn.parallel.compute import Compute, memory_limit
 from bids_ecgcn.settings import CommonSettings, GroupSettings
 
 LIBRARIES_MB, LEAST_WORKER_MB = 600, 50
+TABLE_BYTES_PER_EDGE = 1200
 UNASKED_MB = 8000  # Without --mem-mb, more workers are not worth more than this
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,9 @@ def within_memory(
         cached = max(need.shared for need in needs[:done])
         kept = sum(need.kept for need in needs[:done])
         stages.append(Stage(held + cached + kept, LEAST_WORKER_MB + needs[done - 1].worker))
+    # Then each model is trained again on halves of the cohort, beside the tables of connections.
+    tables = TABLE_BYTES_PER_EDGE * regions[0] ** 2 / MB
+    stages.append(Stage(held + cached + kept + tables, max(stage.worker for stage in stages)))
     # At the end, group EC is solved for everyone, from correlations in double precision.
     solver = 6 * min(1, TARGETS_PER_TASK / regions[0]) * sizes.stack
     stages.append(Stage(held + max(cached, 4 * sizes.stack) + kept + sizes.stack, solver))
