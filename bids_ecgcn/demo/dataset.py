@@ -70,12 +70,13 @@ def simulate(
         columns=["source", "target", "control", "patient"],
     )
     people = _participants(subjects, rng)
-    _write_descriptions(root, people, planted)
-    series = {}
+    series, symptoms = {}, []
     for number, (person, group) in enumerate(people[["participant_id", "group"]].to_numpy()):
         rng = np.random.default_rng([seed, number + 1])
         series[person] = network.series(group == "patient", volumes, rng)
         _write_run(root / person / "func" / f"{person}_task-rest", head, series[person], rng)
+        symptoms.append(network.symptoms(series[person], rng))
+    _write_descriptions(root, people.assign(symptoms=symptoms), planted)
     return Simulation(root, spec, planted, series)
 
 

@@ -55,6 +55,12 @@ class Network:
         own = standardised(np.array([np.convolve(row, response, "valid") for row in bursts]).T)
         return standardised(own @ np.linalg.inv(np.eye(len(means)) - weights))
 
+    def symptoms(self, series: Array, rng: np.random.Generator) -> int:
+        """A noisy rating, which is higher the more the planted connections are like a patient's."""
+        towards_patients = np.sign(self.weights[1] - self.weights[0])
+        likeness = (towards_patients * np.corrcoef(series.T)).sum()
+        return max(0, round(15 + 10 * likeness + rng.normal(0, 4)))
+
 
 def confounds(volumes: int, rng: np.random.Generator) -> pd.DataFrame:
     """fMRIPrep's main columns: a drifting head that now and then jerks, and tissue signals."""
