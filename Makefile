@@ -5,7 +5,7 @@ IMAGE ?= bids_ecgcn
 REPOSITORY ?= bids/bids_ecgcn
 export IMAGE PYTHON
 
-.PHONY: demo test lint package-test image image-test container-test image-push descriptor lock
+.PHONY: demo test lint docs examples package-test image image-test container-test image-push descriptor lock
 
 demo: .venv/installed
 	$(BIN)/bids-ecgcn-tools demo demo
@@ -18,6 +18,14 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --doctree-dir build/doctrees docs build/manual
+	@echo "The manual: $(CURDIR)/build/manual/index.html"
+
+# After a change to what the app prints or draws. Needs Chromium, for the pictures of pages.
+examples: .venv/installed
+	$(BIN)/python -m docs.examples
 
 package-test:
 	container/install-test.sh
@@ -59,4 +67,8 @@ $(BIN)/python:
 
 .venv/installed-test: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	touch $@ .venv/installed .venv/installed-docs
+
+.venv/installed-docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[docs]'
 	touch $@ .venv/installed

@@ -23,6 +23,9 @@ jobs:
       - checkout
       - run: make test
       - run: make package-test
+      - run: make docs
+      - store_artifacts:
+          path: build/manual
 
   build:
     executor: machine

@@ -5,7 +5,7 @@ import pytest
 
 from bids_ecgcn.cli.manual import options_page
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
