@@ -1,26 +1,113 @@
-"""One subject's LASSO for every target at once, by an active-set method.
+"""One subject's LASSO for every target at once, solved exactly by finding its sources.
 
-A band-passed run has fewer degrees of freedom than a fine atlas has regions. ADMM crawls on such
-a matrix, while each target has few sources, which can be found one by one (Lee et al. 2007).
+Given a target's sources and their signs, its weights solve a small linear system. As a rule, a
+rough guess shows nearly all of them, and a few rounds of exchanges the rest (Hintermüller et al.
+2002). But a band-passed run has fewer degrees of freedom than a fine atlas has regions. Guesses
+fail on such a matrix, so there the sources are found one by one (Lee et al. 2007).
 """
+
+from contextlib import suppress
 
 import numpy as np
 
 from bids_ecgcn.core.data import Array
 
-# Each step solves for all of a target's sources. With a higher rank, ADMM is the faster.
+# Each step solves for all of a target's sources. With a higher rank, a guess is the faster.
 MAX_RANK, REGIONS_PER_RANK = 70, 3
 STEPS_PER_RANK = 4
 RANK_TOLERANCE = 1e-10
 SLACK = 1e-9  # Of the penalty, so that the twin of a source is not taken too
 RIDGE = 1e-12  # Keeps a system solvable when a new source is a sum of the others
+GUESSING_STEPS = (16, 64, 256, 1024)  # A target that does not settle gets the next, better guess.
+EXCHANGES_PER_GUESS = 4
+TARGETS_AT_ONCE = 32
+
+
+def exact_lasso(gram: Array, penalties: Array) -> Array | None:
+    """(source, target) weights, or None where neither method finds them."""
+    corner = int(_highest_rank(gram)) + 1  # Its rank is cheap, and is at most that of the whole.
+    if not _is_real(np.linalg.eigvalsh(gram[:corner, :corner])).all():
+        weights = low_rank_lasso(gram, penalties)
+        if weights is not None:
+            return weights
+    with suppress(np.linalg.LinAlgError):
+        return _by_exchanges(gram, penalties)
+    return None
+
+
+def _highest_rank(gram: Array) -> float:
+    return min(MAX_RANK, len(gram) / REGIONS_PER_RANK)
+
+
+def _is_real(eigenvalues: Array) -> Array:
+    return eigenvalues > RANK_TOLERANCE * eigenvalues[-1]
+
+
+def _by_exchanges(gram: Array, penalties: Array) -> Array | None:
+    """Drop every source whose sign turns, and take every one that pulls by over the penalty."""
+    weights, targets = np.zeros(gram.shape), np.flatnonzero(penalties > 0)
+    if not len(targets):
+        return weights
+    guess = _Guess(gram, penalties)
+    for steps in GUESSING_STEPS:
+        signs = guess.signs(targets, steps)
+        for _ in range(EXCHANGES_PER_GUESS):
+            values = _weights_for(gram, penalties, targets, signs)
+            weights[:, targets] = values.T
+            pull = gram[targets] - values @ gram
+            pull[np.arange(len(targets)), targets] = 0
+            wrong = values * signs < 0
+            wanted = (signs == 0) & (np.abs(pull) > penalties[targets, None] * (1 + SLACK))
+            signs[wrong], signs[wanted] = 0, np.sign(pull[wanted])
+            unsettled = (wrong | wanted).any(axis=1)
+            if not unsettled.any():
+                return weights
+            targets, signs = targets[unsettled], signs[unsettled]
+    return None
+
+
+def _weights_for(gram: Array, penalties: Array, targets: Array, signs: Array) -> Array:
+    """(target, source). Targets with about as many sources are solved together."""
+    values, by_size = np.zeros(signs.shape), np.argsort(np.count_nonzero(signs, axis=1))
+    for rows in np.array_split(by_size, -(-len(targets) // TARGETS_AT_ONCE)):
+        used = signs[rows] != 0
+        sources = np.argsort(~used, axis=1, kind="stable")[:, : used[-1].sum()]
+        slots = rows[:, None], sources
+        values[slots] = _best_weights(gram, penalties, targets[rows], sources, signs[slots])
+    return values
+
+
+class _Guess:
+    """Some steps of over-relaxed ADMM, in single precision."""
+
+    RELAXATION = 1.8
+
+    def __init__(self, gram: Array, penalties: Array) -> None:
+        rho = 5 * np.median(penalties[penalties > 0]) ** 0.8
+        inverse = np.linalg.inv(gram + rho * np.eye(len(gram)))
+        self.step = (self.RELAXATION * rho * inverse).astype(np.float32)
+        self.thresholds = (penalties / rho).astype(np.float32)
+
+    def signs(self, targets: Array, steps: int) -> Array:
+        """(target, source)"""
+        own, own_rows = (np.arange(len(targets)), targets), self.step[targets]
+        state, weights = np.zeros_like(own_rows), np.zeros_like(own_rows)
+        upper = state + self.thresholds[targets, None]
+        for _ in range(steps):
+            moved = (2 * weights - state) @ self.step
+            # Each target enters with the weight -1, which leaves its residual to be minimised.
+            moved -= ((self.RELAXATION + moved[own]) / own_rows[own])[:, None] * own_rows
+            state += moved - self.RELAXATION * weights
+            state[own] = 0
+            weights = state - np.minimum(np.maximum(state, -upper), upper)
+        return np.sign(weights).astype(float)
 
 
 def low_rank_lasso(gram: Array, penalties: Array) -> Array | None:
     """(source, target) weights, or None where the matrix does not suit the method."""
     sizes, vectors = np.linalg.eigh(gram)
-    real = sizes > RANK_TOLERANCE * sizes[-1]
-    if real.sum() > min(MAX_RANK, len(gram) / REGIONS_PER_RANK):
+    real = _is_real(sizes)
+    if real.sum() > _highest_rank(gram):
         return None
     factor, weights = vectors[:, real] * np.sqrt(sizes[real]), np.zeros(gram.shape)
     # Each open target has a row of slots, and a slot with sign 0 is free.
@@ -58,12 +145,7 @@ def _advance(
 
     Returns which targets went all the way.
     """
-    used = signs != 0
-    system = gram.take(sources[:, :, None] * len(gram) + sources[:, None])
-    system *= used[:, :, None] & used[:, None]
-    np.einsum("tii->ti", system)[:] += np.where(used, RIDGE, 1)
-    wanted = used * gram[targets[:, None], sources] - penalties[targets, None] * signs
-    goal = np.linalg.solve(system, wanted[..., None])[..., 0]
+    goal = _best_weights(gram, penalties, targets, sources, signs)
     crossing = goal * signs < 0
     shares = np.divide(values, values - goal, out=np.ones(values.shape), where=crossing)
     share = shares.min(axis=1, keepdims=True)
@@ -71,3 +153,15 @@ def _advance(
     freed = crossing & (shares == share)
     values[freed] = signs[freed] = 0
     return np.logical_not(crossing.any(axis=1))
+
+
+def _best_weights(
+    gram: Array, penalties: Array, targets: Array, sources: Array, signs: Array
+) -> Array:
+    """Of each target's row of `sources`, if they keep their `signs`. Those of sign 0 get none."""
+    used = signs != 0
+    system = gram.take(sources[:, :, None] * len(gram) + sources[:, None])
+    system *= used[:, :, None] & used[:, None]
+    np.einsum("tii->ti", system)[:] += np.where(used, RIDGE, 1)
+    wanted = used * gram[targets[:, None], sources] - penalties[targets, None] * signs
+    return np.linalg.solve(system, wanted[..., None])[..., 0]

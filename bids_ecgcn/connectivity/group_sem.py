@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from bids_ecgcn.connectivity.active_set import low_rank_lasso
+from bids_ecgcn.connectivity.active_set import exact_lasso
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array
@@ -85,7 +85,7 @@ def sparse_sem(
 
 def _by_active_set(gram: Array, alpha: float) -> tuple[Array | None, float]:
     penalties = alpha * _largest_penalties(gram)
-    weights, targets = low_rank_lasso(gram[0], penalties), np.flatnonzero(penalties)
+    weights, targets = exact_lasso(gram[0], penalties), np.flatnonzero(penalties)
     if weights is None or not len(targets):
         return None, np.inf
     problem = _Problem(gram, penalties, 0, Compute(device="cpu"))

@@ -42,7 +42,7 @@ def unbiased_orientation(series: Array) -> Array:
 
 def _factors(values: Array) -> tuple[Array, Array]:
     """r and E[g(x) y] - E[x g(y)], from z-scored values."""
-    log_cosh = np.logaddexp(values, -values) - np.log(2)
+    log_cosh = np.log(np.cosh(values))  # No z-score of 20,000 volumes overflows.
     moments = log_cosh.T @ values / len(values)
     return values.T @ values / len(values), moments - moments.T
 

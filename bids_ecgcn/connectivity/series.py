@@ -54,22 +54,36 @@ def valid(series: Array) -> tuple[Array, Array]:
     if series.ndim != 2:
         raise InputError(f"A series must be (volume, region), not of shape {series.shape}.")
     finite = np.isfinite(series)
-    regions = finite.any(axis=0)
-    volumes = np.logical_and(finite.any(axis=1), (finite | ~regions).all(axis=1))
-    if volumes.sum() < MIN_VOLUMES:
-        raise InputError(f"A series needs {MIN_VOLUMES} complete volumes, not {volumes.sum()}.")
-    return volumes, regions & (np.ptp(np.nan_to_num(series[volumes]), axis=0) > 0)
+    volumes: Array = np.ones(len(series), bool)
+    regions, complete = np.any(finite, axis=0), series
+    if not finite.all():
+        volumes = np.logical_and(finite.any(axis=1), (finite | ~regions).all(axis=1))
+        complete = series[volumes]
+    if len(complete) < MIN_VOLUMES:
+        raise InputError(f"A series needs {MIN_VOLUMES} complete volumes, not {len(complete)}.")
+    return volumes, regions & (complete != complete[0]).any(axis=0)
 
 
 def standardise(series: Array) -> Array:
     """Z-score each region over the valid volumes, in float64. All else becomes NaN."""
+    values, volumes, regions = _z_scores(series)
+    values[:, ~regions] = np.nan
+    if volumes.all():
+        return values
+    result = np.full((len(volumes), len(regions)), np.nan)
+    result[volumes] = values
+    return result
+
+
+def _z_scores(series: Array) -> tuple[Array, Array, Array]:
+    """Of the valid volumes, with zeros for missing regions; then what `valid` returns."""
     series = numbers(series)
     volumes, regions = valid(series)
-    values = np.where(regions, series[volumes], np.nan)
+    values = series.compress(volumes, axis=0)
+    values[:, ~regions] = 0
     values -= values.mean(axis=0)
-    result = np.full(series.shape, np.nan)
-    result[volumes] = values / np.sqrt(np.einsum("tr,tr->r", values, values) / len(values))
-    return result
+    values /= np.where(regions, np.sqrt(np.einsum("tr,tr->r", values, values) / len(values)), 1)
+    return values, volumes, regions
 
 
 def pool(runs: Sequence[Array]) -> Array:
@@ -95,14 +109,14 @@ def pool(runs: Sequence[Array]) -> Array:
 
 def compact(series: Array) -> tuple[Array, Array]:
     """The z-scored valid volumes, with zeros for missing regions; and which regions are present."""
-    values = standardise(series)
-    finite = np.isfinite(values)
-    present = np.any(finite, axis=0)
-    return np.where(present, values[finite.any(axis=1)], 0), present
+    values, _, present = _z_scores(series)
+    return values, present
 
 
 def blank_missing(matrices: Array, present: Array) -> Array:
     """A copy of (..., source, target) with NaN in the rows and columns of missing regions."""
+    if present.all():
+        return matrices.copy()
     return np.where(present[..., :, None] & present[..., None, :], matrices, np.nan)
 
 

@@ -5,11 +5,13 @@ import io
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 import pandas as pd
 
 from bids_ecgcn.core.data import Array
@@ -17,18 +19,22 @@ from bids_ecgcn.core.data import Array
 FORMAT_VERSION = 2
 MISSING = "n/a"
 CORNER = "source\\target"
-NUMBER = "%.7g"
+DIGITS = 7
+NUMBER = f"%.{DIGITS}g"
 
 # Text that a spreadsheet would run, or a reader take for a gap, gets an apostrophe before it.
 _QUOTED = re.compile(r"'*(\s*[=+\-@]|n/a\Z)")
 _REGION_COLUMNS = ["name", "source", "target", CORNER]
+_POWERS = np.array([float(f"1e{n}") for n in range(-308, 309)])
+_TABS_TO_COMMAS = bytes.maketrans(b"\t\n", b",,")
 
 Write = Callable[[Path, bytes], None]
 
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Write under a hidden name, then rename, so that no reader or crash sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         partial.write_bytes(content)
@@ -72,7 +78,7 @@ def write_table(
     text = table.to_csv(
         sep="\t", index=False, na_rep=MISSING, float_format=NUMBER, lineterminator="\n"
     )
-    _write_with_sidecar(path, text, sidecar, write)
+    _write_with_sidecar(path, text.encode(), sidecar, write)
 
 
 def read_table(path: Path, text: Sequence[str] = ()) -> pd.DataFrame:
@@ -95,16 +101,19 @@ def write_series(
     write: Write = write_bytes,
 ) -> None:
     """Write a (volume, region) array under a header of region names."""
-    _write_with_sidecar(path, "\n".join([_line(names), *_number_rows(series), ""]), sidecar, write)
+    lines = [b"\t".join(_cells(tuple(names))), *_number_rows(series), b""]
+    _write_with_sidecar(path, b"\n".join(lines), sidecar, write)
 
 
 def read_series(path: Path) -> tuple[Array, list[str]]:
     """Read what `write_series` wrote: float32 values and the region names."""
     header, _, body = path.read_bytes().partition(b"\n")
-    names = [from_text(name) for name in next(csv.reader([header.decode()], delimiter="\t"))]
-    # As one column: pandas spends more on each column than on parsing its numbers.
-    cells = pd.read_csv(io.BytesIO(body.replace(b"\t", b"\n")), header=None, dtype=np.float32)
-    return cells.to_numpy(copy=True).reshape(-1, len(names)), names
+    names = _names(header)
+    # The numbers are valid JSON, whose parser is three times as fast as pandas'.
+    if b"/" in body:  # Far quicker than a search for the whole word
+        body = body.replace(MISSING.encode(), b"null")
+    cells = orjson.loads(b"[%b]" % body.rstrip().translate(_TABS_TO_COMMAS))
+    return np.fromiter(cells, np.float32, len(cells)).reshape(-1, len(names)), list(names)
 
 
 def write_matrix(
@@ -115,10 +124,9 @@ def write_matrix(
     write: Write = write_bytes,
 ) -> None:
     """Write a (source, target) matrix with region names in the header and the first column."""
-    rows = (
-        f"{_line([name])}\t{row}" for name, row in zip(names, _number_rows(matrix), strict=True)
-    )
-    _write_with_sidecar(path, "\n".join([_line([CORNER, *names]), *rows, ""]), sidecar, write)
+    cells = _cells((CORNER, *names))
+    rows = map(b"\t".join, zip(cells[1:], _number_rows(matrix), strict=True))
+    _write_with_sidecar(path, b"\n".join([b"\t".join(cells), *rows, b""]), sidecar, write)
 
 
 def read_matrix(path: Path) -> pd.DataFrame:
@@ -126,21 +134,39 @@ def read_matrix(path: Path) -> pd.DataFrame:
     return read_table(path, text=[CORNER]).set_index(CORNER).astype(float)
 
 
-def _write_with_sidecar(path: Path, text: str, sidecar: Mapping[str, Any], write: Write) -> None:
-    write(path, text.encode())
+def _write_with_sidecar(path: Path, text: bytes, sidecar: Mapping[str, Any], write: Write) -> None:
+    write(path, text)
     write_json(path.with_suffix(".json"), {**sidecar, "FormatVersion": FORMAT_VERSION}, write)
 
 
-def _number_rows(values: Array) -> list[str]:
-    template = "\t".join([NUMBER] * values.shape[1])
-    # Adding zero turns -0 into 0.
-    return [(template % tuple(row)).replace("nan", MISSING) for row in (values + 0.0).tolist()]
+def _number_rows(values: Array) -> list[bytes]:
+    """By way of JSON: orjson prints an array ten times as fast as Python's formatting does."""
+    text = orjson.dumps(_rounded(values), option=orjson.OPT_SERIALIZE_NUMPY)
+    text = text.replace(b",", b"\t")
+    if not np.isfinite(values).all():
+        text = text.replace(b"null", MISSING.encode())
+    return text[2:-2].split(b"]\t[")
 
 
-def _line(cells: Iterable[str]) -> str:
-    line = io.StringIO()
-    csv.writer(line, delimiter="\t", lineterminator="").writerow(map(_as_text, cells))
-    return line.getvalue()
+def _rounded(values: Array) -> Array:
+    """To `DIGITS` significant digits."""
+    values = np.ascontiguousarray(values, float)
+    sizes = np.fmin(np.fmax(np.abs(values), _POWERS[0]), _POWERS[-1])  # Also of 0 and NaN
+    exponents = np.floor(np.log10(sizes)).astype(int)
+    scale = _POWERS.take(len(_POWERS) // 2 + DIGITS - 1 - exponents, mode="clip")
+    return np.rint(values * scale) / scale + 0.0  # Adding zero turns -0 into 0.
+
+
+@lru_cache(maxsize=16)  # A study's files share their regions.
+def _cells(names: tuple[str, ...]) -> tuple[bytes, ...]:
+    lines = io.StringIO()
+    csv.writer(lines, delimiter="\t", lineterminator="\n").writerows([_as_text(n)] for n in names)
+    return tuple(lines.getvalue().encode().splitlines())
+
+
+@lru_cache(maxsize=16)
+def _names(header: bytes) -> tuple[str, ...]:
+    return tuple(map(from_text, next(csv.reader([header.decode()], delimiter="\t"))))
 
 
 def _as_text(cell: object) -> str:

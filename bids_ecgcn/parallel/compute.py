@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -90,7 +91,7 @@ class Compute:
                 remote = _cluster().results(self.scheduler, function, items, processes, folders)
                 results = stack.enter_context(closing(remote))
             else:
-                libraries = ThreadpoolController()
+                libraries = _libraries(len(sys.modules))
                 stack.enter_context(libraries.limit(limits=1))
                 if processes:
                     stack.enter_context(parallel_config("loky", inner_max_num_threads=1))
@@ -115,6 +116,12 @@ class Compute:
 def memory_limit(settings: CommonSettings) -> int:
     """In MB."""
     return settings.mem_mb or psutil.virtual_memory().total // 2**20
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """The search takes milliseconds, and finds nothing new until more `modules` are imported."""
+    return ThreadpoolController()
 
 
 def _cluster() -> ModuleType:

@@ -19,6 +19,7 @@ from bids_ecgcn.store.ownership import is_unchanged
 # Raise these when the same input and settings give other numbers, so that earlier runs are redone.
 REVISION, CIFTI_REVISION = 1, 2
 TOOLS_REVISION = 2  # Of XCP-D's and giga_connectome's series
+_KEYS = {each.name: each.name.title().replace("_", "") for each in fields(Quality)}  # In JSON
 
 
 class Status(StrEnum):
@@ -134,7 +135,6 @@ class RunRecord:
     def from_json(cls, run: Mapping[str, Any], inputs: Mapping[str, Any] | None = None) -> Self:
         """`inputs` is a receipt's fingerprint. What format 1 did not record is left empty."""
         settings, known = run.get("Settings", {}), run.get("Facts", {})
-        names = {_title(each.name): each.name for each in fields(Quality)}
         return cls(
             run["Entities"],
             run.get("Atlas", settings.get("atlas", "")),
@@ -142,7 +142,7 @@ class RunRecord:
             run["Reason"],
             tuple(map(Rule, run.get("Exclusions", ()))),
             settings,
-            Quality(**{names[key]: value for key, value in known.items() if key in names}),
+            Quality(**{name: known[key] for name, key in _KEYS.items() if key in known}),
             run.get("Outputs", {}),
             run.get("InputProcessing"),
             run.get("Simulated", False),
@@ -153,8 +153,7 @@ class RunRecord:
 
 def facts(quality: Quality) -> dict[str, Any]:
     """What is known, under the keys of the status file and the sidecar."""
-    known = {name: value for name, value in vars(quality).items() if value is not None}
-    return {_title(name): value for name, value in known.items()}
+    return {_KEYS[name]: value for name, value in vars(quality).items() if value is not None}
 
 
 def under_current_rules(record: RunRecord, output_dir: Path) -> RunRecord:
@@ -175,10 +174,6 @@ def under_current_rules(record: RunRecord, output_dir: Path) -> RunRecord:
         return record
     reason = " ".join(broken.values())
     return replace(record, status=Status.EXCLUDED, reason=reason, exclusions=tuple(broken))
-
-
-def _title(name: str) -> str:
-    return name.title().replace("_", "")
 
 
 def _fingerprint(inputs: Mapping[str, Any]) -> Fingerprint:

@@ -6,11 +6,12 @@ removed before any output changes and written last, so it exists only when the j
 Until a new result is complete, the receipt also holds the last one, which a later call can restore.
 """
 
+import os
 import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ def read_status(output_dir: Path | str, subject: str) -> SubjectStatus:
     """All that the status files of `sub-X` say, as one."""
     folder, finished, reason = Path(output_dir) / subject, set(), ""
     runs: dict[RunKey, RunRecord] = {}
-    for path in sorted(folder.glob(f"{subject}_*status.json")):
+    for path in _named(folder, f"{subject}_", "status.json"):
         content = _read(path)
         if "Runs" in content:
             check_format(content, path.name)
@@ -185,11 +186,21 @@ def _receipt_path(
 
 
 def _receipt_paths(folder: Path) -> list[Path]:
-    return sorted([*folder.glob("func/.sub-*.json"), *folder.glob("ses-*/func/.sub-*.json")])
+    levels = [folder, *_named(folder, "ses-", "")]
+    return sorted(path for level in levels for path in _named(level / "func", ".sub-", ".json"))
+
+
+def _named(folder: Path, start: str, end: str) -> list[Path]:
+    """Several times as fast as `glob`, and each subject's folder is listed many times."""
+    try:
+        names = os.listdir(folder)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    return sorted(folder / name for name in names if name.startswith(start) and name.endswith(end))
 
 
 def _entry(record: RunRecord) -> dict[str, Any]:
-    return {"Inputs": record.fingerprint and asdict(record.fingerprint), "Run": record.to_json()}
+    return {"Inputs": record.fingerprint and vars(record.fingerprint), "Run": record.to_json()}
 
 
 def _read_receipt(path: Path) -> Receipt:

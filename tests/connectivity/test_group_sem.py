@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from bids_ecgcn import GroupSparseEC, InputError, sparse_sem
-from bids_ecgcn.connectivity.active_set import low_rank_lasso
+from bids_ecgcn.connectivity.active_set import exact_lasso, low_rank_lasso
 from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import planted
 
@@ -79,6 +79,16 @@ def test_more_regions_than_volumes_are_solved_exactly(seed, alpha):
     penalty = alpha * np.abs(x[:, 1:].T @ x[:, 0]).max() / 12
     peer = Lasso(penalty, tol=1e-10, max_iter=10**6).fit(x[:, 1:], x[:, 0])
     np.testing.assert_allclose(x @ np.nan_to_num(weights[:, 0]), peer.predict(x[:, 1:]), atol=1e-4)
+
+
+@given(st.integers(0, 1000), st.sampled_from([0.03, 0.1, 0.5]))
+def test_a_run_of_full_rank_is_solved_exactly(seed, alpha):
+    (series,) = mixed(1, 60, 40, seed)
+    gram = np.corrcoef(series.T)
+    penalties = alpha * np.abs(gram - np.eye(40)).max(axis=0)
+    weights, x = exact_lasso(gram, penalties), zscore(series)
+    peer = Lasso(penalties[0], tol=1e-12, max_iter=10**6).fit(x[:, 1:], x[:, 0])
+    np.testing.assert_allclose(weights[:, 0], [0, *peer.coef_], atol=1e-6)
 
 
 def test_rounding_does_not_make_the_active_set_take_a_source_again():

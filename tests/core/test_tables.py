@@ -62,3 +62,14 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path, monkeypa
     with pytest.raises(OSError, match=r"Cannot write .* No space left"):
         tables.write_text(tmp_path / "t", "new")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("t", "old")]
+
+
+@given(st.lists(st.floats(-1e300, 1e300, allow_subnormal=False), min_size=1))
+def test_numbers_are_written_to_seven_digits(tmp_path_factory, numbers):
+    path = tmp_path_factory.mktemp("tables") / "series.tsv"
+    tables.write_series(path, np.array(numbers)[:, None], ["r"], {})
+    for number, cell in zip(numbers, path.read_text().splitlines()[1:], strict=True):
+        assert float(cell) == pytest.approx(number, rel=5.1e-7, abs=1e-302)
+        assert cell != "-0.0"
+        if 1e-15 < abs(number) < 1e7:
+            assert float(cell) == float(f"{float(cell):.7g}")

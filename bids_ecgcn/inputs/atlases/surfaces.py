@@ -2,7 +2,6 @@
 
 import re
 
-import nibabel as nb
 import numpy as np
 
 from bids_ecgcn.core.data import Array, Atlas
@@ -38,7 +37,9 @@ def fslr_labels(file: AtlasFile, atlas: Atlas, hemisphere: str) -> Array:
 
 def fsaverage_labels(file: AtlasFile, atlas: Atlas, n_vertices: int) -> tuple[Array, str]:
     """By the names in an fsaverage5 annotation, and a note of where they come from."""
-    codes, _, names = nb.freesurfer.read_annot(file.fetch())
+    from nibabel.freesurfer import read_annot
+
+    codes, _, names = read_annot(file.fetch())
     index = dict(zip(atlas.names, atlas.regions["index"], strict=True))
     labels = np.array([*(index.get(name.decode(), 0) for name in names), 0])[codes]
     if n_vertices == len(labels):

@@ -8,12 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import nibabel as nb
 import numpy as np
 from isal import igzip, isal_zlib
-from nibabel.affines import apply_affine
-from nibabel.filebasedimages import ImageFileError
-from nibabel.spatialimages import HeaderDataError
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
@@ -21,7 +17,7 @@ from bids_ecgcn.inputs.atlases.spaces import Warp
 
 MAX_VOXELS = 100_000_000
 LARGEST_SHIFT = 8.0  # mm; no template correction moves a point further
-_UNREADABLE: Any = (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error, isal_zlib.error)
+_UNREADABLE: Any = (OSError, EOFError, zlib.error, isal_zlib.error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +44,7 @@ class LabelVolume:
                 " resampled, do that again with nearest-neighbour interpolation."
             )
         affine = affine.copy()
-        affine[:3, 3] = apply_affine(affine, [along[0] - 1 for along in used])
+        affine[:3, 3] = _moved(affine, [along[0] - 1 for along in used])
         labels = np.pad(whole.astype(np.min_scalar_type(int(whole.max()))), 1)
         return cls(np.asfortranarray(labels), affine)
 
@@ -62,7 +58,7 @@ class LabelVolume:
             for weights in (None, *np.unravel_index(flat, self.labels.shape, order="F"))
         ]
         sizes = np.where(sums[0] > 0, sums[0], np.nan)
-        return apply_affine(self.affine, (np.array(sums[1:]) / sizes).T)
+        return _moved(self.affine, (np.array(sums[1:]) / sizes).T)
 
     def resample(
         self, shape: Sequence[int], affine: Array, warp: Warp | None
@@ -100,7 +96,7 @@ class LabelVolume:
         if not _invertible(affine):
             raise InputError("The image's header does not place it in space (a singular affine).")
         corners = list(itertools.product(*((0, size - 1) for size in self.labels.shape)))
-        voxels = apply_affine(np.linalg.inv(affine) @ self.affine, corners)
+        voxels = _moved(np.linalg.inv(affine) @ self.affine, corners)
         slack = margin / np.linalg.norm(affine[:3, :3], axis=0)
         ends = np.clip([voxels.min(axis=0) - slack, voxels.max(axis=0) + slack], -1e9, 1e9)
         return np.floor(ends[0]).astype(int), np.ceil(ends[1]).astype(int) + 1
@@ -123,6 +119,10 @@ def overlaps(first: Array, second: Array, regions: int) -> Array:
 
 
 def _read_image(path: Path) -> tuple[Array, Array]:
+    import nibabel as nb  # Slow to import, and needless for series and at the group level
+    from nibabel.filebasedimages import ImageFileError
+    from nibabel.spatialimages import HeaderDataError
+
     try:
         image: Any = nb.load(path, mmap=False)
         shape, affine = getattr(image, "shape", ()), getattr(image, "affine", None)
@@ -139,7 +139,7 @@ def _read_image(path: Path) -> tuple[Array, Array]:
         if unplaced or not _invertible(affine):
             raise InputError(f"{path} does not say where it lies in space; set its sform or qform.")
         return _voxels(image, path).reshape(shape[:3], order="F"), affine
-    except _UNREADABLE as error:
+    except (ImageFileError, HeaderDataError, *_UNREADABLE) as error:
         raise InputError(
             f"{path} is not a whole NIfTI image ({error}); --atlas takes the label image."
         ) from error
@@ -150,6 +150,10 @@ def _voxels(image: Any, path: Path) -> Array:
         return np.asarray(image.dataobj)
     with igzip.open(path) as stream:  # Several times faster than nibabel's zlib
         return np.asarray(type(image).from_stream(stream).dataobj)
+
+
+def _moved(affine: Array, points: Any) -> Array:
+    return np.asarray(points) @ affine[:3, :3].T + affine[:3, 3]
 
 
 def _invertible(affine: Array) -> bool:

@@ -4,7 +4,6 @@ import re
 from functools import cached_property
 from typing import Any
 
-import nibabel as nb
 import numpy as np
 import pandas as pd
 
@@ -113,6 +112,8 @@ class Yeo17(Parcellation):
         if is_fslr("Yeo17", space, n_vertices):
             parts = fslr_labels(FSLR, Atlas("Yeo114", cbig_regions(TABLE)), hemisphere)
             return _merged(parts), f"{FSLR.name}, merged by network"
+        import nibabel as nb
+
         file = _templateflow(hemisphere, n_vertices)
         copy = WHOLE_NETWORKS[hemisphere].find() if DENSITIES[n_vertices] == "10k" else None
         if copy and not file.find():

@@ -1,15 +1,16 @@
-"""BIDS file names, read with pybids.
+"""BIDS file names, read by pybids' own definitions of the entities.
 
-A `BIDSLayout` builds a database, which takes longer than all of a parcellated subject's work. So
-only pybids' entities and parser are used, on the files of the subject at hand.
+pybids itself is not imported: that loads a database library, which takes longer than all of a
+parcellated subject's work.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 # The entities that pybids lacks. A copy goes into every output folder, for users' queries.
 PYBIDS_CONFIG = Path(__file__).with_name("pybids.json")
@@ -42,13 +43,13 @@ class BidsFile:
 
 
 def parse(path: Path) -> BidsFile:
-    from bids.layout import parse_file_entities
-
     # pybids would take a dot in a label, as in `desc-denoiseScrubbing.5`, for the extension's.
     head, mark, last = path.name.rpartition("_")
-    found = parse_file_entities(f"/{head.replace('.', '')}{mark}{last}", entities=_entities())
+    plain = f"/{head.replace('.', '')}{mark}{last}"
+    matches = ((name, pattern.search(plain)) for name, pattern in _patterns())
+    found = {name: match[1] for name, match in matches if match and match[1] is not None}
     keys = short_keys()
-    entities = {keys[name]: str(value) for name, value in found.items() if name in keys}
+    entities = {keys[name]: value for name, value in found.items() if name in keys}
     written = written_entities(path.name)
     entities |= {key: written[key] for key in ("desc",) if "." in written.get(key, "")}
     if "+" in entities.get("space", ""):  # The later spelling of a template's cohort
@@ -83,13 +84,16 @@ def acquisition(entities: Mapping[str, str]) -> tuple[str, ...]:
 @cache
 def short_keys() -> Mapping[str, str]:
     """Each entity's key in file names, by its name in pybids: `acq` for `acquisition`."""
-    found = {entity.name: re.search(r"([a-z]+)-\(", entity.pattern) for entity in _entities()}
+    found = {name: re.search(r"([a-z]+)-\(", each.pattern) for name, each in _patterns()}
     return {name: match[1] for name, match in found.items() if match}
 
 
 @cache
-def _entities() -> tuple[Any, ...]:
-    from bids.layout.models import Config
-
-    configs = [Config.load(name) for name in ("bids", "derivatives", str(PYBIDS_CONFIG))]
-    return tuple(entity for config in configs for entity in config.entities.values())
+def _patterns() -> tuple[tuple[str, re.Pattern[str]], ...]:
+    """Each entity's name in pybids, and what finds its value in a path."""
+    package = find_spec("bids")
+    assert package and package.origin
+    folder = Path(package.origin).with_name("layout") / "config"
+    configs = (folder / "bids.json", folder / "derivatives.json", PYBIDS_CONFIG)
+    entities = (each for path in configs for each in json.loads(path.read_bytes())["entities"])
+    return tuple((each["name"], re.compile(each["pattern"])) for each in entities)

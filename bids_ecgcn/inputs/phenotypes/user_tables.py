@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from bs4 import UnicodeDammit
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.phenotypes.cells import MISSING, age_unit
@@ -159,6 +158,8 @@ def _check_cells(path: Path, cells: int) -> None:
 
 def _splittings(path: Path, content: bytes) -> list[Rows]:
     """The text's rows under each delimiter."""
+    from bs4 import UnicodeDammit
+
     _check_cells(path, max(map(content.count, b"\t;,|")))  # Before they take any memory
     text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
     if text is None or "\0" in text:

@@ -91,11 +91,14 @@ def _without_index(table: Numbers) -> Numbers:
 
 def _without_counters(table: Numbers) -> Numbers:
     names = table.columns or [""] * table.values.shape[1]
-    kept = np.array([not _counts_up(*each) for each in zip(names, table.values.T, strict=True)])
+    falls = table.values[1:] <= table.values[:-1]
+    kept: Array = falls.any(axis=0) & ~np.isinf(table.values).any(axis=0)  # No counter does.
+    for column in np.flatnonzero(~kept):
+        kept[column] = not _counts_up(names[column], table.values[:, column])
     if table.columns:  # A spreadsheet's empty columns
         kept &= np.array([bool(name) for name in names]) | np.isfinite(table.values).any(axis=0)
     columns = table.columns and list(compress(names, kept))
-    return replace(table, values=table.values[:, kept.astype(bool)], columns=columns)
+    return replace(table, values=table.values[:, kept], columns=columns)
 
 
 def _counts_up(name: str, column: Array) -> bool:

@@ -2,6 +2,8 @@
 
 import csv
 import re
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +30,11 @@ def read_text_table(path: Path) -> tuple[Array, Names, Names]:
     second = list(lines.values())[1]  # The first may be a header
     delimiter = next((mark for mark in "\t;," if mark in second), " ")
     check_shape(path.name, len(lines) - 1, len(_cells(second, delimiter)) - MOST_LABELS)
-    rows = {n: _cells(line, delimiter) for n, line in lines.items()}
+    # Plain numbers need no look at each cell. The first two lines then show all that there is.
+    _, *below = lines.values()
+    plain = _plain_numbers(below, delimiter)
+    looked_at = islice(lines.items(), None if plain is None else 2)
+    rows = {n: _cells(line, delimiter) for n, line in looked_at}
     if not any(row and row[-1] for row in rows.values()):  # Each line ends in the delimiter.
         rows = {n: row[:-1] for n, row in rows.items()}
     top, (first, *others) = next(iter(rows)), rows.values()
@@ -39,12 +45,14 @@ def read_text_table(path: Path) -> tuple[Array, Names, Names]:
         first = rows[top] = lines[top].split()  # A header that was typed with other separators
     if len(first) == width - 1 and any(map(_is_name, first)):  # R leaves the corner out.
         first.insert(0, "")
-    if _is_header(first[skip:], others):
+    if _is_header(first[skip:], others if plain is None else (_cells(e, delimiter) for e in below)):
         header: Names = rows.pop(top)
     else:
         header = _commented_header(comments, delimiter, width)
     width = len(header) if header else width
     values = np.array([row_numbers(path, n, row, width, skip) for n, row in rows.items()])
+    if plain is not None:
+        values = np.concatenate([values[:-1], plain])
     row_names = [row[skip - 1] for row in rows.values()] if skip else None
     return values, row_names, header and header[skip:]
 
@@ -62,6 +70,16 @@ def _lines(path: Path) -> tuple[dict[int, str], list[str]]:
     # A blank line is no volume, but a row of empty cells is one that was dropped.
     within = (n for n in range(filled[0], filled[-1] + 1) if lines[n].strip(" "))
     return {n: lines[n] for n in within if not _is_comment(lines[n])}, above
+
+
+def _plain_numbers(lines: list[str], delimiter: str) -> Array | None:
+    """None unless every line holds the same count of numbers, and nothing else."""
+    numbers = [line.replace("n/a", "nan") for line in lines]
+    try:
+        values = np.loadtxt(numbers, delimiter=delimiter.strip(" ") or None, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    return values if len(values) == len(lines) else None
 
 
 def _is_comment(line: str) -> bool:
@@ -84,7 +102,7 @@ def _is_name(cell: str) -> bool:
     return False
 
 
-def _is_header(cells: list[str], others: list[list[str]]) -> bool:
+def _is_header(cells: list[str], others: Iterable[list[str]]) -> bool:
     """Names, or the regions' numbers: whole and all different, as no volume's values are."""
     cells = [cell for cell in cells if cell]
     if names := sum(map(_is_name, cells)):
