@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bids_ecgcn.analyses import group
-from bids_ecgcn.api.messages import python_errors, python_messages
+from bids_ecgcn.api.messages import python_messages
 from bids_ecgcn.connectivity import group_sem
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.participant import level
@@ -11,7 +11,7 @@ from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 
 
-@python_errors
+@python_messages
 def run_participant(
     input_dir: Path | str, output_dir: Path | str, settings: ParticipantSettings | None = None
 ) -> level.Summary:
@@ -36,7 +36,7 @@ def run_participant(
     return level.run_participant(input_dir, output_dir, settings)
 
 
-@python_errors
+@python_messages
 def run_group(
     input_dir: Path | str, output_dir: Path | str, settings: GroupSettings | None = None
 ) -> None:

@@ -1,8 +1,25 @@
 """The settings, as Python callers make them: a wrong value is refused under its Python name."""
 
+from dataclasses import fields
+from inspect import cleandoc
+from typing import TypeVar
+
 from bids_ecgcn import settings
-from bids_ecgcn.api.messages import python_errors
+from bids_ecgcn.api.messages import in_python, python_errors
 from bids_ecgcn.settings.option import Settings
+
+Kind = TypeVar("Kind", bound=type[Settings])
+
+
+def _with_parameters(kind: Kind) -> Kind:
+    """Put the options' own help into the docstring, before its examples."""
+    lines = ["Parameters", "----------"]
+    for setting in fields(kind):
+        meaning = in_python(setting.metadata["option"].help, {}).replace("*", r"\*")
+        lines += [f"{setting.name} : default {setting.default!r}", f"    {meaning}"]
+    summary, heading, examples = cleandoc(kind.__doc__ or "").partition("Examples\n")
+    kind.__doc__ = summary + "\n".join(lines) + f"\n\n{heading}{examples}"
+    return kind
 
 
 class _FromPython(Settings):
@@ -19,6 +36,7 @@ class _FromPython(Settings):
         return super().__hash__()
 
 
+@_with_parameters
 class GroupSettings(_FromPython, settings.GroupSettings):
     """The options of the group level, with `_` for `-`. `paper(...)` gives the paper's preset.
 
@@ -31,6 +49,7 @@ class GroupSettings(_FromPython, settings.GroupSettings):
     """
 
 
+@_with_parameters
 class ParticipantSettings(_FromPython, settings.ParticipantSettings):
     """The options of the participant level, with `_` for `-`.
 

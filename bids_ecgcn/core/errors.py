@@ -4,7 +4,14 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A bad call or unusable input. The message names the cause and the remedy in one line."""
+    """A bad call or unusable input. The message names the cause and the remedy in one line.
+
+    Examples
+    --------
+    >>> GroupSettings(folds=1)
+    Traceback (most recent call last):
+    bids_ecgcn.core.errors.InputError: `folds` takes a whole number of at least 2, not 1.
+    """
 
 
 class BadCell(InputError):

@@ -13,6 +13,8 @@ from scipy.stats import spearmanr
 import bids_ecgcn
 from tests.cohorts import people, planted, write_parcellated
 
+pytestmark = pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")
+
 PUBLIC = {name: getattr(bids_ecgcn, name) for name in bids_ecgcn.__all__}
 SERIES, LABELS = planted(18, 6, volumes=60)
 
@@ -25,7 +27,7 @@ def study(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("name", sorted(set(PUBLIC) - {"InputError"}))
+@pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_objects_example_runs(name, study, monkeypatch):
     monkeypatch.chdir(study)
     monkeypatch.setattr("bids_ecgcn.parallel.compute.cpu_count", lambda: 1)

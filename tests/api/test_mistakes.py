@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 
 import bids_ecgcn as app
 from bids_ecgcn import GroupSettings, InputError
-from tests.cohorts import people, planted
+from tests.cohorts import people, planted, write_parcellated
 
 SERIES, LABELS = planted(12, volumes=60)
 FRAMES = [pd.DataFrame(each, columns=list("abcdefgh")) for each in SERIES]
@@ -85,3 +85,11 @@ def test_new_peoples_phenotypes_are_matched_or_refused():
     )
     with pytest.raises(InputError, match="lacks age"):
         fitted.predict(SERIES, table[["sex"]])
+
+
+def test_a_whole_level_warns_in_pythons_names(tmp_path):
+    write_parcellated(tmp_path / "in", SERIES[:2], people(2))
+    settings = app.ParticipantSettings(no_reports=True, nprocs=1)
+    with pytest.warns(app.AnalysisWarning, match="`max_mean_fd` was not applied") as seen:
+        app.run_participant(tmp_path / "in", tmp_path / "out", settings)
+    assert seen[0].filename == __file__

@@ -20,6 +20,8 @@ THEIRS = (
 KILLED = """
 import os, pathlib, sys
 from bids_ecgcn.store.group import reserved, staged
+
+pytestmark = pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")
 out, left = pathlib.Path(sys.argv[1]), [int(sys.argv[2])]
 def kill(event, args):
     left[0] -= event in ("os.rename", "shutil.rmtree", "shutil.copyfile")

@@ -127,6 +127,7 @@ def test_a_strategy_that_is_not_named_stays_until_it_is_outdated_or_dropped(tree
     assert series(tree.out, "24p") == alone(tree, "24p")
 
 
+@pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")
 def test_outputs_of_the_first_release_take_another_strategy_without_their_images(tmp_path):
     from bids_ecgcn import run_participant
 

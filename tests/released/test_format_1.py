@@ -11,6 +11,8 @@ from safetensors.numpy import load_file
 from bids_ecgcn import GroupSettings, ParticipantSettings, load_model, run_group, run_participant
 from tests.trees import contents
 
+pytestmark = pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")
+
 QUIET = {"no_reports": True, "nprocs": 1}
 
 

@@ -9,6 +9,8 @@ import pytest
 from bids_ecgcn import GroupSettings, ParticipantSettings, run_group, run_participant
 from bids_ecgcn.store.schema import OTHERS, sections
 
+pytestmark = pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")
+
 
 def undescribed(paths):
     """Columns with no description, or only the one that is meant for a user's own column."""
