@@ -7,7 +7,7 @@ from bids_ecgcn.settings.option import Settings, option
 
 @dataclass(frozen=True, kw_only=True)
 class AdjustmentSettings(Settings):
-    """Site harmonisation and removal of covariates, both fitted on training subjects."""
+    """What is removed from the connectivity, as fitted on training subjects."""
 
     harmonize: str | None = option(
         None,

@@ -25,12 +25,16 @@ class EcSettings(Settings):
 
     ec_alpha: float = option(
         EC_ALPHA,
-        "The penalty of Eq. 1, as a share of the one that leaves a target no source.",
+        "How sparse effective connectivity is. Larger values keep fewer connections, and 1 would "
+        "keep none.",
         at_least=0.001,
         below=1,
     )
     ec_tolerance: float = option(
-        EC_TOLERANCE, "The relative duality gap at which Eq. 1 is solved.", at_least=1e-12, below=1
+        EC_TOLERANCE,
+        "How exactly effective connectivity is solved. Smaller values take longer.",
+        at_least=1e-12,
+        below=1,
     )
 
 
@@ -68,7 +72,8 @@ class CommonSettings(StrategyChoice, EcSettings):
     )
     participants_file: Path | None = unkeyed(
         None,
-        "A TSV, CSV or xlsx table. Default: participants.tsv of INPUT_DIR or its raw data set.",
+        "The table of diagnoses and phenotypes, as TSV, CSV or xlsx. Default: participants.tsv of "
+        "INPUT_DIR or its raw data set.",
         metavar="FILE",
     )
     id_column: str | None = unkeyed(
@@ -110,9 +115,13 @@ class CommonSettings(StrategyChoice, EcSettings):
         None, "A Dask scheduler to send the work to.", metavar="ADDRESS"
     )
     device: str = unkeyed(
-        "auto", "Where networks and group EC are fitted.", choices=("auto", "cpu", "cuda")
+        "auto",
+        "Where neural networks and the group's effective connectivity are fitted.",
+        choices=("auto", "cpu", "cuda"),
     )
-    random_seed: int = unkeyed(0, "Seeds folds, weights and permutations.", at_least=0, below=2**32)
+    random_seed: int = unkeyed(
+        0, "The seed for folds, starting weights and permutations.", at_least=0, below=2**32
+    )
     dry_run: bool = unkeyed(False, "List what would be done, and write nothing.")
     no_reports: bool = unkeyed(False, "Write no HTML pages or figures.")
     reports_only: bool = unkeyed(False, "Only rebuild the pages from the written outputs.")

@@ -17,7 +17,9 @@ class TargetSettings(Settings):
     """What is predicted."""
 
     label_column: str | None = option(
-        None, "The diagnosis column. Default: the one of group, diagnosis, dx.", metavar="COL"
+        None,
+        "The column of diagnoses. Default: the one named group, diagnosis or dx.",
+        metavar="COL",
     )
     case: tuple[str, ...] = option(
         (), "The label of patients; several are pooled.", metavar="LABEL"
@@ -62,8 +64,9 @@ class CohortSettings(AdjustmentSettings):
     )
     phenotypes: tuple[str, ...] = option(
         (),
-        "What makes people neighbours in the population graph, or none. Default: site and age for "
-        "ecgcn-plus, and age and sex for the paper's GCN, where present.",
+        "The columns that make people neighbours in the population graph, or none. The verdict "
+        "allows for them too. Default: site and age for ecgcn-plus, and age and sex for the "
+        "paper's GCN.",
         metavar="COL",
     )
     describe: tuple[str, ...] = option(
@@ -81,7 +84,7 @@ class CohortSettings(AdjustmentSettings):
 class FoldSettings(Settings):
     """Who is held out when."""
 
-    folds: int = option(10, "Stratified cross-validation folds.", at_least=2)
+    folds: int = option(10, "The number of cross-validation folds.", at_least=2)
     repeats: int | None = option(
         None,
         "Repeats of the cross-validation. Default: from 5 for small cohorts to 1 for large ones.",
@@ -100,8 +103,8 @@ class NewSiteSettings(Settings):
 
     adapt_to_site: bool = option(
         False,
-        "With --model or --fold-column, remove each new site's shift from its scores, by its own "
-        "scans. Such scores are transductive.",
+        "With --model or --fold-column, remove each new site's shift from its scores. A score "
+        "then depends on the site's other scans.",
     )
     adapt_with: str = option(
         "everyone",
@@ -116,18 +119,20 @@ class RelevanceSettings(Settings):
     """How the connections that a model used are ranked."""
 
     relevance_norm: str = option(
-        "l1", "How Eq. 6 is pooled: mean magnitude or root mean square.", choices=("l1", "l2")
+        "l1",
+        "How a connection's relevance is averaged over people: by its mean size (l1) or its root "
+        "mean square (l2).",
+        choices=("l1", "l2"),
     )
     relevance_threshold: float = option(
         1.5,
-        "A discriminant connection stands out by this many SDs: in the size of its pattern or, "
-        "under the paper's rule, in relevance.",
+        "By how many SDs a connection must stand out from the others to be called discriminant.",
         at_least=0,
     )
     discriminant_rule: str = option(
         "tested",
-        "tested ranks by the pattern, and asks for a corrected test and the verdict shown; paper "
-        "ranks by relevance, and asks for neither.",
+        "With tested, a discriminant connection must also pass a corrected test, and its model's "
+        "verdict must be shown. With paper, it need only stand out in relevance.",
         choices=("tested", "paper"),
         paper="paper",
     )
@@ -158,13 +163,17 @@ class TrainingSettings(NetworkSettings, AdjustmentSettings, ModelSettings, EcSet
 class StudySettings(CommonSettings):
     """Which analysis is run, with which models."""
 
-    analysis: str = option("classify", "What to do.", choices=("classify", "identify"))
+    analysis: str = option(
+        "classify",
+        "classify predicts a diagnosis or a number; identify tells whose a scan is.",
+        choices=("classify", "identify"),
+    )
     name: str = option("main", "Names this analysis: it is written to group/NAME.", metavar="NAME")
     models: tuple[str, ...] = option(
         (),
-        "MEASURE[+lasso]+CLASSIFIER, a model's name, or paper. The first is the primary model. "
-        "Default: ecgcn-plus ecgcn tangent+ridge demographics, and cpm for a number; or "
-        "likelihood fingerprint.",
+        "The models to compare, by name or as MEASURE[+lasso]+CLASSIFIER; paper stands for the "
+        "paper's 16. The first is the primary model. Default: ecgcn-plus ecgcn tangent+ridge "
+        "demographics, and cpm for a number. To identify: likelihood fingerprint.",
         metavar="NAME",
     )
     permutations: int = option(

@@ -9,36 +9,49 @@ from bids_ecgcn.settings.option import Settings, option
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(Settings):
-    """Feature selection, the population graph (Eq. 2) and the GCN (Eqs. 3 to 5)."""
+    """Selection of connections, and the paper's graph convolutional network (GCN)."""
 
     lasso_alpha: float | str = option(
         "auto",
-        "The penalty of LASSO selection; auto chooses it inside each training fold.",
+        "How strictly +lasso selects connections; larger values keep fewer. auto chooses it "
+        "inside each training fold.",
         choices=("auto",),
         above=0,
     )
     inner_folds: int = option(5, "Folds for choices made inside a training fold.", at_least=2)
     sigma: float | str = option(
         "mean",
-        "The kernel width of Eq. 2; mean is the mean distance between subjects.",
+        "How far apart two people's connectivity may be for the graph to join them strongly. mean "
+        "is the mean distance between people.",
         choices=("mean",),
         above=0,
         paper=1.0,
     )
     distance: str = option(
-        "euclidean", "The distance in Eq. 2.", choices=("euclidean", "correlation")
+        "euclidean",
+        "How the graph measures the distance between two people's connectivity.",
+        choices=("euclidean", "correlation"),
     )
     gamma: tuple[str, ...] = option(
         (),
-        "Numbers closer than GAP are alike in Eq. 2. Default: age=2, else a quarter of an SD.",
+        "The graph counts two people as alike in the column COL if they are less than GAP apart. "
+        "Default: age=2, else a quarter of an SD.",
         metavar="COL=GAP",
     )
-    chebyshev_order: int = option(3, "The order K of Eq. 3.", at_least=0, at_most=10)
+    chebyshev_order: int = option(
+        3, "How many steps along the graph the GCN looks.", at_least=0, at_most=10
+    )
     hidden: int = option(32, "Units in the GCN's hidden layer.", at_least=1, at_most=1024)
-    head: str = option("dense", "The GCN's output layer.", choices=("dense", "chebyshev"))
+    head: str = option(
+        "dense",
+        "Whether the GCN's output layer sees one person (dense) or their neighbours too.",
+        choices=("dense", "chebyshev"),
+    )
     dropout: float = option(0.3, "The GCN's dropout rate.", at_least=0, at_most=0.99)
     learning_rate: float = option(0.05, "The GCN's learning rate.", above=0, at_most=1)
-    weight_decay: float = option(5e-4, "The L2 penalty on the GCN's first layer.", at_least=0)
+    weight_decay: float = option(
+        5e-4, "How strongly the weights of the GCN's first layer are shrunk.", at_least=0
+    )
     epochs: int = option(200, "The GCN's training epochs.", at_least=1, at_most=100_000)
     grid_search: bool = option(
         False, "Choose the GCN's order, dropout and learning rate inside each training fold."

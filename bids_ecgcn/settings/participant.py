@@ -50,7 +50,9 @@ class SeriesFormat(Settings):
         metavar="SECONDS",
     )
     time_axis: str = option(
-        "rows", "Along which a file of series has its volumes.", choices=("rows", "columns")
+        "rows",
+        "Whether a file of series has its volumes in rows or in columns.",
+        choices=("rows", "columns"),
     )
 
 
@@ -59,7 +61,7 @@ class Denoising(StrategyChoice):
     gsr: bool = option(False, "Also remove the global signal, under every strategy.")
     band_pass: tuple[float, float] = option(
         (0.01, 0.1),
-        "The band to keep, in Hz; 0 leaves a side open.",
+        "The frequencies to keep, in Hz. Give 0 for no lower or no upper limit.",
         at_least=0,
         metavar="LOW HIGH",
     )
@@ -111,7 +113,10 @@ class QualityRules(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ImageSettings(QualityRules, Denoising):
     min_coverage: float = option(
-        0.5, "A region is n/a when less than this share of it has signal.", at_least=0, at_most=1
+        0.5,
+        "A region counts as missing when less than this share of it has signal.",
+        at_least=0,
+        at_most=1,
     )
 
 
