@@ -1,4 +1,13 @@
-# docs/containers.md describes the build arguments.
+# Give these as --build-arg NAME=VALUE to Docker (with BuildKit), or as NAME=VALUE to `make image`.
+#   BASE_IMAGE                      Any Debian 12 image; give a digest to fix it
+#   CUDA                            A build of PyTorch's index, such as cu130; run with --gpus or --nv
+#   PIP_INDEX_URL, TORCH_INDEX_URL  Where packages come from
+#   WHEELS                          A folder of wheels, looked at beside the indexes
+#   ATLASES, TEMPLATEFLOW           Folders of atlas files to copy in
+#   ATLAS_NAMES                     The atlases that the image must have; by default all
+#   BIDS_ECGCN_OFFLINE              1 fails the build instead of downloading an atlas
+# Docker takes folders only under build/inputs/. `make image` takes any, and copies them there.
+# Given ATLASES, it downloads no atlas and requires only Yeo114.
 ARG BASE_IMAGE=debian:bookworm-slim
 
 FROM ${BASE_IMAGE} AS python

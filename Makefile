@@ -30,7 +30,8 @@ examples: .venv/installed
 package-test:
 	container/install-test.sh
 
-# docs/containers.md lists the variables that these take.
+# These take the Dockerfile's arguments, and the settings in container/common.sh. Also
+# RESULTS, a folder to keep the test's outputs in, and without Docker DEBIAN_MIRROR.
 image:
 	container/build.sh
 

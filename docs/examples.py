@@ -19,7 +19,7 @@ from PIL import Image
 
 DOCS = Path(__file__).resolve().parent
 # Each page goes on in the folder that those before it left.
-NAMES = "example-diagnosis", "example-outcome", "example-external", "example-python"
+NAMES = "example-diagnosis", "example-outcome", "example-external", "example-python", "python"
 PAGES = [DOCS / f"{name}.md" for name in NAMES]
 
 BLOCK = re.compile(
@@ -46,9 +46,8 @@ def shell(command: str) -> str:
     return OF_THIS_MACHINE.sub("", done.stdout)
 
 
-def rerun(text: str) -> str:
-    """A page, with what its examples print in the current folder."""
-    names: dict[str, object] = {}
+def rerun(text: str, names: dict[str, object]) -> str:
+    """A page, with what its examples print in the current folder, and with Python's `names`."""
 
     def block(found: re.Match[str]) -> str:
         if found["session"] is not None:
@@ -76,9 +75,10 @@ def photograph(page: Path, picture: Path) -> None:
 
 
 def main() -> None:
+    names: dict[str, object] = {}
     with TemporaryDirectory() as folder, chdir(folder):
         for page in PAGES:
-            text = rerun(page.read_text("utf-8"))
+            text = rerun(page.read_text("utf-8"), names)
             page.write_text(text, "utf-8")
             for picture, result in pictures(text):
                 (photograph if result.suffix == ".html" else shutil.copyfile)(result, picture)

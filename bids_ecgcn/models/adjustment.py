@@ -1,6 +1,8 @@
 """Take covariates and site effects out of features, as estimated in training subjects alone.
 
 Site effects follow ComBat (Johnson et al. 2007; Fortin et al. 2018). Diagnoses play no part.
+It is written here because a saved model must apply it to one person, from any site, which the
+libraries refuse.
 """
 
 from dataclasses import dataclass, replace

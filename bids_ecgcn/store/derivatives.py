@@ -104,7 +104,7 @@ def func_folder(output_dir: Path, entities: Mapping[str, str]) -> Path:
 
 
 def read_quality(path: Path) -> dict[str, Array]:
-    """The arrays of a `qc.safetensors` file; docs/participant.md lists them."""
+    """The arrays of a `qc.safetensors` file; docs/formats.md lists them."""
     return safetensors.numpy.load(path.read_bytes())
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from docs.examples import PAGES, pictures, rerun
+from docs.examples import DOCS, PAGES, pictures, rerun
 
 DECIMAL = re.compile(r"-?\d+\.\d*(?:e[+-]\d+)?")
 
@@ -19,11 +19,12 @@ def assert_same_output(shown, printed):
 def test_the_examples_print_and_draw_what_the_pages_show(tmp_path, monkeypatch):
     """If a change to the app fails this, run `make examples` and read the pages again."""
     monkeypatch.chdir(tmp_path)
+    names, drawn = {}, {}
     for page in PAGES:
         shown = page.read_text("utf-8")
-        assert_same_output(shown, rerun(shown))
-        results = [result for _, result in pictures(shown)]
-        assert results and all(result.is_file() for result in results), page.name
+        assert_same_output(shown, rerun(shown, names))
+        drawn |= {picture: result.is_file() for picture, result in pictures(shown)}
+    assert drawn == dict.fromkeys(DOCS.glob("images/*"), True)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,7 @@ def test_the_examples_print_and_draw_what_the_pages_show(tmp_path, monkeypatch):
     ],
 )
 def test_stale_output_is_noticed(stale):
+    fresh = rerun(stale, {})
     with pytest.raises(AssertionError):
-        assert_same_output(stale, rerun(stale))
-    assert_same_output(rerun(stale), rerun(stale).replace("0.75\n```", "0.751\n```"))
+        assert_same_output(stale, fresh)
+    assert_same_output(fresh, fresh.replace("0.75\n```", "0.751\n```"))

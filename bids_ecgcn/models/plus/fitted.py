@@ -161,7 +161,7 @@ class FittedPlus:
         return [n for n, part in parts if part.atlas == 0 and part.view in (*OF_EDGES, "ec")]
 
     def state(self) -> State:
-        """The form in which it is saved. docs/new-people.md describes it."""
+        """The form in which it is saved. docs/formats.md describes it."""
         encoder, arrays = self.encoder, {"graph/shifts": self.shifts}
         for atlas, model in enumerate(encoder.group_models):
             arrays |= {f"{atlas}/group/mean": model.mean, f"{atlas}/group/weights": model.weights}
