@@ -12,6 +12,8 @@ from bids_ecgcn import GroupSettings, InputError, run_group
 from bids_ecgcn.store.group import reserved, staged
 from bids_ecgcn.store.written import add_file, files_in
 
+pytestmark = pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")
+
 OURS = "<title>A result · bids_ecgcn</title>"
 THEIRS = (
     *("notes.txt", "model/card.md", "figures/edited.svg", "mine/deep/model.json"),
@@ -20,8 +22,6 @@ THEIRS = (
 KILLED = """
 import os, pathlib, sys
 from bids_ecgcn.store.group import reserved, staged
-
-pytestmark = pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")
 out, left = pathlib.Path(sys.argv[1]), [int(sys.argv[2])]
 def kill(event, args):
     left[0] -= event in ("os.rename", "shutil.rmtree", "shutil.copyfile")
