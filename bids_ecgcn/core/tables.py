@@ -5,7 +5,7 @@ import io
 import json
 import re
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ NUMBER = f"%.{DIGITS}g"
 
 # Text that a spreadsheet would run, or a reader take for a gap, gets an apostrophe before it.
 _QUOTED = re.compile(r"'*(\s*[=+\-@]|n/a\Z)")
+_BREAKS = re.compile(r"[\t\r\n]")
 _REGION_COLUMNS = ["name", "source", "target", CORNER]
 _POWERS = np.array([float(f"1e{n}") for n in range(-308, 309)])
 _TABS_TO_COMMAS = bytes.maketrans(b"\t\n", b",,")
@@ -67,18 +68,21 @@ def write_table(
     write: Write = write_bytes,
 ) -> None:
     """Write a table without its index. Booleans become `true` and `false`."""
-    table = table.rename(columns=_as_text)
-    for name, column in table.items():
-        if pd.api.types.is_bool_dtype(column):
-            table[name] = column.map({True: "true", False: "false"})
-        elif name in unrounded:
-            table[name] = column.map(str, na_action="ignore")
-        elif not pd.api.types.is_numeric_dtype(column):
-            table[name] = column.map(_as_text, na_action="ignore")
-    text = table.to_csv(
-        sep="\t", index=False, na_rep=MISSING, float_format=NUMBER, lineterminator="\n"
-    )
-    _write_with_sidecar(path, text.encode(), sidecar, write)
+    columns = [_column_cells(column, name in unrounded) for name, column in table.items()]
+    rows = zip(*columns, strict=True)
+    _write_with_sidecar(path, _as_lines([map(_as_text, table.columns), *rows]), sidecar, write)
+
+
+def _column_cells(column: pd.Series, unrounded: bool) -> list[str]:
+    spell: Callable[[Any], str] = _as_text
+    if pd.api.types.is_bool_dtype(column):
+        spell = {True: "true", False: "false"}.__getitem__
+    elif unrounded or pd.api.types.is_integer_dtype(column):
+        spell = str
+    elif pd.api.types.is_numeric_dtype(column):
+        spell = NUMBER.__mod__
+    cells = zip(column.tolist(), pd.isna(column.array).tolist(), strict=True)
+    return [MISSING if missing else spell(value) for value, missing in cells]
 
 
 def read_table(path: Path, text: Sequence[str] = ()) -> pd.DataFrame:
@@ -159,9 +163,13 @@ def _rounded(values: Array) -> Array:
 
 @lru_cache(maxsize=16)  # A study's files share their regions.
 def _cells(names: tuple[str, ...]) -> tuple[bytes, ...]:
+    return tuple(_as_lines([_as_text(name)] for name in names).splitlines())
+
+
+def _as_lines(rows: Iterable[Iterable[str]]) -> bytes:
     lines = io.StringIO()
-    csv.writer(lines, delimiter="\t", lineterminator="\n").writerows([_as_text(n)] for n in names)
-    return tuple(lines.getvalue().encode().splitlines())
+    csv.writer(lines, delimiter="\t", lineterminator="\n").writerows(rows)
+    return lines.getvalue().encode()
 
 
 @lru_cache(maxsize=16)
@@ -170,7 +178,7 @@ def _names(header: bytes) -> tuple[str, ...]:
 
 
 def _as_text(cell: object) -> str:
-    text = re.sub(r"[\t\r\n]", " ", str(cell))
+    text = _BREAKS.sub(" ", str(cell))
     return "'" + text if _QUOTED.match(text) else text
 
 

@@ -26,7 +26,7 @@ from bids_ecgcn.store.status import read_status
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
 MAX_THREADS = 4
-FEW_TABLES = 12  # So few parcellated runs are done before worker processes would have started
+FEW_TABLES = 50  # So few parcellated runs are done before worker processes would have started
 NOTES: dict[str, Callable[[Quality], object]] = {
     "TR taken from the image header, for want of a sidecar": (
         lambda run: run.repetition_time_source == "header"

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -34,8 +34,9 @@ from bids_ecgcn.participant.run import Context
 from bids_ecgcn.participant.strategies import with_models_strategy
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.option import flag
+from bids_ecgcn.settings.participant import DEFAULT_ATLAS
 from bids_ecgcn.store import status
-from bids_ecgcn.store.derivatives import check_output_dir
+from bids_ecgcn.store.derivatives import atlas_order, check_output_dir
 from bids_ecgcn.store.provenance import check_same_study
 from bids_ecgcn.store.records import RunRecord
 
@@ -81,6 +82,7 @@ class Plan:
         check_output_dir(output_dir, input_dir, dataset)
         subjects = _find_subjects(dataset, settings, selection)
         check_input(dataset, subjects, settings, output_dir)
+        settings = replace(settings, atlas=settings.atlas or _usual_atlases(output_dir, settings))
         choices, parcellations = _atlases(settings) if _has_images(subjects, settings) else ([], {})
         if not any(subject.parcellated for subject in subjects):
             settings = with_models_strategy(settings, output_dir)
@@ -231,6 +233,23 @@ def _processing(context: Context, run: Run) -> Processing | None:
             return processing_of(run.paths)
     kept = reuse.kept_result(context, run)
     return kept.record.processing if kept else None
+
+
+def _usual_atlases(output_dir: Path, settings: ParticipantSettings) -> tuple[str, ...]:
+    """For a call without --atlas. To add the default to others would change the whole study."""
+    from bids_ecgcn.inputs.atlases.names import is_built_in
+
+    subjects = subject_folders(output_dir, ()) if output_dir.is_dir() else []
+    finished = next(filter(None, (status.results(output_dir, name) for name in subjects)), [])
+    if settings.overwrite or not finished:
+        return (DEFAULT_ATLAS,)
+    names = atlas_order(output_dir, {record.atlas for record in finished})
+    if not finished[0].parcellated and (own := [n for n in names if not is_built_in(n)]):
+        raise InputError(
+            f"{output_dir} was made with your own atlas {listing(own)}. Give its file with "
+            f"--atlas again or, to add the default atlas, give --atlas {DEFAULT_ATLAS}."
+        )
+    return tuple(names)
 
 
 def _atlases(settings: ParticipantSettings) -> tuple[list[AtlasChoice], dict[str, "Parcellation"]]:

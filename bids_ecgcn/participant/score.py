@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array, Edges, Scan, take_regions
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.runs import Run
+from bids_ecgcn.inputs.phenotypes.columns import bad_rows
 from bids_ecgcn.inputs.phenotypes.participants import (
     NoParticipants,
     read_participants,
@@ -49,6 +51,7 @@ class Predictor:
     known: pd.DataFrame  # By participant id: the model's phenotypes and measures, where given
     strategy: str  # As the records of the model's denoising strategy name it
     lacking: str | None  # In words: the model's phenotypes that the table does not have
+    unreadable: Mapping[str, str]  # By participant id: what is wrong with a cell of their row
 
     @classmethod
     def prepare(cls, input_dir: Path, context: Context, runs: Sequence[Run]) -> Self:
@@ -68,15 +71,19 @@ class Predictor:
                 table = read_participants(input_dir, file, scanned, named)
             except NoParticipants:
                 log.info("There is no participants table, so people are scored without phenotypes.")
+        unreadable = bad_rows(table, partial(known_to, model))
+        table = table.drop(index=list(unreadable))
         if lacking := lacking_columns(model, table, OF_SCANS):
             log.warning("%s", lacking)
-        return cls(model, known_to(model, table), context.strategy, lacking)
+        return cls(model, known_to(model, table), context.strategy, lacking, unreadable)
 
     def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
         """Write a person's files from their finished runs, pooled. Returns their flags.
 
         `runs` has a record of each run under each atlas of the call.
         """
+        if subject in self.unreadable:
+            raise InputError(self.unreadable[subject])
         model = self.model
         facts = {"Model": model.name, "ModelChecksum": model.checksum}
         by_atlas = [[run for run in runs if run.atlas == name] for name in model.training.regions]
@@ -141,10 +148,15 @@ def _top_edges(
 ) -> pd.DataFrame:
     """Those with the largest gradients or contributions, in order of gradient."""
     sizes, names = np.abs(gradients), np.array(regions, object)
-    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    moving = np.argsort(-np.abs(contributions), kind="stable")[:TOP_EDGES]
-    top = order[np.isin(order, [*order[:TOP_EDGES], *moving])]
+    chosen = np.union1d(_largest(sizes), _largest(np.abs(contributions)))
+    top = chosen[np.argsort(-sizes[chosen], kind="stable")][: np.count_nonzero(sizes[chosen])]
     sources, targets = (names[cells[top]] for cells in edges.cells)
     columns = {"relevance": sizes[top] / sizes.max(), "gradient": gradients[top]}
     columns["contribution"] = contributions[top]
     return pd.DataFrame({"source": sources, "target": targets, **columns})
+
+
+def _largest(values: Array) -> Array:
+    """The places of the `TOP_EDGES` largest. Of equal ones, the earlier."""
+    enough = np.flatnonzero(values >= np.sort(values)[-TOP_EDGES:][0])
+    return enough[np.argsort(-values[enough], kind="stable")[:TOP_EDGES]]

@@ -18,10 +18,11 @@ class FileChoice(Settings):
     """What is read. A result is filed under its atlas, and knows the files that it came from."""
 
     atlas: tuple[str, ...] = unkeyed(
-        (DEFAULT_ATLAS,),
+        (),
         "One or more of Yeo114, Yeo17, SchaeferN (N: 100 to 1000, in hundreds), TianS1, "
         "TianS2, or a label image with a .tsv beside it. A+B joins two, as in Yeo114+TianS1. "
-        "For parcellated input: which of its atlases to take.",
+        "For parcellated input: which of its atlases to take. Default: those that OUTPUT_DIR has, "
+        f"else {DEFAULT_ATLAS}.",
         metavar="NAME|PATH",
     )
     space: str | None = unkeyed(
@@ -149,7 +150,7 @@ class ParticipantSettings(ImageSettings, SeriesFormat, FileChoice, CommonSetting
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "atlas", tuple(dict.fromkeys(self.atlas)) or (DEFAULT_ATLAS,))
+        object.__setattr__(self, "atlas", tuple(dict.fromkeys(self.atlas)))
         if len(self.band_pass) != 2 or 0 < self.band_pass[1] <= self.band_pass[0]:
             given = " ".join(f"{edge:g}" for edge in self.band_pass)
             raise InputError(f"--band-pass takes LOW and then a greater HIGH, in Hz, not {given}.")

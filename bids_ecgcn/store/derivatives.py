@@ -21,6 +21,7 @@ from bids_ecgcn.store.schema import write_described
 APP = "bids_ecgcn"
 SERIES, QUALITY = "desc-denoised_timeseries.tsv", "qc.safetensors"
 PEARSON = "meas-pearson_relmat.tsv"
+REGIONS_FILES = "RegionsFiles"  # In an atlas's description: what --regions gave
 # What BIDS does not yet specify.
 _IGNORED = (
     "*.html",
@@ -176,16 +177,32 @@ def atlas_table(output_dir: Path, name: str) -> Path:
     return output_dir / f"atlas-{name}_dseg.tsv"
 
 
+def atlas_description(output_dir: Path, name: str) -> Path:
+    return output_dir / f"atlas-{name}_description.json"
+
+
 def write_atlas(output_dir: Path, atlas: Atlas, description: Mapping[str, Any]) -> None:
+    """While the regions are the same, so is what users may have added to the JSON files."""
     table, files = atlas_table(output_dir, atlas.name), dict[Path, bytes]()
     write_described(table, "regions", atlas.regions, write=files.__setitem__)
-    credit = output_dir / f"atlas-{atlas.name}_description.json"
-    tables.write_json(credit, description, files.__setitem__)
-    if credit.exists() and "Name" not in (earlier := read_object(credit)):
-        name = earlier.pop("AtlasName", description["Name"])  # The key that 0.1.0 wrote
-        tables.write_json(credit, {"Name": name, **earlier})
-    # While the regions are the same, so is what users may have added to the JSON files.
     unchanged = table.exists() and table.read_bytes() == files[table]
+    credit = atlas_description(output_dir, atlas.name)
+    if credit.exists() and (unchanged or REGIONS_FILES in description):
+        _update_description(credit, description)
+    else:
+        tables.write_json(credit, description, files.__setitem__)
     for path, content in files.items():
         if not (unchanged and path.exists()):
             Writer()(path, content)
+
+
+def _update_description(path: Path, description: Mapping[str, Any]) -> None:
+    """Every earlier key stays, but for the names of the files that gave the regions."""
+    earlier = read_object(path)
+    merged = dict(earlier)
+    if "Name" not in merged:  # 0.1.0 wrote another key.
+        merged = {"Name": merged.pop("AtlasName", description["Name"]), **merged}
+    if REGIONS_FILES in description:
+        merged[REGIONS_FILES] = description[REGIONS_FILES]
+    if merged != earlier:
+        tables.write_json(path, merged)

@@ -51,7 +51,8 @@ def positions(regions: Sequence[str], names: Sequence[str], run: str, known: boo
         )
     if not known:
         raise InputError(f"{run} has columns numbered by position; give them their regions' names.")
-    return pd.Index(names).get_indexer(regions)
+    places = {name: place for place, name in enumerate(names)}
+    return np.array([places[name] for name in regions])
 
 
 def check_atlases(model: SavedModel, given: Collection[str]) -> None:
@@ -71,17 +72,19 @@ def new_person(model: SavedModel, known: pd.DataFrame, scans: Sequence[Sequence[
         for (name, regions), own in zip(model.training.regions.items(), scans, strict=True)
     )
     runs, series, names = scans[0], atlases[0].series[0], model.training.features
-    recorded = {
+    recorded: dict[str, list[Any]] = {
         "mean_fd": [scan.mean_fd for scan in runs],
         "repetition_time": [scan.repetition_time for scan in runs],
         "runs": [len(runs)],
         "volumes": [np.isfinite(series).any(axis=1).sum()],
         "missing_regions": [np.isnan(series).all(axis=0).sum()],
     }
-    means = {name: pd.Series(values, dtype=float).mean() for name, values in recorded.items()}
-    phenotypes = known.assign(**{name: mean for name, mean in means.items() if pd.notna(mean)})
-    values = known[names].to_numpy(np.float32)
-    features = Block("features", values, columns=tuple(names)) if names else None
+    stated = {name: [v for v in values if pd.notna(v)] for name, values in recorded.items()}
+    means = {name: np.mean(values) for name, values in stated.items() if values}
+    phenotypes = pd.DataFrame({name: own.array for name, own in known.items()} | means, known.index)
+    features = None
+    if names:
+        features = Block("features", known[names].to_numpy(np.float32), columns=tuple(names))
     return Inputs(Cohort(atlases, phenotypes, all(scan.gaps_known for scan in runs), features))
 
 

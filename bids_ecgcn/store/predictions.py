@@ -34,8 +34,8 @@ def write_prediction(
     write_described(
         folder / f"{folder.name}_relevance.tsv", "subject/relevance", edges, Writer(), **facts
     )
-    row = pd.DataFrame({"participant_id": [folder.name]}).join(score)
-    row["flags"] = " ".join(flags) or None
+    scores = {name: column.array for name, column in score.items()}
+    row = pd.DataFrame({"participant_id": folder.name, **scores, "flags": " ".join(flags) or None})
     path = folder / f"{folder.name}_prediction.tsv"
     write_described(path, "subject/prediction", row, Writer(), **facts, Flags=flags)
 

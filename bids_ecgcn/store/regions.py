@@ -5,12 +5,12 @@ from pathlib import Path
 
 from bids_ecgcn.core.data import COLUMN, Atlas
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.tables import read_table, write_json
+from bids_ecgcn.core.tables import read_table
 from bids_ecgcn.inputs.atlases import load_atlas
 from bids_ecgcn.inputs.atlases.described import described_by, from_dataset, undescribed
 from bids_ecgcn.inputs.atlases.schaefer import current_names
 from bids_ecgcn.inputs.sources import read_object
-from bids_ecgcn.store.derivatives import atlas_table, write_atlas
+from bids_ecgcn.store.derivatives import REGIONS_FILES, atlas_description, atlas_table, write_atlas
 
 FOR_PARCELLATED = (
     "--regions describes parcellated input, and these series come from images. Leave it out; the "
@@ -60,11 +60,7 @@ def write_input_atlas(output_dir: Path, atlas: Atlas, files: Sequence[Path] = ()
         "Description": "The regions of the parcellated input, in the order of its columns.",
     }
     if files:
-        credit = output_dir / f"atlas-{atlas.name}_description.json"
-        # Whatever a user has added to the earlier description stays.
-        description |= read_object(credit) if credit.is_file() else {}
-        description["RegionsFiles"] = [path.name for path in files]
-        write_json(credit, description)
+        description[REGIONS_FILES] = [path.name for path in files]
     if listed and same and _is_bare(listed):  # It holds nothing of the user's to keep a copy of.
         path = atlas_table(output_dir, atlas.name)
         for each in (path, path.with_suffix(".json")):
@@ -74,8 +70,8 @@ def write_input_atlas(output_dir: Path, atlas: Atlas, files: Sequence[Path] = ()
 
 def regions_files(output_dir: Path, atlases: Sequence[str]) -> list[str]:
     """The names of the files that the participant level's `--regions` gave for these atlases."""
-    paths = (output_dir / f"atlas-{name}_description.json" for name in atlases)
-    given = (read_object(path).get("RegionsFiles", []) for path in paths if path.is_file())
+    paths = (atlas_description(output_dir, name) for name in atlases)
+    given = (read_object(path).get(REGIONS_FILES, []) for path in paths if path.is_file())
     return list(dict.fromkeys(name for names in given for name in names))
 
 

@@ -122,6 +122,15 @@ def test_phenotypes_may_be_absent_or_in_another_file(score, tmp_path):
     assert prediction(tmp_path).isna()["flags"]
 
 
+def test_a_bad_cell_fails_only_that_person(score, tmp_path, capsys):
+    table = TABLE[NEW][:3].astype(object)
+    table.loc[FIRST, "age"] = "old"
+    assert score(SERIES[NEW][:3], table) == 1
+    assert f"row {FIRST}: 'old' is not an age" in capsys.readouterr().err
+    scored = sorted(path.parent.name for path in tmp_path.glob("out/*/*_prediction.tsv"))
+    assert scored == list(table.index[1:])
+
+
 def test_a_model_at_chance_says_so_with_every_score(cli, score, tmp_path):
     data = write_parcellated(tmp_path / "null", planted(30, 10, effect=0)[0], TABLE[:30])
     assert cli(data, tmp_path / "first", "participant", *QUIET) == 0

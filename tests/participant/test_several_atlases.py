@@ -11,6 +11,7 @@ from bids_ecgcn.inputs.readers.images import VolumeSeries
 from tests.trees import LABELS, SPACE, Tree, contents, means, save
 
 RAW = {"denoise": "none", "min_seconds": 0}
+TR = '{"RepetitionTime": 2}'
 VALUES = np.random.default_rng(0).normal(size=(80, 4))
 
 
@@ -81,8 +82,33 @@ def test_parcellated_atlases_count_only_for_runs_that_are_usable_in_all(tree):
     assert_allclose(np.stack([scan.series for scan in other.scans["sub-01"]]), [VALUES], 1e-6)
     assert "(atlas B) excluded: 1 of 3 regions" in outputs.left_out["sub-02"]
     before = contents(tree.out)
+    assert tree.run().reused == 6 and contents(tree.out) == before
+    tree.out = tree.base / "new"
     with pytest.raises(InputError, match="A, B; name one of these"):
         tree.run()
+
+
+def test_a_call_without_atlas_keeps_to_those_of_the_folder(tree, real):
+    rng = np.random.default_rng(0)
+    for name in ("sub-01", "sub-02"):
+        for side in "LR":
+            values = rng.normal(1000, 10, (6, 10242)).astype("f4")
+            path = tree.path(f"{name}_task-rest_hemi-{side}_space-fsaverage5_bold.func.gii")
+            nb.save(nb.GiftiImage(darrays=[*map(nb.gifti.GiftiDataArray, values)]), path)
+            path.with_name(path.name.replace("func.gii", "json")).write_text(TR)
+    tree.run(atlas="Yeo17", participant_label=["01"], **RAW)
+    assert tree.run(**RAW).reused == 1
+    assert (names(tree.load()), len(tree.load().scans)) == (["Yeo17"], 2)
+    tree.run(atlas="Yeo114", **RAW)
+    assert names(tree.load()) == ["Yeo17", "Yeo114"]
+
+
+def test_a_call_without_atlas_asks_for_the_file_of_the_folders_own(tree):
+    tree.add()
+    tree.run()
+    before = contents(tree.out)
+    with pytest.raises(InputError, match="your own atlas Toy"):
+        tree.run(atlas=())
     assert contents(tree.out) == before
 
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import pandas as pd
 
-from bids_ecgcn.analyses.external.labels import bad_rows, outcomes_for
+from bids_ecgcn.analyses.external.labels import outcomes_for
 from bids_ecgcn.analyses.prediction.people import (
     Candidates,
     LeftOut,
@@ -19,7 +19,7 @@ from bids_ecgcn.analyses.prediction.people import (
 from bids_ecgcn.analyses.prediction.phenotypes import columns, known_phenotypes
 from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.target import Groups, Number
-from bids_ecgcn.inputs.phenotypes.columns import has_column
+from bids_ecgcn.inputs.phenotypes.columns import bad_rows, has_column
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.inputs.phenotypes.participants import NoParticipants, Scanned
 from bids_ecgcn.settings import GroupSettings

@@ -1,11 +1,10 @@
 """Read the new cohort's table as the saved model needs it. It may hold no outcome at all."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import pandas as pd
 
-from bids_ecgcn.core.errors import BadCell, InputError, listing
+from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, TwoGroups
 from bids_ecgcn.inputs.phenotypes.cells import label_key
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column
@@ -20,24 +19,6 @@ from bids_ecgcn.inputs.phenotypes.diagnoses import (
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.settings.group import TargetSettings
 from bids_ecgcn.store.saved_model import SavedModel
-
-# With more bad cells than this, it is the column that is wrong, as with ages in months.
-FEW_BAD_ROWS, SHARE_OF_BAD_ROWS = 2, 0.05
-
-
-def bad_rows(table: pd.DataFrame, read: Callable[[pd.DataFrame], object]) -> dict[str, str]:
-    """The rows that `read` refuses a cell of, with the refusal."""
-    bad: dict[str, str] = {}
-    while True:
-        try:
-            read(table.drop(index=list(bad)))
-        except BadCell as error:
-            too_many = len(bad) >= max(FEW_BAD_ROWS, SHARE_OF_BAD_ROWS * len(table))
-            if too_many or error.row not in table.index:
-                raise
-            bad[str(error.row)] = str(error)
-        else:
-            return bad
 
 
 def outcomes_for(model: SavedModel, table: pd.DataFrame, settings: TargetSettings) -> Outcomes:

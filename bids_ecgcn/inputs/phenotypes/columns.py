@@ -1,6 +1,7 @@
 """Find a participants table's columns by the names that users type, and read their values."""
 
 import re
+from collections.abc import Callable
 
 import pandas as pd
 
@@ -18,6 +19,8 @@ SYNONYMS = {
     "meanfd": ("meanfd", "fdmean", "funcmeanfd", "meanframewisedisplacement", "meanfdmm"),
     "session": ("session", "sessionid"),
 }
+# With more bad cells than this, it is the column that is wrong, as with ages in months.
+FEW_BAD_ROWS, SHARE_OF_BAD_ROWS = 2, 0.05
 
 
 def matching_columns(table: pd.DataFrame, name: str) -> list[str]:
@@ -62,6 +65,21 @@ def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Seri
     if meaning(str(found[0].name)) == "site" and _saved_by_r(table):
         return found[0].mask(found[0] == "NA")
     return found[0]
+
+
+def bad_rows(table: pd.DataFrame, read: Callable[[pd.DataFrame], object]) -> dict[str, str]:
+    """The rows that `read` refuses a cell of, with the refusal."""
+    bad: dict[str, str] = {}
+    while True:
+        try:
+            read(table.drop(index=list(bad)))
+        except BadCell as error:
+            too_many = len(bad) >= max(FEW_BAD_ROWS, SHARE_OF_BAD_ROWS * len(table))
+            if too_many or error.row not in table.index:
+                raise
+            bad[str(error.row)] = str(error)
+        else:
+            return bad
 
 
 def _saved_by_r(table: pd.DataFrame) -> bool:

@@ -92,7 +92,7 @@ def _without_index(table: Numbers) -> Numbers:
 def _without_counters(table: Numbers) -> Numbers:
     names = table.columns or [""] * table.values.shape[1]
     falls = table.values[1:] <= table.values[:-1]
-    kept: Array = falls.any(axis=0) & ~np.isinf(table.values).any(axis=0)  # No counter does.
+    kept = np.any(falls, axis=0) & ~np.isinf(table.values).any(axis=0)  # No counter does.
     for column in np.flatnonzero(~kept):
         kept[column] = not _counts_up(names[column], table.values[:, column])
     if table.columns:  # A spreadsheet's empty columns
