@@ -56,7 +56,9 @@ def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None
 
 def _report(output_dir: Path, settings: GroupSettings) -> None:
     from bids_ecgcn.analyses.page import write_group_page, write_methods
+    from bids_ecgcn.parallel.compute import Compute
 
     write_methods(output_dir, settings.name)
     if not settings.no_reports:
-        log.info("Report: %s", write_group_page(output_dir, settings.name))
+        workers = Compute.local(settings.nprocs).workers
+        log.info("Report: %s", write_group_page(output_dir, settings.name, workers))

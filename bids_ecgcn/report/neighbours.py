@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from bids_ecgcn.store.group import page_path
 from bids_ecgcn.store.pages import page_names, replace_links
 
 
@@ -34,7 +35,9 @@ def links(around: Neighbours, groups: Sequence[str]) -> str:
 
 
 def group_pages(output_dir: Path) -> list[str]:
-    return sorted(path.name for path in output_dir.glob("group_*.html"))
+    """By the analyses' folders, since listing everyone's for each page takes people squared."""
+    pages = (page_path(output_dir, folder.name) for folder in output_dir.glob("group/*"))
+    return sorted(page.name for page in pages if page.is_file())
 
 
 def link_pages(output_dir: Path) -> None:

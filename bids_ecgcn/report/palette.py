@@ -9,8 +9,7 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-
-from bids_ecgcn.core.data import Array
+from numpy.typing import NDArray
 
 INK, MUTED, RULE = "#1f2933", "#616e7c", "#cbd2d9"
 CASE, CONTROL = "#d55e00", "#0072b2"
@@ -35,7 +34,7 @@ _YEO = {
 }
 
 
-def ramp(anchors: Sequence[str], shares: Array) -> Array:
+def ramp(anchors: Sequence[str], shares: NDArray[np.floating]) -> NDArray[np.uint8]:
     """(share, RGB) bytes along a scale that runs from 0 to 1 through the anchors."""
     colours = np.array([list(bytes.fromhex(anchor[1:])) for anchor in anchors])
     stops = np.linspace(0, 1, len(anchors))

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.report import formats, rasters
@@ -144,9 +143,9 @@ def carpet(series: Array, kept: Array, layout: Layout, pixels: int) -> str:
     return rasters.heat_map(scores.T, CARPET_LIMIT, GREYS, DROPPED, pixels)
 
 
-def matrix(values: pd.DataFrame, layout: Layout, limit: float | None, pixels: int) -> Panel:
+def matrix(values: Array, layout: Layout, limit: float | None, pixels: int) -> Panel:
     """A (source, target) matrix. Without a `limit`, the scale suits all but its largest values."""
-    cells = values.to_numpy()[np.ix_(layout.order, layout.order)]
+    cells = values[np.ix_(layout.order, layout.order)]
     np.fill_diagonal(cells, np.nan)
     known = cells[np.isfinite(cells)]
     density = np.count_nonzero(known) / max(len(known), 1)

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bids_ecgcn.core.data import Array, Atlas
-from bids_ecgcn.core.tables import read_matrix, read_series
+from bids_ecgcn.core.tables import MISSING, read_series
 from bids_ecgcn.inputs.atlases.schaefer import current_names
 from bids_ecgcn.inputs.bids.selection import subject_folders
 from bids_ecgcn.report import denoising, formats, panels
@@ -106,11 +107,17 @@ def _run(
         after = dvars(series, arrays["kept"])
         run["dvars"] = panels.dvars(denoising.raw_dvars(arrays, record), after)
     run["matrices"] = {
-        measure: panels.matrix(read_matrix(files[measure]), layout, limit, pixels)
+        measure: panels.matrix(_numbers(files[measure]), layout, limit, pixels)
         for measure, limit in MATRICES.items()
         if measure in files
     }
     return run
+
+
+def _numbers(path: Path) -> Array:
+    """Of a matrix file. Without the names, it is read in a tenth of the time."""
+    rows = path.read_bytes().replace(MISSING.encode(), b"nan").splitlines()[1:]
+    return np.loadtxt([row.partition(b"\t")[2].decode() for row in rows], ndmin=2)
 
 
 def _files(output_dir: Path, record: RunRecord) -> tuple[dict[str, Path], list[str]]:

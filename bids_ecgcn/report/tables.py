@@ -44,9 +44,10 @@ class Table:
 
 def table(frame: pd.DataFrame, columns: Sequence[Column], most: int | None = None) -> Table:
     """The first `most` rows. A column that is absent or has no value at all is left out."""
-    shown = frame.iloc[:most]
-    known = [each for each in columns if each.key in shown and shown[each.key].notna().any()]
-    rows = [[_cell(row, column) for column in known] for row in shown.to_dict("records")]
+    keys = frame.columns.tolist()
+    shown = [dict(zip(keys, row, strict=True)) for row in frame.iloc[:most].to_numpy(object)]
+    known = [each for each in columns if any(pd.notna(row.get(each.key)) for row in shown)]
+    rows = [[_cell(row, column) for column in known] for row in shown]
     return Table(known, rows, len(frame))
 
 

@@ -25,6 +25,12 @@ def keep_copy(path: Path) -> None:
     write_bytes(path.with_stem(f"{path.stem}{COPY_MARK}{checksum(content)[:8]}"), content)
 
 
+def keep_unless(path: Path, *known: str | None) -> None:
+    """Keep a copy of a file that is about to be replaced, unless it has a `known` checksum."""
+    if path.is_file() and checksum(path.read_bytes()) not in known:
+        keep_copy(path)
+
+
 @dataclass
 class Writer:
     """Writes files in the place of the `recorded` ones. Of any other in its way it keeps a copy."""
@@ -37,8 +43,7 @@ class Writer:
         new = checksum(content)
         if not path.exists():
             self.created.append(path)
-        elif checksum(path.read_bytes()) not in (new, self.recorded.get(path.name)):
-            keep_copy(path)
+        keep_unless(path, new, self.recorded.get(path.name))
         write_bytes(path, content)
         self.written[path.name] = new
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table, write_bytes, write_json
-from bids_ecgcn.store.ownership import checksum, keep_copy
+from bids_ecgcn.store.ownership import checksum, keep_unless
 
 WRITTEN = ".written.json"
 _HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.partial")
@@ -19,54 +19,51 @@ def files_in(folder: Path) -> set[str]:
 
 
 def users_files(folder: Path) -> set[str]:
-    others = files_in(folder) - written(folder)
+    others = files_in(folder) - {WRITTEN, *_recorded(folder)}
     return {name for name in others if not _HALF_WRITTEN.fullmatch(Path(name).name)}
 
 
-def written(folder: Path) -> set[str]:
-    """The relative paths that were recorded, with the record's own."""
+def _recorded(folder: Path) -> dict[str, str | None]:
+    """A checksum by relative path. The first release recorded none."""
     if not (folder / WRITTEN).is_file():
-        return set()
+        return {}
     try:
         record = read_json(folder / WRITTEN)
         names = record["Files"] if "Files" in record else _of_format_1(folder, record["Entries"])
-        return {WRITTEN, *names}
-    except (ValueError, KeyError, TypeError) as error:
+        return {name: record.get("Checksums", {}).get(name) for name in names}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{folder / WRITTEN} is damaged, so your files there cannot be told from results. "
             "Give another --name, or move that folder away."
         ) from error
 
 
-def note_written(folder: Path, new: Mapping[str, str]) -> None:
-    """Add files to the record, each with its checksum."""
-    names = sorted({*written(folder), *new} - {WRITTEN})
-    write_json(folder / WRITTEN, {"Files": names, "Checksums": {**_checksums(folder), **new}})
+def note_written(folder: Path, files: Mapping[str, str | None]) -> None:
+    """Record all of the app's files, each with its checksum."""
+    names = sorted(files.keys() - {WRITTEN})
+    checksums = {name: files[name] for name in names if files[name]}
+    write_json(folder / WRITTEN, {"Files": names, "Checksums": checksums})
 
 
-def keep_edits(folder: Path, only: str | None = None) -> None:
+def keep_edits(folder: Path) -> None:
     """Copy the results that have changed since they were written. The copies are the user's."""
-    for name, recorded in _checksums(folder).items():
+    for name, recorded in _recorded(folder).items():
+        if recorded:
+            keep_unless(folder / name, recorded)
+
+
+def add_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write more files into a finished analysis. The record comes first, in case of a kill."""
+    recorded, new = _recorded(folder), {name: checksum(files[name]) for name in files}
+    for name, content in files.items():
         path = folder / name
-        if only in (None, name) and path.is_file() and checksum(path.read_bytes()) != recorded:
-            keep_copy(path)
-
-
-def _checksums(folder: Path) -> dict[str, str]:
-    """The first release recorded none."""
-    return read_json(folder / WRITTEN).get("Checksums", {}) if written(folder) else {}
-
-
-def add_file(folder: Path, name: str, content: bytes) -> Path:
-    """Write one more file into a finished analysis. The record comes first, in case of a kill."""
-    path = folder / name
-    if path.exists() and path.read_bytes() != content:
-        if name not in written(folder):
+        if name not in recorded and path.exists() and path.read_bytes() != content:
             raise in_the_way(path)
-        keep_edits(folder, name)
-    note_written(folder, {name: checksum(content)})
-    write_bytes(path, content)
-    return path
+        if recorded.get(name):
+            keep_unless(path, recorded[name], new[name])
+    note_written(folder, recorded | new)
+    for name, content in files.items():
+        write_bytes(folder / name, content)
 
 
 def in_the_way(path: Path) -> InputError:

@@ -10,7 +10,7 @@ import pytest
 
 from bids_ecgcn import GroupSettings, InputError, run_group
 from bids_ecgcn.store.group import reserved, staged
-from bids_ecgcn.store.written import add_file, files_in
+from bids_ecgcn.store.written import add_files, files_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")
 
@@ -57,7 +57,7 @@ def test_users_files_survive_and_stale_results_do_not(out):
     folder = out / "group/main"
     put(folder, *THEIRS)
     rerun(out, "ec+ridge")
-    add_file(folder, "figures/roc.svg", b"ours")
+    add_files(folder, {"figures/roc.svg": b"ours"})
     assert len(list(folder.glob("connectivity/sub-0*.tsv"))) == 8
     rerun(out)
     assert [(folder / name).read_text() for name in THEIRS] == ["mine"] * len(THEIRS)
@@ -96,7 +96,7 @@ def test_what_others_wrote_is_never_replaced(out, path, options):
 def test_a_users_figure_is_not_drawn_over(out):
     put(out, "group/main/figures/roc.svg")
     with pytest.raises(InputError, match="was not written by this app"):
-        add_file(out / "group/main", "figures/roc.svg", b"ours")
+        add_files(out / "group/main", {"figures/roc.svg": b"ours"})
 
 
 def test_our_page_goes_with_its_results_even_if_the_folder_went_first(out):
@@ -135,9 +135,9 @@ def test_an_edited_result_is_kept_as_a_copy(out):
     assert not list(folder.rglob("*.yours-*"))
     put(folder, "metrics.tsv", "methods.md")
     rerun(out)
-    add_file(folder, "figures/roc.svg", b"ours")
+    add_files(folder, {"figures/roc.svg": b"ours"})
     put(folder, "figures/roc.svg")
-    add_file(folder, "figures/roc.svg", b"new")
+    add_files(folder, {"figures/roc.svg": b"new"})
     rerun(out)
     copies = {path.name.split(".")[0]: path.read_text() for path in folder.rglob("*.yours-*")}
     assert copies == dict.fromkeys(["metrics", "methods", "roc"], "mine")

@@ -16,6 +16,7 @@ from bids_ecgcn.report.figures.gallery import (
     GUIDE,
     MAX_SITES,
     PAGE,
+    as_pixels,
     canvas,
     key_below,
     label_rows,
@@ -25,6 +26,7 @@ from bids_ecgcn.report.palette import CONTROL, INK, RULE, group_colours
 
 MARKERS = "^osDv"
 LAYOUT_STEPS = 80
+MOST_PUSHING = 300  # Nodes in a step of the layout
 
 
 class _Group(NamedTuple):
@@ -59,6 +61,7 @@ def motion_by_site(people: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
         axes.plot(*points, color=colour, alpha=0.65, markersize=size, markeredgewidth=0)
         medians = [each.median() for each in values]
         axes.vlines(medians, places - lane / 2, places + lane / 2, INK, zorder=3)
+    as_pixels(axes, len(people))
     label_rows(axes, [name for name, _ in rows])
     axes.set_xlabel("Mean framewise displacement (mm)")
     moved = people["mean_fd"]
@@ -117,6 +120,7 @@ def population_graph(
         x, y = places.T
         points = axes.scatter(x, y, size**2, people["truth"], cmap="viridis", lw=0, zorder=3)
         figure.colorbar(points, label=formats.shortened(outcome), location="bottom", shrink=0.6)
+    as_pixels(axes, len(people))
     axes.set_aspect("equal", "datalim")
     axes.set_axis_off()
     _key(figure, groups)
@@ -130,20 +134,25 @@ def _key(figure: Figure, groups: Mapping[Any, str]) -> None:
 
 
 def force_layout(nodes: int, links: Array) -> Array:
-    """(node, 2) places after Fruchterman and Reingold, with a pull that keeps islands in view."""
-    places = np.random.default_rng(0).uniform(-0.5, 0.5, (nodes, 2)).astype(np.float32)
+    """(node, 2) places after Fruchterman and Reingold, with a pull that keeps islands in view.
+
+    In a large graph, a new sample of the nodes pushes for them all at each step.
+    """
+    rng, sampled = np.random.default_rng(0), min(nodes, MOST_PUSHING)
+    places = rng.uniform(-0.5, 0.5, (nodes, 2)).astype(np.float32)
     ideal = np.float32(nodes**-0.5)
     one, other = np.vstack([links, links[:, ::-1]]).T
     for limit in np.geomspace(0.2, 0.004, LAYOUT_STEPS, dtype=np.float32):
-        squares = (places**2).sum(axis=1)
-        push = places @ (-2 * places.T)
-        push += squares + 1e-5
+        squares, pushing = (places**2).sum(axis=1), rng.choice(nodes, sampled, replace=False)
+        push = places @ (-2 * places[pushing].T)
+        push += squares[pushing] + 1e-5
         push += squares[:, None]
-        np.divide(ideal**2, push, out=push)
-        np.fill_diagonal(push, 0)
-        force = places * (push.sum(axis=1, keepdims=True) - 2) - push @ places
+        np.divide(np.float32(1 / sampled), push, out=push)  # The ideal length squared, scaled up
+        push[pushing, np.arange(sampled)] = 0
+        force = places * (push.sum(axis=1, keepdims=True) - 2) - push @ places[pushing]
         apart = places[other] - places[one]
-        np.add.at(force, one, apart * np.linalg.norm(apart, axis=1, keepdims=True) / (4 * ideal))
+        pull = apart * np.linalg.norm(apart, axis=1, keepdims=True) / (4 * ideal)
+        force += np.column_stack([np.bincount(one, each, nodes) for each in pull.T])
         size = np.linalg.norm(force, axis=1, keepdims=True)
         places += force * (limit / np.maximum(size, limit))
     return places

@@ -6,10 +6,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PatchCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -48,13 +50,9 @@ def circle(edges: pd.DataFrame, layout: Layout, key: Key) -> Figure:
     figure, axes = canvas(float(np.clip(height + 1.1 * bool(layout.bands), 5.4, PAGE)), height)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     axes.set_axis_off()
-    stretch = (regions["arc"] != regions["arc"].shift()).cumsum()
-    for _, arc in regions.groupby(stretch):
-        low, high = (arc["angle"] - arc["half"]).min(), (arc["angle"] + arc["half"]).max()
-        axes.add_patch(Wedge((0, 0), 1 + RING, low, high, width=RING, fc=arc["colour"].iloc[0]))
+    _ring(axes, regions)
     places = spread(named["angle"].to_numpy(), LABEL_GAP, 90 + LABEL_GAP / 2, 450 - LABEL_GAP / 2)
-    for (name, angle), place in zip(named["angle"].items(), places, strict=True):
-        _label(axes, labels[name], angle, place)
+    _label(axes, list(labels.values()), named["angle"].to_numpy(), places)
 
     def chord(start: str, end: str) -> Path:
         one, other = (0.99 * _point(regions.at[name, "angle"]) for name in (start, end))
@@ -166,11 +164,24 @@ def _point(degrees: float) -> Array:
     return np.array([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
 
 
-def _label(axes: Axes, text: str, angle: float, place: float) -> None:
-    """Write a name outwards at `place`, with a line back to its region's `angle`."""
-    radii, angles = (1, 1.065, 1.12, 1.135), (angle, angle, place, place)
-    line = np.array([radius * _point(each) for radius, each in zip(radii, angles, strict=True)])
-    axes.plot(*line.T, color=INK, linewidth=0.4, in_layout=False)
-    x, y = 1.15 * _point(place)
-    turn = {"rotation": place + 180 * (x < 0), "ha": "right" if x < 0 else "left"}
-    axes.text(x, y, text, size=6.5, va="center", rotation_mode="anchor", in_layout=False, **turn)
+def _ring(axes: Axes, regions: pd.DataFrame) -> None:
+    """An arc for each stretch of one network."""
+    arcs = regions.groupby((regions["arc"] != regions["arc"].shift()).cumsum())
+    half = regions["half"].iloc[0]
+    ends = zip(arcs["angle"].min() - half, arcs["angle"].max() + half, strict=True)
+    wedges = [Wedge((0, 0), 1 + RING, low, high, width=RING) for low, high in ends]
+    ring = PatchCollection(wedges, facecolor=arcs["colour"].first().tolist(), linewidth=0)
+    axes.add_collection(ring, autolim=False)
+
+
+def _label(axes: Axes, names: Sequence[str], angles: Array, places: Array) -> None:
+    """Write each name outwards at its place, with a line back to its region's angle."""
+    lines = []
+    for name, angle, place in zip(names, angles, places, strict=True):
+        start, end = _point(angle), _point(place)
+        lines.append([start, 1.065 * start, 1.12 * end, 1.135 * end])
+        x, y = 1.15 * end
+        turn: dict[str, Any] = {"rotation": place + 180 if x < 0 else place, "va": "center"}
+        turn |= {"ha": "right" if x < 0 else "left", "rotation_mode": "anchor"}
+        axes.text(x, y, name, size=6.5, in_layout=False, **turn)
+    axes.add_collection(LineCollection(lines, colors=INK, linewidths=0.4), autolim=False)

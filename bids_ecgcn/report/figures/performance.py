@@ -15,6 +15,7 @@ from bids_ecgcn.report.figures.gallery import (
     GUIDE,
     MAX_SITES,
     PAGE,
+    as_pixels,
     canvas,
     key_below,
     label_rows,
@@ -79,6 +80,7 @@ def predicted_against_true(predictions: pd.DataFrame, outcome: str, colour: str)
     people = predictions.groupby(row_ids(predictions))[["truth", "score"]].mean()
     size = np.clip(45 / np.sqrt(len(people)), 2, 5)
     axes.plot(people["truth"], people["score"], "o", color=colour, alpha=0.6, ms=size, mew=0)
+    as_pixels(axes, len(people))
     ends = people.min(axis=None), people.max(axis=None)
     axes.plot(ends, ends, **GUIDE)
     name = formats.shortened(outcome)

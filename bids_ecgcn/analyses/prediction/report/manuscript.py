@@ -11,7 +11,7 @@ from bids_ecgcn.report.manuscript import Captioned, Manuscript
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.report.supplement import gaps, tested_for_gaps
 from bids_ecgcn.report.tables import Column, Table
-from bids_ecgcn.store.written import add_file
+from bids_ecgcn.store.written import add_files
 
 _IN_WORDS = {
     "balanced_accuracy": "balanced accuracy",
@@ -41,8 +41,8 @@ def manuscript_of(results: Results, further: Sequence[str] = ()) -> Manuscript:
 
 
 def write_manuscript(results: Results, further: Sequence[str] = ()) -> None:
-    for ending, text in manuscript_of(results, further).files().items():
-        add_file(results.folder, f"manuscript.{ending}", text.encode())
+    texts = manuscript_of(results, further).files()
+    add_files(results.folder, {f"manuscript.{end}": text.encode() for end, text in texts.items()})
 
 
 def _tested(results: Results) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analyses.prediction.report.estimates import least_digits
@@ -107,19 +106,21 @@ def by_metric(
     Intervals that are judged `against_chance` get more decimals where they end close to it.
     """
     chance = results.table("metrics", results.models[0]).set_index("metric")["chance"]
-    lines = []
-    for _, own in rows.groupby([each.key for each in front], sort=False):
-        line = own.bfill().iloc[0].to_dict()
-        for row in own[own["metric"].isin(CHIEF)].itertuples():
-            digits = least_digits(row.metric, chance[row.metric])
-            level = chance[row.metric] if against_chance else None
-            found = Estimate.of(row.mean, row.ci_low, row.ci_high, level, digits)
-            line |= {row.metric: row.mean, f"{row.metric} text": found.mean}
-            line[f"{row.metric} span"] = found.interval if pd.notna(row.ci_low) else np.nan
-        lines.append(line)
+    cells = {}
+    for row in rows[rows["metric"].isin(CHIEF)].itertuples():
+        digits = least_digits(row.metric, chance[row.metric])
+        level = chance[row.metric] if against_chance else None
+        found = Estimate.of(row.mean, row.ci_low, row.ci_high, level, digits)
+        span = found.interval if pd.notna(row.ci_low) else None
+        cells[row.Index] = {
+            row.metric: row.mean,
+            f"{row.metric} text": found.mean,
+            f"{row.metric} span": span,
+        }
     metrics = [Column(m, METRICS[m], written=f"{m} text", below=f"{m} span") for m in CHIEF]
     written = [each.written for each in (*metrics, *back) if each.written]
-    frame = pd.DataFrame(lines)
+    wide = rows.join(pd.DataFrame.from_dict(cells, orient="index"))
+    frame = wide.groupby([each.key for each in front], sort=False).first().reset_index()
     frame[written] = frame.reindex(columns=written).astype(object).fillna(formats.MISSING)
     return table(frame, [*front, *metrics, *back])
 

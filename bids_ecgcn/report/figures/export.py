@@ -1,0 +1,121 @@
+"""One style for all figures, and a finished figure as the bytes of its files.
+
+Helper processes import this, so it loads no more than matplotlib.
+"""
+
+import io
+import re
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import matplotlib.style
+import numpy as np
+from isal import isal_zlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import Bbox
+from PIL.PngImagePlugin import putchunk
+
+from bids_ecgcn.report.figures.fonts import use_small_fonts
+from bids_ecgcn.report.palette import INK, MUTED, RULE
+
+COLUMN = 3.5  # A journal's column width, in inches
+PRINT_DPI, SCREEN_DPI = 300, 200
+_STYLE: dict[str, Any] = {
+    "font.size": 8,
+    "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
+    "svg.fonttype": "none",  # Text stays text
+    "pdf.fonttype": 42,  # TrueType; journals refuse Type 3
+    "svg.hashsalt": "bids_ecgcn",  # The same results give the same file
+    "text.parse_math": False,  # A $ in a user's label is a $
+    "text.hinting": "no_hinting",  # Text is as wide in the layout as in print, so none is cut off
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": MUTED,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 8,
+    "axes.titleweight": "bold",
+    "axes.axisbelow": True,
+    "grid.color": RULE,
+    "grid.linewidth": 0.4,
+    "legend.frameon": False,
+    "legend.fontsize": 7,
+    "legend.handlelength": 1.4,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    **{f"{axis}tick.color": MUTED for axis in "xy"},
+    **{f"{axis}tick.labelcolor": INK for axis in "xy"},
+    **{f"{axis}tick.labelsize": 7.5 for axis in "xy"},
+    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
+}
+_NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+class Files(NamedTuple):
+    by_ending: dict[str, bytes]
+    narrow: bytes  # An SVG for narrow screens, or empty
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Figures are to be drawn inside this block, where the user's matplotlibrc has no effect."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The reader's fonts draw the text, so a glyph need not be in ours.
+        warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not")
+        yield
+
+
+def export(figure: Figure) -> Files:
+    with styled():
+        use_small_fonts(figure)
+        _lay_out(figure)
+        figure.savefig(
+            pdf := io.BytesIO(), format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None}
+        )
+        files, narrow = {"svg": _svg(figure), "pdf": pdf.getvalue(), "png": _png(figure)}, b""
+        # A wide chart is laid out again for phones; a drawing of fixed shape only shrinks.
+        if figure.get_figwidth() > COLUMN and figure.axes[0].get_aspect() == "auto":
+            figure.set_figwidth(COLUMN)
+            _lay_out(figure)
+            narrow = _svg(figure)
+    return Files(files, narrow)
+
+
+def _lay_out(figure: Figure) -> None:
+    """Once, and not for each format."""
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
+    # The layout's last digits vary from run to run, and an SVG file's ids are hashes of them.
+    for axes in figure.axes:
+        axes.set_position(Bbox(axes.get_position(original=True).get_points().round(4)))
+        axes.set_in_layout(True)
+
+
+def _svg(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="svg", dpi=SCREEN_DPI, metadata={"Date": None})
+    return _NOT_XML.sub(b" ", buffer.getvalue())
+
+
+def _png(figure: Figure) -> bytes:
+    """Pillow tries five filters on each row, which takes as long as drawing the figure."""
+    figure.set_dpi(PRINT_DPI)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    pixels = np.asarray(canvas.buffer_rgba())
+    height, width, _ = pixels.shape
+    rows = np.zeros((height, 1 + 3 * width), np.uint8)  # Each starts with 0, for no filter
+    for channel in range(3):
+        rows[:, 1 + channel :: 3] = pixels[..., channel]
+    per_metre, file = round(PRINT_DPI / 0.0254), io.BytesIO()
+    file.write(b"\x89PNG\r\n\x1a\n")
+    putchunk(file, b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))  # 8-bit RGB
+    putchunk(file, b"pHYs", struct.pack(">IIB", per_metre, per_metre, 1))
+    putchunk(file, b"IDAT", isal_zlib.compress(rows))
+    putchunk(file, b"IEND")
+    return file.getvalue()

@@ -1,0 +1,78 @@
+"""The files of a figure."""
+
+import io
+import os
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.font_manager import findfont, get_font
+from PIL import Image
+
+from bids_ecgcn.analyses.page import write_group_page
+from bids_ecgcn.parallel.background import background
+from bids_ecgcn.report.figures import cohort
+from bids_ecgcn.report.figures.export import export, styled
+from bids_ecgcn.report.figures.gallery import canvas
+
+
+def labelled(text):
+    with styled():
+        figure, axes = canvas()
+        axes.plot([0, 1], [1, -1], color="#d55e00")
+        axes.set_xlabel(text)
+    return figure
+
+
+def test_the_png_has_matplotlibs_pixels_at_300_dpi():
+    figure, theirs = labelled("Score"), io.BytesIO()
+    ours = Image.open(io.BytesIO(export(figure).by_ending["png"]))
+    with styled():
+        figure.savefig(theirs, format="png", dpi=300)
+    assert np.array_equal(ours, Image.open(theirs).convert("RGB"))
+    assert ours.info["dpi"] == pytest.approx((300, 300), abs=0.01)
+
+
+@pytest.mark.parametrize("label", ["Score", "\u0160\u010dor\u00e9"])
+def test_the_pdf_embeds_truetype_with_every_letter(label):
+    figure = labelled(label)
+    pdf = export(figure).by_ending["pdf"]
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+    with styled():
+        for text in (figure.axes[0].xaxis.label, *figure.axes[0].get_yticklabels()):
+            letters = get_font(findfont(text.get_fontproperties())).get_charmap()
+            assert set(map(ord, text.get_text())) <= set(letters)
+
+
+def test_helpers_write_the_same_files_as_one_process(demo, moved):
+    write_group_page(moved, "main", workers=2)
+    for path in demo.glob("group/main/figures/*"):
+        assert (moved / path.relative_to(demo)).read_bytes() == path.read_bytes(), path.name
+
+
+def test_background_tasks_keep_their_order_and_their_errors():
+    with background(2, "math") as tasks:
+        tasks.add(os.getpid)
+        tasks.tasks[0][1].result()
+        for number in range(5):
+            tasks.add(partial(abs, -number))
+        helper, *numbers = tasks.results()
+        tasks.tasks.clear()
+        tasks.add(partial(int, "x"))
+        with pytest.raises(ValueError, match="invalid literal"):
+            tasks.results()
+    assert helper != os.getpid() and numbers == [0, 1, 2, 3, 4]
+
+
+def test_a_large_graph_is_laid_out_by_its_links_and_stays_a_small_file():
+    rng, people = np.random.default_rng(0), 4000
+    side = np.arange(people) % 2
+    ends = np.repeat(np.arange(people), 3)
+    links = np.column_stack([ends, 2 * rng.integers(people // 2, size=len(ends)) + side[ends]])
+    places = cohort.force_layout(people, links)
+    one, other = places[side == 0], places[side == 1]
+    assert np.linalg.norm(one.mean(axis=0) - other.mean(axis=0)) > 2 * one.std(axis=0).max()
+    with styled():
+        figure = cohort.population_graph(pd.DataFrame({"truth": side}), links, {1: "a", 0: "b"}, "")
+    assert export(figure).by_ending["svg"].count(b"<use") < 10
