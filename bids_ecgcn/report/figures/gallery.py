@@ -56,7 +56,7 @@ class Gallery:
         return picture
 
     def close(self) -> None:
-        files = {}
+        files: dict[str, bytes] = {}
         for (name, picture), made in zip(self.pictures, self.exports.results(), strict=True):
             files |= {f"figures/{name}.{end}": content for end, content in made.by_ending.items()}
             picture.image = data_uri(made.by_ending["svg"], "svg+xml")
