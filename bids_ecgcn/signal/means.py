@@ -13,6 +13,7 @@ BLOCK_BYTES = 2**21
 # Taking a larger constant back out of a sum would cost the other voxels their precision.
 MAX_SUBTRACTED = 1e7
 MIN_FILLED = 0.95  # Of the voxels that have a value in the fullest volume
+SAMPLED_VOLUMES = 4  # Enough to see that nearly any voxel varies
 
 Blocks = Callable[[], Iterable[Array]]
 
@@ -69,6 +70,30 @@ def regional_sums(
         )
         for n, each in enumerate(first)
     ]
+
+
+def sums_of_whole(values: Array, rows: Array, regions: int, kept: Array) -> Sums:
+    """The same for (volume, voxel) values that are all at hand, and stored voxel by voxel.
+
+    A region is simply added up where all its voxels vary, and none is ever 0 or NaN.
+    """
+    by_voxel, totals = values.T, np.zeros((regions, len(kept)))
+    sample = by_voxel[:, np.flatnonzero(kept)[:SAMPLED_VOLUMES]]
+    varies = np.any(sample != sample[:, :1], axis=1)
+    counts, others = np.zeros(regions, int), rows.copy()
+    for region in np.unique(rows[rows >= 0]):
+        voxels = np.flatnonzero(rows == region)
+        own = by_voxel.take(voxels, axis=0)
+        with np.errstate(invalid="ignore", over="ignore"):
+            total = own.sum(axis=0, dtype=float)
+        if varies[voxels].all() and np.isfinite(total).all() and not (own == 0).any():
+            totals[region], counts[region], others[voxels] = total, len(voxels), -1
+    plain = Sums(totals.T, counts, np.full(len(kept), counts.sum()), 0)
+    left = np.flatnonzero(others >= 0)
+    if not len(left):
+        return plain
+    block = np.ascontiguousarray(by_voxel[left].T)
+    return plain.plus(regional_sums(lambda: [block], [(others[left], regions)], kept)[0])
 
 
 def _feed(blocks: Blocks, passes: Sequence["_Pass"]) -> None:

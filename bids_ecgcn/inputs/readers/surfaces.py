@@ -14,8 +14,9 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.atlases import Labels, Parcellation
 from bids_ecgcn.inputs.bids.runs import Run
+from bids_ecgcn.inputs.readers.cifti import DenseSeries
 from bids_ecgcn.inputs.sources import check_length, reading
-from bids_ecgcn.signal.means import BLOCK_BYTES, Means, Sums, regional_sums
+from bids_ecgcn.signal.means import BLOCK_BYTES, Means, Sums, regional_sums, sums_of_whole
 
 MAX_VERTICES = 1_000_000
 _CORTEX = {"CIFTI_STRUCTURE_CORTEX_LEFT": "L", "CIFTI_STRUCTURE_CORTEX_RIGHT": "R"}
@@ -76,18 +77,12 @@ class CiftiSeries:
 
     def __init__(self, run: Run) -> None:
         self.run, self.path = run, run.data[0].path
-        with reading(self.path):
-            image: Any = nb.load(self.path, mmap=False)
-            # As an axis, the grayordinates would take longer to build than to average.
-            self.time, brain = image.header.get_axis(0), image.header.get_index_map(1)
-        self.parts = {part.brain_structure: part for part in brain.brain_models}
-        if not self.parts:
-            raise InputError(f"{self.path.name} is not a dense series of volumes by grayordinates.")
-        self.image, self.volumes, self.grid = image, image.shape[0], brain.volume
+        self.image = DenseSeries.read(self.path)
+        self.volumes, self.grayordinates = self.image.values.shape
         check_length(self.path.name, self.volumes)
 
     def header_repetition_time(self) -> float | None:
-        return float(self.time.step) if getattr(self.time, "unit", "") == "SECOND" else None
+        return self.image.seconds
 
     def means(self, parcellations: Sequence[Parcellation], kept: Array) -> list[Means]:
         laid = [self._labels(each) for each in parcellations]
@@ -96,40 +91,36 @@ class CiftiSeries:
         sums: list[Sums] = []
         for start in range(0, last + 1, step):
             stretch = slice(start, start + step)
-            atlases = [(labels.rows[stretch], len(labels.expected)) for labels in laid]
-            more = regional_sums(partial(self._stretch, stretch), atlases, kept)
+            with reading(self.path):
+                values = self.image.values[:, stretch]
+            more = [sums_of_whole(values, e.rows[stretch], len(e.expected), kept) for e in laid]
             sums = list(map(Sums.plus, sums, more)) if sums else more
         return [_means(own, e.expected, e.quality) for own, e in zip(sums, laid, strict=True)]
 
     def _labels(self, parcellation: Parcellation) -> Labels:
         """Of the grayordinates. A region's size leaves out the medial wall, as they do."""
-        rows, regions = np.full(self.image.shape[1], -1), len(parcellation.atlas.regions)
+        rows, regions = np.full(self.grayordinates, -1), len(parcellation.atlas.regions)
         on_cortex = np.zeros(regions, bool)
         for structure, side in _CORTEX.items():
-            part = self.parts.get(structure)
-            if not (part and part.surface_number_of_vertices):
+            part = self.image.structures.get(structure)
+            if not (part and part.surface_size):
                 raise InputError(f"{self.path.name} has no {structure}; both sides are needed.")
-            labels = parcellation.on_surface(self.run.space, side, part.surface_number_of_vertices)
-            rows[_span(part)] = labels.rows[list(part.vertex_indices)]
+            labels = parcellation.on_surface(self.run.space, side, part.surface_size)
+            rows[part.span] = labels.rows[part.vertices]
             on_cortex |= labels.expected > 0
         if not on_cortex.all():
             volume = self._subcortex(parcellation)
-            for part in (part for part in self.parts.values() if part.voxel_indices_ijk):
-                rows[_span(part)] = volume[tuple(np.transpose(list(part.voxel_indices_ijk)))]
+            for part in (part for part in self.image.structures.values() if len(part.voxels)):
+                rows[part.span] = volume[tuple(part.voxels.T)]
         return Labels(rows, np.bincount(rows[rows >= 0], minlength=regions), labels.quality)
 
     def _subcortex(self, parcellation: Parcellation) -> Array:
-        if self.grid is None:
+        if self.image.grid is None:
             raise InputError(
                 f"{self.path.name} has no subcortex, which {parcellation.atlas.name} needs; run "
                 "fMRIPrep with --cifti-output 91k."
             )
-        affine = self.grid.transformation_matrix_voxel_indices_ijk_to_xyz.matrix
-        return parcellation.below_cortex(self.grid.volume_dimensions, affine)
-
-    def _stretch(self, vertices: slice) -> list[Array]:
-        with reading(self.path):
-            return [self.image.dataobj[:, vertices]]
+        return parcellation.below_cortex(*self.image.grid)
 
 
 def _decoded(element: ElementTree.Element) -> Array:
@@ -138,10 +129,6 @@ def _decoded(element: ElementTree.Element) -> Array:
     array: Any = nb.gifti.GiftiDataArray(**kinds)
     array.dims = [1, int(element.attrib["Dim0"])]
     return read_data_block(array, None, element.findtext("Data", ""), False)
-
-
-def _span(part: Any) -> slice:
-    return slice(part.index_offset, part.index_offset + part.index_count)
 
 
 def _means(sums: Sums, expected: Array, quality: dict[str, Any]) -> Means:
