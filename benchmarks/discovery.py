@@ -2,7 +2,7 @@
 
     python -m benchmarks.discovery
 
-The run is tiny, so nearly all the time is start-up and discovery.
+The run is tiny, so nearly all the CPU time is start-up and discovery.
 """
 
 import shutil
@@ -12,12 +12,10 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.timing import timed
-from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
-from bids_ecgcn.inputs.bids.selection import Selection, subject_folders
+from benchmarks.timing import compare
 from tests.trees import Tree
 
-SIZES, REPEATS = (5, 5000), 7
+SIZES, REPEATS = (5, 5000), 3
 
 
 def grow(base, subjects):
@@ -40,21 +38,10 @@ def job(tree):
     subprocess.run([*command, "--atlas", tree.atlas], check=True, capture_output=True)
 
 
-def discover(tree):
-    dataset = find_dataset(tree.root)
-    return [find_subject(dataset, n, Selection()) for n in subject_folders(dataset.root, ["01"])]
-
-
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        trees = [grow(Path(folder) / str(size), size) for size in SIZES]
-        for name, work in (("Whole job", job), ("Discovery alone", discover)):
-            rounds = [[timed(partial(work, tree))[0] for tree in trees] for _ in range(REPEATS)]
-            small, large = map(min, zip(*rounds, strict=True))
-            print(
-                f"{name}: {large:.3g} s among {SIZES[1]:,} subjects; "
-                f"{small:.3g} s among {SIZES[0]}; {large / small:.2f}x."
-            )
+        small, large = (partial(job, grow(Path(folder) / str(size), size)) for size in SIZES)
+        compare(f"A job among {SIZES[1]:,} subjects", large, f"among {SIZES[0]}", small, REPEATS)
 
 
 if __name__ == "__main__":

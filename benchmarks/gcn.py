@@ -1,8 +1,7 @@
 """Training the GCN for 10 folds x 200 epochs, beside torch-geometric and a plain dense loop.
 
-All get the same features and graphs, on one core. The peers are timed on one fold (and, for the
-large cohort, on a few epochs) and scaled up. Sensitivity analysis is timed for one fold, beside a
-backward pass for each subject.
+All get the same features and graphs, and are timed in CPU time on one core. The peers are timed on
+one fold (torch-geometric, for the large cohort, on a few epochs) and scaled up.
 """
 
 from functools import partial
@@ -14,7 +13,7 @@ from torch.nn import Linear, functional
 from torch_geometric.nn import ChebConv
 from torch_geometric.utils import dense_to_sparse
 
-from benchmarks.timing import real_cohort, report, timed
+from benchmarks.timing import cpu_clock, real_cohort, report, timed
 from bids_ecgcn import Connectivity, GroupSettings
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.folds import repeated_folds
@@ -64,26 +63,6 @@ def forward_difference(graph, features):
     return (ours(features[None], laplacians)[0] - forward(features)).abs().max().item()
 
 
-def sensitivity(laplacian, features):
-    network = chebyshev.initialise(
-        [FEATURES], FEATURES, torch.tensor(laplacian)[None], [0], SETTINGS
-    )
-    values = features[None].clone().requires_grad_()
-
-    def one_by_one():
-        scores = network(values)[0, :, 0].sigmoid()
-        passes = (torch.autograd.grad(score, values, retain_graph=True)[0] for score in scores)
-        return torch.stack([gradient[0, n] for n, gradient in enumerate(passes)])
-
-    def at_once():
-        scores = network(values).sigmoid()
-        return network.own_gradients(values, scores * (1 - scores))
-
-    (ours, own), (peer, theirs) = timed(at_once, 3), timed(one_by_one)
-    note = f"They differ by {(own[0] - theirs).abs().max():.1g}."
-    report(f"Sensitivity, {len(features)} subjects", ours, "autograd", peer, note)
-
-
 def compare(subjects):
     series, labels, phenotypes = real_cohort(subjects)
     values = Connectivity(vectorize=True).fit_transform(series)[:, ::100][:, :FEATURES]
@@ -101,14 +80,14 @@ def compare(subjects):
             batch = splits[start : start + size]
             chebyshev.train([values] * size, [laplacian] * size, batch, 64, SETTINGS, "cpu")
 
-    ours, features = timed(train, 3 if subjects < 100 else 1)[0], torch.tensor(values)
+    tries, features = 3 if subjects < 100 else 1, torch.tensor(values)
+    ours = timed(train, tries, cpu_clock)[0]
     note = f"Forward passes differ by {forward_difference(graph, features):.1g}."
     for name, build in (("torch-geometric", geometric), ("dense torch loop", dense)):
         epochs = 5 if subjects > 100 and build is geometric else SETTINGS.epochs
-        seconds, _ = timed(partial(descend, *build(graph), features, splits[0], epochs), 2)
-        scaled = seconds * 10 * SETTINGS.epochs / epochs
+        peer = partial(descend, *build(graph), features, splits[0], epochs)
+        scaled = timed(peer, tries, cpu_clock)[0] * 10 * SETTINGS.epochs / epochs
         report(f"GCN, {subjects} subjects", ours, name, scaled, note * (build is geometric))
-    sensitivity(laplacian, features)
 
 
 if __name__ == "__main__":

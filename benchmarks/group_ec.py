@@ -1,7 +1,8 @@
-"""Group EC beside skglm's GroupLasso, target by target, to the same duality gap, on one core.
+"""Group EC beside skglm's GroupLasso, target by target, to the same duality gap.
 
-skglm is timed on a sample of targets and scaled up. Its compilation, the building of its design
-and the search for the loosest tolerance that reaches the gap are not counted.
+Both get one try, in CPU time on one core. skglm is timed on a sample of targets and scaled up. Its
+compilation, the building of its design and the search for the loosest tolerance that reaches the
+gap are not counted.
 """
 
 import sys
@@ -12,7 +13,7 @@ from scipy.sparse import block_diag
 from skglm import GroupLasso
 from threadpoolctl import threadpool_limits
 
-from benchmarks.timing import real_cohort, report, timed
+from benchmarks.timing import cpu_clock, real_cohort, report, timed
 from bids_ecgcn import GroupSparseEC
 
 GAP = 1e-5
@@ -27,7 +28,7 @@ def peer(series, target, penalty):
     y = np.concat([each[:, target] for each in scaled])
     for tolerance in 10 ** np.arange(-3, -9, -0.5):
         model = GroupLasso(subjects, penalty / len(y), fit_intercept=False, tol=tolerance / len(y))
-        seconds, _ = timed(partial(model.fit, design, y))
+        seconds, _ = timed(partial(model.fit, design, y), clock=cpu_clock)
         weights, residual = model.coef_.reshape(sources, subjects), y - design @ model.coef_
         pull = np.linalg.norm((design.T @ residual).reshape(sources, subjects), axis=1).max()
         dual = residual * min(1, penalty / pull)
@@ -42,7 +43,7 @@ def main():
     for subjects, sampled in ((73, 8), (871, 3)):
         series = real_cohort(subjects)[0]
         ec = GroupSparseEC(0.1, GAP, n_jobs=1)
-        ours, weights = timed(partial(ec.fit_transform, series), 3 if subjects < 100 else 1)
+        ours, weights = timed(partial(ec.fit_transform, series), clock=cpu_clock)
         regions, seconds, differences = weights.shape[1], [], []
         for target in np.linspace(3, regions - 4, sampled).astype(int):
             taken, expected = peer(series, target, ec.template_.penalties[target])

@@ -1,6 +1,7 @@
-"""The smaller steps, each beside the usual way to do it, on one core.
+"""Steps that a user waits on, each beside the usual way to do it, in CPU time on one core.
 
-Peers do the same job, not always by the same method; the tests compare the values.
+The classifiers' peers have our inner folds, grids and tolerances, and the SVM's a precomputed
+kernel. The tests compare the values.
 """
 
 import tempfile
@@ -9,147 +10,129 @@ from pathlib import Path
 
 import nibabel as nb
 import numpy as np
-import pandas as pd
-from nilearn.connectome import ConnectivityMeasure
-from nilearn.signal import clean
-from sklearn.linear_model import Lasso, LassoCV, RidgeClassifierCV
+from sklearn.linear_model import LassoCV, RidgeClassifierCV, lasso_path
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from benchmarks.timing import real_cohort, report, timed
-from bids_ecgcn import Connectivity, sparse_sem
-from bids_ecgcn.core import tables
+from benchmarks.timing import SHARED, compare, real_cohort, shared_tool
+from bids_ecgcn import sparse_sem
+from bids_ecgcn.connectivity.series import compact
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.inputs.atlases import load_atlas
 from bids_ecgcn.inputs.readers.bold import open_bold
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES, SVM_COSTS
 from bids_ecgcn.models.registry import model_named
-from bids_ecgcn.models.selection import SHARES, select
+from bids_ecgcn.models.selection import MAX_ITERATIONS, PATH_TOLERANCE, SHARES, select
+from bids_ecgcn.models.tuning import inner_folds
 from bids_ecgcn.participant.plan import Plan
 from bids_ecgcn.settings import ParticipantSettings
-from bids_ecgcn.signal.denoise import design
+from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 from tests.cohorts import inputs_of
 from tests.trees import Tree
 
 RNG = np.random.default_rng(0)
 
 
-def compare(work, ours, peer_name, peer, repeats=3):
-    report(work, timed(ours, repeats)[0], peer_name, timed(peer, repeats)[0])
+def means(values, rows):
+    return [values[:, rows == row].mean(axis=1) for row in np.unique(rows[rows >= 0])]
 
 
-def surfaces(folder, volumes=300):
-    atlas, kept = load_atlas("Yeo114"), np.ones(volumes, bool)
+def surface(kind, tree, atlas, volumes, peer):
+    (run,) = Plan.of(tree.root, tree.out, ParticipantSettings()).jobs[0].runs
+    kept = RNG.random(volumes) > 0.05
+    work = f"{kind} to regional means, {volumes} volumes"
+    compare(work, lambda: open_bold(run).means([atlas], kept), "nibabel", peer, 3)
 
-    def ours(tree):
-        (run,) = Plan.of(tree.root, tree.out, ParticipantSettings()).jobs[0].runs
-        return lambda: open_bold(run).means([atlas], kept)
 
-    def means(values, rows):
-        return [values[:, rows == row].mean(axis=1) for row in np.unique(rows[rows >= 0])]
-
-    tree, paths = Tree(folder / "gifti"), {}
+def gifti(folder, atlas, volumes):
+    tree, paths = Tree(folder / f"gifti{volumes}"), {}
     for side in "LR":
         values = RNG.normal(1000, 10, (volumes, 10242)).astype("f4")
         paths[side] = tree.path(f"sub-01_task-rest_hemi-{side}_space-fsaverage5_bold.func.gii")
         nb.save(nb.GiftiImage(darrays=[*map(nb.gifti.GiftiDataArray, values)]), paths[side])
     rows = {side: atlas.on_surface("fsaverage5", side, 10242).rows for side in "LR"}
-    compare(
-        "GIFTI to regional means",
-        ours(tree),
-        "nibabel",
-        lambda: [means(np.array(nb.load(paths[s]).agg_data()), rows[s]) for s in "LR"],
-    )
-    tree, axis = Tree(folder / "cifti"), nb.cifti2.BrainModelAxis.from_surface
-    left, right = (axis(np.arange(32492), 32492, f"cortex_{side}") for side in ("left", "right"))
-    values = RNG.normal(1000, 10, (volumes, 2 * 32492)).astype("f4")
+
+    def peer():
+        return [means(np.array(nb.load(paths[side]).agg_data()), rows[side]) for side in "LR"]
+
+    surface("GIFTI", tree, atlas, volumes, peer)
+
+
+def cifti(folder, atlas, volumes):
+    """On fMRIPrep's 91,282 grayordinates."""
+    tree = Tree(folder / f"cifti{volumes}")
+    brain = nb.load(SHARED / "data/atlases/Tian_Subcortex_S1_3T_32k.dscalar.nii").header.get_axis(1)
+    rows = np.full(len(brain), -1)
+    for side in ("LEFT", "RIGHT"):
+        own = brain.name == f"CIFTI_STRUCTURE_CORTEX_{side}"
+        rows[own] = atlas.on_surface("fsLR", side[0], 32492).rows[brain.vertex[own]]
+    values = 1000 + RNG.random((len(brain), volumes), "f4").T
     path = tree.path("sub-01_task-rest_space-fsLR_den-91k_bold.dtseries.nii")
-    nb.save(nb.Cifti2Image(values, (nb.cifti2.SeriesAxis(0, 2, volumes), left + right)), path)
-    both = np.concat([atlas.on_surface("fsLR", side, 32492).rows for side in "LR"])
-    compare(
-        "CIFTI to regional means",
-        ours(tree),
-        "nibabel",
-        lambda: means(nb.load(path).get_fdata(dtype="f4"), both),
+    nb.save(nb.Cifti2Image(values, (nb.cifti2.SeriesAxis(0, 2, volumes), brain)), path)
+    surface("CIFTI", tree, atlas, volumes, lambda: means(nb.load(path).get_fdata(dtype="f4"), rows))
+
+
+def sem(cohort):
+    series = compact(next(iter(shared_tool("cohorts").load(cohort, 1).scans.values())))[0]
+    series = series[:, series.any(axis=0)]
+
+    def lasso():
+        """scikit-learn's gap is relative to twice our objective at zero."""
+        gram, weights = series.T @ series, np.zeros((series.shape[1],) * 2)
+        for target, y in enumerate(series.T):
+            others = np.arange(len(gram)) != target
+            products, among = gram[others, target], gram[np.ix_(others, others)]
+            options = {"precompute": among, "Xy": products, "tol": EC_TOLERANCE / 2}
+            alphas = [EC_ALPHA * np.abs(products).max() / len(y)]
+            path = lasso_path(series[:, others], y, alphas=alphas, max_iter=10**5, **options)
+            weights[others, target] = path[1][:, 0]
+        return weights
+
+    def note(ours, theirs):
+        return f"Weights differ by at most {np.abs(ours[0] - theirs).max():.1g}."
+
+    work = f"One SEM of {series.shape[1]} regions"
+    compare(work, lambda: sparse_sem(series), "scikit-learn", lasso, 3, note=note)
+
+
+def classifiers(subjects):
+    series, labels, _ = real_cohort(subjects)
+    inputs, train = inputs_of(series), np.flatnonzero(np.arange(subjects) % 10)
+    split, y = Split(train, TwoGroups(labels[train]), 0), labels[train]
+    features, folds = (
+        model_named("pearson+ridge").features(inputs)(train),
+        inner_folds(inputs, split),
     )
-
-
-def denoising(volumes):
-    series, confounds = RNG.normal(size=(volumes, 114)), RNG.normal(size=(volumes, 24))
-    kept, band = RNG.random(volumes) > 0.05, {"high_pass": 0.01, "low_pass": 0.1, "t_r": 0.8}
-    compare(
-        f"Denoising, {volumes} volumes",
-        lambda: design(kept, confounds, 0.8, (0.01, 0.1)).clean(series),
-        "nilearn",
-        lambda: clean(series, confounds=confounds, sample_mask=np.flatnonzero(kept), **band),
-    )
-
-
-def files(folder):
-    series, names = RNG.normal(size=(300, 114)), [f"r{n}" for n in range(114)]
-    path, frame = folder / "series.tsv", pd.DataFrame(series, columns=names)
-    compare(
-        "Writing a series",
-        lambda: tables.write_series(path, series, names, {}),
-        "pandas",
-        lambda: frame.to_csv(path, sep="\t", index=False, float_format=tables.NUMBER),
-    )
-    compare("Reading it", lambda: tables.read_series(path), "pandas", lambda: pd.read_table(path))
-
-
-def measures(series):
-    for kind, theirs in (("pearson", "correlation"), ("partial", "partial correlation")):
-        compare(
-            f"{kind}, {len(series)} subjects",
-            lambda kind=kind: Connectivity(kind).fit_transform(series),
-            "nilearn",
-            lambda theirs=theirs: ConnectivityMeasure(kind=theirs).fit_transform(series),
-        )
-
-    def lasso(own):
-        for target, y in enumerate(own.T):
-            others = np.delete(own, target, axis=1)
-            Lasso(0.1 * np.abs(y @ others).max() / len(y), tol=1e-5).fit(others, y)
-
-    compare("One SEM", lambda: sparse_sem(series[0]), "scikit-learn", lambda: lasso(series[0]))
-
-
-def classifiers(series, labels):
-    inputs, train = inputs_of(series), np.flatnonzero(np.arange(len(series)) % 10)
-    split = Split(train, TwoGroups(labels[train]), 0)
-    features = model_named("pearson+ridge").features(inputs)(train)
-    x = features.values[train] / np.linalg.norm(features.values[train], axis=1).mean()
-    peers = {
-        "pearson+ridge": RidgeClassifierCV(RIDGE_PENALTIES),
-        "pearson+svm": GridSearchCV(SVC(kernel="linear"), {"C": SVM_COSTS}, scoring="roc_auc"),
+    x = features.values[train] - features.values[train].mean(axis=0)
+    x /= np.linalg.norm(x, axis=1).mean()
+    search = GridSearchCV(SVC(kernel="precomputed"), {"C": SVM_COSTS}, scoring="roc_auc", cv=folds)
+    alphas = SHARES * np.abs((y - y.mean()) @ x).max() / len(x)
+    lasso = LassoCV(alphas=alphas, tol=PATH_TOLERANCE, max_iter=MAX_ITERATIONS, cv=folds)
+    contenders = {
+        "Ridge with relevance": (
+            lambda: model_named("pearson+ridge").fit_many(inputs, [split]),
+            lambda: RidgeClassifierCV(RIDGE_PENALTIES).fit(x, y),
+        ),
+        "Nested SVM with relevance": (
+            lambda: model_named("pearson+svm").fit_many(inputs, [split]),
+            lambda: search.fit(x @ x.T, y),
+        ),
+        "LASSO selection": (lambda: select(inputs, features, split), lambda: lasso.fit(x, y)),
     }
-    for name, peer in peers.items() if len(series) < 500 else list(peers.items())[:1]:
-        compare(
-            f"{name} with relevance, a fold of {len(series)}",
-            lambda name=name: model_named(name).fit_many(inputs, [split]),
-            "scikit-learn",
-            lambda peer=peer: peer.fit(x, split.target.values),
-            repeats=1,
-        )
-    alphas = SHARES * np.abs((split.target.values - split.target.values.mean()) @ x).max() / len(x)
-    compare(
-        f"LASSO selection, a fold of {len(series)}",
-        lambda: select(inputs, features, split),
-        "scikit-learn",
-        lambda: LassoCV(alphas=alphas, tol=1e-3).fit(x, split.target.values),
-        repeats=1,
-    )
+    for name, (ours, peer) in contenders.items():
+        tries = 3 if subjects < 100 else 1
+        compare(f"{name}, a fold of {subjects}", ours, "scikit-learn", peer, tries)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with threadpool_limits(1), tempfile.TemporaryDirectory() as scratch:
-        surfaces(Path(scratch))
-        denoising(400)
-        denoising(4800)
-        files(Path(scratch))
-        measures(real_cohort(73)[0])
-        classifiers(*real_cohort(73)[:2])
-        classifiers(*real_cohort(871)[:2])
+        sem("abide")
+        sem("psychosis")
+        for volumes in (300, 1200):
+            gifti(Path(scratch), load_atlas("Yeo114"), volumes)
+            cifti(Path(scratch), load_atlas("Yeo114"), volumes)
+        classifiers(73)
+        classifiers(871)

@@ -15,7 +15,7 @@ from bids_ecgcn.api.series import Series, by_atlas, taking_series
 from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.connectivity.measures import MEASURES
-from bids_ecgcn.connectivity.series import blank_missing, mean_of_present
+from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.parallel.compute import Compute
@@ -221,15 +221,18 @@ class Connectivity(_Measure):
         people = Connectomes(series.values, compute=Compute.local(self.n_jobs))
         measure = MEASURES[self.kind]
         matrices, self.reference_ = measure.fit(people, np.arange(len(series.values)))
-        matrices = blank_missing(matrices, people.correlations.present)
+        matrices = _blanked(matrices, people)
         self.regions_, self.edges_ = series.regions, Edges(len(series.regions), measure.directed)
         self.mean_ = mean_of_present(matrices)
-        return np.where(np.isnan(matrices), self.mean_, matrices)
+        return self._filled(matrices)
 
     def _transform(self, people: Connectomes) -> Array:
         matrices = MEASURES[self.kind].matrices(people, self.reference_)
-        matrices = blank_missing(matrices, people.correlations.present)
-        return np.where(np.isnan(matrices), self.mean_, matrices)
+        return self._filled(_blanked(matrices, people))
+
+    def _filled(self, matrices: Array) -> Array:
+        np.copyto(matrices, self.mean_, where=np.isnan(matrices))
+        return matrices
 
     def inverse_transform(self, X: Any) -> Array:
         """From the output of `transform` to (subject, source, target) matrices.
@@ -246,6 +249,13 @@ class Connectivity(_Measure):
         root = tangent.spectral(self.reference_, np.sqrt)
         stack = matrices.reshape(-1, *root.shape)
         return np.reshape([restore(each, root) for each in stack], matrices.shape)
+
+
+def _blanked(matrices: Array, people: Connectomes) -> Array:
+    """In place: a cohort's matrices take longer to copy than to estimate."""
+    missing = ~people.correlations.present
+    matrices[missing] = matrices.mT[missing] = np.nan
+    return matrices
 
 
 def _from_tangent(matrix: Array, root: Array) -> Array:

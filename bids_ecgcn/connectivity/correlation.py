@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bids_ecgcn.connectivity.series import blank_missing, check_series, compact
+from bids_ecgcn.connectivity.series import blank_missing, centred, check_series
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 
@@ -37,13 +37,16 @@ class Correlations:
             np.empty(subjects),
         )
         for subject, each in enumerate(series):
-            values, present = compact(each)
+            values, _, present = centred(each)
             if present.sum() < 2:
                 raise InputError("A series needs at least 2 regions that vary over time.")
-            matrix = values.T @ values / len(values)
-            result.shrinkage[subject] = _ledoit_wolf(values, matrix, present.sum())
+            matrix = np.matmul(values.T, values, out=result.matrices[subject])
+            weights = 1 / np.where(present, matrix.diagonal(), 1)
+            matrix *= np.outer(np.sqrt(weights), np.sqrt(weights))
+            lengths = np.square(values, out=values) @ weights * len(values)
+            result.shrinkage[subject] = _ledoit_wolf(lengths, matrix, present.sum())
             np.fill_diagonal(matrix, 1)
-            result.matrices[subject], result.present[subject] = matrix, present
+            result.present[subject] = present
         return result
 
     @classmethod
@@ -109,12 +112,12 @@ def partial(series: Array) -> Array:
     return Correlations.of([series]).partial()[0]
 
 
-def _ledoit_wolf(values: Array, matrix: Array, regions: int) -> float:
-    """Ledoit and Wolf (2004) for z-scored values, reusing their correlation matrix.
+def _ledoit_wolf(lengths: Array, matrix: Array, regions: int) -> float:
+    """Ledoit and Wolf (2004) from the correlations, and each z-scored volume's squared length.
 
     scikit-learn has this too, but importing it takes longer than a participant job's own work.
     """
     squared_norm = float(np.vdot(matrix, matrix))
     distance = squared_norm - regions
-    noise = (np.mean(np.einsum("tr,tr->t", values, values) ** 2) - squared_norm) / len(values)
+    noise = (np.mean(lengths**2) - squared_norm) / len(lengths)
     return float(np.clip(noise / distance, MIN_SHRINKAGE, 1)) if distance > 0 else 1.0

@@ -1,6 +1,7 @@
 """What every measure needs from a series: its valid part, standardised."""
 
 from collections.abc import Sequence, Sized
+from typing import Any
 
 import numpy as np
 
@@ -55,12 +56,16 @@ def valid(series: Array) -> tuple[Array, Array]:
         raise InputError(f"A series must be (volume, region), not of shape {series.shape}.")
     finite = np.isfinite(series)
     volumes: Array = np.ones(len(series), bool)
-    regions, complete = np.any(finite, axis=0), series
+    regions: Any = np.ones(series.shape[1], bool)
+    complete = series
     if not finite.all():
+        regions = finite.any(axis=0)
         volumes = np.logical_and(finite.any(axis=1), (finite | ~regions).all(axis=1))
         complete = series[volumes]
     if len(complete) < MIN_VOLUMES:
         raise InputError(f"A series needs {MIN_VOLUMES} complete volumes, not {len(complete)}.")
+    if (complete[1] != complete[0]).all():  # As a rule, two volumes show that all regions vary.
+        return volumes, regions
     return volumes, regions & (complete != complete[0]).any(axis=0)
 
 
@@ -75,13 +80,18 @@ def standardise(series: Array) -> Array:
     return result
 
 
-def _z_scores(series: Array) -> tuple[Array, Array, Array]:
-    """Of the valid volumes, with zeros for missing regions; then what `valid` returns."""
+def centred(series: Array) -> tuple[Array, Array, Array]:
+    """The valid volumes less their mean, with zeros for missing regions; then `valid`'s results."""
     series = numbers(series)
     volumes, regions = valid(series)
-    values = series.compress(volumes, axis=0)
-    values[:, ~regions] = 0
-    values -= values.mean(axis=0)
+    values = np.ascontiguousarray(series if volumes.all() else series[volumes])
+    if not regions.all():
+        values = np.where(regions, values, 0)
+    return values - values.mean(axis=0), volumes, regions
+
+
+def _z_scores(series: Array) -> tuple[Array, Array, Array]:
+    values, volumes, regions = centred(series)
     values /= np.where(regions, np.sqrt(np.einsum("tr,tr->r", values, values) / len(values)), 1)
     return values, volumes, regions
 
@@ -122,6 +132,9 @@ def blank_missing(matrices: Array, present: Array) -> Array:
 
 def mean_of_present(values: Array) -> Array:
     """The mean over the first axis of what is not NaN; zero where nobody has a value."""
+    mean = values.mean(axis=0, dtype=float) if len(values) else np.nan
+    if not np.isnan(mean).any():
+        return np.asarray(mean, values.dtype)
     present = ~np.isnan(values)
     total = values.sum(axis=0, where=present, dtype=float)
     return (total / np.maximum(present.sum(axis=0), 1)).astype(values.dtype)
