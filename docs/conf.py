@@ -9,7 +9,6 @@ release = __version__
 extensions = [
     "myst_parser",
     "sphinx.ext.autodoc",
-    "sphinx.ext.autosummary",
     "sphinx.ext.napoleon",
     "sphinx-mathjax-offline",
     "sphinx_copybutton",
@@ -22,9 +21,14 @@ highlight_language = "text"
 default_role = "code"  # Docstrings put names between single backquotes
 add_module_names = False
 autodoc_typehints = "none"
-autosummary_generate = False
+autodoc_default_options = {
+    "members": True,
+    # Methods of the package's own base classes, but not those of scikit-learn's
+    "inherited-members": "BaseEstimator, BaseException, ClassifierMixin, _MetadataRequester",
+}
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
+strip_signature_backslash = True  # Keeps the underscore that ends a fitted attribute's name
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 
@@ -33,6 +37,7 @@ html_title = f"bids_ecgcn {release}"
 html_static_path = ["style.css"]
 html_css_files = ["style.css"]
 html_show_copyright = False
+html_show_search_summary = False  # Browsers refuse to fetch one from a local file
 copybutton_exclude = ".linenos, .gp, .go"  # Copy commands without their prompt and output
 
 SHARED_COLUMNS = {"everywhere": "Columns of many tables", "identify": "Columns of identification"}
@@ -59,11 +64,11 @@ def add_columns(app, page, source):
         source[0] += "\n" + tables_and_columns()
 
 
-def skip_metadata_requests(app, what, name, member, skip, options):
-    """scikit-learn adds these to every estimator, with links into its own manual."""
-    return True if name.startswith("set_") and name.endswith("_request") else None
+def skip_setters(app, what, name, member, skip, options):
+    """scikit-learn gives every estimator methods such as `set_output`, which link to its manual."""
+    return True if name.startswith("set_") else None
 
 
 def setup(app):
     app.connect("source-read", add_columns)
-    app.connect("autodoc-skip-member", skip_metadata_requests)
+    app.connect("autodoc-skip-member", skip_setters)

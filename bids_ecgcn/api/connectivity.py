@@ -65,7 +65,7 @@ class _Measure(TransformerMixin, BaseEstimator):
 
     @python_messages
     def transform(self, X: Any) -> Array:
-        """(subject, source, target) matrices or (subject, edge) rows, each on their own."""
+        """Give each person's (source, target) matrix or, with `vectorize`, their row of edges."""
         check_is_fitted(self)
         series = _one_atlas(X)
         series.check_against(self.regions_)
@@ -105,7 +105,7 @@ class _Measure(TransformerMixin, BaseEstimator):
 
 
 class GroupSparseEC(_Measure):
-    """Group-constrained sparse SEM connectivity (Jun et al. 2020, Eq. 1).
+    """Effective connectivity, by the group-constrained sparse model of Jun et al. (2020).
 
     Each region is regressed on the others, and an edge is kept or dropped for all subjects
     together. Rows of NaN are skipped; a NaN or constant region gets zero weights. A weight's
@@ -114,9 +114,9 @@ class GroupSparseEC(_Measure):
     Parameters
     ----------
     alpha : float
-        The penalty, as a share of each target's lambda_max on z-scored series.
+        How sparse the result is. Larger values keep fewer edges, and 1 keeps none.
     tol : float
-        The duality gap to reach, relative to the objective at zero.
+        How exactly to solve: the duality gap to reach, relative to the objective at zero.
     vectorize : bool
         Give each subject's off-diagonal weights as a row, in place of a (source, target) matrix.
     max_iter : int
@@ -191,6 +191,7 @@ class Connectivity(_Measure):
     Attributes
     ----------
     mean_ : (source, target) array
+        The fitted subjects' mean.
     reference_ : (region, region) array or None
         For `tangent`, the geometric mean of the fitted subjects.
     edges_ : Edges

@@ -221,7 +221,7 @@ class ConnectomeClassifier(ClassifierMixin, ConnectomeEstimator):
 
     @at_the_edge
     def predict_proba(self, X: Any, phenotypes: pd.DataFrame | None = None) -> Array:
-        """(subject, class) probabilities, in the order of `classes_`."""
+        """Give each subject's probability of each class, in the order of `classes_`."""
         return self._probabilities(X, phenotypes)
 
     @at_the_edge
@@ -233,7 +233,7 @@ class ConnectomeClassifier(ClassifierMixin, ConnectomeEstimator):
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, phenotypes: pd.DataFrame | None = None
     ) -> float:
-        """The accuracy."""
+        """Give the share of subjects whose class is predicted rightly."""
         return accuracy_score(y, self.predict(X, phenotypes), sample_weight=sample_weight)
 
     def _probabilities(self, X: Any, phenotypes: pd.DataFrame | None) -> Array:
@@ -248,8 +248,8 @@ class ConnectomeRegressor(RegressorMixin, ConnectomeEstimator):
     ----------
     model : str or scikit-learn regressor
         A name of `--models` that can predict a number, such as "tangent+ridge" or "cpm".
-    settings, measure, lasso, n_jobs, random_state, **parameters
-        As for `ConnectomeClassifier`, which also says what `fit` keeps.
+    **parameters
+        All the others are as for `ConnectomeClassifier`, which also says what `fit` keeps.
 
     Attributes
     ----------
@@ -284,5 +284,5 @@ class ConnectomeRegressor(RegressorMixin, ConnectomeEstimator):
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, phenotypes: pd.DataFrame | None = None
     ) -> float:
-        """R squared."""
+        """Give R squared, which is 0 for always predicting the mean."""
         return r2_score(y, self.predict(X, phenotypes), sample_weight=sample_weight)

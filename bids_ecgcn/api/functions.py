@@ -15,7 +15,7 @@ from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 def run_participant(
     input_dir: Path | str, output_dir: Path | str, settings: ParticipantSettings | None = None
 ) -> level.Summary:
-    """The participant level. A rerun does only what is not finished.
+    """Run the participant level. A rerun does only what is not finished.
 
     Parameters
     ----------
@@ -40,12 +40,12 @@ def run_participant(
 def run_group(
     input_dir: Path | str, output_dir: Path | str, settings: GroupSettings | None = None
 ) -> None:
-    """The group level: analyse the participant outputs, and write `group/<name>` and its page.
+    """Run the group level on the participant outputs, and write `group/<name>` and its page.
 
     Parameters
     ----------
     input_dir : path
-        Only its participants table is read.
+        Where the participants table is looked for. It needs no images.
     output_dir : path
     settings : GroupSettings, optional
 

@@ -89,6 +89,15 @@ class Correlations:
 def pearson(series: Array) -> Array:
     """Plain Pearson correlation of a (volume, region) series.
 
+    Parameters
+    ----------
+    series : (volume, region) array
+        A row of NaN is a censored volume.
+
+    Returns
+    -------
+    (source, target) array
+
     Examples
     --------
     >>> series = np.random.default_rng(0).normal(size=(200, 3))
@@ -101,6 +110,15 @@ def pearson(series: Array) -> Array:
 
 def partial(series: Array) -> Array:
     """Partial correlation of a (volume, region) series, with Ledoit-Wolf shrinkage.
+
+    Parameters
+    ----------
+    series : (volume, region) array
+        A row of NaN is a censored volume.
+
+    Returns
+    -------
+    (source, target) array
 
     Examples
     --------

@@ -12,8 +12,17 @@ MIN_PAIRS = 4
 def granger(series: Array) -> Array:
     """The log ratio of the target's residual variance without and with the source's last volume.
 
-    Takes (volume, region) and returns (source, target). Only volumes that are neighbours in time
-    are paired: never across a row of NaN. With fewer than four such pairs, all is NaN.
+    Only volumes that are neighbours in time are paired: never across a row of NaN. With fewer than
+    four such pairs, all is NaN.
+
+    Parameters
+    ----------
+    series : (volume, region) array
+        A row of NaN is a censored volume.
+
+    Returns
+    -------
+    (source, target) array
 
     Examples
     --------

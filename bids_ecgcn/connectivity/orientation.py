@@ -16,6 +16,15 @@ def orientation(series: Array) -> Array:
     skewed, as neural activity is taken to be. The measure is r (E[g(x) y] - E[x g(y)]). With
     log cosh for g, in place of the square, single outlying volumes count for less.
 
+    Parameters
+    ----------
+    series : (volume, region) array
+        A row of NaN is a censored volume.
+
+    Returns
+    -------
+    (source, target) array
+
     Examples
     --------
     >>> series = np.random.default_rng(0).exponential(size=(1000, 2))

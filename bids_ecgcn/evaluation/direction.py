@@ -47,6 +47,21 @@ def group_orientation(
     An arrow needs both a consistent asymmetry and a skew whose sign is known, so a pair's p-value
     is the larger of the two. Subjects of one group count as one.
 
+    Parameters
+    ----------
+    series : list of (volume, region) arrays
+    support : (source, target) array of bool, optional
+        The pairs to test, such as `GroupSparseEC.support_`; by default all.
+    groups : (subject,) array, optional
+        Families or people.
+    seed : int
+        Divides the cohort into the two halves whose agreement is reported.
+
+    Returns
+    -------
+    Directions
+        For each pair, `sources`, `targets`, `evidence`, `q`, and whether it is `oriented`.
+
     Examples
     --------
     >>> series = np.random.default_rng(0).exponential(size=(30, 200, 2))
