@@ -2,9 +2,7 @@
 
     python -m benchmarks.accuracy [TASK ...] [--seed 0] [--cache DIR]
 
-Everything is fitted on each fold's training subjects. The cache keeps each view's kernel in each
-fold, so that another mixture of views, prior or graph then takes about a minute to try. Delete it
-after changing a view.
+Nothing is fitted on a fold's test subjects. The cache keeps the peer's features in each fold.
 
 nilearn's geometric mean takes most of the peer's time. So this package's solver works on nilearn's
 covariances, and `--check` compares the first fold's features with nilearn's own.
@@ -32,10 +30,10 @@ from bids_ecgcn.core.data import Atlas, AtlasSeries
 from bids_ecgcn.core.target import Number, TwoGroups
 from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import plan_folds
-from bids_ecgcn.models.plus.ridge import PRIOR, ViewRidge
-from bids_ecgcn.models.plus.training import Plus, TrainingSet
+from bids_ecgcn.models.plus.ridge import ViewRidge
+from bids_ecgcn.models.plus.space import PRIOR
+from bids_ecgcn.models.plus.training import Plus, TrainingSet, basis_of
 from bids_ecgcn.models.registry import model_named
-from bids_ecgcn.models.terms import centred_memberships
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
@@ -109,37 +107,31 @@ def peer_features(series, folds, check):
 
 
 def fill_cache(folder, sample, folds, raw, check):
-    """For each fold, with its training subjects first: the views, the graph and the peer's."""
+    """The peer's features in each fold, with its training subjects first."""
     peers = zip(*(peer_features(series, folds, check) for series in raw), strict=True)
-    Plus().prepare(sample.inputs)
     folder.mkdir(parents=True, exist_ok=True)
     for number, (fold, peer) in enumerate(zip(folds, peers, strict=True)):
-        shared = TrainingSet(Plus(), sample.inputs, fold.train)
-        pairs = zip(shared.encoder.parts, shared.features, strict=True)
-        np.savez(
-            folder / f"{number}.npz",
-            order=shared.order,
-            graph=centred_memberships(shared.encoder.graph, shared.phenotypes),
-            peer=reduced(np.hstack(peer)[shared.order]),
-            **{f"{part.view} {part.atlas}": reduced(each) for part, each in pairs},
-        )
+        order = np.concat([fold.train, np.setdiff1d(np.arange(len(sample.target)), fold.train)])
+        np.savez(folder / f"{number}.npz", order=order, peer=reduced(np.hstack(peer)[order]))
 
 
 def skills(cached, sample, fold, designs):
     """Calibration changes no AUC or r within a fold, so it is left out."""
     train, test = slice(len(fold.train)), np.argsort(cached["order"])[fold.test]
-    truth, tested = sample.target[fold.train].columns, sample.target[fold.test]
-    peer = RidgeCV(np.logspace(-1, 4, 11)).fit(cached["peer"][train].astype(float), truth[:, 0])
-    found = {"peer": tested.skill(peer.predict(cached["peer"][test]))}
+    assert np.array_equal(cached["order"][train], fold.train), "The cache is of other folds."
+    inputs, split, tested = sample.inputs, fold.split(sample.target), sample.target[fold.test]
+    truth, features = split.target.columns, cached["peer"]
+    peer = RidgeCV(np.logspace(-1, 4, 11)).fit(features[train].astype(float), truth[:, 0])
+    found = {"peer": tested.skill(peer.predict(features[test]))}
+    basis = basis_of(split, inputs)
+    space = Plus().space(inputs, basis, inputs.compute)
+    memberships = TrainingSet(space, inputs, fold.train, True, 0).ridge.memberships
     for name, without in designs.items():
-        keys = [key for key in cached if " " in key and key.split()[0] not in without]
-        graph = cached["graph"][:, :0] if "graph" in without else cached["graph"]
-        views, groups = [key.split()[0] for key in keys], sample.inputs.groups[fold.train]
-        fit = ViewRidge([cached[key][train] for key in keys], views, graph[train], groups).fit(
-            truth
-        )
-        parts = [cached[key][test] @ each for key, each in zip(keys, fit.weights, strict=True)]
-        found[name] = tested.skill(sum(parts) + graph[test] @ fit.shifts)
+        kernels = space.kernels[[view not in without for view in space.views]]
+        kernels /= np.einsum("vii->i", kernels)[basis].mean()
+        graph = memberships[:, :0] if "graph" in without else memberships
+        ridge = ViewRidge(kernels, fold.train, graph, inputs.groups)
+        found[name] = tested.skill(ridge.decisions(ridge.fit(truth), fold.test))
     return found
 
 
@@ -149,9 +141,7 @@ def measure(task, options):
     if not (folder / f"{len(folds) - 1}.npz").exists():
         fill_cache(folder, sample, folds, raw, options.check)
     designs = DESIGNS | RIVALS if task in DIAGNOSES else DESIGNS
-    rows = [
-        skills(dict(np.load(folder / f"{n}.npz")), sample, f, designs) for n, f in enumerate(folds)
-    ]
+    rows = [skills(np.load(folder / f"{n}.npz"), sample, f, designs) for n, f in enumerate(folds)]
     found = pd.DataFrame(rows).mean()
     if isinstance(sample.target, Number):
         cpm = evaluate("cpm", model_named("cpm"), sample.inputs, folds, sample.target)

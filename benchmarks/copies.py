@@ -9,8 +9,8 @@ from scipy import signal
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import shared_tool
+from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.connectivity.windows import log_correlation
 from bids_ecgcn.demo.signals import Network
 from bids_ecgcn.evaluation.copies import Match, find_copies
 from tests.cohorts import planted
@@ -35,7 +35,7 @@ CHANGES = {
 
 
 def logs_of(runs):
-    return np.array([log_correlation(pool(own)) for own in runs])
+    return Connectomes(list(map(pool, runs))).log_correlations()
 
 
 def matches_in(series):

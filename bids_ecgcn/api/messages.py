@@ -91,7 +91,9 @@ class _Collector(logging.Handler):
         self.warnings: dict[str, type[Warning]] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        from sklearn.exceptions import ConvergenceWarning  # Settings must load without it
+        category: type[Warning] = AnalysisWarning
+        if hasattr(record, "unconverged"):
+            from sklearn.exceptions import ConvergenceWarning  # Scoring must start without it
 
-        category = ConvergenceWarning if hasattr(record, "unconverged") else AnalysisWarning
+            category = ConvergenceWarning
         self.warnings[record.getMessage().strip()] = category

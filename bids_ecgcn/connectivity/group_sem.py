@@ -19,14 +19,17 @@ import numpy as np
 
 from bids_ecgcn.connectivity.active_set import exact_lasso
 from bids_ecgcn.connectivity.correlation import Correlations
+from bids_ecgcn.connectivity.grams import Grams, Whole
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.pieces import HALF_PRECISION_VALUES
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 
 RELAXATION = 1.8
-TARGETS_PER_TASK = 64
+TARGETS_PER_TASK, FEWEST_TARGETS = 64, 16
+VALUES_PER_TASK = 2**25  # A task holds several arrays of so many, unless it has the fewest targets
 SUBJECTS_PER_TASK = 32
 CACHED_VALUES = 2**16  # Subjects are stepped in chunks of this many values, which stay in cache
 CHECK_EVERY = 10
@@ -84,22 +87,30 @@ def sparse_sem(
 
 
 def _by_active_set(gram: Array, alpha: float) -> tuple[Array | None, float]:
-    penalties = alpha * _largest_penalties(gram)
+    penalties = alpha * _largest_penalties(Whole(gram))
     weights, targets = exact_lasso(gram[0], penalties), np.flatnonzero(penalties)
     if weights is None or not len(targets):
         return None, np.inf
-    problem = _Problem(gram, penalties, 0, Compute(device="cpu"))
-    return weights[None], float(_duality_gaps(problem, weights.T[None, targets], targets).max())
+    problem = _Problem(Whole(gram), penalties, 0, Compute(device="cpu"))
+    gaps = _duality_gaps(problem, weights.T[None, targets], targets, gram[:, targets])
+    return weights[None], float(gaps.max())
 
 
-def _largest_penalties(gram: Array) -> Array:
+def _largest_penalties(gram: Grams) -> Array:
     """For each target, the smallest that leaves it no source."""
-    others = ~np.eye(gram.shape[1], dtype=bool)
-    return (np.sqrt(np.einsum("nij,nij->ij", gram, gram)) * others).max(axis=0)
+    return (np.sqrt(gram.squares()) * ~np.eye(gram.shape[1], dtype=bool)).max(axis=0)
+
+
+def precision(tol: float) -> type:
+    return np.float32 if tol >= SINGLE_PRECISION_GAP else np.float64
+
+
+def targets_per_task(subjects: int, regions: int) -> int:
+    return int(np.clip(VALUES_PER_TASK // (subjects * regions), FEWEST_TARGETS, TARGETS_PER_TASK))
 
 
 def solve(
-    gram: Array,
+    gram: Array | Grams,
     alpha: float = EC_ALPHA,
     tol: float = EC_TOLERANCE,
     compute: Compute | None = None,
@@ -112,51 +123,51 @@ def solve(
     if not (alpha > 0 and tol > 0 and max_iter > 0):
         raise InputError(f"alpha, tol and max_iter must be above 0: {alpha}, {tol}, {max_iter}.")
     compute = (compute or Compute()).with_device_resolved()
-    largest = _largest_penalties(gram)
+    grams = Whole(gram) if isinstance(gram, np.ndarray) else gram
+    (subjects, regions), largest = grams.shape, _largest_penalties(grams)
     penalties = alpha * largest
-    problem = _Problem(gram, penalties, tol, compute)
-    weights = np.zeros(gram.shape, problem.dtype)
+    problem = _Problem(grams, penalties, tol, compute)
+    # Half precision rounds a weight by about as much as the default tolerance leaves it open.
+    large = subjects * regions**2 > 2 * HALF_PRECISION_VALUES and problem.dtype is np.float32
+    weights: Array = np.zeros((subjects, regions, regions), np.float16 if large else problem.dtype)
+    norms = np.zeros((regions, regions))
+
+    def fill(targets: Array) -> tuple[float, int]:
+        block, gap, iterations = _solve_targets(problem, targets, max_iter)
+        weights[:, :, targets] = block.transpose(0, 2, 1)
+        norms[:, targets] = np.sqrt(np.einsum("ntr,ntr->rt", block, block, dtype=float))
+        return gap, iterations
+
     # Zero is already the answer for a target that is missing in everyone, and for alpha >= 1.
     open_targets = np.flatnonzero(penalties < largest)
-    tasks = -(-len(open_targets) // TARGETS_PER_TASK)
-    outcomes = compute.map(
-        lambda targets: _solve_targets(problem, targets, max_iter),
-        blocks := np.array_split(open_targets, tasks) if tasks else [],
-        "Estimating group EC",
-    )
-    for targets, (block, _, _) in zip(blocks, outcomes, strict=True):
-        weights[:, :, targets] = block.transpose(0, 2, 1)
-    gap = max((gap for _, gap, _ in outcomes), default=0.0)
+    tasks = -(-len(open_targets) // targets_per_task(subjects, regions))
+    blocks = np.array_split(open_targets, tasks) if tasks else []
+    outcomes = compute.map(fill, blocks, "Estimating group EC")
+    gap = max((gap for gap, _ in outcomes), default=0.0)
     if gap > tol:
         stopped = "Eq. 1 stopped at a duality gap of %.2g, above the %.2g asked for."
         log.warning(stopped, gap, tol, extra={"unconverged": True})
-    norms = np.sqrt(np.einsum("nij,nij->ij", weights, weights, dtype=float))
-    iterations = max((count for _, _, count in outcomes), default=0)
+    iterations = max((count for _, count in outcomes), default=0)
     return Solution(weights, Template(norms, penalties), gap, iterations)
 
 
 class _Problem:
     """The arrays that all targets share, on the device."""
 
-    def __init__(self, gram: Array, penalties: Array, tol: float, compute: Compute) -> None:
+    def __init__(self, gram: Grams, penalties: Array, tol: float, compute: Compute) -> None:
         self.device, self.tol = compute.device, tol
         self.xp: Any = np
         if self.device != "cpu":
             import torch
 
             self.xp = torch
-        self.dtype = np.float32 if tol >= SINGLE_PRECISION_GAP else np.float64
-        self.gram, self.penalties = self.put(gram), self.put(penalties)
-        self.rho = _step_size(len(gram), penalties)
-        shift = self.put(self.rho * np.eye(gram.shape[1]))
-        starts = range(0, len(gram), SUBJECTS_PER_TASK)
-        chunks = [self.gram[start : start + SUBJECTS_PER_TASK] for start in starts]
-        inverses = compute.map(lambda chunk: self.xp.linalg.inv(chunk + shift), chunks)
-        self.step = self.xp.concat(inverses)
-        self.step *= RELAXATION * self.rho
+        self.dtype = precision(tol)
+        self.gram, self.penalties = gram.moved(self.put), self.put(penalties)
+        self.rho = _step_size(gram.shape[0], penalties)
+        self.step = self.gram.resolvent(self.rho, RELAXATION, self.xp, compute)
 
     def put(self, values: Array) -> Any:
-        return self.xp.asarray(values.astype(self.dtype), device=self.device)
+        return self.xp.asarray(values.astype(self.dtype, copy=False), device=self.device)
 
     def get(self, values: Any) -> Array:
         return values if self.xp is np else values.cpu().numpy()
@@ -179,30 +190,33 @@ def _step_size(subjects: int, penalties: Array) -> float:
 
 def _solve_targets(problem: _Problem, targets: Array, max_iter: int) -> tuple[Array, float, int]:
     """Iterate on some targets, retiring each as its gap closes."""
-    subjects, regions, _ = problem.gram.shape
-    weights = np.zeros((subjects, len(targets), regions), problem.dtype)
+    subjects, regions = problem.gram.shape
+    weights: Array = np.zeros((subjects, len(targets), regions), problem.dtype)
     gaps = np.full(len(targets), np.inf)
-    state = problem.put(weights)
+    state = problem.put(np.zeros_like(weights))
+    rows, own_rows = problem.gram.rows(targets), problem.step.rows(targets)
     active, done = np.arange(len(targets)), 0
     while len(active):
         steps = min(max(CHECK_EVERY, done // 8), max_iter - done)
-        current = state * _iterate(problem, state, targets[active], steps)
+        current = state * _iterate(problem, state, targets[active], own_rows, steps)
         done += steps
-        gaps[active] = _duality_gaps(problem, current, targets[active])
+        gaps[active] = _duality_gaps(problem, current, targets[active], rows)
         finished = (gaps[active] <= problem.tol) | (done >= max_iter)
         if finished.any():
             weights[:, active[finished]] = problem.get(current[:, finished])
-            state = problem.put(problem.get(state).compress(~finished, axis=1))
+            state, rows, own_rows = (
+                problem.put(problem.get(each).compress(~finished, axis=1))
+                for each in (state, rows, own_rows)
+            )
             active = active[~finished]
     return weights, float(gaps.max()), done
 
 
-def _iterate(problem: _Problem, state: Any, targets: Array, steps: int) -> Any:
+def _iterate(problem: _Problem, state: Any, targets: Array, own_rows: Any, steps: int) -> Any:
     """Advance `state` in place. Returns the (target, source) factors that turn it into weights."""
     xp, rows = problem.xp, np.arange(len(targets))
     thresholds = problem.penalties[targets][:, None] / problem.rho
     others = problem.put(np.arange(state.shape[2]) != targets[:, None])
-    own_rows = problem.step[:, targets]
     own = own_rows[:, rows, targets]
     chunks = problem.chunks(state)
 
@@ -219,17 +233,18 @@ def _iterate(problem: _Problem, state: Any, targets: Array, steps: int) -> Any:
             reach = xp.einsum("ntr,ntr->nt", reflected, own_rows[chunk])
             reflected[:, rows, targets] = -(RELAXATION + reach) / own[chunk]
             part *= keep
-            part += reflected @ problem.step[chunk]
+            part += problem.step.times(reflected, chunk)
             squares = squares + xp.einsum("ntr,ntr->tr", part, part)
         shrink = shrinkage(squares)
     return shrink
 
 
-def _duality_gaps(problem: _Problem, weights: Any, targets: Array) -> Array:
+def _duality_gaps(problem: _Problem, weights: Any, targets: Array, to_target: Any) -> Array:
     """Each target's gap, with the scaled residual as the dual point."""
     xp, rows = problem.xp, np.arange(len(targets))
-    to_target = problem.gram[:, targets]
-    pull = to_target - weights @ problem.gram  # Each source's covariance with the residual
+    pull = xp.empty_like(weights)  # Each source's covariance with the residual
+    for chunk in problem.chunks(weights):
+        pull[chunk] = to_target[chunk] - problem.gram.times(weights[chunk], chunk)
     pull[:, rows, targets] = 0
 
     def over_subjects(left: Any, right: Any) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bids_ecgcn.core.data import Array, is_ready_made
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.pieces import at_least_single, pieces
 
 MIN_VOLUMES = 3
 MOST_LOG_AMPLITUDE = 10  # Well within single precision
@@ -132,9 +133,13 @@ def blank_missing(matrices: Array, present: Array) -> Array:
 
 def mean_of_present(values: Array) -> Array:
     """The mean over the first axis of what is not NaN; zero where nobody has a value."""
-    mean = values.mean(axis=0, dtype=float) if len(values) else np.nan
-    if not np.isnan(mean).any():
-        return np.asarray(mean, values.dtype)
-    present = ~np.isnan(values)
-    total = values.sum(axis=0, where=present, dtype=float)
-    return (total / np.maximum(present.sum(axis=0), 1)).astype(values.dtype)
+    total, count = np.zeros((2, *values.shape[1:]))
+    for rows in pieces(len(values), total.size):
+        some = at_least_single(values[rows])
+        missing = np.isnan(some)
+        count += len(some)
+        if missing.any():
+            some = np.where(missing, 0, some)
+            count -= missing.sum(axis=0, dtype=np.int32)
+        total += some.sum(axis=0, dtype=float)
+    return (total / np.maximum(count, 1)).astype(some.dtype)

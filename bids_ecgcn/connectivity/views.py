@@ -1,11 +1,12 @@
 """Unlike descriptions of one person, for the default model. None needs anyone else's data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from bids_ecgcn.connectivity.series import standardise, valid
+from bids_ecgcn.connectivity.series import valid
 from bids_ecgcn.connectivity.windows import (
     MOST_MERGED,
     REDUNDANT,
@@ -17,6 +18,7 @@ from bids_ecgcn.connectivity.windows import (
     windows,
 )
 from bids_ecgcn.core.data import Array, Edges, is_ready_made
+from bids_ecgcn.core.pieces import at_least_single, empty_table
 from bids_ecgcn.parallel.compute import Compute
 
 OF_EDGES = ("slow", "fast", "covariance", "pearson")  # Their features begin with the upper triangle
@@ -26,35 +28,54 @@ FLAT = 0.05  # Log amplitudes that vary less were z-scored by another tool
 SUBJECTS_PER_TASK = 16
 
 
-class Views(dict[str, Array]):
-    """Each view's (subject, feature) values, with NaN where missing.
+@dataclass(frozen=True, eq=False)
+class Views:
+    """Everyone's views, with NaN where missing."""
 
-    Under `logs` are the (subject, region, region) matrices that group EC is solved on.
-    """
+    tables: Mapping[str, Array]  # By view: (subject, feature)
+    # The matrices that group EC is solved on. Their edges are mostly those of a view.
+    log_edges: Array
+    log_diagonals: Array
 
     @classmethod
     def of(cls, series: Sequence[Array], ordered: bool, compute: Compute) -> Self:
         """Unless neighbouring rows are `ordered` in time, views that need that are left out."""
         first = _views(series[0], ordered)
-        views = cls({name: np.empty((len(series), *first[name].shape), "f4") for name in first})
+        tables = {name: empty_table(len(series), len(first[name])) for name in sorted(first)}
 
         def fill(start: int) -> None:
             for subject in range(start, min(start + SUBJECTS_PER_TASK, len(series))):
                 own = _views(series[subject], ordered) if subject else first
                 for name, values in own.items():
-                    views[name][subject] = values
+                    tables[name][subject] = values
 
         compute.map(fill, range(0, len(series), SUBJECTS_PER_TASK))
-        return views
+        diagonals = tables.pop("log_diagonals")
+        return cls(tables, tables["fast"] if "fast" in tables else tables.pop("logs"), diagonals)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.tables[name]
+
+    def logs(self, subjects: Array | slice) -> Array:
+        """(subject, region, region) windowed logarithms of some people."""
+        edges = Edges(self.log_diagonals.shape[1], directed=False)
+        matrices = edges.matrices(at_least_single(self.log_edges[subjects]))
+        np.einsum("nii->ni", matrices)[:] = self.log_diagonals[subjects]
+        return matrices
 
 
 def _views(series: Array, ordered: bool) -> dict[str, Array]:
     if is_ready_made(series):
         return _of_matrix(series)
     volumes, present = valid(series)
-    amplitude = np.log(series[np.ix_(volumes, present)].std(axis=0, dtype=float))
-    amplitude = np.clip(amplitude - np.median(amplitude), -MOST_AMPLITUDE, MOST_AMPLITUDE)
-    line = standardise(series)[:, present].astype(np.float32)  # Gaps stay as rows of NaN
+    values = series.compress(volumes, axis=0).compress(present, axis=1).astype(float)
+    values -= values.mean(axis=0)
+    spreads = np.sqrt(np.einsum("tr,tr->r", values, values) / len(values))
+    amplitude = np.clip(
+        np.log(spreads) - np.median(np.log(spreads)), -MOST_AMPLITUDE, MOST_AMPLITUDE
+    )
+    line = np.full((len(series), len(spreads)), np.nan, np.float32)  # Gaps stay as rows of NaN
+    line[volumes] = values / spreads
     line = _merged(line) if ordered else line
     kept = ~np.isnan(line[:, 0])
     values = line[kept]
@@ -64,14 +85,16 @@ def _views(series: Array, ordered: bool) -> dict[str, Array]:
     weighted = windows(unit(values * np.exp(amplitude, dtype=np.float32), axis=1))
     found = {
         "pearson": even.T @ even,
-        "covariance": mean_log(weighted * (present.sum() / WINDOW) ** 0.5),
+        "covariance": mean_log(weighted * (len(spreads) / WINDOW) ** 0.5),
         "amplitude": amplitude if amplitude.std() >= FLAT else amplitude * np.nan,
     }
     if ordered:
         slow = _slow_half(line, kept)
         found["slow"], found["fast"] = windowed_log(slow), windowed_log(values - slow)
         found["autocorrelation"] = _autocorrelation(even, kept)
-    found["logs"] = found["fast"] if ordered else windowed_log(values)
+    else:
+        found["logs"] = windowed_log(values)
+    found["log_diagonals"] = found["fast" if ordered else "logs"].diagonal()
     return {name: _features(name, each, present) for name, each in found.items()}
 
 
@@ -80,22 +103,26 @@ def _of_matrix(matrix: Array) -> dict[str, Array]:
     log, everywhere = matrix_log(matrix), np.ones(len(matrix), bool)
     # The logarithm's diagonal follows the length of the scan, which is unknown.
     found = {"pearson": matrix, "covariance": log * (1 - np.eye(len(log))), "logs": log}
+    found["log_diagonals"] = log.diagonal()
     return {name: _features(name, each, everywhere) for name, each in found.items()}
 
 
 def _features(name: str, values: Array, present: Array) -> Array:
-    full = np.full((len(present),) * values.ndim, np.nan, np.float32)
-    full[np.ix_(*[present] * values.ndim)] = values
-    if name not in OF_EDGES:
+    full = values
+    if not present.all():
+        full = np.full((len(present),) * values.ndim, np.nan, np.float32)
+        full[np.ix_(*[present] * values.ndim)] = values
+    if full.ndim == 1:
         return full
     edges = Edges(len(present), directed=False).vectorize(full)
     # An edge stands for two cells of the matrix, and a variance for one.
-    return np.append(edges, full.diagonal() / np.sqrt(2)) if name == "covariance" else edges
+    return np.append(edges, full.diagonal() * 0.5**0.5) if name == "covariance" else edges
 
 
 def _merged(line: Array) -> Array:
     """Average neighbouring volumes of a fast scan, as many as its autocorrelation allows."""
-    kept, values = ~np.isnan(line[:, 0]), np.nan_to_num(line)
+    kept = ~np.isnan(line[:, 0])
+    values = line if kept.all() else np.where(kept[:, None], line, 0)
     step, most = 1, min(MOST_MERGED, kept.sum() // WINDOW)
     while step < most:
         lag = step + 1

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bids_ecgcn.connectivity.matrix_function import applied
 from bids_ecgcn.connectivity.series import blank_missing, compact
 from bids_ecgcn.core.data import Array, is_ready_made
 
@@ -21,7 +22,7 @@ def log_correlation(series: Array) -> Array:
     if is_ready_made(series):
         return matrix_log(series)
     values, present = compact(series)
-    return blank_missing(windowed_log(_merged(values)), present).astype(np.float32)
+    return blank_missing(windowed_log(_merged(values.astype(np.float32))), present)
 
 
 def windowed_log(values: Array) -> Array:
@@ -41,11 +42,12 @@ def windows(values: Array) -> Array:
 def mean_log(cut: Array) -> Array:
     """The mean of log(I + X'X / RIDGE) over windows X."""
     # The (volume, volume) products have the same eigenvalues, and stay small with any atlas.
-    spectrum, vectors = np.linalg.eigh(cut @ cut.mT)
-    spectrum = np.maximum(spectrum, TINY)
-    gains = np.sqrt(np.log1p(spectrum / RIDGE) / spectrum)
-    factors = np.concat(gains[..., None] * vectors.mT @ cut)
+    factors = (applied(_gain, cut @ cut.mT, RIDGE) @ cut).reshape(-1, cut.shape[2])
     return factors.T @ factors / len(cut)
+
+
+def _gain(eigenvalues: Array) -> Array:
+    return np.sqrt(np.log1p(eigenvalues / RIDGE) / eigenvalues)
 
 
 def matrix_log(matrix: Array) -> Array:
@@ -67,5 +69,7 @@ def _merged(values: Array) -> Array:
     return values[: len(values) // step * step].reshape(-1, step, values.shape[1]).mean(axis=1)
 
 
-def unit(values: Array, axis: int) -> Array:
-    return values / np.maximum(np.linalg.norm(values, axis=axis, keepdims=True), TINY)
+def unit(values: Array, axis: int = -1) -> Array:
+    """Scaled to length 1 along an axis, unless all zero."""
+    lengths = np.sqrt(np.square(values).sum(axis=axis, keepdims=True))
+    return values / np.maximum(lengths, TINY)

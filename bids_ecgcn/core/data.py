@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -103,24 +104,40 @@ class Edges:
     @property
     def cells(self) -> tuple[Array, Array]:
         """Each feature's source and target: all off-diagonal cells, or the upper triangle."""
-        if not self.directed:
-            return np.triu_indices(self.regions, 1)
-        sources, targets = np.nonzero(~np.eye(self.regions, dtype=bool))
-        return sources, targets
+        return _cells(self.regions, self.directed)[:2]
+
+    @property
+    def count(self) -> int:
+        return self.regions * (self.regions - 1) // (1 if self.directed else 2)
 
     def vectorize(self, matrices: Array) -> Array:
         """(..., source, target) to (..., feature)."""
-        flat = np.ravel_multi_index(self.cells, (self.regions, self.regions))
+        flat = _cells(self.regions, self.directed)[2]
         return matrices.reshape(*matrices.shape[:-2], -1).take(flat, axis=-1)
 
     def matrices(self, features: Array) -> Array:
         """(..., feature) to (..., source, target), with a zero diagonal."""
-        sources, targets = self.cells
-        result = np.zeros((*features.shape[:-1], self.regions, self.regions), features.dtype)
-        result[..., sources, targets] = features
-        if not self.directed:
-            result[..., targets, sources] = features
-        return result
+        zero = np.zeros((*features.shape[:-1], 1), features.dtype)
+        return np.concat([features, zero], axis=-1).take(_places(self), axis=-1)
+
+
+@lru_cache(maxsize=8)
+def _cells(regions: int, directed: bool) -> tuple[Array, Array, Array]:
+    """Each edge's source, target, and position in a flattened matrix."""
+    used = ~np.eye(regions, dtype=bool) if directed else ~np.tri(regions, dtype=bool)
+    sources, targets = (each.copy() for each in np.nonzero(used))
+    sources.flags.writeable = targets.flags.writeable = False
+    return sources, targets, np.flatnonzero(used)
+
+
+@lru_cache(maxsize=8)
+def _places(edges: Edges) -> Array:
+    """(source, target): the feature in each cell, and one beyond the last on the diagonal."""
+    sources, targets = edges.cells
+    places = np.full((edges.regions, edges.regions), len(sources))
+    places[targets, sources] = np.arange(len(sources))
+    places[sources, targets] = np.arange(len(sources))
+    return places
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +145,7 @@ class Block:
     """One description of everyone as a table: a measure in an atlas, or the user's own columns."""
 
     kind: str
-    values: Array  # (subject, feature), float32; NaN where missing
+    values: Array  # (subject, feature), as `empty_table` makes it; NaN where missing
     atlas: Atlas | None = None
     edges: Edges = Edges(0, directed=False)  # Which connection each feature is
     columns: tuple[str, ...] = ()  # The names of features that are no connections

@@ -62,9 +62,13 @@ class Target(ABC):
     def strata(self, folds: int) -> Array:
         """(subject,) classes that each of `folds` folds should have its share of."""
 
-    @abstractmethod
     def skill(self, scores: Array) -> float:
         """The headline metric of scores or of decisions; NaN where it is not defined."""
+        return float(self.skills(self.values[None], scores[None])[0])
+
+    @abstractmethod
+    def skills(self, outcomes: Array, scores: Array) -> Array:
+        """The same for each row of other (row, subject) outcomes, with its row of scores."""
 
     @abstractmethod
     def metrics(self, scores: Array) -> dict[str, float]: ...
@@ -113,15 +117,15 @@ class Groups(Target):
     def strata(self, folds: int) -> Array:
         return self.values
 
-    def skill(self, scores: Array) -> float:
+    def skills(self, outcomes: Array, scores: Array) -> Array:
         """The AUC; among several groups, the mean over those present of one against the rest."""
         from scipy.stats import rankdata  # Scoring new people must start without scipy
 
-        members, ranks = self.columns, rankdata(scores.reshape(len(self), -1), axis=0)
-        inside = members.sum(axis=0)
-        pairs = inside * (len(self) - inside)
-        wins = (ranks * members).sum(axis=0) - inside * (inside + 1) / 2
-        return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if pairs.any() else np.nan
+        members = replace(self, values=outcomes.ravel()).columns.reshape(*outcomes.shape, -1)
+        ranks, inside = rankdata(scores.reshape(members.shape), axis=1), members.sum(axis=1)
+        pairs = inside * (outcomes.shape[1] - inside)
+        wins = (ranks * members).sum(axis=1) - inside * (inside + 1) / 2
+        return _ratio((wins / np.maximum(pairs, 1)).sum(axis=1), (pairs > 0).sum(axis=1))
 
     @abstractmethod
     def predicted(self, scores: Array) -> Array:
@@ -267,11 +271,15 @@ class Number(Target):
         bands = np.clip(len(self) // folds, 1, 10)
         return np.argsort(np.argsort(self.values, stable=True)) * bands // len(self)
 
-    def skill(self, scores: Array) -> float:
+    def skills(self, outcomes: Array, scores: Array) -> Array:
         """Pearson's r. Scores that are all alike say nothing, which counts as 0."""
-        if len(self) < self.FEWEST or not self.learnable:
-            return np.nan
-        return float(np.corrcoef(scores.ravel(), self.values)[0, 1]) if np.ptp(scores) else 0.0
+        if outcomes.shape[1] < self.FEWEST:
+            return np.full(len(outcomes), np.nan)
+        both = np.array([outcomes, scores.reshape(outcomes.shape)], float)
+        varies = np.ptp(both, axis=2) > 0
+        both -= both.mean(axis=2, keepdims=True)
+        r = _ratio(np.vecdot(*both), np.linalg.norm(both, axis=2).prod(axis=0)).clip(-1, 1)
+        return np.where(varies[0], np.where(varies[1], r, 0), np.nan)
 
     def metrics(self, scores: Array) -> dict[str, float]:
         errors, r = scores - self.values, self.skill(scores)

@@ -30,7 +30,9 @@ from scipy.cluster.hierarchy import DisjointSet
 from sklearn.utils.extmath import randomized_svd
 
 from bids_ecgcn.connectivity.series import mean_of_present, standardise
+from bids_ecgcn.connectivity.windows import unit
 from bids_ecgcn.core.data import Array, Edges, is_ready_made
+from bids_ecgcn.core.pieces import pieces
 
 CHANNELS, SIGNATURE_SIZE, MOST_LAGS, LAG_STEP = 20, 1500, 32, 2
 WORTH_A_LOOK = 0.35  # The cosine of signatures; a half of a scan has about 0.6 with the whole
@@ -63,8 +65,9 @@ def find_copies(
 ) -> list[Match]:
     """Every pair of subjects who share a scan, or are one person scanned twice, in order.
 
-    `runs` has each subject's (volume, region) series, and `logs` the `log_correlation` of their
-    pooled series. Subjects with one number in `people` are known to be one, and are not reported.
+    `runs` has each subject's (volume, region) series, and `logs` the pairs of regions'
+    `log_correlation` in their pooled series. Subjects with one number in `people` are known to be
+    one, and are not reported.
     """
     people = np.arange(len(runs)) if people is None else np.asarray(people)
     owners = np.repeat(np.arange(len(runs)), [len(own) for own in runs])
@@ -127,7 +130,7 @@ def _rounded_alike(matrices: Sequence[Array]) -> list[set[int]]:
     sources, targets = Edges(regions, directed=False).cells
     step = 1 + len(sources) // SIGNATURE_SIZE
     edges = np.array([each[sources[::step], targets[::step]] for each in matrices], np.float32)
-    _, nearest = _most_alike(_unit(np.nan_to_num(edges - mean_of_present(edges))))
+    _, nearest = _most_alike(unit(np.nan_to_num(edges - mean_of_present(edges))))
     for one, others in enumerate(nearest.tolist()):
         for other in others:
             differences = (matrices[one] - matrices[other])[sources, targets]
@@ -143,7 +146,7 @@ def _signature(run: Array) -> Array:
     rows, columns = np.triu_indices(channels.shape[1], 1)
     lags = 1 + LAG_STEP * np.arange(min(MOST_LAGS, SIGNATURE_SIZE // max(len(rows), 1)))
     lagged = np.array([channels[lag:].T @ channels[:-lag] for lag in lags])
-    return _unit((lagged[:, rows, columns] - lagged[:, columns, rows]).ravel())
+    return unit((lagged[:, rows, columns] - lagged[:, columns, rows]).ravel())
 
 
 def _channels(values: Array) -> Array:
@@ -151,7 +154,7 @@ def _channels(values: Array) -> Array:
     channels = np.where(np.isnan(values), 0, values) @ _mixture(values.shape[1])
     spectrum, vectors = np.linalg.eigh(channels.T @ channels)
     whitening = vectors / np.sqrt(spectrum + 0.1 * spectrum.mean() + TINY) @ vectors.T
-    return _unit(channels @ whitening).astype(np.float32)
+    return unit(channels @ whitening).astype(np.float32)
 
 
 @cache
@@ -185,11 +188,11 @@ def _agreement(one: Array, other: Array) -> float:
     if len(one) < FEWEST_VOLUMES or one.shape[1] < 2:
         return 0
     # Volumes of one length keep a spike, which any shift can line up, from counting for much.
-    one, other = (_unit(standardise(each)) for each in (one, other))
+    one, other = (unit(standardise(each)) for each in (one, other))
     one, other = (np.nan_to_num(each - each.mean(axis=0)) for each in (one, other))
     count = min(COMPONENTS, one.shape[1], len(one) // 2)
     components = np.linalg.svd(one, full_matrices=False).Vh[:count]
-    one, other = _unit(components @ one.T), _unit(components @ other.T)
+    one, other = unit(components @ one.T), unit(components @ other.T)
     found = np.quantile(np.vecdot(one, other), 0.5, method="lower")
     # Bartlett's effective number of volumes, from the autocorrelations at lag 1
     memory = np.vecdot(one[:, 1:], one[:, :-1]) * np.vecdot(other[:, 1:], other[:, :-1])
@@ -211,7 +214,7 @@ def _aligned(one: Array, other: Array) -> tuple[Array, Array]:
 
 def _rescanned(logs: Array, persons: list[list[int]]) -> Iterator[tuple[list[int], list[int]]]:
     """The pairs of `persons`, each a list of subjects, whose connectivity is that of one brain."""
-    if len(persons) < FEWEST_PEOPLE or logs.shape[1] < FEWEST_REGIONS:
+    if len(persons) < FEWEST_PEOPLE or logs.shape[1] < Edges(FEWEST_REGIONS, directed=False).count:
         return
     sets = _close_sets(_similarity(logs, persons))
     pairs = np.array(sorted({pair for each in sets for pair in combinations(each, 2)}))
@@ -231,10 +234,8 @@ def _centred_edges(logs: Array, persons: list[list[int]]) -> Iterator[Array]:
     """(person, edge) blocks: the edges less the cohort's mean, summed over a person's rows."""
     rows = np.repeat(np.arange(len(persons)), [len(each) for each in persons])
     total = sparse.csr_array((np.ones(len(rows), np.float32), (rows, np.concat(persons))))
-    cells = np.ravel_multi_index(Edges(logs.shape[1], directed=False).cells, logs.shape[1:])
-    for start in range(0, len(cells), BLOCK):
-        edges = logs.reshape(len(logs), -1).take(cells[start : start + BLOCK], axis=1)
-        edges -= mean_of_present(edges)
+    for some in pieces(logs.shape[1], len(logs), max(BLOCK, len(logs) // 2)):
+        edges = logs[:, some] - mean_of_present(logs[:, some])
         yield total @ np.where(np.isnan(edges), 0, edges)
 
 
@@ -271,7 +272,3 @@ def _close_sets(similarity: Array) -> Iterator[list[int]]:
         sets = np.sort(np.column_stack([np.arange(count), nearest[:, : size - 1]]))
         found, votes = np.unique(sets[gaps > needed], axis=0, return_counts=True)
         yield from found[votes == size].tolist()
-
-
-def _unit(values: Array) -> Array:
-    return values / np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), TINY)

@@ -3,7 +3,8 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -18,6 +19,8 @@ from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.tuning import stratified_folds
 from bids_ecgcn.settings.group import FoldSettings
 
+FEWEST_IN_COMMON = 64
+
 
 @dataclass(frozen=True, eq=False)
 class Fold:
@@ -27,10 +30,15 @@ class Fold:
     test: Array
     seed: int
     left_out: str | None = None  # The value of --fold-column that is tested
+    common: Array | None = None  # As in a `Split`
 
     def split(self, target: Target, explain: bool = True) -> Split:
         """What a model is given: of everyone's outcomes, the training subjects' alone."""
-        return Split(self.train, target[self.train], self.seed, explain)
+        return Split(self.train, target[self.train], self.seed, explain, common=self.common)
+
+    def among(self, train: Array, test: Array) -> "Fold":
+        """The same fold of other subjects, with whom it has nothing in `common`."""
+        return replace(self, train=train, test=test, common=None)
 
 
 def identical(runs: Sequence[Sequence[Array]]) -> list[list[int]]:
@@ -82,9 +90,11 @@ def repeated_folds(
     result = []
     for repeat in range(1, repeats + 1):
         place = stratified_folds(target, groups, folds, _seed(seed, repeat, 0))
+        own = []
         for number, fold in enumerate(np.unique(place), 1):
             train, test = np.flatnonzero(place != fold), np.flatnonzero(place == fold)
-            result.append(Fold(repeat, number, train, test, _seed(seed, repeat, number)))
+            own.append(Fold(repeat, number, train, test, _seed(seed, repeat, number)))
+        result += _with_common(own)
     return _trainable(result, target)
 
 
@@ -99,7 +109,17 @@ def leave_out_folds(values: pd.Series, target: Target, groups: Array, seed: int)
         test = np.flatnonzero(values == value)
         train = np.flatnonzero(~np.isin(groups, groups[test]))
         result.append(Fold(1, number, train, test, _seed(seed, 1, number), str(value)))
-    return _trainable(result, target)
+    return _trainable(_with_common(result), target)
+
+
+def _with_common(folds: list[Fold]) -> list[Fold]:
+    """Each half of a repeat's folds trains on all the people whom the other half tests."""
+    result = []
+    for half in (folds[: len(folds) // 2], folds[len(folds) // 2 :]):
+        common = reduce(np.intersect1d, [fold.train for fold in half or folds])
+        enough = len(half) > 1 and len(common) >= FEWEST_IN_COMMON
+        result += [replace(fold, common=common) if enough else fold for fold in half]
+    return result
 
 
 def _check_fillable(target: Target, groups: Array, folds: int) -> None:

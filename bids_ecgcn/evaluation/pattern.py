@@ -14,11 +14,11 @@ from scipy import stats
 
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.pieces import at_least_single, column_pieces
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.models.base import Fit, Split
 from bids_ecgcn.models.tuning import stratified_folds
 
-COLUMNS_AT_ONCE = 1024
 ROUNDING = 1e-5  # Of a length: what is left below it is the rounding of float32
 CLEAR_LEAD = 3  # Standard errors of a correlation
 FEWEST_TO_HALVE = 20
@@ -48,14 +48,17 @@ class Scores:
 
     def patterns(self, values: Array) -> Array:
         """(fit, column of the target, feature), from (subject, feature) values with NaN as mean."""
-        starts = range(0, values.shape[1], COLUMNS_AT_ONCE)
-        return np.concat([self._of(values[:, n : n + COLUMNS_AT_ONCE]) for n in starts], axis=2)
+        columns = column_pieces(values.shape[1], len(values))
+        return np.concat([self._of(at_least_single(values[:, some])) for some in columns], axis=2)
 
     def _of(self, values: Array) -> Array:
-        centred, nuisance = np.nan_to_num(values - mean_of_present(values)), self.nuisance
-        left = centred - (nuisance @ (nuisance.T @ centred)).astype(np.float32)
+        mean, nuisance = mean_of_present(values), self.nuisance.astype(np.float32)
+        left = values - mean
+        left[np.isnan(left)] = 0
+        sizes = np.sqrt(np.einsum("nf,nf->f", left, left) + len(left) * mean**2)
+        left -= nuisance @ (nuisance.T @ left)
         lengths = np.sqrt(self.trained @ np.square(left))
-        varies = lengths > ROUNDING * np.linalg.norm(np.nan_to_num(values), axis=0)
+        varies = lengths > ROUNDING * sizes
         products = np.tensordot(self.values, left, 1)
         return products / np.where(varies, lengths, np.inf)[:, None]
 
@@ -109,15 +112,18 @@ class Pattern:
 
 
 def halves(target: Target, groups: Array, divisions: int, seed: int) -> list[Split]:
-    """Pairs of training sets that share nobody, and no family. None in a very small cohort."""
+    """Pairs of training sets that share nobody, and no family. None in a very small cohort.
+
+    Nobody is tested, so work without labels may be done on everyone.
+    """
     strata = target.strata(2)
     fewest = min(len(np.unique(groups[strata == each])) for each in np.unique(strata))
     if len(np.unique(groups)) < FEWEST_TO_HALVE or fewest < 2:
         return []
-    splits = []
+    splits, everyone = [], np.arange(len(target))
     for own_seed in np.random.SeedSequence(seed).generate_state(divisions).tolist():
         side = stratified_folds(target, groups, 2, own_seed)
         pair = [np.flatnonzero(side == each) for each in (0, 1)]
         if all(target[half].learnable for half in pair):
-            splits += [Split(half, target[half], own_seed, explain=False) for half in pair]
+            splits += [Split(half, target[half], own_seed, False, everyone) for half in pair]
     return splits

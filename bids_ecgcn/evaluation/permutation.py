@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.metrics import LEVEL
 from bids_ecgcn.evaluation.resume import Store
+from bids_ecgcn.models.base import Model
 from bids_ecgcn.models.inputs import Inputs
 
 # A round shares its label-free work and is saved as one. Its scores bound the memory it takes.
 PERMUTATIONS_PER_ROUND, SCORES_PER_ROUND = 500, 2**23
+DEFAULT_PERMUTATIONS = 1000
+MOST_SUBJECTS = 2000  # Beyond so many, the default permutations would take most of the time
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,13 @@ class Null:
         if np.isnan(self.observed):
             return np.nan
         return (1 + np.sum(~(self.permuted < self.observed - 1e-12))) / (1 + len(self.permuted))
+
+
+def permutations_for(model: Model, subjects: int, asked: int | None) -> int:
+    """Unless a number was asked for, a model is tested where that costs little."""
+    if asked is not None:
+        return asked
+    return DEFAULT_PERMUTATIONS if model.permutes_cheaply and subjects <= MOST_SUBJECTS else 0
 
 
 def permute(labels: Array, strata: Array, groups: Array, count: int, seed: int) -> Array:
@@ -63,7 +73,7 @@ def permutation_test(
     folds = [fold for fold in evaluation.folds if fold.repeat == 1]
     drawn = permute(evaluation.target.values, _strata(folds, inputs), inputs.groups, count, seed)
     size = int(np.clip(SCORES_PER_ROUND // (len(folds) * len(inputs)), 1, PERMUTATIONS_PER_ROUND))
-    permuted = []
+    size, permuted = DEFAULT_PERMUTATIONS if evaluation.model.permutes_cheaply else size, []
     for start in range(0, count, size):
         name = f"{evaluation.name}_permutation-{start}"
         if not (arrays := store and store.load(name)):
@@ -71,8 +81,8 @@ def permutation_test(
             if store:
                 store.save(name, arrays)
         permuted.append(arrays["skill"])
-    scores = [fit.scores for fit in evaluation.fits[: len(folds)]]
-    return Null(_mean_skill(scores, folds, evaluation.target), np.concat(permuted))
+    observed = evaluation.by_fold[evaluation.target.headline].iloc[: len(folds)].mean()
+    return Null(float(observed), np.concat(permuted))
 
 
 def _strata(folds: Sequence[Fold], inputs: Inputs) -> Array:
@@ -89,22 +99,19 @@ def _strata(folds: Sequence[Fold], inputs: Inputs) -> Array:
 
 
 def _refit(evaluation: Evaluation, inputs: Inputs, folds: Sequence[Fold], drawn: Array) -> Array:
-    targets = [replace(evaluation.target, values=values) for values in drawn]
-    splits = [[fold.split(target, explain=False) for fold in folds] for target in targets]
-    # A draw that leaves a group out of training keeps its place, with scores that say nothing.
-    usable = [split for each in splits for split in each if split.target.learnable]
-    fits = evaluation.model.fit_many(inputs, usable)
-    scores = {split: fit.scores for split, fit in zip(usable, fits, strict=True)}
-    blank = evaluation.target.guess(len(inputs))
-    return np.array(
-        [
-            _mean_skill([scores.get(split, blank) for split in each], folds, target)
-            for each, target in zip(splits, targets, strict=True)
-        ]
-    )
-
-
-def _mean_skill(scores: Sequence[Array], folds: Sequence[Fold], target: Target) -> float:
-    pairs = zip(scores, folds, strict=True)
-    skills = np.array([target[fold.test].skill(each[fold.test]) for each, fold in pairs])
-    return np.nan if np.isnan(skills).all() else float(np.nanmean(skills))
+    """The mean over folds of the headline metric, for each row of outcomes."""
+    target = evaluation.target
+    targets = [replace(target, values=values) for values in drawn]
+    splits = [[fold.split(each, explain=False) for each in targets] for fold in folds]
+    usable = [split for own in splits for split in own if split.target.learnable]
+    found = dict(zip(usable, evaluation.model.held_out_scores(inputs, usable), strict=True))
+    skills = pd.DataFrame()
+    for fold, own in zip(folds, splits, strict=True):
+        held_out = own[0].held_out(len(inputs))
+        # A draw that leaves a group out of training keeps its place, with scores that say nothing.
+        blank = target.guess(len(held_out))
+        scores = np.array([found.get(split, blank) for split in own])
+        skills[fold.number] = target.skills(
+            drawn[:, fold.test], scores[:, np.isin(held_out, fold.test)]
+        )
+    return skills.mean(axis=1).to_numpy()

@@ -10,8 +10,6 @@ from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.models.base import Explanation
 from bids_ecgcn.settings.group import RelevanceSettings
 
-EDGES_PER_SUBJECT = 10
-
 
 def explanations(evaluation: Evaluation) -> list[Explanation]:
     return [fit.explanation for fit in evaluation.fits if fit.explanation]
@@ -76,10 +74,9 @@ def subject_relevance(evaluation: Evaluation, block: Block, ids: Sequence[str]) 
         if fold.repeat > 1 or (each := fit.explanation) is None:
             continue
         held_out = np.setdiff1d(np.arange(len(ids)), fold.train)
-        gradients = each.held_out[np.isin(held_out, fold.test)]
-        top = np.argsort(-np.abs(gradients), axis=1, kind="stable")[:, :EDGES_PER_SUBJECT]
-        signed = np.take_along_axis(gradients, top, axis=1).ravel()
-        part = block.ends(each.features[top.ravel()])
+        tested = np.isin(held_out, fold.test)
+        top, signed = each.strongest[tested], each.held_out[tested].ravel()
+        part = block.ends(top.ravel())
         part.insert(0, "participant_id", np.repeat(np.array(ids, object)[fold.test], top.shape[1]))
         parts.append(part.assign(relevance=np.abs(signed), gradient=signed))
     return (

@@ -98,6 +98,13 @@ class Adjustment:
     def terms(self) -> tuple[Term, ...]:
         return (*self.covariates, *([self.sites.term] if self.sites else []))
 
+    def __getitem__(self, features: slice) -> Self:
+        """For some of the features."""
+        sites = self.sites and Sites(
+            self.sites.term, self.sites.shifts[:, features], self.sites.scales[:, features]
+        )
+        return type(self)(self.mean[features], self.covariates, self.slopes[:, features], sites)
+
     def __call__(self, values: Array, phenotypes: pd.DataFrame) -> Array:
         result = values - self.mean
         if self.covariates:

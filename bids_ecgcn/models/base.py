@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, ClassVar, Protocol, Self, TypeVar
@@ -10,11 +10,13 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 import numpy as np
 
 from bids_ecgcn.core.data import Array, Block, Edges
+from bids_ecgcn.core.pieces import largest
 from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.models.inputs import Inputs
 
 Result = TypeVar("Result")
 MB = 2**20
+EDGES_PER_SUBJECT = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,9 @@ class Split:
     # A training set that holds this one and no test subject. A model may do its work without
     # labels on that, once for all its parts.
     part_of: Array | None = None
+    # Many people whom neither this split nor some others test. A model may take from them, once
+    # for all those splits, what a sample settles without labels.
+    common: Array | None = None
 
     @property
     def whole(self) -> Array:
@@ -48,7 +53,8 @@ class Explanation:
     features: Array  # Which of the edges' features the model used
     mean_magnitude: Array  # (feature,), over all subjects
     mean_square: Array  # (feature,)
-    held_out: Array  # (held-out subject, feature): the signed gradients
+    strongest: Array  # (held-out subject, rank): the features of each one's largest gradients
+    held_out: Array  # (held-out subject, rank): those gradients, with their signs
     lasso: Array | None = None  # (feature,): the coefficients that selected them
     # (held-out subject, block, column of the target): what each of `Model.blocks` adds
     parts: Array | None = None
@@ -56,16 +62,24 @@ class Explanation:
     @classmethod
     def of(
         cls,
-        gradients: Array,
+        gradients: Iterable[Array],
         edges: Edges,
         features: Array,
         split: Split,
         lasso: Array | None = None,
     ) -> Self:
-        """Summarise (subject, feature) gradients."""
-        magnitude, square = np.abs(gradients).mean(axis=0), np.square(gradients).mean(axis=0)
-        held_out = gradients[split.held_out(len(gradients))].astype(np.float32)
-        return cls(edges, features, magnitude, square, held_out, lasso)
+        """Summarise (subject, feature) gradients, which come for some subjects at a time."""
+        (magnitude, square), done = np.zeros((2, len(features))), 0
+        strongest, signed = [], []
+        for some in gradients:
+            magnitude += np.abs(some).sum(axis=0)
+            square += np.einsum("nf,nf->f", some, some)
+            held_out = some[~np.isin(done + np.arange(len(some)), split.train)]
+            strongest.append(largest(np.abs(held_out), EDGES_PER_SUBJECT))
+            signed.append(np.take_along_axis(held_out, strongest[-1], axis=1))
+            done += len(some)
+        each = features[np.concat(strongest)], np.concat(signed, dtype=np.float32)
+        return cls(edges, features, magnitude / done, square / done, *each, lasso)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +149,7 @@ class Model(ABC):
     takes_features: ClassVar[bool] = False  # The user's own measures
     adjusts: ClassVar[bool] = True  # For --harmonize and --covariates
     has_fixed_graph_network: ClassVar[bool] = False  # One that the GCN's options do not reach
+    permutes_cheaply: ClassVar[bool] = False  # A thousand permutations cost about one more run
 
     @property
     def explains(self) -> str | None:
@@ -182,22 +197,31 @@ class Model(ABC):
         """Train once per split, and score everyone. No split may affect another's outcome."""
         return [Fit(self.fit(inputs, split).predict(inputs)) for split in splits]
 
+    def held_out_scores(self, inputs: Inputs, splits: Sequence[Split]) -> list[Array]:
+        """For a permutation test: many splits of few training sets, which need no explanation.
+
+        Scores of a single column need not be calibrated, as that changes no AUC and no r.
+        """
+        pairs = zip(self.fit_many(inputs, splits), splits, strict=True)
+        return [np.delete(fit.scores, split.train, axis=0) for fit, split in pairs]
+
 
 def map_training_sets(
     inputs: Inputs,
     splits: Sequence[Split],
     work: Callable[[Sequence[Split]], list[Result]],
     description: str,
-    whole: bool = False,
+    divisible: bool = True,
 ) -> list[Result]:
     """A result per split. Splits that differ only in labels go to one call, to share its work.
 
-    With `whole`, so do those that are part of one training set.
+    If those are `divisible`, a cluster gets them in several calls.
     """
     alike = defaultdict(list)
     for position, split in enumerate(splits):
-        alike[(split.whole if whole else split.train).tobytes()].append(position)
-    groups = inputs.compute.divided(list(alike.values()))
+        alike[split.train.tobytes()].append(position)
+    groups = list(alike.values())
+    groups = inputs.compute.divided(groups) if divisible else groups
     tasks = [[splits[position] for position in group] for group in groups]
     results = inputs.compute.map(work, tasks, description, portable=True)
     placed = dict(zip(chain(*groups), chain(*results), strict=True))

@@ -10,9 +10,9 @@ import numpy as np
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.models.base import MB, Fit, Memory, Sizes, Split
-from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
+from bids_ecgcn.models.features import Features, Learnt
 from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.selection import select, select_all
+from bids_ecgcn.models.selection import OnSelection, Selection
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 BATCH, RATE, DECAY = 4, 1e-3, 5e-4
 
 
-class BrainNetCNN(FeatureModel):
+class BrainNetCNN(OnSelection):
     """With `lasso`, the edges that were not selected are zero for everyone."""
 
     part, targets, takes_features = "brainnetcnn", (TwoGroups,), False
@@ -35,18 +35,14 @@ class BrainNetCNN(FeatureModel):
         with single_threaded():
             return super().fit_many(inputs, splits)
 
-    def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
-        return [self._learn(inputs, features, split) for split in splits]
-
-    def _learn(self, inputs: Inputs, features: Features, split: Split) -> Learnt:
+    def learn_one(
+        self, inputs: Inputs, features: Features, selection: Selection, split: Split
+    ) -> Learnt:
         import torch
 
         from bids_ecgcn.models.nets.brainnetcnn import BrainNet
         from bids_ecgcn.models.nets.training import Schedule, train
 
-        selection = (select if self.lasso else select_all)(inputs, features, split)
-        if not len(selection.columns):
-            return nothing_selected(len(inputs), split)
         device, training = inputs.compute.device, features.values[split.train]
         network = BrainNet(features.edges.regions, split.seed).to(device)
         cells = features.columns[selection.columns]

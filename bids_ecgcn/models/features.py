@@ -11,6 +11,7 @@ import pandas as pd
 from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array, Block, Edges
+from bids_ecgcn.core.pieces import pieces
 from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.models.base import Fit, Fitted, Memory, Model, Sizes, Split, map_training_sets
 from bids_ecgcn.models.inputs import Inputs
@@ -42,8 +43,12 @@ class Coding:
         return self.centred(values)
 
     def centred(self, values: Array) -> Array:
-        centred = values.take(self.columns, axis=1) - self.mean
-        centred[np.isnan(centred)] = 0
+        centred = np.empty((len(values), len(self.columns)), np.float32)
+        whole = values.shape[1] == len(self.columns)
+        for rows in pieces(len(values), values.shape[1]):
+            some = values[rows] if whole else values[rows].take(self.columns, axis=1)
+            np.subtract(some, self.mean, out=centred[rows])
+            centred[rows][np.isnan(centred[rows])] = 0
         return centred
 
 
@@ -101,7 +106,7 @@ class FeatureModel(Model):
         """Train for splits that have the same training subjects."""
 
     def fit(self, inputs: Inputs, split: Split) -> Fitted:
-        features = self.features(inputs)(split.train)
+        features = self.features(inputs)(split.train, split.part_of)
         ((_, rule),) = self.learn(inputs, features, [replace(split, explain=True)])
         assert rule is not None
         return _FittedOnFeatures(features.coding, rule)
@@ -110,21 +115,28 @@ class FeatureModel(Model):
         features_for = self.features(inputs)
 
         def work(splits: Sequence[Split]) -> list[Fit]:
-            return [fit for fit, _ in self.learn(inputs, features_for(splits[0].train), splits)]
+            features = features_for(splits[0].train, splits[0].part_of)
+            return [fit for fit, _ in self.learn(inputs, features, splits)]
 
         return map_training_sets(inputs, splits, work, f"Fitting {self.part}")
 
-    def features(self, inputs: Inputs) -> Callable[[Array], Features]:
-        """A function from training indices to everyone's features. Workers may call it."""
+    def features(self, inputs: Inputs) -> Callable[..., Features]:
+        """A function from training indices to everyone's features. Workers may call it.
+
+        It also takes the `Split.part_of` them, who then set any reference.
+        """
         measure = self.measure
         if measure is None or not MEASURES[measure].has_reference:
             block = inputs.block(measure) if measure else _no_edges(inputs)
-            return lambda train: self._coded(inputs, block, None, train)
+            return lambda train, part_of=None: self._coded(inputs, block, None, train)
         MEASURES[measure].matrices(inputs.connectomes)  # Every training set starts from these
 
-        def at_training_reference(train: Array) -> Features:
-            matrices, reference = MEASURES[measure].fit(inputs.connectomes, train)
-            return self._coded(inputs, inputs.block_of(measure, matrices), reference, train)
+        def at_training_reference(train: Array, part_of: Array | None = None) -> Features:
+            whole = train if part_of is None else part_of
+            matrices, reference = MEASURES[measure].fit(inputs.connectomes, whole)
+            block = inputs.block_of(measure, matrices)
+            del matrices
+            return self._coded(inputs, block, reference, train)
 
         return at_training_reference
 
@@ -141,6 +153,7 @@ class FeatureModel(Model):
         training = values[train]
         columns = np.flatnonzero(np.fmax.reduce(training) > np.fmin.reduce(training))
         mean = mean_of_present(training)[columns]
+        del training
         coding = Coding(self.measure, reference, factors, adjustment, columns, mean)
         return Features(coding.centred(values), columns, block.edges, coding)
 

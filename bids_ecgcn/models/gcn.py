@@ -73,7 +73,8 @@ class Mlp(FeatureModel):
         features_for = self.features(inputs)
 
         def prepare(splits: Sequence[Split]) -> list[_Task]:
-            return self._tasks(inputs, features_for(splits[0].train), splits, self.lasso)
+            features = features_for(splits[0].train, splits[0].part_of)
+            return self._tasks(inputs, features, splits, self.lasso)
 
         tasks = map_training_sets(inputs, splits, prepare, "Selecting features")
         return [fit for fit, _ in self._tune_and_train(inputs, tasks)]
@@ -179,7 +180,7 @@ def _fit_batch(
     subjects, padded, settings = len(tasks[0].subjects), tasks[0].padded, tasks[0].settings
     if not padded:
         return [nothing_selected(subjects, task.split) for task in tasks]
-    values = [task.features.values[task.subjects].take(task.selection.columns, 1) for task in tasks]
+    values = [task.features.values.take(task.selection.columns, 1)[task.subjects] for task in tasks]
     # One factor for all features keeps their relative sizes, and so their relevance, comparable.
     scales = [each[task.split.train].std() or 1 for each, task in zip(values, tasks, strict=True)]
     graphs = [

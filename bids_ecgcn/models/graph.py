@@ -8,11 +8,13 @@ import pandas as pd
 from scipy.sparse.linalg import eigsh
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.pieces import largest, pieces
 from bids_ecgcn.settings.model import ModelSettings
 
 DEFAULT_TERMS = ("age", "sex")
 COLLAPSED = 1e-6  # A median kernel value below this leaves little but nearest neighbours
 LANCZOS_SUBJECTS = 500  # From here on, finding all eigenvalues costs more than finding one
+SINGLE_FROM_SUBJECTS = 2000
 SHOWN = 5  # Neighbours of each subject in the outputs
 NEGLIGIBLE = 1e-12  # Smaller entries would become float32 subnormals, which are very slow
 
@@ -25,7 +27,8 @@ class Graph:
 
     def strongest_edges(self) -> Array:
         """Rows of (subject, neighbour, weight): each subject's few strongest, if above zero."""
-        nearest = np.array([np.argsort(-row, kind="stable")[:SHOWN].copy() for row in self.weights])
+        by_piece = (self.weights[some] for some in pieces(*self.weights.shape))
+        nearest = np.concat([largest(rows, SHOWN) for rows in by_piece])
         own, other = np.indices(nearest.shape)[0].ravel(), nearest.ravel()
         edges = np.column_stack([own, other, self.weights[own, other]])
         return edges[edges[:, 2] > 0]
@@ -42,7 +45,7 @@ class Graph:
         np.fill_diagonal(laplacian, 1)
         laplacian *= 2 / _largest_eigenvalue(laplacian)
         np.einsum("ii->i", laplacian)[:] -= 1
-        rescaled = laplacian.astype(np.float32)
+        rescaled = laplacian.astype(np.float32, copy=False)
         rescaled[np.abs(rescaled) < NEGLIGIBLE] = 0
         return rescaled
 
@@ -50,7 +53,7 @@ class Graph:
 def _largest_eigenvalue(matrix: Array) -> float:
     if len(matrix) < LANCZOS_SUBJECTS:
         return np.linalg.eigvalsh(matrix)[-1]
-    start = np.random.default_rng(0).normal(size=len(matrix))
+    start = np.random.default_rng(0).normal(size=len(matrix)).astype(matrix.dtype)
     return eigsh(matrix, 1, which="LA", v0=start, tol=1e-5, return_eigenvectors=False, rng=0)[0]
 
 
@@ -77,11 +80,16 @@ def phenotype_agreement(
 
 def population_graph(features: Array, agreement: Array, settings: ModelSettings) -> Graph:
     """Eq. 2 from (subject, feature) values."""
+    precision = float if len(features) <= SINGLE_FROM_SUBJECTS else np.float32
     # One (subject, subject) array serves throughout: for thousands of subjects it is the largest.
-    weights, subjects = _distances(features.astype(float), settings.distance), len(features)
+    weights, subjects = _distances(features.astype(precision), settings.distance), len(features)
     np.fill_diagonal(weights, 0)
     pairs = subjects * (subjects - 1)
-    sigma = weights.sum() / pairs if isinstance(settings.sigma, str) else settings.sigma
+    sigma = (
+        float(weights.sum(dtype=float)) / pairs
+        if isinstance(settings.sigma, str)
+        else settings.sigma
+    )
     np.square(weights, out=weights)
     weights /= -2 * (sigma or 1) ** 2
     np.exp(weights, out=weights)

@@ -1,17 +1,21 @@
 """Linear models in their dual form: with far more edges than subjects, the cheap one."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
-import pandas as pd
+from scipy import sparse
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.pieces import evenly_spaced
+from bids_ecgcn.models.inverse import Inverse, families_of
 
 # Both grids are for a kernel whose diagonal averages 1.
 RIDGE_PENALTIES = np.logspace(2, -3, 11)
 SVM_COSTS = np.logspace(-5, 4, 10)
 ROUNDING = 1e-4
+MOST_FACTORISED = 2000  # For more subjects, a few inverses cost less than the eigenvectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +24,6 @@ class KernelRidge:
 
     vectors: Array  # (subject, component)
     gains: Array  # (penalty, component)
-    groups: Array  # (subject,), numbered from 0: those who are left out together
     leverage: Array  # (penalty, subject): the diagonal of the regularised inverse
     families: list[tuple[Array, Array]]  # Members, and the inverse of their block of it
 
@@ -29,13 +32,11 @@ class KernelRidge:
         # A huge constant feature is an unpenalised intercept.
         values, vectors = np.linalg.eigh(np.add(kernel, 1e6 / len(kernel), dtype=float))
         gains = 1 / (np.maximum(values, 0) + RIDGE_PENALTIES[:, None])
-        groups = np.arange(len(kernel)) if groups is None else pd.factorize(groups)[0]
         families = []
-        for group in np.flatnonzero(np.bincount(groups) > 1):
-            members = np.flatnonzero(groups == group)
+        for members in () if groups is None else families_of(groups):
             own = vectors[members]
             families.append((members, np.linalg.inv((own * gains[:, None]) @ own.T)))
-        return cls(vectors, gains, groups, gains @ (vectors**2).T, families)
+        return cls(vectors, gains, gains @ (vectors**2).T, families)
 
     def duals(self, truth: Array) -> Array:
         """(penalty, subject, column) weights: a direction is their sum over subjects' features."""
@@ -50,11 +51,38 @@ class KernelRidge:
             errors[:, members] = inverse @ duals[:, members]
         return errors
 
-    def decisions(self, truth: Array, errors: Array) -> Array:
-        """(subject, column) decision values from the fits without each subject's group."""
-        decisions = truth - errors - others_mean(truth, self.groups)
-        # With too few subjects to leave any out, calibration must not magnify rounding errors.
-        return decisions if decisions.std() > ROUNDING * truth.std() else np.zeros_like(decisions)
+    def best(self, truth: Array) -> tuple[int, Array, Array]:
+        """The position of the penalty with the least such error, its duals and its errors."""
+        duals = self.duals(truth)
+        errors = self.errors(duals)
+        best = int(np.square(errors).sum(axis=(1, 2)).argmin())
+        return best, duals[best], errors[best]
+
+
+def best_by_descent(kernel: Array, groups: Array, truth: Array) -> tuple[int, Array, Array]:
+    """The same for many subjects: downhill from the penalty that suits a part of them."""
+    some, families = evenly_spaced(len(kernel), MOST_FACTORISED), families_of(groups)
+    best = KernelRidge.of(kernel[np.ix_(some, some)], groups[some]).best(truth[some])[0]
+
+    @cache
+    def fit(position: int) -> tuple[Array, Array]:
+        inverse = Inverse.of(kernel, RIDGE_PENALTIES[position])
+        duals = inverse @ (truth - truth.mean(axis=0))
+        return duals, inverse.errors(duals, families)
+
+    while True:
+        near = range(max(best - 1, 0), min(best + 2, len(RIDGE_PENALTIES)))
+        lowest = min(near, key=lambda position: np.square(fit(position)[1]).sum())
+        if lowest == best:
+            return best, *fit(best)
+        best = lowest
+
+
+def left_out_decisions(truth: Array, errors: Array, groups: Array) -> Array:
+    """(subject, column) decision values from the fits without each subject's group."""
+    decisions = truth - errors - others_mean(truth, groups)
+    # With too few subjects to leave any out, calibration must not magnify rounding errors.
+    return decisions if decisions.std() > ROUNDING * truth.std() else np.zeros_like(decisions)
 
 
 def others_mean(truth: Array, groups: Array) -> Array:
@@ -62,7 +90,7 @@ def others_mean(truth: Array, groups: Array) -> Array:
 
     It falls as a subject's own outcome rises, which in a left-out prediction looks like a signal.
     """
-    own = np.column_stack([np.bincount(groups, column) for column in truth.T])
+    own = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups))))) @ truth
     others = np.maximum(len(truth) - np.bincount(groups), 1)[:, None]
     return ((truth.sum(axis=0) - own) / others)[groups]
 

@@ -7,15 +7,24 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.link import Link
 from bids_ecgcn.core.target import Target, TwoGroups
 from bids_ecgcn.models.base import Fit, Split
-from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
+from bids_ecgcn.models.features import Features, Learnt
 from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.kernel import RIDGE_PENALTIES, SVM_COSTS, KernelRidge, svm_duals
-from bids_ecgcn.models.selection import Selection, select, select_all
+from bids_ecgcn.models.kernel import (
+    MOST_FACTORISED,
+    RIDGE_PENALTIES,
+    SVM_COSTS,
+    KernelRidge,
+    best_by_descent,
+    left_out_decisions,
+    svm_duals,
+)
+from bids_ecgcn.models.selection import OnSelection, Selection, select_all
 from bids_ecgcn.models.terms import each_times
 from bids_ecgcn.models.tuning import best_candidate
 
@@ -43,8 +52,11 @@ class _Kernel:
     """Products of everyone with the training subjects, scaled so that their own average 1."""
 
     def __init__(self, values: Array, train: Array, groups: Array | None = None) -> None:
-        self.values, self.train, self.groups = values, train, groups
-        self.products = values @ values[train].T
+        self.values, self.train = values, train
+        self.groups = np.arange(len(train)) if groups is None else pd.factorize(groups)[0]
+        # The symmetric product takes half the work, unless most people are held out.
+        whole = 2 * len(train) > len(values)
+        self.products = (values @ values.T).take(train, 1) if whole else values @ values[train].T
         self.scale = self.products[train, np.arange(len(train))].mean(dtype=float) or 1.0
 
     @cached_property
@@ -59,42 +71,42 @@ class _Kernel:
         return np.einsum("st,tc->sc", self.products, duals) / self.scale
 
 
-class Ridge(FeatureModel):
+class Ridge(OnSelection):
     part = "ridge"
     grid: ClassVar[Array] = RIDGE_PENALTIES
     chosen_name: ClassVar[str] = "ridge_penalty"
 
     def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
         if self.lasso or not features.values.shape[1]:
-            return [self._learn_selected(inputs, features, split) for split in splits]
+            return super().learn(inputs, features, splits)
         # The kernel does not depend on labels, so all permutations share it.
         start, train = time.perf_counter(), splits[0].train
         kernel, learnt = _Kernel(features.values, train, inputs.groups[train]), []
         selection = Selection(np.arange(features.values.shape[1]))
         for split in splits:
-            line = self._on_all_features(inputs, features, kernel, split)
+            line = self._on_all_features(inputs, features, kernel, split, len(splits) == 1)
             learnt.append(self._finish(line, kernel, features, selection, split, start))
             start = time.perf_counter()
         return learnt
 
     def _on_all_features(
-        self, inputs: Inputs, features: Features, kernel: _Kernel, split: Split
+        self, inputs: Inputs, features: Features, kernel: _Kernel, split: Split, alone: bool
     ) -> _Line:
         """Take the penalty with the least leave-out error, which needs no inner folds."""
         truth = split.target.columns
-        duals = kernel.ridge.duals(truth)
-        errors = kernel.ridge.errors(duals)
-        best = np.square(errors).sum(axis=(1, 2)).argmin()
-        link = split.target.calibrate(kernel.ridge.decisions(truth, errors[best]))
-        return _Line(duals[best], RIDGE_PENALTIES[best], link)
+        if alone and len(truth) > MOST_FACTORISED:
+            best, duals, errors = best_by_descent(kernel.training, kernel.groups, truth)
+        else:
+            best, duals, errors = kernel.ridge.best(truth)
+        link = split.target.calibrate(left_out_decisions(truth, errors, kernel.groups))
+        return _Line(duals, RIDGE_PENALTIES[best], link)
 
     def _solve(self, kernel: Array, truth: Array, candidates: slice) -> Array:
         return KernelRidge.of(kernel).duals(truth)[candidates]
 
-    def _learn_selected(self, inputs: Inputs, features: Features, split: Split) -> Learnt:
-        selection = select(inputs, features, split)
-        if not len(selection.columns):
-            return nothing_selected(len(inputs), split)
+    def learn_one(
+        self, inputs: Inputs, features: Features, selection: Selection, split: Split
+    ) -> Learnt:
         start, everyone = time.perf_counter(), np.arange(len(split.train))
         kernel = _Kernel(features.values[:, selection.columns], split.train)
         inner = [
@@ -140,8 +152,10 @@ class Ridge(FeatureModel):
         )
         if not split.explain:
             return fit, None
-        weights = kernel.values[split.train].T @ (line.duals / kernel.scale).astype(np.float32)
-        gradients = line.link.steepness(decisions).astype(np.float32) @ weights.T
+        duals = np.zeros((len(kernel.values), line.duals.shape[1]), np.float32)
+        duals[split.train] = line.duals / kernel.scale
+        weights = kernel.values.T @ duals
+        gradients = line.link.steepness(decisions).astype(np.float32).dot(weights.T)
         fit = replace(fit, explanation=selection.explain(gradients, features, split))
         return fit, LinearRule(selection.columns, weights, line.link)
 
@@ -153,7 +167,7 @@ class Svm(Ridge):
     targets = (TwoGroups,)
 
     def _on_all_features(
-        self, inputs: Inputs, features: Features, kernel: _Kernel, split: Split
+        self, inputs: Inputs, features: Features, kernel: _Kernel, split: Split, alone: bool
     ) -> _Line:
         selection = select_all(inputs, features, split)
         inner = [kernel.training] * len(selection.inner)

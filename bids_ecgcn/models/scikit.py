@@ -1,7 +1,6 @@
 """Any scikit-learn estimator as a model of a measure's edges."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,9 +10,9 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.link import Link
 from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.models.base import Fit, Split
-from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
+from bids_ecgcn.models.features import Features, Learnt
 from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.selection import Selection, select, select_all
+from bids_ecgcn.models.selection import OnSelection, Selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +34,7 @@ class EstimatorRule:
 
 
 @dataclass(frozen=True)
-class Scikit(FeatureModel):
+class Scikit(OnSelection):
     """It gets centred features in their own units, and has no gradients to explain it by."""
 
     estimator: BaseEstimator = field(kw_only=True)
@@ -55,13 +54,9 @@ class Scikit(FeatureModel):
         name = " ".join(repr(self.estimator).split())
         return f"scikit-learn's {name} was fitted to the centred features of each training set."
 
-    def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
-        return [self._learn(inputs, features, split) for split in splits]
-
-    def _learn(self, inputs: Inputs, features: Features, split: Split) -> Learnt:
-        selection = (select if self.lasso else select_all)(inputs, features, split)
-        if not len(selection.columns):
-            return nothing_selected(len(inputs), split)
+    def learn_one(
+        self, inputs: Inputs, features: Features, selection: Selection, split: Split
+    ) -> Learnt:
         start, values = time.perf_counter(), features.values[split.train]
         estimator = self._fitted(values[:, selection.columns], split.target.values, split.seed)
         link = None

@@ -1,18 +1,23 @@
 """LASSO feature selection, on training subjects only."""
 
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from sklearn.linear_model import lasso_path
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.pieces import column_pieces
 from bids_ecgcn.models.base import Explanation, Split
-from bids_ecgcn.models.features import Features
+from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.tuning import inner_folds
 
 # The candidates, as shares of the smallest penalty that selects nothing.
 SHARES = np.geomspace(0.5, 0.05, 8)
+PATIENCE = 2  # So many smaller penalties that do worse end the search. They cost the most.
 PATH_TOLERANCE = 1e-3
 MAX_ITERATIONS = 20_000
 NEW_CANDIDATES = 100
@@ -39,14 +44,40 @@ class Selection:
         Per raw unit, an edge that hardly varies, and so moves nobody's score, could rank first.
         """
         # The user's own measures come after the edges.
-        edges = np.searchsorted(features.columns[self.columns], len(features.edges.cells[0]))
+        edges = np.searchsorted(features.columns[self.columns], features.edges.count)
         if not edges:
             return None
         columns = self.columns[:edges]
-        spread = features.values.take(columns, 1)[split.train].std(axis=0)
+        spread = _spreads(features.values, split.train, columns)
         lasso = None if self.coefficients is None else self.coefficients[:edges]
         used = features.columns[columns]
-        return Explanation.of(gradients[:, :edges] * spread, features.edges, used, split, lasso)
+        return Explanation.of([gradients[:, :edges] * spread], features.edges, used, split, lasso)
+
+
+class OnSelection(FeatureModel):
+    """A model that learns each split on its own, from what LASSO keeps or from every feature."""
+
+    def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
+        learnt = []
+        for split in splits:
+            selection = (select if self.lasso else select_all)(inputs, features, split)
+            if len(selection.columns):
+                learnt.append(self.learn_one(inputs, features, selection, split))
+            else:
+                learnt.append(nothing_selected(len(inputs), split))
+        return learnt
+
+    @abstractmethod
+    def learn_one(
+        self, inputs: Inputs, features: Features, selection: Selection, split: Split
+    ) -> Learnt: ...
+
+
+def _spreads(values: Array, rows: Array, columns: Array) -> Array:
+    chunks = (
+        values.take(columns[some], 1)[rows] for some in column_pieces(len(columns), len(values))
+    )
+    return np.concat([each.std(axis=0) for each in chunks])
 
 
 def select_all(inputs: Inputs, features: Features, split: Split) -> Selection:
@@ -62,31 +93,26 @@ def select(inputs: Inputs, features: Features, split: Split) -> Selection:
     `auto` takes the penalty with the least squared error over the inner folds. Several groups
     each have their regression, and a feature is kept if any of them keeps it.
     """
-    values, truth = features.values[split.train], split.target.columns
+    values, train, truth = features.values, split.train, split.target.columns
     if not values.shape[1]:
         return Selection(np.arange(0))
     fixed = inputs.settings.lasso_alpha
     alphas = None if isinstance(fixed, str) else np.array([fixed])
-    folds = inner_folds(inputs, split)
-    paths = [_path(values[fit], truth[fit], alphas)[1] for fit, _ in folds]
-    squares = sum(
-        np.square(
-            (values[check] - values[fit].mean(axis=0)) @ path
-            + truth[fit].mean(axis=0)
-            - truth[check]
-        ).sum(axis=(1, 2))
-        for (fit, check), path in zip(folds, paths, strict=True)
-    )
+    folds, errors, kept = inner_folds(inputs, split), [], []
+    paths = [_path(values, train[fit], truth[fit], alphas) for fit, _ in folds]
+    for steps in zip(*paths, strict=True):
+        pairs = zip(steps, folds, strict=True)
+        misses = [step.predict(values, train[check]) - truth[check] for step, (_, check) in pairs]
+        errors.append(np.square(np.concat(misses)).sum())
+        kept.append([step.columns for step in steps])
+        if len(errors) - 1 - np.argmin(errors) >= PATIENCE:
+            break
     middle = len(SHARES) // 2 if alphas is None else 0
-    best = int(np.argmin(squares)) if folds else middle
-    penalties, path = _path(values, truth, alphas, best + 1)
-    columns = np.flatnonzero(path[best].any(axis=1))
-    inner = tuple(
-        (*pair, np.flatnonzero(each[best].any(axis=1)))
-        for pair, each in zip(folds, paths, strict=True)
-    )
-    coefficients = path[best, columns, 0] if truth.shape[1] == 1 else None
-    return Selection(columns, coefficients, float(penalties[best]), inner)
+    best = int(np.argmin(errors)) if folds else middle
+    step = next(islice(_path(values, train, truth, alphas), best, None))
+    inner = tuple((*pair, kept[best][n]) for n, pair in enumerate(folds))
+    coefficients = step.weights[:, 0] if truth.shape[1] == 1 else None
+    return Selection(step.columns, coefficients, step.alpha, inner)
 
 
 def narrowed(features: Features, selections: list[Selection]) -> tuple[Features, list[Selection]]:
@@ -107,45 +133,68 @@ def narrowed(features: Features, selections: list[Selection]) -> tuple[Features,
     return replace(features, values=values, columns=columns), moved
 
 
-def _path(
-    values: Array, truth: Array, alphas: Array | None, count: int | None = None
-) -> tuple[Array, Array]:
-    """The penalties, and the (penalty, feature, column of the target) coefficients."""
-    centred = np.asfortranarray(values - values.mean(axis=0))
-    targets = np.ascontiguousarray((truth - truth.mean(axis=0)).T, values.dtype)
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """The regressions at one penalty."""
+
+    alpha: float
+    columns: Array
+    weights: Array  # (those columns, column of the target)
+    intercept: Array
+
+    def predict(self, values: Array, rows: Array) -> Array:
+        return values[np.ix_(rows, self.columns)] @ self.weights + self.intercept
+
+
+def _path(values: Array, rows: Array, truth: Array, alphas: Array | None) -> Iterator[_Step]:
+    """On some `rows` of the values, from the largest penalty down."""
+    regressions = [_Lasso(values, rows, column) for column in truth.T]
     tolerance = PATH_TOLERANCE if alphas is None else PATH_TOLERANCE / 10
     if alphas is None:
-        pull = max(np.abs(target @ centred).max() for target in targets)
-        alphas = SHARES[:count] * max(pull / len(values), 1e-12)
-    path = np.zeros((len(alphas) + 1, centred.shape[1], len(targets)), values.dtype)
-    for column, target in enumerate(targets):
-        for step, alpha in enumerate(alphas):
-            start = path[step, :, column]
-            path[step + 1, :, column] = _lasso(centred, target, alpha, tolerance, start)
-    return alphas, path[1:]
+        alphas = SHARES * max(*(each.pull.max() for each in regressions), 1e-12)
+    for alpha in alphas.tolist():
+        weights = np.column_stack([each.solve(alpha, tolerance) for each in regressions])
+        columns = np.flatnonzero(weights.any(axis=1))
+        means = values[np.ix_(rows, columns)].mean(axis=0)
+        yield _Step(alpha, columns, weights[columns], truth.mean(axis=0) - means @ weights[columns])
 
 
-def _lasso(values: Array, target: Array, alpha: float, tolerance: float, start: Array) -> Array:
-    """Solve on a few candidates at a time, until the residual pulls on no other feature."""
-    weights = start.copy()
-    candidates, solved = weights != 0, False
-    while True:
-        used = np.flatnonzero(weights)
-        pull = np.abs((target - values[:, used] @ weights[used]) @ values) / len(target)
-        pull[candidates] = 0
-        if solved and pull.max() <= alpha:
-            return weights
-        more = min(max(NEW_CANDIDATES, len(used)), len(pull))
-        candidates |= pull >= np.partition(pull, -more)[-more]
-        _, found, _ = lasso_path(
-            np.asfortranarray(values[:, candidates]),
-            target,
-            alphas=[alpha],
-            coef_init=weights[candidates],
-            tol=tolerance,
-            max_iter=MAX_ITERATIONS,
-            precompute=False,
-            copy_X=False,
-            check_input=False,
-        )
-        weights[candidates], solved = found[:, 0], True
+class _Lasso:
+    """Solves on a few candidates at a time, so that the values are never copied whole."""
+
+    def __init__(self, values: Array, rows: Array, truth: Array) -> None:
+        self.values, self.rows = values, rows
+        self.target = (truth - truth.mean()).astype(values.dtype)
+        self.weights = np.zeros(values.shape[1], values.dtype)
+        self.pull = self._pull(self.target)
+
+    def solve(self, alpha: float, tolerance: float) -> Array:
+        """From the last solution, until the residual pulls on no other feature."""
+        weights, candidates = self.weights, self.weights != 0
+        while True:
+            pull = np.where(candidates, 0, self.pull)
+            more = min(max(NEW_CANDIDATES, int(np.count_nonzero(weights))), len(pull))
+            candidates |= pull >= np.partition(pull, -more)[-more]
+            some = np.asfortranarray(self.values.compress(candidates, axis=1)[self.rows])
+            some -= some.mean(axis=0)
+            _, found, _ = lasso_path(
+                some,
+                self.target,
+                alphas=[alpha],
+                coef_init=weights[candidates],
+                tol=tolerance,
+                max_iter=MAX_ITERATIONS,
+                precompute=False,
+                copy_X=False,
+                check_input=False,
+            )
+            weights[candidates] = found[:, 0]
+            self.pull = self._pull(self.target - some @ weights[candidates])
+            if self.pull.max(where=~candidates, initial=0) <= alpha:
+                return weights
+
+    def _pull(self, residual: Array) -> Array:
+        """The residual sums to zero, so the features need no centring."""
+        placed = np.zeros(len(self.values), residual.dtype)
+        placed[self.rows] = residual
+        return np.abs(placed @ self.values) / len(residual)

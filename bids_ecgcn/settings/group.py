@@ -176,9 +176,10 @@ class StudySettings(CommonSettings):
         "demographics, and cpm for a number. To identify: likelihood fingerprint.",
         metavar="NAME",
     )
-    permutations: int = option(
-        0,
-        "Label permutations for a test of each model against chance.",
+    permutations: int | None = option(
+        None,
+        "How often the labels are shuffled, to test each model against chance. Default: 1,000 "
+        "times for ecgcn-plus, with up to 2,000 people; the other models are not tested.",
         at_least=0,
         at_most=100_000,
     )

@@ -26,7 +26,7 @@ def write_group_ec(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]
     }
     sidecar = sections()["groupsem"] | {"Software": f"bids_ecgcn {__version__}"} | facts
     for subject, weights, present in zip(
-        ids, solution.weights, inputs.connectomes.correlations.present, strict=True
+        ids, solution.weights, inputs.connectomes.present, strict=True
     ):
         path = folder / "connectivity" / f"{subject}_atlas-{atlas.name}_meas-groupsem_relmat.tsv"
         write_matrix(path, blank_missing(weights, present), atlas.names, sidecar)

@@ -100,8 +100,8 @@ def test_another_denoising_strategy_is_the_run_with_it(new_study):
     assert auc["denoising basic+gsr"] < auc["primary"] and "denoising basic" not in auc
 
 
-def test_shared_kernels_give_a_part_the_scores_of_its_own_fit():
-    """Without EC or missing regions, nothing but the centring depends on the training set."""
+def test_shared_kernels_give_a_part_nearly_the_scores_of_its_own_fit():
+    """Without EC or missing regions, only the views' scales depend on who settles them."""
     series, labels = planted(50)
     series = [each * np.arange(1, 9) for each in series]  # Flat amplitudes would be missing ones
     inputs, whole, train = inputs_of(series), np.arange(40), np.arange(3, 40, 2)
@@ -109,7 +109,7 @@ def test_shared_kernels_give_a_part_the_scores_of_its_own_fit():
     (alone,), (shared,) = (
         Plus(ec=False).fit_many(inputs, [each]) for each in (own, replace(own, part_of=whole))
     )
-    assert shared.scores == pytest.approx(alone.scores, abs=1e-3)
+    assert shared.scores == pytest.approx(alone.scores, abs=0.03)
 
 
 @pytest.mark.parametrize("groups", [2, 3])

@@ -116,11 +116,11 @@ def test_relevance_among_several_groups_is_the_likeliest_groups_gradient(name):
     inputs, model = inputs_of(graded(), epochs=8), model_named(name)
     split = Split(np.arange(40), TARGETS["groups"][np.arange(40)], 0)
     (fit,) = model.fit_many(inputs, [split])
-    edge, values = np.abs(fit.explanation.held_out[0]).argmax(), inputs.block("pearson").values
+    edge, values = fit.explanation.strongest[0, 0], inputs.block("pearson").values
     values[40, edge] += 1e-3
     change = model.fit_many(inputs, [split])[0].scores[40].max() - fit.scores[40].max()
     expected = change / 1e-3 * values[:40, edge].std()
-    assert fit.explanation.held_out[0, edge] == pytest.approx(expected, rel=0.05)
+    assert fit.explanation.held_out[0, 0] == pytest.approx(expected, rel=0.05)
 
 
 def test_cpm_is_the_published_protocol():

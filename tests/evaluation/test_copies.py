@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter1d
 
+from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.connectivity.windows import log_correlation
 from bids_ecgcn.demo.signals import Network
 from bids_ecgcn.evaluation import copies
 from bids_ecgcn.evaluation.copies import Match, find_copies
@@ -18,7 +18,7 @@ from tests.cohorts import planted
 def found_in(subjects, people=None):
     """Each subject is a series, or a list of them."""
     runs = [each if isinstance(each, list) else [each] for each in subjects]
-    return find_copies(runs, np.array([log_correlation(pool(own)) for own in runs]), people)
+    return find_copies(runs, Connectomes(list(map(pool, runs))).log_correlations(), people)
 
 
 def smooth(people, regions, volumes=120, seed=0):

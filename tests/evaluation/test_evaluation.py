@@ -122,8 +122,8 @@ def test_permutations_respect_sites_and_families(seed):
 def test_relevance_gives_each_fold_an_equal_say(norm, second):
     labels, edges = np.array([1, 1, 0, 0]), Edges(3, directed=True)
     split = split_of(np.arange(3), labels[:3], 0)
-    unsure = Explanation.of(np.array([[4.0, 1], [4, -3]] * 2), edges, np.array([0, 5]), split)
-    sure = Explanation.of(np.full((4, 1), 1e-9), edges, np.array([0]), split)
+    unsure = Explanation.of([np.array([[4.0, 1], [4, -3]] * 2)], edges, np.array([0, 5]), split)
+    sure = Explanation.of([np.full((4, 1), 1e-9)], edges, np.array([0]), split)
     fits = [Fit(np.zeros(4), explanation=each) for each in (unsure, sure)]
     folds = [Fold(1, n, split.train, np.array([3]), 0) for n in (1, 2)]
     regions = pd.DataFrame({"index": [1, 2, 3], "name": list("abc"), "network": list("XYY")})

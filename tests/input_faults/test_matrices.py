@@ -107,7 +107,7 @@ def test_runs_are_averaged_and_logged():
     people = Connectomes([mean])
     assert_allclose(people.correlations.pearson()[0], mean, atol=1e-6)
     assert_allclose(
-        people.windowed[0], scipy.linalg.logm(EYE + 2.0 * mean.astype(float)), atol=1e-5
+        people.log_correlations()[0], scipy.linalg.logm(EYE + 2.0 * mean.astype(float)), atol=1e-5
     )
 
 
@@ -122,7 +122,7 @@ def test_the_default_models_views_leave_out_the_diagonal_of_the_logarithm():
 
 def test_a_rounded_copy_is_found():
     people = [*map(exact, range(20)), exact(3).round(2), exact(5)]
-    found = find_copies([[each] for each in people], Connectomes(people).windowed)
+    found = find_copies([[each] for each in people], Connectomes(people).log_correlations())
     assert found == [Match(3, 20, True), Match(5, 21, True)]
 
 

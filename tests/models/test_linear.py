@@ -5,7 +5,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.svm import SVC
 
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.models.kernel import RIDGE_PENALTIES, KernelRidge
+from bids_ecgcn.models.kernel import RIDGE_PENALTIES, KernelRidge, left_out_decisions
 from bids_ecgcn.models.linear import Ridge as OurRidge
 from bids_ecgcn.models.linear import Svm
 from bids_ecgcn.models.selection import select
@@ -54,16 +54,18 @@ def test_leaving_out_equals_refitting(family):
     peer = Ridge(RIDGE_PENALTIES[4])
     refitted = cross_val_predict(peer, x, truth, groups=groups, cv=LeaveOneGroupOut())
     others = np.array([truth[groups != group].mean(axis=0) for group in groups])
-    np.testing.assert_allclose(ridge.decisions(truth, errors) + others, refitted, atol=1e-4)
+    decisions = left_out_decisions(truth, errors, groups)
+    np.testing.assert_allclose(decisions + others, refitted, atol=1e-4)
 
 
 def test_relevance_equals_finite_differences(cohort):
     series, split = cohort
     inputs, model = inputs_of(series), OurRidge("pearson", lasso=True)
     (fit,) = model.fit_many(inputs, [split])
-    inputs.block("pearson").values[33, fit.explanation.features[0]] += 1e-3
+    edge = fit.explanation.strongest[3, 0]
+    inputs.block("pearson").values[33, edge] += 1e-3
     change = model.fit_many(inputs, [split])[0].scores[33] - fit.scores[33]
-    spread = inputs.block("pearson").values[TRAIN, fit.explanation.features[0]].std()
+    spread = inputs.block("pearson").values[TRAIN, edge].std()
     assert fit.explanation.held_out[3, 0] == pytest.approx(change / 1e-3 * spread, rel=0.01)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, optimize
+from scipy import linalg, optimize, special
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
@@ -13,6 +13,7 @@ from bids_ecgcn.connectivity.views import Views
 from bids_ecgcn.connectivity.windows import mean_log
 from bids_ecgcn.core.data import AtlasSeries, Block, Edges
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
+from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.models.base import Split, State
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.plus import ec, ridge
@@ -26,13 +27,16 @@ ADJUSTED = {"harmonize": "site", "covariates": ["age"]}
 
 
 def views_of(*runs, ordered=True):
-    return {name: each[0] for name, each in Views.of([pool(runs)], ordered, Compute()).items()}
+    views = Views.of([pool(runs)], ordered, Compute())
+    return {name: each[0] for name, each in views.tables.items()}
 
 
-def test_the_windowed_logarithm_is_scipys():
-    windows = np.random.default_rng(0).normal(size=(3, 10, 14))
+@pytest.mark.parametrize("scale", [1e-3, 1, 5])
+def test_the_windowed_logarithm_is_scipys(scale):
+    windows = scale * np.random.default_rng(0).normal(size=(3, 10, 14))
+    windows[:, 0] = windows[:, 1]
     expected = np.mean([linalg.logm(np.eye(14) + 2 * each.T @ each) for each in windows], axis=0)
-    np.testing.assert_allclose(mean_log(windows), expected, atol=1e-6)
+    np.testing.assert_allclose(mean_log(windows), expected, atol=2e-5 * expected.max())
 
 
 def test_views_ignore_the_scale_of_a_scan_and_censored_values():
@@ -70,55 +74,58 @@ def test_the_length_of_a_scan_is_not_learnt():
 
 
 def test_the_ec_view_is_what_the_groups_weights_leave():
-    logs = inputs_of(planted(12, 5)[0]).connectomes.views(True)["logs"]
-    model = ec.GroupModel.fit(logs, np.arange(10), 0.1, fewest=5)
+    views = inputs_of(planted(12, 5)[0]).connectomes.views(True)
+    model, logs = ec.GroupModel.fit(views, np.arange(10), 0.1, 5, Compute()), views.logs(slice(12))
     assert model.weights[0, 2] > 0.05 and not model.weights.diagonal().any()
     gram, rest = ec.gram_matrices(logs), np.eye(5) - model.weights
     expected = rest.T @ (gram[11] - gram[:10].mean(axis=0)) @ rest
-    np.testing.assert_allclose(model(logs)[11], expected[np.triu_indices(5, 1)], atol=1e-5)
+    found = model(views, Compute())[11]
+    np.testing.assert_allclose(found, expected[np.triu_indices(5, 1)], atol=1e-5)
 
 
 @pytest.fixture(scope="module")
 def problem():
     rng = np.random.default_rng(0)
     blocks = [rng.normal(size=(30, width)).astype("f4") for width in (40, 6)]
-    blocks = [each - each.mean(axis=0) for each in blocks]
+    blocks = [(each + 0.5) / 7 for each in blocks]  # Centred on nobody
     sites = np.eye(3)[np.arange(30) % 3] - 1 / 3
-    truth = blocks[1][:, :1] + 3 * sites[:, :1] + 0.5 * rng.normal(size=(30, 1))
+    truth = 7 * blocks[1][:, :1] + 3 * sites[:, :1] + 0.5 * rng.normal(size=(30, 1))
     return blocks, sites, truth
 
 
-def refitted(solver, factors, truth, train, memberships):
+def ridge_of(blocks, memberships, groups=None):
+    kernels, everyone = np.array([each @ each.T for each in blocks]), np.arange(30)
+    return ridge.ViewRidge(kernels, everyone, memberships, everyone if groups is None else groups)
+
+
+def refitted(blocks, factors, truth, train, memberships):
     """scikit-learn's ridge on explicit features, with the memberships all but free."""
-    roots = np.sqrt(solver.scales * factors[:-1])
-    parts = [block * root for block, root in zip(solver.blocks, roots, strict=True)]
+    parts = [block * root for block, root in zip(blocks, np.sqrt(factors[:-1]), strict=True)]
     x = np.hstack([*parts, np.sqrt(ridge.FREE) * memberships])
-    return Ridge(ridge.NOISE * factors[-1]).fit(x[train], truth[train, 0]), x, roots
+    return Ridge(ridge.NOISE * factors[-1]).fit(x[train], truth[train, 0]), x
 
 
 def test_the_weights_are_a_ridge_on_what_the_graph_leaves(problem):
     blocks, sites, truth = problem
-    solver = ridge.ViewRidge(blocks, ["fast", "amplitude"], sites, np.arange(30))
-    factors = solver._adapted(truth - truth.mean())
-    peer, _, roots = refitted(solver, factors, truth, slice(None), sites)
-    expected = peer.coef_[:46] * np.repeat(roots, [40, 6])
-    np.testing.assert_allclose(np.concat(solver.fit(truth).weights)[:, 0], expected, atol=1e-4)
+    solution = ridge_of(blocks, sites).fit(truth)
+    peer, x = refitted(blocks, solution.factors[:, 0], truth, slice(None), sites)
+    np.testing.assert_allclose(x[:, :46].T @ solution.duals[:, 0], peer.coef_[:46], atol=1e-4)
 
 
 def test_calibration_gets_the_decisions_of_fits_without_each_family(problem):
     (blocks, _, truth), families, none = problem, np.arange(30) // 2, np.empty((30, 0))
-    solver = ridge.ViewRidge(blocks, ["fast", "amplitude"], none, families)
-    factors, decisions = solver._adapted(truth - truth.mean()), solver.fit(truth).decisions
+    solver = ridge_of(blocks, none, families)
+    solution = solver.fit(truth)
     for family in (0, 7):
         train = families != family
-        peer, x, _ = refitted(solver, factors, truth, train, none)
+        peer, x = refitted(blocks, solution.factors[:, 0], truth, train, none)
         expected = peer.predict(x[~train]) - truth[train].mean()
-        np.testing.assert_allclose(decisions[~train, 0], expected, atol=1e-4)
+        np.testing.assert_allclose(solver.left_out(truth, solution)[~train, 0], expected, atol=1e-4)
 
 
 def test_the_views_weights_step_towards_the_posteriors_peak(problem):
     blocks, _, truth = problem
-    solver = ridge.ViewRidge(blocks, ["fast", "amplitude"], np.empty((30, 0)), np.arange(30))
+    solver = ridge_of(blocks, np.empty((30, 0)))
     contrasts = linalg.null_space(np.ones((1, 30)))
     kernels, y = [*solver.kernels, ridge.NOISE * np.eye(30)], contrasts.T @ truth[:, 0]
 
@@ -128,9 +135,50 @@ def test_the_views_weights_step_towards_the_posteriors_peak(problem):
         return (fit + np.linalg.slogdet(system)[1] + logs @ logs) / 2
 
     peak = optimize.minimize(minus_log_posterior, np.zeros(3)).x
-    step = np.log(solver._adapted(truth - truth.mean()))
+    step = np.log(solver.fit(truth).factors[:, 0])
     assert step[1] > 0 > step[0]
     assert np.linalg.norm(step - peak) < 0.35 * np.linalg.norm(peak)
+
+
+@pytest.mark.parametrize("adapting", [2000, 50])
+@pytest.mark.parametrize("kind", [TwoGroups, SeveralGroups, Number])
+def test_permutations_side_by_side_score_as_each_fit_alone(kind, adapting, monkeypatch):
+    monkeypatch.setattr(ridge, "ADAPTING_SUBJECTS", adapting)
+    (series, labels), rng = planted(100, 12, effect=0.3), np.random.default_rng(0)
+    inputs = inputs_of(series, people(100).assign(site=np.resize(list("abc"), 100)))
+    inputs.families, train = np.arange(100) // np.where(np.arange(100) < 20, 2, 1), np.arange(70)
+    target = {
+        TwoGroups: TwoGroups(labels),
+        SeveralGroups: SeveralGroups(labels + (np.arange(100) % 3 == 0), names=tuple("abc")),
+        Number: Number(1e-9 * (labels + rng.normal(size=100))),
+    }[kind]
+    orders = [train, *(rng.permutation(train) for _ in range(7))]
+    splits = [Split(train, target[order], 0, explain=False) for order in orders]
+    together, alone = Plus().held_out_scores(inputs, splits), Plus().fit_many(inputs, splits)
+    for scores, fit in zip(together, alone, strict=True):
+        expected = special.logit(fit.scores[70:]) if kind is TwoGroups else fit.scores[70:]
+        for one, other in zip(scores.reshape(30, -1).T, expected.reshape(30, -1).T, strict=True):
+            assert np.corrcoef(one, other)[0, 1] > 0.995
+
+
+def test_folds_share_a_space_of_people_whom_none_of_them_tests():
+    series, labels = planted(150, 6, volumes=60, effect=0.3)
+    target = TwoGroups(labels)
+    folds = repeated_folds(target, np.arange(150), 10, 1, seed=0)
+    assert len({fold.common.tobytes() for fold in folds}) == 2
+    assert all(np.isin(fold.common, fold.train).all() for fold in folds)
+    fold, changed = folds[0], list(series)
+    for subject in fold.test[1:]:
+        changed[subject] = np.cumsum(series[subject], axis=0)
+    splits, person = [each.split(target) for each in folds], fold.test[0]
+    before, after = (Plus().fit_many(inputs_of(each), splits)[0] for each in (series, changed))
+    assert before.scores[person] == after.scores[person]
+    new = (
+        Plus()
+        .fit(inputs_of(series), splits[0])
+        .predict(inputs_of([series[person]], people(150)[person:][:1]))
+    )
+    assert new[0] == pytest.approx(before.scores[person], abs=1e-5)
 
 
 def test_a_large_cohort_adapts_on_a_part_and_fits_on_all(monkeypatch):
@@ -197,7 +245,7 @@ def test_a_held_out_person_is_scored_as_a_new_one_after_saving(kind, settings):
     for n in (31, 35):
         alone = Inputs(full_inputs(slice(n, n + 1))[0].cohort)
         np.testing.assert_allclose(fitted.predict(alone)[0], fit.scores[n], rtol=1e-5, atol=1e-6)
-        gradients = fitted.explain(alone)[0][0]
+        gradients = fitted.explain(alone)[0][0][fit.explanation.strongest[n - 30]]
         np.testing.assert_allclose(
             gradients, fit.explanation.held_out[n - 30], rtol=1e-3, atol=1e-6
         )

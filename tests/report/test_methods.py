@@ -50,7 +50,6 @@ def test_no_plotting_library_is_loaded(moved):
         ("Group", {"lasso_alpha": "auto"}, "chosen by 5-fold", "fixed penalty"),
         ("Group", {"grid_search": True}, "learning rate were chosen", "dropout of"),
         ("Group", {"fold_column": "site"}, "site was held out in turn", "stratified"),
-        ("Group", {"permutations": 0}, "McNemar", "permutation"),
         ("Group", {"harmonize": "site"}, "ComBat", "regressed out"),
         ("Group", {"covariates": ["age"]}, "age were regressed out", "ComBat"),
         ("Resolved", {"Spaces": ["fsLR", "fsaverage"]}, "in fsLR or fsaverage space", "MNI"),
@@ -68,6 +67,12 @@ def test_no_plotting_library_is_loaded(moved):
 def test_the_text_follows_the_settings(moved, section, values, said, unsaid):
     amend_settings(moved, **{section: values})
     assert said in prose(moved) and unsaid not in prose(moved)
+
+
+def test_only_a_permutation_test_that_was_done_is_described(moved):
+    assert "permutations of" in prose(moved)
+    (moved / "group/main/permutations.tsv").unlink()
+    assert "permutations of" not in prose(moved)
 
 
 def test_every_model_is_described(moved, monkeypatch):

@@ -15,6 +15,7 @@ from scipy import sparse, special
 from bids_ecgcn.analyses.edges.design import Design
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.pieces import at_least_single, column_pieces
 
 SAMPLED_COLUMNS = 500
 PRIOR_COLUMNS = 3  # Draws each subject's variance to the others' when there are few columns
@@ -33,10 +34,18 @@ class Noise:
     scales: Array  # (subject,): SDs, with the smallest at 1
     likeness: float
 
+    @staticmethod
+    def sample(values: Array) -> Array:
+        """As many of the columns that vary as are needed."""
+        chunks = (
+            at_least_single(values[:, some]) for some in column_pieces(values.shape[1], len(values))
+        )
+        varying = np.flatnonzero(np.concat([np.fmax.reduce(c) > np.fmin.reduce(c) for c in chunks]))
+        return values[:, varying[:: 1 + len(varying) // SAMPLED_COLUMNS]]
+
     @classmethod
     def of(cls, values: Array, design: Design) -> Self:
-        varying = np.flatnonzero(np.fmax.reduce(values) > np.fmin.reduce(values))
-        sample = values[:, varying[:: 1 + len(varying) // SAMPLED_COLUMNS]].astype(float)
+        sample = cls.sample(values).astype(float)
         missing = np.isnan(sample)
         basis = _basis(np.column_stack([design.nuisance, _spread_evenly(design.tested)]))
         residuals = _without(basis, np.where(missing, mean_of_present(sample), sample))
@@ -95,8 +104,11 @@ def fit_columns(values: Array, design: Design, noise: Noise) -> tuple[Fit, Score
 def by_missing_subjects(values: Array) -> list[Array]:
     """The sets of columns that lack the same subjects."""
     alike: dict[bytes, list[int]] = {}
-    for column, pattern in enumerate(np.packbits(np.isnan(values), axis=0).T):
-        alike.setdefault(pattern.tobytes(), []).append(column)
+    for some in column_pieces(values.shape[1], len(values)):
+        for column, pattern in enumerate(
+            np.packbits(np.isnan(values[:, some]), axis=0).T, some.start
+        ):
+            alike.setdefault(pattern.tobytes(), []).append(column)
     return [np.array(columns) for columns in alike.values()]
 
 

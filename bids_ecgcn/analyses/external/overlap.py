@@ -184,6 +184,6 @@ def _copies(
 ) -> dict[int, str]:
     """The rows that share a scan with someone of training, or look like them scanned again."""
     ids, count = list(trained), len(runs)
-    logs = Connectomes([*pooled, *map(pool, trained.values())], compute=compute).windowed
+    logs = Connectomes([*pooled, *map(pool, trained.values())], compute=compute).log_correlations()
     matches = find_copies([*runs, *trained.values()], logs)
     return {m.first: ids[m.second - count] for m in matches if m.first < count <= m.second}

@@ -10,7 +10,7 @@ import numpy as np
 
 from bids_ecgcn.analyses.prediction.study import Study
 from bids_ecgcn.evaluation.cross_validation import Evaluation, evaluate
-from bids_ecgcn.evaluation.permutation import Null, permutation_test
+from bids_ecgcn.evaluation.permutation import Null, permutation_test, permutations_for
 from bids_ecgcn.evaluation.resume import Store
 from bids_ecgcn.evaluation.verdict import Verdict, judge
 from bids_ecgcn.models.demographics import Demographics
@@ -29,8 +29,10 @@ class Analysis:
     unadapted: Evaluation  # The primary model's, before any --adapt-to-site
 
     @classmethod
-    def run(cls, study: Study, permutations: int, seed: int, store: Store | None = None) -> Self:
-        """Every model gets the same folds, and the same permutations."""
+    def run(
+        cls, study: Study, permutations: int | None, seed: int, store: Store | None = None
+    ) -> Self:
+        """Every model gets the same folds, and any permutations are the same too."""
         inputs, target = study.sample.inputs, study.sample.target
         inputs.run_on(inputs.compute.with_device_resolved())
         evaluations, unadapted, nulls = [], [], {}
@@ -40,9 +42,11 @@ class Analysis:
             adaptation = study.adaptation
             evaluations.append(adaptation.of_folds(plain, inputs.groups) if adaptation else plain)
             _announce(evaluations[-1])
-            if permutations:
-                nulls[name] = permutation_test(plain, inputs, permutations, seed, store)
-                log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, permutations)
+            count = permutations_for(model, len(inputs), permutations)
+            if count:
+                nulls[name] = permutation_test(plain, inputs, count, seed, store)
+                log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, count)
+            inputs.prepared.clear()
 
         # Whether imaging beats demographics is stated even when that model was not asked for.
         by_model = {each.model: each for each in evaluations}

@@ -9,7 +9,8 @@ from bids_ecgcn.analyses.edges.design import Design, indicators
 from bids_ecgcn.analyses.edges.differences import find_differences, fisher_z
 from bids_ecgcn.analyses.edges.results import Differences
 from bids_ecgcn.analyses.prediction.study import Study
-from bids_ecgcn.core.data import Block
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.pieces import at_least_single, pieces
 from bids_ecgcn.core.target import SeveralGroups
 
 # Allowed for, whatever --covariates says
@@ -44,8 +45,10 @@ def design_of(study: Study, measure: str | None) -> Design:
     return Design.of(tested, covariates, inputs.groups)
 
 
-def for_testing(block: Block) -> np.ndarray:
-    return fisher_z(block.values) if block.kind == "pearson" else block.values
+def for_testing(kind: str, values: Array) -> Array:
+    """Some of a block's values."""
+    values = at_least_single(values)
+    return fisher_z(values) if kind == "pearson" else values
 
 
 def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
@@ -54,12 +57,15 @@ def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
     uses_ec = any(model.uses_ec for model in study.models.values())
     networks = inputs.cohort.atlas.regions.get("network")
     parts = defaultdict(list)
-    for block in map(inputs.block, ["pearson", "ec"] if uses_ec else ["pearson"]):
-        design = design_of(study, block.kind)
-        found = find_differences(
-            for_testing(block), block.edges, design, networks, seed=seed, compute=inputs.compute
-        )
-        for name, table in _tables(found, block.kind, inputs.cohort.atlas.names).items():
+    for measure in ["pearson", "ec"] if uses_ec else ["pearson"]:
+        values, edges = inputs.block(measure).values, inputs.block(measure).edges
+        inputs.forget()  # The values are changed in place.
+        for rows in pieces(*values.shape):
+            values[rows] = for_testing(measure, values[rows])
+        design = design_of(study, measure)
+        found = find_differences(values, edges, design, networks, seed=seed, compute=inputs.compute)
+        del values
+        for name, table in _tables(found, measure, inputs.cohort.atlas.names).items():
             parts[name].append(table)
     return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
 

@@ -10,6 +10,7 @@ from bids_ecgcn.analyses.edges.design import Design
 from bids_ecgcn.analyses.edges.linear import Noise, fit_columns
 from bids_ecgcn.analyses.prediction.differences import for_testing
 from bids_ecgcn.core.data import Array, Block
+from bids_ecgcn.core.pieces import at_least_single, column_pieces
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.pattern import Pattern
 from bids_ecgcn.models.adjustment import Adjustment
@@ -31,9 +32,11 @@ def corrected_tests(
     for number, block in enumerate(views):
         own = np.flatnonzero(candidates & (pattern.views == number))
         if len(own):
-            values = for_testing(block)
-            fit, _ = fit_columns(values[:, own], design, Noise.of(values, design))
-            t[own], p[own] = fit.t, fit.p / _share(number, len(views))
+            noise = Noise.of(for_testing(block.kind, Noise.sample(block.values)), design)
+            for some in column_pieces(len(own), len(block.values)):
+                values = for_testing(block.kind, block.values[:, own[some]])
+                fit, _ = fit_columns(values, design, noise)
+                t[own[some]], p[own[some]] = fit.t, fit.p / _share(number, len(views))
     if design.tested.shape[1] == 1:  # A difference the other way round confirms nothing
         p[t * pattern.values < 0] = 1
     possible = pattern.values != 0
@@ -56,5 +59,7 @@ def effects(
         values, own = views[number].values, np.flatnonzero(pattern.views == number)
         if inputs.settings.adjusted_for:
             values = Adjustment.fit(values, phenotypes, inputs.settings)(values, phenotypes)
-        parts.append(pd.DataFrame(target.effects(values[:, own]), own))
+        for some in column_pieces(len(own), len(values)):
+            found = target.effects(at_least_single(values.take(own[some], axis=1)))
+            parts.append(pd.DataFrame(found, own[some]))
     return pd.concat(parts).sort_index()

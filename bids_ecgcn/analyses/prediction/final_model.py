@@ -8,7 +8,9 @@ import numpy as np
 
 from bids_ecgcn.analyses.prediction.analysis import Analysis
 from bids_ecgcn.analyses.prediction.study import Sample
+from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.models.base import Split
+from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.models.plus.typical import Typical, extremes
 from bids_ecgcn.models.terms import MIN_MEMBERS
@@ -17,8 +19,22 @@ from bids_ecgcn.store.saved_model import FOLDER, Parts, Training, write_model
 from bids_ecgcn.store.scans import ParticipantOutputs
 
 
+def train_final_model(analysis: Analysis, seed: int) -> tuple[FittedPlus, Typical] | None:
+    """None for a model that is not saved."""
+    model, sample = analysis.evaluations[0].model, analysis.study.sample
+    if not isinstance(model, Plus) or len(set(sample.people.people)) < MIN_MEMBERS:
+        return None
+    inputs = sample.inputs
+    fitted = model.fit(inputs, Split(np.arange(len(inputs)), sample.target, seed))
+    pairs = inputs.connectomes.views(fitted.encoder.ordered)["pearson"]
+    return fitted, Typical.of(inputs.cohort.series, pairs)
+
+
 def save_final_model(
-    folder: Path, analysis: Analysis, outputs: ParticipantOutputs, seed: int
+    folder: Path,
+    analysis: Analysis,
+    outputs: ParticipantOutputs,
+    trained: tuple[FittedPlus, Typical] | None,
 ) -> None:
     """A model that cannot be saved leaves a record that says why."""
     primary, sample = analysis.evaluations[0], analysis.study.sample
@@ -41,24 +57,22 @@ def save_final_model(
             ". To score new people, rerun the group level with ecgcn-plus first in --models."
         )
         write_model(folder / FOLDER, about, None)
-    elif len(set(sample.people.people)) < MIN_MEMBERS:
+    elif trained is None:
         about["Reason"] = f"A model of under {MIN_MEMBERS} people would describe each of them."
         write_model(folder / FOLDER, about, None)
     else:
-        write_model(folder / FOLDER, about, _parts(model, sample, seed))
+        fitted, typical = trained
+        write_model(folder / FOLDER, about, Parts(fitted, _template(sample), typical))
 
 
-def _parts(model: Plus, sample: Sample, seed: int) -> Parts:
-    inputs, people = sample.inputs, sample.inputs.connectomes
-    fitted = model.fit(inputs, Split(np.arange(len(inputs)), sample.target, seed))
-    present, template = people.correlations.present.astype(np.float32), people.ec.template
+def _template(sample: Sample) -> Template:
+    people = sample.inputs.connectomes
+    present, template = people.present.astype(np.float32), people.ec.template
     # An edge that few people have would have a norm of only their weights.
     shared = present.T @ present >= MIN_MEMBERS
-    template = replace(
+    return replace(
         template, norms=template.norms * shared, penalties=template.penalties * shared.diagonal()
     )
-    pairs = people.views(fitted.encoder.ordered)["pearson"]
-    return Parts(fitted, template, Typical.of(inputs.cohort.series, pairs))
 
 
 def _training(sample: Sample, outputs: ParticipantOutputs) -> Training:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bids_ecgcn.analyses.prediction.analysis import Analysis
 from bids_ecgcn.analyses.prediction.differences import covariates_of, within_people
-from bids_ecgcn.analyses.prediction.final_model import save_final_model
+from bids_ecgcn.analyses.prediction.final_model import save_final_model, train_final_model
 from bids_ecgcn.analyses.prediction.people import enrol, split_ids
 from bids_ecgcn.analyses.prediction.robustness import Robustness
 from bids_ecgcn.analyses.prediction.strategies import compare_strategies
@@ -47,6 +47,13 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     resolved = _resolved(analysis)
     resolved["PooledSessions"] = sum(len(sessions.get(n, ())) > 1 for n in sample.inputs.cohort.ids)
     with staged(output_dir, settings.name) as folder:
+        if settings.robustness:
+            robustness = Robustness.run(
+                analysis, settings, strategies(input_dir, output_dir, outputs)
+            )
+            write_result(folder, "robustness", robustness.table)
+            resolved["RobustnessSkipped"] = robustness.skipped
+        trained = train_final_model(analysis, settings.random_seed)  # While the views are at hand
         for name, table in (tables := tables_of(analysis, settings)).items():
             write_result(folder, name, split_ids(table))
         if outputs.strategies:
@@ -54,15 +61,9 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             write_result(folder, "strategies", compared)
         for gap in gaps(tables.get("subgroups", pd.DataFrame()), type(sample.target)):
             log.warning("%s", gap)
-        if settings.robustness:
-            robustness = Robustness.run(
-                analysis, settings, strategies(input_dir, output_dir, outputs)
-            )
-            write_result(folder, "robustness", robustness.table)
-            resolved["RobustnessSkipped"] = robustness.skipped
         if any(model.uses_ec for model in study.models.values()):
             resolved |= _write_connectivity(folder, sample.inputs, settings.random_seed)
-        save_final_model(folder, analysis, outputs, settings.random_seed)
+        save_final_model(folder, analysis, outputs, trained)
         write_settings(folder, settings, outputs, resolved)
     store.clear()
 

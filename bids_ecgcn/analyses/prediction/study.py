@@ -43,7 +43,7 @@ class Sample:
 
     @classmethod
     def of(cls, people: Candidates, settings: GroupSettings, compute: Compute) -> Self:
-        logs = Connectomes(people.atlases[0].series, compute=compute).windowed
+        logs = Connectomes(people.atlases[0].series, compute=compute).log_correlations()
         everyone, matches = people.table.index, find_copies(people.runs, logs, people.people)
         if len(set(people.people)) < len(everyone):  # One scan can be filed as two sessions too
             copies = [match for match in find_copies(people.runs, logs) if match.same_scan]

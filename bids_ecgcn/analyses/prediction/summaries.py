@@ -9,6 +9,7 @@ from bids_ecgcn.analyses.prediction.analysis import Analysis
 from bids_ecgcn.analyses.prediction.differences import design_of, difference_tables
 from bids_ecgcn.analyses.prediction.explanations import Explainer
 from bids_ecgcn.analyses.prediction.table_one import table_one
+from bids_ecgcn.core.pieces import at_least_single, column_pieces
 from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import sensitivity
 from bids_ecgcn.evaluation.adaptation import changes_by_fold
@@ -16,6 +17,7 @@ from bids_ecgcn.evaluation.comparisons import compare
 from bids_ecgcn.evaluation.confounds import CROSS_VALIDATION_INFLATION
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.metrics import calibration, power
+from bids_ecgcn.evaluation.permutation import Null
 from bids_ecgcn.evaluation.sites import by_site
 from bids_ecgcn.evaluation.subgroups import subgroups
 from bids_ecgcn.evaluation.verdict import Verdict
@@ -50,9 +52,10 @@ def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
         "training": by_model(_training),
         "graph": by_model(lambda each: _graph(each, ids)),
         **_relevance(analysis, settings),
-        **difference_tables(analysis.study, settings.random_seed),
-        "motion": _motion(inputs),
     }
+    inputs.connectomes.forget_views()  # To make room for group EC
+    tables["motion"] = _motion(inputs)
+    tables |= difference_tables(analysis.study, settings.random_seed)
     if isinstance(target, TwoGroups):
         tables["calibration"] = by_model(_calibration)
         if settings.post_hoc_power:
@@ -64,7 +67,9 @@ def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
         changes = changes_by_fold(analysis.unadapted, evaluations[0])
         tables["adaptation"] = _stacked({evaluations[0].name: changes})
     if analysis.nulls:
-        tables["permutations"] = by_model(lambda each: _permutations(each, analysis))
+        tables["permutations"] = _stacked(
+            {name: _permutations(null, target) for name, null in analysis.nulls.items()}
+        )
     return {name: table for name, table in tables.items() if len(table) or name in _ALWAYS}
 
 
@@ -155,9 +160,9 @@ def _power(evaluation: Evaluation) -> pd.DataFrame:
     return pd.DataFrame([power(values.mean(), values.std(), folds, cases)])
 
 
-def _permutations(evaluation: Evaluation, analysis: Analysis) -> pd.DataFrame:
+def _permutations(null: Null, target: Target) -> pd.DataFrame:
     """Permutation 0 is the true labelling."""
-    null, columns = analysis.nulls[evaluation.name], ["permutation", evaluation.target.headline]
+    columns = ["permutation", target.headline]
     return pd.DataFrame(enumerate([null.observed, *null.permuted]), columns=columns)
 
 
@@ -179,6 +184,7 @@ def _relevance(analysis: Analysis, settings: GroupSettings) -> Tables:
             explainer = Explainer(each, analysis.verdicts[each.name], inputs, design, settings)
             for name, table in explainer.tables(settings.random_seed).items():
                 by_file.setdefault(name, {})[each.name] = table
+            inputs.forget()
     columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]
     tables = {name: _stacked(each) for name, each in by_file.items()}
     return {"relevance": pd.DataFrame(columns=[*columns, "pattern"])} | tables
@@ -192,8 +198,9 @@ def _motion(inputs: Inputs) -> pd.DataFrame:
     block = inputs.block("pearson")
     where = inputs.cohort.atlas.regions.reindex(columns=["x", "y", "z"]).to_numpy(float)
     sources, targets = block.edges.cells
+    chunks = [block.values[:, some] for some in column_pieces(len(sources), len(inputs))]
     return block.ends(np.arange(len(sources))).assign(
-        r=correlate(block.values, moved.to_numpy()),
-        n=np.isfinite(block.values[moved.notna()]).sum(axis=0),
+        r=np.concat([correlate(at_least_single(each), moved.to_numpy()) for each in chunks]),
+        n=np.concat([np.isfinite(each[moved.notna()]).sum(axis=0) for each in chunks]),
         distance=np.linalg.norm(where[sources] - where[targets], axis=1),
     )

@@ -82,7 +82,8 @@ def _denoised(name: str, people: Candidates, study: Study, settings: GroupSettin
     inputs, ids = study.sample.inputs, study.sample.people.table.index
     kept, added = ids.isin(people.table.index), people.table.index.difference(ids)
     places = kept.cumsum() - 1
-    folds = [replace(f, train=places[f.train], test=places[f.test]) for f in _among(study, kept)]
+    folds = [f.among(places[f.train], places[f.test]) for f in _among(study, kept)]
+    folds = list(study.folds) if kept.all() else folds
     people = people.without(dict.fromkeys(added, LeftOut.of("not in the primary analysis")))
     own = replace(inputs, cohort=cohort_of(people, settings)[0], families=inputs.groups[kept])
     note = None if kept.all() else f"The quality rules left out {(~kept).sum()} more."

@@ -5,7 +5,7 @@ A layer multiplies by its weights first, then mixes the narrow result over the g
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.link import Curve, Link
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.models.base import Split
+from bids_ecgcn.models.nets.low_rank import LowRank
 from bids_ecgcn.models.nets.runtime import Dropout
 from bids_ecgcn.settings.model import ModelSettings
 
@@ -74,11 +75,13 @@ class Layer:
     def parameters(self) -> list[Tensor]:
         return [self.own, self.bias, *([self.mixed] if self.order else [])]
 
-    def __call__(self, values: Tensor, laplacians: Tensor) -> Tensor:
+    def __call__(self, values: Tensor, laplacians: Tensor | LowRank) -> Tensor:
         result = torch.baddbmm(self.bias[..., : self.own.shape[2]], values, self.own)
         if not self.order:
             return result
         terms = torch.bmm(values, self.mixed).unflatten(2, (self.order, -1))
+        if isinstance(laplacians, LowRank):
+            return result.add_(laplacians.mix(terms))
         return result.add_(_Mix.apply(laplacians, terms))
 
 
@@ -86,7 +89,7 @@ class Layer:
 class Network:
     first: Layer
     head: Layer
-    laplacians: Tensor  # (network, subject, subject); empty for layers of order 0
+    laplacians: Tensor | LowRank  # (network, subject, subject); empty for layers of order 0
 
     def __call__(self, values: Tensor, dropout: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
         """(network, subject, feature) to (network, subject, column of the target) decisions."""
@@ -103,8 +106,7 @@ class Network:
         per subject is slow. So follow the paths that leave a subject and return to it.
         """
         active = (self.first(values, self.laplacians) > 0).to(values.dtype)
-        own = torch.eye(self.laplacians.shape[1]).to(self.laplacians)
-        basis = _polynomials(self.laplacians, self.first.order, own, self.laplacians)
+        basis = self._polynomials()
         weights = self.first.mixed.unflatten(2, (self.first.order, active.shape[2]))
         outputs = self.head.own.shape[2]
         heads = [_decisions(each) for each in (self.head.own, *self.head.mixed.split(outputs, 2))]
@@ -120,6 +122,12 @@ class Network:
         for k, reach in enumerate(reaches):
             gradients += reach @ weights[:, :, k].mT
         return gradients
+
+    def _polynomials(self) -> list[Tensor]:
+        if isinstance(self.laplacians, LowRank):
+            return self.laplacians.polynomials()
+        own = torch.eye(self.laplacians.shape[1]).to(self.laplacians)
+        return _polynomials(self.laplacians, self.first.order, own, self.laplacians)
 
 
 def _decisions(outputs: Tensor) -> Tensor:
@@ -200,9 +208,12 @@ def train(
     widths = [each.shape[1] for each in features]
     padding = [np.pad(each, ((0, 0), (0, padded - each.shape[1]))) for each in features]
     values = torch.tensor(np.array(padding), dtype=torch.float32, device=device)
-    graphs = torch.empty(0, 0) if laplacians is None else torch.as_tensor(np.array(laplacians))
+    graphs = torch.empty(0, 0) if laplacians is None else _stacked(laplacians)
     seeds, columns = [split.seed for split in splits], splits[0].target.columns.shape[1]
     network = initialise(widths, padded, graphs.to(device), seeds, settings, max(2, columns))
+    if laplacians is not None and len(laplacians) == 1:
+        low_rank = LowRank.of(laplacians[0], settings.chebyshev_order, device)
+        network = replace(network, laplacians=low_rank or network.laplacians)
     start = time.perf_counter()
     spared = [n for n, width in enumerate(widths) if width < FEWEST_TO_DROP]
     losses = _descend(network, values, splits, spared, settings)
@@ -231,6 +242,10 @@ def train(
         )
         for n, (width, link) in enumerate(zip(widths, links, strict=True))
     ]
+
+
+def _stacked(arrays: Sequence[Array]) -> Tensor:
+    return torch.as_tensor(arrays[0][None] if len(arrays) == 1 else np.array(arrays))
 
 
 def _link(target: Target) -> Link:

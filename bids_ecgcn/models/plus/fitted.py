@@ -16,11 +16,13 @@ from bids_ecgcn.connectivity.views import OF_EDGES, OF_REGIONS
 from bids_ecgcn.core.data import Array, Block, Cohort, Edges
 from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.link import Link
+from bids_ecgcn.core.pieces import column_pieces, pieces
 from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.models.base import State
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.plus.ec import GroupModel
-from bids_ecgcn.models.terms import Term, centred_memberships, each_times
+from bids_ecgcn.models.terms import MIN_MEMBERS, Term, centred_memberships, each_times
+from bids_ecgcn.parallel.compute import Compute
 
 OWN = "features"  # The view of the user's own measures
 FAR_SDS = 6  # An own measure so far from its mean is likelier to be in other units
@@ -36,14 +38,33 @@ class Part:
     adjustment: Adjustment
     deviations: Array  # (feature,): standard deviations in training; 0 for a feature not in use
 
+    @classmethod
+    def fit(cls, view: str, atlas: int, values: Array, inputs: Inputs, basis: Array) -> Self:
+        """From the `basis` rows of everyone's values. What few of those have is not used."""
+        known = inputs.cohort.phenotypes.iloc[basis]
+        values = values if len(basis) == len(values) else values[basis]
+        columns = column_pieces(values.shape[1], len(values))
+        lacking = np.concat([np.isnan(values[:, some]).sum(axis=0) for some in columns])
+        rare = len(basis) - lacking < min(MIN_MEMBERS, len(basis))
+        if rare.any():
+            values = np.where(rare, np.nan, values)
+        adjustment = Adjustment.fit(values, known, inputs.settings)
+        unscaled = cls(view, atlas, adjustment, np.ones(values.shape[1], np.float32))
+        centred = (unscaled[some].features(values[:, some], known) for some in columns)
+        squares = np.concat([np.einsum("nf,nf->f", each, each) for each in centred])
+        return replace(unscaled, deviations=np.sqrt(squares / len(basis)))
+
+    def __getitem__(self, features: slice) -> Self:
+        """For some of the features."""
+        deviations = self.deviations[features]
+        return replace(self, adjustment=self.adjustment[features], deviations=deviations)
+
     def features(self, values: Array, phenotypes: pd.DataFrame) -> Array:
-        """Centred, with 0 for what is missing."""
+        """Centred, with 0 for what is missing or not in use."""
         features = self.adjustment(values, phenotypes)
         features[np.isnan(features)] = 0
-        return self.scaled(features)
-
-    def scaled(self, features: Array) -> Array:
-        """Own measures can have any units. To z-score edges would blow up those that are noise."""
+        features[:, np.flatnonzero(self.deviations == 0)] = 0
+        # Own measures can have any units. To z-score edges would blow up those that are noise.
         if self.view == OWN:
             features /= np.where(self.deviations > 0, self.deviations, np.inf)
         return features
@@ -57,7 +78,7 @@ def as_blocks(view: str, position: int, values: Array, cohort: Cohort) -> list[B
     regions, edges = tuple(atlas.names), Edges(len(atlas.names), directed=False)
     if view in OF_REGIONS:
         return [Block(view, values, atlas, columns=regions)]
-    of_pairs, diagonal = np.hsplit(values, [len(edges.cells[0])])
+    of_pairs, diagonal = np.hsplit(values, [edges.count])
     variances = [Block("variance", diagonal, atlas, columns=regions)] if diagonal.size else []
     return [Block(view, of_pairs, atlas, edges), *variances]
 
@@ -71,18 +92,18 @@ class Encoder:
     parts: tuple[Part, ...]
     graph: tuple[Term, ...]
 
-    def raw(self, inputs: Inputs) -> Iterator[tuple[str, int, Array]]:
+    def raw(self, inputs: Inputs, compute: Compute) -> Iterator[tuple[str, int, Array]]:
         """Each part's view, atlas and (subject, feature) values."""
         for atlas, people in enumerate(inputs.by_atlas):
             views = people.views(self.ordered)
-            yield from ((name, atlas, views[name]) for name in sorted(views) if name != "logs")
+            yield from ((name, atlas, values) for name, values in views.tables.items())
             if self.group_models:
-                yield "ec", atlas, self.group_models[atlas](views["logs"])
+                yield "ec", atlas, self.group_models[atlas](views, compute)
         if inputs.cohort.features:
             yield OWN, 0, inputs.cohort.features.values
 
     def __call__(self, inputs: Inputs) -> list[Array]:
-        pairs = zip(self.parts, self.raw(inputs), strict=True)
+        pairs = zip(self.parts, self.raw(inputs, inputs.compute), strict=True)
         return [part.features(values, inputs.cohort.phenotypes) for part, (*_, values) in pairs]
 
 
@@ -117,44 +138,40 @@ class FittedPlus:
             total += each_times(values, weights)
         return total
 
-    def by_block(self, features: Sequence[Array], cohort: Cohort) -> Array:
-        """(subject, block, column): what each of `Plus.blocks` adds to the decisions."""
-        added = []
-        for part, values, weights in zip(self.encoder.parts, features, self.weights, strict=True):
-            both = (as_blocks(part.view, part.atlas, each, cohort) for each in (values, weights.T))
-            added += [own.values @ slopes.values.T for own, slopes in zip(*both, strict=True)]
-        return np.stack(added, axis=1)
-
     def edges(self, inputs: Inputs) -> Edges:
         """The connections that explanations refer to: the first atlas's pairs of regions."""
         return Edges(len(inputs.cohort.atlas.names), directed=False)
 
-    def gradients(self, inputs: Inputs, decisions: Array) -> Array:
-        """(subject, edge): how each score changes as a connection grows by one training SD.
+    def gradients(self, inputs: Inputs, decisions: Array) -> Iterator[Array]:
+        """(subject, edge) pieces: how each score changes as a connection grows by one training SD.
 
         A step along an edge moves all of its views. An edge of a missing region has no effect.
         """
-        pairs = len(self.edges(inputs).cells[0])
+        pairs = self.edges(inputs).count
         steps = sum(
             self.weights[n][:pairs] * self.encoder.parts[n].deviations[:pairs, None]
             for n in self._of_edges()
         )
-        gradients = self.link.steepness(decisions).astype(np.float32) @ np.transpose(steps)
-        gradients[np.isnan(inputs.connectomes.views(self.encoder.ordered)["pearson"])] = 0
-        return gradients
+        steepness = self.link.steepness(decisions).astype(np.float32)
+        correlations = inputs.connectomes.views(self.encoder.ordered)["pearson"]
+        for some in pieces(len(decisions), pairs):
+            gradients = np.dot(steepness[some], np.transpose(steps))
+            gradients[np.isnan(correlations[some])] = 0
+            yield gradients
 
     def explain(self, inputs: Inputs) -> tuple[Array, Array]:
         """The `gradients`, and what each edge adds by differing from the training mean.
 
         It adds to the log odds of a case or of the likeliest group, or to the predicted number.
         """
-        features, pairs = self.encoder(inputs), len(self.edges(inputs).cells[0])
+        features, pairs = self.encoder(inputs), self.edges(inputs).count
         decisions = self.decisions(features, inputs.cohort.phenotypes)
         column = (self.link.slope * decisions + self.link.intercept).argmax(axis=1)
         shares = [
             features[n][:, :pairs] * self.weights[n][:pairs].T[column] for n in self._of_edges()
         ]
-        return self.gradients(inputs, decisions), self.link.slope * np.sum(shares, axis=0)
+        gradients = np.concat(list(self.gradients(inputs, decisions)))
+        return gradients, self.link.slope * np.sum(shares, axis=0)
 
     def _of_edges(self) -> list[int]:
         parts = enumerate(self.encoder.parts)

@@ -3,186 +3,155 @@
 With M the subjects' centred memberships of sites and ages, the graph is
 A = M (M'M + I / FREE)^-1 M'. So Ax is the mean of x over a person's neighbours. The weights are
 fitted to x - Ax, which takes from each person what their neighbours share.
+
+The intercept is free, so it does not matter on whom the kernels were centred.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.pieces import evenly_spaced, pieces
+from bids_ecgcn.models.inverse import Inverse, Solver, families_of
 from bids_ecgcn.models.kernel import others_mean
-from bids_ecgcn.models.plus.ec import evenly_spaced
+from bids_ecgcn.models.plus.iterated import Axes, Mixtures
 
-# Each view's share of the similarity between two people, before the labels are seen.
-PRIOR: Mapping[str, float] = {
-    **dict.fromkeys(("slow", "fast", "covariance", "pearson", "ec", "amplitude"), 1.0),
-    "autocorrelation": 1 / 3,
-}
-OWN_MEASURES = 0.5  # Their variance, beside 1 for all the views
 NOISE = 0.5
 PRIOR_SD, LARGEST_STEP = 1.0, 1.5  # Of the logarithm of a view's weight
 FREE = 100  # The prior variance of what neighbours share: next to no penalty
-ADAPTING_SUBJECTS = 2000  # Beyond so many, a kernel for each view would take most of the memory
-TINY = 1e-9
+ADAPTING_SUBJECTS = 2000  # So many settle the views' weights
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A decision is the sum of features @ weights, plus memberships @ shifts, plus the offset."""
+    """Of one outcome, or of several side by side. A column belongs to one of them."""
 
-    weights: list[Array]  # For each block, (feature, column of the target)
+    factors: Array  # (view, column), and last the factor on the noise
+    duals: Array  # (training subject, column)
     shifts: Array  # (membership, column)
-    offset: Array  # (column,)
-    decisions: Array  # (training subject, column), from the fits without each one's group
-    chosen: dict[str, float]
-
-
-@dataclass(frozen=True, eq=False)
-class _Inverse:
-    """dense - removed @ removed.T: a regularised kernel's inverse, less its free directions."""
-
-    dense: Array | None  # None for the identity
-    removed: Array  # (subject, direction)
-
-    @classmethod
-    def of(cls, kernel: Array, noise: float) -> Self:
-        """With a free intercept."""
-        system = kernel.astype(float)
-        system[np.diag_indices(len(system))] += noise
-        dense = linalg.inv(system.T, overwrite_a=True, check_finite=False, assume_a="pos")
-        return cls(dense, np.empty((len(dense), 0))).freed(np.ones((len(dense), 1)), np.inf)
-
-    def __matmul__(self, columns: Array) -> Array:
-        whole = columns if self.dense is None else self.dense @ columns
-        return whole - self.removed @ (self.removed.T @ columns)
-
-    def freed(self, columns: Array, variance: float) -> Self:
-        """The same for the kernel plus variance x columns @ columns.T, by Woodbury's identity."""
-        images = self @ columns
-        root = np.linalg.cholesky(columns.T @ images + np.eye(columns.shape[1]) / variance)
-        return replace(self, removed=np.hstack([self.removed, np.linalg.solve(root, images.T).T]))
-
-    def left_out(self, truth: Array, families: Sequence[Array]) -> Array:
-        """Each subject's error in the fit without them, and without their family."""
-        duals, own = self @ truth, 1 if self.dense is None else self.dense.diagonal()
-        errors = duals / np.maximum(own - np.square(self.removed).sum(axis=1), TINY)[:, None]
-        for each in families:
-            block = np.eye(len(each)) if self.dense is None else self.dense[np.ix_(each, each)]
-            block = block - self.removed[each] @ self.removed[each].T
-            errors[each] = np.linalg.lstsq(block, duals[each], TINY)[0]
-        return errors
+    errors: Array  # (training subject, column), when left out of a fit without the graph
+    filtered: Solver
 
 
 class ViewRidge:
-    """All the work that needs no labels, which permutations of them share."""
+    """All the work on one training set that needs no labels."""
 
-    def __init__(
-        self,
-        blocks: Sequence[Array],
-        views: Sequence[str],
-        memberships: Array,
-        groups: Array,
-        products: Sequence[Array] = (),
-    ) -> None:
-        """`blocks` are the training subjects' centred features, and `views` names each one's.
-
-        `products` are the blocks' kernels, where those are at hand.
-        """
-        self.blocks, self.memberships = blocks, memberships
-        self.groups = pd.factorize(groups)[0]
-        shared = np.flatnonzero(np.bincount(self.groups) > 1)
-        self.families = [np.flatnonzero(self.groups == group) for group in shared]
-        self.views = list(dict.fromkeys(views))
-        self.owners = np.array([self.views.index(view) for view in views], int)
-        self.some = evenly_spaced(len(groups), ADAPTING_SUBJECTS)
-        self.kernels = np.zeros((len(self.views), len(self.some), len(self.some)), np.float32)
-        self.scales = np.zeros(len(blocks))
-        for number, (block, view) in enumerate(zip(blocks, views, strict=True)):
-            block = block[self.some] if len(self.some) < len(block) else block
-            kernel = products[number] if products else block @ block.T
-            self.scales[number] = _prior_scale(kernel, view)
-            self.kernels[self.owners[number]] += np.float32(self.scales[number]) * kernel
-        of_scans = np.array([view in PRIOR for view in self.views])
-        variance = np.einsum("vii->", self.kernels[of_scans], dtype=float) / len(self.some) or 1.0
-        self.kernels[of_scans] /= variance
-        self.scales[of_scans[self.owners]] /= variance
-        self.prior = _Inverse.of(self.kernels.sum(axis=0), NOISE)
-        dense, removed = np.asarray(self.prior.dense), self.prior.removed
-        explicit = (dense - removed @ removed.T).astype(np.float32)
-        self.traces = np.append(np.tensordot(self.kernels, explicit), NOISE * explicit.trace())
+    def __init__(self, kernels: Array, train: Array, memberships: Array, groups: Array) -> None:
+        """`kernels` are (view, subject, subject). All but `train` are of everyone."""
+        self.kernels, self.train, self.memberships = kernels, train, memberships
+        self.groups = pd.factorize(groups[train])[0]
+        self.families, self.around = families_of(self.groups), memberships[train]
+        self.some = evenly_spaced(len(train), ADAPTING_SUBJECTS)
+        self.adapting = _among(kernels, train[self.some])
+        prior = Inverse.of(self.adapting.sum(axis=0), NOISE)
+        self.prior = (prior.dense - prior.removed @ prior.removed.T).astype(np.float32)
+        self.traces = np.append(np.tensordot(self.adapting, self.prior), NOISE * self.prior.trace())
 
     def fit(self, truth: Array) -> Solution:
         """From `Target.columns`."""
-        truth, around = truth - truth.mean(axis=0), self.memberships
-        factors = self._adapted(truth[self.some])
-        scales = self.scales * factors[self.owners]
-        plain = _Inverse.of(self._mixed(factors[:-1], scales), NOISE * factors[-1])
+        truth = truth - truth.mean(axis=0)
+        factors = self._adapted(truth[self.some], truth.shape[1])
+        mixed = np.tensordot(factors[:-1, 0].astype(np.float32), self.kernels, 1)
+        plain = Inverse.of(_among(mixed, self.train), NOISE * factors[-1, 0])
+        return self._solved(truth, factors, plain)
+
+    def fit_each(self, truths: Array, columns: int) -> Solution:
+        """The same to about 1% for many outcomes of `columns` columns, side by side."""
+        truths = truths - truths.mean(axis=0)
+        factors = self._adapted(truths[self.some], columns, len(self.some) == len(self.train))
+        plain = Mixtures.of(self._axes, factors[:-1], NOISE * factors[-1])
+        return self._solved(truths, factors, plain)
+
+    def left_out(self, truth: Array, solution: Solution) -> Array:
+        """(training subject, column) decisions, from the fits without each one's group."""
+        truth, errors = truth - truth.mean(axis=0), solution.errors
+        high_pass = Inverse.identity(len(truth)).freed(self.around, FREE)
+        neighbours = errors - high_pass.errors(high_pass @ errors, self.families)
+        own = solution.filtered.errors(solution.duals, self.families)
+        return truth - own - neighbours - others_mean(truth, self.groups)
+
+    def decisions(self, solution: Solution, subjects: Array | slice) -> Array:
+        """Anyone's (subject, column) decisions, of which the `training_mean` is yet to be taken."""
+        return self._decided(solution, self.kernels[:, subjects], self.memberships[subjects])
+
+    def training_mean(self, solution: Solution) -> Array:
+        return self._decided(solution, self._means[:, None], self.around.mean(axis=0)[None])[0]
+
+    def placed(self, duals: Array) -> Array:
+        """Everyone's duals, which are 0 outside the training set."""
+        placed = np.zeros((len(self.memberships), duals.shape[1]), np.float32)
+        placed[self.train] = duals
+        return placed
+
+    def _decided(self, solution: Solution, products: Array, memberships: Array) -> Array:
+        by_view = products @ self.placed(solution.duals)
+        return (by_view * solution.factors[:-1, None]).sum(axis=0) + memberships @ solution.shifts
+
+    def _solved(self, truth: Array, factors: Array, plain: Solver) -> Solution:
+        around = self.around
         filtered = plain.freed(around, FREE)
         duals = filtered @ truth
-
         # The fit also learns the neighbours' mean outcome, which is no finding of imaging. Keep of
         # it only what imaging predicts, by taking away their mean error without the graph.
-        others = others_mean(truth, self.groups)
-        errors = plain.left_out(truth, self.families) + others
+        errors = plain.errors(plain @ truth if around.size else duals, self.families)
+        errors = errors + others_mean(truth, self.groups)
         precision = around.T @ around + np.eye(around.shape[1]) / FREE
         shifts = FREE * around.T @ duals - np.linalg.solve(precision, around.T @ errors)
-        high_pass = _Inverse(None, np.empty((len(truth), 0))).freed(around, FREE)
-        neighbours = errors - high_pass.left_out(errors, self.families)
-        decisions = truth - filtered.left_out(truth, self.families) - neighbours - others
+        return Solution(factors, duals, shifts, errors, filtered)
 
-        single = duals.astype(np.float32)
-        weights = [np.float32(s) * (b.T @ single) for b, s in zip(self.blocks, scales, strict=True)]
-        offset = -(around @ shifts).mean(axis=0)
-        return Solution(weights, shifts, offset, decisions, self._chosen(factors))
-
-    def _adapted(self, truth: Array) -> Array:
+    def _adapted(self, truths: Array, columns: int, along_axes: bool = False) -> Array:
         """Factors on the views and, last, on the noise: one Newton step up their log posterior.
 
         The likelihood is the marginal one, so the labels can move a view's weight without overfit.
+        `along_axes`, the prior's inverse is diagonal, which halves the work.
         """
-        duals, columns = self.prior @ truth, max(truth.shape[1] - 1, 1)
-        freedom = columns * (len(truth) - 1)
-        variance = max(np.vdot(truth, duals) / freedom, np.finfo(float).tiny)
-        images = np.concat([self.kernels @ duals.astype(np.float32), [NOISE * duals]])
-        seen = np.tensordot(images, duals) / variance
-        curvature = np.tensordot(images, self.prior @ images, ((1, 2), (1, 2))) / variance
-        curvature = (curvature - np.outer(seen, seen) / freedom) / 2
-        curvature += np.eye(len(seen)) / PRIOR_SD**2
-        step = np.linalg.solve(curvature, (seen - columns * self.traces) / 2)
-        return np.exp(step.clip(-LARGEST_STEP, LARGEST_STEP))
+        subjects, count = len(truths), truths.shape[1] // columns
+        independent = max(columns - 1, 1)
+        freedom = independent * (subjects - 1)
 
-    def _mixed(self, factors: Array, scales: Array) -> Array:
-        if len(self.some) == len(self.groups):
-            return np.tensordot(factors.astype(np.float32), self.kernels, 1)
-        total = np.zeros((len(self.groups),) * 2, np.float32)
-        for block, scale in zip(self.blocks, scales, strict=True):
-            kernel = block @ block.T
-            kernel *= scale
-            total += kernel
-        return total
+        def by_outcome(values: Array) -> Array:
+            """(..., subject, column) to (outcome, ..., subject and its own columns)."""
+            split = values.reshape(*values.shape[:-1], count, columns)
+            return np.moveaxis(split, -2, 0).reshape(count, *values.shape[:-2], -1)
 
-    def _chosen(self, factors: Array) -> dict[str, float]:
-        similarity = factors[:-1] * [_similarity(kernel) for kernel in self.kernels]
-        shares = similarity / (similarity.sum() or 1)
-        by_view = {f"{view}_share": share for view, share in zip(self.views, shares, strict=True)}
-        graph = {"graph_memberships": self.memberships.shape[1]}
-        return {"ridge_penalty": NOISE * factors[-1], **by_view, **graph}
+        # The scale of an outcome drops out, and must not be lost to single precision.
+        scales = np.repeat(np.abs(by_outcome(truths)).max(axis=1), columns)
+        truths = (truths / np.where(scales > 0, scales, 1)).astype(np.float32)
+        kernels, solve = self.adapting, partial(np.matmul, self.prior)
+        if along_axes:
+            kernels, truths = self._axes.kernels, self._axes.vectors.T @ truths
+            solve = partial(np.multiply, 1 / (np.einsum("vii->i", kernels)[:, None] + NOISE))
+        duals = solve(truths)
+        images = np.concat([kernels @ duals, [np.float32(NOISE) * duals]])
+        truths, duals, again = map(by_outcome, (truths, duals, solve(images)))
+        images = by_outcome(images)
+        variance = np.maximum(np.vecdot(truths, duals) / freedom, 1e-30)[:, None].astype(float)
+        seen = np.vecdot(images, duals[:, None]) / variance
+        curvature = images @ again.mT / variance[..., None]
+        curvature = (curvature - seen[:, :, None] * seen[:, None] / freedom) / 2
+        curvature += np.eye(seen.shape[1]) / PRIOR_SD**2
+        slope = (seen - independent * self.traces) / 2
+        step = np.linalg.solve(curvature, slope[..., None])[..., 0]
+        return np.repeat(np.exp(step.clip(-LARGEST_STEP, LARGEST_STEP)).T, columns, axis=1)
+
+    @cached_property
+    def _means(self) -> Array:
+        """(view, subject): everyone's product with the training mean."""
+        shares = np.bincount(self.train, minlength=len(self.memberships)) / len(self.train)
+        return self.kernels @ shares.astype(np.float32)
+
+    @cached_property
+    def _axes(self) -> Axes:
+        everyone = len(self.some) == len(self.train)
+        return Axes.of(self.adapting if everyone else _among(self.kernels, self.train))
 
 
-def _prior_scale(kernel: Array, view: str) -> float:
-    """Views are made alike in what people share. Their variance is mostly noise of each scan."""
-    if view not in PRIOR:
-        return OWN_MEASURES / (kernel.diagonal().mean() or np.inf)
-    similarity = _similarity(kernel)
-    return PRIOR[view] / similarity if similarity > TINY else 0.0
-
-
-def _similarity(kernel: Array) -> float:
-    """The root mean square product of two different people."""
-    own = np.square(kernel.diagonal(), dtype=float).sum()
-    total = np.vecdot(kernel, kernel).sum(dtype=float)
-    return np.sqrt(max(total - own, 0) / len(kernel) / max(len(kernel) - 1, 1))
+def _among(kernels: Array, subjects: Array) -> Array:
+    """The rows and columns of some subjects, without a larger copy on the way."""
+    result = np.empty((*kernels.shape[:-2], len(subjects), len(subjects)), kernels.dtype)
+    for some in pieces(len(subjects), kernels[..., 0].size):
+        result[..., some, :] = kernels.take(subjects[some], axis=-2).take(subjects, axis=-1)
+    return result

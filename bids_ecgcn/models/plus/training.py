@@ -1,37 +1,39 @@
-"""ecgcn-plus as a model: everything is fitted on the training subjects of each split."""
+"""ecgcn-plus as a model: nothing is fitted on the people whom a split tests."""
 
 import time
-from collections.abc import Sequence
-from copy import copy
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
 
 import numpy as np
 
 from bids_ecgcn.core.data import Array, Block
 from bids_ecgcn.core.link import Link
-from bids_ecgcn.core.target import Groups
-from bids_ecgcn.models.adjustment import Adjustment
+from bids_ecgcn.core.pieces import pieces
+from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.models.base import (
     MB,
     Explanation,
     Fit,
     Memory,
     Model,
+    Result,
     Sizes,
     Split,
     map_training_sets,
 )
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.plus import ec
-from bids_ecgcn.models.plus.ec import GroupModel
-from bids_ecgcn.models.plus.fitted import Encoder, FittedPlus, Part, as_blocks
-from bids_ecgcn.models.plus.ridge import ADAPTING_SUBJECTS, PRIOR, ViewRidge
-from bids_ecgcn.models.terms import MIN_MEMBERS, Term, centred_memberships, usable
+from bids_ecgcn.models.plus.fitted import FittedPlus, as_blocks
+from bids_ecgcn.models.plus.ridge import ADAPTING_SUBJECTS, NOISE, Solution, ViewRidge
+from bids_ecgcn.models.plus.space import PRIOR, Space
+from bids_ecgcn.models.terms import Term, centred_memberships, usable
+from bids_ecgcn.parallel.compute import Compute
 
 NEIGHBOURS_BY = ("site", "age")  # Unless --phenotypes says otherwise
 GRAPH_SDS = 2  # Numbers further from their mean are no less alike
+COLUMNS_AT_ONCE = 250  # Of permuted outcomes
+KEPT_MB = 200  # Of spaces, for the permutations and the explanations to use again
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Plus(Model):
     graph: bool = True
     ec: bool = True
 
-    takes_features = has_fixed_graph_network = True
+    takes_features = has_fixed_graph_network = permutes_cheaply = True
 
     @property
     def explains(self) -> str:
@@ -57,142 +59,165 @@ class Plus(Model):
         return ("plus", *(part for part, applies in lacking.items() if applies))
 
     def blocks(self, inputs: Inputs) -> list[Block]:
-        group_models = self.group_models(inputs, np.arange(len(inputs)))
-        views = Encoder(inputs.cohort.gaps_known, group_models, (), ()).raw(inputs)
-        return [block for each in views for block in as_blocks(*each, inputs.cohort)]
-
-    def group_models(self, inputs: Inputs, train: Array) -> tuple[GroupModel, ...]:
-        alpha, fewest = inputs.settings.ec_alpha, min(MIN_MEMBERS, len(train))
-        return tuple(
-            GroupModel.fit(each.views(inputs.cohort.gaps_known)["logs"], train, alpha, fewest)
-            for each in (inputs.by_atlas if self.ec else ())
-        )
+        space = self.space(inputs, np.arange(len(inputs)), inputs.compute)
+        pairs = zip(space.encoder.parts, space.values, strict=True)
+        return [
+            block
+            for part, values in pairs
+            for block in as_blocks(part.view, part.atlas, values, inputs.cohort)
+        ]
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
         stacks = 4 * sizes.subjects * sum(regions**2 for regions in sizes.regions) / MB
         adapting = sizes.square * min(1, ADAPTING_SUBJECTS / sizes.subjects) ** 2
         solver = 12 * sizes.stack * min(1, ec.SUBJECTS / sizes.subjects)
         kernels = 2 * sizes.square + (len(PRIOR) / 2 + 3) * adapting
-        # Five views of half a matrix are centred for training, and then for everyone.
-        worker = max(solver, 3.5 * stacks + kernels, 5 * stacks)
-        return Memory(worker, 3 * stacks, sizes.repeats * sizes.stack / 2)
+        return Memory(max(solver, kernels), 3 * stacks)
 
     def fit(self, inputs: Inputs, split: Split) -> FittedPlus:
-        self.prepare(inputs)
-        (fitted,) = inputs.compute.map(
-            lambda split: TrainingSet(self, inputs, split.train).train(split)[0], [split]
-        )
-        return fitted
+        def work(shared: TrainingSet, splits: Sequence[Split]) -> list[FittedPlus]:
+            return [shared.fitted(*shared.train(split.target))]
+
+        return self._map(inputs, [split], work)[0]
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        self.prepare(inputs)
+        return self._map(inputs, splits, lambda shared, own: list(map(shared.outcome, own)))
 
-        def work(splits: Sequence[Split]) -> list[Fit]:
-            shared = TrainingSet(self, inputs, splits[0].whole)
-            return [shared.narrowed(split.train).outcome(split) for split in splits]
+    def held_out_scores(self, inputs: Inputs, splits: Sequence[Split]) -> list[Array]:
+        return self._map(inputs, splits, TrainingSet.held_out_scores)
 
-        return map_training_sets(inputs, splits, work, "Fitting ecgcn-plus", whole=True)
+    def space(self, inputs: Inputs, basis: Array, compute: Compute) -> Space:
+        """The latest space is kept, and as many before it as take little room."""
+        kept, key = inputs.prepared, (self.ec, basis.tobytes())
+        space = kept.get(key)
+        if space is None:
+            if sum(map(_own_mb, list(kept.values()))) > KEPT_MB:
+                kept.clear()
+            space = kept[key] = Space.of(inputs, basis, self.ec, compute)
+        return space
 
-    def prepare(self, inputs: Inputs) -> None:
-        """Every training set starts from the views, so all workers make them first."""
+    def _map(
+        self,
+        inputs: Inputs,
+        splits: Sequence[Split],
+        work: Callable[["TrainingSet", Sequence[Split]], list[Result]],
+    ) -> list[Result]:
+        """A result per split. All workers first make a space that several training sets share."""
         for people in inputs.by_atlas:
             people.views(inputs.cohort.gaps_known)
+
+        def on_one_set(own: Sequence[Split]) -> list[Result]:
+            started = time.perf_counter()
+            space = self.space(inputs, basis_of(own[0], inputs), Compute())
+            return work(TrainingSet(space, inputs, own[0].train, self.graph, started), own)
+
+        by_basis: dict[bytes, list[Split]] = defaultdict(list)
+        for split in splits:
+            alone = split.part_of is None and split.common is None and len(splits) > 1
+            by_basis[b"" if alone else basis_of(split, inputs).tobytes()].append(split)
+        results: dict[Split, Result] = {}
+        for shared, own in by_basis.items():
+            if shared:
+                self.space(inputs, basis_of(own[0], inputs), inputs.compute)
+            found = map_training_sets(inputs, own, on_one_set, "Fitting ecgcn-plus", False)
+            results |= zip(own, found, strict=True)
+        return [results[split] for split in splits]
+
+
+def basis_of(split: Split, inputs: Inputs) -> Array:
+    """Who settles the space. Adjustments and the user's own measures need all that there are."""
+    if split.common is None or inputs.settings.adjusted_for or inputs.cohort.features:
+        return split.whole
+    return split.common
+
+
+def _own_mb(space: Space) -> float:
+    pairs = zip(space.encoder.parts, space.values, strict=True)
+    return (space.kernels.nbytes + sum(v.nbytes for part, v in pairs if part.view == "ec")) / MB
 
 
 class TrainingSet:
     """The work that needs no labels, which all permutations of them share."""
 
-    def __init__(self, model: Plus, inputs: Inputs, train: Array) -> None:
-        self.inputs, self.started = inputs, time.perf_counter()
-        phenotypes, ordered = inputs.cohort.phenotypes, inputs.cohort.gaps_known
-        known, fewest = phenotypes.iloc[train], min(MIN_MEMBERS, len(train))
-        group_models = model.group_models(inputs, train)
-        self.neighbours_by = inputs.neighbours_by if model.graph else ()
-        encoder, parts = Encoder(ordered, group_models, (), self._graph(train)), []
+    def __init__(
+        self, space: Space, inputs: Inputs, train: Array, graph: bool, started: float
+    ) -> None:
+        self.space, self.inputs, self.started = space, inputs, started
+        known, names = space.phenotypes.iloc[train], inputs.neighbours_by if graph else ()
+        self.graph = usable(Term.of(known[name], GRAPH_SDS, logged=name == "age") for name in names)
+        memberships = centred_memberships(self.graph, space.phenotypes)
+        self.ridge = ViewRidge(space.kernels, train, memberships, inputs.groups)
 
-        # Training subjects come first, so that their features need no copy.
-        self.order = np.concat([train, np.setdiff1d(np.arange(len(inputs)), train)])
-        self.phenotypes, self.features = phenotypes.iloc[self.order], []
-        for view, atlas, values in encoder.raw(inputs):
-            values = values[self.order]
-            training = values[: len(train)]
-            values[:, len(train) - np.isnan(training).sum(axis=0) < fewest] = np.nan
-            adjustment = Adjustment.fit(training, known, inputs.settings)
-            part = Part(view, atlas, adjustment, np.ones(values.shape[1], np.float32))
-            centred = part.features(values, self.phenotypes)
-            squares = np.einsum("nf,nf->f", centred[: len(train)], centred[: len(train)])
-            parts.append(replace(part, deviations=np.sqrt(squares / len(train))))
-            self.features.append(parts[-1].scaled(centred))
-        self.encoder = replace(encoder, parts=tuple(parts))
-        self.size = len(train)
-
-    def _graph(self, train: Array) -> tuple[Term, ...]:
-        known, names = self.inputs.cohort.phenotypes.iloc[train], self.neighbours_by
-        return usable(Term.of(known[name], GRAPH_SDS, logged=name == "age") for name in names)
-
-    @cached_property
-    def ridge(self) -> ViewRidge:
-        return self._ridge()
-
-    def _ridge(self, products: Sequence[Array] = ()) -> ViewRidge:
-        return ViewRidge(
-            [each[: self.size] for each in self.features],
-            [part.view for part in self.encoder.parts],
-            centred_memberships(self.encoder.graph, self.phenotypes.iloc[: self.size]),
-            self.inputs.groups[self.order[: self.size]],
-            products,
-        )
-
-    @cached_property
-    def _products(self) -> list[Array]:
-        """Each part's kernel of the training subjects, unless they are too many to keep those."""
-        blocks = [each[: self.size] for each in self.features if self.size <= ADAPTING_SUBJECTS]
-        return [block @ block.T for block in blocks]
-
-    def narrowed(self, train: Array) -> Self:
-        """For some of the training subjects. Features and kernels are only centred anew.
-
-        Its `outcome` has everyone's scores; its encoder is not one to score new people with.
-        """
-        if len(train) == self.size:
-            return self
-        part = copy(self)
-        part.order, part.size = np.concat([train, np.setdiff1d(self.order, train)]), len(train)
-        rows = np.argsort(self.order)[part.order]
-        part.phenotypes = self.phenotypes.iloc[rows]
-        part.encoder = replace(self.encoder, graph=self._graph(train))
-        part.features = [each[rows] for each in self.features]
-        for each in part.features:
-            each -= each[: part.size].mean(axis=0)
-        own = np.ix_(rows[: part.size], rows[: part.size])
-        part.ridge = part._ridge([_centred(each[own]) for each in self._products])
-        return part
-
-    def train(self, split: Split) -> tuple[FittedPlus, dict[str, float]]:
-        """The model, and what it settled on."""
-        truth = split.target.columns
+    def train(self, target: Target) -> tuple[Solution, Link]:
+        truth = target.columns
         solution = self.ridge.fit(truth)
-        link = Link("identity", 1.0, truth.mean(axis=0))
-        if isinstance(split.target, Groups):
-            link = split.target.calibrate(solution.decisions)
-        link = replace(link, intercept=link.intercept + link.slope * solution.offset)
-        return FittedPlus(self.encoder, solution.weights, solution.shifts, link), solution.chosen
+        if isinstance(target, Groups):
+            return solution, target.calibrate(self.ridge.left_out(truth, solution))
+        return solution, Link("identity", 1.0, truth.mean(axis=0))
+
+    def fitted(self, solution: Solution, link: Link) -> FittedPlus:
+        """The same model as weights on features, which can score anyone."""
+        ridge = self.ridge
+        weights = self.space.weights(ridge.placed(solution.duals), solution.factors[:, 0])
+        link = replace(link, intercept=link.intercept - link.slope * ridge.training_mean(solution))
+        encoder = replace(self.space.encoder, graph=self.graph)
+        return FittedPlus(encoder, weights, solution.shifts, link)
 
     def outcome(self, split: Split) -> Fit:
-        fitted, chosen = self.train(split)
+        solution, link = self.train(split.target)
         trained = time.perf_counter()
-        decisions = fitted.decisions(self.features, self.phenotypes)[np.argsort(self.order)]
-        fit = Fit(fitted.link(decisions), chosen, train_seconds=trained - self.started)
-        fit = replace(fit, test_seconds=time.perf_counter() - trained)
+        decisions = self.ridge.decisions(solution, slice(None))
+        fit = Fit(
+            link(decisions - self.ridge.training_mean(solution)),
+            self._chosen(solution.factors[:, 0]),
+            train_seconds=trained - self.started,
+            test_seconds=time.perf_counter() - trained,
+        )
         if not split.explain:
             return fit
+        fitted = self.fitted(solution, link)
         gradients, edges = fitted.gradients(self.inputs, decisions), fitted.edges(self.inputs)
-        explanation = Explanation.of(gradients, edges, np.arange(gradients.shape[1]), split)
-        held_out = [each[len(split.train) :] for each in self.features]
-        parts = fitted.by_block(held_out, self.inputs.cohort)
+        explanation = Explanation.of(gradients, edges, np.arange(edges.count), split)
+        parts = self._by_block(fitted, split.held_out(len(self.inputs)))
         return replace(fit, explanation=replace(explanation, parts=parts))
 
+    def held_out_scores(self, splits: Sequence[Split]) -> list[Array]:
+        """The views' weights, the ridge and the graph are all fitted anew for each outcome."""
+        ridge, target, scores = self.ridge, splits[0].target, []
+        held_out, columns = splits[0].held_out(len(self.inputs)), target.columns.shape[1]
+        size = max(1, COLUMNS_AT_ONCE // columns)
+        for start in range(0, len(splits), size):
+            truths = np.stack([split.target.columns for split in splits[start : start + size]], 1)
+            side_by_side = truths.reshape(len(truths), -1)
+            solution = ridge.fit_each(side_by_side, columns)
+            decisions = ridge.decisions(solution, held_out) - ridge.training_mean(solution)
+            decisions = decisions.reshape(len(held_out), -1, columns).swapaxes(0, 1)
+            if columns == 1:
+                scores += list(decisions[..., 0])
+                continue
+            unseen = ridge.left_out(side_by_side, solution).reshape(truths.shape)
+            links = Link.fit_each(target.curve, unseen.swapaxes(0, 1), truths.swapaxes(0, 1))
+            scores += [link(each) for link, each in zip(links, decisions, strict=True)]
+        return scores
 
-def _centred(kernel: Array) -> Array:
-    means = kernel.mean(axis=0)
-    return kernel - means - means[:, None] + means.mean()
+    def _by_block(self, fitted: FittedPlus, subjects: Array) -> Array:
+        """(subject, block, column): what each of `Plus.blocks` adds to their decisions."""
+        space, cohort, added = self.space, self.inputs.cohort, []
+        for part, values, weights in zip(
+            space.encoder.parts, space.values, fitted.weights, strict=True
+        ):
+            slopes, by_piece = as_blocks(part.view, part.atlas, weights.T, cohort), []
+            for some in pieces(len(subjects), values.shape[1]):
+                rows = subjects[some]
+                features = part.features(values[rows], space.phenotypes.iloc[rows])
+                pairs = zip(as_blocks(part.view, part.atlas, features, cohort), slopes, strict=True)
+                by_piece.append(np.stack([one.values @ two.values.T for one, two in pairs], axis=1))
+            added.append(np.concat(by_piece))
+        return np.concat(added, axis=1)
+
+    def _chosen(self, factors: Array) -> dict[str, float]:
+        similarity = factors[:-1] * self.space.similarities
+        shares = zip(self.space.views, similarity / (similarity.sum() or 1), strict=True)
+        by_view = {f"{view}_share": share for view, share in shares}
+        graph = {"graph_memberships": self.ridge.around.shape[1]}
+        return {"ridge_penalty": NOISE * factors[-1], **by_view, **graph}

@@ -9,9 +9,10 @@ import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present, valid
 from bids_ecgcn.core.data import Array, is_ready_made
+from bids_ecgcn.core.pieces import at_least_single
 from bids_ecgcn.models.terms import MIN_MEMBERS, Term
 
-SPREADS = 4.0  # SDs from the mean, beyond which a pattern or a phenotype is unusual
+SPREADS = 4.0  # SDs from the mean, beyond which a pattern is unusual
 SHORT = 0.8  # Of the shortest training scans
 
 
@@ -25,9 +26,13 @@ class Typical:
     @classmethod
     def of(cls, series: Sequence[Array], pairs: Array) -> Self:
         """From the training subjects' series and (subject, pair) connectivity."""
-        pattern = mean_of_present(pairs) * ((~np.isnan(pairs)).sum(axis=0) >= MIN_MEMBERS)
+        counts = sum(~np.isnan(own) for own in pairs)
+        pattern = mean_of_present(pairs) * (counts >= MIN_MEMBERS)
         # Each is compared with the mean of the others, as a new person would be.
-        alike = [_similarity(own, pattern - (own - pattern) / (len(pairs) - 1)) for own in pairs]
+        alike = [
+            _similarity(own, pattern - (own - pattern) / (len(pairs) - 1))
+            for own in map(at_least_single, pairs)
+        ]
         middle, reach = np.mean(alike), SPREADS * np.std(alike)
         volumes, missing = np.array([_extent(each) for each in series]).T
         usual = float(middle - reach), float(middle + reach)
