@@ -38,7 +38,7 @@ class Identifier(ClassifierMixin, BaseEstimator):
     regions_ : (region,) array of bool
         The regions in use.
     chosen_ : dict
-        The shrinkage or the epoch that the training series settled.
+        The mean weight of a person's own data, or the epoch, that the training series settled.
 
     Examples
     --------

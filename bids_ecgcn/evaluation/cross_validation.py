@@ -9,10 +9,11 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.resumable import Store
 from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.metrics import Estimate, summarise
-from bids_ecgcn.evaluation.resume import Store, fit_in_rounds
+from bids_ecgcn.evaluation.resume import fit_in_rounds
 from bids_ecgcn.models.base import Fit, Model
 from bids_ecgcn.models.inputs import Inputs
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.resumable import Store
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.metrics import LEVEL
-from bids_ecgcn.evaluation.resume import Store
 from bids_ecgcn.models.base import Model
 from bids_ecgcn.models.inputs import Inputs
 

@@ -5,23 +5,17 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, fields, replace
-from typing import Protocol
 
 import numpy as np
 
 from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.core.resumable import Store
 from bids_ecgcn.models.base import Explanation, Fit, Split
 from bids_ecgcn.parallel.compute import SECONDS_BETWEEN_LINES
 
 ROUND_SECONDS = 60  # About the most work that a kill loses, unless one fold takes longer
 _ARRAYS = [field.name for field in fields(Explanation) if field.name != "edges"]
 log = logging.getLogger(__name__)
-
-
-class Store(Protocol):
-    def load(self, name: str) -> Mapping[str, Array] | None: ...
-
-    def save(self, name: str, arrays: Mapping[str, Array]) -> None: ...
 
 
 def fit_in_rounds(

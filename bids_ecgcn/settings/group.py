@@ -212,5 +212,5 @@ class GroupSettings(
             return identify
         both = {setting.name for setting in fields(CommonSettings)} - {"model"}
         both |= {"analysis", "name", "models"}
-        both |= {"neighbours", "clip_frames", "restart_frames", "blend_clips"}
+        both |= {"neighbours", "cgcn_layers", "clip_frames", "restart_frames", "blend_clips"}
         return {setting.name for setting in fields(cls)} - identify - both

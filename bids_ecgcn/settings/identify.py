@@ -17,5 +17,8 @@ class IdentifySettings(Settings):
         None, "The session that people are learnt from. Default: each one's first.", metavar="LABEL"
     )
     identify_epochs: int = option(
-        30, "Training epochs of the identification networks.", at_least=1, at_most=MOST_EPOCHS
+        100,
+        "The most epochs of an identification network. It stops once its held-back loss is flat.",
+        at_least=1,
+        at_most=MOST_EPOCHS,
     )

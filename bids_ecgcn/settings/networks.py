@@ -27,9 +27,16 @@ class NetworkSettings(Settings):
         aliases=("--k",),
         metavar="K",
     )
+    cgcn_layers: str = option(
+        "regional",
+        "cGCN's layers: filters of each region's own, or the edge convolutions and LSTM of its "
+        "paper, which are slower and less accurate.",
+        choices=("regional", "paper"),
+        paper="paper",
+    )
     clip_frames: int = option(100, "Volumes in each of cGCN's training clips.", at_least=1)
     restart_frames: int = option(
-        5, "In training, cGCN's recurrence starts afresh this often; 0 is never.", at_least=0
+        5, "cGCN's recurrence starts afresh after this many frames; 0 is never.", at_least=0
     )
     blend_clips: int = option(
         4,

@@ -1,4 +1,4 @@
-"""The finished folds of a group run that has not ended yet."""
+"""The finished folds or epochs of a group run that has not ended yet."""
 
 import hashlib
 import logging
@@ -29,7 +29,7 @@ class Checkpoints:
         self.root = group_folder(output_dir, f".{name}.unfinished")
         self.folder = self.root / digest.hexdigest()[:16]
         if self.folder.is_dir():
-            log.info("Resuming from the folds that an earlier run finished.")
+            log.info("Resuming from the work that an earlier run finished.")
 
     def load(self, name: str) -> Mapping[str, Array] | None:
         try:
@@ -38,7 +38,7 @@ class Checkpoints:
             return None
 
     def save(self, name: str, arrays: Mapping[str, Array]) -> None:
-        packed = {key: np.ascontiguousarray(values) for key, values in arrays.items()}
+        packed = {key: np.asarray(values, order="C") for key, values in arrays.items()}
         write_bytes(self.folder / f"{name}.safetensors", safetensors.numpy.save(packed))
 
     def clear(self) -> None:

@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+from scipy.linalg import expm, logm
+from scipy.signal import lfilter
+from scipy.spatial.distance import cosine
 from scipy.stats import multivariate_normal, zscore
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
@@ -13,17 +16,102 @@ from bids_ecgcn.models.clips import Stretches
 from tests.retest import scan, scanner
 
 
-def test_likelihood_is_scipys_gaussian_density():
-    run = scanner(3)
-    training, test = [run(person) for person in range(3)], run(0, 40)
+def plain_covariances(people):
+    """The shrinkage for three people, in double precision with SciPy's matrix functions."""
+    regions, group = people[0].shape[1], np.mean([x.T @ x / len(x) for x in people], axis=0)
+    frames, diagonal = sum(map(len, people)), np.diag(np.diag(group))
+    first, second, third = people
+
+    def fit_to_second(prior):
+        mean = (first.T @ first / len(first) + third.T @ third / len(third)) / 2
+        covariance = np.average([mean, diagonal], 0, [frames * 2 / 3, prior])
+        return multivariate_normal(cov=covariance).logpdf(second).sum()
+
+    prior = max(regions * np.geomspace(0.01, 100, 17), key=fit_to_second)
+    group = np.average([group, diagonal], 0, [frames, prior])
+    variances, directions = np.linalg.eigh(group)
+    root = directions * np.sqrt(variances)
+
+    def departures(parts):
+        white = [np.linalg.solve(root, x.T) for x in parts]
+        own = [(z @ z.T + regions * np.eye(regions)) / (z.shape[1] + regions) for z in white]
+        logs = np.array([logm(each) for each in own])
+        return (logs - logs.mean(axis=0)).reshape(-1, regions)
+
+    first = departures([x[: len(x) // 2] for x in people])
+    second = departures([x[len(x) // 2 :] for x in people])
+    halves = np.array([1 - cosine(a, b) for a, b in zip(first.T, second.T, strict=True)]).clip(0.02)
+    whole = 2 * halves / (1 + halves)
+    weights = np.minimum(np.outer(whole, whole) / whole.mean(), 1)
+    logs = departures(people).reshape(-1, regions, regions)
+    return [root @ expm(weights * each) @ root.T for each in logs]
+
+
+def plain_densities(training, test):
+    models = [multivariate_normal(cov=each) for each in plain_covariances(training)]
+    return np.array([each.logpdf(test) for each in models]).T
+
+
+def centred(scores):
+    return scores - scores.mean(axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize(("regions", "volumes"), [(8, 150), (21, 30)])
+def test_likelihood_is_scipys_density_of_frames_sums_and_differences(regions, volumes):
+    run = scanner(3, regions)
+    training = [zscore(run(person, volumes + 7 * person)) for person in range(3)]
+    test = zscore(run(0, 40))
     model = Identifier().fit(training, list("abc"))
-    own, chosen = np.array([np.corrcoef(each.T) for each in training]), model.chosen_
-    prior = chosen["group_weight"] * own.mean(0) + chosen["identity_weight"] * np.eye(8)
-    densities = [multivariate_normal(cov=chosen["own_weight"] * each + prior) for each in own]
-    frames = np.array([each.logpdf(zscore(test)) for each in densities]).T + 4 * np.log(2 * np.pi)
-    np.testing.assert_allclose(model.decision_function([test])[0], frames.mean(0), rtol=1e-4)
-    (clips,) = model.matcher_.clips(Stretches.of([test]), [8])
-    np.testing.assert_allclose(clips, frames.reshape(5, 8, 3).mean(1), atol=1e-4)
+    frames = plain_densities(training, test)
+    pairs = sum(
+        plain_densities([x[1:] + sign * x[:-1] for x in training], test[1:] + sign * test[:-1])
+        for sign in (1, -1)
+    )
+
+    def expected(n):
+        ends = frames[::n] + frames[n - 1 :: n]
+        return centred(ends + [pairs[t : t + n - 1].sum(axis=0) for t in range(0, 40, n)]) / (2 * n)
+
+    np.testing.assert_allclose(centred(model.decision_function([test])), expected(40), atol=1e-3)
+    for lengths in ([8], [1], [1, 2, 8, 40]):  # Few clips and many are scored in different ways
+        found = model.matcher_.clips(Stretches.of([test]), lengths)
+        for n, scores in zip(lengths, found, strict=True):
+            np.testing.assert_allclose(centred(scores), expected(n), atol=2e-3)
+
+
+def test_likelihood_never_pairs_frames_across_a_gap():
+    run, gap = scanner(3), np.full((1, 8), np.nan)
+    a, b, rest = run(0, 30), run(0, 20), run(0, 70)
+    # Each half of the frames, and of the pairs, keeps its members as the first two change places.
+    orders = [np.vstack([a, gap, b, gap, rest]), np.vstack([b, gap, a, gap, rest])]
+    others = [run(1), run(2)]
+    one, other = (Identifier().fit([each, *others], range(3)) for each in orders)
+    scores = np.vstack([model.decision_function(orders) for model in (one, other)])
+    np.testing.assert_allclose(centred(scores), centred(scores[[0] * 4]), atol=1e-4)
+    joined = one.decision_function([orders[0][~np.isnan(orders[0][:, 0])]])
+    assert np.abs(centred(joined) - centred(scores[0])).max() > 1e-3
+
+
+def test_likelihood_tells_people_apart_by_the_dependence_between_frames_alone():
+    rng = np.random.default_rng(0)
+
+    def run(person):
+        noise = rng.normal(size=(600, 4))
+        noise[:, person] = lfilter([1], [1, -0.8], noise[:, person])
+        return noise
+
+    model = Identifier().fit([run(person) for person in range(4)], range(4))
+    right = {n: [model.predict_clips(run(p), n) == p for p in range(4)] for n in (1, 20)}
+    assert np.mean(right[1]) < 0.35 and np.mean(right[20]) > 0.9
+
+
+def test_likelihood_does_without_pairs_where_one_person_has_none():
+    run = scanner(3)
+    training = [run(person) for person in range(3)]
+    training[0][::2] = np.nan
+    model = Identifier().fit(training, range(3))
+    assert list(model.chosen_) == ["own_weight"]
+    assert model.score([run(person) for person in range(3)], range(3)) == 1
 
 
 def test_fingerprints_are_correlations_of_correlations():
@@ -37,25 +125,27 @@ def test_fingerprints_are_correlations_of_correlations():
     np.testing.assert_allclose(clips, expected[1:], atol=1e-5)
 
 
-def test_the_chosen_shrinkage_is_near_the_best_for_new_runs():
+def test_the_shrinkage_does_as_well_as_the_best_linear_one_for_new_runs():
     run, shared = scanner(8, 20, 0.15), np.random.default_rng(0).normal(size=(20, 20))
     training, test = ([run(person, 300) @ shared for person in range(8)] for _ in range(2))
     own, frames = np.array([np.corrcoef(each.T) for each in training]), zscore(test, axis=1)
 
-    def accuracy(own_weight, identity_weight, **_):
+    def accuracy(own_weight, identity_weight):
         rest = (1 - own_weight - identity_weight) * own.mean(0) + identity_weight * np.eye(20)
         scores = [multivariate_normal(cov=own_weight * each + rest).logpdf(frames) for each in own]
         return (np.argmax(scores, axis=0) == np.c_[:8]).mean()
 
     grid = [accuracy(a, b * (1 - a)) for a in (0.05, 0.2, 0.5, 0.9) for b in (0.003, 0.1, 1)]
-    chosen = accuracy(**Identifier().fit(training, range(8)).chosen_)
-    assert chosen > max(grid) - 0.02 > np.median(grid)
+    model = Identifier().fit(training, range(8))
+    chosen = np.mean([model.predict_clips(each, 1) == n for n, each in enumerate(test)])
+    assert chosen > max(grid) - 0.03 > np.median(grid)
 
 
+@pytest.mark.parametrize("layers", ["regional", "paper"])
 @pytest.mark.parametrize("name", ["cgcn", "cgcn-random", "convrnn"])
-def test_each_network_learns_who_is_who(name):
+def test_each_network_learns_who_is_who(name, layers):
     run = scanner(4, 6, strength=1)
-    settings = GroupSettings(identify_epochs=10, neighbours=3, clip_frames=20)
+    settings = GroupSettings(identify_epochs=2, neighbours=3, clip_frames=20, cgcn_layers=layers)
     model = Identifier(name, settings).fit([run(person, 300) for person in range(4)], range(4))
     named = np.array([model.predict_clips(run(person, 200), 20) for person in range(4)])
     assert (named == np.c_[:4]).mean() > 0.7

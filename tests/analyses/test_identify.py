@@ -1,6 +1,10 @@
 """`group --analysis identify` through the command line."""
 
 import json
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -74,6 +78,55 @@ def test_a_third_session_shows_which_scan_is_wrong(study):
     assert found == [["sub-0_ses-3_task-rest", "sub-2", False, True]]
 
 
+def test_a_scan_that_someone_else_wins_narrowly_is_no_suspect(study):
+    run = scanner(5)
+    scans = {(n, ses): run(n, 400) for n in range(5) for ses in (1, 2)}
+    scans[1, 1] = np.vstack([run(0, 340), run(1, 60)])[np.random.default_rng(0).permutation(400)]
+    scans[1, 2] = run(0, 400)  # Persons 0 and 1 are nearly alike
+    group = study(scans)
+    assert group() == 0
+    assert group.resolved()["Mismatches"] == 1 and group.read("suspects").empty
+
+
+def test_people_who_cannot_be_told_apart_are_not_accused(study):
+    run = scanner(1)
+    group = study({(n, ses): run(0) for n in range(8) for ses in (1, 2)})
+    assert group() == 0
+    assert group.resolved()["Mismatches"] >= 5 and group.read("suspects").empty
+    assert "none is singled out" in group.resolved()["Notes"][0]
+
+
+def test_a_session_whose_labels_all_slipped_by_one_is_caught(study):
+    scans = two_sessions()
+    group = study(scans | {(n, 2): scans[(n + 1) % 5, 2] for n in range(5)})
+    assert group() == 0
+    assert len(group.read("suspects")) == 5
+
+
+def test_a_killed_training_goes_on_to_the_same_result(study, capsys):
+    group, options = study(two_sessions()), ["--models", "cgcn", "--nprocs", "1"]
+    level = ["group", "--analysis", "identify", "--no-reports", *options]
+    command = [
+        Path(sys.executable).with_name("bids-ecgcn"),
+        group.out.with_name("in"),
+        group.out,
+        *level,
+    ]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not list(group.out.glob("group/.*/*/*.safetensors")):
+            time.sleep(0.005)
+        process.kill()
+    assert not group.folder.exists()
+    assert group(*options) == 0
+    assert "goes on after epoch" in capsys.readouterr().err
+    assert [path.name for path in group.folder.parent.iterdir()] == ["main"]
+    resumed = contents(group.folder)
+    assert group(*options) == 0
+    assert "goes on" not in capsys.readouterr().err
+    assert contents(group.folder) == resumed
+    assert 4 < len(group.read("training")) < 100 and not group.resolved()["Models"][0]["Notes"]
+
+
 def test_a_ragged_cohort(study):
     scans = two_sessions()
     del scans[4, 2]
@@ -139,6 +192,7 @@ def test_unknown_gaps_suit_only_the_models_that_ignore_order(study, capsys):
     assert "which volumes are neighbours" in capsys.readouterr().err
     assert group() == 0
     assert "consecutive rows" in group.resolved()["Notes"][0]
+    assert list(group.resolved()["Models"][0]["Chosen"]) == ["own_weight"]
 
 
 def test_copies_between_people_are_named(study):

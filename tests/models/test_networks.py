@@ -12,7 +12,6 @@ from bids_ecgcn.models.nets import cgcn
 from bids_ecgcn.models.nets.brainnetcnn import EdgeToEdge
 from bids_ecgcn.models.nets.conv_rnn import ConvLstm
 from bids_ecgcn.models.nets.lstm_dg import JointLstm
-from bids_ecgcn.models.nets.training import Schedule, train
 from bids_ecgcn.models.region_graph import nearest_neighbours, random_neighbours
 from bids_ecgcn.models.registry import check_model, model_named
 from tests.cohorts import inputs_of, planted, split_of
@@ -120,17 +119,3 @@ def test_heavy_censoring_shortens_the_clips_and_says_so(name, every):
 def test_unknown_gaps_are_refused(name):
     with pytest.raises(InputError, match="which volumes are neighbours"):
         check_model(name, model_named(name), TwoGroups(np.array([0, 1])), gaps_known=False)
-
-
-def test_training_keeps_the_epoch_that_was_best_on_held_back_data():
-    network, seen = torch.nn.Linear(1, 1), []
-
-    def check():
-        seen.append(network.bias.item())
-        return [3, 1, 2, 4][len(seen) - 1]
-
-    history = train(
-        network, lambda _: network.bias.sum(), lambda _: np.arange(4), Schedule(4, 2, 0.1), 0, check
-    )
-    assert history.kept == 2
-    assert network.bias.item() == seen[1] != seen[3]

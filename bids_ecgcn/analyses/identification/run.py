@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +11,29 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analyses.identification import tables
+from bids_ecgcn.analyses.identification.suspects import can_judge, suspects
 from bids_ecgcn.analyses.identification.trial import Outcome, Trial, run_method
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import write_matrix
 from bids_ecgcn.evaluation.folds import identical
 from bids_ecgcn.evaluation.memory import identifying_within_memory
 from bids_ecgcn.evaluation.repeats import find_repeats
-from bids_ecgcn.models.identifiers.base import HELD_BACK
+from bids_ecgcn.models.identifiers.base import HELD_BACK, Enrolment
 from bids_ecgcn.models.identifiers.network import Training
 from bids_ecgcn.models.identifiers.registry import LIKELIHOOD, Method, method_names, methods
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.group import staged, write_settings
+from bids_ecgcn.store.checkpoints import Checkpoints
+from bids_ecgcn.store.group import recorded, staged, write_settings
 from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 from bids_ecgcn.store.schema import sections, write_result
 
 # Whatever is being compared, people should not be accused on the word of a weaker model.
 JUDGE = LIKELIHOOD
+UNJUDGED = (
+    "Most test scans were given to someone else, so none is singled out as suspect. Either these "
+    "data do not tell people apart, or many labels are wrong: see matches.tsv."
+)
 log = logging.getLogger(__name__)
 
 
@@ -55,10 +62,16 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         return
     if any(method.is_network for method in chosen):
         compute = compute.with_device_resolved()
+    store = _checkpoints(output_dir, trial.enrolment, settings, compute.device)
     training = Training(settings, settings.identify_epochs, settings.random_seed, compute.device)
+    if not compute.scheduler:  # Its workers may not see this folder
+        training = replace(training, store=store)
     results = _run(trial, everything, compute, training)
     outcomes, primary = [results[method] for method in chosen], chosen[0]
     found = _tables(trial, outcomes, results[JUDGE])
+    if not can_judge(trial, results[JUDGE]):
+        notes.append(UNJUDGED)
+        log.warning("%s", UNJUDGED)
     cohort = found["cohort"]
     reasons = zip(cohort["participant_id"], cohort["reason"], strict=True)
     cohort["cause"] = [outputs.causes.get(*each) for each in reasons]
@@ -70,7 +83,17 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         write_matrix(folder / "confusion.tsv", counts, trial.ids.tolist(), sidecar)
         resolved = _resolved(trial, outputs, outcomes, results[JUDGE]) | {"Notes": notes}
         write_settings(folder, settings, outputs, resolved)
+    store.clear()
     _summarise(found["identification"], found["suspects"])
+
+
+def _checkpoints(
+    output_dir: Path, enrolment: Enrolment, settings: GroupSettings, device: str
+) -> Checkpoints:
+    """Keyed by all that a network's training depends on."""
+    runs, text = enrolment.runs, f"{recorded(settings)} {device}"
+    basis = text, runs.values, runs.starts, runs.owners, enrolment.people
+    return Checkpoints(output_dir, settings.name, basis)
 
 
 def _check_gaps(trial: Trial, chosen: Sequence[Method]) -> None:
@@ -108,7 +131,7 @@ def _tables(trial: Trial, outcomes: Sequence[Outcome], judge: Outcome) -> dict[s
         raise InputError(f"{method.name} needs clips of {least} frames or more; raise --frames.")
     return {
         "identification": accuracy,
-        "suspects": tables.suspects(tables.matches(trial, judge)),
+        "suspects": suspects(trial, judge),
         "cohort": trial.repeats.table(),
         "confusions": tables.clip_confusions(trial, outcomes),
         "matches": pd.concat([tables.matches(trial, each) for each in outcomes]),
@@ -178,6 +201,7 @@ def _resolved(
     return {
         "Models": [described(outcome) for outcome in outcomes],
         "SuspectsModel": described(judge),
+        "Mismatches": np.count_nonzero(judge.whole.argmax(axis=1) != trial.truth),
         "Frames": trial.frames,
         "People": len(repeats.people),
         "PeopleAcrossSessions": sum(person.across_sessions for person in repeats.people),
@@ -190,10 +214,10 @@ def _resolved(
     }
 
 
-def _summarise(accuracy: pd.DataFrame, suspects: pd.DataFrame) -> None:
+def _summarise(accuracy: pd.DataFrame, doubted: pd.DataFrame) -> None:
     for (model, k), rows in accuracy.groupby(["model", "k"], sort=False, dropna=False):
         curve = [f"{r.frames}: {r.accuracy:.0%}" for r in rows.itertuples() if r.clips]
         name = model if np.isnan(k) else f"{model} (k = {k:.0f})"
         log.info("Accuracy of %s by frames: %s", name, ", ".join(curve) or "no clip")
-    for row in suspects.itertuples():
+    for row in doubted.itertuples():
         log.warning("%s looks more like %s than %s.", row.scan, row.looks_like, row.participant_id)

@@ -1,4 +1,4 @@
-"""The tables of an identification: accuracy, confusions, and scans that may be mislabelled."""
+"""The tables of an identification: accuracy, confusions and best matches."""
 
 from collections.abc import Sequence
 
@@ -93,18 +93,6 @@ def matches(trial: Trial, outcome: Outcome) -> pd.DataFrame:
             "mean_fd": np.array([scan.mean_fd for scan in trial.scans], float),
         }
     )
-
-
-def suspects(matched: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `matches` where a scan looks more like someone else, the clearest first."""
-    wrong = matched["looks_like"] != matched["participant_id"]
-    found = matched[wrong].drop(columns=["k"])
-    pairs = list(zip(found["participant_id"], found["looks_like"], strict=True))
-    mistaken = set(pairs)
-    return found.assign(
-        mutual=np.array([pair[::-1] in mistaken for pair in pairs], bool),
-        training_confirmed=found["participant_id"].isin(matched["participant_id"][~wrong]),
-    ).sort_values("margin", kind="stable", ignore_index=True)
 
 
 def training(outcomes: Sequence[Outcome]) -> dict[str, pd.DataFrame]:

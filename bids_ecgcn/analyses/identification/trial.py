@@ -45,7 +45,8 @@ class Trial:
             )
         top = int(np.sort(longest)[len(people) // 2])
         lengths = sorted(set(frames)) or [*(n for n in LADDER if n < top), top]
-        return cls(repeats, Enrolment(runs, owners), scans, stretches, truth, lengths)
+        enrolment = Enrolment(runs, owners, all(scan.gaps_known for scan in repeats.scans))
+        return cls(repeats, enrolment, scans, stretches, truth, lengths)
 
     @property
     def ids(self) -> Array:

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from bids_ecgcn.analyses.prediction.study import Study
+from bids_ecgcn.core.resumable import Store
 from bids_ecgcn.evaluation.cross_validation import Evaluation, evaluate
 from bids_ecgcn.evaluation.permutation import Null, permutation_test, permutations_for
-from bids_ecgcn.evaluation.resume import Store
 from bids_ecgcn.evaluation.verdict import Verdict, judge
 from bids_ecgcn.models.demographics import Demographics
 from bids_ecgcn.models.registry import FEATURES_ALONE

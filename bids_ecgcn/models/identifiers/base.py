@@ -1,7 +1,7 @@
 """What every identifier is given and gives back. The test session has no way into training."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
 
-HELD_BACK = 0.2  # The end of each training run on which settings and epochs are judged
+HELD_BACK = 0.1  # The end of each training run on which a network's epochs are judged
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +18,7 @@ class Enrolment:
 
     runs: Stretches
     people: Array  # (run,): whose it is, counted from 0
+    gaps_known: bool = True  # False if volumes were removed from any scan without a record
 
     @property
     def count(self) -> int:
@@ -35,7 +36,7 @@ class Enrolment:
     def divided(self) -> tuple["Enrolment", "Enrolment"]:
         """The part to learn from, and the part held back."""
         early, late = self.runs.divided(HELD_BACK)
-        return Enrolment(early, self.people), Enrolment(late, self.people)
+        return replace(self, runs=early), replace(self, runs=late)
 
 
 class Matcher(Protocol):

@@ -1,125 +1,90 @@
-"""Identification by a Gaussian model of each person's frames, shrunk towards the group's."""
+"""Identification by Gaussian models of each person's frames, and of pairs of neighbouring frames.
 
-from collections.abc import Callable, Sequence
+The sum and the difference of two neighbours hold the slow and the fast part of the signal. They
+are nearly uncorrelated, so the pair's log-likelihood is the sum of theirs. A clip's is half of
+that of all its pairs and its two end frames, which counts every frame once.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri
-from scipy.special import log_softmax
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
+from bids_ecgcn.models.identifiers import gaussians
 from bids_ecgcn.models.identifiers.base import Enrolment, Trained
+from bids_ecgcn.models.identifiers.gaussians import Gaussians
 
-OWN_WEIGHTS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
-IDENTITY_SHARES = (0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0)  # Of the prior; the rest is the group
-START = (3, 3)
-TEMPERATURES = 2.0 ** np.arange(-4, 6.5, 0.5)
-# Two numbers are settled well enough by this many people, and held-back frames of each.
-TUNING_PEOPLE, TUNING_FRAMES = 50, 50
+LEAST_PAIRED = 0.25  # Pairs are modelled if everyone has this many for each of their frames
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussians:
-    """Zero-mean Gaussians. A score is a mean log-likelihood per frame, up to a constant."""
+class Likelihoods:
+    """A score is a mean log-likelihood per frame, up to a constant of the clip."""
 
-    precisions: Array  # (person, region, region)
-    log_determinants: Array  # (person,): of the covariances
-
-    @classmethod
-    def of(cls, own: Array, volumes: Array, prior: Array, strength: float) -> "Gaussians":
-        """From (person, region, region) covariances. `prior` counts as `strength` volumes.
-
-        So a person with a short run leans more on the prior than one with a long run.
-        """
-        result = cls(np.empty_like(own), np.empty(len(own)))
-        for person, weight in enumerate(volumes / (volumes + strength)):
-            factor, _ = dpotrf(weight * own[person] + (1 - weight) * prior)
-            result.log_determinants[person] = 2 * np.log(factor.diagonal()).sum()
-            upper, _ = dpotri(factor)
-            result.precisions[person] = upper + np.triu(upper, 1).T
-        return result
-
-    def frames(self, values: Array) -> Array:
-        """(frame, region) to (frame, person)."""
-        distances = [np.einsum("tr,tr->t", values @ each, values) for each in self.precisions]
-        return -0.5 * (np.transpose(distances) + self.log_determinants)
+    single: Gaussians
+    paired: tuple[Gaussians, Gaussians] | None  # Of sums, and of differences
 
     def clips(self, scan: Stretches, lengths: Sequence[int]) -> list[Array]:
-        totals = np.pad(self.frames(scan.values).cumsum(axis=0), ((1, 0), (0, 0)))
-        return [(totals[scan.tiled(n) + n] - totals[scan.tiled(n)]) / n for n in lengths]
+        starts = [scan.tiled(frames) for frames in lengths]
+        if sum(map(len, starts)) < len(scan.values) / 2:
+            return [self._of_clips(scan, *each) for each in zip(starts, lengths, strict=True)]
+        # With so many clips it is less work to score each frame and pair once, for all lengths.
+        frames, links = self.single.frames(scan.values), self._links(scan.values, max(lengths))
+        if links is None:
+            links = frames[:-1] + frames[1:]
+        before = np.pad(links.cumsum(axis=0), ((1, 0), (0, 0)))
+        lasts = [first + n - 1 for first, n in zip(starts, lengths, strict=True)]
+        return [
+            (frames[first] + frames[last] + before[last] - before[first]) / (2 * n)
+            for first, last, n in zip(starts, lasts, lengths, strict=True)
+        ]
 
     def whole(self, scan: Stretches) -> Array:
-        distances = np.tensordot(self.precisions, _covariance(scan.values))
-        return -0.5 * (distances + self.log_determinants)
+        totals = [
+            n * self._of_clips(scan, scan.starts[scan.lengths == n], n).sum(axis=0)
+            for n in np.unique(scan.lengths).tolist()
+        ]
+        return np.sum(totals, axis=0) / scan.lengths.sum()
+
+    def _links(self, values: Array, longest: int) -> Array | None:
+        """(row, person): of each row with the next. No clip reads one that spans a gap."""
+        if self.paired is None or longest == 1:
+            return None
+        parts = zip(self.paired, _sum_and_difference(values[:-1], values[1:]), strict=True)
+        return np.add(*(model.frames(part) for model, part in parts))
+
+    def _of_clips(self, scan: Stretches, starts: Array, frames: int) -> Array:
+        if not len(starts):
+            return np.empty((0, len(self.single.offsets)))
+        clips = scan.values[starts[:, None] + np.arange(frames)]
+        if self.paired is None or frames == 1:
+            return self.single.totals(clips) / frames
+        parts = zip(self.paired, _sum_and_difference(clips[:, :-1], clips[:, 1:]), strict=True)
+        links = np.add(*(model.totals(part) for model, part in parts))
+        return (self.single.totals(clips[:, [0, -1]]) + links) / (2 * frames)
 
 
 def enrol(enrolment: Enrolment) -> Trained:
-    """Choose the shrinkage on held-back volumes, then fit to the whole training session."""
-    strength, identity = _shrinkage(*enrolment.divided())
-    own, volumes = _covariances(enrolment)
-    weight = float(np.median(volumes / (volumes + strength)))
-    chosen = {
-        "own_weight": weight,
-        "group_weight": (1 - weight) * (1 - identity),
-        "identity_weight": (1 - weight) * identity,
-        "prior_volumes": strength,
-    }
-    return Trained(Gaussians.of(own, volumes, _prior(own, identity), strength), chosen)
+    values, rows = enrolment.runs.values, enrolment.rows()
+    single, weight = gaussians.fit([values[each] for each in rows])
+    chosen = {"own_weight": weight}
+    followed = np.ones(len(values), bool)
+    followed[enrolment.runs.starts + enrolment.runs.lengths - 1] = False
+    firsts = [each[followed[each]] for each in rows]
+    few = any(len(a) < LEAST_PAIRED * len(b) for a, b in zip(firsts, rows, strict=True))
+    if few or not enrolment.gaps_known:
+        note = "Too few volumes are known to be neighbours, so frames count as independent."
+        return Trained(Likelihoods(single, None), chosen, (note,))
+    sums, chosen["own_weight_of_sums"] = gaussians.fit(
+        [values[each + 1] + values[each] for each in firsts]
+    )
+    differences, chosen["own_weight_of_differences"] = gaussians.fit(
+        [values[each + 1] - values[each] for each in firsts]
+    )
+    return Trained(Likelihoods(single, (sums, differences)), chosen)
 
 
-def _shrinkage(early: Enrolment, late: Enrolment) -> tuple[float, float]:
-    """The prior's strength and its share of the identity that best name held-back frames."""
-    own, volumes = _covariances(early)
-    people, rows = _spread(np.arange(len(own)), TUNING_PEOPLE), late.rows()
-    held_back = [_spread(rows[person], TUNING_FRAMES) for person in people]
-    truth = np.repeat(np.arange(len(people)), [len(each) for each in held_back])
-    values = late.runs.values[np.concatenate(held_back)]
-    strengths = [float(np.median(volumes)) * (1 - weight) / weight for weight in OWN_WEIGHTS]
-
-    @cache
-    def loss(point: tuple[int, int]) -> float:
-        prior = _prior(own, IDENTITY_SHARES[point[1]])
-        scores = Gaussians.of(own[people], volumes[people], prior, strengths[point[0]]).frames(
-            values
-        )
-        # At the best temperature, so that only the order and margins count, not the confidence.
-        posteriors = (log_softmax(scores / each, axis=1) for each in TEMPERATURES)
-        return min(-each[np.arange(len(truth)), truth].mean() for each in posteriors)
-
-    best = _descend(loss, START, (len(strengths), len(IDENTITY_SHARES)))
-    return strengths[best[0]], IDENTITY_SHARES[best[1]]
-
-
-def _descend(
-    loss: Callable[[tuple[int, int]], float], point: tuple[int, int], shape: tuple[int, int]
-) -> tuple[int, int]:
-    """Step to the best neighbour on a grid until none is better."""
-    while True:
-        i, j = point
-        near = [point, (i - 1, j), (i + 1, j), (i, j - 1), (i, j + 1)]
-        best = min((p for p in near if 0 <= p[0] < shape[0] and 0 <= p[1] < shape[1]), key=loss)
-        if best == point:
-            return point
-        point = best
-
-
-def _covariances(enrolment: Enrolment) -> tuple[Array, Array]:
-    rows, values = enrolment.rows(), enrolment.runs.values
-    own = np.empty((len(rows), values.shape[1], values.shape[1]), np.float32)
-    for person, each in enumerate(rows):
-        own[person] = _covariance(values[each])
-    return own, np.array([len(each) for each in rows])
-
-
-def _covariance(values: Array) -> Array:
-    return values.T @ values / len(values)
-
-
-def _prior(own: Array, identity: float) -> Array:
-    return (1 - identity) * own.mean(axis=0, dtype=float) + identity * np.eye(own.shape[1])
-
-
-def _spread(items: Array, most: int) -> Array:
-    return items[np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)]
+def _sum_and_difference(earlier: Array, later: Array) -> tuple[Array, Array]:
+    return later + earlier, later - earlier

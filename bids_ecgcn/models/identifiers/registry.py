@@ -25,7 +25,7 @@ class Method:
     def enrol(self, enrolment: Enrolment, training: network.Training) -> Trained:
         if self.learn:
             return self.learn(enrolment)
-        return network.enrol(enrolment, self.k, self.random_graph, training)
+        return network.enrol(enrolment, self.name, self.k, self.random_graph, training)
 
 
 LIKELIHOOD = Method("likelihood", likelihood.enrol, "log-likelihood per frame")

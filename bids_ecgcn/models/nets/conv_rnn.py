@@ -4,6 +4,8 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.functional import pad
 
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.models.nets.frame_network import Evidence, FrameNetwork, PaperNetwork
 from bids_ecgcn.models.nets.layers import Readout, uniform
 
 WIDTHS = (8, 16)
@@ -35,14 +37,42 @@ class ConvLstm(nn.Module):
         return torch.stack(outputs)
 
 
-class ConvRnn(nn.Module):
+class ConvRnn(FrameNetwork):
+    """With the readout and training of the default cGCN, and on whitened frames.
+
+    Whitening lets filters that all regions share see what cGCN's own filters can learn to see.
+    """
+
+    whitener: Tensor  # (region, region)
+
+    def __init__(self, whitener: Array, classes: int, seed: int) -> None:
+        super().__init__()
+        self.register_buffer("whitener", torch.as_tensor(whitener, dtype=torch.float32))
+        self.layers = _layers(Generator().manual_seed(seed))
+        self.readout = Evidence(len(whitener) * WIDTHS[-1], classes)
+
+    def convolve(self, frames: Tensor) -> Tensor:
+        return frames @ self.whitener
+
+    def read(self, features: Tensor) -> Tensor:
+        return self.readout(self.layers(features[:, None]).transpose(1, 2).flatten(2))
+
+
+class PaperConvRnn(PaperNetwork):
+    """With the readout and training of the paper's cGCN."""
+
     def __init__(self, regions: int, classes: int, seed: int) -> None:
         super().__init__()
         generator = Generator().manual_seed(seed)
-        first, second = WIDTHS
-        self.layers = nn.Sequential(ConvLstm(1, first, generator), ConvLstm(*WIDTHS, generator))
-        self.readout = Readout(regions, second, classes, generator, seed + 1)
+        self.layers = _layers(generator)
+        self.readout = Readout(regions, WIDTHS[-1], classes, generator, seed + 1)
 
-    def forward(self, clips: Tensor) -> Tensor:
-        """(frame, clip, region) to each frame's (frame, clip, class) log-probabilities."""
-        return self.readout(self.layers(clips[:, None]).permute(0, 2, 3, 1))
+    def convolve(self, frames: Tensor) -> Tensor:
+        return frames  # Its convolutions are inside the recurrence
+
+    def read(self, features: Tensor) -> Tensor:
+        return self.readout(self.layers(features[:, None]).permute(0, 2, 3, 1))
+
+
+def _layers(generator: Generator) -> nn.Sequential:
+    return nn.Sequential(ConvLstm(1, WIDTHS[0], generator), ConvLstm(*WIDTHS, generator))

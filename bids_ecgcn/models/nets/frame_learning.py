@@ -1,35 +1,73 @@
-"""Train and apply a network that gives every frame of a clip its class probabilities."""
+"""Train and apply a network that gives every frame of a clip its evidence for each class."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+from torch import Tensor
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
-from bids_ecgcn.models.nets.training import History, Schedule, predict, train
+from bids_ecgcn.models.nets.frame_network import FrameNetwork
+from bids_ecgcn.models.nets.runtime import Dropout
+from bids_ecgcn.models.nets.stopping import Stopping, train_until_flat
+from bids_ecgcn.models.nets.training import History, Schedule, train
 from bids_ecgcn.settings.networks import NetworkSettings
 
-BATCH_FRAMES, RATE, DECAY = 400, 5e-3, 1e-4
+BATCH_FRAMES = 400
 # A small cohort is drawn from several times an epoch, where held-back data guard against excess.
-LEAST_STEPS = 16
-TEST_SEQUENCES, TEST_VALUES = 2**12, 2**17  # Clips times regions in a batch; and times frames
+LEAST_STEPS = 50
+TEST_VALUES = 2**15  # Frames times regions in a batch, unless one piece has more
+LOG_SHARPNESS = (-4, 4)  # The bounds of the factor by which held-back scores are calibrated
 
 
 @dataclass(frozen=True, eq=False)
 class FrameClassifier:
-    """`network` maps (frame, clip, region) to (frame, clip, class) log-probabilities."""
+    """The recurrence starts afresh every `settings.restart_frames`, in training and in use."""
 
-    network: nn.Module
+    network: FrameNetwork
+    settings: NetworkSettings
     device: str
 
-    def scores(self, data: Stretches, clips: Array, frames: int) -> Array:
-        """(clip, class): the log of the mean probability over each clip's frames."""
-        batch = max(1, min(TEST_SEQUENCES, TEST_VALUES // frames) // data.values.shape[1])
-        totals = predict(lambda some: self._run(data.cut(some, frames)).logsumexp(0), clips, batch)
-        return totals - np.log(frames)
+    def __post_init__(self) -> None:
+        self.network.to(self.device)
+
+    @torch.no_grad()
+    def scores(self, data: Stretches, wanted: Sequence[tuple[Array, int]]) -> list[Array]:
+        """(clip, class) log-probabilities for each set of clips, given with their length.
+
+        Each frame passes through the convolutions once, and each distinct piece through the
+        recurrence once, however many of the clips hold it. So give it one scan at a time.
+        """
+        pieces = [self._pieces(clips, frames) for clips, frames in wanted]
+        rows = np.unique(np.concatenate([(c[:, None] + np.arange(n)).ravel() for c, n in wanted]))
+        size = max(1, TEST_VALUES // data.values.shape[1])
+        blocks = self._tensor(data.values[rows]).split(size)
+        features = torch.cat([self.network.convolve(block) for block in blocks])
+        known = {}
+        for n in np.unique(np.concatenate([lengths for _, lengths in pieces])).tolist():
+            starts = np.unique(np.concatenate([s[lengths == n].ravel() for s, lengths in pieces]))
+            known[n] = starts, self._read(features, rows.searchsorted(starts), n, size)
+        results = []
+        for starts, lengths in pieces:
+            outputs = [
+                known[n][1][self._tensor(known[n][0].searchsorted(starts[lengths == n]))]
+                for n in dict.fromkeys(lengths.tolist())
+            ]
+            shares = self._tensor(lengths / lengths.sum()).float()
+            results.append(self.network.pooled(torch.cat(outputs), shares).cpu().numpy())
+        return results
+
+    def whole(self, scan: Stretches) -> Array:
+        """(class,): from all stretches of one scan."""
+        lengths = np.unique(scan.lengths).tolist()
+        scores = self.scores(scan, [(scan.starts[scan.lengths == n], n) for n in lengths])
+        shares = self._tensor(np.sort(scan.lengths) / scan.lengths.sum()).float()
+        stretches = self._tensor(np.concatenate(scores))[:, None]
+        return self.network.pooled(stretches, shares)[0].cpu().numpy()
 
     def fit(
         self,
@@ -37,36 +75,83 @@ class FrameClassifier:
         labels: Array,
         frames: int,
         epochs: int,
-        settings: NetworkSettings,
         seed: int,
-        held_back: Stretches | None = None,
+        stopping: Stopping | None = None,
     ) -> History:
-        """Learn each series' label from clips of `frames`, with a loss on every frame."""
-        piece = min(settings.restart_frames or frames, frames)
-        rng = np.random.default_rng([seed, 1])
+        """Learn each series' label from clips of `frames`, for `epochs` or until `stopping`."""
+        network = self.network
+        schedule = Schedule(epochs, max(1, BATCH_FRAMES // frames), network.rate, network.decay)
+        least = LEAST_STEPS * schedule.batch if stopping else 1
+        lessons = _Lessons(self, data, labels, frames, -(-least // len(data.covering(frames))))
+        if stopping:
+            return train_until_flat(network, lessons.loss, lessons.draw, schedule, seed, stopping)
+        return train(network, lessons.loss, lessons.draw, schedule, seed)
 
-        def loss(clips: Array) -> Tensor:
-            # Starting afresh within a clip is the same as running its pieces side by side.
-            pieces = (clips[:, None] + np.arange(0, frames - piece + 1, piece)).ravel()
-            output = self._run(data.blended(pieces, piece, settings.blend_clips, rng))
-            truth = torch.as_tensor(labels[data.owners[pieces]], dtype=torch.long)
-            return nn.functional.nll_loss(output.mean(dim=0), truth.to(self.device))
+    def held_back_loss(self, data: Stretches, labels: Array, frames: int) -> float:
+        """The cross-entropy of short clips, once the scores are scaled to make it lowest.
 
-        schedule = Schedule(epochs, max(1, BATCH_FRAMES // frames), RATE, DECAY)
-        check = self._check(held_back, labels, piece) if held_back else None
-        least = LEAST_STEPS * schedule.batch if check else 1
-        passes = -(-least // len(data.covering(frames)))
-
-        def draw(rng: np.random.Generator) -> Array:
-            return np.concatenate([data.drawn(frames, rng) for _ in range(passes)])
-
-        return train(self.network.to(self.device), loss, draw, schedule, seed, check)
-
-    def _check(self, data: Stretches, labels: Array, frames: int) -> Callable[[], float]:
-        frames = min(frames, data.usual_length())
+        Unscaled, it rises as soon as a network grows too sure, while its accuracy still improves.
+        """
+        frames = min(self.piece(frames), data.usual_length())
         clips = data.tiled(frames)
+        size = max(1, TEST_VALUES // (frames * data.values.shape[1]))
+        batches = np.split(clips, range(size, len(clips), size))
+        scores = np.concatenate([self.scores(data, [(each, frames)])[0] for each in batches])
         cells = np.arange(len(clips)), labels[data.owners[clips]]
-        return lambda: -self.scores(data, clips, frames)[cells].mean()
 
-    def _run(self, values: Array) -> Tensor:
-        return self.network(torch.as_tensor(values, device=self.device))
+        def loss(log_sharpness: float) -> float:
+            return -log_softmax(np.exp(log_sharpness) * scores.astype(float), axis=1)[cells].mean()
+
+        return float(minimize_scalar(loss, bounds=LOG_SHARPNESS, options={"xatol": 0.01}).fun)
+
+    def piece(self, frames: int) -> int:
+        """How many frames of a clip the recurrence runs over."""
+        return min(self.settings.restart_frames or frames, frames)
+
+    def _pieces(self, clips: Array, frames: int) -> tuple[Array, Array]:
+        """The (piece, clip) first rows, and each piece's length. Only the last may be shorter."""
+        offsets = np.arange(0, frames, self.piece(frames))
+        return offsets[:, None] + clips, np.diff(offsets, append=frames)
+
+    def _read(self, features: Tensor, starts: Array, frames: int, batch_frames: int) -> Tensor:
+        """(piece, class) log-probabilities."""
+        places = self._tensor(np.arange(frames)[:, None] + starts)
+        shares = features.new_full((frames,), 1 / frames)
+        batches = places.split(max(1, batch_frames // frames), dim=1)
+        return torch.cat(
+            [self.network.pooled(self.network.read(features[each]), shares) for each in batches]
+        )
+
+    def _tensor(self, values: Array) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+
+@dataclass(eq=False)
+class _Lessons:
+    """An epoch's clips and their losses. All chance comes from the generator given to `draw`."""
+
+    classifier: FrameClassifier
+    data: Stretches
+    labels: Array
+    frames: int
+    passes: int
+    rng: np.random.Generator = field(init=False)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        self.rng = rng
+        for module in self.classifier.network.modules():
+            if isinstance(dropout := getattr(module, "dropout", None), Dropout):
+                dropout.reseed(int(rng.integers(2**63)))
+        return np.concatenate([self.data.drawn(self.frames, rng) for _ in range(self.passes)])
+
+    def loss(self, clips: Array) -> Tensor:
+        classifier, piece = self.classifier, self.classifier.piece(self.frames)
+        network, device = classifier.network, classifier.device
+        # Starting afresh within a clip is the same as running its pieces side by side.
+        pieces = (clips[:, None] + np.arange(0, self.frames - piece + 1, piece)).ravel()
+        values = self.data.blended(pieces, piece, classifier.settings.blend_clips, self.rng)
+        if network.noise:
+            values += network.noise * self.rng.standard_normal(values.shape, np.float32)
+            values /= (1 + network.noise**2) ** 0.5
+        truth = torch.as_tensor(self.labels[self.data.owners[pieces]], device=device).long()
+        return network.loss(network(torch.as_tensor(values, device=device)), truth)

@@ -29,6 +29,9 @@ class Dropout:
 
     def __init__(self, rate: float, seeds: int | Sequence[int]) -> None:
         self.cut = round(rate * LEVELS)
+        self.reseed(seeds)
+
+    def reseed(self, seeds: int | Sequence[int]) -> None:
         self.streams = [np.random.SFC64(seed) for seed in np.atleast_1d(seeds)]
 
     def __call__(self, values: Tensor) -> Tensor:

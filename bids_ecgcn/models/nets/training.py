@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,39 +41,47 @@ def train(
     draw: Callable[[np.random.Generator], Array],
     schedule: Schedule,
     seed: int,
-    check: Callable[[], float] | None = None,
 ) -> History:
-    """Train in place, and leave the network in evaluation mode.
+    """Train in place for all of the schedule's epochs, and leave the network in evaluation mode.
 
     `draw` gives an epoch's examples, a row each, and `loss` the mean loss of some of those rows.
-    With `check`, the epoch at which it was lowest is kept; otherwise the last.
     """
     start, rng = time.perf_counter(), np.random.default_rng(seed)
-    optimizer = _adam(network, schedule)
-    losses, checks = np.zeros(schedule.epochs), np.full(schedule.epochs, np.nan)
-    kept, best = schedule.epochs, None
+    optimizer, losses = adam(network, schedule), np.zeros(schedule.epochs)
     for epoch in range(schedule.epochs):
+
+        def rate(share: float, epoch: int = epoch) -> float:
+            done = (epoch + share) / schedule.epochs
+            return schedule.rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+
         examples = rng.permutation(draw(rng))
-        batches = _batches(examples, schedule.batch)
-        network.train()
-        for step, batch in enumerate(batches):
-            done = (epoch + (step + 0.5) / len(batches)) / schedule.epochs
-            for group in optimizer.param_groups:
-                group["lr"] = schedule.rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
-            optimizer.zero_grad()
-            value = loss(batch)
-            value.backward()
-            optimizer.step()
-            losses[epoch] += value.item() * len(batch) / len(examples)
-        network.eval()
-        if check:
-            checks[epoch] = check()
-            if best is None or checks[epoch] < checks[kept - 1]:
-                kept, best = epoch + 1, deepcopy(network.state_dict())
-        log.debug("Epoch %d: loss %.4g, held back %.4g", epoch + 1, losses[epoch], checks[epoch])
-    if best is not None:
-        network.load_state_dict(best)
-    return History(losses, checks, kept, time.perf_counter() - start)
+        losses[epoch] = run_epoch(network, optimizer, loss, examples, schedule.batch, rate)
+        log.debug("Epoch %d: loss %.4g", epoch + 1, losses[epoch])
+    unchecked = np.full(schedule.epochs, np.nan)
+    return History(losses, unchecked, schedule.epochs, time.perf_counter() - start)
+
+
+def run_epoch(
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loss: Callable[[Array], Tensor],
+    examples: Array,
+    batch: int,
+    rate: Callable[[float], float],
+) -> float:
+    """The mean loss. `rate` gives the learning rate from the share of the epoch that is done."""
+    batches, total = _batches(examples, batch), 0.0
+    network.train()
+    for step, some in enumerate(batches):
+        for group in optimizer.param_groups:
+            group["lr"] = rate((step + 0.5) / len(batches))
+        optimizer.zero_grad()
+        value = loss(some)
+        value.backward()
+        optimizer.step()
+        total += value.item() * len(some) / len(examples)
+    network.eval()
+    return total
 
 
 def predict(function: Callable[[Array], Tensor], examples: Array, batch: int) -> Array:
@@ -88,7 +95,7 @@ def _batches(examples: Array, most: int) -> list[Array]:
     return np.array_split(examples, -(-len(examples) // most))
 
 
-def _adam(network: nn.Module, schedule: Schedule) -> torch.optim.Adam:
+def adam(network: nn.Module, schedule: Schedule) -> torch.optim.Adam:
     trained = [each for each in network.parameters() if each.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [each for each in trained if each.ndim > 1], "weight_decay": schedule.decay},

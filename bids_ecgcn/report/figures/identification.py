@@ -72,6 +72,6 @@ def training(losses: pd.DataFrame, colours: Colours) -> Figure:
         axes.plot(own["epoch"], own["loss"], color=colour, label=method, marker=".", markersize=3)
         axes.plot(own["epoch"], own["held_back"], color=colour, linestyle="--", linewidth=0.9)
     axes.plot([], [], color=MUTED, linestyle="--", linewidth=0.9, label="held-back volumes")
-    axes.set(xlabel="Epoch", ylabel="Cross-entropy per frame", ylim=(0, None))
+    axes.set(xlabel="Epoch", ylabel="Cross-entropy", ylim=(0, None))
     figure.legend(**key_below(axes.get_legend_handles_labels()[1]))
     return figure

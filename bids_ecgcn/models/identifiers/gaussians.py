@@ -1,0 +1,144 @@
+"""Each person's zero-mean Gaussian, shrunk towards the group's where their data do not repeat."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from bids_ecgcn.connectivity.tangent import spectral
+from bids_ecgcn.core.data import Array
+
+# Priors, in frames for each region: the choices for the group's covariance, towards uncorrelated
+# regions, and that of a person's, towards the group's.
+GROUP_PRIORS, OWN_PRIOR = np.geomspace(0.01, 100, 17), 1
+LEAST_RELIABILITY, TINY = 0.02, 1e-12
+BATCH_VALUES = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """A log-likelihood, up to a constant, is linear in the products of pairs of regions."""
+
+    weights: Array  # (pair of regions, person), in the order of `_pairs`
+    offsets: Array  # (person,)
+
+    @classmethod
+    def of(cls, precisions: Array, log_determinants: Array) -> Self:
+        """From (person, region, region) precisions, and the covariances' log-determinants."""
+        cells, shares = _pairs(precisions.shape[1])
+        weights = precisions.reshape(len(precisions), -1).take(cells, axis=1) * (-0.5 * shares)
+        # What everyone has in common would only cost single precision its digits.
+        return cls((weights - weights.mean(axis=0)).T, -0.5 * log_determinants)
+
+    def frames(self, values: Array) -> Array:
+        """(frame, region) to (frame, person) log-likelihoods."""
+        regions, scores = values.shape[1], np.empty((len(values), len(self.offsets)))
+        wrapped = np.concatenate([values, values[:, : regions // 2]], axis=1)
+        partners = sliding_window_view(wrapped, regions, axis=1)
+        for batch in self._batches(len(values)):
+            products = partners[batch] * values[batch, None]
+            scores[batch] = products.reshape(len(products), -1) @ self.weights
+        return scores + self.offsets
+
+    def totals(self, clips: Array) -> Array:
+        """(clip, frame, region) to (clip, person) sums of `frames`, with one row for each clip."""
+        cells, scores = _pairs(clips.shape[2])[0], np.empty((len(clips), len(self.offsets)))
+        for batch in self._batches(len(clips)):
+            # The copy keeps NumPy from its routine for symmetric products, which is slower here.
+            products = clips[batch].mT @ clips[batch].copy()
+            scores[batch] = products.reshape(len(products), -1).take(cells, axis=1) @ self.weights
+        return scores + clips.shape[1] * self.offsets
+
+    def _batches(self, count: int) -> list[slice]:
+        size = max(16, BATCH_VALUES // len(self.weights))
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def fit(people: Sequence[Array]) -> tuple[Gaussians, float]:
+    """From each person's (frame, region) values, in order. Also gives the mean own weight.
+
+    In the group's principal axes, scaled to unit variance, a person's log covariance is their
+    departure from the group. Each entry of it is weighted by how well its two axes repeat.
+    """
+    variances, directions = np.linalg.eigh(group_covariance(people))
+    axes = (directions / np.sqrt(variances)).astype(np.float32)
+    whitened = [each @ axes for each in people]
+    weights = _own_weights(whitened)
+    logs = _departures(whitened)
+    logs *= weights
+    log_determinants = np.trace(logs, axis1=1, axis2=2, dtype=float)
+    for each in logs:  # In place, to hold one matrix a person
+        each[:] = axes @ spectral(each, lambda sizes: np.exp(-sizes)) @ axes.T
+    return Gaussians.of(logs, log_determinants), float(weights.mean())
+
+
+def group_covariance(people: Sequence[Array]) -> Array:
+    """The mean of people's covariances, moved towards its diagonal.
+
+    It is moved by as much as lets every other person's mean best predict the remaining people.
+    """
+    some, others = _mean_covariance(people[::2]), _mean_covariance(people[1::2])
+    share = len(people[::2]) / len(people)
+    mean, frames = share * some + (1 - share) * others, sum(map(len, people))
+    variances, priors = np.maximum(mean.diagonal(), TINY), GROUP_PRIORS * len(mean)
+    scales = np.sqrt(np.outer(variances, variances))
+    sizes, axes = np.linalg.eigh(some / scales)
+    seen = np.vecdot(axes, others / scales @ axes, axis=0)
+    expected = (share * frames * sizes + priors[:, None]) / (share * frames + priors[:, None])
+    prior = priors[(np.log(expected) + seen / expected).sum(axis=1).argmin()]
+    return (frames * mean + prior * np.diag(variances)) / (frames + prior)
+
+
+def _mean_covariance(people: Sequence[Array]) -> Array:
+    mean = np.zeros((people[0].shape[1],) * 2)
+    for each in people:
+        mean += each.T @ each / (len(each) * len(people))
+    return mean
+
+
+def _departures(whitened: Sequence[Array]) -> Array:
+    """(person, axis, axis): log covariances, less their mean."""
+    regions = whitened[0].shape[1]
+    logs, prior = np.empty((len(whitened), regions, regions), np.float32), OWN_PRIOR * regions
+    for log, values in zip(logs, whitened, strict=True):
+        log[:] = _log_of_one_plus(values / prior**0.5)
+        log[np.diag_indices(regions)] -= np.log1p(len(values) / prior)
+    logs -= logs.mean(axis=0)
+    return logs
+
+
+def _log_of_one_plus(values: Array) -> Array:
+    """log(I + X'X), from whichever of X'X and XX' is smaller."""
+    if len(values) >= values.shape[1]:
+        return spectral(values.T @ values, np.log1p)
+    sizes, vectors = np.linalg.eigh(values @ values.T)
+    sizes, directions = np.maximum(sizes, TINY), vectors.T @ values
+    return (directions.T * (np.log1p(sizes) / sizes)) @ directions
+
+
+def _own_weights(whitened: Sequence[Array]) -> Array:
+    """(axis, axis), from the agreement between the first and second half of everyone's frames."""
+    first = _departures([each[: len(each) // 2] for each in whitened])
+    second = _departures([each[len(each) // 2 :] for each in whitened])
+    both, one, other = (
+        np.einsum("pab,pab->b", *pair)
+        for pair in ((first, second), (first, first), (second, second))
+    )
+    halves = np.maximum(both / np.sqrt(one * other + TINY), LEAST_RELIABILITY)
+    whole = 2 * halves / (1 + halves)  # Spearman and Brown's formula
+    return np.minimum(np.outer(whole, whole) / whole.mean(), 1)
+
+
+@cache
+def _pairs(regions: int) -> tuple[Array, Array]:
+    """Cells of a flat symmetric matrix, and how many cells each stands for.
+
+    Each region is paired with itself and the next half of the list, wrapping round. That covers
+    every pair, and a frame's products are then one multiplication of contiguous rows.
+    """
+    steps, own = np.mgrid[: regions // 2 + 1, :regions].reshape(2, -1)
+    shares = np.where((steps == 0) | (2 * steps == regions), 1, 2).astype(np.float32)
+    return own * regions + (own + steps) % regions, shares
