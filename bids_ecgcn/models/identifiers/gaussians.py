@@ -86,7 +86,7 @@ def group_covariance(people: Sequence[Array]) -> Array:
     variances, priors = np.maximum(mean.diagonal(), TINY), GROUP_PRIORS * len(mean)
     scales = np.sqrt(np.outer(variances, variances))
     sizes, axes = np.linalg.eigh(some / scales)
-    seen = np.vecdot(axes, others / scales @ axes, axis=0)
+    seen = np.vecdot(axes.T, axes.T @ (others / scales))
     expected = (share * frames * sizes + priors[:, None]) / (share * frames + priors[:, None])
     prior = priors[(np.log(expected) + seen / expected).sum(axis=1).argmin()]
     return (frames * mean + prior * np.diag(variances)) / (frames + prior)
