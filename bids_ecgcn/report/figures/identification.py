@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
@@ -17,6 +18,12 @@ MAX_NAMED = 40
 
 def accuracy(curves: pd.DataFrame, colours: Colours) -> Figure:
     figure, axes = canvas(PAGE, 3.1 + 0.07 * len(colours))
+    draw_accuracy(axes, curves, colours)
+    figure.legend(**key_below(axes.get_legend_handles_labels()[1]))
+    return figure
+
+
+def draw_accuracy(axes: Axes, curves: pd.DataFrame, colours: Colours) -> None:
     for number, (method, colour) in enumerate(colours.items()):
         own = curves[curves["method"] == method]
         if number == 0 or len(colours) <= 3:
@@ -32,8 +39,6 @@ def accuracy(curves: pd.DataFrame, colours: Colours) -> Figure:
     axes.set_xticks(ticks, map(str, ticks))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.grid(axis="y")
-    figure.legend(**key_below(axes.get_legend_handles_labels()[1]))
-    return figure
 
 
 def confusion(counts: pd.DataFrame) -> Figure:
