@@ -8,6 +8,7 @@ import io
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import matplotlib
@@ -15,7 +16,7 @@ import nibabel as nb
 import numpy as np
 import pandas as pd
 
-from benchmarks.timing import report, timed
+from benchmarks.timing import compare, cpu_clock, timed
 from bids_ecgcn.analyses.group import run_group
 from bids_ecgcn.analyses.page import write_group_page
 from bids_ecgcn.core.tables import read_matrix, read_series
@@ -48,19 +49,18 @@ def peer_pictures(study, out):
 
 
 def in_a_new_process(module, function, *args):
-    script = f"from bids_ecgcn.report.{module} import {function} as write; write(*{args!r})"
+    script = f"from bids_ecgcn.{module} import {function} as write; write(*{args!r})"
     return timed(lambda: subprocess.run([sys.executable, "-c", script], check=True), 2)[0]
 
 
 def subject_page(base):
     study, out = simulate(base / "images", subjects=1, voxel=3), base / "subject"
     run_participant(study.root, out, ParticipantSettings(atlas=study.atlas, no_reports=True))
-    ours, _ = timed(lambda: write_subject_page(out, "sub-01"), 5)
-    peer, _ = timed(lambda: peer_pictures(study, out), 3)
-    cold = in_a_new_process("subject", "write_subject_page", str(out), "sub-01")
+    cold = in_a_new_process("report.subject", "write_subject_page", str(out), "sub-01")
     size = (out / "sub-01.html").stat().st_size / 1e3
     note = f"{size:.0f} kB; {cold:.2f} s in a new process, with Python's start and all imports."
-    report("Subject page", ours, "nilearn and matplotlib", peer, note)
+    ours, peer = partial(write_subject_page, out, "sub-01"), partial(peer_pictures, study, out)
+    compare("Subject page", ours, "nilearn and matplotlib", peer, 3, note=lambda *_: note)
 
 
 def large_study(base):
@@ -81,17 +81,19 @@ def large_study(base):
     pd.DataFrame(people).to_csv(root / "participants.tsv", sep="\t", index=False)
     (root / "dataset_description.json").write_text('{"Name": "x", "DatasetType": "derivative"}')
     run_participant(root, out, ParticipantSettings(no_reports=True))
-    run_group(root, out, GroupSettings(folds=3, epochs=20, lasso_alpha=0.002, no_reports=True))
+    quick = {"folds": 3, "epochs": 20, "lasso_alpha": 0.002, "permutations": 20}
+    run_group(root, out, GroupSettings(**quick, no_reports=True))
     return out
 
 
 def group_page(out):
-    seconds, path = timed(lambda: write_group_page(out, "main"), 2)
-    cold = in_a_new_process("group", "write_group_page", str(out), "main")
+    """No peer makes these figures in three formats, so this is timed alone."""
+    cpu, path = timed(lambda: write_group_page(out, "main"), 2, cpu_clock)
+    wall, _ = timed(lambda: write_group_page(out, "main", workers=2), 2)
     people, size = len(list(out.glob("sub-*/"))), path.stat().st_size / 1e6
     print(
-        f"Group page and figures, {people} people: {seconds:.2f} s; {size:.2f} MB; "
-        f"{cold:.2f} s in a new process."
+        f"Group page and figures, {people} people: {size:.2f} MB; {cpu:.2f} CPU-s in one process; "
+        f"{wall:.2f} s on the wall with two."
     )
 
 

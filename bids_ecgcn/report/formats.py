@@ -1,8 +1,10 @@
 """How numbers and lists are written in pages and in the methods text."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 MISSING = "n/a"
@@ -34,7 +36,8 @@ def significant(value: Any, digits: int = 3) -> str:
         return MISSING
     if abs(value) >= 10**digits:
         return count(value)
-    return f"{value:z.{digits}g}".replace("-", MINUS)
+    rounded = float(f"{value:z.{digits}g}")
+    return np.format_float_positional(rounded, trim="-").replace("-", MINUS)
 
 
 def signed(value: Any, digits: int = 2) -> str:
@@ -57,7 +60,12 @@ def p_value(value: Any) -> str:
 def p_equals(value: Any) -> str:
     """With spaces at which no line breaks."""
     text = p_value(value)
-    return (f"p {text}" if text.startswith("<") else f"p = {text}").replace(" ", "\N{NBSP}")
+    return unbroken(f"p {text}" if text.startswith("<") else f"p = {text}")
+
+
+def unbroken(text: str) -> str:
+    """So that no line ends in the middle of a p value."""
+    return re.sub(r"\bp ([<=]) ", "p\N{NBSP}\\1\N{NBSP}", text)
 
 
 def interval(low: Any, high: Any, digits: int = 2) -> str:

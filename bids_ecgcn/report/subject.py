@@ -174,7 +174,7 @@ def _overview(runs: list[dict[str, Any]], records: list[RunRecord]) -> Table:
         Column("Volumes", "Volumes", formats.count),
         Column("KeptVolumes", "Kept", formats.count),
         Column("minutes", "Minutes kept", lambda value: formats.fixed(value, 1)),
-        Column("MeanFramewiseDisplacement", "Mean FD (mm)", formats.fixed),
+        Column("MeanFramewiseDisplacement", "Mean FD (mm)", lambda mm: formats.fixed(mm, 3)),
         Column("DegreesOfFreedom", "Degrees of freedom", formats.count),
         Column("missing", "Missing regions", formats.count),
     ]

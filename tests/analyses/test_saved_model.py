@@ -79,7 +79,7 @@ def test_new_people_are_scored_for_any_target(study, cli, tmp_path, capsys, args
     if "outcome" in args:
         assert (low["score"], high["score"]) == pytest.approx((40, 60), abs=4)
         assert predicted == pytest.approx([low["score"], high["score"]], abs=1e-2)
-        assert "predicts a severity of" in page
+        assert "predicts that this person's severity is" in page
     else:
         assert (low["predicted"], high["predicted"]) == ("mild", "severe") == tuple(predicted)
         assert high["score_severe"] == pytest.approx(high["score"]) and "<b>severe</b>" in page

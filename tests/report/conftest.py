@@ -8,11 +8,20 @@ from bids_ecgcn.analyses.group import run_group
 from bids_ecgcn.demo import simulate
 from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
+from tests.report.browser import CHROMIUM, chromium
 from tests.report.pages import ODD
 from tests.trees import Tree
 
 QUICK = {"nprocs": 1, "folds": 4, "repeats": 2, "epochs": 20, "lasso_alpha": 0.02}
 MODELS = ("ecgcn", "tangent+ridge", "demographics")
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    if not CHROMIUM:
+        pytest.skip("needs Chromium")
+    with chromium(tmp_path_factory.mktemp("chromium")) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")

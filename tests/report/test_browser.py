@@ -1,117 +1,14 @@
-"""The pages in a real browser, driven over its debugging pipe."""
+"""The pages in a real browser."""
 
-import json
-import os
-import select
 import shutil
-import subprocess
 
 import pytest
 
 from bids_ecgcn.analyses.page import write_group_page
 from bids_ecgcn.report.methods import methods_of
 from bids_ecgcn.report.results import Results
+from tests.report.browser import PROBLEMS
 from tests.report.pages import result, rewrite
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-FLAGS = [
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage"),
-    "--remote-debugging-pipe",
-    "--disable-features=BackForwardCache",  # Which would restore a page without its help
-]
-PATIENCE = 120  # Seconds
-PROBLEMS = ("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded")
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-
-
-class Browser:
-    def __init__(self, process):
-        self.process, self.events, self.unread, self.session = process, [], b"", {}
-        target = self.call("Target.createTarget", url="about:blank")
-        self.session = self.call("Target.attachToTarget", **target, flatten=True)
-        for domain in ("Page", "Runtime", "Log", "Network"):
-            self.call(f"{domain}.enable")
-
-    def receive(self):
-        while b"\0" not in self.unread:
-            assert select.select([self.process.stdout], [], [], PATIENCE)[0], "Chromium hangs"
-            more = os.read(self.process.stdout.fileno(), 2**20)
-            assert more, "Chromium quit"
-            self.unread += more
-        message, _, self.unread = self.unread.partition(b"\0")
-        self.events.append(json.loads(message))
-        return self.events[-1]
-
-    def call(self, method, **params):
-        message = {"id": 1, "method": method, "params": params, **self.session}
-        self.process.stdin.write(json.dumps(message).encode() + b"\0")
-        self.process.stdin.flush()
-        while "id" not in (reply := self.receive()):
-            pass
-        return reply["result"]
-
-    def seen(self, *methods):
-        return [event["params"] for event in self.events if event.get("method") in methods]
-
-    def open(self, path, width=1280):
-        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-        self.call("Emulation.setDeviceMetricsOverride", **size)
-        self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
-        self.wait_for("Page.loadEventFired")
-
-    def go(self, script):
-        """Run a script that leads to another page."""
-        self.events.clear()
-        self.run(script)
-        self.wait_for("Page.loadEventFired")
-
-    def wait_for(self, method, **wanted):
-        while not any(wanted.items() <= each.items() for each in self.seen(method)):
-            self.receive()
-
-    def run(self, script):
-        options = {"returnByValue": True, "awaitPromise": True, "userGesture": True}
-        reply = self.call("Runtime.evaluate", expression=script, **options)
-        assert "exceptionDetails" not in reply, reply
-        return reply["result"].get("value")
-
-    def requests(self):
-        urls = [each["request"]["url"] for each in self.seen("Network.requestWillBeSent")]
-        return [url for url in urls if not url.startswith("data:")]
-
-    def type(self, words):
-        """Into the quality table's filter. Returns what it then says."""
-        return self.run(f"""{{
-            const box = quality.closest(".table"), input = box.querySelector("input");
-            input.value = {json.dumps(words)};
-            input.dispatchEvent(new Event("input"));
-            box.querySelector("output").value;
-        }}""")
-
-    def column(self, title, click=False, table="quality"):
-        """The visible cells under a heading."""
-        return self.run(f"""{{
-            const head = [...{table}.tHead.rows[0].cells].find(c => c.textContent == "{title}");
-            if ({int(click)}) head.querySelector("button").click();
-            [...{table}.tBodies[0].rows].filter(row => row.offsetHeight)
-                .map(row => row.cells[head.cellIndex].textContent);
-        }}""")
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    flags = [*FLAGS, f"--user-data-dir={tmp_path_factory.mktemp('chromium')}"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    # Chromium reads commands from descriptor 3, and answers on 4.
-    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", CHROMIUM, *flags]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        try:
-            yield Browser(process)
-        finally:
-            process.terminate()
 
 
 @pytest.mark.parametrize("page", ["group_main.html", "sub-*1.html"])
@@ -215,8 +112,8 @@ def test_print_unfolds_results_and_cuts_long_tables_for_as_long_as_it_lasts(brow
     sticks = browser.run("getComputedStyle(quality.querySelector('th')).position == 'sticky'")
     browser.call("Emulation.setEmulatedMedia", media="")
     browser.run("dispatchEvent(new Event('afterprint'))")
-    assert "ms per epoch" in text and "the first 12 of 21 rows" in text
-    assert len(rows) == 12 and not sticks
+    assert "ms per epoch" in text and "the first 8 of 21 rows" in text
+    assert len(rows) == 8 and not sticks
     text = browser.run("document.body.innerText")
     assert "ms per epoch" not in text and "Cut for print" not in text
     assert len(browser.column("Participant")) == 21

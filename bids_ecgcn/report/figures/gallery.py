@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Transform, offset_copy
 
 from bids_ecgcn.parallel.background import Background
 from bids_ecgcn.report import formats
@@ -104,6 +105,11 @@ def label_rows(axes: Axes, names: Sequence[str], shorten: bool = True) -> None:
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
+
+
+def right_of(axes: Axes) -> Transform:
+    """Places text at x = 1 beside a row, clear of a point that lies on the edge."""
+    return offset_copy(axes.get_yaxis_transform(), cast(Figure, axes.figure), x=0.1)
 
 
 def key_below(labels: Sequence[str]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from bids_ecgcn.report.figures.gallery import (
     key_below,
     label_rows,
     legend,
+    right_of,
 )
 from bids_ecgcn.report.palette import INK, MUTED, RULE, group_colours
 from bids_ecgcn.report.results import row_ids
@@ -43,9 +44,9 @@ def forest(verdicts: pd.DataFrame, colours: Colours, kind: type[Target]) -> Figu
     label_rows(axes, verdicts["model"].tolist())
     for row, (mean, each) in enumerate(zip(means, verdicts.itertuples(), strict=True)):
         found = formats.Estimate.of(mean, each.ci_low, each.ci_high, kind.chance_level)
-        beside: dict[str, Any] = {"size": 7.5, "transform": axes.get_yaxis_transform()}
-        axes.text(1.025, row, f"{found.mean} ({found.interval})", va="bottom", **beside)
-        axes.text(1.025, row + 0.05, each.verdict, va="top", color=MUTED, **beside)
+        beside: dict[str, Any] = {"size": 7.5, "transform": right_of(axes)}
+        axes.text(1, row, f"{found.mean} ({found.interval})", va="bottom", **beside)
+        axes.text(1, row + 0.05, each.verdict, va="top", color=MUTED, **beside)
     lowest = np.nanmin([kind.chance_level - 0.08, *verdicts["ci_low"], *means])
     axes.set(xlim=(lowest - 0.02, 1), xlabel=f"{kind.headline_title} (95% interval)")
     return figure
@@ -119,7 +120,8 @@ def confusion(predictions: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
     places = np.arange(len(groups)) + 0.5
     names = [formats.shortened(name, 16) for name in groups.values()]
     crowded = many and len(groups) * max(map(len, names)) > 36
-    axes.set_xticks(places, names, rotation=90 if crowded else 0)
+    slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(places, names, **(slanted if crowded else {}))
     axes.set_yticks(places, names)
     axes.set(xlabel="Predicted", ylabel="True", ylim=(len(groups), 0), frame_on=False)
     axes.tick_params(length=0)
@@ -164,12 +166,23 @@ def sites(results: pd.DataFrame, colours: Colours, kind: type[Target], units: st
 def permutations(null: pd.DataFrame, colour: str, kind: type[Target]) -> Figure:
     figure, axes = canvas(height=2.4)
     observed, skills = null["permutation"] == 0, null[kind.headline]
-    bins = int(np.clip(np.sqrt(len(null)) * 1.5, 8, 40))
-    axes.hist(skills[~observed].dropna(), bins, histtype="stepfilled", color=RULE)
+    permuted = skills[~observed].dropna().to_numpy()
+    axes.hist(permuted, even_bins(permuted).tolist(), histtype="stepfilled", color=RULE)
+    axes.axvline(kind.chance_level, **GUIDE)
     axes.axvline(skills[observed].iloc[0], color=colour)
-    axes.set(xlabel=kind.headline_title, ylabel="Permutations")
-    _key(figure, {"Permuted": RULE, "As observed": colour})
+    axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.set(xlabel=kind.headline_title, ylabel="Reruns")
+    _key(figure, {"Shuffled": RULE, "As observed": colour})
     return figure
+
+
+def even_bins(values: Array) -> Array:
+    """Edges. A small study's AUC moves in steps, and each bin gets equally many of them."""
+    steps = np.diff(np.unique(values.round(5)))
+    step = steps.min() if len(steps) else 0.02
+    wanted = np.ptp(values) / np.clip(np.sqrt(len(values)), 8, 30)
+    width = step * max(np.ceil(wanted / step), 1)
+    return np.arange(values.min() - step / 2, values.max() + width, width)
 
 
 def training(losses: pd.DataFrame, colours: Colours) -> Figure:

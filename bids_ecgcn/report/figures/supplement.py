@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.report import formats
-from bids_ecgcn.report.figures.gallery import GUIDE, PAGE, canvas, label_rows
+from bids_ecgcn.report.figures.gallery import GUIDE, PAGE, canvas, label_rows, right_of
 from bids_ecgcn.report.palette import CASE, MUTED, RULE, SERIES
 from bids_ecgcn.report.supplement import with_interval
 
@@ -30,10 +30,10 @@ def forest(
     label_rows(axes, labels, shorten=False)
     for start in np.flatnonzero(rows["block"].ne(rows["block"].shift()))[1:]:
         axes.axhline(start - 0.5, color=RULE, linewidth=0.6)
-    beside = axes.get_yaxis_transform()
+    beside = right_of(axes)
     for place, row in enumerate(rows.itertuples()):
         text = with_interval(row, chance)
-        axes.text(1.025, place, text, va="center", size=7.5, transform=beside)
+        axes.text(1, place, text, va="center", size=7.5, transform=beside)
     lowest = np.nanmin([kind.chance_level - 0.08, *rows["ci_low"], *rows["mean"]])
     axes.set(xlim=(lowest - 0.02, 1), xlabel=f"{kind.headline_title} (95% interval)")
     return figure
@@ -45,5 +45,6 @@ def learning_curve(rows: pd.DataFrame, kind: type[Target], units: str) -> Figure
     axes.fill_between(sizes, rows["ci_low"], rows["ci_high"], color=SERIES[0], alpha=0.18, lw=0)
     axes.plot(sizes, rows["mean"], "o-", color=SERIES[0])
     axes.axhline(kind.chance_level, **GUIDE)
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     axes.set(xlabel=f"{units.capitalize()} trained on", ylabel=kind.headline_title, xlim=(0, None))
     return figure

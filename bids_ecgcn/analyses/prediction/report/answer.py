@@ -7,6 +7,7 @@ import pandas as pd
 from bids_ecgcn.analyses.prediction.report import sites
 from bids_ecgcn.analyses.prediction.report.cautions import cautions, motion_left
 from bids_ecgcn.analyses.prediction.report.estimates import difference, estimates
+from bids_ecgcn.analyses.prediction.report.permutation import Permuted
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.formats import SIGNIFICANT, p_equals
@@ -26,23 +27,25 @@ class Card(NamedTuple):
 def section(results: Results) -> dict[str, Any]:
     primary = results.models[0]
     own = results.table("verdicts").set_index("model").loc[primary]
-    cards = [verdict_card(own), _demographics(results, own), _baseline(results, own)]
+    permuted = Permuted.of(results)
+    cards = [verdict_card(own, permuted), _demographics(results, own), _baseline(results, own)]
     if results.resolved["Features"]:
         cards.insert(1, _features(results, own))
     return {
         "verdict": own.to_dict(),
         "metrics": estimates(results, primary),
         "cards": cards,
+        "permuted": permuted,
         "new_sites": sites.section(results),
         "motion": motion_left(results),
         "cautions": list(cautions(results)),
     }
 
 
-def verdict_card(own: pd.Series) -> Card:
-    detail = own["statement"]
-    if pd.notna(own["p_permutation"]):
-        detail += f" The permutation test gives {p_equals(own['p_permutation'])}."
+def verdict_card(own: pd.Series, permuted: Permuted | None = None) -> Card:
+    detail = formats.unbroken(own["statement"])
+    if permuted:
+        detail += f" {permuted.sentence}"
     finding = Finding(own["verdict"])
     return Card("Beyond chance and confounds?", finding.capitalize(), _TONES[finding], detail)
 

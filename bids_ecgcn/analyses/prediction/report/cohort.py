@@ -4,12 +4,13 @@ from typing import Any
 
 import pandas as pd
 
+from bids_ecgcn.analyses.prediction.report.estimates import in_outcome_units
 from bids_ecgcn.analyses.prediction.report.table_one import table_one
 from bids_ecgcn.core.target import SeveralGroups
 from bids_ecgcn.report.exclusions import exclusions
 from bids_ecgcn.report.figures import cohort as figures
 from bids_ecgcn.report.figures.gallery import Gallery
-from bids_ecgcn.report.formats import count, fixed, percent, significant
+from bids_ecgcn.report.formats import count, fixed, percent
 from bids_ecgcn.report.results import Results, row_ids
 from bids_ecgcn.report.tables import Column, Table, table
 
@@ -74,7 +75,8 @@ def _quality(results: Results) -> Table:
     if results.numeric:
         rows["label"] = pd.to_numeric(rows["label"])
         title = results.resolved["LabelColumn"]
-        outcome = [Column("label", title, significant), Column("score", "Predicted", significant)]
+        number = in_outcome_units(results)
+        outcome = [Column("label", title, number), Column("score", "Predicted", number)]
     columns = [
         Column("participant_id", "Participant", links=results.subject_pages),
         Column("session_id", "Session"),

@@ -1,6 +1,6 @@
 """A model's figures as text. Each is rounded here, once, so that it has one value on the page."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,12 @@ def estimates(results: Results, model: str) -> dict[str, Metric]:
 def least_digits(metric: str, chance: float) -> int:
     """An error has the outcome's units, and gets about three significant digits."""
     return max(2 - int(np.floor(np.log10(chance))), 0) if metric == "mae" else 2
+
+
+def in_outcome_units(results: Results) -> Callable[[Any], str]:
+    """How to write a number that is predicted: with the decimals of its error."""
+    chance = results.table("metrics", results.models[0]).set_index("metric")["chance"]
+    return lambda value: fixed(value, least_digits("mae", chance["mae"]))
 
 
 def difference(comparison: Mapping[str, Any], metric: str) -> Estimate:

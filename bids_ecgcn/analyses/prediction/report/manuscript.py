@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from bids_ecgcn.analyses.prediction.report import sites, strongest, supplement
 from bids_ecgcn.analyses.prediction.report.cautions import motion_left
 from bids_ecgcn.analyses.prediction.report.estimates import difference, estimates
+from bids_ecgcn.analyses.prediction.report.permutation import Permuted
 from bids_ecgcn.analyses.prediction.report.table_one import table_one
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.manuscript import Captioned, Manuscript
@@ -69,6 +70,8 @@ def _primary(results: Results) -> Iterator[str]:
     ]
     yield f"The other metrics were {formats.joined(rest)}."
     yield results.table("verdicts", primary)["statement"].iloc[0]
+    if not results.external and (permuted := Permuted.of(results)):
+        yield permuted.sentence
     if results.external and resolved["ComparedWithTraining"] == "nothing":
         yield "Overlap between this cohort and the training cohort was not checked."
     elif results.external and resolved["ComparedWithTraining"] == "ids":

@@ -174,12 +174,13 @@ def _verdicts(results: Results) -> Table:
         Column("verdict", "Verdict", style="status"),
         Column(f"{metric}_adjusted", f"Adjusted {title}", fixed),
         Column("p_adjusted", "p", p_value),
-        Column("p_permutation", "Permutation p", p_value),
+        Column("p_permutation", "Permutation p", lambda p: "not run" if pd.isna(p) else p_value(p)),
         Column("beats_demographics", "Shown to beat demographics"),
         Column("beats_features", "Shown to add to your measures"),
         Column("statement", "Why", style="prose"),
     ]
     rows = results.table("verdicts")
+    rows = rows.assign(statement=rows["statement"].map(formats.unbroken))
     if not results.resolved["Confounds"]:  # It would be a second value of the metric itself
         rows = rows.drop(columns=f"{metric}_adjusted")
     return table(rows, columns)
