@@ -16,6 +16,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import compare, real_cohort
 from bids_ecgcn import Connectivity, ConnectomeClassifier, GroupSettings
+from bids_ecgcn.connectivity.connectomes import Connectomes
+from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core.data import Cohort, Edges
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.folds import repeated_folds
@@ -90,7 +92,7 @@ def tangent_folds(series, labels, phenotypes, race):
         training = own.fit_transform([series[n] for n in train])
         return edges.vectorize(np.concat([training, own.transform([series[n] for n in test])]))
 
-    with as_loose_as(edges.matrices(ours()[: len(train)])):
+    with as_loose_as(MEASURES["tangent"].fit(Connectomes(series), train)[0][train]):
         race("Tangent features of 10 folds", ours, "nilearn", peer, scale=10, note=differ)
 
 
@@ -99,7 +101,7 @@ def estimators(series, labels, race):
     cut = len(series) * 9 // 10
 
     def scores(estimator):
-        return estimator.fit(series[:cut], labels[:cut]).decision_function(series[cut:])
+        return estimator.fit(series[:cut], labels[:cut]).predict(series[cut:])
 
     tangent = ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=True)
     peer = partial(scores, make_pipeline(tangent, RidgeClassifierCV(RIDGE_PENALTIES)))

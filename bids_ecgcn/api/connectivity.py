@@ -232,7 +232,8 @@ class Connectivity(_Measure):
         return self._filled(_blanked(matrices, people))
 
     def _filled(self, matrices: Array) -> Array:
-        np.copyto(matrices, self.mean_, where=np.isnan(matrices))
+        if np.isnan(matrices.sum()):
+            np.copyto(matrices, self.mean_, where=np.isnan(matrices))
         return matrices
 
     def inverse_transform(self, X: Any) -> Array:

@@ -42,7 +42,8 @@ class Correlations:
                 raise InputError("A series needs at least 2 regions that vary over time.")
             matrix = np.matmul(values.T, values, out=result.matrices[subject])
             weights = 1 / np.where(present, matrix.diagonal(), 1)
-            matrix *= np.outer(np.sqrt(weights), np.sqrt(weights))
+            scales = np.sqrt(weights)
+            matrix *= np.einsum("i,j->ij", scales, scales)
             lengths = np.square(values, out=values) @ weights * len(values)
             result.shrinkage[subject] = _ledoit_wolf(lengths, matrix, present.sum())
             np.fill_diagonal(matrix, 1)
@@ -75,7 +76,8 @@ class Correlations:
         return result
 
     def pearson(self) -> Array:
-        return blank_missing(self.matrices, self.present)
+        """No copy is made unless a region is missing."""
+        return self.matrices if self.present.all() else blank_missing(self.matrices, self.present)
 
     def partial(self) -> Array:
         """From the shrunk matrices: band-passed series have fewer dimensions than regions."""
