@@ -113,11 +113,7 @@ def read_series(path: Path) -> tuple[Array, list[str]]:
     """Read what `write_series` wrote: float32 values and the region names."""
     header, _, body = path.read_bytes().partition(b"\n")
     names = _names(header)
-    # The numbers are valid JSON, whose parser is three times as fast as pandas'.
-    if b"/" in body:  # Far quicker than a search for the whole word
-        body = body.replace(MISSING.encode(), b"null")
-    cells = orjson.loads(b"[%b]" % body.rstrip().translate(_TABS_TO_COMMAS))
-    return np.fromiter(cells, np.float32, len(cells)).reshape(-1, len(names)), list(names)
+    return _numbers(body, np.float32).reshape(-1, len(names)), list(names)
 
 
 def write_matrix(
@@ -135,7 +131,19 @@ def write_matrix(
 
 def read_matrix(path: Path) -> pd.DataFrame:
     """Read what `write_matrix` wrote: the index holds sources, and the columns targets."""
-    return read_table(path, text=[CORNER]).set_index(CORNER).astype(float)
+    header, *lines = path.read_bytes().splitlines()
+    sources, rows = zip(*(line.split(b"\t", 1) for line in lines), strict=True)
+    values = _numbers(b"\t".join(rows), float).reshape(len(rows), -1)
+    index = pd.Index(_names(b"\t".join(sources)), name=CORNER)
+    return pd.DataFrame(values, index, list(_names(header)[1:]))
+
+
+def _numbers(cells: bytes, dtype: type) -> Array:
+    """They are valid JSON, whose parser is three times as fast as pandas'."""
+    if b"/" in cells:  # Far quicker than a search for the whole word
+        cells = cells.replace(MISSING.encode(), b"null")
+    listed = orjson.loads(b"[%b]" % cells.rstrip().translate(_TABS_TO_COMMAS))
+    return np.fromiter(listed, dtype, len(listed))
 
 
 def _write_with_sidecar(path: Path, text: bytes, sidecar: Mapping[str, Any], write: Write) -> None:
