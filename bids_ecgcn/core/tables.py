@@ -161,7 +161,9 @@ def _number_rows(values: Array) -> list[bytes]:
 
 
 def _rounded(values: Array) -> Array:
-    """To `DIGITS` significant digits."""
+    """To `DIGITS` significant digits. Counts stay whole numbers."""
+    if values.dtype.kind in "iu":
+        return np.ascontiguousarray(values)
     values = np.ascontiguousarray(values, float)
     sizes = np.fmin(np.fmax(np.abs(values), _POWERS[0]), _POWERS[-1])  # Also of 0 and NaN
     exponents = np.floor(np.log10(sizes)).astype(int)

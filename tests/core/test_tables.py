@@ -44,6 +44,11 @@ def test_a_series_comes_back_as_python_reads_its_digits(tmp_path_factory, series
     np.testing.assert_array_equal(np.isnan(tables.read_series(path)[0]), np.isnan(series))
 
 
+def test_counts_are_written_whole(tmp_path):
+    tables.write_matrix(tmp_path / "t.tsv", np.array([[3, 0], [1, 12]]), ["a", "b"], {})
+    assert (tmp_path / "t.tsv").read_text().splitlines()[1:] == ["a\t3\t0", "b\t1\t12"]
+
+
 def test_text_stays_text(tmp_path):
     table = pd.DataFrame({"id": ["007", "NA", "=cmd()", None], "value": [-1, 0.5, np.nan, 2]})
     tables.write_table(tmp_path / "t.tsv", table, {})
