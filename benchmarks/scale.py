@@ -1,23 +1,30 @@
-"""Time and peak memory of both levels on a large simulated cohort, with one worker.
+"""CPU time and peak memory on a large simulated cohort, with one worker.
 
-    python -m benchmarks.scale SUBJECTS REGIONS [FOLDER]
+    python -m benchmarks.scale SUBJECTS REGIONS [--models NAME ...] [--folder DIR] [--peer N]
 
-The group level has the default models and one repeat of 10 folds. A FOLDER keeps the data for
-another call.
+The group level has one repeat of 10 folds and its report, and logs its estimate of memory. A folder
+keeps the data for another call. Each run's matrices, which the group level does not read, are
+not written: at 1,000 regions they would take 50 GB. The peer is nilearn's tangent + tuned ridge: one fold of N people
+is timed, and scaled up to ten folds of everyone. Its time per person does not fall with more.
 """
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
+from threadpoolctl import threadpool_limits
 
+from benchmarks.group import tangent_ridge
 from benchmarks.participant import APP, measure
+from benchmarks.timing import cpu_clock, report, timed
+from bids_ecgcn import ParticipantSettings, run_participant
+from bids_ecgcn.connectivity.measures import MEASURES
 from tests.cohorts import people, write_parcellated
 
 
-def simulate(root, subjects, regions, volumes=180):
+def simulate(subjects, regions, volumes=180):
     rng = np.random.default_rng(0)
     labels, loadings = rng.integers(0, 2, subjects), rng.normal(size=(17, regions)) / 4
     series = []
@@ -25,19 +32,51 @@ def simulate(root, subjects, regions, volumes=180):
         each = rng.normal(size=(volumes, 17)) @ loadings + rng.normal(size=(volumes, regions))
         each[:, :10] += 0.05 * label * each[:, 10:20]
         series.append(gaussian_filter1d(each, 1, axis=0).round(3).astype(np.float32))
-    table = people(subjects).assign(group=np.where(labels, "patient", "control"))
-    write_parcellated(root, series, table)
+    return series, labels
 
 
 def run(root, level, *args):
-    seconds, peak = measure(*APP, root / "in", root / "out", level, "--nprocs", 1, *args)
+    seconds, peak = measure(cpu_clock, *APP, root / "in", root / "out", level, "--nprocs", 1, *args)
     print(f"{level}: {seconds:.0f} s, peak {peak:,.0f} MB", flush=True)
+    return seconds
+
+
+def peer_seconds(sample, subjects, regions):
+    series, labels = simulate(sample, regions)
+    series, train = [each.astype(float) for each in series], round(0.9 * sample)
+
+    def fold():
+        return tangent_ridge().fit(series[:train], labels[:train]).predict(series[train:])
+
+    with threadpool_limits(1):
+        return timed(fold, clock=cpu_clock)[0] * 10 * subjects / sample
+
+
+def main(options):
+    folder = options.folder
+    if not (folder / "in").exists():
+        series, labels = simulate(options.subjects, options.regions)
+        table = people(len(labels)).assign(group=np.where(labels, "patient", "control"))
+        write_parcellated(folder / "in", series, table)
+        del series
+        for name in [name for name, each in MEASURES.items() if each.written]:
+            del MEASURES[name]
+        run_participant(
+            folder / "in", folder / "out", ParticipantSettings(no_reports=True, nprocs=1)
+        )
+    models = ["--models", *options.models] if options.models else []
+    ours = run(folder, "group", "--repeats", 1, *models)
+    if options.peer:
+        peer = peer_seconds(options.peer, options.subjects, options.regions)
+        report("The group level", ours, "nilearn's tangent + ridge", peer)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(sys.argv[3] if len(sys.argv) > 3 else scratch)
-        if not (folder / "in").exists():
-            simulate(folder / "in", int(sys.argv[1]), int(sys.argv[2]))
-            run(folder, "participant", "--no-reports")
-        run(folder, "group", "--repeats", 1)
+        parser = argparse.ArgumentParser(description=__doc__)
+        parser.add_argument("subjects", type=int)
+        parser.add_argument("regions", type=int)
+        parser.add_argument("--models", nargs="+")
+        parser.add_argument("--folder", type=Path, default=Path(scratch))
+        parser.add_argument("--peer", type=int)
+        main(parser.parse_args())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -59,9 +60,11 @@ class Compute:
         return cls(workers, device, settings.scheduler, progress=True)
 
     def with_device_resolved(self) -> Self:
-        """Turn `auto` into `cpu` or `cuda`, which takes importing torch."""
+        """Turn `auto` into `cpu` or `cuda`, which takes importing torch, if that has CUDA."""
         if self.device == "cpu":
             return self
+        if self.device == "auto" and version("torch").endswith("+cpu"):
+            return replace(self, device="cpu")
         import torch
 
         if self.device == "cuda" and not torch.cuda.is_available():
