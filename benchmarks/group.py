@@ -1,41 +1,36 @@
-"""Whole `group` commands, on all cores.
+"""Whole studies, by the wall clock, on all cores.
 
-    default        four models, one repeat and the report on `abide`, beside nilearn's tangent +
-                   ridge alone on the same folds and cores
-    permutations   200 permutations on 73 subjects, scaled to 1,000, beside the run without
-    predict        `participant --model` for ABIDE's USM site and for two people, from NYU's model,
-                   beside a fresh process that loads a pickled nilearn tangent + ridge and scores
-    paper          the paper's 16 models on 73 subjects of `mdd`, with all 164 regions
+    python -m benchmarks.group [COHORT[:PEOPLE] ...]
 
-Name the ones to run; the default is the first two.
+From a cohort's series files to the report, with the command line and with `cross_validate`. The
+peer is nilearn's tangent space with a ridge that tunes its penalty, on the same folds, with a
+process for each core. It is given the series in memory, and writes nothing. For 1,000 permutations
+it fits its tangent space once a fold, and all shuffled labels as one multi-target `RidgeCV`.
 """
 
 import subprocess
 import sys
 import tempfile
-from functools import partial
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed, dump
+from joblib import Parallel, delayed
 from nilearn.connectome import ConnectivityMeasure
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from sklearn.pipeline import make_pipeline
 
+import bids_ecgcn
 from benchmarks.timing import APP, report, shared_tool, timed
 
-PEER_SCORES = """
-import sys, joblib, pandas, threadpoolctl
-model = joblib.load(sys.argv[1])
-series = [pandas.read_table(path).to_numpy() for path in sys.argv[2:]]
-with threadpoolctl.threadpool_limits(1):
-    print(model.decision_function(series))
-"""
+PENALTIES = np.logspace(-1, 4, 11)
+PEER = "nilearn's tangent + ridge"
 
 
 def tangent_ridge():
     measure = ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=True)
-    return make_pipeline(measure, RidgeClassifier())
+    return make_pipeline(measure, RidgeClassifierCV(PENALTIES))
 
 
 def run(root, level, *args):
@@ -43,63 +38,64 @@ def run(root, level, *args):
     return timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
 
 
-def prepare(root, name, subjects=None, site=None):
+def prepare(root, name, subjects=None):
+    """The cohort, and the seconds of its participant level."""
     cohorts = shared_tool("cohorts")
-    cohorts.write(cohort := cohorts.load(name, subjects, site=site), root / "in")
-    run(root, "participant", "--no-reports")
-    return cohort
+    cohorts.write(cohort := cohorts.load(name, subjects and int(subjects)), root / "in")
+    return cohort, run(root, "participant", "--no-reports")
 
 
-def default(root):
-    cohort = prepare(root, "abide")
-    ours = run(root, "group", "--repeats", "1")
-    table = pd.read_csv(root / "out/group/main/predictions.tsv", sep="\t")
-    table = table.drop_duplicates("participant_id")
+def peer_fold(train, test, truth, permute):
+    """The seconds of its fit, and of the permutations."""
 
-    def peer(fold):
-        train, test = table[table["fold"] != fold], table[table["fold"] == fold]
+    def plain():
+        measure, ridge = tangent_ridge()
+        features = measure.fit_transform(train), measure.transform(test)
+        ridge.fit(features[0], truth).decision_function(features[1])
+        return features
+
+    seconds, (known, new) = timed(plain)
+    if not permute:
+        return seconds, 0
+    shuffled = np.random.default_rng(0).permuted(np.tile(truth, (1000, 1)), axis=1).T
+    ridge = RidgeCV(PENALTIES, alpha_per_target=True)
+    return seconds, timed(lambda: ridge.fit(known, shuffled).predict(new))[0]
+
+
+def peer(cohort, predictions):
+    """Its seconds without and with permutations. Threaded BLAS would make it many times slower."""
+    tasks = []
+    for (repeat, fold), test in predictions.groupby(["repeat", "fold"]):
+        train = predictions[(predictions["repeat"] == repeat) & (predictions["fold"] != fold)]
         series = [[cohort.scans[each] for each in part["participant_id"]] for part in (train, test)]
-        return tangent_ridge().fit(series[0], train["truth"]).decision_function(series[1])
-
-    # A process for each core: threaded BLAS makes nilearn many times slower on matrices this small.
-    seconds = timed(lambda: Parallel(-1)(delayed(peer)(fold) for fold in range(1, 11)))[0]
-    report("Default group run, 871 subjects", ours, "nilearn's tangent + ridge", seconds)
+        tasks.append(delayed(peer_fold)(*series, train["truth"].to_numpy(), repeat == 1))
+    seconds, parts = timed(lambda: Parallel(-1)(tasks))
+    return seconds * np.sum(parts, axis=0)[0] / np.sum(parts), seconds
 
 
-def permutations(root):
-    prepare(root, "mdd", 73)
-    for model in ("ecgcn-plus", "ecgcn", "tangent+ridge"):
-        args = ["--models", model, "--repeats", "1", "--no-reports"]
-        once, many = run(root, "group", *args), run(root, "group", *args, "--permutations", "200")
-        report(f"1,000 permutations of {model}", once + 5 * (many - once), "none", once)
-
-
-def predict(root):
-    cohorts, trained, new = shared_tool("cohorts"), root / "NYU", root / "USM"
-    cohort = prepare(trained, "abide", site="NYU")
-    run(trained, "group", "--models", "ecgcn-plus", "--repeats", "1", "--no-reports")
-    cohorts.write(cohorts.load("abide", site="USM"), new / "in")
-    pipeline = tangent_ridge().fit(list(cohort.scans.values()), cohort.participants["group"])
-    dump(pipeline, root / "peer.joblib")
-    paths = sorted(new.glob("in/sub-*/func/*_timeseries.tsv"))
-    for files in (paths, paths[:2]):  # nilearn refuses one person alone
-        args = ["--no-reports", "--participant-label", *(path.parts[-3] for path in files)]
-        run(new, "participant", *args)
-        ours = run(new, "participant", *args, "--model", trained / "out/group/main/model")
-        command = [sys.executable, "-c", PEER_SCORES, root / "peer.joblib", *files]
-        peer = timed(partial(subprocess.run, command, check=True, capture_output=True))[0]
-        report(f"Scoring {len(files)} people", ours, "nilearn's tangent + ridge", peer)
-
-
-def paper(root):
-    prepare(root, "mdd", 73)
-    seconds = run(root, "group", "--models", "paper", "--repeats", "1")
-    print(f"The paper's 16 models, 73 subjects: {seconds:.0f} s")
+def study(root, name, subjects=None):
+    cohort, participant = prepare(root, name, subjects)
+    print(f"{name}, {len(cohort.scans)} people")
+    group = run(root, "group")
+    alone = ["--models", "ecgcn-plus", "--no-reports"]
+    permuted = run(root, "group", *alone, "--name", "permuted")
+    plain = run(root, "group", *alone, "--name", "plain", "--permutations", "0")
+    table = cohort.participants.set_index("participant_id").loc[list(cohort.scans)]
+    settings = bids_ecgcn.GroupSettings(models=("ecgcn-plus",), permutations=0)
+    arguments = list(cohort.scans.values()), table["group"], table.drop(columns="group")
+    with warnings.catch_warnings(action="ignore"):
+        in_python = timed(lambda: bids_ecgcn.cross_validate(*arguments, settings=settings))[0]
+    predictions = pd.read_table(root / "out/group/plain/predictions.tsv")
+    without, with_permutations = peer(cohort, predictions)
+    note = f"The participant level took {participant:.1f} s."
+    report("Both levels, with the defaults", participant + group, PEER, without, note)
+    report("The default model alone", plain, PEER, without)
+    report("The same in Python", in_python, PEER, without)
+    note = f"That is {permuted / plain:.2f} runs."
+    report("The same with 1,000 permutations", permuted, PEER, with_permutations, note)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["default", "permutations"]:
+    for each in sys.argv[1:] or ["abide", "mdd:73"]:
         with tempfile.TemporaryDirectory() as folder:
-            {each.__name__: each for each in (default, permutations, predict, paper)}[name](
-                Path(folder)
-            )
+            study(Path(folder), *each.split(":"))

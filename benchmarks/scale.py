@@ -3,9 +3,9 @@
     python -m benchmarks.scale SUBJECTS REGIONS [--models NAME ...] [--folder DIR] [--peer N]
 
 The group level has one repeat of 10 folds and its report, and logs its estimate of memory. A folder
-keeps the data for another call. Each run's matrices, which the group level does not read, are
-not written: at 1,000 regions they would take 50 GB. The peer is nilearn's tangent + tuned ridge: one fold of N people
-is timed, and scaled up to ten folds of everyone. Its time per person does not fall with more.
+keeps the data for another call. Each run's matrices, which the group level does not read, are not
+written: at 1,000 regions they would take 50 GB. The peer is nilearn's tangent + tuned ridge. One
+fold of N people is timed, and scaled up in proportion to ten folds of everyone.
 """
 
 import argparse
