@@ -1,16 +1,21 @@
 """The group page and methods text, built from the written outputs."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bids_ecgcn.parallel.background import Background, background
+from bids_ecgcn.parallel.background import background
 from bids_ecgcn.report.methods import methods_of
 from bids_ecgcn.report.neighbours import link_pages
-from bids_ecgcn.report.page import write_page
+from bids_ecgcn.report.page import load_templates, write_page
 from bids_ecgcn.report.results import Results
 from bids_ecgcn.store.group import page_path
 from bids_ecgcn.store.written import add_files
+
+if TYPE_CHECKING:
+    from bids_ecgcn.report.figures.gallery import Gallery
 
 MAX_WORKERS = 4  # More would wait for figures, which one process makes
 
@@ -24,36 +29,42 @@ def write_methods(output_dir: Path, name: str) -> None:
 def write_group_page(output_dir: Path, name: str, workers: int = 1) -> Path:
     """Write `group_<name>.html`, and its figures to `group/<name>/figures`."""
     results = Results.read(output_dir, name)
-    with background(min(workers, MAX_WORKERS), "bids_ecgcn.report.figures.export") as exports:
-        # Figures are many small objects. Each search for garbage among them would also go through
-        # all that the analysis has loaded.
-        gc.freeze()
-        try:
-            content = _content(results, exports)
-        finally:
-            gc.unfreeze()
-    path = write_page(
-        page_path(results.output_dir, name),
+    path, helpers_load = page_path(results.output_dir, name), "bids_ecgcn.report.figures.export"
+    with background(min(workers, MAX_WORKERS), helpers_load) as exports, _old_objects_spared():
+        from bids_ecgcn.report.figures.gallery import open_gallery
+
+        # Whatever needs no finished picture is done here, while the helpers export them.
+        with open_gallery(results, exports) as gallery:
+            content, methods = _content(results, gallery), methods_of(results)
+            load_templates(results.template)
+            link_pages(results.output_dir, path.name)
+    return write_page(
+        path,
         f"{results.template}.html",
         simulated=results.record["Simulated"],
         results=results,
         settings=results.settings,
         resolved=results.resolved,
-        methods=methods_of(results),
+        methods=methods,
         **content,
     )
-    link_pages(results.output_dir)
-    return path
 
 
-def _content(results: Results, exports: Background) -> dict[str, Any]:
-    from bids_ecgcn.report.figures.gallery import open_gallery
-
+def _content(results: Results, gallery: "Gallery") -> dict[str, Any]:
     if results.external:
         from bids_ecgcn.analyses.external.report import content
     elif results.identifies:
         from bids_ecgcn.analyses.identification.report import content
     else:
         from bids_ecgcn.analyses.prediction.report import content
-    with open_gallery(results, exports) as gallery:
-        return content(results, gallery)
+    return content(results, gallery)
+
+
+@contextmanager
+def _old_objects_spared() -> Iterator[None]:
+    """Figures are many small objects, and each search for garbage would go through all others."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()

@@ -13,6 +13,9 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 Task = Callable[[], Any]
 
+IDLE_SECONDS = 300  # Then a helper leaves, as it must if its caller was killed
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+
 
 @dataclass
 class Background:
@@ -37,7 +40,7 @@ def background(workers: int, module: str) -> Iterator[Background]:
         yield Background(lambda _: Future())
         return
     start = {"initializer": _prepare, "initargs": (module,)}
-    processes = ProcessPoolExecutor(helpers, env={"OPENBLAS_NUM_THREADS": "1"}, **start)
+    processes = ProcessPoolExecutor(helpers, timeout=IDLE_SECONDS, env=ONE_THREAD, **start)
     # A pool of processes claims tasks ahead of need, so each is handed over by a thread.
     threads = ThreadPoolExecutor(helpers)
 

@@ -40,8 +40,8 @@ def group_pages(output_dir: Path) -> list[str]:
     return sorted(page.name for page in pages if page.is_file())
 
 
-def link_pages(output_dir: Path) -> None:
-    pages, groups = page_names(output_dir), group_pages(output_dir)
+def link_pages(output_dir: Path, new_group_page: str) -> None:
+    pages, groups = page_names(output_dir), sorted({*group_pages(output_dir), new_group_page})
     for name, around in zip(pages.values(), neighbours(list(pages.values())), strict=True):
         with suppress(OSError):  # Another user's page merely keeps its links.
             replace_links(output_dir / name, links(around, groups))

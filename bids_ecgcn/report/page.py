@@ -32,6 +32,12 @@ def _environment() -> Environment:
     return environment
 
 
+def load_templates(prefix: str) -> None:
+    """Compile a page's templates ahead of need."""
+    for name in _environment().list_templates(filter_func=lambda name: name.startswith(prefix)):
+        _environment().get_template(name)
+
+
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 

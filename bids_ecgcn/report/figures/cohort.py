@@ -112,7 +112,7 @@ def population_graph(
     gaps = np.full((len(links), 1, 2), np.nan)
     width = np.clip(6 / np.sqrt(len(people)), 0.15, 0.6)
     axes.plot(*np.hstack([places[links], gaps]).reshape(-1, 2).T, color=RULE, linewidth=width)
-    size = np.clip(45 / np.sqrt(len(people)), 2, 5)
+    size = np.clip(55 / np.sqrt(len(people)), 1, 5)
     if groups:
         for members, colour, marker in _groups(people, groups):
             axes.plot(*places[members].T, marker, color=colour, markersize=size, markeredgewidth=0)

@@ -23,9 +23,9 @@ class Permuted(NamedTuple):
         reruns = null.loc[null["permutation"] > 0, results.kind.headline]
         as_good = round(p * (len(reruns) + 1)) - 1  # p also counts the true labels
         within_sites = "site" in people and people["site"].nunique() > 1
+        shuffled = results.resolved["LabelColumn"] if results.numeric else "the labels"
         sentence = (
-            f"With {results.resolved['LabelColumn']} shuffled"
-            f"{' within sites' if within_sites else ''}, "
+            f"With {shuffled} shuffled{' within sites' if within_sites else ''}, "
             f"{formats.count(as_good) if as_good else 'none'} of "
             f"{formats.counted(len(reruns), 'rerun')} did as well "
             f"(permutation {formats.p_equals(p)})."
