@@ -1,60 +1,104 @@
-"""The classical identifiers on `retest`, beside the same methods from nilearn and scikit-learn.
+"""The classical identifiers, beside the same methods in plain NumPy. Times are CPU times.
 
-Each learns 37 people from one session and names every 10-frame clip of the other, on one core.
-`likelihood` also chooses its shrinkage; its peer is given one.
+Each learns everyone from one session, and names the clips of the other, on one core: of 10 frames
+alone, and of every default length. The peers work in single precision, with matrix products.
+`likelihood`'s peer has the same three Gaussians a person, but is given a linear shrinkage.
 """
 
+import time
+
 import numpy as np
-from nilearn.connectome import ConnectivityMeasure
 from scipy.stats import zscore
-from sklearn.covariance import EmpiricalCovariance, ShrunkCovariance
 from threadpoolctl import threadpool_limits
 
-from benchmarks.timing import report, shared_tool, timed
-from bids_ecgcn import Identifier
+from benchmarks.timing import report, shared_tool
+from bids_ecgcn.analyses.identification.trial import LADDER
+from bids_ecgcn.models.clips import Stretches
+from bids_ecgcn.models.identifiers.base import Enrolment
+from bids_ecgcn.models.identifiers.registry import METHODS
 
-FRAMES = 10
-
-
-def clips_of(run):
-    return run[: len(run) // FRAMES * FRAMES].reshape(-1, FRAMES, run.shape[1])
-
-
-def ours(model, first, second):
-    fitted = Identifier(model).fit(first, range(len(first)))
-    return [fitted.predict_clips(run, FRAMES) for run in second]
+OWN, IDENTITY = 0.5, 0.03
 
 
-def fingerprint(first, second):
-    options = {"kind": "correlation", "vectorize": True, "discard_diagonal": True}
-    measure = ConnectivityMeasure(EmpiricalCovariance(store_precision=False), **options)
-    templates = zscore(measure.fit_transform(first), axis=1)
-    return [(measure.transform(list(clips_of(run))) @ templates.T).argmax(1) for run in second]
+def clips_of(run, frames):
+    return run[: len(run) // frames * frames].reshape(-1, frames, run.shape[1])
 
 
-def likelihood(first, second):
-    people = [ShrunkCovariance(shrinkage=0.5, assume_centered=True).fit(run) for run in first]
-    frames = np.concatenate([clips_of(run) for run in second]).reshape(-1, first[0].shape[1])
-    costs = [each.mahalanobis(frames) + np.linalg.slogdet(each.covariance_)[1] for each in people]
-    named = np.reshape(costs, (len(people), -1, FRAMES)).sum(axis=2).argmin(axis=0)
-    return np.split(named, np.cumsum([len(run) // FRAMES for run in second])[:-1])
+def ours(name, first, second, lengths):
+    """Like the peers: for each test run and length, the person named for each clip."""
+    people = np.repeat(np.arange(len(first)), first.shape[1])
+    runs = Stretches.of(list(np.concatenate(first)))
+    matcher = METHODS[name].learn(Enrolment(runs, people)).matcher
+    return [[s.argmax(axis=1) for s in matcher.clips(Stretches.of([x]), lengths)] for x in second]
 
 
-def accuracy(named):
-    return np.concatenate([clips == person for person, clips in enumerate(named)]).mean()
+def fingerprint(first, second, lengths):
+    upper = np.triu_indices(first.shape[-1], 1)
+
+    def edges(clips):
+        scaled = zscore(clips, axis=1)
+        return (scaled.mT @ scaled)[:, *upper]
+
+    templates = zscore(edges(first.reshape(len(first), -1, first.shape[-1])), axis=1).T
+    return [[(edges(clips_of(x, n)) @ templates).argmax(axis=1) for n in lengths] for x in second]
+
+
+def views(values):
+    earlier, later = values[..., :-1, :], values[..., 1:, :]
+    return values, later + earlier, later - earlier
+
+
+def gaussians(values):
+    values = values.reshape(len(values), -1, values.shape[-1])
+    own = values.mT @ values / values.shape[1]
+    group = (1 - IDENTITY) * own.mean(axis=0) + IDENTITY * np.diag(own.mean(axis=0).diagonal())
+    covariances = OWN * own + (1 - OWN) * group
+    return np.linalg.inv(covariances), np.linalg.slogdet(covariances)[1]
+
+
+def likelihood(first, second, lengths):
+    models = [gaussians(each) for each in views(first)]
+
+    def by_clip(run, frames):
+        clips = clips_of(run, frames)
+        parts = clips[:, [0, -1]], *views(clips)[1:]
+        return sum(
+            np.tensordot(x.mT @ x, precisions, ((1, 2), (1, 2))) + x.shape[1] * determinants
+            for x, (precisions, determinants) in zip(parts, models, strict=True)
+        ).argmin(axis=1)
+
+    def by_frame(run):
+        single, sums, differences = (
+            np.vecdot(x @ precisions, x).T + determinants
+            for x, (precisions, determinants) in zip(views(run), models, strict=True)
+        )
+        links = np.pad(sums + differences, ((0, 1), (0, 0)))
+        tiles = [(clips_of(single, n), clips_of(links, n)) for n in lengths]
+        return [(a[:, 0] + a[:, -1] + b[:, :-1].sum(axis=1)).argmin(axis=1) for a, b in tiles]
+
+    return [by_frame(run) if len(lengths) > 1 else [by_clip(run, *lengths)] for run in second]
+
+
+def cpu_timed(work, *arguments):
+    start = time.process_time()
+    result = work(*arguments)
+    return time.process_time() - start, result
 
 
 def main():
-    scans = shared_tool("cohorts").load("retest").scans
-    first, second = (
-        [zscore(run.astype(float)) for name, run in sorted(scans.items()) if name.endswith(session)]
-        for session in ("ses-1", "ses-2")
-    )
-    for peer, library in ((fingerprint, "nilearn"), (likelihood, "scikit-learn")):
-        seconds, named = timed(lambda peer=peer: ours(peer.__name__, first, second), 2)
-        theirs, their_names = timed(lambda peer=peer: peer(first, second))
-        note = f"Right: {accuracy(named):.0%} against {accuracy(their_names):.0%}."
-        report(peer.__name__, seconds, library, theirs, note)
+    for name in ("hcp", "retest"):
+        cohort = shared_tool("cohorts").load(name)
+        first, second = (
+            zscore([run for scan, run in sorted(cohort.scans.items()) if session in scan], axis=1)
+            for session in ("ses-1", "ses-2")
+        )
+        first = first.reshape(len(cohort.participants), -1, *first.shape[1:]).astype("f4")
+        ladder = [frames for frames in LADDER if frames <= second.shape[1]]
+        for peer, lengths in ((fingerprint, [10]), (likelihood, [10]), (likelihood, ladder)):
+            data = first, second.astype("f4"), lengths
+            seconds, theirs = cpu_timed(ours, peer.__name__, *data)[0], cpu_timed(peer, *data)[0]
+            work = "clips of 10 frames" if len(lengths) == 1 else "every length"
+            report(f"{peer.__name__}, {name}, {work}", seconds, "NumPy", theirs)
 
 
 if __name__ == "__main__":

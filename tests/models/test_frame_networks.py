@@ -1,5 +1,7 @@
 """The networks that score clips: their equations, their one pass, and when their training stops."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -123,3 +125,16 @@ def test_growing_too_sure_does_not_raise_the_held_back_loss():
         each.data *= 10
     assert classifier.held_back_loss(late, np.arange(3), 20) == pytest.approx(before, abs=1e-3)
     assert before < 0.9 * np.log(3)
+
+
+def test_a_step_learns_from_many_people():
+    classifier, run, seen = classifier_of("regional"), scanner(30, 6), []
+    data, blended = Stretches.of([run(person, 100) for person in range(30)]), Stretches.blended
+
+    def watched(self, pieces, *others):
+        seen.append(len(set(self.owners[pieces])))
+        return blended(self, pieces, *others)
+
+    with patch.object(Stretches, "blended", watched):
+        classifier.fit(data, np.arange(30) % 3, 100, 1, 0)
+    assert min(seen) > 20

@@ -79,10 +79,11 @@ class FrameClassifier:
         stopping: Stopping | None = None,
     ) -> History:
         """Learn each series' label from clips of `frames`, for `epochs` or until `stopping`."""
-        network = self.network
-        schedule = Schedule(epochs, max(1, BATCH_FRAMES // frames), network.rate, network.decay)
+        network, piece = self.network, self.piece(frames)
+        schedule = Schedule(epochs, max(1, BATCH_FRAMES // piece), network.rate, network.decay)
         least = LEAST_STEPS * schedule.batch if stopping else 1
-        lessons = _Lessons(self, data, labels, frames, -(-least // len(data.covering(frames))))
+        pieces = len(data.covering(frames)) * (frames // piece)
+        lessons = _Lessons(self, data, labels, frames, -(-least // pieces))
         if stopping:
             return train_until_flat(network, lessons.loss, lessons.draw, schedule, seed, stopping)
         return train(network, lessons.loss, lessons.draw, schedule, seed)
@@ -128,7 +129,7 @@ class FrameClassifier:
 
 @dataclass(eq=False)
 class _Lessons:
-    """An epoch's clips and their losses. All chance comes from the generator given to `draw`."""
+    """An epoch's pieces of clips and their losses. All chance comes from the generator given to `draw`."""
 
     classifier: FrameClassifier
     data: Stretches
@@ -142,13 +143,14 @@ class _Lessons:
         for module in self.classifier.network.modules():
             if isinstance(dropout := getattr(module, "dropout", None), Dropout):
                 dropout.reseed(int(rng.integers(2**63)))
-        return np.concatenate([self.data.drawn(self.frames, rng) for _ in range(self.passes)])
+        clips = np.concatenate([self.data.drawn(self.frames, rng) for _ in range(self.passes)])
+        # Pieces are shuffled, not clips. A step on the few people of a few clips is mostly noise.
+        piece = self.classifier.piece(self.frames)
+        return (clips[:, None] + np.arange(0, self.frames - piece + 1, piece)).ravel()
 
-    def loss(self, clips: Array) -> Tensor:
+    def loss(self, pieces: Array) -> Tensor:
         classifier, piece = self.classifier, self.classifier.piece(self.frames)
         network, device = classifier.network, classifier.device
-        # Starting afresh within a clip is the same as running its pieces side by side.
-        pieces = (clips[:, None] + np.arange(0, self.frames - piece + 1, piece)).ravel()
         values = self.data.blended(pieces, piece, classifier.settings.blend_clips, self.rng)
         if network.noise:
             values += network.noise * self.rng.standard_normal(values.shape, np.float32)
