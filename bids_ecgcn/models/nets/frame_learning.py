@@ -129,7 +129,7 @@ class FrameClassifier:
 
 @dataclass(eq=False)
 class _Lessons:
-    """An epoch's pieces of clips and their losses. All chance comes from the generator given to `draw`."""
+    """An epoch's examples and losses. All chance comes from the generator given to `draw`."""
 
     classifier: FrameClassifier
     data: Stretches
