@@ -153,7 +153,7 @@ if __name__ == "__main__":
         steps[sys.argv[1]](*sys.argv[2:])
         sys.exit()
     timed = partial(measure, chosen_clock())
-    for voxel in (0,) if sys.argv[1:] else (4, 2):
+    for voxel in (2,) if sys.argv[1:] else (4, 2):
         with tempfile.TemporaryDirectory() as folder:
             root = Path(sys.argv[1]) if sys.argv[1:] else Path(folder) / f"{voxel} mm"
             main(timed, Path(folder), root, voxel)
