@@ -12,7 +12,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.repeats import Repeats
 from bids_ecgcn.models.base import MB, Model, Sizes
-from bids_ecgcn.models.cgcn import training_step_mb
+from bids_ecgcn.models.cgcn import network_mb
 from bids_ecgcn.models.identifiers.registry import Method
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.parallel.compute import Compute, memory_limit
@@ -59,12 +59,13 @@ def within_memory(
 def identifying_within_memory(
     repeats: Repeats, methods: Sequence[Method], compute: Compute, settings: GroupSettings
 ) -> Compute:
-    """The same for identification. Each person has a covariance, and its inverse."""
+    """The same for identification. Each person has three Gaussians, of half a matrix each."""
     regions, series = repeats.regions.sum(), sum(scan.series.nbytes for scan in repeats.scans) / MB
     stack = 4 * len(repeats.people) * regions**2 / MB
     stage = Stage(LIBRARIES_MB / 3 + 2 * series + 2 * stack, LEAST_WORKER_MB + series + 3 * stack)
     if any(method.is_network for method in methods):
-        worker = max(stage.worker, training_step_mb(regions, settings.clip_frames))
+        volumes = max(len(scan.series) for scan in repeats.scans)
+        worker = max(stage.worker, network_mb(regions, len(repeats.people), volumes, settings))
         stage = Stage(stage.shared + LIBRARIES_MB * 2 / 3, worker)
     return _fitting([stage], compute, settings)
 

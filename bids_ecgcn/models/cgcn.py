@@ -28,7 +28,8 @@ class CGCN(ClipModel):
         return inputs.settings.clip_frames
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
-        return Memory(2 * sizes.series + training_step_mb(sizes.regions[0], self.frames(inputs)))
+        volumes = max(map(len, inputs.cohort.series))
+        return Memory(2 * sizes.series + network_mb(sizes.regions[0], 2, volumes, inputs.settings))
 
     def learn(self, inputs: Inputs, task: Task) -> tuple[Scorer, "History"]:
         from bids_ecgcn.models.nets.frame_learning import FrameClassifier
@@ -48,9 +49,14 @@ def network_on(graph: Array, classes: int, settings: NetworkSettings, seed: int)
     return (CGCNet if settings.cgcn_layers == "paper" else RegionalNet)(graph, classes, seed)
 
 
-def training_step_mb(regions: int, clip_frames: int) -> float:
-    """A step has 400 frames, or one clip."""
-    return regions * max(400, clip_frames) * 5000 / MB
+def network_mb(regions: int, classes: int, volumes: float, settings: NetworkSettings) -> float:
+    """The most that a network takes in training, or in scoring a scan of `volumes`."""
+    channels, step_bytes = (32, 5000) if settings.cgcn_layers == "paper" else (16, 2500)
+    piece = min(settings.restart_frames or settings.clip_frames, settings.clip_frames)
+    step = max(400, piece) * step_bytes  # A step has 400 frames, or one piece
+    scan = volumes * (2 * 4 * channels if settings.restart_frames else step_bytes / 4)
+    # The readout has a gradient, two moments and a best epoch, and all are copied to be saved.
+    return regions * (max(step, scan) + 14 * 4 * channels * classes) / MB
 
 
 def _score(classifier: "FrameClassifier", data: Stretches, clips: Array, frames: int) -> Array:

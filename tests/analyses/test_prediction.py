@@ -163,7 +163,10 @@ def test_the_preset_yields_to_explicit_options(group):
         (["--name", "../x"], "--name takes"),
         (["--participant-label", "000", "sub-001"], "Too few people"),
         (["--mem-mb", 300], "needs about 65"),
-        (["--mem-mb", 800, "--models", "cgcn", "--clip-frames", 10000], "needs about 1,"),
+        (
+            ["--mem-mb", 800, "--models", "cgcn", "--clip-frames", 20000, "--restart-frames", 0],
+            "needs about 1,",
+        ),
         (["--frobnicate"], "No such option"),
     ],
 )
