@@ -2,7 +2,8 @@
 
 Each learns everyone from one session, and names the clips of the other, on one core: of 10 frames
 alone, and of every default length. The peers work in single precision, with matrix products.
-`likelihood`'s peer has the same three Gaussians a person, but is given a linear shrinkage.
+`likelihood`'s peer has the same three Gaussians a person. It is given a linear shrinkage, where
+ours estimates one, so learning and naming are timed apart.
 """
 
 import time
@@ -24,15 +25,7 @@ def clips_of(run, frames):
     return run[: len(run) // frames * frames].reshape(-1, frames, run.shape[1])
 
 
-def ours(name, first, second, lengths):
-    """Like the peers: for each test run and length, the person named for each clip."""
-    people = np.repeat(np.arange(len(first)), first.shape[1])
-    runs = Stretches.of(list(np.concatenate(first)))
-    matcher = METHODS[name].learn(Enrolment(runs, people)).matcher
-    return [[s.argmax(axis=1) for s in matcher.clips(Stretches.of([x]), lengths)] for x in second]
-
-
-def fingerprint(first, second, lengths):
+def fingerprint(first):
     upper = np.triu_indices(first.shape[-1], 1)
 
     def edges(clips):
@@ -40,7 +33,7 @@ def fingerprint(first, second, lengths):
         return (scaled.mT @ scaled)[:, *upper]
 
     templates = zscore(edges(first.reshape(len(first), -1, first.shape[-1])), axis=1).T
-    return [[(edges(clips_of(x, n)) @ templates).argmax(axis=1) for n in lengths] for x in second]
+    return lambda run, lengths: [(edges(clips_of(run, n)) @ templates).argmax(1) for n in lengths]
 
 
 def views(values):
@@ -56,7 +49,7 @@ def gaussians(values):
     return np.linalg.inv(covariances), np.linalg.slogdet(covariances)[1]
 
 
-def likelihood(first, second, lengths):
+def likelihood(first):
     models = [gaussians(each) for each in views(first)]
 
     def by_clip(run, frames):
@@ -67,7 +60,7 @@ def likelihood(first, second, lengths):
             for x, (precisions, determinants) in zip(parts, models, strict=True)
         ).argmin(axis=1)
 
-    def by_frame(run):
+    def by_frame(run, lengths):
         single, sums, differences = (
             np.vecdot(x @ precisions, x).T + determinants
             for x, (precisions, determinants) in zip(views(run), models, strict=True)
@@ -76,13 +69,32 @@ def likelihood(first, second, lengths):
         tiles = [(clips_of(single, n), clips_of(links, n)) for n in lengths]
         return [(a[:, 0] + a[:, -1] + b[:, :-1].sum(axis=1)).argmin(axis=1) for a, b in tiles]
 
-    return [by_frame(run) if len(lengths) > 1 else [by_clip(run, *lengths)] for run in second]
+    return lambda run, ns: by_frame(run, ns) if len(ns) > 1 else [by_clip(run, *ns)]
 
 
 def cpu_timed(work, *arguments):
     start = time.process_time()
     result = work(*arguments)
     return time.process_time() - start, result
+
+
+def compare(cohort, peer, first, second, cases):
+    people = np.repeat(np.arange(len(first)), first.shape[1])
+    enrolment = Enrolment(Stretches.of(list(np.concatenate(first))), people)
+    seconds, trained = cpu_timed(METHODS[peer.__name__].learn, enrolment)
+    theirs, name = cpu_timed(peer, first)
+    report(f"{peer.__name__}, {cohort}, learning", seconds, "NumPy", theirs)
+    scans = [Stretches.of([run]) for run in second]
+
+    def ours(lengths):
+        return [[s.argmax(axis=1) for s in trained.matcher.clips(scan, lengths)] for scan in scans]
+
+    def plain(lengths):
+        return [name(scan.values, lengths) for scan in scans]
+
+    for work, lengths in cases.items():
+        seconds, theirs = (cpu_timed(each, lengths)[0] for each in (ours, plain))
+        report(f"{peer.__name__}, {cohort}, {work}", seconds, "NumPy", theirs)
 
 
 def main():
@@ -94,11 +106,9 @@ def main():
         )
         first = first.reshape(len(cohort.participants), -1, *first.shape[1:]).astype("f4")
         ladder = [frames for frames in LADDER if frames <= second.shape[1]]
-        for peer, lengths in ((fingerprint, [10]), (likelihood, [10]), (likelihood, ladder)):
-            data = first, second.astype("f4"), lengths
-            seconds, theirs = cpu_timed(ours, peer.__name__, *data)[0], cpu_timed(peer, *data)[0]
-            work = "clips of 10 frames" if len(lengths) == 1 else "every length"
-            report(f"{peer.__name__}, {name}, {work}", seconds, "NumPy", theirs)
+        ten = {"clips of 10 frames": [10]}
+        compare(name, fingerprint, first, second, ten)
+        compare(name, likelihood, first, second, ten | {"every length": ladder})
 
 
 if __name__ == "__main__":

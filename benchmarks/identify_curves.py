@@ -59,6 +59,8 @@ def main(folder):
             wide = found[name].pivot(index="method", columns="frames", values="accuracy")
             print((100 * wide).round(1).to_string())
             draw_accuracy(axes, found[name], COLOURS | {"fingerprint": MUTED})
+            ticks = [n for n in (1, 3, 10, 30, 100, 300, 1200) if n <= wide.columns.max()]
+            axes.set_xticks(ticks, map(str, ticks))
             axes.set_title(COHORTS[name])
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=6)
         figure.savefig(PICTURE, dpi=170)

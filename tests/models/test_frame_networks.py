@@ -109,11 +109,14 @@ def test_training_goes_on_from_a_checkpoint_to_the_same_weights(layers, tmp_path
         classifier = classifier_of(layers)
         stopping = Stopping(lambda: classifier.held_back_loss(data, people, 20), store=store)
         classifier.fit(data, people, 20, epochs, 0, stopping)
-        return classifier.network.state_dict()
+        scores = classifier.scores(data, [(data.tiled(20), 20)])
+        return scores, classifier.network.state_dict()
 
     store = Checkpoints(tmp_path, "main", [])
     trained(2, store)
-    torch.testing.assert_close(trained(4, store), trained(4), rtol=0, atol=0)
+    unbroken = trained(4)
+    torch.testing.assert_close(trained(4, store), unbroken, rtol=0, atol=0)
+    torch.testing.assert_close(trained(4, store), unbroken, rtol=0, atol=0)  # No epoch is left
 
 
 def test_growing_too_sure_does_not_raise_the_held_back_loss():

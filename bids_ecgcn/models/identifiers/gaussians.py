@@ -7,15 +7,15 @@ from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.linalg import eigh
 
-from bids_ecgcn.connectivity.tangent import spectral
 from bids_ecgcn.core.data import Array
 
 # Priors, in frames for each region: the choices for the group's covariance, towards uncorrelated
 # regions, and that of a person's, towards the group's.
 GROUP_PRIORS, OWN_PRIOR = np.geomspace(0.01, 100, 17), 1
 LEAST_RELIABILITY, TINY = 0.02, 1e-12
-BATCH_VALUES = 2**21
+BLOCK_FRAMES, BLOCK_PAIRS, BLOCK_VALUES = 256, 512, 2**17  # Products that stay in cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,30 +31,42 @@ class Gaussians:
         cells, shares = _pairs(precisions.shape[1])
         weights = precisions.reshape(len(precisions), -1).take(cells, axis=1) * (-0.5 * shares)
         # What everyone has in common would only cost single precision its digits.
-        return cls((weights - weights.mean(axis=0)).T, -0.5 * log_determinants)
+        return cls(
+            np.ascontiguousarray((weights - weights.mean(axis=0)).T), -0.5 * log_determinants
+        )
 
     def frames(self, values: Array) -> Array:
         """(frame, region) to (frame, person) log-likelihoods."""
-        regions, scores = values.shape[1], np.empty((len(values), len(self.offsets)))
+        regions = values.shape[1]
+        scores = np.zeros((len(values), len(self.offsets)), np.float32)
         wrapped = np.concatenate([values, values[:, : regions // 2]], axis=1)
         partners = sliding_window_view(wrapped, regions, axis=1)
-        for batch in self._batches(len(values)):
-            products = partners[batch] * values[batch, None]
-            scores[batch] = products.reshape(len(products), -1) @ self.weights
+        weights = self.weights.reshape(-1, regions, len(self.offsets))
+        for rows in _slices(len(values), BLOCK_FRAMES):
+            for steps in _slices(len(weights), BLOCK_PAIRS // regions):
+                products = partners[rows, steps] * values[rows, None]
+                own = weights[steps].reshape(-1, len(self.offsets))
+                scores[rows] += products.reshape(len(products), -1) @ own
         return scores + self.offsets
 
     def totals(self, clips: Array) -> Array:
         """(clip, frame, region) to (clip, person) sums of `frames`, with one row for each clip."""
-        cells, scores = _pairs(clips.shape[2])[0], np.empty((len(clips), len(self.offsets)))
-        for batch in self._batches(len(clips)):
-            # The copy keeps NumPy from its routine for symmetric products, which is slower here.
-            products = clips[batch].mT @ clips[batch].copy()
-            scores[batch] = products.reshape(len(products), -1).take(cells, axis=1) @ self.weights
-        return scores + clips.shape[1] * self.offsets
+        count, frames, regions = clips.shape
+        cells, scores = _pairs(regions)[0], np.empty((count, len(self.offsets)))
+        for batch in _slices(count, BLOCK_FRAMES // 4):
+            some = clips[batch]
+            products = np.empty((len(some), len(cells)), np.float32)
+            for rows in _slices(len(some), BLOCK_VALUES // regions**2):
+                # The copy keeps NumPy from its routine for symmetric products, which is slower.
+                square = (some[rows].mT @ some[rows].copy()).reshape(-1, regions**2)
+                square.take(cells, axis=1, out=products[rows], mode="clip")
+            scores[batch] = products @ self.weights
+        return scores + frames * self.offsets
 
-    def _batches(self, count: int) -> list[slice]:
-        size = max(16, BATCH_VALUES // len(self.weights))
-        return [slice(start, start + size) for start in range(0, count, size)]
+
+def _slices(count: int, size: int) -> list[slice]:
+    size = max(1, size)
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def fit(people: Sequence[Array]) -> tuple[Gaussians, float]:
@@ -71,7 +83,9 @@ def fit(people: Sequence[Array]) -> tuple[Gaussians, float]:
     logs *= weights
     log_determinants = np.trace(logs, axis1=1, axis2=2, dtype=float)
     for each in logs:  # In place, to hold one matrix a person
-        each[:] = axes @ spectral(each, lambda sizes: np.exp(-sizes)) @ axes.T
+        sizes, vectors = _eigen(each)
+        root = axes @ (vectors * np.exp(-sizes / 2))
+        each[:] = root @ root.T
     return Gaussians.of(logs, log_determinants), float(weights.mean())
 
 
@@ -113,10 +127,16 @@ def _departures(whitened: Sequence[Array]) -> Array:
 def _log_of_one_plus(values: Array) -> Array:
     """log(I + X'X), from whichever of X'X and XX' is smaller."""
     if len(values) >= values.shape[1]:
-        return spectral(values.T @ values, np.log1p)
-    sizes, vectors = np.linalg.eigh(values @ values.T)
+        sizes, vectors = _eigen(values.T @ values)
+        return (vectors * np.log1p(sizes)) @ vectors.T
+    sizes, vectors = _eigen(values @ values.T)
     sizes, directions = np.maximum(sizes, TINY), vectors.T @ values
     return (directions.T * (np.log1p(sizes) / sizes)) @ directions
+
+
+def _eigen(matrix: Array) -> tuple[Array, Array]:
+    """In single precision, which NumPy's routine would double."""
+    return eigh(matrix, driver="evd", check_finite=False)
 
 
 def _own_weights(whitened: Sequence[Array]) -> Array:

@@ -76,6 +76,7 @@ def train_until_flat(
             said = time.perf_counter()
             log.info("%s: epoch %d, held-back loss %.3f", stopping.name, epoch + 1, held_back)
     network.load_state_dict(state.best)
+    network.eval()  # Also where no epoch was left to run
     seconds = time.perf_counter() - start
     return History(state.losses[:, 0], state.checks, int(state.checks.argmin()) + 1, seconds)
 
