@@ -8,7 +8,7 @@ import numpy as np
 
 from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.correlation import Correlations
-from bids_ecgcn.connectivity.grams import Factored
+from bids_ecgcn.connectivity.grams import Factored, worth_factoring
 from bids_ecgcn.connectivity.series import valid
 from bids_ecgcn.connectivity.views import Views
 from bids_ecgcn.connectivity.windows import log_correlation
@@ -42,7 +42,7 @@ class Connectomes:
     def ec(self) -> group_sem.Solution:
         """Eq. 1 over all of these people, as in the paper."""
         alpha, tol = self.settings.ec_alpha, self.settings.ec_tolerance
-        if 2 * max(map(len, self.series)) < np.shape(self.series[0])[1]:
+        if worth_factoring(max(map(len, self.series)), np.shape(self.series[0])[1]):
             grams = Factored.of(self.series, group_sem.precision(tol))
             return group_sem.solve(grams, alpha, tol, self.compute)
         return group_sem.solve(self.correlations.matrices, alpha, tol, self.compute)
@@ -68,6 +68,9 @@ class Connectomes:
     def log_correlations(self) -> Array:
         """(subject, pair), each from that subject's series alone."""
         return self.table(log_correlation, Edges(np.shape(self.series[0])[1], directed=False))
+
+    def forget_correlations(self) -> None:
+        vars(self).pop("correlations", None)
 
     def forget_views(self) -> None:
         self._views.clear()

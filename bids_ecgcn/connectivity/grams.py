@@ -106,3 +106,7 @@ class Factored:
 
 
 Grams = Whole | Factored
+
+
+def worth_factoring(volumes: int, regions: int) -> bool:
+    return 2 * volumes < regions

@@ -23,7 +23,7 @@ from bids_ecgcn.connectivity.grams import Grams, Whole
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.pieces import HALF_PRECISION_VALUES
+from bids_ecgcn.core.pieces import table_precision
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 
@@ -128,8 +128,8 @@ def solve(
     penalties = alpha * largest
     problem = _Problem(grams, penalties, tol, compute)
     # Half precision rounds a weight by about as much as the default tolerance leaves it open.
-    large = subjects * regions**2 > 2 * HALF_PRECISION_VALUES and problem.dtype is np.float32
-    weights: Array = np.zeros((subjects, regions, regions), np.float16 if large else problem.dtype)
+    kept = table_precision(subjects * regions**2 // 2) if problem.dtype is np.float32 else float
+    weights: Array = np.zeros((subjects, regions, regions), kept)
     norms = np.zeros((regions, regions))
 
     def fill(targets: Array) -> tuple[float, int]:

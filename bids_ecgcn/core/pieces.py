@@ -31,10 +31,13 @@ def largest(values: Array, count: int) -> Array:
     return np.take_along_axis(top, order, axis=1)
 
 
+def table_precision(values: int) -> np.dtype:
+    """Half precision keeps three digits, which is far more than a feature is sure of."""
+    return np.dtype(np.float16 if values > HALF_PRECISION_VALUES else np.float32)
+
+
 def empty_table(subjects: int, features: int) -> Array:
-    """Room for everyone's features. Half precision keeps three digits, far more than they have."""
-    large = subjects * features > HALF_PRECISION_VALUES
-    return np.empty((subjects, features), np.float16 if large else np.float32)
+    return np.empty((subjects, features), table_precision(subjects * features))
 
 
 def at_least_single(values: Array) -> Array:

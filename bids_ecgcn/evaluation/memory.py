@@ -1,25 +1,25 @@
 """What an analysis will take in memory, so that one which cannot fit is refused at once.
 
-`benchmarks.scale` prints the estimate beside the measured peak.
+`benchmarks.memory` prints the estimate beside the measured peak.
 """
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bids_ecgcn.connectivity.group_sem import TARGETS_PER_TASK
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.repeats import Repeats
-from bids_ecgcn.models.base import MB, Model, Sizes
+from bids_ecgcn.models.base import Model
 from bids_ecgcn.models.cgcn import network_mb
 from bids_ecgcn.models.identifiers.registry import Method
 from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.sizes import MB, Sizes
 from bids_ecgcn.parallel.compute import Compute, memory_limit
 from bids_ecgcn.settings import CommonSettings, GroupSettings
 
 LIBRARIES_MB, LEAST_WORKER_MB = 600, 50
-TABLE_BYTES_PER_EDGE = 1200
+TABLE_BYTES_PER_CELL = 600  # Of the results, for each cell of a (region, region) matrix
 UNASKED_MB = 8000  # Without --mem-mb, more workers are not worth more than this
 log = logging.getLogger(__name__)
 
@@ -39,20 +39,21 @@ def within_memory(
     atlases = inputs.cohort.atlases
     series = sum(each.nbytes for atlas in atlases for each in atlas.series) / MB
     regions = tuple(len(each.atlas.names) for each in atlases)
-    sizes = Sizes(len(inputs), regions, series, len(folds), folds[-1].repeat)
+    volumes = max(map(len, inputs.cohort.series))
+    sizes = Sizes(len(inputs), regions, volumes, series, len(folds))
     needs = [model.memory(sizes, inputs) for model in models]
-    # What a model has cached stays.
-    held, stages = LIBRARIES_MB + series, []
-    for done in range(1, len(needs) + 1):
-        cached = max(need.shared for need in needs[:done])
-        kept = sum(need.kept for need in needs[:done])
-        stages.append(Stage(held + cached + kept, LEAST_WORKER_MB + needs[done - 1].worker))
-    # Then each model is trained again on halves of the cohort, beside the tables of connections.
-    tables = TABLE_BYTES_PER_EDGE * regions[0] ** 2 / MB
-    stages.append(Stage(held + cached + kept + tables, max(stage.worker for stage in stages)))
-    # At the end, group EC is solved for everyone, from correlations in double precision.
-    solver = 6 * min(1, TARGETS_PER_TASK / regions[0]) * sizes.stack
-    stages.append(Stage(held + max(cached, 4 * sizes.stack) + kept + sizes.stack, solver))
+    kept = {name: size for need in needs for name, size in need.kept.items()}
+    # Each model is trained again on halves of the cohort, after all of them have run.
+    held = LIBRARIES_MB + series + TABLE_BYTES_PER_CELL * regions[0] ** 2 / MB + sum(kept.values())
+    stages = [Stage(held + need.shared, LEAST_WORKER_MB + need.worker) for need in needs]
+    # The views then make room for the tests of connections, which may need group EC.
+    held -= kept.get("views", 0)
+    stages.append(Stage(held + sizes.table(), LEAST_WORKER_MB))
+    if any(model.uses_ec for model in models):
+        solving = sizes.group_ec
+        held += 0 if "ec" in kept else solving.kept["ec"]
+        stages.append(Stage(held + solving.shared, LEAST_WORKER_MB + solving.worker))
+        stages.append(Stage(held + sizes.table(directed=True), LEAST_WORKER_MB))
     return _fitting(stages, inputs.compute, settings)
 
 

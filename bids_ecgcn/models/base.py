@@ -13,9 +13,9 @@ from bids_ecgcn.core.data import Array, Block, Edges
 from bids_ecgcn.core.pieces import largest
 from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.sizes import Memory, Sizes
 
 Result = TypeVar("Result")
-MB = 2**20
 EDGES_PER_SUBJECT = 10
 
 
@@ -109,36 +109,6 @@ class Fitted(Protocol):
 
     def predict(self, inputs: Inputs) -> Array:
         """Anyone's scores. Each depends on that person's data alone."""
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """What an analysis's memory is counted in, in MB."""
-
-    subjects: int
-    regions: tuple[int, ...]  # Of each atlas
-    series: float
-    folds: int  # Over all repeats
-    repeats: int
-
-    @property
-    def stack(self) -> float:
-        """A float32 (subject, region, region) array of the first atlas."""
-        return 4 * self.subjects * self.regions[0] ** 2 / MB
-
-    @property
-    def square(self) -> float:
-        """A float64 (subject, subject) array."""
-        return 8 * self.subjects**2 / MB
-
-
-@dataclass(frozen=True)
-class Memory:
-    """What a model takes, in MB."""
-
-    worker: float  # For each worker, while it trains
-    shared: float = 0  # Once, while it trains
-    kept: float = 0  # Its results, until the analysis ends
 
 
 class Model(ABC):

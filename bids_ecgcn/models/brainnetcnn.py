@@ -9,10 +9,11 @@ import numpy as np
 
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.models.base import MB, Fit, Memory, Sizes, Split
+from bids_ecgcn.models.base import Fit, Split
 from bids_ecgcn.models.features import Features, Learnt
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.selection import OnSelection, Selection
+from bids_ecgcn.models.sizes import MB, Memory, Sizes
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -27,7 +28,7 @@ class BrainNetCNN(OnSelection):
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
         shared, training_step = super().memory(sizes, inputs), 2000 * sizes.regions[0] ** 2 / MB
-        return replace(shared, worker=shared.worker + training_step, kept=0)
+        return replace(shared, worker=shared.worker + 3 * sizes.stack + training_step)
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
         from bids_ecgcn.models.nets.runtime import single_threaded

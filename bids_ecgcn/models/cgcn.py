@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.models.base import MB, Memory, Sizes
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.region_graph import nearest_neighbours
+from bids_ecgcn.models.sizes import MB, Memory, Sizes
 from bids_ecgcn.models.windowed import ClipModel, Scorer, Task
 from bids_ecgcn.settings.networks import NetworkSettings
 

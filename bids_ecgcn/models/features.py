@@ -13,11 +13,13 @@ from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array, Block, Edges
 from bids_ecgcn.core.pieces import pieces
 from bids_ecgcn.models.adjustment import Adjustment
-from bids_ecgcn.models.base import Fit, Fitted, Memory, Model, Sizes, Split, map_training_sets
+from bids_ecgcn.models.base import Fit, Fitted, Model, Split, map_training_sets
 from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.sizes import Memory, Sizes
 
 Rule = Callable[[Array], Array]  # From `Features.values` to scores
 Learnt = tuple[Fit, Rule | None]  # There is a rule for an inductive model, if `Split.explain`
+KERNELS = 4  # A linear model's (subject, subject) arrays
 NOTHING_SELECTED = "No connection was selected, so everyone got the training set's mean."
 
 
@@ -93,13 +95,16 @@ class FeatureModel(Model):
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
         if self.measure is None:
-            return Memory(2 * sizes.square)
-        measure = MEASURES[self.measure]
-        width = sizes.stack if measure.directed else sizes.stack / 2
-        # Correlations take two stacks and the features one. So do a group's EC and tangents.
-        stacks = 4 if measure.transductive or measure.has_reference else 3
-        gradients = 0 if self.lasso else sizes.repeats * width
-        return Memory(5 * sizes.stack + sizes.square, stacks * sizes.stack, gradients)
+            return Memory(KERNELS * sizes.square)
+        measure, stack = MEASURES[self.measure], sizes.stack
+        table, features = sizes.table(measure.directed), stack if measure.directed else stack / 2
+        worker = 2 * features + (0 if self.lasso else KERNELS * sizes.square)
+        if measure.has_reference:  # Each training set has its own matrices, from those of everyone.
+            return Memory(max(worker, 2.5 * stack), 2 * stack, {"tangent": 2 * stack})
+        if measure.transductive:
+            solving = sizes.group_ec
+            return Memory(max(worker, solving.worker), solving.shared + table, solving.kept)
+        return Memory(worker, table)
 
     @abstractmethod
     def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.models.base import Fit, Memory, Sizes, Split, map_training_sets
+from bids_ecgcn.models.base import Fit, Split, map_training_sets
 from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
 from bids_ecgcn.models.graph import phenotype_agreement, population_graph
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.selection import Selection, narrowed, select, select_all
+from bids_ecgcn.models.sizes import Memory, Sizes
 from bids_ecgcn.models.tuning import best_candidate
 from bids_ecgcn.settings.model import ModelSettings
 
@@ -58,12 +60,13 @@ class Mlp(FeatureModel):
     graph: ClassVar[bool] = False
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
-        shared = super().memory(sizes, inputs)
+        plain, graph = super().memory(sizes, inputs), 6 * sizes.square if self.graph else 0
         if self.lasso:
-            return shared
-        worker = max(8 * sizes.stack + sizes.square, 6 * sizes.stack + 5.5 * sizes.square)
-        # Every fold's features wait for their batch, beside the gradients.
-        return replace(shared, worker=worker, kept=shared.kept * (1 + sizes.folds / sizes.repeats))
+            return replace(plain, worker=max(plain.worker, graph))
+        features = sizes.table(self.measure is not None and MEASURES[self.measure].directed)
+        # Every fold's features wait for their batch.
+        shared = plain.shared + sizes.folds * features
+        return replace(plain, worker=max(plain.worker, 9 * features + graph), shared=shared)
 
     def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
         return self._tune_and_train(inputs, self._tasks(inputs, features, splits, narrow=False))

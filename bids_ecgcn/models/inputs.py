@@ -71,6 +71,7 @@ class Inputs:
         """Make room for the next model. All of it is made again if it is asked for."""
         self._latest = None
         self.prepared.clear()
+        self.connectomes.forget_correlations()
 
     def _made(self, measure: str) -> Block:
         people, of_series = self.connectomes, MEASURES[measure].of_series

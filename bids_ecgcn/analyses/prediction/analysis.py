@@ -46,7 +46,7 @@ class Analysis:
             if count:
                 nulls[name] = permutation_test(plain, inputs, count, seed, store)
                 log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, count)
-            inputs.prepared.clear()
+            inputs.forget()
 
         # Whether imaging beats demographics is stated even when that model was not asked for.
         by_model = {each.model: each for each in evaluations}

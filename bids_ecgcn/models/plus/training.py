@@ -11,22 +11,13 @@ from bids_ecgcn.core.data import Array, Block
 from bids_ecgcn.core.link import Link
 from bids_ecgcn.core.pieces import pieces
 from bids_ecgcn.core.target import Groups, Target
-from bids_ecgcn.models.base import (
-    MB,
-    Explanation,
-    Fit,
-    Memory,
-    Model,
-    Result,
-    Sizes,
-    Split,
-    map_training_sets,
-)
+from bids_ecgcn.models.base import Explanation, Fit, Model, Result, Split, map_training_sets
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.plus import ec
 from bids_ecgcn.models.plus.fitted import FittedPlus, as_blocks
 from bids_ecgcn.models.plus.ridge import ADAPTING_SUBJECTS, NOISE, Solution, ViewRidge
 from bids_ecgcn.models.plus.space import PRIOR, Space
+from bids_ecgcn.models.sizes import MB, Memory, Sizes
 from bids_ecgcn.models.terms import Term, centred_memberships, usable
 from bids_ecgcn.parallel.compute import Compute
 
@@ -68,11 +59,15 @@ class Plus(Model):
         ]
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
-        stacks = 4 * sizes.subjects * sum(regions**2 for regions in sizes.regions) / MB
-        adapting = sizes.square * min(1, ADAPTING_SUBJECTS / sizes.subjects) ** 2
-        solver = 12 * sizes.stack * min(1, ec.SUBJECTS / sizes.subjects)
-        kernels = 2 * sizes.square + (len(PRIOR) / 2 + 3) * adapting
-        return Memory(max(solver, kernels), 3 * stacks)
+        table, square = sum(sizes.table(atlas=n) for n in range(len(sizes.regions))), sizes.square
+        sample = min(sizes.subjects, ec.SUBJECTS)
+        group_ec = 3 * sizes.stack * sample / sizes.subjects if self.ec else 0
+        space = len(PRIOR) * square + table
+        earlier = min(KEPT_MB, sizes.folds * space)
+        # Permutations hold each view's kernel twice more.
+        adapting = (3 * len(PRIOR) + 6) * square * min(1, ADAPTING_SUBJECTS / sizes.subjects) ** 2
+        worker = max(sizes.solver(sample), table / 2, 2.5 * square + adapting)
+        return Memory(worker, earlier + max(group_ec, space), {"views": 4 * table})
 
     def fit(self, inputs: Inputs, split: Split) -> FittedPlus:
         def work(shared: TrainingSet, splits: Sequence[Split]) -> list[FittedPlus]:
