@@ -10,7 +10,10 @@ fold of N people is timed, and scaled up in proportion to ten folds of everyone.
 
 import argparse
 import tempfile
+import warnings
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -23,8 +26,10 @@ from bids_ecgcn import ParticipantSettings, run_participant
 from bids_ecgcn.connectivity.measures import MEASURES
 from tests.cohorts import people, write_parcellated
 
+VOLUMES = 180
 
-def simulate(subjects, regions, volumes=180):
+
+def simulate(subjects, regions, volumes=VOLUMES):
     rng = np.random.default_rng(0)
     labels, loadings = rng.integers(0, 2, subjects), rng.normal(size=(17, regions)) / 4
     series = []
@@ -52,18 +57,20 @@ def peer_seconds(sample, subjects, regions):
         return timed(fold, clock=cpu_clock)[0] * 10 * subjects / sample
 
 
+def prepare(folder, subjects, regions, volumes=VOLUMES):
+    series, labels = simulate(subjects, regions, volumes)
+    table = people(subjects).assign(group=np.where(labels, "patient", "control"))
+    write_parcellated(folder / "in", series, table.assign(site=np.resize(list("abc"), subjects)))
+    unwritten = {name: replace(each, written=False) for name, each in MEASURES.items()}
+    with patch.dict(MEASURES, unwritten), warnings.catch_warnings(action="ignore"):
+        settings = ParticipantSettings(no_reports=True, nprocs=1, min_seconds=0)
+        run_participant(folder / "in", folder / "out", settings)
+
+
 def main(options):
     folder = options.folder
     if not (folder / "in").exists():
-        series, labels = simulate(options.subjects, options.regions)
-        table = people(len(labels)).assign(group=np.where(labels, "patient", "control"))
-        write_parcellated(folder / "in", series, table)
-        del series
-        for name in [name for name, each in MEASURES.items() if each.written]:
-            del MEASURES[name]
-        run_participant(
-            folder / "in", folder / "out", ParticipantSettings(no_reports=True, nprocs=1)
-        )
+        prepare(folder, options.subjects, options.regions)
     models = ["--models", *options.models] if options.models else []
     ours = run(folder, "group", "--repeats", 1, *models)
     if options.peer:

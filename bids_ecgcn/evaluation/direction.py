@@ -10,6 +10,7 @@ from bids_ecgcn.connectivity.orientation import input_skew, unbiased_orientation
 from bids_ecgcn.connectivity.series import check_series, mean_of_present
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.pieces import column_pieces
 from bids_ecgcn.parallel.compute import Compute
 
 FDR = 0.05
@@ -79,14 +80,17 @@ def group_orientation(
     joined = np.ones((regions, regions), bool) if support is None else support | support.T
     first, second = np.nonzero(np.triu(joined, 1))
 
-    def measure(each: Array) -> Array:
-        return np.append(unbiased_orientation(each)[first, second], input_skew(each))
+    rows = np.empty((len(series), len(first) + 1), np.float32)
 
-    rows = np.array((compute or Compute()).map(measure, series))
+    def measure(subject: int) -> None:
+        rows[subject, :-1] = unbiased_orientation(series[subject])[first, second]
+        rows[subject, -1] = input_skew(series[subject])
+
+    (compute or Compute()).map(measure, range(len(series)))
     if groups is not None and len(units := np.unique(groups)) < len(groups):
         rows = np.array([_mean_or_nan(rows[groups == unit]) for unit in units])
     evidence, t, p, q = _test(rows)
-    forward, skew = evidence >= 0, rows[:, -1:]
+    forward, skew = evidence >= 0, rows[:, -1:].astype(float)
     return Directions(
         np.where(forward, first, second),
         np.where(forward, second, first),
@@ -102,7 +106,8 @@ def group_orientation(
 
 def _test(rows: Array) -> tuple[Array, Array, Array, Array]:
     """Evidence, t, p and q per pair, from (subject, pair) rows that end in the subject's skew."""
-    mean, t, p = _t_test(rows)
+    columns = column_pieces(rows.shape[1], len(rows))
+    mean, t, p = np.hstack([_t_test(rows[:, some].astype(float)) for some in columns])
     polarity, p = -1 if mean[-1] < 0 else 1, np.maximum(p[:-1], p[-1])
     return polarity * mean[:-1], t[:-1], p, stats.false_discovery_control(p)
 

@@ -70,8 +70,9 @@ def phenotype_agreement(
         if pd.api.types.is_numeric_dtype(column):
             values = column.to_numpy(float)
             gap = settings.gaps.get(term.casefold(), column.std() / 4)
-            # Rounding keeps 10.1 - 8.1 from falling just under a gap of 2.
-            agreement += np.abs(values[:, None] - values).round(9) < gap
+            # The margin keeps 10.1 - 8.1 from falling just under a gap of 2.
+            for some in pieces(len(values), len(values)):
+                agreement[some] += np.abs(values[some, None] - values) < gap - 5e-10
         else:
             codes = pd.factorize(column)[0]
             agreement += (codes[:, None] == codes) & (codes >= 0)

@@ -46,9 +46,9 @@ class Solver(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Inverse(Solver):
-    """dense - removed @ removed.T"""
+    """root @ root.T - removed @ removed.T"""
 
-    dense: Array | None  # None for the identity
+    root: Array | None  # None for the identity
     removed: Array  # (subject, direction)
 
     @classmethod
@@ -58,24 +58,26 @@ class Inverse(Solver):
         single = large and np.linalg.norm(kernel) < SINGLE_UP_TO_CONDITION * noise
         system = kernel.astype(np.float32 if single else float)
         system[np.diag_indices(len(system))] += noise
-        dense = linalg.inv(system.T, overwrite_a=True, check_finite=False, assume_a="pos")
-        return cls(dense, np.empty((len(dense), 0))).freed(np.ones((len(dense), 1)), np.inf)
+        factor = linalg.cholesky(system.T, overwrite_a=True, check_finite=False)
+        root, _ = linalg.get_lapack_funcs("trtri", [factor])(factor, overwrite_c=True)
+        return cls(root, np.empty((len(root), 0))).freed(np.ones((len(root), 1)), np.inf)
 
     @classmethod
     def identity(cls, subjects: int) -> Self:
         return cls(None, np.empty((subjects, 0)))
 
     def __matmul__(self, truth: Array) -> Array:
-        whole = truth if self.dense is None else self.dense @ truth.astype(self.dense.dtype)
+        root = self.root
+        whole = truth if root is None else root @ (root.T @ truth.astype(root.dtype))
         return whole - self.removed @ (self.removed.T @ truth)
 
     def diagonal(self) -> Array:
-        own = 1 if self.dense is None else self.dense.diagonal()
+        own = 1 if self.root is None else np.einsum("ij,ij->i", self.root, self.root)
         return (own - np.square(self.removed).sum(axis=1))[:, None]
 
     def block(self, members: Array) -> Array:
-        own = np.eye(len(members)) if self.dense is None else self.dense[np.ix_(members, members)]
-        return (own - self.removed[members] @ self.removed[members].T)[None]
+        root = np.eye(len(members)) if self.root is None else self.root[members]
+        return (root @ root.T - self.removed[members] @ self.removed[members].T)[None]
 
     def freed(self, directions: Array, variance: float) -> Self:
         """By Woodbury's identity."""

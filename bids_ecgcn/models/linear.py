@@ -61,7 +61,9 @@ class _Kernel:
 
     @cached_property
     def training(self) -> Array:
-        return self.products[self.train] / np.float32(self.scale)
+        training = self.products[self.train]
+        training /= np.float32(self.scale)
+        return training
 
     @cached_property
     def ridge(self) -> KernelRidge:

@@ -47,7 +47,7 @@ class ViewRidge:
         self.some = evenly_spaced(len(train), ADAPTING_SUBJECTS)
         self.adapting = _among(kernels, train[self.some])
         prior = Inverse.of(self.adapting.sum(axis=0), NOISE)
-        self.prior = (prior.dense - prior.removed @ prior.removed.T).astype(np.float32)
+        self.prior = prior.block(np.arange(len(self.some)))[0].astype(np.float32)
         self.traces = np.append(np.tensordot(self.adapting, self.prior), NOISE * self.prior.trace())
 
     def fit(self, truth: Array) -> Solution:
