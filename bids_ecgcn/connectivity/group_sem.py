@@ -127,13 +127,14 @@ def solve(
     (subjects, regions), largest = grams.shape, _largest_penalties(grams)
     penalties = alpha * largest
     problem = _Problem(grams, penalties, tol, compute)
+    step = problem.gram.resolvent(problem.rho, RELAXATION, problem.xp, compute)
     # Half precision rounds a weight by about as much as the default tolerance leaves it open.
     kept = table_precision(subjects * regions**2 // 2) if problem.dtype is np.float32 else float
     weights: Array = np.zeros((subjects, regions, regions), kept)
     norms = np.zeros((regions, regions))
 
     def fill(targets: Array) -> tuple[float, int]:
-        block, gap, iterations = _solve_targets(problem, targets, max_iter)
+        block, gap, iterations = _solve_targets(problem, step, targets, max_iter)
         weights[:, :, targets] = block.transpose(0, 2, 1)
         norms[:, targets] = np.sqrt(np.einsum("ntr,ntr->rt", block, block, dtype=float))
         return gap, iterations
@@ -164,7 +165,6 @@ class _Problem:
         self.dtype = precision(tol)
         self.gram, self.penalties = gram.moved(self.put), self.put(penalties)
         self.rho = _step_size(gram.shape[0], penalties)
-        self.step = self.gram.resolvent(self.rho, RELAXATION, self.xp, compute)
 
     def put(self, values: Array) -> Any:
         return self.xp.asarray(values.astype(self.dtype, copy=False), device=self.device)
@@ -188,17 +188,19 @@ def _step_size(subjects: int, penalties: Array) -> float:
     return float(9 * subjects / (subjects + 1) * (typical / np.sqrt(subjects)) ** 0.8)
 
 
-def _solve_targets(problem: _Problem, targets: Array, max_iter: int) -> tuple[Array, float, int]:
+def _solve_targets(
+    problem: _Problem, step: Grams, targets: Array, max_iter: int
+) -> tuple[Array, float, int]:
     """Iterate on some targets, retiring each as its gap closes."""
     subjects, regions = problem.gram.shape
     weights: Array = np.zeros((subjects, len(targets), regions), problem.dtype)
     gaps = np.full(len(targets), np.inf)
     state = problem.put(np.zeros_like(weights))
-    rows, own_rows = problem.gram.rows(targets), problem.step.rows(targets)
+    rows, own_rows = problem.gram.rows(targets), step.rows(targets)
     active, done = np.arange(len(targets)), 0
     while len(active):
         steps = min(max(CHECK_EVERY, done // 8), max_iter - done)
-        current = state * _iterate(problem, state, targets[active], own_rows, steps)
+        current = state * _iterate(problem, step, state, targets[active], own_rows, steps)
         done += steps
         gaps[active] = _duality_gaps(problem, current, targets[active], rows)
         finished = (gaps[active] <= problem.tol) | (done >= max_iter)
@@ -212,7 +214,9 @@ def _solve_targets(problem: _Problem, targets: Array, max_iter: int) -> tuple[Ar
     return weights, float(gaps.max()), done
 
 
-def _iterate(problem: _Problem, state: Any, targets: Array, own_rows: Any, steps: int) -> Any:
+def _iterate(
+    problem: _Problem, step: Grams, state: Any, targets: Array, own_rows: Any, steps: int
+) -> Any:
     """Advance `state` in place. Returns the (target, source) factors that turn it into weights."""
     xp, rows = problem.xp, np.arange(len(targets))
     thresholds = problem.penalties[targets][:, None] / problem.rho
@@ -233,7 +237,7 @@ def _iterate(problem: _Problem, state: Any, targets: Array, own_rows: Any, steps
             reach = xp.einsum("ntr,ntr->nt", reflected, own_rows[chunk])
             reflected[:, rows, targets] = -(RELAXATION + reach) / own[chunk]
             part *= keep
-            part += problem.step.times(reflected, chunk)
+            part += step.times(reflected, chunk)
             squares = squares + xp.einsum("ntr,ntr->tr", part, part)
         shrink = shrinkage(squares)
     return shrink

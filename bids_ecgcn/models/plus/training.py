@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,22 +73,28 @@ class Plus(Model):
         def work(shared: TrainingSet, splits: Sequence[Split]) -> list[FittedPlus]:
             return [shared.fitted(*shared.train(split.target))]
 
-        return self._map(inputs, [split], work)[0]
+        return self._map(inputs, [split], work, whole=True)[0]
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        return self._map(inputs, splits, lambda shared, own: list(map(shared.outcome, own)))
+        explain = any(split.explain for split in splits)
+        return self._map(inputs, splits, lambda each, own: list(map(each.outcome, own)), explain)
 
     def held_out_scores(self, inputs: Inputs, splits: Sequence[Split]) -> list[Array]:
-        return self._map(inputs, splits, TrainingSet.held_out_scores)
+        return self._map(inputs, splits, TrainingSet.held_out_scores, whole=False)
 
-    def space(self, inputs: Inputs, basis: Array, compute: Compute) -> Space:
-        """The latest space is kept, and as many before it as take little room."""
+    def space(self, inputs: Inputs, basis: Array, compute: Compute, whole: bool = True) -> Space:
+        """Earlier spaces are kept while they take little room, at the last by their kernels alone.
+
+        Those serve unless the `whole` space is asked for.
+        """
         kept, key = inputs.prepared, (self.ec, basis.tobytes())
-        space = kept.get(key)
-        if space is None:
-            if sum(map(_own_mb, list(kept.values()))) > KEPT_MB:
-                kept.clear()
-            space = kept[key] = Space.of(inputs, basis, self.ec, compute)
+        if (space := kept.get(key)) and (space.values or not whole):
+            return space
+        if _own_mb(kept) > KEPT_MB:
+            kept.update({name: replace(each, values=()) for name, each in list(kept.items())})
+        if _own_mb(kept) > KEPT_MB:
+            kept.clear()
+        space = kept[key] = Space.of(inputs, basis, self.ec, compute)
         return space
 
     def _map(
@@ -96,6 +102,7 @@ class Plus(Model):
         inputs: Inputs,
         splits: Sequence[Split],
         work: Callable[["TrainingSet", Sequence[Split]], list[Result]],
+        whole: bool,
     ) -> list[Result]:
         """A result per split. All workers first make a space that several training sets share."""
         for people in inputs.by_atlas:
@@ -103,7 +110,7 @@ class Plus(Model):
 
         def on_one_set(own: Sequence[Split]) -> list[Result]:
             started = time.perf_counter()
-            space = self.space(inputs, basis_of(own[0], inputs), Compute())
+            space = self.space(inputs, basis_of(own[0], inputs), Compute(), whole)
             return work(TrainingSet(space, inputs, own[0].train, self.graph, started), own)
 
         by_basis: dict[bytes, list[Split]] = defaultdict(list)
@@ -113,7 +120,7 @@ class Plus(Model):
         results: dict[Split, Result] = {}
         for shared, own in by_basis.items():
             if shared:
-                self.space(inputs, basis_of(own[0], inputs), inputs.compute)
+                self.space(inputs, basis_of(own[0], inputs), inputs.compute, whole)
             found = map_training_sets(inputs, own, on_one_set, "Fitting ecgcn-plus", False)
             results |= zip(own, found, strict=True)
         return [results[split] for split in splits]
@@ -126,9 +133,13 @@ def basis_of(split: Split, inputs: Inputs) -> Array:
     return split.common
 
 
-def _own_mb(space: Space) -> float:
-    pairs = zip(space.encoder.parts, space.values, strict=True)
-    return (space.kernels.nbytes + sum(v.nbytes for part, v in pairs if part.view == "ec")) / MB
+def _own_mb(spaces: Mapping[Hashable, Space]) -> float:
+    """The other views' values are not a space's own."""
+    total = 0
+    for space in list(spaces.values()):
+        pairs = zip(space.encoder.parts, space.values, strict=False)
+        total += space.kernels.nbytes + sum(own.nbytes for part, own in pairs if part.view == "ec")
+    return total / MB
 
 
 class TrainingSet:
