@@ -74,7 +74,7 @@ class _Rule:
     device: str
 
     def padded(self, values: Array) -> Array:
-        result = np.zeros((len(values), len(self.edges.cells[0])), np.float32)
+        result = np.zeros((len(values), self.edges.count), np.float32)
         result[:, self.cells] = values[:, self.columns]
         return result
 

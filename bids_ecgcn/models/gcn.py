@@ -203,6 +203,8 @@ def _fit_batch(
     for n, (task, result) in enumerate(zip(tasks, results, strict=True)):
         chosen = task.selection.chosen | ({"sigma": graphs[n].sigma} if graphs else {})
         chosen |= {name: getattr(settings, name) for name in GRID if settings.grid_search}
+        if result.directions:
+            chosen["graph_directions"] = result.directions
         explanation = None
         if task.split.explain and result.gradients is not None:
             explanation = task.selection.explain(

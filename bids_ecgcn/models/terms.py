@@ -54,11 +54,12 @@ class Term:
 
     def known(self, phenotypes: pd.DataFrame) -> Array:
         """(subject, membership); NaN for a missing value or a category not met in training."""
-        column = phenotypes.get(self.name, pd.Series(np.nan, phenotypes.index))
+        if self.name not in phenotypes:
+            return np.full((len(phenotypes), len(self.knots or self.levels)), np.nan)
+        column = phenotypes[self.name]
         if not self.knots:
-            matches = column.astype("str").to_numpy(object)[:, None] == np.array(
-                self.levels, object
-            )
+            words = column.astype("str").to_numpy(object)
+            matches = words[:, None] == np.array(self.levels, object)
             return np.where(matches.any(axis=1, keepdims=True), matches, np.nan)
         values, knots = column.to_numpy(float), np.array(self.knots)
         if self.logged:

@@ -92,14 +92,13 @@ class Predictor:
             self._write_ec(output_dir, run, scan.series, facts)
         person = new_person(model, self.known.reindex([subject]), scans)
         fitted = model.parts.fitted
-        (gradients,), (shares,) = fitted.explain(person)
+        scores, (gradients,), (shares,) = fitted.explain(person)
         flags = flags_of(model, person, scans[0], all(run.simulated for run in first))
         edges = _top_edges(gradients, shares, fitted.edges(person), model.training.names)
         about = {**facts, **model.study, "Runs": [run.name for run in first]}
         if self.lacking:
             about["NoPhenotypeColumn"] = self.lacking
-        score = model.table(fitted.predict(person))
-        write_prediction(output_dir / subject, score, flags, edges, about)
+        write_prediction(output_dir / subject, model.table(scores), flags, edges, about)
         return flags
 
     def _scan(self, output_dir: Path, run: RunRecord) -> Scan:

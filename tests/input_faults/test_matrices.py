@@ -107,17 +107,17 @@ def test_runs_are_averaged_and_logged():
     people = Connectomes([mean])
     assert_allclose(people.correlations.pearson()[0], mean, atol=1e-6)
     assert_allclose(
-        people.log_correlations()[0], scipy.linalg.logm(EYE + 2.0 * mean.astype(float)), atol=1e-5
+        people.windowed[0], scipy.linalg.logm(EYE + 2.0 * mean.astype(float)), atol=1e-5
     )
 
 
 def test_the_default_models_views_leave_out_the_diagonal_of_the_logarithm():
     views, upper = Connectomes([exact(0)]).views(ordered=False), np.triu_indices(16, 1)
     log = scipy.linalg.logm(EYE + 2 * R)
-    assert set(views) == {"pearson", "covariance", "logs"}
+    assert set(views.tables) == {"pearson", "covariance"}
     assert_allclose(views["pearson"][0], R[upper], atol=1e-6)
     assert_allclose(np.trim_zeros(views["covariance"][0]), log[upper], atol=1e-6)
-    assert_allclose(views["logs"][0], log, atol=1e-6)
+    assert_allclose(views.logs(slice(1))[0], log, atol=1e-6)
 
 
 def test_a_rounded_copy_is_found():

@@ -245,7 +245,7 @@ def test_a_held_out_person_is_scored_as_a_new_one_after_saving(kind, settings):
     for n in (31, 35):
         alone = Inputs(full_inputs(slice(n, n + 1))[0].cohort)
         np.testing.assert_allclose(fitted.predict(alone)[0], fit.scores[n], rtol=1e-5, atol=1e-6)
-        gradients = fitted.explain(alone)[0][0][fit.explanation.strongest[n - 30]]
+        gradients = fitted.explain(alone)[1][0][fit.explanation.strongest[n - 30]]
         np.testing.assert_allclose(
             gradients, fit.explanation.held_out[n - 30], rtol=1e-3, atol=1e-6
         )
@@ -255,7 +255,10 @@ def test_gradients_equal_finite_differences_and_contributions_add_up():
     inputs, labels = full_inputs(slice(None))
     fitted = Plus().fit(inputs, split_of(np.arange(30), labels[:30]))
     features, table = fitted.encoder(inputs), inputs.cohort.phenotypes
-    before, (gradients, contributions) = fitted.decisions(features, table), fitted.explain(inputs)
+    before, (_, gradients, contributions) = (
+        fitted.decisions(features, table),
+        fitted.explain(inputs),
+    )
     of_edges = [
         (part, values)
         for part, values in zip(fitted.encoder.parts, features, strict=True)

@@ -194,6 +194,7 @@ class Trained:
     train_seconds: float
     test_seconds: float
     perceptron: Perceptron | None
+    directions: int | None  # Of a graph that was not used whole
 
 
 def train(
@@ -211,6 +212,7 @@ def train(
     graphs = torch.empty(0, 0) if laplacians is None else _stacked(laplacians)
     seeds, columns = [split.seed for split in splits], splits[0].target.columns.shape[1]
     network = initialise(widths, padded, graphs.to(device), seeds, settings, max(2, columns))
+    low_rank = None
     if laplacians is not None and len(laplacians) == 1:
         low_rank = LowRank.of(laplacians[0], settings.chebyshev_order, device)
         network = replace(network, laplacians=low_rank or network.laplacians)
@@ -239,6 +241,7 @@ def train(
             None if gradients is None else gradients[n, :, :width],
             *seconds,
             Perceptron.of(network, n, width, link) if alone else None,
+            low_rank and len(low_rank.gains),
         )
         for n, (width, link) in enumerate(zip(widths, links, strict=True))
     ]

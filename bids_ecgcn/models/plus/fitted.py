@@ -128,9 +128,14 @@ class FittedPlus:
         return list(compress(own.columns, np.abs(scaled).max(axis=0) > FAR_SDS))
 
     def predict(self, inputs: Inputs) -> Array:
+        return self.link(self._forward(inputs)[1])
+
+    def _forward(self, inputs: Inputs) -> tuple[list[Array], Array]:
+        """Each part's features, and the decisions."""
         if far := self.far_measures(inputs):
             log.warning("Far outside the training range, so check the units: %s.", listing(far))
-        return self.link(self.decisions(self.encoder(inputs), inputs.cohort.phenotypes))
+        features = self.encoder(inputs)
+        return features, self.decisions(features, inputs.cohort.phenotypes)
 
     def decisions(self, features: Sequence[Array], phenotypes: pd.DataFrame) -> Array:
         total = each_times(centred_memberships(self.encoder.graph, phenotypes), self.shifts)
@@ -159,19 +164,18 @@ class FittedPlus:
             gradients[np.isnan(correlations[some])] = 0
             yield gradients
 
-    def explain(self, inputs: Inputs) -> tuple[Array, Array]:
-        """The `gradients`, and what each edge adds by differing from the training mean.
+    def explain(self, inputs: Inputs) -> tuple[Array, Array, Array]:
+        """The scores, the `gradients`, and what each edge adds by differing from the training mean.
 
         It adds to the log odds of a case or of the likeliest group, or to the predicted number.
         """
-        features, pairs = self.encoder(inputs), self.edges(inputs).count
-        decisions = self.decisions(features, inputs.cohort.phenotypes)
+        (features, decisions), pairs = self._forward(inputs), self.edges(inputs).count
         column = (self.link.slope * decisions + self.link.intercept).argmax(axis=1)
         shares = [
             features[n][:, :pairs] * self.weights[n][:pairs].T[column] for n in self._of_edges()
         ]
         gradients = np.concat(list(self.gradients(inputs, decisions)))
-        return gradients, self.link.slope * np.sum(shares, axis=0)
+        return self.link(decisions), gradients, self.link.slope * np.sum(shares, axis=0)
 
     def _of_edges(self) -> list[int]:
         parts = enumerate(self.encoder.parts)

@@ -112,19 +112,18 @@ class VersionOne:
     def predict(self, inputs: Inputs) -> Array:
         return self._forward(inputs).scores
 
-    def explain(self, inputs: Inputs) -> tuple[Array, Array]:
-        """The (subject, edge) gradients of the scores, and contributions to the log odds."""
+    def explain(self, inputs: Inputs) -> tuple[Array, Array, Array]:
+        """The scores, their (subject, edge) gradients, and contributions to the log odds."""
         scores, features, missing, slopes, _ = self._forward(inputs)
         gradients = (scores * (1 - scores))[:, None] * slopes * self.deviations * ~missing
         shares, edges = slopes * features, self.edges(inputs)
         if not self.template:
-            return gradients, shares
-        pairs = len(edges.cells[0]) // 2
+            return scores, gradients, shares
+        pairs = edges.count // 2
         pair_of = edges.vectorize(Edges(edges.regions, False).matrices(np.arange(pairs)))
         # A pair's two directions split its contribution.
-        return gradients[:, pairs:] + gradients[:, pair_of], shares[:, pairs:] + shares[
-            :, pair_of
-        ] / 2
+        shares = shares[:, pairs:] + shares[:, pair_of] / 2
+        return scores, gradients[:, pairs:] + gradients[:, pair_of], shares
 
     def was_trained_on(self, inputs: Inputs) -> bool:
         """Whether one person's scan is among the training subjects, of whom it has a row each."""
