@@ -95,7 +95,7 @@ class _Measure(TransformerMixin, BaseEstimator):
         """From the output of `transform` to (subject, source, target) matrices."""
         check_is_fitted(self)
         values, regions = np.array(X, dtype=float), self.edges_.regions
-        wanted = (len(self.edges_.cells[0]),) if self.vectorize else (regions, regions)
+        wanted = (self.edges_.count,) if self.vectorize else (regions, regions)
         if values.shape[-len(wanted) :] != wanted:
             raise InputError(f"Expected the shape {wanted} for each subject, not {values.shape}.")
         return self.edges_.matrices(values) if self.vectorize else values

@@ -103,10 +103,13 @@ def embed_at_mean(
     That mean is unique, so `start`, an embedding of the same subjects, only saves work: from a
     whole cohort's, a fold seldom needs an eigenproblem. Without it, the tangents are exact.
     """
+    shares = np.zeros(len(subjects), np.float32)
+    shares[members] = 1
+    shares /= shares.sum()
     current = start or embed(subjects, subjects[members].shrunk().mean(axis=0), compute)
     damping, previous = 1.0, np.inf
     for _ in range(MAX_ITERATIONS):
-        gradient = current.tangents[members].mean(axis=0, dtype=float)
+        gradient = np.tensordot(shares, current.tangents, 1).astype(float)
         if np.abs(gradient).max() < (FOLD_TOLERANCE if start else TOLERANCE):
             break
         if (size := float(np.linalg.norm(gradient))) > previous:

@@ -59,7 +59,7 @@ def _motion(
     if moved.nunique() < FEWEST_PEOPLE:
         return {}
     edges = Edges(len(atlas.regions), directed=False)
-    values = np.empty((len(people), len(edges.cells[0])), np.float32)
+    values = np.empty((len(people), edges.count), np.float32)
     for row, own in enumerate(people):
         values[row] = edges.vectorize(pearson(pool([_series(output_dir, r, atlas) for r in own])))
     r, count = correlate(values, moved.to_numpy()), np.isfinite(values[moved.notna()]).sum(axis=0)
