@@ -41,7 +41,7 @@ def verdicts(series, table, labels, recorded, models, seed):
     )
     settings = GroupSettings(random_seed=seed)
     study = Study.of(Sample.of(people, settings, Compute.local()), models, settings)
-    return Analysis.run(study, 0, seed).verdicts
+    return Analysis.run(study, None, seed).verdicts
 
 
 def altered(scan, confound, amount):
