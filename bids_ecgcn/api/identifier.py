@@ -83,6 +83,7 @@ class Identifier(ClassifierMixin, BaseEstimator):
         return np.array([self.matcher_.whole(scan) for scan in scans])
 
     def predict(self, X: Sequence[Array]) -> Array:
+        """The person whom each whole series is most like."""
         best = self.decision_function(X).argmax(axis=1)
         return self.classes_[best]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.figures.gallery import GUIDE, PAGE, canvas, key_below, legend
@@ -64,7 +64,7 @@ def margins(matches: pd.DataFrame, unit: str) -> Figure:
     figure, axes = canvas(height=3.5)
     values = np.sort(matches["margin"].dropna())
     ranks = np.arange(len(values)) + 1
-    axes.scatter(ranks, values, 12, np.where(values > 0, CONTROL, CASE).tolist(), linewidths=0)
+    axes.scatter(ranks, values, 20, np.where(values > 0, CONTROL, CASE).tolist(), linewidths=0)
     axes.axhline(0, **GUIDE)
     axes.set(xlabel="Test scans, by margin", ylabel=f"Margin ({unit})")
     return figure
@@ -77,6 +77,8 @@ def training(losses: pd.DataFrame, colours: Colours) -> Figure:
         axes.plot(own["epoch"], own["loss"], color=colour, label=method, marker=".", markersize=3)
         axes.plot(own["epoch"], own["held_back"], color=colour, linestyle="--", linewidth=0.9)
     axes.plot([], [], color=MUTED, linestyle="--", linewidth=0.9, label="held-back volumes")
+    axes.margins(y=0.1)
     axes.set(xlabel="Epoch", ylabel="Cross-entropy", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(**key_below(axes.get_legend_handles_labels()[1]))
     return figure
