@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.scale import prepare
 
 MODELS = (
-    *("ecgcn-plus", "ecgcn", "tangent+ridge", "pearson+svm", "pearson+gcn", "granger+lasso+mlp"),
+    *("ecgcn-plus", "ecgcn", "tangent+ridge", "pearson+ridge", "pearson+gcn", "granger+lasso+mlp"),
     *("pearson+brainnetcnn", "lstm-dg", "cgcn"),
 )
 CASES = (

@@ -18,7 +18,7 @@ from bids_ecgcn.models.sizes import MB, Sizes
 from bids_ecgcn.parallel.compute import Compute, memory_limit
 from bids_ecgcn.settings import CommonSettings, GroupSettings
 
-LIBRARIES_MB, LEAST_WORKER_MB = 600, 50
+LIBRARIES_MB, TORCH_MB, LEAST_WORKER_MB = 250, 300, 50
 TABLE_BYTES_PER_CELL = 600  # Of the results, for each cell of a (region, region) matrix
 UNASKED_MB = 8000  # Without --mem-mb, more workers are not worth more than this
 log = logging.getLogger(__name__)
@@ -33,16 +33,18 @@ class Stage:
 
 
 def within_memory(
-    inputs: Inputs, models: Sequence[Model], folds: Sequence[Fold], settings: CommonSettings
+    inputs: Inputs, models: Sequence[Model], folds: Sequence[Fold], settings: GroupSettings
 ) -> Compute:
     """`inputs.compute` with as many workers as fit. Their number never changes a result."""
     atlases = inputs.cohort.atlases
     series = sum(each.nbytes for atlas in atlases for each in atlas.series) / MB
     regions = tuple(len(each.atlas.names) for each in atlases)
     volumes = max(map(len, inputs.cohort.series))
-    sizes = Sizes(len(inputs), regions, volumes, series, len(folds))
+    sizes = Sizes(len(inputs), regions, volumes, series, len(folds), settings.permutations)
     needs = [model.memory(sizes, inputs) for model in models]
     kept = {name: size for need in needs for name, size in need.kept.items()}
+    if inputs.compute.may_use_gpu or any(model.is_network for model in models):
+        kept["torch"] = TORCH_MB
     # Each model is trained again on halves of the cohort, after all of them have run.
     held = LIBRARIES_MB + series + TABLE_BYTES_PER_CELL * regions[0] ** 2 / MB + sum(kept.values())
     stages = [Stage(held + need.shared, LEAST_WORKER_MB + need.worker) for need in needs]
@@ -63,11 +65,11 @@ def identifying_within_memory(
     """The same for identification. Each person has three Gaussians, of half a matrix each."""
     regions, series = repeats.regions.sum(), sum(scan.series.nbytes for scan in repeats.scans) / MB
     stack = 4 * len(repeats.people) * regions**2 / MB
-    stage = Stage(LIBRARIES_MB / 3 + 2 * series + 2 * stack, LEAST_WORKER_MB + series + 3 * stack)
+    stage = Stage(LIBRARIES_MB + 2 * series + 2 * stack, LEAST_WORKER_MB + series + 3 * stack)
     if any(method.is_network for method in methods):
         volumes = max(len(scan.series) for scan in repeats.scans)
         worker = max(stage.worker, network_mb(regions, len(repeats.people), volumes, settings))
-        stage = Stage(stage.shared + LIBRARIES_MB * 2 / 3, worker)
+        stage = Stage(stage.shared + TORCH_MB + LEAST_WORKER_MB, worker)
     return _fitting([stage], compute, settings)
 
 
@@ -80,7 +82,7 @@ def _fitting(stages: Sequence[Stage], compute: Compute, settings: CommonSettings
         fewer = ", or take fewer --models, --repeats, subjects or regions"
         raise InputError(
             f"This analysis needs about {need(1):,} MB, and {limit:,} MB may be used. "
-            f"{remedy}{fewer if limit > 2 * LIBRARIES_MB else ''}."
+            f"{remedy}{fewer if limit > 2 * (LIBRARIES_MB + TORCH_MB) else ''}."
         )
     room, cores = settings.mem_mb or min(limit, UNASKED_MB), compute.workers
     workers = max((n for n in range(1, cores + 1) if need(n) <= room), default=1)

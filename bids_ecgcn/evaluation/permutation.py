@@ -32,6 +32,11 @@ class Null:
         return self.p > max(1 - LEVEL, 1 / (1 + len(self.permuted)))
 
     @property
+    def too_few(self) -> bool:
+        """No outcome of so few permutations would be significant."""
+        return 1 / (1 + len(self.permuted)) > 1 - LEVEL
+
+    @property
     def p(self) -> float:
         if np.isnan(self.observed):
             return np.nan

@@ -119,6 +119,7 @@ class Model(ABC):
     takes_features: ClassVar[bool] = False  # The user's own measures
     adjusts: ClassVar[bool] = True  # For --harmonize and --covariates
     has_fixed_graph_network: ClassVar[bool] = False  # One that the GCN's options do not reach
+    is_network: ClassVar[bool] = False  # It runs on torch
     permutes_cheaply: ClassVar[bool] = False  # A thousand permutations cost about one more run
 
     @property

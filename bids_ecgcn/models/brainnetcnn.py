@@ -25,6 +25,7 @@ class BrainNetCNN(OnSelection):
     """With `lasso`, the edges that were not selected are zero for everyone."""
 
     part, targets, takes_features = "brainnetcnn", (TwoGroups,), False
+    is_network = True
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
         shared, training_step = super().memory(sizes, inputs), 2000 * sizes.regions[0] ** 2 / MB

@@ -56,7 +56,7 @@ class _Rule:
 class Mlp(FeatureModel):
     """The GCN's network without a graph: a perceptron over each subject's own features."""
 
-    part = "mlp"
+    part, is_network = "mlp", True
     graph: ClassVar[bool] = False
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:

@@ -25,6 +25,7 @@ class Sizes:
     volumes: int  # Of the longest series
     series: float
     folds: int  # Over all repeats
+    permutations: int | None  # As asked for
 
     @property
     def stack(self) -> float:

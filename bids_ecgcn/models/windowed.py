@@ -54,7 +54,7 @@ class ClipModel(Model):
     """A network that trains on clips of `frames`, or of fewer where censoring requires it."""
 
     part: ClassVar[str]
-    adjusts = False
+    adjusts, is_network = False, True
     targets = (TwoGroups,)
 
     @property

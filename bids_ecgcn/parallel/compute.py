@@ -59,11 +59,14 @@ class Compute:
         device = "cpu" if settings.device == "auto" else settings.device
         return cls(workers, device, settings.scheduler, progress=True)
 
+    @property
+    def may_use_gpu(self) -> bool:
+        """Told without importing torch, which takes a second or two."""
+        return self.device == "cuda" or (self.device == "auto" and "+cpu" not in version("torch"))
+
     def with_device_resolved(self) -> Self:
-        """Turn `auto` into `cpu` or `cuda`, which takes importing torch, if that has CUDA."""
-        if self.device == "cpu":
-            return self
-        if self.device == "auto" and version("torch").endswith("+cpu"):
+        """Turn `auto` into `cpu` or `cuda`."""
+        if not self.may_use_gpu:
             return replace(self, device="cpu")
         import torch
 

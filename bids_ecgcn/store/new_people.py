@@ -1,6 +1,7 @@
 """New people as a saved model takes them. Both levels' `--model` check and score through this."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,13 @@ def flags_of(
             found["other_repetition_time"] = (
                 f"The repetition time is {seconds:g} s; training had {usual[0]:g} to {usual[1]:g}."
             )
+    limit = model.training.settings.get("max_mean_fd")
+    motion = person.cohort.phenotypes.get("mean_fd")
+    if limit and motion is not None and motion.iloc[0] > limit:
+        found["high_motion"] = (
+            f"Mean framewise displacement is {motion.iloc[0]:.3g} mm; training left out everyone "
+            f"above {limit:g}."
+        )
     if tasks := {run.entities.get("task", "") for run in runs} - set(model.training.tasks):
         found["other_task"] = f"Training had no run of task {listing(sorted(tasks))}."
     if not model.shown:
@@ -118,6 +126,9 @@ def known_to(model: SavedModel, table: pd.DataFrame) -> pd.DataFrame:
             "participants table, or to a table in phenotype/."
         )
     columns = {name: _numbers(table, name) for name in model.training.features}
+    if has_column(table, "mean_fd"):
+        with suppress(InputError):  # Unless the model takes it, it serves only a flag.
+            columns["mean_fd"] = _numbers(table, "mean_fd")
     for term in model.parts.fitted.terms:
         if not has_column(table, term.name):
             continue

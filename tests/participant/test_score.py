@@ -122,6 +122,12 @@ def test_phenotypes_may_be_absent_or_in_another_file(score, tmp_path):
     assert prediction(tmp_path).isna()["flags"]
 
 
+@pytest.mark.parametrize(("motion", "flagged"), [(0.6, True), (0.2, False), ("fast", False)])
+def test_motion_that_only_the_table_gives_is_flagged(score, tmp_path, motion, flagged):
+    assert score(table=TABLE[NEW][:1].assign(mean_fd=motion)) == 0
+    assert ("high_motion" in str(prediction(tmp_path)["flags"])) == flagged
+
+
 def test_a_bad_cell_fails_only_that_person(score, tmp_path, capsys):
     table = TABLE[NEW][:3].astype(object)
     table.loc[FIRST, "age"] = "old"

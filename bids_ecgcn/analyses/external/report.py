@@ -212,6 +212,7 @@ def _cautions(results: Results) -> Iterator[str]:
         )
     if copies := results.included["identical_to"].count():
         yield (
-            f"{copies} {units} share a scan with another id, or look like the same person. Each "
-            "such set counts as one in the intervals and tests; cohort.tsv names them."
+            f"{copies} {units} share a scan with another id, or look like the same person, as two "
+            "people who moved a lot also can. Each such set counts as one in the intervals and "
+            "tests; cohort.tsv names them."
         )

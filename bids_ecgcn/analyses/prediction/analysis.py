@@ -46,6 +46,8 @@ class Analysis:
             if count:
                 nulls[name] = permutation_test(plain, inputs, count, seed, store)
                 log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, count)
+                if nulls[name].too_few:
+                    log.warning("So few --permutations cannot give p < 0.05; take 100 or more.")
             inputs.forget()
 
         # Whether imaging beats demographics is stated even when that model was not asked for.

@@ -39,7 +39,7 @@ def save_final_model(
     """A model that cannot be saved leaves a record that says why."""
     primary, sample = analysis.evaluations[0], analysis.study.sample
     model, target, verdict = primary.model, sample.target, analysis.verdicts[primary.name]
-    found = np.round([verdict.headline.mean, verdict.headline.low, verdict.headline.high], 3)
+    found = np.round([verdict.headline.mean, verdict.headline.low, verdict.headline.high], 6)
     about: dict[str, Any] = {
         "Model": primary.name,
         **target.record,

@@ -22,6 +22,7 @@ CONTROLS = frozenset(
     | {"normalcontrol", "td", "tdc", "typicallydeveloping", "neurotypical", "unaffected"}
     | {"controlgroup", "nodiagnosis", "neverdepressed", "cognitivelynormal"}
 )
+MOST_CLASSES_LIKELY = 8  # A column with more values is likelier to hold a number
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,8 @@ def diagnosis_column(table: pd.DataFrame) -> pd.Series:
             )
     raise InputError(
         f"The participants table has no column group, diagnosis or dx, only"
-        f" {listing(table.columns, 30)}. Name the diagnosis with --label-column."
+        f" {listing(table.columns, 30)}. Name the diagnosis with --label-column, or a number with"
+        " --outcome. --analysis identify needs neither."
     )
 
 
@@ -140,6 +142,8 @@ def _pair(values: pd.Series, cases: list[str], controls: list[str]) -> list[list
         cases = others
     if not cases or not controls:
         several = ", or three or more with --classes" if len(real) > 2 else ""
+        if len(real) > MOST_CLASSES_LIKELY:
+            several += f". To predict a number, use --outcome {values.name}"
         raise InputError(
             f"Cannot tell patients from controls: {_counts(values)}. Name two of these labels with"
             f" --case and --control{several}."

@@ -64,9 +64,11 @@ class Plus(Model):
         group_ec = 3 * sizes.stack * sample / sizes.subjects if self.ec else 0
         space = len(PRIOR) * square + table
         earlier = min(KEPT_MB, sizes.folds * space)
-        # Permutations hold each view's kernel twice more.
-        adapting = (3 * len(PRIOR) + 6) * square * min(1, ADAPTING_SUBJECTS / sizes.subjects) ** 2
-        worker = max(sizes.solver(sample), table / 2, 2.5 * square + adapting)
+        adapting = square * min(1, ADAPTING_SUBJECTS / sizes.subjects) ** 2
+        kernels = 2.5 * square + (len(PRIOR) + 6) * adapting
+        if sizes.permutations or (sizes.permutations is None and adapting == square):
+            kernels += 2 * len(PRIOR) * square
+        worker = max(sizes.solver(sample), table / 2, kernels)
         return Memory(worker, earlier + max(group_ec, space), {"views": 4 * table})
 
     def fit(self, inputs: Inputs, split: Split) -> FittedPlus:

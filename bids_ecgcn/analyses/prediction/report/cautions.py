@@ -55,8 +55,9 @@ def cautions(results: Results) -> Iterator[str]:
         )
     if copies := people["identical_to"].count():
         yield (
-            f"{copies} {units} share a scan with another id, or look like the same person. They "
-            "were never split between training and testing; the table of quality names them."
+            f"{copies} {units} share a scan with another id, or look like the same person, as two "
+            "people who moved a lot also can. They were never split between training and testing; "
+            "the table of quality names them."
         )
 
 

@@ -18,8 +18,9 @@ _OTHER_INPUTS = {
     "relevance_atlases": "Connections of the other atlases",
     "relevance_features": "Your own measures",
 }
+_PLAIN = "Of the groups' means, in the view's own units, without the covariates of the test."
 _EFFECTS = [
-    Column("group_difference", "Group difference", links.thousandths),
+    Column("group_difference", "Plain difference", links.thousandths, _PLAIN),
     Column("cohens_d", "Cohen's d", formats.signed),
     Column("eta_squared", "\N{GREEK SMALL LETTER ETA}\N{SUPERSCRIPT TWO}", formats.fixed),
     Column("correlation", "Correlation", formats.signed),

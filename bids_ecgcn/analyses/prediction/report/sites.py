@@ -34,7 +34,8 @@ def section(results: Results) -> dict[str, Any]:
 def _far_off(results: Results) -> list[str]:
     """A phrase for each of the primary model's sites, the largest first."""
     rows = results.optional("sites", results.models[0])
-    if "leans_to" not in rows:
+    # The only site of a cross-validation has the overall figures, which stand beside this.
+    if "leans_to" not in rows or (len(rows) == 1 and not results.external):
         return []
     sizes = rows.filter(["cases", "controls", "people"]).sum(axis=1)
     rows = rows.loc[sizes.sort_values(ascending=False, kind="stable").index]

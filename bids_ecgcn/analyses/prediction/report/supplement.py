@@ -30,6 +30,7 @@ def subgroups(results: Results, gallery: Gallery) -> dict[str, Any] | None:
     return {
         "gaps": words.gaps(rows, results.kind),
         "tested": words.tested_for_gaps(rows, results.kind),
+        "untested": [name for name, own in rows.groupby("column") if own["p_gap"].isna().all()],
         "picture": _forest("subgroups", drawn, results, gallery),
         "table": subgroup_table(results),
     }
