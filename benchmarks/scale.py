@@ -5,7 +5,7 @@
 The group level has one repeat of 10 folds and its report, and logs its estimate of memory. A folder
 keeps the data for another call. Each run's matrices, which the group level does not read, are not
 written: at 1,000 regions they would take 50 GB. The peer is nilearn's tangent + tuned ridge. One
-fold of N people is timed, and scaled up in proportion to ten folds of everyone.
+fold of N people, at least 20, is timed, and scaled up in proportion to ten folds of everyone.
 """
 
 import argparse

@@ -162,10 +162,10 @@ def test_the_preset_yields_to_explicit_options(group):
         (["--fold-column", "group"], "takes a whole group"),
         (["--name", "../x"], "--name takes"),
         (["--participant-label", "000", "sub-001"], "Too few people"),
-        (["--mem-mb", 300], "needs about 65"),
+        (["--mem-mb", 200], "needs about 30"),
         (
             ["--mem-mb", 800, "--models", "cgcn", "--clip-frames", 20000, "--restart-frames", 0],
-            "needs about 1,",
+            "needs about 9",
         ),
         (["--frobnicate"], "No such option"),
     ],

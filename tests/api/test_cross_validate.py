@@ -45,7 +45,7 @@ def study(tmp_path_factory, cli):
 @pytest.mark.parametrize(
     ("options", "labels", "arguments"),
     [
-        ({"models": ["ecgcn-plus", "demographics"], "permutations": 2}, LABELS, {}),
+        ({"models": ["ecgcn-plus", "demographics"], "permutations": 20}, LABELS, {}),
         ({"keep_together": "home"}, TABLE["group"], {"groups": TABLE["home"]}),
         (
             {"label_column": "stage", "classes": ["early", "late", "well"]},
@@ -80,11 +80,11 @@ def _label_column(options):
 def test_estimators_get_the_same_folds_and_all_statistics():
     svm = ConnectomeClassifier(LinearSVC(), measure="pearson", lasso=True)
     models = [LogisticRegression(), svm, "pearson+ridge"]
-    results = run(LABELS, models=models, settings={"permutations": 3})
+    results = run(LABELS, models=models, settings={"permutations": 19})
     names = ["tangent+LogisticRegression", "pearson+lasso+LinearSVC", "pearson+ridge"]
     assert results.verdicts["model"].tolist() == names
     assert results.verdicts["auc"].min() > 0.8
-    assert results.verdicts["p_permutation"].tolist() == [0.25] * 3
+    assert results.verdicts["p_permutation"].tolist() == [0.05] * 3
     assert results.comparisons["model"].tolist() == names[1:]
     assert results.predictions.groupby("participant_id")["fold"].nunique().max() == 1
     named = run(TABLE["score"] + 0.5, models={"mine": Ridge()})

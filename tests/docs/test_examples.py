@@ -24,7 +24,8 @@ def test_the_examples_print_and_draw_what_the_pages_show(tmp_path, monkeypatch):
         shown = page.read_text("utf-8")
         assert_same_output(shown, rerun(shown, names))
         drawn |= {picture: result.is_file() for picture, result in pictures(shown)}
-    assert drawn == dict.fromkeys(DOCS.glob("images/*"), True)
+    of_a_benchmark = {DOCS / "images/identification.png"}
+    assert drawn == dict.fromkeys(set(DOCS.glob("images/*")) - of_a_benchmark, True)
 
 
 @pytest.mark.parametrize(

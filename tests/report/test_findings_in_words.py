@@ -35,9 +35,11 @@ def test_the_manuscript_keeps_the_warnings_of_the_page(tmp_path):
     site = {"model": "m", "site": "A", "sensitivity": 0.95, "specificity": 0.2, "leans_to": "ill"}
     motion = {"r": [0.6, 0, 0, 0], "n": 100}
     cohort = {"included": ["true"], "site": "A"}
-    text = " ".join(
-        manuscript._warnings(written(tmp_path, sites=[site], motion=motion, cohort=cohort))
+    alone, text = (
+        " ".join(manuscript._warnings(written(folder, sites=sites, motion=motion, cohort=cohort)))
+        for folder, sites in ((tmp_path / "1", [site]), (tmp_path, [site, site | {"site": "B"}]))
     )
+    assert "far off" not in alone
     assert "far off at A (sensitivity 0.95, specificity 0.20)" in text and "25% of the" in text
 
 

@@ -196,7 +196,7 @@ def test_the_default_model_says_what_its_graph_did(odd, tmp_path):
     run_group(odd.parent / "in", out, GroupSettings(models=("ecgcn-plus",), **options))
     page, acted = Page(out / "group_main.html"), result(out, "folds")["graph_memberships"] > 0
     assert acted.any() and f"acted in {acted.sum()} of 4 folds" in page.text("models")
-    assert "fitted on the training set alone" in page.text("methods")
+    assert "fitted on the training set, or on a part of it" in page.text("methods")
     assert "fitted to everyone" not in page.text("methods")
 
 

@@ -241,7 +241,7 @@ def train(
             None if gradients is None else gradients[n, :, :width],
             *seconds,
             Perceptron.of(network, n, width, link) if alone else None,
-            low_rank and len(low_rank.gains),
+            len(low_rank.gains) if low_rank else None,
         )
         for n, (width, link) in enumerate(zip(widths, links, strict=True))
     ]

@@ -5,25 +5,21 @@ Helper processes import this, so it loads no more than matplotlib.
 
 import io
 import re
-import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import matplotlib.style
-import numpy as np
-from isal import isal_zlib
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import Bbox
-from PIL.PngImagePlugin import putchunk
 
 from bids_ecgcn.report.figures.fonts import use_small_fonts
 from bids_ecgcn.report.palette import INK, MUTED, RULE
 
 COLUMN = 3.5  # A journal's column width, in inches
+NARROWEST_AXES = 0.5  # Beside long labels, on a phone
 PRINT_DPI, SCREEN_DPI = 300, 200
 _STYLE: dict[str, Any] = {
     "font.size": 8,
@@ -81,7 +77,8 @@ def export(figure: Figure) -> Files:
         files, narrow = {"svg": _svg(figure), "pdf": pdf.getvalue(), "png": _png(figure)}, b""
         # A wide chart is laid out again for phones; a drawing of fixed shape only shrinks.
         if figure.get_figwidth() > COLUMN and figure.axes[0].get_aspect() == "auto":
-            figure.set_figwidth(COLUMN)
+            labels = figure.get_figwidth() * (1 - sum(a.get_position().width for a in figure.axes))
+            figure.set_figwidth(max(COLUMN, labels + NARROWEST_AXES))
             _lay_out(figure)
             narrow = _svg(figure)
     return Files(files, narrow)
@@ -103,19 +100,6 @@ def _svg(figure: Figure) -> bytes:
 
 
 def _png(figure: Figure) -> bytes:
-    """Pillow tries five filters on each row, which takes as long as drawing the figure."""
-    figure.set_dpi(PRINT_DPI)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    pixels = np.asarray(canvas.buffer_rgba())
-    height, width, _ = pixels.shape
-    rows = np.zeros((height, 1 + 3 * width), np.uint8)  # Each starts with 0, for no filter
-    for channel in range(3):
-        rows[:, 1 + channel :: 3] = pixels[..., channel]
-    per_metre, file = round(PRINT_DPI / 0.0254), io.BytesIO()
-    file.write(b"\x89PNG\r\n\x1a\n")
-    putchunk(file, b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))  # 8-bit RGB
-    putchunk(file, b"pHYs", struct.pack(">IIB", per_metre, per_metre, 1))
-    putchunk(file, b"IDAT", isal_zlib.compress(rows))
-    putchunk(file, b"IEND")
-    return file.getvalue()
+    quickly = {"compress_level": 2}
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=PRINT_DPI, pil_kwargs=quickly)
+    return buffer.getvalue()
