@@ -79,7 +79,7 @@ def _fitting(stages: Sequence[Stage], compute: Compute, settings: CommonSettings
 
     if need(1) > (limit := memory_limit(settings)):
         remedy = "Raise --mem-mb" if settings.mem_mb else "Use a larger machine"
-        fewer = ", or take fewer --models, --repeats, subjects or regions"
+        fewer = ", or take fewer --models, subjects or regions"
         raise InputError(
             f"This analysis needs about {need(1):,} MB, and {limit:,} MB may be used. "
             f"{remedy}{fewer if limit > 2 * (LIBRARIES_MB + TORCH_MB) else ''}."

@@ -78,7 +78,9 @@ def permutation_test(
     folds = [fold for fold in evaluation.folds if fold.repeat == 1]
     drawn = permute(evaluation.target.values, _strata(folds, inputs), inputs.groups, count, seed)
     size = int(np.clip(SCORES_PER_ROUND // (len(folds) * len(inputs)), 1, PERMUTATIONS_PER_ROUND))
-    size, permuted = DEFAULT_PERMUTATIONS if evaluation.model.permutes_cheaply else size, []
+    if evaluation.model.permutes_cheaply:
+        size = DEFAULT_PERMUTATIONS
+    permuted = []
     for start in range(0, count, size):
         name = f"{evaluation.name}_permutation-{start}"
         if not (arrays := store and store.load(name)):
@@ -87,7 +89,10 @@ def permutation_test(
                 store.save(name, arrays)
         permuted.append(arrays["skill"])
     observed = evaluation.by_fold[evaluation.target.headline].iloc[: len(folds)].mean()
-    return Null(float(observed), np.concat(permuted))
+    # Where sites leave little to exchange, a draw can be the true labelling. It must tie, however
+    # a model rounds its permutations.
+    unchanged = (drawn == evaluation.target.values).all(axis=1)
+    return Null(float(observed), np.where(unchanged, observed, np.concat(permuted)))
 
 
 def _strata(folds: Sequence[Fold], inputs: Inputs) -> Array:

@@ -13,7 +13,9 @@ from bids_ecgcn.connectivity.views import Views
 from bids_ecgcn.connectivity.windows import mean_log
 from bids_ecgcn.core.data import AtlasSeries, Block, Edges
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
+from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import repeated_folds
+from bids_ecgcn.evaluation.permutation import permutation_test
 from bids_ecgcn.models.base import Split, State
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.plus import ec, ridge
@@ -159,6 +161,15 @@ def test_permutations_side_by_side_score_as_each_fit_alone(kind, adapting, monke
         expected = special.logit(fit.scores[70:]) if kind is TwoGroups else fit.scores[70:]
         for one, other in zip(scores.reshape(30, -1).T, expected.reshape(30, -1).T, strict=True):
             assert np.corrcoef(one, other)[0, 1] > 0.995
+
+
+@pytest.mark.parametrize("kind", [TwoGroups, Number])
+def test_labels_that_sites_do_not_let_move_are_never_significant(kind):
+    series, labels = planted(60, 12, effect=0.1)
+    target = kind(labels if kind is TwoGroups else labels + 0.5)
+    inputs = inputs_of(series, people(60).assign(site=labels.astype(str)))
+    folds = repeated_folds(target, inputs.groups, 5, 1, seed=0)
+    assert permutation_test(evaluate("plus", Plus(), inputs, folds, target), inputs, 30, 0).p == 1
 
 
 def test_folds_share_a_space_of_people_whom_none_of_them_tests():
