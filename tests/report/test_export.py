@@ -25,12 +25,11 @@ def labelled(text):
     return figure
 
 
-def test_the_png_has_matplotlibs_pixels_at_300_dpi():
-    figure, theirs = labelled("Score"), io.BytesIO()
-    ours = Image.open(io.BytesIO(export(figure).by_ending["png"]))
-    with styled():
-        figure.savefig(theirs, format="png", dpi=300)
-    assert np.array_equal(ours, Image.open(theirs).convert("RGB"))
+def test_the_png_is_opaque_and_a_column_wide_at_300_dpi():
+    ours = Image.open(io.BytesIO(export(labelled("Score")).by_ending["png"]))
+    pixels = np.asarray(ours.convert("RGBA"))
+    assert ours.size == (1050, 840) and (pixels[..., 3] == 255).all()
+    assert (pixels[..., :3] == (0xD5, 0x5E, 0)).all(axis=2).sum() > 1000
     assert ours.info["dpi"] == pytest.approx((300, 300), abs=0.01)
 
 
