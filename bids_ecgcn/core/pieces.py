@@ -6,6 +6,7 @@ from bids_ecgcn.core.data import Array
 
 VALUES_AT_ONCE = 2**20
 FEWEST_COLUMNS = 256  # Narrower pieces of a row are slow to fetch
+SINGLE_FROM_SUBJECTS = 2000  # For more, (subject, subject) arrays may be in single precision
 HALF_PRECISION_VALUES = 2**28  # A table larger than this, 1 GB, is kept in half precision
 
 

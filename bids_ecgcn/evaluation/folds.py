@@ -116,9 +116,11 @@ def _with_common(folds: list[Fold]) -> list[Fold]:
     """Each half of a repeat's folds trains on all the people whom the other half tests."""
     result = []
     for half in (folds[: len(folds) // 2], folds[len(folds) // 2 :]):
-        common = reduce(np.intersect1d, [fold.train for fold in half or folds])
-        enough = len(half) > 1 and len(common) >= FEWEST_IN_COMMON
-        result += [replace(fold, common=common) if enough else fold for fold in half]
+        if len(half) > 1:
+            common = reduce(np.intersect1d, [fold.train for fold in half])
+            if len(common) >= FEWEST_IN_COMMON:
+                half = [replace(fold, common=common) for fold in half]
+        result += half
     return result
 
 

@@ -8,13 +8,12 @@ import pandas as pd
 from scipy.sparse.linalg import eigsh
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.pieces import largest, pieces
+from bids_ecgcn.core.pieces import SINGLE_FROM_SUBJECTS, largest, pieces
 from bids_ecgcn.settings.model import ModelSettings
 
 DEFAULT_TERMS = ("age", "sex")
 COLLAPSED = 1e-6  # A median kernel value below this leaves little but nearest neighbours
 LANCZOS_SUBJECTS = 500  # From here on, finding all eigenvalues costs more than finding one
-SINGLE_FROM_SUBJECTS = 2000
 SHOWN = 5  # Neighbours of each subject in the outputs
 NEGLIGIBLE = 1e-12  # Smaller entries would become float32 subnormals, which are very slow
 

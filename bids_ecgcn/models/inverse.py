@@ -10,9 +10,10 @@ import pandas as pd
 from scipy import linalg
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.pieces import SINGLE_FROM_SUBJECTS
 
 # Single precision takes half the time, and then keeps at least three digits.
-SINGLE_FROM_SUBJECTS, SINGLE_UP_TO_CONDITION = 2000, 2e4
+SINGLE_UP_TO_CONDITION = 2e4
 TINY = 1e-9
 
 

@@ -11,10 +11,11 @@ from typing import Any
 from joblib import effective_n_jobs
 from joblib.externals.loky import ProcessPoolExecutor
 
+from bids_ecgcn.parallel.threads import ONE_THREAD
+
 Task = Callable[[], Any]
 
 IDLE_SECONDS = 300  # Then a helper leaves, as it must if its caller was killed
-ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 @dataclass
@@ -40,7 +41,7 @@ def background(workers: int, module: str) -> Iterator[Background]:
         yield Background(lambda _: Future())
         return
     start = {"initializer": _prepare, "initargs": (module,)}
-    processes = ProcessPoolExecutor(helpers, timeout=IDLE_SECONDS, env=ONE_THREAD, **start)
+    processes = ProcessPoolExecutor(helpers, timeout=IDLE_SECONDS, env=dict(ONE_THREAD), **start)
     # A pool of processes claims tasks ahead of need, so each is handed over by a thread.
     threads = ThreadPoolExecutor(helpers)
 
