@@ -83,6 +83,7 @@ class Scan:
     gaps_known: bool = True
     censored_volumes: int | None = None
     degrees_of_freedom: int | None = None
+    scanner: str = ""  # What the sidecars say of it, as one text
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""How other tools have processed a run, as its names and sidecars say.
+"""Which scanner took a run and how other tools have processed it, as its names and sidecars say.
 
 Two pipelines leave differences that a classifier finds at once, so a study must have only one.
 """
@@ -15,6 +15,18 @@ from bids_ecgcn.inputs.sources import read_sidecars
 
 Processing = dict[str, str]  # What is stated, by entity or sidecar key
 
+# BIDS's fields for the scanner's hardware and its place
+SCANNER_FIELDS = (
+    "Manufacturer",
+    "ManufacturersModelName",
+    "DeviceSerialNumber",
+    "StationName",
+    "MagneticFieldStrength",
+    "SoftwareVersions",
+    "ReceiveCoilName",
+    "GradientSetType",
+    "InstitutionName",
+)
 SAMPLING = "sampling"  # From a surface or a volume
 # These name the scan, its grid or its regions. `desc` is among a run's recorded settings.
 _PLAIN_ENTITIES = (
@@ -51,6 +63,15 @@ def processing_of(paths: Sequence[Path]) -> Processing:
     stated = read_sidecars([*filter(Path.exists, beside), *sidecars])
     for key in sorted(filter(_names_a_step, stated)):
         found |= _flattened(key, stated[key])
+    return found
+
+
+def scanner_of(sidecars: Sequence[Path]) -> dict[str, str]:
+    """The scanner fields that a run's sidecars state. Unlike its processing, they may differ."""
+    stated = read_sidecars(sidecars)
+    found: dict[str, str] = {}
+    for key in SCANNER_FIELDS:
+        found |= _flattened(key, stated.get(key))
     return found
 
 

@@ -8,7 +8,7 @@ from bids_ecgcn.inputs.bids.discovery import Subject
 from bids_ecgcn.inputs.bids.names import acquisition
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.digests import Match, compare
-from bids_ecgcn.inputs.processing import processing_of
+from bids_ecgcn.inputs.processing import processing_of, scanner_of
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings.participant import OF_ATLAS, described, differences
 from bids_ecgcn.store import status
@@ -36,7 +36,10 @@ def kept_result(context: Context, run: Run) -> Kept | None:
         processing = last.processing
         if processing is None and all(path.exists() for path in run.paths[1:]):
             processing = processing_of(run.paths)
-        return Kept(replace(last, fingerprint=now, processing=processing), absent=False)
+        record = replace(last, fingerprint=now, processing=processing)
+        if all(path.exists() for path in run.sidecars):  # Early outputs lack the scanner.
+            record = replace(record, scanner=scanner_of(run.sidecars))
+        return Kept(record, absent=False)
     absent = Match.ABSENT in matches or not all((root / name).exists() for name in made.files)
     if absent and Match.CHANGED not in matches and _nothing_new(made, now):
         return Kept(last, absent=True)

@@ -15,7 +15,7 @@ from bids_ecgcn.inputs.bids.discovery import CIFTI, Dataset
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.inputs.digests import file_digest
-from bids_ecgcn.inputs.processing import processing_of
+from bids_ecgcn.inputs.processing import processing_of, scanner_of
 from bids_ecgcn.participant.series import Measured, from_images, from_table
 from bids_ecgcn.participant.sources import ImageSource, Source, StoredSource
 from bids_ecgcn.settings.participant import (
@@ -160,11 +160,13 @@ def _begun(context: Context, run: Run, source: Source | None) -> RunRecord:
     """What a result is made from. Stored means stand for the files that they came from."""
     if isinstance(source, StoredSource):
         made, processing = source.first.fingerprint, source.first.processing
+        scanner = source.first.scanner
         assert made is not None
         of_atlas = {name: value for name, value in made.settings.items() if name in OF_ATLAS}
         made = replace(made, settings={"input": "images", **of_atlas, **context.rerun_key(run)})
     else:
         made, processing = context.fingerprint(run), processing_of(run.paths)
+        scanner = scanner_of(run.sidecars)
     return RunRecord(
         run.entities,
         run.atlas,
@@ -175,6 +177,7 @@ def _begun(context: Context, run: Run, source: Source | None) -> RunRecord:
         simulated=context.dataset.simulated,
         strategy=context.strategy,
         fingerprint=made,
+        scanner=scanner,
     )
 
 

@@ -63,6 +63,7 @@ class RunRecord:
     simulated: bool = False
     strategy: str = ""  # Its name, unless it is the first
     fingerprint: Fingerprint | None = field(default=None, compare=False)  # Only in receipts
+    scanner: Mapping[str, str] = field(default_factory=dict)  # The sidecars' fields for it
 
     @property
     def name(self) -> str:
@@ -122,6 +123,8 @@ class RunRecord:
         content |= {"Strategy": self.strategy, "Status": self.status, "Reason": self.reason}
         if self.status is Status.FAILED:
             return content
+        if self.scanner:
+            content["Scanner"] = dict(self.scanner)
         return content | {
             "Exclusions": list(self.exclusions),
             "Simulated": self.simulated,
@@ -148,6 +151,7 @@ class RunRecord:
             run.get("Simulated", False),
             run.get("Strategy", ""),
             _fingerprint(inputs) if inputs else None,
+            run.get("Scanner", {}),
         )
 
 

@@ -17,7 +17,13 @@ from bids_ecgcn.inputs.atlases.schaefer import current_names
 from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.names import ACQUISITION, written_entities
 from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labels, subject_folders
-from bids_ecgcn.inputs.processing import SAMPLING, Processing, sampling, shared_processing
+from bids_ecgcn.inputs.processing import (
+    SAMPLING,
+    SCANNER_FIELDS,
+    Processing,
+    sampling,
+    shared_processing,
+)
 from bids_ecgcn.settings import CommonSettings
 from bids_ecgcn.settings.participant import OF_ATLAS, OF_FILES, QualityRules, differences
 from bids_ecgcn.store import strategies
@@ -283,7 +289,8 @@ def scan_of(run: RunRecord, series: Array) -> Scan:
     quality = run.quality
     timing, motion = quality.repetition_time, quality.mean_framewise_displacement
     denoising = quality.censored_volumes, quality.degrees_of_freedom
-    return Scan(run.entities, series, timing, motion, quality.censoring_known, *denoising)
+    scanner = " ".join(run.scanner[key] for key in SCANNER_FIELDS if key in run.scanner)
+    return Scan(run.entities, series, timing, motion, quality.censoring_known, *denoising, scanner)
 
 
 def read_run(output_dir: Path, run: RunRecord) -> tuple[Array, list[str]]:

@@ -219,11 +219,16 @@ def _recorded(runs: list[Scan]) -> dict[str, float | str]:
         "_".join(f"{key}-{scan.entities[key]}" for key in _PROTOCOL if key in scan.entities)
         for scan in runs
     }
+    texts = {
+        "scanner": " ".join(sorted({scan.scanner for scan in runs} - {""})),
+        "session": " ".join(sorted({scan.entities.get("ses", "") for scan in runs} - {""})),
+    }
     return {
         "mean_fd": mean([scan.mean_fd for scan in runs]),
         "repetition_time": round(mean([scan.repetition_time for scan in runs]), 3),
         "runs": float(len(runs)),
         "protocol": " ".join(sorted(protocols)),
+        **{name: text for name, text in texts.items() if text},
     }
 
 

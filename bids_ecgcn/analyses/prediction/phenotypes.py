@@ -13,7 +13,7 @@ from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.confounds import divides
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN, odd_sexes
-from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning
+from bids_ecgcn.inputs.phenotypes.columns import category_if_coded, column, has_column, meaning
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.models.demographics import DEMOGRAPHICS
 from bids_ecgcn.models.graph import DEFAULT_TERMS
@@ -96,13 +96,15 @@ def known_phenotypes(
     for name in ("repetition_time", "tr"):
         if has_column(table, name) and pd.api.types.is_numeric_dtype(column(table, name)):
             known["repetition_time"] = column(table, name)
-    if machine := [
-        name for name in table if _SCANNER.fullmatch(name_key(name)) and name != withheld
-    ]:
-        parts = pd.concat([column(table, name, categorical=True) for name in machine], axis=1)
+    names = [name for name in table if _SCANNER.fullmatch(name_key(name))]
+    machine = [column(table, name, categorical=True) for name in names if name != withheld]
+    if "scanner" in recorded and withheld not in names:
+        machine.append(recorded["scanner"])
+    if machine:
+        parts = pd.concat(machine, axis=1)
         joined = [" ".join(map(str, row.dropna())) or None for _, row in parts.iterrows()]
         known["scanner"] = pd.Series(joined, table.index, "str")
-    for name, values in recorded.items():
+    for name, values in recorded.drop(columns=["scanner", "session"], errors="ignore").items():
         known[str(name)] = values.fillna(known[name]) if name in known else values
     if withheld:
         same = {name_key(withheld), meaning(withheld)}
@@ -110,10 +112,12 @@ def known_phenotypes(
     asked: dict[str, pd.Series] = {}
     for name in (name for name in settings.phenotypes if name.lower() != "none"):
         asked |= {name: known[name]} if name in known else columns(table, [name])
+    asked = {name: category_if_coded(values) for name, values in asked.items()}
     known = asked | known
     for name in settings.adjusted_for:
         if name not in known:
-            known[name] = column(table, name, categorical=name == settings.harmonize)
+            values = column(table, name, categorical=name == settings.harmonize)
+            known[name] = category_if_coded(values)
     order = [*(name for name in DEMOGRAPHICS if name in known), *known]
     phenotypes = pd.DataFrame(known, table.index)[list(dict.fromkeys(order))]
     phenotypes = phenotypes.dropna(axis=1, how="all")

@@ -21,6 +21,11 @@ SYNONYMS = {
 }
 # With more bad cells than this, it is the column that is wrong, as with ages in months.
 FEW_BAD_ROWS, SHARE_OF_BAD_ROWS = 2, 0.05
+# Whole numbers are codes when there are at most this many, with this many people to each.
+MOST_CODES = 10
+PEOPLE_PER_CODE = 4
+# Counts and measurements of the scans, as `name_key` spells them
+_QUANTITIES = ("repetitiontime", "tr", "volumes", "runs", "missingregions", "missingfeatures")
 
 
 def matching_columns(table: pd.DataFrame, name: str) -> list[str]:
@@ -65,6 +70,21 @@ def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Seri
     if meaning(str(found[0].name)) == "site" and _saved_by_r(table):
         return found[0].mask(found[0] == "NA")
     return found[0]
+
+
+def category_if_coded(values: pd.Series) -> pd.Series:
+    """A few distinct whole numbers, such as batches 1, 2 and 3, as text. Any other column as it is.
+
+    A column that is a quantity by its name, such as age or the number of runs, stays one.
+    """
+    name = str(values.name)
+    if not pd.api.types.is_numeric_dtype(values) or meaning(name) in ("age", "meanfd"):
+        return values
+    known = values.dropna().astype(float)
+    few = 0 < known.nunique() <= min(MOST_CODES, len(known) / PEOPLE_PER_CODE)
+    if not few or (known % 1).any() or name_key(name) in _QUANTITIES:
+        return values
+    return values.map(lambda code: str(int(code)), na_action="ignore").astype("str")
 
 
 def bad_rows(table: pd.DataFrame, read: Callable[[pd.DataFrame], object]) -> dict[str, str]:
