@@ -138,6 +138,8 @@ NULLS = {
         lambda _: indicators(np.repeat(range(3), [15, 25, 60]))
     ),
     "a skewed number": other_target(lambda rng: rng.gamma(2, size=100)),
+    "a log-normal number": other_target(lambda rng: rng.lognormal(sigma=1.5, size=100)),
+    "a heavy-tailed number": other_target(lambda rng: rng.standard_cauchy(100)),
 }
 
 

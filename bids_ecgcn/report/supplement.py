@@ -1,9 +1,10 @@
-"""subgroups.tsv and robustness.tsv in words, for the log, the page and the manuscript."""
+"""Subgroups, robustness and extreme outcomes in words, for the log, the page and the manuscript."""
 
 from typing import Any
 
 import pandas as pd
 
+from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.formats import Estimate, fixed, p_equals
@@ -47,6 +48,24 @@ def _title(metric: str, kind: type[Target]) -> str:
 
 def _named(row: Any) -> str:
     return f"\u201c{row.value}\u201d"
+
+
+def extremes_in_words(extremes: pd.DataFrame, outcome: str) -> str:
+    """Of the rows of extreme_outcomes.tsv. Empty if there are none."""
+    if extremes.empty:
+        return ""
+    names = extremes.filter(["participant_id", "session_id"])
+    ids = ["_".join(row.dropna()) for _, row in names.iterrows()]
+    values = [
+        f"{row.value:g} in {name} (tested as {row.tested_as:g})"
+        for name, row in zip(ids, extremes.itertuples(), strict=True)
+    ]
+    return (
+        f"{outcome} has {formats.counted(len(values), 'extreme value')}: {listing(values)}. "
+        "The tests of connections take the nearest other value in its place, but the models take "
+        "it as it is. If it is a mistake, correct the table; if the outcome is skewed, consider "
+        "its logarithm."
+    )
 
 
 def variants_above_chance(variants: pd.DataFrame, kind: type[Target], curve: int) -> str:

@@ -11,8 +11,11 @@ from statsmodels.stats.multitest import multipletests
 from bids_ecgcn.analyses.edges import differences, resampling
 from bids_ecgcn.analyses.edges.design import Design, indicators
 from bids_ecgcn.analyses.edges.differences import find_differences, fisher_z
+from bids_ecgcn.analyses.edges.extremes import winsorised
 from bids_ecgcn.core.data import Edges
 from bids_ecgcn.parallel.compute import Compute
+from tests.cohorts import planted
+from tests.report.pages import Page
 
 SMALL, LARGE = Edges(5, directed=False), Edges(30, directed=False)
 
@@ -133,9 +136,27 @@ def site_goes_with_label(rng):
     return values, Design.of(site ^ (np.arange(80) % 4 == 0), pd.DataFrame({"site": site}))
 
 
+def skewed_outcome(rng):
+    return rng.gamma(2, size=(60, LARGE.count)), Design.of(rng.lognormal(sigma=1.5, size=60))
+
+
+def heavy_tailed_outcome(rng):
+    outcome = rng.standard_cauchy(60)
+    return noise(60, LARGE, rng) * np.log(3 + outcome**2)[:, None], Design.of(outcome)
+
+
+def few_pairs(rng):
+    people = np.repeat(np.arange(10), 2)
+    values = noise(20, LARGE, rng) + 2 * noise(10, LARGE, rng)[people]
+    return values, Design.of(np.arange(20) % 2, None, people)
+
+
 @pytest.mark.parametrize(
     "study",
     [
+        skewed_outcome,
+        heavy_tailed_outcome,
+        few_pairs,
         noisy_few,
         three_unequal_groups,
         unequal_families,
@@ -162,6 +183,74 @@ def test_weak_connected_edges_make_a_component():
     assert first.p_fwe < 0.01
     assert star[first.rows].sum() > np.sum(found.edges.p_fwe < 0.05) + 5
     assert all(each.p_fwe > 0.05 for each in others)
+
+
+@pytest.mark.parametrize("study", [few_pairs, noisy_few, three_unequal_groups])
+def test_the_components_hold_the_edges_with_p_under_the_stated_level(study):
+    values, design = study(np.random.default_rng(0))
+    values += np.outer(design.tested[:, 0], np.linspace(0, 4, LARGE.count))
+    found = find_differences(values, LARGE, design, permutations=9)
+    joined = np.concat([each.rows for each in found.components])
+    assert sorted(joined) == np.flatnonzero(found.edges.p < 0.005).tolist()
+
+
+@pytest.mark.parametrize(("tested", "families"), [(1, 12), (1, 100), (2, 20)])
+def test_flips_pass_as_often_as_the_level_says(tested, families):
+    scores = np.linalg.qr(np.random.default_rng(0).normal(size=(200, families, tested))).Q.T
+    statistics = np.sum((resampling.draw_signs(2000, families, 0) @ scores) ** 2, axis=0)
+    passing = statistics > resampling.critical_values(scores, 0.005)
+    assert passing.mean() == pytest.approx(0.005, rel=0.15)
+
+
+def test_an_extreme_outcome_is_tested_as_the_nearest_other():
+    outcome = np.random.default_rng(1).uniform(1, 3, 60)
+    values = noise(60) + 3 * np.outer(outcome, np.arange(10) == 4)
+    outcome[[7, 9]] = 250, -40
+    found = find_differences(values, SMALL, Design.of(outcome)).edges
+    pulled_in = np.asarray(stats.mstats.winsorize(outcome, (0.02, 0.02)))
+    assert found.effect[4] == pytest.approx(stats.linregress(pulled_in, values[:, 4]).slope)
+    assert np.flatnonzero(found.p_fwe < 0.05).tolist() == [4]
+
+
+def test_an_extreme_covariate_gives_the_tests_of_everyone_else():
+    table = covariates(60)[["age"]]
+    outcome = table.age.to_numpy() + np.random.default_rng(1).normal(0, 5, 60)
+    values = noise(60) + table.to_numpy() / 5
+    table.loc[0, "age"] = 9999
+    found = find_differences(values, SMALL, Design.of(outcome, table)).edges
+    others = find_differences(values[1:], SMALL, Design.of(outcome[1:], table[1:])).edges
+    assert found.effect == pytest.approx(others.effect)
+    assert found.p == pytest.approx(others.p, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(100.0) < 2,
+        np.full(20, np.nan),
+        stats.norm.ppf(np.linspace(1e-5, 1 - 1e-5, 5000)),
+        np.r_[np.linspace(8, 12, 80), np.linspace(40, 60, 20)],
+    ],
+    ids=["a rare group", "nothing known", "a large normal sample", "children and adults"],
+)
+def test_ordinary_numbers_are_not_winsorised(values):
+    np.testing.assert_array_equal(winsorised(values.astype(float)), values)
+
+
+def test_an_extreme_outcome_is_named_in_the_log_and_on_the_page(new_study, cli, capsys):
+    series, labels = planted(40)
+    crp = (1 + labels + np.random.default_rng(0).uniform(size=40)).round(2)
+    second = crp.max()
+    crp[np.flatnonzero((labels == 1) & (crp < second))[0]] = 250
+    study = new_study.extract(series).describe(crp=crp)
+    options = "--outcome", "crp", "--models", "pearson+ridge", "--folds", 2, "--repeats", 1
+    assert cli(study.tree.root, study.tree.out, "group", "--nprocs", 1, *options) == 0
+    named = f"crp has 1 extreme value: 250 in sub-{crp.argmax():03} (tested as {second:g})"
+    assert named in capsys.readouterr().err
+    assert named in Page(study.tree.out / "group_main.html").text("extremes")
+    surest = study.read("edges").iloc[0]
+    assert (surest["source"], surest["target"]) == ("r1", "r4")
+    assert surest["q"] < 0.05
 
 
 @given(st.integers(0, 1000))

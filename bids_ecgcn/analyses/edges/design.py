@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import orth
 
+from bids_ecgcn.analyses.edges.extremes import winsorised, with_extremes_apart
 from bids_ecgcn.core.data import Array
 
 
@@ -24,10 +25,12 @@ class Design:
 
         Covariates that are not numbers are categories. They may repeat each other, and have gaps.
         """
+        tested = np.apply_along_axis(winsorised, 0, np.asarray(tested, float))
+        covariates = None if covariates is None else with_extremes_apart(covariates)
         subjects = len(tested)
         columns = [] if covariates is None else [_coded(each) for _, each in covariates.items()]
         return cls(
-            np.asarray(tested, float).reshape(subjects, -1),
+            tested.reshape(subjects, -1),
             orth(np.column_stack([np.ones(subjects), *columns]), rcond=1e-6),
             np.arange(subjects) if families is None else pd.factorize(np.asarray(families))[0],
         )

@@ -47,7 +47,7 @@ def find_differences(
     outcome = tester.run(values, sparse.hstack([members, everything], format="csr"))
     return Differences(
         outcome.tests(*edges.cells),
-        outcome.components(*edges.cells, tester.threshold),
+        outcome.components(*edges.cells),
         tester.run(outcome.means[:, :-1]).tests(*pairs.T),
         [str(name) for name in names],
         tester.run(outcome.means[:, -1:]).tests(*np.zeros((2, 1), int)),
@@ -83,9 +83,9 @@ class _Outcome:
         q = stats.false_discovery_control(p)
         return Tests(*places, coefficients, effect, t, robust_t, p, q, p_fwe)
 
-    def components(self, sources: Array, targets: Array, threshold: float) -> list[Component]:
+    def components(self, sources: Array, targets: Array) -> list[Component]:
         """The network-based statistic of Zalesky et al. (2010), by the number of edges."""
-        rows = np.flatnonzero(self.observed[self.tested] > threshold)
+        rows = np.flatnonzero(self.fit.p[self.tested] < COMPONENT_THRESHOLD)
         found = resampling.components(sources[self.tested[rows]], targets[self.tested[rows]])
         numbers, sizes = np.unique(found, return_counts=True)
         null = resampling.largest_components(self.null.passing, sources, targets)
@@ -100,10 +100,6 @@ class _Tester:
     noise: Noise
     signs: Array
     compute: Compute
-
-    @property
-    def threshold(self) -> float:
-        return float(stats.chi2.isf(COMPONENT_THRESHOLD, self.design.tested.shape[1]))
 
     def run(self, values: Array, sets: sparse.csr_array | None = None) -> _Outcome:
         """Test each column, and average the columns of each of the (column, set) `sets`.
@@ -121,7 +117,7 @@ class _Tester:
             present = ~np.isnan(scores.residuals)
             own = members[block][:, used]
             sums = np.array([np.where(present, scores.residuals, 0) @ own, present @ own])
-            null = resampling.resample(scores, self.signs, self.threshold)
+            null = resampling.resample(scores, self.signs, COMPONENT_THRESHOLD)
             return fit, scores.observed, null, used, sums
 
         fits, observed, nulls, used, sums = zip(*self.compute.map(test, blocks), strict=True)

@@ -1,17 +1,17 @@
 """The null distribution of the largest statistic, and of the largest connected set of edges.
 
-Each permutation gives every family's residuals a random sign (Winkler et al. 2014; Hemerik et al.
-2020). Everybody keeps their own site, covariates, noise level and missing regions. Exchanging
-residuals between people would keep neither of the last two, and finds differences that are not
-there when a small group is the noisier one.
+This is the sign-flipping score test of Hemerik et al. (2020): each permutation gives every family's
+score a random sign. Everybody keeps their own site, covariates, noise level and missing regions.
+Exchanging residuals between people would keep neither of the last two, and finds differences that
+are not there when a small group is the noisier one.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
-from bids_ecgcn.analyses.edges.linear import Scores
+from bids_ecgcn.analyses.edges.linear import ROUNDING, Scores
 from bids_ecgcn.core.data import Array
 
 PERMUTATIONS_PER_STEP = 500
@@ -20,7 +20,7 @@ PERMUTATIONS_PER_STEP = 500
 @dataclass(frozen=True, eq=False)
 class Null:
     largest: Array  # (permutation,)
-    passing: sparse.csr_array  # (permutation, column): which statistics exceed the threshold
+    passing: sparse.csr_array  # (permutation, column): which statistics have a p under the level
 
 
 def draw_signs(permutations: int, families: int, seed: int) -> Array:
@@ -30,7 +30,23 @@ def draw_signs(permutations: int, families: int, seed: int) -> Array:
     )
 
 
-def resample(scores: Scores, signs: Array, threshold: float) -> Null:
+def critical_values(by_family: Array, level: float) -> Array:
+    """(column,): the statistic that a share `level` of all flips exceed, from `Scores.by_family`.
+
+    A flipped statistic is bounded, so the quantile of chi-squared is too high for few families.
+    This is the quantile of the scaled beta distribution with the flips' exact mean and variance
+    (Pitman 1937).
+    """
+    tested = len(by_family)
+    fourth_powers = np.sum(np.sum(by_family.astype(float) ** 2, axis=0) ** 2, axis=0)
+    # A column that was not tested has scores of 0, and any threshold will do.
+    bound = tested * (tested + 2) / np.where(fourth_powers > 0, fourth_powers, 1) - 2
+    rest = np.maximum(bound - tested, ROUNDING)
+    return bound * special.betainccinv(tested / 2, rest / 2, level)
+
+
+def resample(scores: Scores, signs: Array, level: float) -> Null:
+    threshold = critical_values(scores.by_family, level)
     largest, passing = [], []
     for start in range(0, len(signs), PERMUTATIONS_PER_STEP):
         step = signs[start : start + PERMUTATIONS_PER_STEP].astype(np.float32)

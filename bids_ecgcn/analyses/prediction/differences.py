@@ -1,5 +1,6 @@
 """A study's design, and the tables of what differs in it."""
 
+import logging
 from collections import defaultdict
 
 import numpy as np
@@ -7,11 +8,15 @@ import pandas as pd
 
 from bids_ecgcn.analyses.edges.design import Design, indicators
 from bids_ecgcn.analyses.edges.differences import find_differences, fisher_z
+from bids_ecgcn.analyses.edges.extremes import extreme_outcomes
 from bids_ecgcn.analyses.edges.results import Differences
 from bids_ecgcn.analyses.prediction.study import Study
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.pieces import at_least_single, pieces
-from bids_ecgcn.core.target import SeveralGroups
+from bids_ecgcn.core.target import Number, SeveralGroups
+from bids_ecgcn.report.supplement import extremes_in_words
+
+log = logging.getLogger(__name__)
 
 # Allowed for, whatever --covariates says
 BATCHES = ("site", "scanner", "repetition_time", "protocol")
@@ -56,7 +61,7 @@ def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
     inputs = study.sample.inputs
     uses_ec = any(model.uses_ec for model in study.models.values())
     networks = inputs.cohort.atlas.regions.get("network")
-    parts = defaultdict(list)
+    parts = defaultdict(list, extreme_outcomes=[_extreme_outcomes(study)])
     for measure in ["pearson", "ec"] if uses_ec else ["pearson"]:
         values, edges = inputs.block(measure).values, inputs.block(measure).edges
         inputs.forget()  # The values are changed in place.
@@ -68,6 +73,16 @@ def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
         for name, table in _tables(found, measure, inputs.cohort.atlas.names).items():
             parts[name].append(table)
     return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
+
+
+def _extreme_outcomes(study: Study) -> pd.DataFrame:
+    target = study.sample.target
+    if not isinstance(target, Number):
+        return pd.DataFrame()
+    table = extreme_outcomes(target.values, list(study.sample.inputs.cohort.ids))
+    if len(table):
+        log.warning("%s", extremes_in_words(table, target.column))
+    return table
 
 
 def _tables(found: Differences, measure: str, regions: list[str]) -> dict[str, pd.DataFrame]:

@@ -12,6 +12,7 @@ from bids_ecgcn.report.figures.gallery import Gallery, Picture
 from bids_ecgcn.report.formats import SIGNIFICANT
 from bids_ecgcn.report.layout import Layout
 from bids_ecgcn.report.results import Results
+from bids_ecgcn.report.supplement import extremes_in_words
 from bids_ecgcn.report.tables import Column, table
 
 MAX_LISTED, MAX_NETWORKS = 100, 30
@@ -28,7 +29,9 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any]:
     ]
     given = results.resolved["EdgesGiven"]
     not_given = [name for name in results.resolved["Confounds"] if name not in given]
-    return {"caveat": caveat, "measures": measures, "not_given": not_given}
+    outcome = results.resolved["LabelColumn"]
+    extremes = extremes_in_words(results.optional("extreme_outcomes"), outcome)
+    return {"caveat": caveat, "measures": measures, "extremes": extremes, "not_given": not_given}
 
 
 def _measure(
