@@ -1,12 +1,14 @@
 """The API's edge, where what was written for the command line is put in Python's terms."""
 
+import inspect
 import logging
 import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from functools import wraps
-from typing import ParamSpec, TypeVar
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
@@ -15,6 +17,8 @@ from bids_ecgcn.settings.option import flag
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_PACKAGE = Path(__file__).parents[1]
+_LIBRARIES = (_PACKAGE.name, "sklearn", "joblib")
 _SETTINGS = {flag(s.name): s.name for s in (*fields(GroupSettings), *fields(ParticipantSettings))}
 _FLAG = re.compile(r"(?<![\w/-])(--[a-z][a-z-]*[a-z])(?: (\d+(?:\.\d+)?)\b)?")
 
@@ -71,7 +75,9 @@ def python_messages(
 
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        logger, logged = logging.getLogger("bids_ecgcn"), _Collector(logging.WARNING)
+        _convert_loggers()
+        logger = logging.getLogger(_PACKAGE.name)
+        logged = _Collector(logging.WARNING)
         logger.addHandler(logged)
         try:
             result = translated(*args, **kwargs)
@@ -79,10 +85,43 @@ def python_messages(
             logger.removeHandler(logged)
         # Workers' threads log too. Only from here does a warning point at the caller's line.
         for message, category in logged.warnings.items():
-            warnings.warn(in_python(message, renamed or {}), category, stacklevel=2)
+            warnings.warn(in_python(message, renamed or {}), category, _callers_level())
         return result
 
     return call
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame that is the user's, and no library's that wraps ours."""
+    frame = inspect.currentframe()
+    level = 0
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+        level += 1
+    return level
+
+
+class _Logger(logging.Logger):
+    """Hands its warnings to the API's collectors even when the user has turned logging down."""
+
+    def warning(self, msg: object, *args: object, stacklevel: int = 1, **kwargs: Any) -> None:
+        super().warning(msg, *args, stacklevel=stacklevel + 1, **kwargs)
+        record = logging.makeLogRecord({"msg": msg, "args": args, **kwargs.get("extra", {})})
+        for handler in list(logging.getLogger(_PACKAGE.name).handlers):
+            if isinstance(handler, _Collector):
+                handler.handle(record)
+
+
+@cache
+def _convert_loggers() -> None:
+    """Make each module's logger a `_Logger`, whether or not it has been imported yet.
+
+    A level or `logging.disable` stops a message before any handler or filter sees it, and
+    `logging.setLoggerClass` would reach other libraries' loggers too.
+    """
+    for path in _PACKAGE.rglob("*.py"):
+        module = path.relative_to(_PACKAGE.parent).with_suffix("")
+        logging.getLogger(".".join(module.parts)).__class__ = _Logger
 
 
 class _Collector(logging.Handler):
