@@ -1,8 +1,5 @@
 """Parts of a cohort that reviewers ask about: those who lay still, matched groups, fewer people."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
@@ -60,12 +57,6 @@ def _partners(anchors: Array, pool: Array, numbers: Array, cells: Array, caliper
     return partners
 
 
-def among(folds: Sequence[Fold], kept: Array) -> list[Fold]:
-    """The same folds without everyone else. One that is left with nobody to test goes."""
-    narrowed = [replace(f, train=f.train[kept[f.train]], test=f.test[kept[f.test]]) for f in folds]
-    return [fold for fold in narrowed if len(fold.test)]
-
-
 def thinned(fold: Fold, share: float, target: Target, families: Array) -> Fold:
     """The same test people, and a random share of each stratum's training families.
 
@@ -75,6 +66,5 @@ def thinned(fold: Fold, share: float, target: Target, families: Array) -> Fold:
     strata = pd.Series(target[shuffled].strata(10)).groupby(families[shuffled], sort=False).first()
     by_stratum = strata.groupby(strata)
     places = (by_stratum.cumcount() + 0.5) / by_stratum.transform("size")
-    return replace(
-        fold, train=fold.train[np.isin(families[fold.train], places.index[places < share])]
-    )
+    chosen = np.isin(families[fold.train], places.index[places < share])
+    return fold.among(fold.train[chosen], fold.test)

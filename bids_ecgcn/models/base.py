@@ -27,16 +27,9 @@ class Split:
     target: Target  # Their outcomes, and nobody else's
     seed: int
     explain: bool = True  # False for permutations, which need scores alone
-    # A training set that holds this one and no test subject. A model may do its work without
-    # labels on that, once for all its parts.
-    part_of: Array | None = None
     # Many people whom neither this split nor some others test. A model may take from them, once
     # for all those splits, what a sample settles without labels.
     common: Array | None = None
-
-    @property
-    def whole(self) -> Array:
-        return self.train if self.part_of is None else self.part_of
 
     def held_out(self, subjects: int) -> Array:
         return np.setdiff1d(np.arange(subjects), self.train)

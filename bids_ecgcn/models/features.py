@@ -111,7 +111,7 @@ class FeatureModel(Model):
         """Train for splits that have the same training subjects."""
 
     def fit(self, inputs: Inputs, split: Split) -> Fitted:
-        features = self.features(inputs)(split.train, split.part_of)
+        features = self.features(inputs)(split.train)
         ((_, rule),) = self.learn(inputs, features, [replace(split, explain=True)])
         assert rule is not None
         return _FittedOnFeatures(features.coding, rule)
@@ -120,25 +120,21 @@ class FeatureModel(Model):
         features_for = self.features(inputs)
 
         def work(splits: Sequence[Split]) -> list[Fit]:
-            features = features_for(splits[0].train, splits[0].part_of)
+            features = features_for(splits[0].train)
             return [fit for fit, _ in self.learn(inputs, features, splits)]
 
         return map_training_sets(inputs, splits, work, f"Fitting {self.part}")
 
-    def features(self, inputs: Inputs) -> Callable[..., Features]:
-        """A function from training indices to everyone's features. Workers may call it.
-
-        It also takes the `Split.part_of` them, who then set any reference.
-        """
+    def features(self, inputs: Inputs) -> Callable[[Array], Features]:
+        """A function from training indices to everyone's features. Workers may call it."""
         measure = self.measure
         if measure is None or not MEASURES[measure].has_reference:
             block = inputs.block(measure) if measure else _no_edges(inputs)
-            return lambda train, part_of=None: self._coded(inputs, block, None, train)
+            return lambda train: self._coded(inputs, block, None, train)
         MEASURES[measure].matrices(inputs.connectomes)  # Every training set starts from these
 
-        def at_training_reference(train: Array, part_of: Array | None = None) -> Features:
-            whole = train if part_of is None else part_of
-            matrices, reference = MEASURES[measure].fit(inputs.connectomes, whole)
+        def at_training_reference(train: Array) -> Features:
+            matrices, reference = MEASURES[measure].fit(inputs.connectomes, train)
             block = inputs.block_of(measure, matrices)
             del matrices
             return self._coded(inputs, block, reference, train)

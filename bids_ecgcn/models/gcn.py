@@ -76,7 +76,7 @@ class Mlp(FeatureModel):
         features_for = self.features(inputs)
 
         def prepare(splits: Sequence[Split]) -> list[_Task]:
-            features = features_for(splits[0].train, splits[0].part_of)
+            features = features_for(splits[0].train)
             return self._tasks(inputs, features, splits, self.lasso)
 
         tasks = map_training_sets(inputs, splits, prepare, "Selecting features")

@@ -1,20 +1,27 @@
 """Each variant of --robustness, against the plain run that it stands for."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.metrics import roc_auc_score
 
+from bids_ecgcn.analyses.prediction import robustness
+from bids_ecgcn.analyses.prediction.analysis import Analysis
+from bids_ecgcn.analyses.prediction.people import Candidates
+from bids_ecgcn.analyses.prediction.study import Sample
+from bids_ecgcn.analyses.prediction.study import Study as PredictionStudy
+from bids_ecgcn.analyses.prediction.variants import Kind, Variant
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.evaluation import subsets
 from bids_ecgcn.evaluation.folds import repeated_folds
-from bids_ecgcn.models.plus.training import Plus
+from bids_ecgcn.models.registry import models_named
+from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.report.supplement import gaps, learning
-from tests.cohorts import inputs_of, planted, split_of
+from bids_ecgcn.settings import GroupSettings
+from tests.cohorts import inputs_of, planted
 from tests.report.pages import ODD, Page, svg_texts
 from tests.studies import Study, ids
 from tests.trees import confounds, voxels
@@ -50,7 +57,7 @@ def variants(study):
     ("variant", "options"),
     [
         ("primary", ()),
-        ("leaving sites out", ("--fold-column", "site")),
+        ("mean FD at most 0.2 mm", ("--include", "mean_fd <= 0.2")),
         ("with harmonisation", ("--harmonize", "site")),
         ("with covariates", ("--covariates", "age", "sex", "mean_fd")),
     ],
@@ -60,6 +67,65 @@ def test_a_variant_is_the_run_with_that_option(study, variants, variant, options
     plain, figures = study.read("metrics").set_index("metric"), ["mean", "ci_low", "ci_high"]
     pd.testing.assert_frame_equal(variants.loc[variant, figures], plain[figures], atol=1e-5)
     assert not {"robustness.tsv", "power.tsv"} & {path.name for path in study.folder.iterdir()}
+
+
+def test_each_of_a_few_sites_has_its_own_interval(study, variants):
+    assert study.group(*PLUS, "--fold-column", "site") == 0
+    sites = pd.read_table(study.tree.root / "participants.tsv", index_col=0, dtype=str)["site"]
+    scores = study.read("predictions").set_index("participant_id")
+    assert "leaving sites out" not in variants.index
+    for site, own in scores.groupby(sites):
+        found = variants.loc[f"leaving out site {site}", "auc"]
+        assert found["mean"] == pytest.approx(roc_auc_score(own["truth"], own["score"]), abs=1e-5)
+        drawn = stats.bootstrap(
+            [each for _, each in own["score"].groupby(own["truth"])],
+            lambda controls, cases: np.greater.outer(cases, controls).mean(),
+            n_resamples=500,
+            method="percentile",
+            rng=0,
+        )
+        assert found["ci_low"] == pytest.approx(drawn.confidence_interval.low, abs=0.2)
+
+
+def test_five_sites_are_one_variant(new_study):
+    study = new_study.extract(planted(44)[0])
+    study.describe(group=["HC", "MDD"] * 22, site=(list("abcde") * 8 + list("abab")))
+    assert study.group("--models", "pearson+ridge", "--robustness") == 0
+    found = study.read("robustness").query("variant == 'leaving sites out' and metric == 'auc'")
+    plain = study.verdict("--fold-column", "site")
+    assert found["mean"].tolist() == [plain["auc"]]
+
+
+def with_first_fold_thinned(study, settings):
+    fold = subsets.thinned(study.folds[0], 0.5, study.sample.target, study.sample.inputs.groups)
+    yield Variant(Kind.LEARNING_CURVE, "half", study.sample.inputs, [fold])
+
+
+@pytest.mark.parametrize("model", ["ecgcn-plus", "tangent+ridge", "ec+ridge"])
+def test_the_learning_curve_sees_nothing_of_those_it_takes_out(model, monkeypatch):
+    """With 140 people, folds share work that needs no labels. Group EC is transductive."""
+    series, labels = planted(140, regions=5, volumes=40, effect=0.3)
+    settings = GroupSettings(folds=4, repeats=1)
+    monkeypatch.setattr(robustness, "PLANS", {"curve": with_first_fold_thinned})
+
+    def analysed():
+        table = pd.DataFrame(index=ids(140))
+        atlases = inputs_of(series).cohort.atlases
+        runs = [[each] for each in series]
+        people = Candidates(atlases, table, TwoGroups(labels), table, runs, np.arange(140))
+        sample = Sample.of(people, settings, Compute())
+        study = PredictionStudy.of(sample, models_named([model]), settings)
+        found = robustness.Robustness.run(Analysis.run(study, 0, 0), settings, {}).table
+        return study, found.query("metric == 'brier'")["mean"].tolist()
+
+    study, (primary, half) = analysed()
+    (fold,) = next(with_first_fold_thinned(study, settings)).folds
+    others = planted(140, regions=5, volumes=40, effect=5, seed=1)[0]
+    for row in np.setdiff1d(study.folds[0].train, fold.train):
+        series[row] = others[row]
+    _, (changed_primary, changed_half) = analysed()
+    assert changed_primary != pytest.approx(primary, abs=1e-3)
+    assert changed_half == pytest.approx(half, abs=1e-5)
 
 
 def test_each_atlas_and_part_of_the_cohort_has_its_own_figures(study, variants):
@@ -98,18 +164,6 @@ def test_another_denoising_strategy_is_the_run_with_it(new_study):
     auc = study.read("robustness").query("metric == 'auc'").set_index("variant")["mean"]
     assert auc["denoising basic+gsr"] == study.verdict("--denoise", "basic+gsr")["auc"]
     assert auc["denoising basic+gsr"] < auc["primary"] and "denoising basic" not in auc
-
-
-def test_shared_kernels_give_a_part_nearly_the_scores_of_its_own_fit():
-    """Without EC or missing regions, only the views' scales depend on who settles them."""
-    series, labels = planted(50)
-    series = [each * np.arange(1, 9) for each in series]  # Flat amplitudes would be missing ones
-    inputs, whole, train = inputs_of(series), np.arange(40), np.arange(3, 40, 2)
-    own = split_of(train, labels[train], explain=False)
-    (alone,), (shared,) = (
-        Plus(ec=False).fit_many(inputs, [each]) for each in (own, replace(own, part_of=whole))
-    )
-    assert shared.scores == pytest.approx(alone.scores, abs=0.03)
 
 
 @pytest.mark.parametrize("groups", [2, 3])

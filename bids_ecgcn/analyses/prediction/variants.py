@@ -11,10 +11,10 @@ import numpy as np
 
 from bids_ecgcn.analyses.prediction import phenotypes as tables
 from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, enrol
-from bids_ecgcn.analyses.prediction.study import Study, cohort_of
+from bids_ecgcn.analyses.prediction.study import Sample, Study, cohort_of
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.target import Groups
+from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.evaluation import subsets
 from bids_ecgcn.evaluation.confounds import divides
 from bids_ecgcn.evaluation.folds import Fold, leave_out_folds, plan_folds
@@ -27,6 +27,9 @@ from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 NUISANCES = ("age", "sex", "mean_fd")
 SHARES = (0.25, 0.5, 0.75)  # Of each training set, for the learning curve
 FEWEST_OF_A_GROUP, FEWEST_PEOPLE = 3, 8  # To train on
+# For an interval over sites. With 2, 3 or 4, Student's t makes it 12.7, 4.3 or 3.2 errors wide.
+FEWEST_SITES = 5
+TOO_FEW = "Too few people would be left to train on."
 
 
 class Kind(StrEnum):
@@ -48,7 +51,7 @@ class Variant:
     inputs: Inputs  # The folds say which of these people take part
     folds: Sequence[Fold]
     note: str | None = None
-    rows: Array | None = None  # Where the inputs have fewer people, their places in the study
+    target: Target | None = None  # Where the inputs have fewer people than the study
 
 
 Plan = Callable[[Study, GroupSettings], Iterator[Variant]]  # It raises why it cannot be done
@@ -79,15 +82,15 @@ def strategies(input_dir: Path, output_dir: Path, outputs: ParticipantOutputs) -
 
 def _denoised(name: str, people: Candidates, study: Study, settings: GroupSettings) -> Variant:
     """Of the study's people, those who pass the quality rules under this strategy too."""
-    inputs, ids = study.sample.inputs, study.sample.people.table.index
-    kept, added = ids.isin(people.table.index), people.table.index.difference(ids)
-    places = kept.cumsum() - 1
-    folds = [f.among(places[f.train], places[f.test]) for f in _among(study, kept)]
-    folds = list(study.folds) if kept.all() else folds
-    people = people.without(dict.fromkeys(added, LeftOut.of("not in the primary analysis")))
-    own = replace(inputs, cohort=cohort_of(people, settings)[0], families=inputs.groups[kept])
-    note = None if kept.all() else f"The quality rules left out {(~kept).sum()} more."
-    return Variant(Kind.DENOISING, f"denoising {name}", own, folds, note, np.flatnonzero(kept))
+    ids = study.sample.people.table.index
+    people = _only(people, people.table.index.isin(ids))
+    title = f"denoising {name}"
+    lost = len(ids) - len(people.table)
+    if lost:
+        note = f"The quality rules left out {lost} more."
+        return _separate_run(Kind.DENOISING, title, people, study, settings, note)
+    inputs = replace(study.sample.inputs, cohort=cohort_of(people, settings)[0])
+    return Variant(Kind.DENOISING, title, inputs, study.folds)
 
 
 def _motion(study: Study, settings: GroupSettings) -> Iterator[Variant]:
@@ -98,8 +101,8 @@ def _motion(study: Study, settings: GroupSettings) -> Iterator[Variant]:
     limit = subsets.stricter_limit(motion)
     if not (motion > limit).any():
         raise InputError("Motion hardly differs between people.")
-    folds = _among(study, (motion <= limit).to_numpy())
-    yield Variant(Kind.MOTION, f"mean FD at most {limit:g} mm", inputs, folds)
+    people = _only(study.sample.people, (motion <= limit).to_numpy())
+    yield _separate_run(Kind.MOTION, f"mean FD at most {limit:g} mm", people, study, settings)
 
 
 def _matching(study: Study, settings: GroupSettings) -> Iterator[Variant]:
@@ -108,10 +111,11 @@ def _matching(study: Study, settings: GroupSettings) -> Iterator[Variant]:
         raise InputError("A number has no groups to match.")
     known = inputs.cohort.phenotypes[_nuisances(inputs)]
     kept, left = subsets.matched(target, known)
-    folds, note = _among(study, kept), f"The matching was on {formats.variables(known)}."
+    note = f"The matching was on {formats.variables(known)}."
     if len(known.select_dtypes("number").columns):
         note += f" The groups' means differed by at most {left:.2f} SD."
-    yield Variant(Kind.MATCHING, "matched groups", inputs, folds, note)
+    people = _only(study.sample.people, kept)
+    yield _separate_run(Kind.MATCHING, "matched groups", people, study, settings, note)
 
 
 def _covariates(study: Study, settings: GroupSettings) -> Iterator[Variant]:
@@ -147,9 +151,16 @@ def _sites(study: Study, settings: GroupSettings) -> Iterator[Variant]:
         folds = plan_folds(target, inputs.groups, None, settings, seed)
         yield Variant(Kind.SITES, "sites mixed", inputs, folds)
         return
-    folds = leave_out_folds(sites, target, inputs.groups, seed)
-    note = f"Each of the {len(folds)} sites was one fold, and counted alike whatever its size."
-    yield Variant(Kind.SITES, "leaving sites out", inputs, _trainable(folds, study), note)
+    folds = _trainable(leave_out_folds(sites, target, inputs.groups, seed), target)
+    testable = [fold for fold in folds if target[fold.test].learnable]
+    if len(testable) >= FEWEST_SITES:
+        note = f"Each of the {len(folds)} sites was one fold, and counted alike whatever its size."
+        yield Variant(Kind.SITES, "leaving sites out", inputs, folds, note)
+    elif testable:
+        for fold in testable:
+            yield Variant(Kind.SITES, f"leaving out site {fold.left_out}", inputs, [fold])
+    else:
+        raise InputError(f"No site has enough different values of {target.column} to test on.")
 
 
 def _learning_curve(study: Study, settings: GroupSettings) -> Iterator[Variant]:
@@ -158,9 +169,9 @@ def _learning_curve(study: Study, settings: GroupSettings) -> Iterator[Variant]:
         share: [subsets.thinned(fold, share, target, inputs.groups) for fold in study.folds]
         for share in SHARES
     }
-    _trainable(curve[SHARES[-1]], study)
+    _trainable(curve[SHARES[-1]], target)
     for share, folds in curve.items():
-        if _can_train(folds, study):
+        if _can_train(folds, target):
             name = f"{share:.0%} of the training set"
             yield Variant(Kind.LEARNING_CURVE, name, inputs, folds)
 
@@ -199,18 +210,44 @@ def _check_sites(study: Study) -> None:
         raise InputError("There is only one site, or site is not known or is the outcome.")
 
 
-def _among(study: Study, kept: Array) -> list[Fold]:
-    return _trainable(subsets.among(study.folds, kept), study)
+def _only(people: Candidates, kept: Array) -> Candidates:
+    others = people.table.index[~kept]
+    return people.without(dict.fromkeys(others, LeftOut.of("not in this variant")))
 
 
-def _trainable(folds: list[Fold], study: Study) -> list[Fold]:
-    if not _can_train(folds, study):
-        raise InputError("Too few people would be left to train on.")
+def inputs_among(sample: Sample, rows: Array, settings: GroupSettings) -> Inputs:
+    """The inputs of some rows, in the sample's order, with nothing computed from the others."""
+    people = _only(sample.people, np.isin(np.arange(len(sample.target)), rows))
+    cohort = cohort_of(people, settings)[0]
+    return replace(sample.inputs, cohort=cohort, families=sample.inputs.groups[rows])
+
+
+def _separate_run(
+    kind: Kind,
+    name: str,
+    people: Candidates,
+    study: Study,
+    settings: GroupSettings,
+    note: str | None = None,
+) -> Variant:
+    """The sample and the folds that `--include` would give for these people."""
+    if len(people.target) < FEWEST_PEOPLE or not people.target.learnable:
+        raise InputError(TOO_FEW)
+    sample = Sample.of(people, settings, study.sample.inputs.compute)
+    target = sample.target
+    values = tables.categories(sample.people.table, settings.fold_column)
+    folds = plan_folds(target, sample.inputs.groups, values, settings, settings.random_seed)
+    return Variant(kind, name, sample.inputs, _trainable(folds, target), note, target)
+
+
+def _trainable(folds: list[Fold], target: Target) -> list[Fold]:
+    if not _can_train(folds, target):
+        raise InputError(TOO_FEW)
     return folds
 
 
-def _can_train(folds: Sequence[Fold], study: Study) -> bool:
-    trained = [study.sample.target[fold.train] for fold in folds]
+def _can_train(folds: Sequence[Fold], target: Target) -> bool:
+    trained = [target[fold.train] for fold in folds]
     sizes = [own.sizes.min() for own in trained if isinstance(own, Groups)]
     enough = all(len(own) >= FEWEST_PEOPLE and own.learnable for own in trained)
     return bool(folds and enough and np.min(sizes, initial=FEWEST_OF_A_GROUP) >= FEWEST_OF_A_GROUP)

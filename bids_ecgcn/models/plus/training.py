@@ -117,7 +117,7 @@ class Plus(Model):
 
         by_basis: dict[bytes, list[Split]] = defaultdict(list)
         for split in splits:
-            alone = split.part_of is None and split.common is None and len(splits) > 1
+            alone = split.common is None and len(splits) > 1
             by_basis[b"" if alone else basis_of(split, inputs).tobytes()].append(split)
         results: dict[Split, Result] = {}
         for shared, own in by_basis.items():
@@ -131,7 +131,7 @@ class Plus(Model):
 def basis_of(split: Split, inputs: Inputs) -> Array:
     """Who settles the space. Adjustments and the user's own measures need all that there are."""
     if split.common is None or inputs.settings.adjusted_for or inputs.cohort.features:
-        return split.whole
+        return split.train
     return split.common
 
 
