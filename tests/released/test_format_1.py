@@ -1,4 +1,4 @@
-"""What the first release stored opens whole, and scores the same. `make.py` wrote the archive."""
+"""What the first release stored opens whole, and scores the same. See `make_format_1.py`."""
 
 import shutil
 from pathlib import Path

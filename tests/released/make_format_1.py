@@ -1,6 +1,6 @@
 """Write `format-1.zip`: what commit 3d50002 stores. Run it from a checkout of that commit.
 
-    PYTHONPATH=CHECKOUT python make.py ARCHIVE
+    PYTHONPATH=CHECKOUT python make_format_1.py ARCHIVE
 
 All data are simulated. The archive is never made again: it stands for users' files.
 """
