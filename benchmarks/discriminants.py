@@ -18,7 +18,6 @@ from benchmarks.edges import COVARIATES, REGIONS, coupled
 from benchmarks.timing import shared_tool
 from bids_ecgcn.analyses.edges.design import Design
 from bids_ecgcn.analyses.prediction.explanations import Explainer
-from bids_ecgcn.analyses.prediction.study import series_facts
 from bids_ecgcn.connectivity.series import pool, standardise
 from bids_ecgcn.core.data import Cohort
 from bids_ecgcn.core.target import TwoGroups
@@ -26,6 +25,7 @@ from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.verdict import judge
+from bids_ecgcn.inputs.phenotypes.encoder import series_facts
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.plus.training import NEIGHBOURS_BY, Plus
 from bids_ecgcn.settings import GroupSettings

@@ -1,7 +1,7 @@
 """Any model of the group level as a scikit-learn classifier or regressor of series."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -97,7 +97,7 @@ class ConnectomeEstimator(BaseEstimator):
             sample = sample_of(people.candidates(target, groups, settings.features), settings)
             checked_models({name: model}, sample)
             self.fitted_ = train(model, sample, settings)
-        self.needs_, self.settings_ = Needs.of(sample.inputs.cohort), settings
+        self.needs_, self.settings_ = Needs.of(sample), settings
         self._had_phenotypes = len(people.table.columns) > 0
         return self
 
@@ -106,9 +106,7 @@ class ConnectomeEstimator(BaseEstimator):
         cls,
         fitted: Fitted,
         classes: Sequence[Any] | None,
-        regions: Mapping[str, Sequence[str]],
-        phenotypes: Mapping[str, Sequence[str]],
-        features: Sequence[str] = (),
+        needs: Needs,
         **parameters: Any,
     ) -> "ConnectomeClassifier | ConnectomeRegressor":
         """An estimator around a model that was trained elsewhere, such as a saved one.
@@ -118,21 +116,18 @@ class ConnectomeEstimator(BaseEstimator):
         fitted : Fitted
         classes : list or None
             The labels in the order of the scores, so controls first. None gives a regressor.
-        regions : dict
-            Each atlas's region names, with the atlases in the model's order.
-        phenotypes : dict
-            Each phenotype that the model reads, with its categories, or none for a number (as
-            `Term.levels`). One that a caller does not give counts as unknown, with a warning.
-        features : list of str
-            The columns of the user's own measures, in the model's order.
+        needs : Needs
+            The regions, phenotypes and own measures that it reads.
         **parameters
             The estimator's own, such as `model` and `ec_alpha`.
         """
         estimator = (ConnectomeRegressor if classes is None else ConnectomeClassifier)(**parameters)
         if classes is not None:
-            estimator.classes_ = np.array(classes)
+            # scikit-learn's scorers take it that the classes are sorted.
+            estimator._class_order = np.argsort(classes)
+            estimator.classes_ = np.sort(classes)
         estimator.fitted_, estimator.settings_ = fitted, estimator._settings()
-        estimator.needs_ = Needs(regions, phenotypes, features, strict=False)
+        estimator.needs_ = needs
         estimator._had_phenotypes = True
         return estimator
 
@@ -216,6 +211,7 @@ class ConnectomeClassifier(ClassifierMixin, ConnectomeEstimator):
         if len(classes) > 2 and pd.api.types.is_float_dtype(labels) and (labels % 1).any():
             raise InputError("y is continuous, not classes. For a number, use ConnectomeRegressor.")
         self.classes_: Array = np.array(classes.tolist())
+        self._class_order: Array = np.arange(len(classes))  # Each one's column in the scores
         kind = TwoGroups if len(classes) == 2 else SeveralGroups
         return kind(codes, column, tuple(map(str, classes)))
 
@@ -238,7 +234,8 @@ class ConnectomeClassifier(ClassifierMixin, ConnectomeEstimator):
 
     def _probabilities(self, X: Any, phenotypes: pd.DataFrame | None) -> Array:
         scores = self._scores(X, phenotypes)
-        return np.column_stack([1 - scores, scores]) if scores.ndim == 1 else scores
+        probabilities = np.column_stack([1 - scores, scores]) if scores.ndim == 1 else scores
+        return probabilities[:, self._class_order]
 
 
 class ConnectomeRegressor(RegressorMixin, ConnectomeEstimator):

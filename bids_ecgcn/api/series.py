@@ -31,6 +31,10 @@ class Series:
         values = list(map(_as_array, series))
         return cls(values, tuple(map(str, columns or range(values[0].shape[1]))))
 
+    @property
+    def unnamed(self) -> bool:
+        return all(region.isdigit() for region in self.regions)
+
     def check_against(self, fitted: Sequence[str]) -> None:
         """Refuse other regions than those of `fit`. Unnamed ones count by their position."""
         if len(self.regions) != len(fitted):

@@ -1,22 +1,22 @@
 """What a fitted estimator keeps, and how new people are put in its terms."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.analyses.prediction.study import Sample, series_facts
+from bids_ecgcn.analyses.prediction.study import Sample
 from bids_ecgcn.api.people import People
 from bids_ecgcn.api.series import Series
 from bids_ecgcn.core.data import Array, Block, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.memory import within_memory
-from bids_ecgcn.inputs.phenotypes.cells import label_key
-from bids_ecgcn.inputs.phenotypes.columns import column, has_column
+from bids_ecgcn.inputs.phenotypes.columns import has_column
+from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, number_column, series_facts
 from bids_ecgcn.models.base import Fitted, Model, Split
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.settings import GroupSettings
@@ -29,31 +29,31 @@ class Needs:
     """What a model must be told of a new person."""
 
     regions: Mapping[str, Sequence[str]]  # By atlas, in the model's order
-    phenotypes: Mapping[str, Sequence[str]]  # Each one's categories; none for a number
+    phenotypes: PhenotypeEncoder
     features: Sequence[str] = ()
     strict: bool = True  # Whether a phenotype that is absent is refused, or counts as unknown
+    check_order: Callable[[Sequence[Array]], None] | None = None  # Of unnamed regions
 
     @classmethod
-    def of(cls, cohort: Cohort) -> Self:
-        numbers = cohort.phenotypes.select_dtypes("number").columns
+    def of(cls, sample: Sample) -> Self:
+        cohort = sample.inputs.cohort
         return cls(
             {each.atlas.name: each.atlas.names for each in cohort.atlases},
-            {
-                str(name): [] if name in numbers else sorted(values.dropna().unique())
-                for name, values in cohort.phenotypes.items()
-            },
+            sample.encoder,
             cohort.features.columns if cohort.features else (),
         )
 
     def cohort(self, people: People) -> Cohort:
         """Each person is read in the training set's terms, whoever else is among them."""
         atlases = replace(people, atlases=self._atlases(people.atlases)).pooled()
+        if self.check_order and any(each.unnamed for each in people.atlases.values()):
+            self.check_order(atlases[0].series)
         phenotypes = self._phenotypes(people.table, series_facts(atlases[0].series))
         if absent := [name for name in self.features if not has_column(people.table, name)]:
             raise InputError(f"phenotypes lacks {listing(absent)}, the model's own features.")
         features = None
         if self.features:
-            values = np.column_stack([_numbers(people.table, name) for name in self.features])
+            values = np.column_stack([number_column(people.table, name) for name in self.features])
             features = Block("features", values.astype(np.float32), columns=tuple(self.features))
         return Cohort(atlases, phenotypes, features=features)
 
@@ -70,19 +70,9 @@ class Needs:
         return {name: Series(given[name].values, tuple(own)) for name, own in self.regions.items()}
 
     def _phenotypes(self, table: pd.DataFrame, facts: Mapping[str, list[float]]) -> pd.DataFrame:
-        if not has_column(table, "repetition_time") and has_column(table, "tr"):
-            table = table.assign(repetition_time=column(table, "tr"))
-        known, absent = pd.DataFrame(facts), []
-        for name, levels in self.phenotypes.items():
-            if name in facts:
-                continue
-            if not has_column(table, name):
-                absent.append(name)
-                known[name] = pd.Series(np.nan, known.index, "str" if levels else float)
-            elif levels:
-                known[name] = _categories(table, name, levels)
-            else:
-                known[name] = _numbers(table, name)
+        encoder = self.phenotypes
+        stated = encoder.stated(table).reset_index(drop=True)
+        absent = [name for name in encoder.kinds if name not in stated and name not in facts]
         if absent and self.strict:
             raise InputError(
                 f"phenotypes lacks {listing(absent)}, which fit had. Give them to both fit and "
@@ -90,23 +80,13 @@ class Needs:
             )
         if absent:
             log.warning("phenotypes lacks %s, so that counts as unknown.", listing(absent))
+        if note := encoder.note_on_sites(stated):
+            log.warning("%s", note)
+        known = encoder.with_scans(stated, pd.DataFrame(facts))
+        for name, levels in encoder.levels.items():
+            if levels and (new := sorted(set(known[name].dropna()) - set(levels))):
+                log.warning("The model was trained on nobody whose %s is %s.", name, listing(new))
         return known
-
-
-def _numbers(table: pd.DataFrame, name: str) -> Array:
-    values = column(table, name)
-    if values.notna().any() and not pd.api.types.is_numeric_dtype(values):
-        found = listing(values.dropna().unique(), 3)
-        raise InputError(f"The model knows {name} as a number, but phenotypes has {found}.")
-    return values.to_numpy(float)
-
-
-def _categories(table: pd.DataFrame, name: str, levels: Sequence[str]) -> pd.Series:
-    spellings = {label_key(level): level for level in levels}
-    values = column(table, name, categorical=True).reset_index(drop=True)
-    if new := [each for each in values.dropna().unique() if label_key(each) not in spellings]:
-        log.warning("The model was trained on nobody whose %s is %s.", name, listing(new))
-    return values.map(lambda each: spellings.get(label_key(each), each), "ignore").astype("str")
 
 
 def train(model: Model, sample: Sample, settings: GroupSettings) -> Fitted:

@@ -15,8 +15,8 @@ from bids_ecgcn.models.base import Fit, Model, Split
 from bids_ecgcn.models.features import Constant, Rule
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.scikit import EstimatorRule
+from bids_ecgcn.models.terms import DEMOGRAPHICS
 
-DEMOGRAPHICS = ("age", "sex", "site", "mean_fd")
 ACQUISITION = ("repetition_time", "volumes", "runs", "missing_regions", "protocol", "scanner")
 NOTHING_KNOWN = "Nothing but the imaging is known or varies, so everyone got the training mean."
 

@@ -10,6 +10,7 @@ import pandas as pd
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
 
+DEMOGRAPHICS = ("age", "sex", "site", "mean_fd")
 MIN_MEMBERS = 5  # A mean over fewer people would describe individuals
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from bids_ecgcn.core.data import Array, Edges, Scan, take_regions
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.columns import bad_rows
+from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
 from bids_ecgcn.inputs.phenotypes.participants import (
     NoParticipants,
     read_participants,
@@ -26,19 +28,19 @@ from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings.strategy import Strategy
 from bids_ecgcn.store.derivatives import RunFiles
 from bids_ecgcn.store.new_people import (
-    OF_SCANS,
     check_atlases,
     check_kind,
     check_settings,
     flags_of,
-    known_to,
+    for_data_set,
     lacking_columns,
     new_person,
     positions,
+    stated_in,
 )
 from bids_ecgcn.store.predictions import GROUP_SEM, write_prediction
 from bids_ecgcn.store.records import RunRecord
-from bids_ecgcn.store.saved_model import SavedModel, read_model
+from bids_ecgcn.store.saved_model import PEOPLE_CHECKED, SavedModel, read_model
 from bids_ecgcn.store.scans import read_run, scan_of
 
 TOP_EDGES = 20
@@ -58,7 +60,9 @@ class Predictor:
         """Load `--model`, and refuse it unless the `runs` are, or will be, like its own."""
         settings = context.settings
         assert settings.model is not None
-        model, table = read_model(settings.model), pd.DataFrame()
+        model = read_model(settings.model)
+        model = for_data_set(model, input_dir, context.output_dir, settings.same_sites)
+        table = pd.DataFrame()
         needed = Strategy.recorded(model.training.settings)
         context = next((c for c in context.further() if c.settings.strategy == needed), context)
         _check_runs(model, context, runs)
@@ -71,11 +75,14 @@ class Predictor:
                 table = read_participants(input_dir, file, scanned, named)
             except NoParticipants:
                 log.info("There is no participants table, so people are scored without phenotypes.")
-        unreadable = bad_rows(table, partial(known_to, model))
+        unreadable = bad_rows(table, partial(stated_in, model))
         table = table.drop(index=list(unreadable))
         if lacking := lacking_columns(model, table, OF_SCANS):
             log.warning("%s", lacking)
-        return cls(model, known_to(model, table), context.strategy, lacking, unreadable)
+        stated = stated_in(model, table)
+        if note := model.parts.phenotypes.note_on_sites(stated):
+            log.warning("%s", note)
+        return cls(model, stated, context.strategy, lacking, unreadable)
 
     def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
         """Write a person's files from their finished runs, pooled. Returns their flags.
@@ -129,17 +136,25 @@ def _check_runs(model: SavedModel, context: Context, runs: Sequence[Run]) -> Non
     check_atlases(model, {run.atlas for run in runs})
     for name in trained.regions:
         if table := next((run for run in runs if run.parcellated and run.atlas == name), None):
-            _check_regions(model, table, context)
+            _read_checked(model, table, context)
+    tables = [run for run in runs if run.parcellated and run.atlas == first]
+    some = tables[:: max(1, len(tables) // PEOPLE_CHECKED)][:PEOPLE_CHECKED]
+    series = []
+    for run in some:
+        with suppress(InputError):  # A fault of one run fails only that person.
+            series.append(_read_checked(model, run, context))
+    model.check_order([each for each in series if each is not None])
 
 
-def _check_regions(model: SavedModel, run: Run, context: Context) -> None:
-    """Parcellated input shows its atlas only in its columns."""
+def _read_checked(model: SavedModel, run: Run, context: Context) -> Array | None:
+    """In the model's order of regions. Parcellated input shows its atlas only in its columns."""
     try:
         table = read_parcellated(run, context.dataset.generator, context.settings)
     except (InputError, OSError):
-        return  # That run will fail on its own, and the others are checked as they are scored.
+        return None  # That run will fail on its own; the others are checked as they are scored.
     check_kind(model, run.name, table.matrix)
-    positions(model.training.regions[run.atlas], table.names, run.name, table.regions_known)
+    order = positions(model.training.regions[run.atlas], table.names, run.name, table.regions_known)
+    return take_regions(table.series, order)
 
 
 def _top_edges(

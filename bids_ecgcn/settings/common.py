@@ -99,6 +99,11 @@ class CommonSettings(StrategyChoice, EcSettings):
         "it. The group level tests it on this cohort, and trains nothing.",
         metavar="DIR",
     )
+    same_sites: bool = unkeyed(
+        False,
+        "With --model, codes for sites, such as 1 or B, mean the same sites as in training. "
+        "Default: only in the data set that trained it.",
+    )
     nprocs: int | None = unkeyed(
         None,
         "Cores to use. Default: all that this process may run on.",
@@ -135,6 +140,8 @@ class CommonSettings(StrategyChoice, EcSettings):
         for name, prefix in prefixes.items():
             labels = dict.fromkeys(label.removeprefix(prefix) for label in getattr(self, name))
             object.__setattr__(self, name, tuple(labels))
+        if self.same_sites and not self.model:
+            raise InputError("--same-sites says how a saved model reads sites; give --model too.")
         if self.no_reports and self.reports_only:
             raise InputError("--no-reports and --reports-only contradict each other; drop one.")
 

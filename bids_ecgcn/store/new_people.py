@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,15 @@ import pandas as pd
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Array, Atlas, AtlasSeries, Block, Cohort, Scan
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.phenotypes.cells import label_key
-from bids_ecgcn.inputs.phenotypes.columns import column, has_column
+from bids_ecgcn.core.tables import read_json
+from bids_ecgcn.inputs.phenotypes.columns import has_column
+from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS, number_column, recorded_of, series_facts
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.settings.participant import described
-from bids_ecgcn.store.saved_model import SavedModel
+from bids_ecgcn.store.provenance import shares_data, source_dataset
+from bids_ecgcn.store.saved_model import FOLDER, RECORD, SavedModel
 
 TIMING_MARGIN = 1.15
-# Phenotypes that scans can record, so that a table need not
-OF_SCANS = ("mean_fd", "repetition_time", "runs", "volumes", "missing_regions")
 # These decide whether a run is kept, and do not change its series.
 _EXCLUSION_RULES = ("max_mean_fd", "min_seconds", "min_regions", "min_dof")
 
@@ -63,29 +64,48 @@ def check_atlases(model: SavedModel, given: Collection[str]) -> None:
         raise InputError(f"--model was trained on several atlases; give --atlas {' '.join(names)}.")
 
 
-def new_person(model: SavedModel, known: pd.DataFrame, scans: Sequence[Sequence[Scan]]) -> Inputs:
-    """From their one row of `known_to`, and their runs in each of the model's atlases.
+def for_data_set(
+    model: SavedModel, input_dir: Path, output_dir: Path, same_sites: bool
+) -> SavedModel:
+    """The model as it reads this data set, whose codes for sites may be its own."""
+    if same_sites or _is_training_data_set(model, input_dir, output_dir):
+        return model
+    return model.for_other_data_set()
 
-    What the scans say comes before the table's word, as it did in training.
-    """
+
+def _is_training_data_set(model: SavedModel, input_dir: Path, output_dir: Path) -> bool:
+    """Whether the model was trained in this output folder, or in one made from this input."""
+    if _trained_in(model, output_dir):
+        return True
+    home = model.folder.parent.parent.parent
+    dataset = source_dataset(input_dir, home) if _trained_in(model, home) else None
+    return dataset is not None and shares_data(dataset, home)
+
+
+def _trained_in(model: SavedModel, output_dir: Path) -> bool:
+    for path in output_dir.glob(f"group/*/{FOLDER}/{RECORD}"):
+        with suppress(OSError, ValueError, KeyError):
+            if read_json(path)["Checksum"] == model.checksum:
+                return (path.parents[1] / "cohort.tsv").exists()
+    return False
+
+
+def new_person(model: SavedModel, stated: pd.DataFrame, scans: Sequence[Sequence[Scan]]) -> Inputs:
+    """From their one row of `stated_in`, and their runs in each of the model's atlases."""
     atlases = tuple(
         AtlasSeries(Atlas.of(name, regions), [pool([scan.series for scan in own])])
         for (name, regions), own in zip(model.training.regions.items(), scans, strict=True)
     )
-    runs, series, names = scans[0], atlases[0].series[0], model.training.features
-    recorded: dict[str, list[Any]] = {
-        "mean_fd": [scan.mean_fd for scan in runs],
-        "repetition_time": [scan.repetition_time for scan in runs],
-        "runs": [len(runs)],
-        "volumes": [np.isfinite(series).any(axis=1).sum()],
-        "missing_regions": [np.isnan(series).all(axis=0).sum()],
-    }
-    stated = {name: [v for v in values if pd.notna(v)] for name, values in recorded.items()}
-    means = {name: np.mean(values) for name, values in stated.items() if values}
-    phenotypes = pd.DataFrame({name: own.array for name, own in known.items()} | means, known.index)
+    runs = scans[0]
+    recorded = pd.DataFrame([recorded_of(runs)]).assign(**series_facts(atlases[0].series))
+    phenotypes = model.parts.phenotypes.with_scans(stated, recorded)
+    if "mean_fd" not in phenotypes:  # It serves only a flag.
+        motion = recorded["mean_fd"].set_axis(stated.index)
+        phenotypes["mean_fd"] = motion.fillna(stated.get("mean_fd", np.nan))
+    names = model.training.features
     features = None
     if names:
-        features = Block("features", known[names].to_numpy(np.float32), columns=tuple(names))
+        features = Block("features", stated[names].to_numpy(np.float32), columns=tuple(names))
     return Inputs(Cohort(atlases, phenotypes, all(scan.gaps_known for scan in runs), features))
 
 
@@ -118,40 +138,38 @@ def flags_of(
     return found
 
 
-def known_to(model: SavedModel, table: pd.DataFrame) -> pd.DataFrame:
-    """The model's phenotypes and own measures, with each category spelt as in training."""
+def stated_in(model: SavedModel, table: pd.DataFrame) -> pd.DataFrame:
+    """What a table says of the model's phenotypes and own measures, and of motion."""
     if absent := [name for name in model.training.features if not has_column(table, name)]:
         raise InputError(
             f"The model was trained with the measures {listing(absent)}. Add them to the "
             "participants table, or to a table in phenotype/."
         )
-    columns = {name: _numbers(table, name) for name in model.training.features}
+    columns = {name: number_column(table, name) for name in model.training.features}
     if has_column(table, "mean_fd"):
         with suppress(InputError):  # Unless the model takes it, it serves only a flag.
-            columns["mean_fd"] = _numbers(table, "mean_fd")
-    for term in model.parts.fitted.terms:
-        if not has_column(table, term.name):
-            continue
-        if term.knots:
-            columns[term.name] = _numbers(table, term.name)
-        else:
-            spellings = {label_key(level): level for level in term.levels}
-            values = column(table, term.name, categorical=True)
-            columns[term.name] = values.map(label_key, na_action="ignore").map(spellings)
-    return pd.DataFrame(columns, table.index)
+            columns["mean_fd"] = number_column(table, "mean_fd")
+    return pd.DataFrame(columns | dict(model.parts.phenotypes.stated(table)), table.index)
+
+
+def known_to(model: SavedModel, table: pd.DataFrame, recorded: pd.DataFrame) -> pd.DataFrame:
+    """The model's phenotypes; NaN for a category that it does not know."""
+    encoder = model.parts.phenotypes
+    known = encoder.transform(table, recorded)
+    for name, levels in encoder.levels.items():
+        if levels:
+            known[name] = known[name].where(known[name].isin(levels))
+    return known
 
 
 def lacking_columns(
     model: SavedModel, table: pd.DataFrame, recorded: Collection[str]
 ) -> str | None:
     """What to tell someone whose table lacks a phenotype that the scans have not `recorded`."""
-    names = dict.fromkeys(term.name for term in model.parts.fitted.terms)
-    lacking = [
-        name
-        for name in names
-        if name not in recorded
-        and (not has_column(table, name) or column(table, name, categorical=True).isna().all())
-    ]
+    encoder = model.parts.phenotypes
+    given = {*encoder.stated(table).dropna(axis=1, how="all"), *recorded}
+    given |= set(encoder.of_scans) - set(OF_SCANS)  # No table is expected to have these.
+    lacking = [name for name in encoder.kinds if name not in given]
     if not lacking or table.columns.empty:
         return None
     return (
@@ -159,13 +177,3 @@ def lacking_columns(
         f"table has no such column, or an empty one. Its columns are {listing(table.columns, 30)}. "
         "Correct the header, or add the values."
     )
-
-
-def _numbers(table: pd.DataFrame, name: str) -> pd.Series:
-    values = column(table, name)
-    if values.notna().any() and not pd.api.types.is_numeric_dtype(values):
-        raise InputError(
-            f"The model takes {name} as a number, but the participants table has "
-            f"{listing(values.dropna().unique(), 3)}. Give numbers, or n/a."
-        )
-    return values.astype(float)

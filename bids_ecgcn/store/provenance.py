@@ -54,6 +54,13 @@ def check_same_study(dataset: Dataset, output_dir: Path, remedy: str, may_grow: 
     )
 
 
+def shares_data(dataset: Dataset, output_dir: Path) -> bool:
+    """Whether the input holds any of the very files that those outputs were made from."""
+    present = (name for name in subject_folders(output_dir, ()) if holds(dataset, output_dir, name))
+    runs = (run for name in islice(present, PEOPLE_COMPARED) for run in results(output_dir, name))
+    return any(compare_run(dataset, run) is Match.SAME for run in runs if run.fingerprint)
+
+
 def holds(dataset: Dataset, output_dir: Path, subject: str) -> bool:
     """Whether the subject has a folder in the input or, outside BIDS, a file that was read."""
     if dataset.has(subject):

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,11 +13,13 @@ import safetensors.numpy
 
 from bids_ecgcn import __version__
 from bids_ecgcn.connectivity.group_sem import Template
-from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.connectivity.series import pool
+from bids_ecgcn.core.data import Array, Cohort, Edges
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_json, write_bytes, write_json
 from bids_ecgcn.core.target import TARGETS, Target, TwoGroups
 from bids_ecgcn.inputs.atlases.schaefer import current_names
+from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
 from bids_ecgcn.models.base import State
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.plus.fitted import FittedPlus
@@ -26,8 +28,14 @@ from bids_ecgcn.models.plus.version1 import VersionOne
 from bids_ecgcn.settings.strategy import Strategy
 
 # Raise this with any change to the keys below, or to what the forward pass makes of them.
-MODEL_VERSION = 2
+MODEL_VERSION = 3
 FOLDER, RECORD, ARRAYS = "model", "model.json", "model.safetensors"
+NOTICE = "README.txt"
+PEOPLE_CHECKED = 10  # For the order of their regions
+SHARING = (
+    "This model, together with the scan of a person whom it was trained on, gives away that "
+    "person's diagnosis or outcome. Share it only as you would share personal data."
+)
 HOLDS = (
     "For each view of each atlas: every feature's mean, standard deviation and weight.",
     "For group EC: the mean matrix and mean weights of up to 128 people, and each edge's norm.",
@@ -37,7 +45,9 @@ HOLDS = (
     "No row for any person, no extreme value, and no mean of fewer than 5 people.",
 )
 _STUDY = ("Target", "LabelColumn", "People", "Groups", "Case", "Control", "Cases", "Controls")
-_RESULT = ("AUC", "R", "Verdict", "Statement")
+# Before version 3, only the verdict's statement said that connectivity adds nothing.
+_ADDS_NOTHING = "connectivity is not shown to add"
+_RESULT = ("AUC", "R", "Verdict", "Statement", "ConnectivityAdds")
 
 
 @dataclass(frozen=True)
@@ -96,6 +106,7 @@ class Parts:
     fitted: FittedPlus | VersionOne
     template: Template  # Of Eq. 1 over the whole cohort, as in group/<name>/connectivity
     typical: Typical
+    phenotypes: PhenotypeEncoder
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +120,16 @@ class SavedModel:
     study: Mapping[str, Any]  # Its groups and its result, to be repeated beside each score
     folder: Path  # Where it was read from
 
+    @property
+    def connectivity_adds(self) -> bool | None:
+        """Whether it added to the model's own measures in training; None if it has none."""
+        return self.study.get("ConnectivityAdds")
+
+    def for_other_data_set(self) -> Self:
+        """For people whose codes for sites, such as 1 and 2, do not mean training's sites."""
+        phenotypes = replace(self.parts.phenotypes, other_data_set=True)
+        return replace(self, parts=replace(self.parts, phenotypes=phenotypes))
+
     def table(self, scores: Array) -> pd.DataFrame:
         """The scores, with the predicted groups where there are any."""
         anyone = type(self.target)(np.zeros(len(scores), int), names=self.target.names)
@@ -121,6 +142,15 @@ class SavedModel:
             logs = person.connectomes.windowed[0]
             return Edges(len(logs), directed=False).vectorize(logs)
         return person.connectomes.views(fitted.encoder.ordered)["pearson"][0]
+
+    def check_order(self, series: Sequence[Array]) -> None:
+        """Refuse people whose regions, in the first atlas, are not in the model's order.
+
+        Columns that have no names, or only numbers, show that in nothing but their connectivity.
+        """
+        some = series[:: max(1, len(series) // PEOPLE_CHECKED)][:PEOPLE_CHECKED]
+        cohorts = (Cohort.of([pool([each])], pd.DataFrame(index=[0])) for each in some)
+        self.parts.typical.check_order(np.array([self.pairs(Inputs(each)) for each in cohorts]))
 
     @property
     def people(self) -> int:
@@ -162,7 +192,9 @@ def write_model(folder: Path, about: Mapping[str, Any], parts: Parts | None) -> 
         arrays |= {"cohort/pattern": typical.pattern, **state.arrays}
         content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
         write_bytes(folder / ARRAYS, content)
-        record |= {"Holds": HOLDS, "State": state.values}
+        write_bytes(folder / NOTICE, f"{SHARING}\n".encode())
+        record |= {"Sharing": SHARING, "Holds": HOLDS, "State": state.values}
+        record["Phenotypes"] = parts.phenotypes.state()
         record["Typical"] = {
             "Similarity": typical.similarity,
             "FewestVolumes": typical.fewest_volumes,
@@ -211,26 +243,35 @@ def _read(folder: Path) -> SavedModel:
     else:
         usual = record["Typical"]
         limits = tuple(usual["Similarity"]), usual["FewestVolumes"], usual["MostMissingRegions"]
+        fitted = FittedPlus.from_state(State(record["State"], arrays))
+        phenotypes = PhenotypeEncoder.of_terms(fitted.terms)
+        if version > 2:
+            phenotypes = PhenotypeEncoder.from_state(record["Phenotypes"])
         parts = Parts(
-            FittedPlus.from_state(State(record["State"], arrays)),
+            fitted,
             Template(arrays["cohort/norms"], arrays["cohort/penalties"]),
             Typical(arrays["cohort/pattern"], *limits),
+            phenotypes,
         )
         kind = {each.kind: each for each in TARGETS}[record["Target"]]
         target = kind(np.empty(0, int), record["LabelColumn"], tuple(record["Order"]))
     study = {key: record[key] for key in (*_STUDY, *_RESULT) if key in record}
     name, checksum, shown = record["Model"], record["Checksum"], record["BeatsChance"]
     training = Training.read(record)
+    if version == 2 and training.features:
+        study["ConnectivityAdds"] = shown and _ADDS_NOTHING not in record["Statement"]
     return SavedModel(name, checksum, target, shown, training, parts, study, folder.resolve())
 
 
 def _parts_of_version_1(parts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Parts:
     template, usual = parts["template"], parts["typical"]
     limits = tuple(usual["similarity"]), usual["fewest_volumes"], usual["most_missing"]
+    fitted = VersionOne.read(parts["scorer"], arrays)
     return Parts(
-        VersionOne.read(parts["scorer"], arrays),
+        fitted,
         Template(arrays[template["norms"]], arrays[template["penalties"]]),
         Typical(arrays[usual["pattern"]], *limits),
+        PhenotypeEncoder.of_terms(fitted.terms),
     )
 
 

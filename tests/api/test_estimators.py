@@ -1,6 +1,7 @@
 """The classifier and the regressor, as scikit-learn's users use them."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -215,12 +216,12 @@ def test_groups_keep_relatives_out_of_each_others_tuning():
 
 def test_an_estimator_is_built_around_a_fitted_model():
     trained = ConnectomeClassifier(harmonize="site").fit(SERIES, LABELS, TABLE)
-    regions, phenotypes = {"Test": list("ABCDEF")}, {"age": [], "sex": "FM", "site": "ab"}
-    built = ConnectomeClassifier._from_fitted(trained.fitted_, ["HC", "AD"], regions, phenotypes)
+    needs = replace(trained.needs_, regions={"Test": list("ABCDEF")}, strict=False)
+    built = ConnectomeClassifier._from_fitted(trained.fitted_, ["HC", "AD"], needs)
     scores = trained.predict_proba(SERIES, TABLE)
-    np.testing.assert_array_equal(built.predict_proba(SERIES, TABLE), scores)
+    np.testing.assert_array_equal(built.predict_proba(SERIES, TABLE), scores[:, ::-1])
     assert (built.predict(SERIES, TABLE) == "AD").tolist() == (scores[:, 1] > 0.5).tolist()
     with pytest.warns(AnalysisWarning, match="lacks age, sex, site"):
-        assert roc_auc_score(LABELS, built.predict_proba(SERIES)[:, 1]) > 0.9
+        assert roc_auc_score(LABELS, built.predict_proba(SERIES)[:, 0]) > 0.9
     with pytest.raises(InputError, match="same order"):
         built.predict([pd.DataFrame(SERIES[0], columns=list("BACDEF"))], TABLE[:1])

@@ -19,7 +19,7 @@ BRIEF = (*QUIET, "--folds", 4, "--repeats", 1, "--models")
 SERIES, LABELS = planted(42, 10, effect=0.5)
 for each in SERIES:  # A pattern that everyone shares, as real brains have
     each[:, 6:] += each[:, 5:6]
-TABLE = people(42).assign(group=np.where(LABELS, "patient", "control"), site=["A", "B"] * 21)
+TABLE = people(42).assign(group=np.where(LABELS, "patient", "control"), site=["Oslo", "Lima"] * 21)
 TABLE.iloc[:2, 0] = 20, 40
 NEW, FIRST = slice(30, None), "sub-030"
 

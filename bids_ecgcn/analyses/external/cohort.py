@@ -24,7 +24,7 @@ from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.inputs.phenotypes.participants import NoParticipants, Scanned
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import TargetSettings
-from bids_ecgcn.store.new_people import known_to
+from bids_ecgcn.store.new_people import stated_in
 from bids_ecgcn.store.saved_model import SavedModel
 from bids_ecgcn.store.scans import ParticipantOutputs
 
@@ -53,7 +53,7 @@ class NewCohort:
         people = replace(people, left_out={**people.left_out, **bad})
         if model.training.features:
             people = replace(
-                people, features=known_to(model, people.table)[model.training.features]
+                people, features=stated_in(model, people.table)[model.training.features]
             )
         return cls(table, outcomes_for(model, table, settings.only(TargetSettings)), people)
 
@@ -114,7 +114,7 @@ def _places(model: SavedModel, table: pd.DataFrame, settings: GroupSettings) -> 
     asked = settings.only(TargetSettings)
 
     def read(rows: pd.DataFrame) -> None:
-        known_to(model, rows)
+        stated_in(model, rows)
         known_phenotypes(rows, rows[[]], settings, None)
         columns(rows, settings.describe)
         outcomes_for(model, rows, asked)

@@ -17,6 +17,7 @@ from bids_ecgcn.evaluation.verdict import Verdict
 from bids_ecgcn.report.verdict import statement
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.group import staged, write_settings
+from bids_ecgcn.store.new_people import for_data_set
 from bids_ecgcn.store.saved_model import SavedModel, read_model
 from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 from bids_ecgcn.store.schema import write_result
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     assert settings.model is not None
-    model = read_model(settings.model)
+    model = for_data_set(read_model(settings.model), input_dir, output_dir, settings.same_sites)
     outputs = _outputs(model, input_dir, output_dir, settings)
     found = Validation.run(model, input_dir, output_dir, outputs, settings)
     _announce(found)

@@ -1,5 +1,6 @@
 """Score everyone with the saved model, one at a time and as the participant level does."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -19,6 +20,7 @@ from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs
 
 # Recorded with a cohort's settings, and compared in ways of their own
 _NOT_SETTINGS = ("input_processing", "input_matrix", "other_atlases")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,9 @@ class Scores:
         simulated: bool,
         compute: Compute,
     ) -> Self:
-        known = new_people.known_to(model, table)
+        known = new_people.stated_in(model, table)
+        if note := model.parts.phenotypes.note_on_sites(known):
+            log.warning("%s", note)
 
         def score(row: str) -> tuple[Array, dict[str, str], Array]:
             scans = [atlas.runs(row) for atlas in atlases]
@@ -89,6 +93,8 @@ class Scores:
 
         found = compute.map(score, list(table.index), "Scoring")
         scores, flags, pairs = zip(*found, strict=True)
+        if model.training.settings["input"] == "parcellated":
+            model.parts.typical.check_order(np.array(pairs))
         values, adapted = np.concat(scores), np.zeros(len(scores), bool)
         return cls(table.index, values, values, list(flags), adapted, np.array(pairs))
 

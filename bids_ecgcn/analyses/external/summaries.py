@@ -1,6 +1,7 @@
 """The tables that testing a saved model comes to, by their section of results.toml."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from bids_ecgcn.analyses.prediction.table_one import table_one
 from bids_ecgcn.core.target import Groups, SeveralGroups, TwoGroups
 from bids_ecgcn.evaluation.adaptation import change
 from bids_ecgcn.evaluation.influence import estimates
-from bids_ecgcn.evaluation.metrics import calibration, calibration_slope
+from bids_ecgcn.evaluation.metrics import Estimate, calibration, calibration_slope
 from bids_ecgcn.evaluation.sites import by_site
 from bids_ecgcn.evaluation.subgroups import subgroups
 from bids_ecgcn.evaluation.verdict import Verdict, judge_fixed
@@ -40,6 +41,9 @@ def outcome_tables(found: Validation, describe: tuple[str, ...]) -> tuple[Tables
     scores, known = found.scores[people.index].values, inputs.cohort.phenotypes
     metrics, inference = estimates(scores, target, inputs.groups), found.scores.inference
     verdict = judge_fixed(scores, metrics[target.headline], found.confounds(), found.too_good)
+    if found.model.connectivity_adds is False:
+        # The baseline without connectivity is not saved, so training's comparison stands.
+        verdict = replace(verdict, over_features=Estimate())
     if not isinstance(target, SeveralGroups):
         metrics["calibration_slope"] = calibration_slope(scores, target, inputs.groups)
     chance = target.chance()

@@ -19,14 +19,15 @@ from bids_ecgcn.analyses.external.overlap import (
     refuse_training_mean,
 )
 from bids_ecgcn.analyses.external.scoring import Scores, checked_atlases
-from bids_ecgcn.analyses.prediction.study import Sample, cohort_of, confounds_of, series_facts
+from bids_ecgcn.analyses.prediction.study import Sample, cohort_of, confounds_of
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.evaluation.adaptation import Adaptation
 from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.inputs.phenotypes.cells import label_key
+from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS, series_facts
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.new_people import OF_SCANS, known_to, lacking_columns
+from bids_ecgcn.store.new_people import known_to, lacking_columns
 from bids_ecgcn.store.saved_model import SavedModel
 from bids_ecgcn.store.scans import ParticipantOutputs
 
@@ -91,7 +92,8 @@ class Validation:
         names = [level for term in terms for level in term.levels]
         if self.training and "site" in self.training.people:
             names += self.training.people["site"].dropna().unique().tolist()
-        return self.sites.map(label_key, na_action="ignore").isin(set(map(label_key, names)))
+        named_alike = self.sites.map(label_key, na_action="ignore").isin(set(map(label_key, names)))
+        return named_alike & ~self.model.parts.phenotypes.is_foreign("site", self.sites)
 
     @property
     def recorded(self) -> list[str]:
@@ -107,7 +109,8 @@ class Validation:
     @property
     def phenotypes_used(self) -> list[str]:
         """Those of the model of which somebody has a value that it knows."""
-        known = known_to(self.model, self.cohort.people.table).dropna(axis=1, how="all")
+        people = self.cohort.people
+        known = known_to(self.model, people.table, people.recorded).dropna(axis=1, how="all")
         names = dict.fromkeys(term.name for term in self.model.parts.fitted.terms)
         return [name for name in names if name in (*known, *self.recorded)]
 
@@ -130,7 +133,8 @@ class Validation:
     def confounds(self) -> Confounds:
         """Those of any analysis, and every phenotype that the model is given."""
         inputs, people = self.sample.inputs, self.sample.people
-        table, given = confounds_of(inputs, None), known_to(self.model, people.table)
+        table = confounds_of(inputs, None)
+        given = known_to(self.model, people.table, people.recorded)
         others = [name for name in given if name not in (*table, *self.model.training.features)]
         given = given[[name for name in others if given[name].nunique(dropna=False) > 1]]
         return Confounds(people.target, pd.concat([table, given], axis=1), inputs.groups)

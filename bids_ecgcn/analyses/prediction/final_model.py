@@ -48,6 +48,7 @@ def save_final_model(
         "Verdict": str(verdict.finding),
         "Statement": statement(verdict, target),
         "BeatsChance": verdict.shown,
+        "ConnectivityAdds": verdict.explainable if verdict.over_features else None,
         **_training(sample, outputs).record(),
     }
     if not isinstance(model, Plus):
@@ -62,7 +63,8 @@ def save_final_model(
         write_model(folder / FOLDER, about, None)
     else:
         fitted, typical = trained
-        write_model(folder / FOLDER, about, Parts(fitted, _template(sample), typical))
+        parts = Parts(fitted, _template(sample), typical, sample.encoder.only(fitted.terms))
+        write_model(folder / FOLDER, about, parts)
 
 
 def _template(sample: Sample) -> Template:

@@ -19,6 +19,7 @@ from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes, read_outcomes
+from bids_ecgcn.inputs.phenotypes.encoder import recorded_of
 from bids_ecgcn.inputs.phenotypes.participants import (
     Scanned,
     read_one_table,
@@ -30,7 +31,6 @@ from bids_ecgcn.inputs.phenotypes.visits import pooled
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs
 
-_PROTOCOL = ("task", "acq", "ce", "rec", "dir")
 log = logging.getLogger(__name__)
 
 
@@ -90,7 +90,7 @@ def joined(
     sessions = outputs.sessions
     by_atlas = [AtlasScans(outputs.atlas, outputs.scans), *outputs.other_atlases]
     scans = [_rows(each.scans, by_session) for each in by_atlas]
-    recorded = pd.DataFrame(map(_recorded, scans[0].values()), list(scans[0]))
+    recorded = pd.DataFrame(map(recorded_of, scans[0].values()), list(scans[0]))
     warn_of_odd_sexes(table[table.index.isin(list(scans[0]))])
     left_out = _left_out(table, set(scans[0]), outputs, outcomes, settings)
     left_out = _movers(table, recorded, outputs.settings.get("max_mean_fd")) | left_out
@@ -208,28 +208,6 @@ def _rows(scans: dict[str, list[Scan]], by_session: bool) -> dict[str, list[Scan
         for scan in scans.pop(person):
             rows[_row_id(person, scan.entities.get("ses", "") if by_session else "")].append(scan)
     return dict(rows)
-
-
-def _recorded(runs: list[Scan]) -> dict[str, float | str]:
-    def mean(values: list[float | None]) -> float:
-        known = [value for value in values if value is not None]
-        return float(np.mean(known)) if known else np.nan
-
-    protocols = {
-        "_".join(f"{key}-{scan.entities[key]}" for key in _PROTOCOL if key in scan.entities)
-        for scan in runs
-    }
-    texts = {
-        "scanner": " ".join(sorted({scan.scanner for scan in runs} - {""})),
-        "session": " ".join(sorted({scan.entities.get("ses", "") for scan in runs} - {""})),
-    }
-    return {
-        "mean_fd": mean([scan.mean_fd for scan in runs]),
-        "repetition_time": round(mean([scan.repetition_time for scan in runs]), 3),
-        "runs": float(len(runs)),
-        "protocol": " ".join(sorted(protocols)),
-        **{name: text for name, text in texts.items() if text},
-    }
 
 
 def _left_out(

@@ -13,12 +13,12 @@ from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.confounds import divides
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN, odd_sexes
-from bids_ecgcn.inputs.phenotypes.columns import category_if_coded, column, has_column, meaning
+from bids_ecgcn.inputs.phenotypes.columns import column, meaning
+from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
-from bids_ecgcn.models.demographics import DEMOGRAPHICS
 from bids_ecgcn.models.graph import DEFAULT_TERMS
 from bids_ecgcn.models.plus.training import NEIGHBOURS_BY
-from bids_ecgcn.models.terms import MIN_MEMBERS, Term
+from bids_ecgcn.models.terms import DEMOGRAPHICS, MIN_MEMBERS, Term
 from bids_ecgcn.settings.adjustment import AdjustmentSettings
 from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
 
@@ -26,19 +26,19 @@ _FAMILY = re.compile(
     r"(rel)?(fam|family|families|familial|pedigree|sibship|household|twinpair|pair)"
     r"(id|no|nr|num|number|code)|family|fid|pedigree|sibship|twinpair|(mother|father)id"
 )
-_SCANNER = re.compile(
-    r"(mri?)?scanner(id|name|type|model|manufacturer|vendor|software|version|upgrade)?"
-    r"|(mri?)(manufacturer|vendor|model)|manufacturers?(modelname)?|vendor|deviceserialnumber"
-    r"|(magnetic)?fieldstrength|(head|receive)?coil(name)?|softwareversions?"
-)
 LARGEST_FAMILY = 0.25  # Of the cohort. A column with a larger one is more likely a yes or a no.
+LEAST_MEASURED = 0.8  # The share of people who must have any of --features
 log = logging.getLogger(__name__)
 
 
 def columns(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.Series]:
     """Columns under the names that were asked for; age, sex, site and motion under their own."""
-    standard = {meaning(name): name for name in DEMOGRAPHICS}
-    return {standard.get(meaning(name), name): column(table, name) for name in names}
+    return {_standard_name(name): column(table, name) for name in names}
+
+
+def _standard_name(name: str) -> str:
+    standard = {meaning(each): each for each in DEMOGRAPHICS}
+    return standard.get(meaning(name), name)
 
 
 def categories(table: pd.DataFrame, name: str | None) -> pd.Series | None:
@@ -86,44 +86,14 @@ def families(table: pd.DataFrame, keep_together: str | None) -> dict[str, pd.Ser
 
 def known_phenotypes(
     table: pd.DataFrame, recorded: pd.DataFrame, settings: CohortSettings, withheld: str | None
-) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """The phenotypes, and those of them that --phenotypes names.
-
-    What the scans `recorded` comes before the table. Someone who predicts age or site, which is
-    then `withheld`, must not have it as a phenotype unasked.
-    """
-    known = columns(table, [name for name in DEMOGRAPHICS if has_column(table, name)])
-    for name in ("repetition_time", "tr"):
-        if has_column(table, name) and pd.api.types.is_numeric_dtype(column(table, name)):
-            known["repetition_time"] = column(table, name)
-    names = [name for name in table if _SCANNER.fullmatch(name_key(name))]
-    machine = [column(table, name, categorical=True) for name in names if name != withheld]
-    if "scanner" in recorded and withheld not in names:
-        machine.append(recorded["scanner"])
-    if machine:
-        parts = pd.concat(machine, axis=1)
-        joined = [" ".join(map(str, row.dropna())) or None for _, row in parts.iterrows()]
-        known["scanner"] = pd.Series(joined, table.index, "str")
-    for name, values in recorded.drop(columns=["scanner", "session"], errors="ignore").items():
-        known[str(name)] = values.fillna(known[name]) if name in known else values
-    if withheld:
-        same = {name_key(withheld), meaning(withheld)}
-        known = {name: values for name, values in known.items() if name_key(name) not in same}
-    asked: dict[str, pd.Series] = {}
-    for name in (name for name in settings.phenotypes if name.lower() != "none"):
-        asked |= {name: known[name]} if name in known else columns(table, [name])
-    asked = {name: category_if_coded(values) for name, values in asked.items()}
-    known = asked | known
-    for name in settings.adjusted_for:
-        if name not in known:
-            values = column(table, name, categorical=name == settings.harmonize)
-            known[name] = category_if_coded(values)
-    order = [*(name for name in DEMOGRAPHICS if name in known), *known]
-    phenotypes = pd.DataFrame(known, table.index)[list(dict.fromkeys(order))]
-    phenotypes = phenotypes.dropna(axis=1, how="all")
-    if empty := [name for name in (*asked, *settings.adjusted_for) if name not in phenotypes]:
+) -> tuple[pd.DataFrame, tuple[str, ...], PhenotypeEncoder]:
+    """The phenotypes, those of them that --phenotypes names, and the encoder that read them."""
+    asked = {_standard_name(name): name for name in settings.phenotypes if name.lower() != "none"}
+    names = asked | {name: asked.get(name, name) for name in settings.adjusted_for}
+    encoder = PhenotypeEncoder.fit(table, recorded, names, settings.harmonize, withheld)
+    if empty := [name for name in names if name not in encoder.kinds]:
         raise InputError(f"Cannot use {listing(empty)}: no included person has a value of it.")
-    return phenotypes, tuple(asked)
+    return encoder.transform(table, recorded), tuple(asked), encoder
 
 
 def graph_terms(
@@ -182,6 +152,14 @@ def own_measures(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
                 f"{listing(values.dropna().unique(), 3)}. Leave it out, or code it as 0 and 1."
             )
     measures = pd.DataFrame(found, table.index).astype(float)
+    # Whoever lacks them counts as average, so the measures alone would be an easy baseline to beat.
+    measured = measures.notna().any(axis=1)
+    if measured.mean() < LEAST_MEASURED:
+        raise InputError(
+            f"--features has values for only {measured.sum()} of the {len(measured)} included "
+            f"people, and none for {listing(measures.index[~measured], 3)}. Check its ids, or "
+            "analyse only those who have the measures, with --participant-label or --include."
+        )
     if not (measures.nunique() > 1).any():
         raise InputError(
             "--features has no measure that varies among the included people. Check its ids."

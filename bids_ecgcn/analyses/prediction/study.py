@@ -12,7 +12,7 @@ import pandas as pd
 from bids_ecgcn.analyses.prediction import phenotypes as tables
 from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough, who_is_left_out
 from bids_ecgcn.connectivity.connectomes import Connectomes
-from bids_ecgcn.core.data import Array, Block, Cohort, is_ready_made
+from bids_ecgcn.core.data import Block, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.adaptation import Adaptation
@@ -20,6 +20,7 @@ from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.evaluation.copies import Match, find_copies
 from bids_ecgcn.evaluation.folds import Fold, independent_units, plan_folds
 from bids_ecgcn.evaluation.memory import within_memory
+from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, series_facts
 from bids_ecgcn.models import registry
 from bids_ecgcn.models.base import Model
 from bids_ecgcn.models.demographics import Demographics
@@ -40,6 +41,7 @@ class Sample:
     inputs: Inputs
     twins: Mapping[str, list[str]]  # By id: the ids with the same scan, or of the same person
     family_columns: tuple[str, ...]
+    encoder: PhenotypeEncoder  # What read their phenotypes
 
     @classmethod
     def of(cls, people: Candidates, settings: GroupSettings, compute: Compute) -> Self:
@@ -53,7 +55,7 @@ class Sample:
             people = people.without(conflicts)
             check_enough(people.target, people.left_out)
 
-        cohort, asked = cohort_of(people, settings)
+        cohort, asked, encoder = cohort_of(people, settings)
         terms, neighbours_by = tables.graph_terms(cohort.phenotypes, asked, people.target, settings)
         tables.check_gamma(terms, settings)
         if people.features is not None:
@@ -65,7 +67,7 @@ class Sample:
         inputs = Inputs(
             cohort, settings.only(TrainingSettings), compute, groups, terms, neighbours_by
         )
-        return cls(people, inputs, twins, tuple(families))
+        return cls(people, inputs, twins, tuple(families), encoder)
 
     @property
     def target(self) -> Target:
@@ -122,25 +124,21 @@ class Study:
         return cls(sample, models, folds, confounds, described, adaptation)
 
 
-def cohort_of(people: Candidates, settings: CohortSettings) -> tuple[Cohort, tuple[str, ...]]:
-    """The cohort, and the phenotypes that the settings name for its graph."""
+def cohort_of(
+    people: Candidates, settings: CohortSettings
+) -> tuple[Cohort, tuple[str, ...], PhenotypeEncoder]:
+    """The cohort, the phenotypes that the settings name for its graph, and their encoder."""
     recorded = people.recorded.assign(**series_facts(people.atlases[0].series))
     if "protocol" in recorded and recorded["protocol"].nunique() < 2:
         recorded = recorded.drop(columns="protocol")
-    known, asked = tables.known_phenotypes(people.table, recorded, settings, people.target.column)
+    known, asked, encoder = tables.known_phenotypes(
+        people.table, recorded, settings, people.target.column
+    )
     features = None
     if people.features is not None:
         names = tuple(map(str, people.features.columns))
         features = Block("features", people.features.to_numpy(np.float32), columns=names)
-    return Cohort(people.atlases, known, people.gaps_known, features), asked
-
-
-def series_facts(series: Sequence[Array]) -> dict[str, list[float]]:
-    """The phenotypes that the series themselves show. A ready-made matrix has no volumes."""
-    missing = {"missing_regions": [float(np.isnan(each).all(axis=0).sum()) for each in series]}
-    if is_ready_made(series[0]):
-        return missing
-    return {"volumes": [float(np.isfinite(each).any(axis=1).sum()) for each in series]} | missing
+    return Cohort(people.atlases, known, people.gaps_known, features), asked, encoder
 
 
 def checked_models(models: Mapping[str, Model], sample: Sample) -> dict[str, Model]:

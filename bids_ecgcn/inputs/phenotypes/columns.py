@@ -84,7 +84,12 @@ def category_if_coded(values: pd.Series) -> pd.Series:
     few = 0 < known.nunique() <= min(MOST_CODES, len(known) / PEOPLE_PER_CODE)
     if not few or (known % 1).any() or name_key(name) in _QUANTITIES:
         return values
-    return values.map(lambda code: str(int(code)), na_action="ignore").astype("str")
+    return as_codes(values)
+
+
+def as_codes(numbers: pd.Series) -> pd.Series:
+    """As text, with no decimals after a whole number."""
+    return numbers.astype(float).map("{:.15g}".format, na_action="ignore").astype("str")
 
 
 def bad_rows(table: pd.DataFrame, read: Callable[[pd.DataFrame], object]) -> dict[str, str]:

@@ -9,10 +9,15 @@ import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present, valid
 from bids_ecgcn.core.data import Array, is_ready_made
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.pieces import at_least_single
 from bids_ecgcn.models.terms import MIN_MEMBERS, Term
 
 SPREADS = 4.0  # SDs from the mean, beyond which a pattern is unusual
+# A cohort's mean is more like the training mean than one person is. Below this share of one
+# person's likeness, its regions are others.
+LEAST_LIKENESS = 0.75
+FEWEST_PAIRS = 28  # Fewer correlate with anything by chance
 SHORT = 0.8  # Of the shortest training scans
 
 
@@ -37,6 +42,23 @@ class Typical:
         volumes, missing = np.array([_extent(each) for each in series]).T
         usual = float(middle - reach), float(middle + reach)
         return cls(pattern, usual, extremes(volumes)[0], float(np.ceil(extremes(missing)[1])))
+
+    def check_order(self, pairs: Array) -> None:
+        """Refuse a cohort's (person, pair) connectivity if its mean is unlike that of training."""
+        low, high = self.similarity
+        usual = (low + high) / 2
+        spread = (high - usual) / SPREADS
+        if len(pairs) < MIN_MEMBERS or len(self.pattern) < FEWEST_PAIRS or usual < 2 * spread:
+            return  # One of the means is too noisy to tell.
+        known = np.isfinite(pairs).any(axis=0)
+        alike = _similarity(np.where(known, mean_of_present(pairs), np.nan), self.pattern)
+        if alike < LEAST_LIKENESS * usual:
+            raise InputError(
+                f"The mean connectivity of {len(pairs)} of these people correlates {alike:.2f} "
+                f"with that of the model's training cohort, where one person reaches {usual:.2f}. "
+                "The columns are probably in another order, or of another atlas. Give them in the "
+                "order that training had."
+            )
 
     def flags(self, series: Array, pairs: Array) -> dict[str, str]:
         """A sentence under a code for each way in which one person's imaging is unusual."""
