@@ -68,7 +68,8 @@ def coverage(shares: Array, layout: Layout, missing: list[str]) -> Panel:
     worst = regions[(regions["share"] < WELL_COVERED) | ~regions["used"]].sort_values("share")
     columns = [
         Column("name", "Region"),
-        Column("share", "Coverage", formats.percent),
+        # Rounded down, so that a region just under a limit does not seem to reach it
+        Column("share", "Coverage", lambda share: formats.percent(round(1e4 * share) // 100 / 100)),
         Column("used", "Used"),
     ]
     return {
