@@ -24,9 +24,10 @@ def not_included(
     recorded: pd.DataFrame,
     scans: Mapping[str, Sequence[Scan]],
 ) -> dict[str, tuple[str, str]]:
-    """The cause and the reason of each row of `recorded` that fails a condition, by the first.
+    """The cause and the reason of each row that fails a condition, by the first.
 
-    `table` may have more people. Their labels count as known, and their other cells are not read.
+    The rows of `table` that are left out already are judged by the conditions on its own columns,
+    so that only the chosen people count as excluded for motion or any other cause.
     """
     if not texts or recorded.empty:
         return {}
@@ -34,21 +35,51 @@ def not_included(
     figures = recorded.join(figures).dropna(axis=1, how="all")
     left_out: dict[str, tuple[str, str]] = {}
     for condition in map(Condition.parse, texts):
-        cause = f'Excluded by --include "{condition.text}"'
         try:
-            values = {name: _values(name, table, figures) for name in condition.columns}
-            met = [
-                np.all([_holds(each, values[each.column], table) for each in own], axis=0)
-                for own in condition.alternatives
-            ]
+            failing = _failing(condition, table, figures)
         except InputError as error:
             raise InputError(f'--include "{condition.text}": {error}') from None
-        for row in figures.index[~np.any(met, axis=0)]:
-            own = " and ".join(_stated(name, each[row]) for name, each in values.items())
-            left_out.setdefault(row, (cause, f"{cause}: {own}."))
-        if np.any(met, axis=0).all():
+        if all(_is_in_table(name, table) for name in condition.columns):
+            failing |= _failing_if_readable(condition, table, table.index.drop(figures.index))
+        if not failing:
             log.info('Everyone meets --include "%s".', condition.text)
+        left_out = failing | left_out
     return left_out
+
+
+def _failing(
+    condition: Condition, table: pd.DataFrame, figures: pd.DataFrame
+) -> dict[str, tuple[str, str]]:
+    """Among the rows of `figures`."""
+    cause = f'Excluded by --include "{condition.text}"'
+    values = {name: _values(name, table, figures) for name in condition.columns}
+    met = [
+        np.all([_holds(each, values[each.column], table) for each in own], axis=0)
+        for own in condition.alternatives
+    ]
+    failing = {}
+    for row in figures.index[~np.any(met, axis=0)]:
+        stated = " and ".join(_stated(name, each[row]) for name, each in values.items())
+        failing[row] = (cause, f"{cause}: {stated}.")
+    return failing
+
+
+def _failing_if_readable(
+    condition: Condition, table: pd.DataFrame, rows: pd.Index
+) -> dict[str, tuple[str, str]]:
+    """A bad cell of someone who is left out anyway stops nothing; they keep their own cause."""
+    try:
+        return _failing(condition, table, pd.DataFrame(index=rows))
+    except InputError:
+        failing: dict[str, tuple[str, str]] = {}
+        for half in (rows[::2], rows[1::2]) if len(rows) > 1 else ():
+            failing |= _failing_if_readable(condition, table, half)
+        return failing
+
+
+def _is_in_table(name: str, table: pd.DataFrame) -> bool:
+    key = name_key(name)
+    return key in _IDS or (has_column(table, name) and key not in _MEASURED)
 
 
 def _figures(runs: Sequence[Scan]) -> dict[str, float]:
