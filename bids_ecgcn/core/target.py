@@ -18,6 +18,7 @@ class Target(ABC):
     values: Array  # (subject,): a number, or a position in `names`
     column: str = "label"  # Of the participants table
     names: tuple[str, ...] = ()  # Of the groups
+    people: Array | None = None  # (subject,): whose each is, where a person can be several
 
     kind: ClassVar[str]
     curve: ClassVar[Curve]
@@ -29,7 +30,13 @@ class Target(ABC):
         return len(self.values)
 
     def __getitem__(self, subjects: Array) -> Self:
-        return replace(self, values=self.values[subjects])
+        people = None if self.people is None else self.people[subjects]
+        return replace(self, values=self.values[subjects], people=people)
+
+    @property
+    def headcount(self) -> int:
+        """How many people these are. Someone with two sessions counts once."""
+        return len(self) if self.people is None else len(np.unique(self.people))
 
     def calibrate(self, decisions: Array) -> Link:
         return Link.fit(self.curve, decisions, self.columns)
@@ -45,8 +52,13 @@ class Target(ABC):
         return {"Target": self.kind, "LabelColumn": self.column, "People": len(self)}
 
     @property
+    def summary(self) -> str:
+        if self.headcount == len(self):
+            return self._counts("people")
+        return f"{self.headcount} people, in {len(self)} scans: {self._counts('scans')}"
+
     @abstractmethod
-    def summary(self) -> str: ...
+    def _counts(self, units: str) -> str: ...
 
     @property
     @abstractmethod
@@ -101,8 +113,7 @@ class Groups(Target):
     def record(self) -> dict[str, Any]:
         return super().record | {"Groups": dict(zip(self.names, self.sizes.tolist(), strict=True))}
 
-    @property
-    def summary(self) -> str:
+    def _counts(self, units: str) -> str:
         return ", ".join(f"{n} {name}" for n, name in zip(self.sizes, self.names, strict=True))
 
     @property
@@ -190,8 +201,7 @@ class TwoGroups(Groups):
             "Controls": controls,
         }
 
-    @property
-    def summary(self) -> str:
+    def _counts(self, units: str) -> str:
         return "{Cases} cases ({Case}) and {Controls} controls ({Control})".format(**self.record)
 
     @property
@@ -253,10 +263,9 @@ class Number(Target):
     headline, headline_title, chance_level = "r", "r", 0.0
     FEWEST = 3  # People for a correlation
 
-    @property
-    def summary(self) -> str:
+    def _counts(self, units: str) -> str:
         spread = f"mean {self.values.mean():.4g}, SD {self.values.std(ddof=1):.3g}"
-        return f"{len(self)} people with {self.column} ({spread})"
+        return f"{len(self)} {units} with {self.column} ({spread})"
 
     @property
     def columns(self) -> Array:

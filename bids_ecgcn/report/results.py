@@ -105,6 +105,12 @@ class Results:
     def units(self) -> str:
         return "scans" if self.resolved["BySession"] else "people"
 
+    @property
+    def sample(self) -> str:
+        """Who was analysed, in words. Someone with two sessions is one person."""
+        people = f"{self.included['participant_id'].nunique()} people"
+        return f"{len(self.included)} scans of {people}" if self.resolved["BySession"] else people
+
     @cached_property
     def subject_pages(self) -> dict[str, str]:
         """The address of each subject's page that exists, relative to the group's."""

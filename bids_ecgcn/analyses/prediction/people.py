@@ -58,6 +58,9 @@ class Candidates:
     left_out: Mapping[str, LeftOut] = field(default_factory=dict)
     labels: pd.Series | None = None  # The target as the table has it, of those left out too
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "target", replace(self.target, people=self.people))
+
     def without(self, left_out: Mapping[str, LeftOut]) -> Self:
         kept = np.flatnonzero(~self.table.index.isin(list(left_out)))
         return replace(

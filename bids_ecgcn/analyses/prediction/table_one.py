@@ -1,6 +1,7 @@
 """The paper's Table 1: how each phenotype goes with the target."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ TESTS = ("test", "statistic", "df", "p", "welch_t", "welch_df", "welch_p", "note
 
 def table_one(phenotypes: pd.DataFrame, target: Target) -> pd.DataFrame:
     """A row per variable, with its test, and under a categorical one a row of counts per level."""
+    if target.headcount < len(target):
+        phenotypes, target = _by_person(phenotypes, target)
     members = sides(target)
     rows = [
         {"variable": "participants"} | {f"{side}_n": own.sum() for side, own in members.items()}
@@ -41,6 +44,17 @@ def table_one(phenotypes: pd.DataFrame, target: Target) -> pd.DataFrame:
         rows += counts.assign(variable=name, level=counts.index).to_dict("records")
     figures = [f"{side}_{figure}" for side in members for figure in ("n", "mean", "sd")]
     return pd.DataFrame(rows, columns=["variable", "level", *figures, *TESTS])
+
+
+def _by_person(phenotypes: pd.DataFrame, target: Target) -> tuple[pd.DataFrame, Target]:
+    """A row for each person in each of their groups: the mean of a number, or else the first."""
+    keys = [target.people, target.values] if isinstance(target, Groups) else [target.people]
+    outcomes = pd.Series(target.values).groupby(keys).mean().to_numpy(target.values.dtype)
+    columns = {
+        name: column.groupby(keys).agg("mean" if pd.api.types.is_numeric_dtype(column) else "first")
+        for name, column in phenotypes.items()
+    }
+    return pd.DataFrame(columns), replace(target, values=outcomes, people=None)
 
 
 def sides(target: Target) -> dict[str, Array]:

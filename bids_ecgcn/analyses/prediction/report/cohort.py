@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.analyses.prediction.report.estimates import in_outcome_units
-from bids_ecgcn.analyses.prediction.report.table_one import table_one
+from bids_ecgcn.analyses.prediction.report.table_one import by_person, table_one
 from bids_ecgcn.core.target import SeveralGroups
 from bids_ecgcn.report.exclusions import exclusions
 from bids_ecgcn.report.figures import cohort as figures
@@ -27,6 +27,7 @@ def section(results: Results, gallery: Gallery) -> dict[str, Any]:
         "people": results.included["participant_id"].nunique(),
         "exclusions": exclusions(results),
         "table_one": table_one(results, tests[~crowded]),
+        "by_person": by_person(results),
         "levels": {
             name: table_one(results, rows) for name, rows in tests[crowded].groupby("variable")
         },

@@ -6,7 +6,7 @@ from bids_ecgcn.analyses.prediction.report import sites, strongest, supplement
 from bids_ecgcn.analyses.prediction.report.cautions import motion_left
 from bids_ecgcn.analyses.prediction.report.estimates import difference, estimates
 from bids_ecgcn.analyses.prediction.report.permutation import Permuted
-from bids_ecgcn.analyses.prediction.report.table_one import table_one
+from bids_ecgcn.analyses.prediction.report.table_one import by_person, table_one
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.manuscript import Captioned, Manuscript
 from bids_ecgcn.report.results import Results
@@ -56,7 +56,7 @@ def _primary(results: Results) -> Iterator[str]:
         yield "These data are simulated."
     sizes = [f"{resolved['Groups'][name]} {name}" for name in results.groups.values()]
     who = formats.joined(sizes) or f"with {resolved['LabelColumn']} as the outcome"
-    yield f"The analysis took in {resolved['People']} {results.units} ({who}; Table 1)."
+    yield f"The analysis took in {results.sample} ({who}; Table 1)."
     found = estimates(results, primary)
     headline = found[results.kind.headline]
     yield (
@@ -132,6 +132,7 @@ def _tables(results: Results) -> Iterator[Captioned]:
         tests = "Student's t" if len(results.groups) == 2 else "a one-way ANOVA"
         tests += " or Pearson's χ²"
     note = f"Values are mean ± SD or n (%). The test is {tests}; p is not corrected."
+    note = f"{note} {by_person(results)}".rstrip()
     yield Captioned("Characteristics of the sample.", note, _cohort(results))
     means = "Values are means over folds, with 95% confidence intervals in brackets."
     if results.external:
@@ -158,7 +159,7 @@ def _cohort(results: Results) -> Table:
     rows = rows[~rows["variable"].isin(constant)]
     rows = rows.assign(welch_t=float("nan"))
     if len(rows) == 1:  # Nothing is known but the numbers of people
-        return table_one(results, rows.assign(variable=results.units.capitalize(), level=None))
+        return table_one(results, rows.assign(variable="People", level=None))
     return table_one(results, rows.iloc[1:])
 
 

@@ -36,6 +36,15 @@ def table_one(results: Results, tests: pd.DataFrame) -> Table:
     return side_by_side(tests, _sides(results), results.table("demographics").iloc[0])
 
 
+def by_person(results: Results) -> str:
+    """How the table counts people with several sessions. Empty where there are none."""
+    if not results.resolved["BySession"]:
+        return ""
+    if results.numeric:
+        return "Each person counts once, with the mean of their sessions."
+    return "Each person counts once in each of their groups, which the tests take as independent."
+
+
 def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -> Table:
     """`sizes` is the table's first row, which counts everyone."""
     records, is_variable = tests.to_dict("records"), tests["level"].isna()
