@@ -56,7 +56,8 @@ class Study:
         return self
 
     def group(self, *args):
-        return self.cli(self.tree.root, self.tree.out, "group", *QUICK, *args)
+        """One study serves many questions, each in the place of the last."""
+        return self.cli(self.tree.root, self.tree.out, "group", *QUICK, "--overwrite", *args)
 
     def read(self, name):
         return pd.read_csv(self.folder / f"{name}.tsv", sep="\t")

@@ -41,7 +41,7 @@ def run_group(
 
 def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     if not settings.dry_run and group_folder(output_dir, settings.name).is_dir():
-        log.info("This will replace group/%s; another --name keeps it.", settings.name)
+        log.info("group/%s exists. A rerun replaces it; another --name keeps it.", settings.name)
     run: Callable[[Path, Path, GroupSettings], None]
     if settings.analysis == "identify":
         from bids_ecgcn.analyses.identification.run import run_identify as run
@@ -57,8 +57,11 @@ def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None
 def _report(output_dir: Path, settings: GroupSettings) -> None:
     from bids_ecgcn.analyses.page import write_group_page, write_methods
     from bids_ecgcn.parallel.compute import Compute
+    from bids_ecgcn.report.neighbours import update_subject_pages
 
     write_methods(output_dir, settings.name)
-    if not settings.no_reports:
+    if settings.no_reports:
+        update_subject_pages(output_dir)  # Those that exist must not tell of the last analysis.
+    else:
         workers = Compute.local(settings.nprocs).workers
         log.info("Report: %s", write_group_page(output_dir, settings.name, workers))

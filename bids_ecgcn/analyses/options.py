@@ -150,7 +150,7 @@ def check_participant_options(
         wanted = as_words(getattr(asked, name))
         made = sorted({word for run in runs for word in _made_with(run, name)})
         if not made and name not in asked.asked_of_images():
-            continue  # Such as --overwrite, which leaves no trace
+            continue  # It leaves no trace in the outputs
         if {_key(name, word) for word in wanted} != {_key(name, word) for word in made}:
             how = f"with {' '.join(made)}" if made else "without it"
             raise InputError(

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from bids_ecgcn.parallel.background import background
 from bids_ecgcn.report.methods import methods_of
-from bids_ecgcn.report.neighbours import link_pages
-from bids_ecgcn.report.page import load_templates, write_page
+from bids_ecgcn.report.neighbours import update_subject_pages
+from bids_ecgcn.report.page import load_templates, render
 from bids_ecgcn.report.results import Results
-from bids_ecgcn.store.group import page_path
+from bids_ecgcn.store.group import page_path, save_group_page
 from bids_ecgcn.store.written import add_files
 
 if TYPE_CHECKING:
@@ -37,9 +37,8 @@ def write_group_page(output_dir: Path, name: str, workers: int = 1) -> Path:
         with open_gallery(results, exports) as gallery:
             content, methods = _content(results, gallery), methods_of(results)
             load_templates(results.template)
-            link_pages(results.output_dir, path.name)
-    return write_page(
-        path,
+            update_subject_pages(results.output_dir, path.name)
+    text = render(
         f"{results.template}.html",
         simulated=results.record["Simulated"],
         results=results,
@@ -48,6 +47,8 @@ def write_group_page(output_dir: Path, name: str, workers: int = 1) -> Path:
         methods=methods,
         **content,
     )
+    save_group_page(path, text)
+    return path
 
 
 def _content(results: Results, gallery: "Gallery") -> dict[str, Any]:

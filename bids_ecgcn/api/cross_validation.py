@@ -126,7 +126,7 @@ def _refuse_ignored(settings: GroupSettings) -> None:
 def _models(given: Any, settings: GroupSettings) -> dict[str, Model]:
     if given is None:
         return models_named(settings.models)
-    if settings.models:
+    if "models" in settings.chosen():
         raise InputError("Give the models as `models` or in the settings, not in both.")
     if isinstance(given, Mapping):
         return {str(name): _model(each)[1] for name, each in given.items()}

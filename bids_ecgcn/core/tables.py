@@ -4,11 +4,14 @@ import csv
 import io
 import json
 import re
+import sys
+import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import orjson
@@ -21,6 +24,8 @@ MISSING = "n/a"
 CORNER = "source\\target"
 DIGITS = 7
 NUMBER = f"%.{DIGITS}g"
+HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.partial")
+LONGEST_WRITE_SECONDS = 60  # Tells an abandoned file where there are no locks
 
 # Text that a spreadsheet would run, or a reader take for a gap, gets an apostrophe before it.
 _QUOTED = re.compile(r"'*(\s*[=+\-@]|n/a\Z)")
@@ -36,14 +41,54 @@ def write_bytes(path: Path, content: bytes) -> None:
     """Write under a hidden name, then rename, so that no reader or crash sees half a file."""
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        try:
+            _write_and_rename(path, content)
+        except FileNotFoundError:  # Where nodes do not share their locks, another may sweep it.
+            _write_and_rename(path, content)
     except OSError as error:
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror}") from error
+
+
+def _write_and_rename(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as held:
+            if not _lock(held, to_write=True):
+                held.close()  # Windows renames no open file.
+            partial.write_bytes(content)
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sweep(paths: Iterable[Path]) -> None:
+    """Remove those that a killed `write_bytes` left. A running one holds a lock on its file."""
+    for path in paths:
+        if not HALF_WRITTEN.fullmatch(path.name):
+            continue
+        with suppress(OSError):  # It is held, gone by now, or another user's.
+            with path.open("rb") as file:
+                if _lock(file, to_write=False):
+                    path.unlink()
+                    continue
+            if time.time() - path.stat().st_mtime > LONGEST_WRITE_SECONDS:
+                path.unlink()
+
+
+def _lock(file: BinaryIO, to_write: bool) -> bool:
+    """False where there are no locks, as on some clusters. A reader does not wait, but raises."""
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX if to_write else fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:
+        return False
+    return True
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,21 +1,33 @@
-"""The links from a subject's page to the people before and after it, and to the group's pages.
+"""What a subject's page says of the rest of the study: its links, and the analyses it is in.
 
 A job knows its neighbours from the input, whether their jobs have run or not. The group level then
-points every page at those that really exist.
+points every page at those that really exist, and says whom it left out.
 """
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.tables import read_table
 from bids_ecgcn.store.group import page_path
-from bids_ecgcn.store.pages import page_names, replace_links
+from bids_ecgcn.store.pages import page_names, replace_parts
+from bids_ecgcn.store.records import Status
+from bids_ecgcn.store.status import SubjectStatus, read_status
 
 
 class Neighbours(NamedTuple):
     before: str | None = None  # The name of a page
     after: str | None = None
+
+
+class Place(NamedTuple):
+    """A subject's place in one group analysis."""
+
+    analysed: bool
+    reason: str  # Why the subject, or some of their sessions, were left out; else empty
 
 
 def neighbours(pages: Sequence[str]) -> list[Neighbours]:
@@ -40,8 +52,45 @@ def group_pages(output_dir: Path) -> list[str]:
     return sorted(page.name for page in pages if page.is_file())
 
 
-def link_pages(output_dir: Path, new_group_page: str) -> None:
-    pages, groups = page_names(output_dir), sorted({*group_pages(output_dir), new_group_page})
-    for name, around in zip(pages.values(), neighbours(list(pages.values())), strict=True):
-        with suppress(OSError):  # Another user's page merely keeps its links.
-            replace_links(output_dir / name, links(around, groups))
+def standing(output_dir: Path, subject: str, status: SubjectStatus) -> str:
+    """The top of the page: what became of the runs, or why an analysis did not take them."""
+    from bids_ecgcn.report.page import render
+
+    names = {run.name for run in status.runs}
+    usable = names - {run.name for run in status.runs if run.status is not Status.DONE}
+    cohorts = sorted(output_dir.glob("group/[!.]*/cohort.tsv")) if usable else []
+    places = {path.parent.name: _places(path).get(subject) for path in cohorts}
+    return render(
+        "standing.html",
+        runs=status.runs,
+        total=len(names),
+        usable=len(usable),
+        places={name: place for name, place in places.items() if place},
+    ).strip()
+
+
+def _places(cohort: Path) -> dict[str, Place]:
+    """By subject. A table that is damaged or being replaced says nothing."""
+    with suppress(OSError, ValueError, KeyError):
+        return _read_places(cohort, cohort.stat().st_mtime_ns)
+    return {}
+
+
+@lru_cache(maxsize=64)  # Every subject's page asks.
+def _read_places(cohort: Path, _modified: int) -> dict[str, Place]:
+    rows = read_table(cohort, text=["participant_id", "session_id", "reason"])
+    reasons = rows["reason"].astype("str").fillna("").str.rstrip(".")
+    if "session_id" in rows:
+        reasons = (rows["session_id"].astype("str") + ": ").fillna("") + reasons
+    people, included = rows["participant_id"], rows["included"].astype(bool)
+    why = reasons[~included].groupby(people).agg("; ".join).to_dict()
+    analysed = set(people[included])
+    return {person: Place(person in analysed, why.get(person, "")) for person in people}
+
+
+def update_subject_pages(output_dir: Path, *new_group_pages: str) -> None:
+    pages, groups = page_names(output_dir), sorted({*group_pages(output_dir), *new_group_pages})
+    for subject, around in zip(pages, neighbours(list(pages.values())), strict=True):
+        with suppress(OSError, InputError):  # Another user's or release's page stays as it is.
+            top = standing(output_dir, subject, read_status(output_dir, subject))
+            replace_parts(output_dir / pages[subject], links(around, groups), top)

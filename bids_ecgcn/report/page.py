@@ -2,13 +2,11 @@
 
 import base64
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from bids_ecgcn import __version__
-from bids_ecgcn.core.tables import write_text
 from bids_ecgcn.report import formats
 from bids_ecgcn.settings.participant import LONGEST_TR
 
@@ -40,11 +38,6 @@ def load_templates(prefix: str) -> None:
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
-
-
-def write_page(path: Path, template: str, **values: Any) -> Path:
-    write_text(path, render(template, **values))
-    return path
 
 
 def data_uri(content: bytes, kind: str) -> str:

@@ -12,14 +12,14 @@ from bids_ecgcn.inputs.atlases.schaefer import current_names
 from bids_ecgcn.inputs.bids.selection import subject_folders
 from bids_ecgcn.report import denoising, formats, panels
 from bids_ecgcn.report.layout import Layout
-from bids_ecgcn.report.neighbours import Neighbours, group_pages, links, of_subjects
+from bids_ecgcn.report.neighbours import Neighbours, group_pages, links, of_subjects, standing
 from bids_ecgcn.report.page import render
 from bids_ecgcn.report.prediction import prediction
 from bids_ecgcn.report.tables import Column, Table, table
 from bids_ecgcn.signal.motion import dvars
 from bids_ecgcn.store.derivatives import QUALITY, SERIES, read_quality
 from bids_ecgcn.store.pages import save_page
-from bids_ecgcn.store.records import RunRecord, Status, facts
+from bids_ecgcn.store.records import RunRecord, facts
 from bids_ecgcn.store.regions import image_atlas, listed_atlas
 from bids_ecgcn.store.status import read_status
 
@@ -46,15 +46,13 @@ def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None
     regions = list(dict.fromkeys(run.get("regions", ()) for run in runs))
     for run in runs:
         run["atlas"] = regions.index(run.get("regions", ()))
-    names = {record.name for record in records}
     text = render(
         "subject.html",
         title=subject,
         simulated=any(record.simulated for record in records),
         status=status,
         runs=runs,
-        total=len(names),
-        usable=len(names - {record.name for record in records if record.status is not Status.DONE}),
+        standing=standing(output_dir, subject, status),
         regions=regions,
         links=links(around, group_pages(output_dir)),
         prediction=prediction(output_dir, subject),

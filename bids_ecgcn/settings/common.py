@@ -127,6 +127,13 @@ class CommonSettings(StrategyChoice, EcSettings):
     random_seed: int = unkeyed(
         0, "The seed for folds, starting weights and permutations.", at_least=0, below=2**32
     )
+    overwrite: bool = unkeyed(
+        False,
+        "At the participant level, replace finished results that other settings or another study "
+        "made, and stop using atlases and strategies that this call does not name. At the group "
+        "level, replace an analysis of the same name that had another outcome, other groups or "
+        "another --analysis.",
+    )
     dry_run: bool = unkeyed(False, "List what would be done, and write nothing.")
     no_reports: bool = unkeyed(False, "Write no HTML pages or figures.")
     reports_only: bool = unkeyed(False, "Only rebuild the pages from the written outputs.")

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.adjustment import AdjustmentSettings
@@ -175,6 +176,7 @@ class StudySettings(CommonSettings):
         "paper's 16. The first is the primary model. Default: ecgcn-plus ecgcn tangent+ridge "
         "demographics, and cpm for a number. To identify: likelihood fingerprint.",
         metavar="NAME",
+        paper=("ecgcn", "ecgcn-plus", "tangent+ridge", "demographics"),
     )
     permutations: int | None = option(
         None,
@@ -203,6 +205,13 @@ class GroupSettings(
     StudySettings,
 ):
     """All settings of the group level."""
+
+    @classmethod
+    def paper(cls, **overrides: Any) -> Self:
+        """The paper's model comes first, wherever classifiers are trained."""
+        if overrides.get("analysis") == "identify" or overrides.get("model"):
+            overrides.setdefault("models", ())
+        return super().paper(**overrides)
 
     @classmethod
     def unused(cls, analysis: str) -> set[str]:

@@ -142,12 +142,6 @@ _NOT_OPTIONS = {
 class ParticipantSettings(ImageSettings, SeriesFormat, FileChoice, CommonSettings):
     """How runs are parcellated, denoised and judged."""
 
-    overwrite: bool = unkeyed(
-        False,
-        "Replace finished results that other settings or another study made, and stop using "
-        "atlases and strategies that this call does not name.",
-    )
-
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "atlas", tuple(dict.fromkeys(self.atlas)))

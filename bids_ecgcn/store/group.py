@@ -1,9 +1,10 @@
 """The folder of one group analysis, which appears whole or not at all."""
 
+import logging
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import version
@@ -13,11 +14,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bids_ecgcn import __version__
-from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, write_json
-from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, sweep, write_bytes, write_json
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.inputs.phenotypes.cells import label_key
+from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.ownership import checksum
+from bids_ecgcn.store.ownership import checksum, keep_copy
+from bids_ecgcn.store.pages import has_seal, is_as_sealed, sealed
 from bids_ecgcn.store.scans import ParticipantOutputs
 from bids_ecgcn.store.written import (
     WRITTEN,
@@ -34,11 +38,13 @@ UNRECORDED = (
     "nprocs",
     "mem_mb",
     "scheduler",
+    "overwrite",
     "dry_run",
     "no_reports",
     "reports_only",
     "skip_bids_validator",
 )
+log = logging.getLogger(__name__)
 
 
 def group_folder(output_dir: Path, name: str) -> Path:
@@ -62,6 +68,7 @@ def reserved(output_dir: Path, name: str) -> Iterator[None]:
     with held:
         try:
             _recover(group_folder(output_dir, name).resolve())
+            sweep((output_dir / "group").rglob("*.partial"))
             yield
         finally:
             path.unlink(missing_ok=True)  # filelock never keeps a lock on a file that has gone
@@ -76,25 +83,63 @@ def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
         return
     if folder.is_file() or (users_files(folder) and not (folder / WRITTEN).is_file()):
         raise in_the_way(folder)
-    earlier = earlier_settings(output_dir, settings.name)
-    holds_model = settings.model and settings.model.resolve().is_relative_to(folder.resolve())
-    if holds_model or (settings.model and earlier and not earlier.get("model")):
+    if settings.model and settings.model.resolve().is_relative_to(folder.resolve()):
         raise InputError(
-            f"group/{settings.name} holds an analysis with its own models, which testing --model "
-            "would replace. Give this test its own --name, such as --name external."
+            f"group/{settings.name} holds --model itself, which this test would replace. Give the "
+            "test its own --name, such as --name external."
         )
-    kind = earlier.get("analysis", settings.analysis)
-    if kind != settings.analysis:
+    earlier = earlier_settings(output_dir, settings.name)
+    if earlier and _kind(earlier) != _kind(recorded(settings)):
+        _refuse_unless_overwriting(settings, _kind(earlier), _kind(recorded(settings)))
+
+
+def check_same_question(output_dir: Path, settings: GroupSettings, target: Target) -> None:
+    """A rerun must predict the same column and groups, however the options spell them."""
+    earlier = _earlier_record(output_dir, settings.name).get("Resolved", {})
+    if "LabelColumn" not in earlier or not earlier.get("Tested", True):
+        return
+    column = earlier["LabelColumn"]
+    # The first release knew only cases and controls.
+    groups = earlier.get("Groups") or [
+        earlier[key] for key in ("Control", "Case") if key in earlier
+    ]
+    if name_key(column) != name_key(target.column) or _labels(groups) != _labels(target.names):
+        _refuse_unless_overwriting(
+            settings, _question(column, groups), _question(target.column, target.names)
+        )
+
+
+def _kind(settings: Mapping[str, Any]) -> str:
+    if settings.get("model"):
+        return "a test of a saved --model"
+    return f"a run of --analysis {settings.get('analysis')}"
+
+
+def _labels(groups: Iterable[str]) -> set[frozenset[str]]:
+    """Each group's labels, in no order. A group's name joins those that it pools."""
+    return {frozenset(map(label_key, name.split(" or "))) for name in groups}
+
+
+def _question(column: str, groups: Iterable[str]) -> str:
+    return f"an analysis of {column}" + (f" ({listing(groups)})" if groups else "")
+
+
+def _refuse_unless_overwriting(settings: GroupSettings, earlier: str, asked: str) -> None:
+    if not settings.overwrite:
         raise InputError(
-            f"group/{settings.name} holds the results of --analysis {kind}. Give this analysis "
-            f"its own --name, such as --name {settings.analysis}, or delete that folder."
+            f"group/{settings.name} holds {earlier}, and this is {asked}. Give it its own --name "
+            "to keep both, or --overwrite to replace what is there."
         )
 
 
 def earlier_settings(output_dir: Path, name: str) -> dict[str, Any]:
     """What `recorded` gave for the analysis that is there, if one can be read."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return read_json(group_folder(output_dir, name) / "settings.json")["Group"]
+    return _earlier_record(output_dir, name).get("Group", {})
+
+
+def _earlier_record(output_dir: Path, name: str) -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(read_json(group_folder(output_dir, name) / "settings.json"))
     return {}
 
 
@@ -102,7 +147,7 @@ def earlier_settings(output_dir: Path, name: str) -> dict[str, Any]:
 def staged(output_dir: Path, name: str) -> Iterator[Path]:
     """Yield a hidden folder to write into, which on success replaces `group/<name>`.
 
-    The old page goes with it. Every file that a user has put in the old folder is kept.
+    The old page goes with it. Every file that a user has added or edited is kept.
     """
     final, page = group_folder(output_dir, name).resolve(), page_path(output_dir, name)
     stage, old = (final.with_name(f".{final.name}.{uuid.uuid4().hex}") for _ in range(2))
@@ -113,8 +158,7 @@ def staged(output_dir: Path, name: str) -> Iterator[Path]:
         keep_edits(final)
         _carry_over(final, stage)
         note_written(stage, ours)
-        if page.exists() and _is_our_page(page):
-            page.unlink()
+        _remove_page(page)
         if final.exists():
             final.rename(old)
         stage.rename(final)
@@ -145,10 +189,27 @@ def _carry_over(old: Path, new: Path) -> None:
         shutil.copy2(old / name, new / name, follow_symlinks=False)
 
 
+def save_group_page(path: Path, text: str) -> None:
+    _keep_if_edited(path)
+    write_bytes(path, sealed(text.encode()))
+
+
+def _remove_page(path: Path) -> None:
+    if path.exists() and _is_our_page(path):
+        _keep_if_edited(path)
+        path.unlink()
+
+
+def _keep_if_edited(page: Path) -> None:
+    """The pages of earlier releases have no checksum, so any of them may have been edited."""
+    if page.is_file() and not is_as_sealed(page.read_bytes()):
+        log.info("%s may hold your edits, and is kept as %s.", page.name, keep_copy(page).name)
+
+
 def _is_our_page(path: Path) -> bool:
-    """By its title, since a page outlives a folder that is deleted, and the record in it."""
-    with path.open("rb") as page:
-        return " \u00b7 bids_ecgcn</title>".encode() in page.read(4096)
+    """By its content, since a page outlives a folder that is deleted, and the record in it."""
+    content = path.read_bytes()
+    return has_seal(content) or " \u00b7 bids_ecgcn</title>".encode() in content[:4096]
 
 
 def recorded(settings: GroupSettings) -> dict[str, Any]:

@@ -19,10 +19,12 @@ def is_unchanged(path: Path, recorded: Mapping[str, str]) -> bool:
     return path.is_file() and checksum(path.read_bytes()) == recorded.get(path.name)
 
 
-def keep_copy(path: Path) -> None:
+def keep_copy(path: Path) -> Path:
     """Save a file that is in the way, as NAME.yours-<checksum>.EXTENSION."""
     content = path.read_bytes()
-    write_bytes(path.with_stem(f"{path.stem}{COPY_MARK}{checksum(content)[:8]}"), content)
+    copy = path.with_stem(f"{path.stem}{COPY_MARK}{checksum(content)[:8]}")
+    write_bytes(copy, content)
+    return copy
 
 
 def keep_unless(path: Path, *known: str | None) -> None:

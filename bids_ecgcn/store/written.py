@@ -1,15 +1,13 @@
 """Which files in a group analysis's folder are this app's. Only those may be replaced."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.tables import read_json, read_table, write_bytes, write_json
+from bids_ecgcn.core.tables import HALF_WRITTEN, read_json, read_table, write_bytes, write_json
 from bids_ecgcn.store.ownership import checksum, keep_unless
 
 WRITTEN = ".written.json"
-_HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
 def files_in(folder: Path) -> set[str]:
@@ -20,7 +18,7 @@ def files_in(folder: Path) -> set[str]:
 
 def users_files(folder: Path) -> set[str]:
     others = files_in(folder) - {WRITTEN, *_recorded(folder)}
-    return {name for name in others if not _HALF_WRITTEN.fullmatch(Path(name).name)}
+    return {name for name in others if not HALF_WRITTEN.fullmatch(Path(name).name)}
 
 
 def _recorded(folder: Path) -> dict[str, str | None]:
@@ -64,6 +62,17 @@ def add_files(folder: Path, files: Mapping[str, bytes]) -> None:
     note_written(folder, recorded | new)
     for name, content in files.items():
         write_bytes(folder / name, content)
+
+
+def remove_others(folder: Path, subfolder: str, current: Collection[str]) -> None:
+    """Remove the app's files in `subfolder` that are not `current`. Edited ones are copied."""
+    recorded = _recorded(folder)
+    outdated = {name for name in recorded if name.startswith(f"{subfolder}/")} - set(current)
+    for name in outdated:
+        keep_unless(folder / name, recorded.pop(name))
+        (folder / name).unlink(missing_ok=True)
+    if outdated:
+        note_written(folder, recorded)
 
 
 def in_the_way(path: Path) -> InputError:

@@ -142,7 +142,16 @@ def test_each_atlas_and_part_of_the_cohort_has_its_own_figures(study, variants):
 
 def test_a_number_gets_the_opposite_variants_and_a_page(study):
     options = ("--outcome", "score", "--covariates", "age", "--fold-column", "site", "--robustness")
-    arguments = (study.tree.root, study.tree.out, "group", "--nprocs", 1, "--folds", 3)
+    arguments = (
+        study.tree.root,
+        study.tree.out,
+        "group",
+        "--nprocs",
+        1,
+        "--folds",
+        3,
+        "--overwrite",
+    )
     assert study.cli(*arguments, "--models", "pearson+ridge", "--repeats", 1, *options) == 0
     page = Page(study.tree.out / "group_main.html")
     names = [row["Variant"] for row in page.rows("variants")]

@@ -76,7 +76,7 @@ def test_parcellated_input_is_not_denoised_here(call, stored):
         run_participant(stored / "series/in", stored / "new", settings)
     assert "made without it" in call("group", "--denoise 36p", "series")
     assert call("group", "--atlas test --denoise none --overwrite", "series") == GroupSettings(
-        denoise="none"
+        denoise="none", overwrite=True
     )
 
 

@@ -94,7 +94,7 @@ def test_reports_only_without_results_is_one_line(moved, cli, capsys):
     assert "metrics.tsv is missing" in capsys.readouterr().err
 
 
-def test_a_model_at_chance_is_not_interpretable_on_the_page_or_in_its_figures(demo, page, moved):
+def test_a_model_at_chance_is_not_interpretable_and_has_no_figures(demo, page, moved):
     name = "group/main/figures/circle_ecgcn.svg"
     amend(moved, "verdicts", "ecgcn", verdict="not shown")
     amend_settings(moved, Resolved={"Explainable": []})
@@ -102,8 +102,7 @@ def test_a_model_at_chance_is_not_interpretable_on_the_page_or_in_its_figures(de
     assert "was not shown to tell" in changed.text("answer")
     assert "Not interpretable: the verdict on ecgcn" in changed.text("connections")
     assert "Not interpretable: the verdict on ecgcn" not in page.text("connections")
-    assert "Not interpretable" in " ".join(svg_texts(moved / name))
-    assert "Not interpretable" not in " ".join(svg_texts(demo / name))
+    assert (demo / name).exists() and not (moved / name).exists()
 
 
 @pytest.mark.parametrize("verdict", ["shown", "not shown", "confounded"])
@@ -185,7 +184,11 @@ def test_folds_of_one_class_give_a_page_without_an_auc(odd, tmp_path):
     people = result(odd, "cohort")[["participant_id"]].assign(group=["control", "patient"] * 8)
     people.assign(own=range(16)).to_csv(table := tmp_path / "people.tsv", sep="\t", index=False)
     options = {"participants_file": table, "fold_column": "own", "nprocs": 1, "permutations": 3}
-    run_group(tmp_path, out, GroupSettings(models=("demographics", "tangent+ridge"), **options))
+    run_group(
+        tmp_path,
+        out,
+        GroupSettings(models=("demographics", "tangent+ridge"), overwrite=True, **options),
+    )
     text = Page(out / "group_main.html").text()
     assert "It has no AUC" in text and "nan" not in text.split()
 

@@ -41,7 +41,7 @@ def analyse(study, cli):
     def run(*options, **columns):
         root, table = study
         file = write_people(root / "people.tsv", table.assign(**columns))
-        options = (*QUICK, "--participants-file", file, *options)
+        options = (*QUICK, "--overwrite", "--participants-file", file, *options)
         assert cli(root / "in", root / "out", "group", *options) == 0
         return root / "out", checked(root / "out")
 
@@ -185,7 +185,7 @@ def test_sessions_scored_apart_or_pooled(cli, tmp_path):
         assert row["Score"] == f"{written['score'][row['Participant'], row['Session']]:.2f}"
     assert "Scans" in figure(tree.out, "scores")
 
-    pooled = ("--session-label", "open", "closed", "--no-reports")
+    pooled = ("--session-label", "open", "closed", "--no-reports", "--overwrite")
     assert cli(tree.root, tree.out, "group", *QUICK, *RIDGE, *pooled) == 0
     assert not read_json(tree.out / "group/main/settings.json")["Resolved"]["BySession"]
     text = (tree.out / "group/main/methods.md").read_text()

@@ -26,7 +26,7 @@ from bids_ecgcn.report.supplement import gaps
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store import results
 from bids_ecgcn.store.checkpoints import Checkpoints
-from bids_ecgcn.store.group import recorded, staged, write_settings
+from bids_ecgcn.store.group import check_same_question, recorded, staged, write_settings
 from bids_ecgcn.store.scans import load_outputs
 from bids_ecgcn.store.schema import write_result
 
@@ -38,6 +38,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     outputs = load_outputs(output_dir, settings, input_dir)
     compute, sessions = Compute.from_settings(settings), outputs.sessions
     sample = Sample.of(enrol(input_dir, outputs, settings), settings, compute)
+    check_same_question(output_dir, settings, sample.target)
     study = Study.of(sample, models, settings)
     _announce(study)
     if settings.dry_run:

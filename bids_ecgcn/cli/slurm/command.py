@@ -111,7 +111,7 @@ def slurm(
     group = None if no_group else _settings(GroupSettings, options)
     subjects, outdated = missing(input_dir, output_dir, _settings(ParticipantSettings, options))
     if group:
-        check_group(input_dir, group, options["pattern"])
+        check_group(input_dir, output_dir, group, options["pattern"])
     elif not subjects:
         click.echo("There is nothing to submit.")
         return 0
@@ -147,7 +147,7 @@ def _settings(kind: type[Level], options: Mapping[str, Any]) -> Level:
 
 
 def _write(folder: Path, texts: Mapping[str, str]) -> None:
-    from bids_ecgcn.core.tables import write_text
+    from bids_ecgcn.core.tables import sweep, write_text
     from bids_ecgcn.store.ownership import Writer
 
     marker, own = folder / MARKER, [name for name in SCRIPTS if (folder / name).exists()]
@@ -156,6 +156,7 @@ def _write(folder: Path, texts: Mapping[str, str]) -> None:
     earlier = marker.read_text(encoding="utf-8") if marker.exists() else ""
     write = Writer(dict(re.findall(r"^(\S+) (\S+)$", earlier, re.MULTILINE)))
     write_text(marker, earlier)
+    sweep(folder.iterdir())
     for name, text in texts.items():
         write(folder / name, text.encode())
         (folder / name).chmod(0o755)

@@ -16,6 +16,7 @@ from bids_ecgcn.participant.reuse import kept_result
 from bids_ecgcn.participant.run import Context
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.store import status
+from bids_ecgcn.store.group import check_replaceable, check_same_question
 from bids_ecgcn.store.pages import has_page
 from bids_ecgcn.store.records import Status
 
@@ -41,12 +42,15 @@ def missing(
     return [_for_one(settings, job) for job in to_do], sorted(filter(Path.exists, outdated))
 
 
-def check_group(input_dir: Path, settings: GroupSettings, pattern: str | None) -> None:
+def check_group(
+    input_dir: Path, output_dir: Path, settings: GroupSettings, pattern: str | None
+) -> None:
     from bids_ecgcn.models.demographics import ACQUISITION
     from bids_ecgcn.models.identifiers.registry import method_names
     from bids_ecgcn.models.registry import models_named
 
     check_analysis(settings)
+    check_replaceable(output_dir, settings)
     if settings.analysis == "identify":
         method_names(settings.models)
         return
@@ -58,7 +62,8 @@ def check_group(input_dir: Path, settings: GroupSettings, pattern: str | None) -
     for subject in dataset.subjects(settings.participant_label):
         runs = find_subject(dataset, subject, selection).selected
         scanned[subject] = {run.entities["ses"] for run in runs if "ses" in run.entities}
-    table = read_tables(input_dir, scanned, settings)[0]
+    table, outcomes, _ = read_tables(input_dir, scanned, settings)
+    check_same_question(output_dir, settings, outcomes.target([]))
     named = (*settings.phenotypes, *settings.adjusted_for, *settings.describe)
     for name in filter(None, (*named, settings.fold_column, settings.keep_together)):
         # Motion and the like are yet to be measured.

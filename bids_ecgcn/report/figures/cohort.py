@@ -25,6 +25,7 @@ from bids_ecgcn.report.figures.gallery import (
 from bids_ecgcn.report.palette import CONTROL, INK, RULE, group_colours
 
 MARKERS = "^osDv"
+TRAINED_ON = "#9aa5b1"
 LAYOUT_STEPS = 80
 MOST_PUSHING = 300  # Nodes in a step of the layout
 
@@ -105,7 +106,7 @@ def motion_by_distance(edges: pd.DataFrame) -> Figure:
 def population_graph(
     people: pd.DataFrame, links: Array, groups: Mapping[Any, str], outcome: str
 ) -> Figure:
-    """`links` holds (link, 2) positions in `people`."""
+    """`links` holds (link, 2) positions in `people`. Whoever has no `truth` is grey."""
     figure, axes = canvas(COLUMN, 3.4)
     places = force_layout(len(people), links)
     # One line with gaps, as thousands of lines would make a slow and large file.
@@ -113,6 +114,9 @@ def population_graph(
     width = np.clip(6 / np.sqrt(len(people)), 0.15, 0.6)
     axes.plot(*np.hstack([places[links], gaps]).reshape(-1, 2).T, color=RULE, linewidth=width)
     size = np.clip(55 / np.sqrt(len(people)), 1, 5)
+    trained_on = people["truth"].isna()
+    axes.plot(*places[trained_on].T, "o", color=TRAINED_ON, markersize=0.7 * size, mew=0)
+    size *= 1.4
     if groups:
         for members, colour, marker in _groups(people, groups):
             axes.plot(*places[members].T, marker, color=colour, markersize=size, markeredgewidth=0)
@@ -123,6 +127,7 @@ def population_graph(
     as_pixels(axes, len(people))
     axes.set_aspect("equal", "datalim")
     axes.set_axis_off()
+    axes.set_title("Held out in colour; trained on in grey", fontsize=7)
     _key(figure, groups)
     return figure
 

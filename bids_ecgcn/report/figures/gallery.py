@@ -19,7 +19,7 @@ from bids_ecgcn.report.figures.export import COLUMN, export, styled
 from bids_ecgcn.report.page import data_uri
 from bids_ecgcn.report.palette import MUTED
 from bids_ecgcn.report.results import Results
-from bids_ecgcn.store.written import add_files
+from bids_ecgcn.store.written import add_files, remove_others
 
 PAGE = 7.2  # A journal's page width, in inches
 MAX_SITES = 40  # Rows of a figure; the largest sites get them
@@ -63,6 +63,7 @@ class Gallery:
             picture.image = data_uri(made.by_ending["svg"], "svg+xml")
             picture.narrow = data_uri(made.narrow, "svg+xml") if made.narrow else ""
         add_files(self.results.folder, files)
+        remove_others(self.results.folder, "figures", files)
 
 
 @contextmanager

@@ -37,20 +37,25 @@ _GRADIENTS = [
 
 
 def section(results: Results, gallery: Gallery) -> list[dict[str, Any]]:
-    """An entry for each model with relevance. The first, and the paper's, get figures."""
+    """An entry for each model with relevance.
+
+    The first and the paper's get figures, unless their connections are not to be interpreted.
+    """
     verdicts = results.table("verdicts").set_index("model")
     entries: list[dict[str, Any]] = []
     for model, rows in results.table("relevance").groupby("model", sort=False):
-        full = not entries or model in results.models_with("ec", "lasso", "gcn")
+        of_paper = model in results.models_with("ec", "lasso", "gcn")
+        full = not entries or of_paper
         most, columns = MAX_LISTED if full else MAX_LISTED_OF_OTHERS, _columns(results, rows)
         discriminant, rest = (
             links.with_arrows(each.head(most), results.optional("orientation"))
             for each in (rows[rows["discriminant"]], rows[~rows["discriminant"]])
         )
         caveat = _caveat(results, verdicts.loc[model])
-        drawn = links.one_per_pair(discriminant).head(links.MAX_DRAWN if full else 0)
+        drawn = links.one_per_pair(discriminant).head(links.MAX_DRAWN if full and not caveat else 0)
         entry = {
             "model": model,
+            "of_paper": of_paper,
             "caveat": caveat,
             "statement": verdicts.at[model, "statement"],
             "directed": rows["directed"].iloc[0],
@@ -59,7 +64,7 @@ def section(results: Results, gallery: Gallery) -> list[dict[str, Any]]:
             "table": links.listed(results, discriminant, columns),
             "rest": links.listed(results, rest.head(most - len(discriminant)), columns),
             "drawn": len(drawn),
-            "pictures": _pictures(gallery, str(model), drawn, caveat),
+            "pictures": _pictures(gallery, str(model), drawn),
             "agreement": next(results.optional("relevance_agreement", model).itertuples(), None),
             "shares": _shares(results.optional("relevance_shares", model)),
             "others": _other_inputs(results, str(model)),
@@ -87,7 +92,7 @@ def _columns(results: Results, rows: pd.DataFrame) -> list[Column]:
     return [*measure, *_PATTERN, *_EFFECTS, *_GRADIENTS[: 2 if selected else 1]]
 
 
-def _pictures(gallery: Gallery, model: str, edges: pd.DataFrame, caveat: str) -> dict[str, Picture]:
+def _pictures(gallery: Gallery, model: str, edges: pd.DataFrame) -> dict[str, Picture]:
     results = gallery.results
     strength, title = edges["pattern"].abs(), "|Pattern|"
     effect = edges["pattern"]  # A discriminant connection's test has this sign too
@@ -95,7 +100,7 @@ def _pictures(gallery: Gallery, model: str, edges: pd.DataFrame, caveat: str) ->
         strength, title = edges["relevance"], "Relevance"
         effect = edges.get("correlation" if results.numeric else "group_difference", 0)
     drawn = edges.assign(strength=strength, effect=effect, pale=False)
-    return links.pictures(gallery, model, drawn, Key(links.signs(results), title), caveat)
+    return links.pictures(gallery, model, drawn, Key(links.signs(results), title), caveat="")
 
 
 def _shares(rows: pd.DataFrame) -> list[str]:

@@ -119,8 +119,13 @@ def _pictures(results: Results, gallery: Gallery) -> dict[str, Picture]:
 
 
 def caveat(results: Results) -> str:
-    culprits = results.resolved["ConfoundedBy"]
-    return f"Confounded by {formats.variables(culprits)}." if culprits else ""
+    """For the figures of scores, which travel without the page and its verdict."""
+    if culprits := results.resolved["ConfoundedBy"]:
+        return f"Confounded by {formats.variables(culprits)}."
+    primary = results.table("verdicts", results.models[0]).iloc[0]
+    if primary["beats_chance"]:
+        return ""
+    return f"Verdict on {primary['model']}: {primary['verdict']}."
 
 
 def of_scores(
