@@ -1,19 +1,28 @@
-"""How often `find_copies` finds one person under two ids, and how often it names two people."""
+"""How often one person is found under two ids or in training, and how often strangers are."""
 
 import time
+import warnings
 from functools import cache
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 from scipy import signal
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import shared_tool
+from bids_ecgcn import cross_validate
+from bids_ecgcn.analyses.external.overlap import RECALL_P, RECALL_P_IF_SHOWN, recall_p
 from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.connectivity.series import pool
+from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.demo.signals import Network
-from bids_ecgcn.evaluation.copies import Match, find_copies
-from tests.cohorts import planted
+from bids_ecgcn.evaluation.copies import Match, find_copies, find_repeats
+from bids_ecgcn.models.base import Split
+from bids_ecgcn.models.plus.training import Plus
+from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.settings import GroupSettings
+from tests.cohorts import inputs_of, planted
 
 COHORTS = ("abide", "abide-aal", "mdd", "psychosis", "adhd", "adhd-ho", "adhd-cc200", "pain")
 rng = np.random.default_rng(0)
@@ -79,6 +88,61 @@ def rescans():
     print(f"retest, one rescan at a time: {found.count([Match(0, 1, False)])} of 37")
 
 
+def enrolled_twice(draws=20):
+    """Five minutes on each of two days, under two ids with one random label."""
+    sessions = [own[0][:420] for own in load("hcp")[1]]
+    settings = GroupSettings(repeats=1, permutations=0)
+    found = []
+    for _ in range(draws):
+        people = rng.choice(100, 75, replace=False)
+        runs = [[sessions[row]] for row in np.r_[2 * people, 2 * people + 1]]
+        repeats = find_repeats(runs, logs_of(runs))
+        named, alike = (
+            sum(match.second == match.first + 75 for match in each)
+            for each in (repeats.matches, repeats.look_alikes)
+        )
+        labels = np.tile(rng.permutation(75) % 2, 2)
+        with warnings.catch_warnings(action="ignore"):
+            series = [own[0] for own in runs]
+            results = cross_validate(series, labels, models=["ecgcn-plus"], settings=settings)
+        verdict = results.verdicts.iloc[0]
+        found.append((named, named + alike, verdict["auc"], verdict["verdict"] == "shown"))
+    means = pd.DataFrame(found, columns=["named", "together", "auc", "shown"]).mean().round(2)
+    print(f"75 people of hcp enrolled twice, mean of {draws}: {means.to_dict()}")
+
+
+def look_alike_strangers(draws=25):
+    for name in COHORTS:
+        _, runs, logs = load(name)
+        drawn = [rng.permutation(len(runs))[: rng.integers(20, 200)] for _ in range(draws)]
+        found = [find_repeats([runs[n] for n in rows], logs[rows]).look_alikes for rows in drawn]
+        print(f"{name}: {sum(map(bool, found))} of {draws} draws have look-alikes")
+
+
+def recall(draws=20):
+    """A model alone meets 80 people of abide, of whom some were among its 100."""
+    series = [own[0] for own in load("abide")[1]]
+    table = shared_tool("cohorts").load("abide").participants
+    thirds = pd.qcut(table["age"], 3, labels=False).to_numpy()
+    random = TwoGroups(rng.integers(2, size=len(table)))
+    for name, target, overlap in (
+        ("random labels", random, 20),
+        ("diagnosis", TwoGroups((table["group"] != "control").to_numpy(int)), 0),
+        ("age", Number(table["age"].to_numpy()), 0),
+        ("thirds of age", SeveralGroups(thirds, names=("young", "middle", "old")), 0),
+    ):
+        found = []
+        for _ in range(draws):
+            rows = rng.permutation(len(table))[: 180 - overlap]
+            columns = rng.choice(series[0].shape[1], 30, replace=False)
+            own = [pool([series[row][:, columns]]) for row in rows]
+            inputs = inputs_of(own[:100], pd.DataFrame(index=rows[:100]))
+            fitted = Plus().fit(inputs, Split(np.arange(100), target[rows[:100]], 0))
+            found.append(recall_p(fitted, own[-80:], target[rows[-80:]], 80, Compute()))
+        counts = {p: int(np.less(found, p).sum()) for p in (RECALL_P, RECALL_P_IF_SHOWN)}
+        print(f"Recall of {name}, {overlap} from training: by level, {counts} of {draws}")
+
+
 def changed_copies(draws=20):
     series = [own[0] for own in load("adhd")[1]]
     for people, regions in ((8, 4), (8, 116), (100, 6)):
@@ -123,6 +187,9 @@ if __name__ == "__main__":
     with threadpool_limits(1):
         whole_cohorts()
         rescans()
+        enrolled_twice()
+        look_alike_strangers()
+        recall()
         changed_copies()
         strangers()
         simulations()

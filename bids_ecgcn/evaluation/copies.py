@@ -15,6 +15,12 @@ people are one if each has the others as nearest neighbours, and is closer to th
 else by a gap of 3 robust SDs of all cosines. The gap needed grows with the cohort, which holds more
 look-alikes. The likeness must be spread over many edges, as that of a diagnosis seldom is; so
 with fewer than 15 regions only the series decide. Sets are never chained.
+
+**Many people scanned twice.** Short scans seldom reach that gap, but together they give a cohort
+away. Among strangers, the gap after a person's k-th nearest neighbour, times k, is exponential with
+one scale for every k (Weissman 1978). If far too many people have a wide gap after one of their
+first neighbours, then all mutual nearest neighbours, and all neighbours before a very wide gap, are
+look-alikes. Some of those are strangers, so they are kept together but not called one person.
 """
 
 import hashlib
@@ -43,7 +49,15 @@ BEYOND_CHANCE = 6.5  # In standard errors
 
 MOST_MODES, PEOPLE_PER_MODE = 20, 10
 LARGEST_SET, FEWEST_PEOPLE, FEWEST_REGIONS = 6, 6, 15
+FEWEST_EDGES = Edges(FEWEST_REGIONS, directed=False).count
 GAP, GAP_PER_LOG_PEOPLE = 3.0, 0.85
+
+NEIGHBOURS, NEAR = 12, 3  # The gaps after the near ones are tested, and the others give the scale
+WIDE, VERY_WIDE = 2.0, 3.0  # Times that scale
+TOO_MANY = 0.05  # The p of the number of wide gaps. Real cosines have short tails, so it errs high.
+# About half of all strangers have a mutual nearest neighbour. If far more people do, then so would
+# the rest but for noise, and everyone's nearest neighbour is a look-alike.
+MOSTLY_PAIRED = 2 / 3
 
 ROUNDING = 0.005  # The root mean square that rounding to two decimals stays under
 
@@ -60,14 +74,31 @@ class Match:
     same_scan: bool  # Otherwise only their connectivity says so
 
 
+@dataclass(frozen=True)
+class Repeats:
+    matches: list[Match]  # In order
+    look_alikes: list[Match]  # Further pairs, closest first. Many are one person, but not all.
+
+
 def find_copies(
     runs: Sequence[Sequence[Array]], logs: Array, people: Array | None = None
 ) -> list[Match]:
-    """Every pair of subjects who share a scan, or are one person scanned twice, in order.
+    """The pairs of `find_repeats` that can be named."""
+    return find_repeats(runs, logs, people).matches
+
+
+def find_repeats(
+    runs: Sequence[Sequence[Array]],
+    logs: Array,
+    people: Array | None = None,
+    cohorts: Array | None = None,
+) -> Repeats:
+    """Every pair of subjects who share a scan, or are one person scanned twice.
 
     `runs` has each subject's (volume, region) series, and `logs` the pairs of regions'
     `log_correlation` in their pooled series. Subjects with one number in `people` are known to be
-    one, and are not reported.
+    one, and are not reported. With each subject's number in `cohorts`, look-alikes are sought only
+    between the cohorts.
     """
     people = np.arange(len(runs)) if people is None else np.asarray(people)
     owners = np.repeat(np.arange(len(runs)), [len(own) for own in runs])
@@ -78,9 +109,23 @@ def find_copies(
         known.merge(people[first], people[second])
     persons = _members([known[person] for person in people])
     matches = [Match(first, second, True) for first, second in copies]
-    for one, other in _rescanned(logs, persons):
-        matches += [Match(min(pair), max(pair), False) for pair in product(one, other)]
-    return sorted(match for match in matches if people[match.first] != people[match.second])
+    alike: list[Match] = []
+    if len(persons) >= FEWEST_PEOPLE and logs.shape[1] >= FEWEST_EDGES:
+        cosines = similarity(logs, persons)
+        firsts = np.array([rows[0] for rows in persons])
+        sides = firsts if cohorts is None else cohorts[firsts]
+        matches += _of_subjects(_rescanned(cosines, logs, persons), persons)
+        alike = _of_subjects(_look_alikes(cosines, sides), persons)
+    named = set(matches)
+    alike = [match for match in dict.fromkeys(alike) if match not in named]
+    matches = [match for match in matches if people[match.first] != people[match.second]]
+    return Repeats(sorted(matches), alike)
+
+
+def _of_subjects(pairs: Array, persons: list[list[int]]) -> list[Match]:
+    """From (pair, 2) positions in `persons`."""
+    subjects = (pair for one, other in pairs for pair in product(persons[one], persons[other]))
+    return [Match(min(pair), max(pair), False) for pair in subjects]
 
 
 def _members(keys: Sequence[object]) -> list[list[int]]:
@@ -172,9 +217,9 @@ def _most_alike(signatures: Array) -> tuple[Array, Array]:
     return np.concat(cosines), np.concat(nearest)
 
 
-def _nearest(similarity: Array, start: int, count: int) -> Array:
+def _nearest(cosines: Array, start: int, count: int) -> Array:
     """The `count` nearest others, in order, for the rows of a square matrix from `start` on."""
-    distance = -similarity
+    distance = -cosines
     np.fill_diagonal(distance[:, start:], np.inf)
     count = min(count, distance.shape[1] - 1)
     best = np.argpartition(distance, count, axis=1)[:, :count]
@@ -212,22 +257,43 @@ def _aligned(one: Array, other: Array) -> tuple[Array, Array]:
     return one[cells], other[cells]
 
 
-def _rescanned(logs: Array, persons: list[list[int]]) -> Iterator[tuple[list[int], list[int]]]:
-    """The pairs of `persons`, each a list of subjects, whose connectivity is that of one brain."""
-    if len(persons) < FEWEST_PEOPLE or logs.shape[1] < Edges(FEWEST_REGIONS, directed=False).count:
-        return
-    sets = _close_sets(_similarity(logs, persons))
+def _rescanned(cosines: Array, logs: Array, persons: list[list[int]]) -> Array:
+    """(pair, 2) of `persons`, each a list of subjects, whose connectivity is that of one brain."""
+    sets = _close_sets(cosines)
     pairs = np.array(sorted({pair for each in sets for pair in combinations(each, 2)}))
     if not len(pairs):
-        return
+        return pairs
     # A sum of products over its own standard error is large only if many edges add to it.
     total, squares = np.zeros((2, len(pairs)))
     for edges in _centred_edges(logs, persons):
         products = edges[pairs].prod(axis=1)
         total += products.sum(axis=1)
         squares += np.vecdot(products, products)
-    for one, other in pairs[total > BEYOND_CHANCE * np.sqrt(squares)]:
-        yield persons[one], persons[other]
+    return pairs[total > BEYOND_CHANCE * np.sqrt(squares)]
+
+
+def _look_alikes(cosines: Array, sides: Array) -> Array:
+    """(pair, 2) people from different `sides`, closest first; none among strangers."""
+    nobody = np.empty((0, 2), int)
+    ranks = np.arange(1, min(NEIGHBOURS, len(cosines) // 2) + 1)
+    if len(ranks) < 2 * NEAR:
+        return nobody
+    nearest, closeness = _neighbours(cosines, len(ranks) + 1)
+    gaps = -np.diff(closeness) * ranks
+    gaps = gaps[:, :NEAR] / max(gaps[:, NEAR:].mean(), TINY)
+    across = sides[nearest[:, :NEAR]] != sides[:, None]
+    tried = np.logical_or.accumulate(across, axis=1)
+    # The k + 1 scans of one person all have the wide gap, so they count once.
+    sizes = ranks[:NEAR] + 1
+    found = ((gaps > WIDE) & tried).sum(axis=0) // sizes
+    if stats.binom.sf(found - 1, tried.sum(axis=0) // sizes, np.exp(-WIDE)).min() > TOO_MANY:
+        return nobody
+    linked = np.logical_or.accumulate(gaps[:, ::-1] > VERY_WIDE, axis=1)[:, ::-1]
+    mutual = nearest[nearest[:, 0], 0] == np.arange(len(cosines))
+    linked[:, 0] |= mutual | (mutual.mean() > MOSTLY_PAIRED)
+    person, rank = np.nonzero(linked & across)
+    order = np.argsort(-closeness[person, rank], stable=True)
+    return np.column_stack([person, nearest[person, rank]])[order]
 
 
 def _centred_edges(logs: Array, persons: list[list[int]]) -> Iterator[Array]:
@@ -239,7 +305,11 @@ def _centred_edges(logs: Array, persons: list[list[int]]) -> Iterator[Array]:
         yield total @ np.where(np.isnan(edges), 0, edges)
 
 
-def _similarity(logs: Array, persons: list[list[int]]) -> Array:
+def similarity(logs: Array, persons: list[list[int]]) -> Array:
+    """(person, person) cosines of centred edges, with the strongest modes cut down.
+
+    `logs` is (subject, edge), and each of `persons` lists the subjects that are one person.
+    """
     products = np.zeros((len(persons), len(persons)), np.float32)
     for edges in _centred_edges(logs, persons):
         products += edges @ edges.T
@@ -257,16 +327,21 @@ def _to_cosines(products: Array) -> None:
     products /= lengths[:, None]
 
 
-def _close_sets(similarity: Array) -> Iterator[list[int]]:
+def _neighbours(cosines: Array, count: int) -> tuple[Array, Array]:
+    """(person, rank): who the `count` nearest are, and how close."""
+    starts = range(0, len(cosines), BLOCK)
+    nearest = np.concat([_nearest(cosines[at : at + BLOCK], at, count) for at in starts])
+    return nearest, np.take_along_axis(cosines, nearest, axis=1)
+
+
+def _close_sets(cosines: Array) -> Iterator[list[int]]:
     """The sets of mutual nearest neighbours that stand apart from everybody else."""
-    count = len(similarity)
+    count = len(cosines)
     sample = np.arange(0, count, 1 + count // BLOCK)
-    cosines = similarity[np.ix_(sample, sample)][np.triu_indices(len(sample), 1)]
-    spread = stats.median_abs_deviation(cosines, scale="normal")
+    usual = cosines[np.ix_(sample, sample)][np.triu_indices(len(sample), 1)]
+    spread = stats.median_abs_deviation(usual, scale="normal")
     needed = spread * max(GAP, GAP_PER_LOG_PEOPLE * np.log(count))
-    starts = range(0, count, BLOCK)
-    nearest = np.concat([_nearest(similarity[at : at + BLOCK], at, LARGEST_SET) for at in starts])
-    closeness = np.take_along_axis(similarity, nearest, axis=1)
+    nearest, closeness = _neighbours(cosines, LARGEST_SET)
     for size in range(2, min(LARGEST_SET, count // 3) + 1):
         gaps = closeness[:, : size - 1].mean(axis=1) - closeness[:, size - 1]
         sets = np.sort(np.column_stack([np.arange(count), nearest[:, : size - 1]]))

@@ -29,8 +29,9 @@ def _of_scores(verdict: Verdict, target: Target) -> str:
         )
     if verdict.may_be_training:
         return (
-            f"The {metric} is well above the model's own cross-validated one, and these scans "
-            "could not be compared with those of training, so it cannot be told from a test on "
+            f"The {metric} is well above the model's own cross-validated one, or rests on people "
+            "whom the model seems to recall. These scans could not be compared with those of "
+            "training, so it cannot be told from a test on "
             "people whom the model was trained on. To settle that, get the training output folder, "
             "and point --model at the model inside it."
         )

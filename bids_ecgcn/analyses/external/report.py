@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
-from bids_ecgcn.analyses.external.overlap import Checked
+from bids_ecgcn.analyses.external.overlap import RECALLED, Checked
 from bids_ecgcn.analyses.prediction.report import cohort, models, sites, supplement
 from bids_ecgcn.analyses.prediction.report.answer import Card, verdict_card
 from bids_ecgcn.analyses.prediction.report.estimates import estimates
@@ -185,6 +185,8 @@ def _cautions(results: Results) -> Iterator[str]:
     """The gravest first. That people of training were left out is in the answer itself."""
     resolved, units = results.resolved, results.units
     saved = resolved["SavedModel"]
+    if resolved.get("Recalled"):
+        yield RECALLED
     if not saved["BeatsChance"]:
         yield "In its own study, the model was not shown to beat chance and the confounds."
     if results.kind is TwoGroups and resolved["Case"] != saved["Case"]:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bids_ecgcn.analyses.external.overlap import Checked
+from bids_ecgcn.analyses.external.overlap import RECALLED, Checked
 from bids_ecgcn.analyses.external.summaries import outcome_tables, score_tables
-from bids_ecgcn.analyses.external.validation import Validation, overlapping
+from bids_ecgcn.analyses.external.validation import Validation, overlapping, suspected
 from bids_ecgcn.analyses.prediction.people import split_ids
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Target
@@ -79,6 +79,8 @@ def _announce(found: Validation) -> None:
         log.info("  %d left out: %s", count, cause)
     if found.lacking_columns:
         log.warning("%s", found.lacking_columns)
+    if found.recalled:
+        log.warning("%s", RECALLED)
     if found.checked is Checked.NOTHING:
         log.warning(
             "The analysis that trained --model is not beside it, so make sure yourself that "
@@ -120,11 +122,14 @@ def _resolved(found: Validation) -> dict[str, Any]:
         "NoPhenotypeColumn": found.lacking_columns,
         "ComparedWithTraining": str(found.checked),
         "Overlapping": overlapping(cohort),
+        "Suspected": suspected(cohort),
+        "Recalled": found.recalled,
         "AtTrainingSites": int(found.at_known_site[ids].sum()),
         "Confounds": (),
         "ConfoundedBy": (),
         "Features": model.training.features,
         "Families": sample.family_columns,
+        "LookAlikes": sample.look_alikes_joined,
         "Repeats": 1,
         "Atlas": next(iter(model.training.regions)),
         "Atlases": list(model.training.regions),

@@ -40,7 +40,8 @@ def outcome_tables(found: Validation, describe: tuple[str, ...]) -> tuple[Tables
     target, inputs, people = found.sample.target, found.sample.inputs, found.sample.people.table
     scores, known = found.scores[people.index].values, inputs.cohort.phenotypes
     metrics, inference = estimates(scores, target, inputs.groups), found.scores.inference
-    verdict = judge_fixed(scores, metrics[target.headline], found.confounds(), found.too_good)
+    too_good = found.too_good or found.recalled
+    verdict = judge_fixed(scores, metrics[target.headline], found.confounds(), too_good)
     if found.model.connectivity_adds is False:
         # The baseline without connectivity is not saved, so training's comparison stands.
         verdict = replace(verdict, over_features=Estimate())

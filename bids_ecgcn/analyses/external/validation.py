@@ -12,14 +12,17 @@ from bids_ecgcn.analyses.external.cohort import NewCohort
 from bids_ecgcn.analyses.external.overlap import (
     IN_TRAINING,
     RELATED,
+    SUSPECTED,
     Checked,
     Overlap,
     TrainingCohort,
     find_overlap,
+    recalls_people,
     refuse_training_mean,
 )
 from bids_ecgcn.analyses.external.scoring import Scores, checked_atlases
 from bids_ecgcn.analyses.prediction.study import Sample, cohort_of, confounds_of
+from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.evaluation.adaptation import Adaptation
 from bids_ecgcn.evaluation.confounds import Confounds
@@ -44,6 +47,7 @@ class Validation:
     sample: Sample  # Those with an outcome, or everyone if nothing can be tested
     scores: Scores  # Everyone's
     sites: pd.Series  # Everyone's
+    recalled: bool = False  # Whether the model seems to know some of the sample from training
 
     @classmethod
     def run(
@@ -77,6 +81,11 @@ class Validation:
         sites = phenotypes["site"][ids] if "site" in phenotypes else pd.Series(ONE_SITE, ids)
         sample = Sample.of(cohort.analysed, settings, compute)
         found = cls(model, training, overlap.checked, cohort, sample, scores[ids], sites)
+        if cohort.testable and overlap.checked is not Checked.SCANS:
+            rows = sample.people.table.index
+            series = [pool([scan.series for scan in atlases[0].runs(row)]) for row in rows]
+            recalled = recalls_people(model, series, sample.target, sample.inputs.groups, compute)
+            found = replace(found, recalled=recalled)
         return found._adapted(adaptation) if adaptation else found
 
     @property
@@ -153,12 +162,17 @@ def _new_people(cohort: NewCohort, overlap: Overlap, settings: GroupSettings) ->
     new = cohort.without(overlap.left_out(cohort.table, settings.keep_together))
     everyone, left = len(cohort.people.table), len(new.people.table)
     if not left or (cohort.testable and not new.testable):
+        others = "people who look like them" if suspected(new) else "their relatives"
         raise InputError(
             f"This is no external cohort: --model was trained on {everyone - left} of these "
-            f"{everyone} people, or on their relatives. Test it on other people; for these, read "
+            f"{everyone} people, or on {others}. Test it on other people; for these, read "
             "the cross-validation of the analysis that trained it."
         )
     return new
+
+
+def suspected(cohort: NewCohort) -> int:
+    return sum(each.cause == SUSPECTED for each in cohort.people.left_out.values())
 
 
 def overlapping(cohort: NewCohort) -> int:

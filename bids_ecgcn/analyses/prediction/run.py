@@ -136,6 +136,7 @@ def _resolved(analysis: Analysis) -> dict[str, Any]:
         "TakeFeatures": [name for name, model in models.items() if model.takes_features],
         "Features": cohort.features.columns if cohort.features else (),
         "Families": sample.family_columns,
+        "LookAlikes": sample.look_alikes_joined,
         "Folds": study.folds[-1].number,
         "Repeats": study.folds[-1].repeat,
         "Atlas": cohort.atlas.name,

@@ -1,6 +1,7 @@
 """From candidates to a study that is ready to run. The command line and the API both come here."""
 
 import logging
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,12 @@ import pandas as pd
 from bids_ecgcn.analyses.prediction import phenotypes as tables
 from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough, who_is_left_out
 from bids_ecgcn.connectivity.connectomes import Connectomes
-from bids_ecgcn.core.data import Block, Cohort
+from bids_ecgcn.core.data import Array, Block, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.adaptation import Adaptation
 from bids_ecgcn.evaluation.confounds import Confounds
-from bids_ecgcn.evaluation.copies import Match, find_copies
+from bids_ecgcn.evaluation.copies import Match, find_copies, find_repeats
 from bids_ecgcn.evaluation.folds import Fold, independent_units, plan_folds
 from bids_ecgcn.evaluation.memory import within_memory
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, series_facts
@@ -42,11 +43,14 @@ class Sample:
     twins: Mapping[str, list[str]]  # By id: the ids with the same scan, or of the same person
     family_columns: tuple[str, ...]
     encoder: PhenotypeEncoder  # What read their phenotypes
+    look_alikes_joined: bool = False  # Whether they count as families
 
     @classmethod
     def of(cls, people: Candidates, settings: GroupSettings, compute: Compute) -> Self:
         logs = Connectomes(people.atlases[0].series, compute=compute).log_correlations()
-        everyone, matches = people.table.index, find_copies(people.runs, logs, people.people)
+        everyone = people.table.index
+        repeats = find_repeats(people.runs, logs, people.people)
+        matches = list(repeats.matches)
         if len(set(people.people)) < len(everyone):  # One scan can be filed as two sessions too
             copies = [match for match in find_copies(people.runs, logs) if match.same_scan]
             matches += [match for match in copies if match not in matches]
@@ -63,11 +67,14 @@ class Sample:
         families = tables.families(people.table, settings.keep_together)
         same_person = pd.Series(independent_units(len(everyone), pairs=matches), everyone)
         shared = [people.people, same_person[people.table.index], *families.values()]
-        groups = independent_units(len(cohort), shared)
+        groups = known_groups = independent_units(len(cohort), shared)
+        if repeats.look_alikes:
+            groups = _with_look_alikes(groups, repeats.look_alikes, everyone, people, settings)
         inputs = Inputs(
             cohort, settings.only(TrainingSettings), compute, groups, terms, neighbours_by
         )
-        return cls(people, inputs, twins, tuple(families), encoder)
+        joined = not np.array_equal(groups, known_groups)
+        return cls(people, inputs, twins, tuple(families), encoder, joined)
 
     @property
     def target(self) -> Target:
@@ -170,6 +177,48 @@ def _twins(matches: Sequence[Match], ids: pd.Index) -> dict[str, list[str]]:
         if pairs:
             log.warning("These %s, and are never split up: %s.", found, listing(pairs))
     return {row: sorted(others) for row, others in twins.items()}
+
+
+def _with_look_alikes(
+    groups: Array,
+    pairs: Sequence[Match],
+    ids: pd.Index,
+    people: Candidates,
+    settings: GroupSettings,
+) -> Array:
+    """Look-alikes count as families too, from the closest `pairs` of `ids` on.
+
+    A suspicion is no reason to refuse a study, so they are joined only while folds can be filled.
+    """
+    fold_values = tables.categories(people.table, settings.fold_column)
+
+    def joined(count: int) -> Array:
+        alike = pd.Series(independent_units(len(ids), pairs=pairs[:count]), ids)
+        return independent_units(len(groups), [groups, alike[people.table.index]])
+
+    def too_many(count: int) -> bool:
+        try:
+            plan_folds(people.target, joined(count), fold_values, settings, settings.random_seed)
+        except InputError:
+            return True
+        return False
+
+    count = len(pairs)
+    if np.array_equal(joined(count), groups):
+        return groups
+    handling = "Meanwhile, each set of look-alikes counts as one family."
+    if settings.model is None and too_many(count):  # A saved model is tested without folds
+        count = bisect_left(range(1, count), True, key=too_many)
+        handling = (
+            f"Only the closest {count} of {len(pairs)} pairs could be kept together in these "
+            "folds, so the result may be too good."
+        )
+    log.warning(
+        "Many people here have a look-alike, as relatives do, or people who were enrolled twice. "
+        "If you know who they are, give them one family_id. %s",
+        handling,
+    )
+    return joined(count)
 
 
 def _conflicting_copies(matches: Sequence[Match], people: Candidates) -> dict[str, LeftOut]:
