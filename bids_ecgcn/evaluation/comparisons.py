@@ -1,7 +1,7 @@
 """Is one model better than another?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,9 @@ from scipy import stats
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Groups
+from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.evaluation.cross_validation import Evaluation
-from bids_ecgcn.evaluation.metrics import Estimate, estimate
+from bids_ecgcn.evaluation.metrics import LEVEL, Estimate, estimate
 
 
 def mcnemar(first_only: int, second_only: int) -> float:
@@ -27,19 +28,49 @@ def holm(p: Array) -> Array:
     return np.minimum(adjusted, 1)
 
 
-def gain(first: Evaluation, second: Evaluation) -> Estimate:
-    """The first's headline metric minus the second's, paired by fold."""
+@dataclass(frozen=True)
+class Lead:
+    """One model's headline metric minus another's, paired by fold."""
+
+    plain: Estimate = field(default_factory=Estimate)  # Over everyone
+    adjusted: Estimate = field(
+        default_factory=Estimate
+    )  # Among people who are alike in the confounds
+
+    @property
+    def significant(self) -> bool:
+        """A model can lead only by knowing the site better, so both differences must be clear."""
+        return all(each.mean > 0 and each.p < 1 - LEVEL for each in (self.plain, self.adjusted))
+
+
+def lead(first: Evaluation, second: Evaluation, confounds: Confounds) -> Lead:
     metric = first.target.headline
-    found = estimate(first.by_fold[metric] - second.by_fold[metric], first.folds)
+    plain = _paired(first.by_fold[metric] - second.by_fold[metric], first)
+    if not confounds.names:
+        return Lead(plain, plain)
+    differences = [
+        confounds.skill(ours, fold.test) - confounds.skill(theirs, fold.test)
+        for fold, ours, theirs in zip(first.folds, first.held_out, second.held_out, strict=True)
+    ]
+    return Lead(plain, _paired(pd.Series(differences), first))
+
+
+def _paired(differences: pd.Series, evaluation: Evaluation) -> Estimate:
+    found = estimate(differences, evaluation.folds)
     # Folds that all agree give no measure of error, and so no interval.
     return replace(found, low=np.nan, high=np.nan) if found.sd < 1e-12 else found
 
 
-def compare(primary: Evaluation, others: Sequence[Evaluation]) -> pd.DataFrame:
+def compare(
+    primary: Evaluation, others: Sequence[Evaluation], confounds: Confounds
+) -> pd.DataFrame:
     """Each model against the primary one. In McNemar's test a subject counts once."""
-    target, metric = primary.target, primary.target.headline
-    gains = [gain(primary, other) for other in others]
+    target = primary.target
+    metric = target.headline
+    leads = [lead(primary, other, confounds) for other in others]
+    gains = [each.plain for each in leads]
     p = np.array([each.p for each in gains])
+    p_adjusted = np.array([each.adjusted.p for each in leads])
     table = pd.DataFrame(
         {
             "model": [other.name for other in others],
@@ -49,6 +80,8 @@ def compare(primary: Evaluation, others: Sequence[Evaluation]) -> pd.DataFrame:
             "ci_high": [each.high for each in gains],
             f"p_{metric}": p,
             f"p_{metric}_holm": holm(p),
+            f"{metric}_difference_adjusted": [each.adjusted.mean for each in leads],
+            "p_adjusted_holm": holm(p_adjusted),
         }
     )
     if not isinstance(target, Groups):

@@ -9,7 +9,7 @@ towards the controls, so a plain comparison within small sites is biased against
 residual under the fitted prior is uncorrelated with everybody else's outcome.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from typing import Self
@@ -21,7 +21,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.target import Groups, Target
+from bids_ecgcn.core.target import Groups, Number, Target
 
 KNOTS = 7
 STEPS = 40
@@ -34,6 +34,10 @@ MOST_CROSSED = 30  # Categories of a variable that may each have their own slope
 # under half of it and no more than this many people's worth.
 LEAST_OVERLAP, FEWEST_COMPARABLE = 0.1, 8
 PEOPLE_PER_LEVEL = 4  # With fewer, levels are nearly ids, and each is of one class by chance
+LEAST_WITHIN = 0.01  # Of a number's variance, that must lie within the diagnoses
+PILE_UP = 0.2  # A value that this share of people have, such as a dose of 0, is a category too
+# Effective parameters, for a curve or an interaction to enter the tests of connections
+SUPPORTED = 0.7
 # Two people in different folds each train the other's model, so every pair counts twice.
 CROSS_VALIDATION_INFLATION = 2
 
@@ -48,11 +52,14 @@ class Adjusted:
 
 @dataclass(frozen=True, eq=False)
 class Confounds:
-    """One study's design."""
+    """The one set of a study's confounds."""
 
     target: Target
     table: pd.DataFrame  # (subject, variable). A variable may have several columns of one name.
     groups: Array  # (subject,): those with one value are not independent
+    diagnoses: tuple[str, ...] = ()  # The variables that a number is judged within
+    batch: pd.Series | None = None  # Permutations exchange labels within its values
+    reasons: pd.DataFrame = field(default_factory=pd.DataFrame)  # confounds.tsv
 
     @property
     def names(self) -> list[str]:
@@ -70,17 +77,50 @@ class Confounds:
         ]
         if dividing:
             return list(dict.fromkeys(dividing))
-        overlap = min(each.overlap for each in self._regressions)
+        # A symptom score varies far less within diagnoses than between, and can still be tested.
+        within = self._overlap(list(self.diagnoses)) if self.diagnoses else 1.0
+        if within < LEAST_WITHIN:
+            return list(self.diagnoses)
+        overlap = min(each.overlap for each in self._regressions) / within
         few = overlap < 0.5 and overlap * len(self.target) <= FEWEST_COMPARABLE
         if overlap >= LEAST_OVERLAP and not few:
             return []
-        alone = {
-            name: min(each.overlap for each in _regress(self.target, self.table[[name]]))
-            for name in self.names
-        }
+        others = [name for name in self.names if name not in self.diagnoses]
+        alone = {name: self._overlap([*self.diagnoses, name]) / within for name in others}
         ranked = sorted(alone, key=alone.__getitem__)
         # If none does it alone, it takes at least two together.
         return [name for name in ranked if alone[name] < 0.5] or ranked[:2]
+
+    def _overlap(self, names: list[str]) -> float:
+        return min(each.overlap for each in _regress(self.target, self.table[names]))
+
+    @cached_property
+    def covariates(self) -> pd.DataFrame:
+        """(subject, column): the same confounds, for a linear model that shrinks nothing.
+
+        Every variable is there. So are the curves and interactions that the outcome follows, best
+        supported first, up to a column for every two people. Leaving out the others biases no test.
+        """
+        parts = _parts(self.table)
+        fits = [_Regression.fit(each, parts, binary=False) for each in self.target.columns.T]
+        support = np.max([each.parameters for each in fits], axis=0)
+        plain = sum(_width(column) for _, column in self.table.items())
+        room = len(self.table) // 2 - plain
+        columns = [self.table]
+        for number in np.argsort(-support, kind="stable"):
+            part = parts[number]
+            if not part.main_effect and support[number] >= SUPPORTED and part.width <= room:
+                columns.append(pd.DataFrame(part.columns, self.table.index))
+                room -= part.width
+        return pd.concat(columns, axis=1)
+
+    def skill(self, scores: Array, subjects: Array) -> float:
+        """The headline metric of some subjects' scores, among those of them who are alike."""
+        if np.isnan(self.target[subjects].skill(scores)):
+            return np.nan
+        columns = scores.reshape(len(subjects), -1).T
+        pairs = zip(self._regressions, columns, strict=True)
+        return float(np.nanmean([each.skill_among(score, subjects) for each, score in pairs]))
 
     def test(self, scores: Array, inflation: float = CROSS_VALIDATION_INFLATION) -> Adjusted:
         """Whether held-out scores go with the target among people who are alike."""
@@ -125,6 +165,18 @@ def divides(values: pd.Series, target: Target) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
+class _Part:
+    """Regressors that share one prior variance."""
+
+    columns: Array  # (subject, column)
+    main_effect: bool = False  # A plain linear model of the variables has it too
+
+    @property
+    def width(self) -> int:
+        return self.columns.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
 class _Regression:
     """One column of the target on the variables: logistic for a group, linear for a number."""
 
@@ -135,11 +187,12 @@ class _Regression:
     weights: Array  # (subject,): the log-likelihood's curvature
     residuals: Array  # (subject,): its slope
     overlap: float  # The share of the outcome's variance that is left among people who are alike
+    parameters: Array  # (part,): each one's effective number of them
 
     @classmethod
-    def fit(cls, outcome: Array, parts: list[Array], binary: bool) -> Self:
-        design = np.column_stack([np.ones(len(outcome)), *parts])
-        owner = np.repeat(np.arange(len(parts) + 1), [1, *(part.shape[1] for part in parts)])
+    def fit(cls, outcome: Array, parts: list[_Part], binary: bool) -> Self:
+        design = np.column_stack([np.ones(len(outcome)), *(part.columns for part in parts)])
+        owner = np.repeat(np.arange(len(parts) + 1), [1, *(part.width for part in parts)])
         outcome = outcome if binary else stats.zscore(outcome)
         slopes, priors, noise = np.zeros(len(owner)), np.full(len(parts) + 1, FIRST_PRIOR), 1.0
         for _ in range(STEPS):
@@ -159,7 +212,7 @@ class _Regression:
                 squares = np.square(outcome - design @ slopes).sum()
                 noise = max(squares / max(len(outcome) - settled.sum(), 1), LEAST_PRIOR)
         overlap = float(variances.mean() / outcome.var())
-        return cls(outcome, binary, design, penalties, weights, residuals, overlap)
+        return cls(outcome, binary, design, penalties, weights, residuals, overlap, settled[1:])
 
     def apart(self, score: Array) -> Array:
         """What the variables leave of a score."""
@@ -176,47 +229,78 @@ class _Regression:
             return roc_auc_score(self.outcome, score, sample_weight=np.abs(self.residuals))
         return np.corrcoef(self.apart(score), self.residuals)[0, 1]
 
+    def skill_among(self, score: Array, subjects: Array) -> float:
+        """The same for a fold. Too few to regress on, it takes the semipartial correlation."""
+        outcome = self.outcome[subjects]
+        residuals = self.residuals[subjects]
+        if not np.ptp(outcome):
+            return np.nan
+        if self.binary:
+            return roc_auc_score(outcome, score, sample_weight=np.abs(residuals))
+        return Number(residuals).skill(score)
+
 
 def _regress(target: Target, table: pd.DataFrame) -> list[_Regression]:
-    parts, binary = _parts(table), isinstance(target, Groups)
+    parts = _parts(table)
+    binary = isinstance(target, Groups)
     regressions = [_Regression.fit(each, parts, binary) for each in target.columns.T]
     if len(regressions) == 1:
         return regressions
     # A group can lie between two others, on a scale that only their regressions have found.
     # Unrounded, the last bit of equal fitted values would give each person's outcome away.
     scales = [stats.rankdata((each.outcome - each.residuals).round(9)) for each in regressions]
-    parts += _scaled([_bends(scale) for scale in scales])
+    parts += _scaled([_Part(linear_spline(scale)) for scale in scales])
     return [_Regression.fit(each, parts, binary) for each in target.columns.T]
 
 
-def _parts(table: pd.DataFrame) -> list[Array]:
-    """Sets of (subject, column) regressors that share a prior, each with a total variance of 1."""
-    parts, lines, factors = [], [], []
+def _parts(table: pd.DataFrame) -> list[_Part]:
+    """Each variable's main effect, each number's curve, and the interactions."""
+    parts = []
+    lines = []
+    factors = []
     for _, column in table.items():
         if column.nunique(dropna=False) < 2:
             continue
         if pd.api.types.is_numeric_dtype(column) and column.nunique() > 2:
             values = column.to_numpy(float)
-            lines.append(np.nan_to_num(values - np.nanmean(values))[:, None])
-            parts += [lines[-1], _bends(values), np.isnan(values)[:, None]]
-        else:
-            parts.append(pd.get_dummies(column.factorize()[0]).to_numpy(float))
-            if parts[-1].shape[1] == 2:
-                lines.append(parts[-1][:, :1] - parts[-1][:, 0].mean())
-            elif parts[-1].shape[1] <= MOST_CROSSED:
-                factors.append(parts[-1])
-    parts += [members * line for members in factors for line in lines]
-    parts += [one * other for one, other in combinations(lines, 2)]
+            line = np.nan_to_num(values - np.nanmean(values))[:, None]
+            lines.append(line)
+            parts.append(_Part(line, main_effect=True))
+            parts.append(_Part(linear_spline(values)))
+            parts.append(_Part(np.isnan(values)[:, None], main_effect=True))
+            commonest = values == column.mode().iloc[0]
+            if commonest.mean() >= PILE_UP:
+                parts.append(_Part(commonest[:, None]))
+            continue
+        members = pd.get_dummies(column.factorize()[0]).to_numpy(float)
+        parts.append(_Part(members, main_effect=True))
+        if members.shape[1] == 2:
+            lines.append(members[:, :1] - members[:, 0].mean())
+        elif members.shape[1] <= MOST_CROSSED:
+            factors.append(members)
+    parts += [_Part(members * line) for members in factors for line in lines]
+    parts += [_Part(one * other) for one, other in combinations(lines, 2)]
     return _scaled(parts)
 
 
-def _bends(values: Array) -> Array:
+def _width(column: pd.Series) -> int:
+    """The degrees of freedom of a variable's main effect."""
+    return 1 if pd.api.types.is_numeric_dtype(column) else column.nunique(dropna=False) - 1
+
+
+def linear_spline(values: Array) -> Array:
     """A basis of the curves that are straight between the values' quantiles."""
     knots = np.unique(np.nanquantile(values, np.linspace(0, 1, KNOTS)))
     return np.nan_to_num([np.interp(values, knots, heights) for heights in np.eye(len(knots))]).T
 
 
-def _scaled(parts: list[Array]) -> list[Array]:
-    sizes = [np.sqrt(part.var(axis=0).sum()) for part in parts]
-    pairs = zip(parts, sizes, strict=True)
-    return [(part - part.mean(axis=0)) / size for part, size in pairs if size > 1e-9]
+def _scaled(parts: list[_Part]) -> list[_Part]:
+    """Centred, and with a total variance of 1. Parts that do not vary are dropped."""
+    scaled = []
+    for part in parts:
+        size = np.sqrt(part.columns.var(axis=0).sum())
+        if size > 1e-9:
+            scaled.append(
+                _Part((part.columns - part.columns.mean(axis=0)) / size, part.main_effect)
+            )
+    return scaled

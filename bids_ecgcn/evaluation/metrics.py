@@ -10,11 +10,13 @@ from scipy.special import expit, logit
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Target, TwoGroups
+from bids_ecgcn.evaluation.confounds import CROSS_VALIDATION_INFLATION
 from bids_ecgcn.evaluation.folds import Fold
 
 LEVEL = 0.95
 CALIBRATION_BINS = 10
 NEWTON_STEPS = 25
+FEWEST_SITES = 5  # Left out in turn, for their spread to give an interval
 RANGES = {"r": (-1, 1), "r2": (-np.inf, 1), "mae": (0, np.inf), "brier": (0, 2)}  # Else 0 to 1
 
 
@@ -52,9 +54,18 @@ def _overlap(folds: Sequence[Fold]) -> float:
 
 
 def summarise(by_fold: pd.DataFrame, folds: Sequence[Fold], target: Target) -> dict[str, Estimate]:
-    """Each metric's mean and interval."""
+    """Each metric's mean and interval.
+
+    A few left-out sites give no measure of how sites vary. The interval is then that of the people
+    at these sites alone.
+    """
     inflation = (1 + len(folds) * _overlap(folds)) / folds[-1].repeat
-    information, estimates = target.information(), {}
+    few_sites = folds[0].left_out is not None and len(folds) < FEWEST_SITES
+    if few_sites:  # Each site counts alike in the mean, so a small one adds to its variance.
+        sizes = np.array([len(fold.test) for fold in folds])
+        inflation = CROSS_VALIDATION_INFLATION * sizes.mean() / stats.hmean(sizes)
+    information = target.information()
+    estimates = {}
     for metric in map(str, by_fold):
         found = estimate(by_fold[metric], folds)
         ends = np.array([found.low, found.high])
@@ -63,6 +74,8 @@ def summarise(by_fold: pd.DataFrame, folds: Sequence[Fold], target: Target) -> d
             narrowest = fisher if metric == "r" else wilson
             least, most = narrowest(found.mean, information[metric] / inflation)
             ends = np.array([np.minimum(found.low, least), np.maximum(found.high, most)])
+            if few_sites and by_fold[metric].notna().all():
+                ends = np.array([least, most])
         low, high = ends.clip(*RANGES.get(metric, (0, 1)))
         estimates[metric] = replace(found, low=low, high=high)
     return estimates

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.resumable import Store
+from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.metrics import LEVEL
@@ -18,6 +19,8 @@ from bids_ecgcn.models.inputs import Inputs
 # A round shares its label-free work and is saved as one. Its scores bound the memory it takes.
 PERMUTATIONS_PER_ROUND, SCORES_PER_ROUND = 500, 2**23
 DEFAULT_PERMUTATIONS = 1000
+MOST_DRAWS = 200  # For each permutation that is kept
+LABELS_DRAWN = 2**22
 MOST_SUBJECTS = 2000  # Beyond so many, the default permutations would take most of the time
 
 
@@ -72,11 +75,20 @@ def permute(labels: Array, strata: Array, groups: Array, count: int, seed: int) 
 
 
 def permutation_test(
-    evaluation: Evaluation, inputs: Inputs, count: int, seed: int, store: Store | None = None
+    evaluation: Evaluation,
+    inputs: Inputs,
+    batch: pd.Series | None,
+    count: int,
+    seed: int,
+    store: Store | None = None,
 ) -> Null:
-    """Test the first repeat's headline metric, on its own folds."""
+    """Test the first repeat's headline metric, on its own folds.
+
+    Labels are exchanged within each value of `batch`, such as the site, so that its effect is part
+    of the null. Without one they are exchanged within folds, which keeps the folds stratified.
+    """
     folds = [fold for fold in evaluation.folds if fold.repeat == 1]
-    drawn = permute(evaluation.target.values, _strata(folds, inputs), inputs.groups, count, seed)
+    drawn = _draws(evaluation.target, folds, batch, inputs.groups, count, seed)
     size = int(np.clip(SCORES_PER_ROUND // (len(folds) * len(inputs)), 1, PERMUTATIONS_PER_ROUND))
     if evaluation.model.permutes_cheaply:
         size = DEFAULT_PERMUTATIONS
@@ -95,17 +107,34 @@ def permutation_test(
     return Null(float(observed), np.where(unchanged, observed, np.concat(permuted)))
 
 
-def _strata(folds: Sequence[Fold], inputs: Inputs) -> Array:
-    """Labels are exchanged within site where there are several, so that an effect of site is part
-    of the null. Otherwise they are exchanged within folds, which keeps the folds stratified."""
-    strata = np.empty(len(inputs), int)
+def _draws(
+    target: Target,
+    folds: Sequence[Fold],
+    batch: pd.Series | None,
+    groups: Array,
+    count: int,
+    seed: int,
+) -> Array:
+    """(permutation, subject) labels, under which as many folds can be scored as under the truth.
+
+    The folds were stratified by the true labels. A shuffle across them leaves small folds with one
+    group alone, and a mean over the remaining few would vary more than the true one could. So more
+    shuffles are drawn than needed, and those that spoil the fewest folds are kept.
+    """
+    place = np.empty(len(target), int)
     for fold in folds:
-        strata[fold.test] = fold.number
-    sites = inputs.cohort.phenotypes.get("site")
-    if sites is None or sites.nunique() < 2:
-        return strata
-    # A column that is left out value by value is as much a site as the site itself.
-    return sites.factorize()[0] + len(inputs) * strata * (folds[0].left_out is not None)
+        place[fold.test] = fold.number
+    if batch is None:
+        return permute(target.values, place, groups, count, seed)
+    strata = batch.factorize()[0]
+    if folds[0].left_out is not None:  # A column that is left out value by value is a batch too.
+        return permute(target.values, strata + len(target) * place, groups, count, seed)
+    draws = int(np.clip(LABELS_DRAWN // (count * len(target)), 1, MOST_DRAWS))
+    drawn = permute(target.values, strata, groups, count * draws, seed)
+    labellings = np.vstack([target.values, drawn])
+    spoilt = np.sum([np.ptp(labellings[:, fold.test], axis=1) == 0 for fold in folds], axis=0)
+    beyond_truth = np.maximum(spoilt[1:] - spoilt[0], 0)
+    return drawn[np.argsort(beyond_truth, kind="stable")[:count]]
 
 
 def _refit(evaluation: Evaluation, inputs: Inputs, folds: Sequence[Fold], drawn: Array) -> Array:

@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.evaluation.comparisons import gain
+from bids_ecgcn.evaluation.comparisons import Lead, lead
 from bids_ecgcn.evaluation.confounds import Adjusted, Confounds
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.metrics import LEVEL, Estimate
@@ -27,17 +27,17 @@ class Verdict:
     headline: Estimate  # The target's metric, over everyone
     adjusted: Adjusted  # The same among people who are alike
     p_permutation: float
-    over_demographics: Estimate  # NaN where no such baseline applies
-    over_features: Estimate | None  # None without --features
+    over_demographics: Lead  # NaN where no such baseline applies
+    over_features: Lead | None  # None without --features
     may_be_training: bool = False  # Not shown, only because these may be the people of training
 
     @property
     def shown(self) -> bool:
         return self.finding is Finding.SHOWN
 
-    def beats(self, lead: Estimate) -> bool | None:
+    def beats(self, baseline: Lead) -> bool | None:
         """In matched groups a baseline scores below chance, so a lead alone proves nothing."""
-        return None if np.isnan(lead.p) else self.shown and lead.mean > 0 and lead.p < 1 - LEVEL
+        return None if np.isnan(baseline.plain.p) else self.shown and baseline.significant
 
     @property
     def explainable(self) -> bool:
@@ -57,9 +57,9 @@ def judge(
     if evaluation.model.uses_imaging and not confounds.culprits:
         adjusted = confounds.test(evaluation.subject_scores)
 
-    def lead_over(baseline: Evaluation | None) -> Estimate:
+    def lead_over(baseline: Evaluation | None) -> Lead:
         applies = baseline is not None and baseline.model != evaluation.model
-        return gain(evaluation, baseline) if baseline and applies else Estimate()
+        return lead(evaluation, baseline, confounds) if baseline and applies else Lead()
 
     return Verdict(
         _finding(evaluation.headline, adjusted, confounds, null),
@@ -83,7 +83,7 @@ def judge_fixed(
     adjusted = Adjusted() if confounds.culprits else confounds.test(scores, inflation=1)
     finding = _finding(headline, adjusted, confounds)
     alike_in, culprits = tuple(confounds.names), tuple(confounds.culprits)
-    verdict = Verdict(finding, alike_in, culprits, headline, adjusted, np.nan, Estimate(), None)
+    verdict = Verdict(finding, alike_in, culprits, headline, adjusted, np.nan, Lead(), None)
     if verdict.shown and too_good:
         return replace(verdict, finding=Finding.NOT_SHOWN, may_be_training=True)
     return verdict

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.evaluation import adaptation, confounds
+from bids_ecgcn.evaluation.screening import Screened
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.command import commands
 from bids_ecgcn.report.page import render
@@ -72,6 +73,7 @@ def _of_prediction(results: Results) -> dict[str, Any]:
         "parts": parts,
         "measures": {name: measure for name, measure in MEASURES.items() if name in parts},
         "gaps": _gaps(results),
+        "found_by_scans": Screened.CONFOUND,
         "rules": confounds,  # For its limits
         "fewest_to_adapt": adaptation.FEWEST,
     }

@@ -111,6 +111,13 @@ class Results:
         people = f"{self.included['participant_id'].nunique()} people"
         return f"{len(self.included)} scans of {people}" if self.resolved["BySession"] else people
 
+    @property
+    def permuted_within(self) -> str | None:
+        """The batch that permutations kept. For earlier releases, that was always the site."""
+        people = self.included
+        several_sites = "site" in people and people["site"].nunique() > 1
+        return self.resolved.get("PermutedWithin", "site" if several_sites else None)
+
     @cached_property
     def subject_pages(self) -> dict[str, str]:
         """The address of each subject's page that exists, relative to the group's."""

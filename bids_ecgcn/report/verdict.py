@@ -1,11 +1,46 @@
 """A verdict in words. The log, verdicts.tsv, the page and the methods text all have these."""
 
+import shlex
+from collections.abc import Collection, Sequence
+
 import numpy as np
+import pandas as pd
 
 from bids_ecgcn.core.target import Number, Target
 from bids_ecgcn.evaluation.metrics import LEVEL
 from bids_ecgcn.evaluation.verdict import Finding, Verdict
+from bids_ecgcn.models.demographics import ACQUISITION
 from bids_ecgcn.report import formats
+
+UNCHECKED = "Confounds were not checked: no age, sex, site, motion or other one is known to vary."
+ONLY_ACQUISITION = "Other confounds were not checked: no age, sex, site or motion is known to vary."
+
+
+def people_checked(confounds: Collection[str]) -> bool:
+    """Whether anything is allowed for beyond what the scans record of themselves."""
+    return any(name not in (*ACQUISITION, "session", "missing_features") for name in confounds)
+
+
+def allowed_for(reasons: pd.DataFrame) -> list[str]:
+    """confounds.tsv in sentences, for the log and the top of the page."""
+    used = reasons[reasons["used"].astype(bool)]
+    told = reasons[reasons["reason"].str.contains("-confounds") & ~reasons["used"].astype(bool)]
+    sentences = []
+    for verb, rows in (("Allowed for", used), ("Not allowed for", told)):
+        for reason, names in rows.groupby("reason", sort=False)["column"]:
+            why = str(reason)[0].lower() + str(reason)[1:].removesuffix(".")
+            each = "each: " if len(names) > 1 else ""
+            sentences.append(f"{verb}: {formats.variables(names)} ({each}{why}).")
+    if not people_checked(used["column"].tolist()):
+        sentences.append(ONLY_ACQUISITION if len(used) else UNCHECKED)
+    return sentences
+
+
+def way_out(culprits: Sequence[str]) -> str:
+    return (
+        f"If the difference in {formats.variables(culprits)} is the very thing that you study, "
+        f"give --not-confounds {shlex.join(culprits)}."
+    )
 
 
 def statement(verdict: Verdict, target: Target) -> str:
@@ -54,11 +89,12 @@ def _of_scores(verdict: Verdict, target: Target) -> str:
     if not verdict.shown:
         return f"The interval of the {metric} is above chance, but the permutation test disagrees."
     if not verdict.alike_in:
-        return f"The {metric} is above chance ({p}). No confound that varies is known."
-    return (
+        return f"The {metric} is above chance ({p}). {UNCHECKED}"
+    said = (
         f"The {metric} is above chance, and is {formats.fixed(verdict.adjusted.skill)} among "
         f"people who are alike in {_variables(verdict)} ({p})."
     )
+    return said if people_checked(verdict.alike_in) else f"{said} {ONLY_ACQUISITION}"
 
 
 def _variables(verdict: Verdict) -> str:

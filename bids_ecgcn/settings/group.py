@@ -82,6 +82,23 @@ class CohortSettings(AdjustmentSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ConfoundSettings(Settings):
+    """What the verdict and the tests allow for, beyond what the app finds itself."""
+
+    confounds: tuple[str, ...] = option(
+        (),
+        "Allow for these columns too, in the verdict and in every test. The models stay as they "
+        "are.",
+        metavar="COL",
+    )
+    not_confounds: tuple[str, ...] = option(
+        (),
+        "Do not allow for these, as for age when children are compared with adults.",
+        metavar="COL",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class FoldSettings(Settings):
     """Who is held out when."""
 
@@ -200,6 +217,7 @@ class GroupSettings(
     RelevanceSettings,
     NewSiteSettings,
     FoldSettings,
+    ConfoundSettings,
     CohortSettings,
     TargetSettings,
     StudySettings,

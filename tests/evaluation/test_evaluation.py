@@ -90,7 +90,7 @@ def p_value(series, labels, phenotypes, seed):
     inputs = inputs_of(series, phenotypes)
     folds = repeated_folds(TwoGroups(labels), inputs.groups, 3, 1, seed)
     evaluation = evaluate("", model_named("pearson+ridge"), inputs, folds, TwoGroups(labels))
-    return permutation_test(evaluation, inputs, 19, seed)
+    return permutation_test(evaluation, inputs, inputs.cohort.phenotypes.get("site"), 19, seed)
 
 
 def test_permutation_p_values_are_uniform_under_the_null():

@@ -169,7 +169,16 @@ def test_labels_that_sites_do_not_let_move_are_never_significant(kind):
     target = kind(labels if kind is TwoGroups else labels + 0.5)
     inputs = inputs_of(series, people(60).assign(site=labels.astype(str)))
     folds = repeated_folds(target, inputs.groups, 5, 1, seed=0)
-    assert permutation_test(evaluate("plus", Plus(), inputs, folds, target), inputs, 30, 0).p == 1
+    assert (
+        permutation_test(
+            evaluate("plus", Plus(), inputs, folds, target),
+            inputs,
+            inputs.cohort.phenotypes["site"],
+            30,
+            0,
+        ).p
+        == 1
+    )
 
 
 def test_folds_share_a_space_of_people_whom_none_of_them_tests():

@@ -8,7 +8,7 @@ from scipy import stats
 
 from bids_ecgcn.analyses.external.overlap import RECALLED, Checked
 from bids_ecgcn.analyses.prediction.report import cohort, models, sites, supplement
-from bids_ecgcn.analyses.prediction.report.answer import Card, verdict_card
+from bids_ecgcn.analyses.prediction.report.answer import Card, confounds_note, verdict_card
 from bids_ecgcn.analyses.prediction.report.estimates import estimates
 from bids_ecgcn.analyses.prediction.report.manuscript import write_manuscript
 from bids_ecgcn.analyses.prediction.report.table_one import side_by_side
@@ -58,7 +58,8 @@ def content(results: Results, gallery: Gallery) -> dict[str, Any]:
         "title": f"Testing a saved model: {about}",
         "verdict": verdict.to_dict(),
         "metrics": estimates(results, results.models[0]),
-        "cards": [verdict_card(verdict), own_study, *calibration],
+        "confounds": confounds_note(results),
+        "cards": [verdict_card(results, verdict), own_study, *calibration],
         "performance": _performance(results),
         "pictures": _pictures(results, gallery),
         "sites": models.site_table(results),

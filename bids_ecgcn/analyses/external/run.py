@@ -35,7 +35,7 @@ def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         return
     tables, resolved = score_tables(found), _resolved(found)
     if found.cohort.testable:
-        tests, verdict = outcome_tables(found, settings.describe)
+        tests, verdict = outcome_tables(found, settings)
         _announce_verdict(found, verdict, found.sample.target)
         tables |= tests
         resolved |= {"Confounds": verdict.alike_in, "ConfoundedBy": verdict.confounded_by}

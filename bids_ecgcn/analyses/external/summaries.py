@@ -12,12 +12,14 @@ from bids_ecgcn.analyses.prediction.summaries import Tables, verdict_row
 from bids_ecgcn.analyses.prediction.table_one import table_one
 from bids_ecgcn.core.target import Groups, SeveralGroups, TwoGroups
 from bids_ecgcn.evaluation.adaptation import change
+from bids_ecgcn.evaluation.comparisons import Lead
 from bids_ecgcn.evaluation.influence import estimates
-from bids_ecgcn.evaluation.metrics import Estimate, calibration, calibration_slope
+from bids_ecgcn.evaluation.metrics import calibration, calibration_slope
 from bids_ecgcn.evaluation.sites import by_site
 from bids_ecgcn.evaluation.subgroups import subgroups
 from bids_ecgcn.evaluation.verdict import Verdict, judge_fixed
 from bids_ecgcn.models.demographics import ACQUISITION, DEMOGRAPHICS
+from bids_ecgcn.settings import GroupSettings
 
 COMPARED = (*DEMOGRAPHICS, *ACQUISITION)
 
@@ -36,15 +38,16 @@ def score_tables(found: Validation) -> Tables:
     return tables
 
 
-def outcome_tables(found: Validation, describe: tuple[str, ...]) -> tuple[Tables, Verdict]:
+def outcome_tables(found: Validation, settings: GroupSettings) -> tuple[Tables, Verdict]:
     target, inputs, people = found.sample.target, found.sample.inputs, found.sample.people.table
     scores, known = found.scores[people.index].values, inputs.cohort.phenotypes
     metrics, inference = estimates(scores, target, inputs.groups), found.scores.inference
+    confounds = found.confounds(settings)
     too_good = found.too_good or found.recalled
-    verdict = judge_fixed(scores, metrics[target.headline], found.confounds(), too_good)
+    verdict = judge_fixed(scores, metrics[target.headline], confounds, too_good)
     if found.model.connectivity_adds is False:
         # The baseline without connectivity is not saved, so training's comparison stands.
-        verdict = replace(verdict, over_features=Estimate())
+        verdict = replace(verdict, over_features=Lead())
     if not isinstance(target, SeveralGroups):
         metrics["calibration_slope"] = calibration_slope(scores, target, inputs.groups)
     chance = target.chance()
@@ -60,8 +63,9 @@ def outcome_tables(found: Validation, describe: tuple[str, ...]) -> tuple[Tables
     if isinstance(target, TwoGroups):
         tables["external/calibration"] = calibration(scores, target.values)
     tables = {name: _named(found, table) for name, table in tables.items() if len(table)}
-    described = known.assign(**columns(people, describe))
-    return tables | {"demographics": table_one(described, target)}, verdict
+    described = known.assign(**columns(people, settings.describe))
+    tables |= {"demographics": table_one(described, target), "confounds": confounds.reasons}
+    return tables, verdict
 
 
 def _named(found: Validation, table: pd.DataFrame) -> pd.DataFrame:

@@ -21,7 +21,8 @@ from bids_ecgcn.analyses.external.overlap import (
     refuse_training_mean,
 )
 from bids_ecgcn.analyses.external.scoring import Scores, checked_atlases
-from bids_ecgcn.analyses.prediction.study import Sample, cohort_of, confounds_of
+from bids_ecgcn.analyses.prediction.confounds import find_confounds
+from bids_ecgcn.analyses.prediction.study import Sample, cohort_of
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.evaluation.adaptation import Adaptation
@@ -139,14 +140,12 @@ class Validation:
         # A small study's interval reaches up to 1, which nothing could exceed.
         return bool(target.metrics(scores)[target.headline] > min(high, (mean + 1) / 2))
 
-    def confounds(self) -> Confounds:
+    def confounds(self, settings: GroupSettings) -> Confounds:
         """Those of any analysis, and every phenotype that the model is given."""
-        inputs, people = self.sample.inputs, self.sample.people
-        table = confounds_of(inputs, None)
+        people = self.sample.people
         given = known_to(self.model, people.table, people.recorded)
-        others = [name for name in given if name not in (*table, *self.model.training.features)]
-        given = given[[name for name in others if given[name].nunique(dropna=False) > 1]]
-        return Confounds(people.target, pd.concat([table, given], axis=1), inputs.groups)
+        given = given.drop(columns=self.model.training.features)
+        return find_confounds(people, self.sample.inputs, settings, given)
 
     def _adapted(self, adaptation: Adaptation) -> Self:
         ids, analysed = self.scores.ids, self.sample.people.table.index

@@ -44,7 +44,9 @@ class Analysis:
             _announce(evaluations[-1])
             count = permutations_for(model, len(inputs), permutations)
             if count:
-                nulls[name] = permutation_test(plain, inputs, count, seed, store)
+                nulls[name] = permutation_test(
+                    plain, inputs, study.confounds.batch, count, seed, store
+                )
                 log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, count)
                 if nulls[name].too_few:
                     log.warning("So few --permutations cannot give p < 0.05; take 100 or more.")

@@ -18,32 +18,12 @@ from bids_ecgcn.report.supplement import extremes_in_words
 
 log = logging.getLogger(__name__)
 
-# Allowed for, whatever --covariates says
-BATCHES = ("site", "scanner", "repetition_time", "protocol")
-USUAL = ("age", "sex", "mean_fd")
-BIASED_BY = {"ec": ("volumes",)}  # The penalty shrinks a short scan's weights differently
 
-
-def covariates_of(study: Study, measure: str | None = "pearson") -> list[str]:
-    """The phenotypes that connections are compared given. The target is never a phenotype."""
-    inputs = study.sample.inputs
-    settings, known = inputs.settings, inputs.cohort.phenotypes
-    usual = () if settings.covariates else USUAL
-    always = (*BATCHES, *BIASED_BY.get(measure or "", ()), *study.confounds.culprits)
-    names = dict.fromkeys([*usual, *always, *settings.adjusted_for])
-    return [name for name in names if name in known and known[name].nunique(dropna=False) > 1]
-
-
-def within_people(study: Study) -> bool:
-    """Whether most rows are of someone who has several outcomes, as before and after a drug."""
-    outcomes = pd.Series(study.sample.target.values).groupby(study.sample.people.people)
-    return bool((outcomes.transform("nunique") > 1).mean() > 0.5)
-
-
-def design_of(study: Study, measure: str | None) -> Design:
+def design_of(study: Study) -> Design:
+    """The outcome given the study's confounds, and given the person where visits are compared."""
     inputs, target = study.sample.inputs, study.sample.target
-    covariates = inputs.cohort.phenotypes[covariates_of(study, measure)]
-    if within_people(study):
+    covariates = study.confounds.covariates
+    if study.sample.people.within_people:
         people = pd.Series(study.sample.people.people, covariates.index).astype(str)
         covariates = pd.concat([covariates, people], axis=1)
     tested = indicators(target.values) if isinstance(target, SeveralGroups) else target.values
@@ -67,7 +47,7 @@ def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
         inputs.forget()  # The values are changed in place.
         for rows in pieces(*values.shape):
             values[rows] = for_testing(measure, values[rows])
-        design = design_of(study, measure)
+        design = design_of(study)
         found = find_differences(values, edges, design, networks, seed=seed, compute=inputs.compute)
         del values
         for name, table in _tables(found, measure, inputs.cohort.atlas.names).items():

@@ -61,6 +61,10 @@ class Candidates:
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", replace(self.target, people=self.people))
 
+    @property
+    def within_people(self) -> bool:
+        return _within_people(self.target, self.people)
+
     def without(self, left_out: Mapping[str, LeftOut]) -> Self:
         kept = np.flatnonzero(~self.table.index.isin(list(left_out)))
         return replace(
@@ -103,8 +107,9 @@ def joined(
     ids = sorted(set(scans[0]) - set(left_out))
     target = outcomes.target(ids)
     check_enough(target, left_out)
-    if by_session:  # The task may be the very difference between the sessions
-        recorded = recorded.drop(columns="protocol")
+    people = np.array([row.partition("_")[0] for row in ids])
+    if _within_people(target, people):  # The task may be the very difference between the visits.
+        recorded["protocol"] = recorded["protocol"].str.replace(r"task-[^_ ]*_?", "", regex=True)
     gaps_known = all(scan.gaps_known for row in ids for scan in scans[0][row])
     several = {
         row: [scan.series for scan in scans[0][row]] for row in ids if len(scans[0][row]) > 1
@@ -113,19 +118,24 @@ def joined(
         AtlasSeries(each.atlas, [pool([scan.series for scan in own.pop(row)]) for row in ids])
         for each, own in zip(by_atlas, scans, strict=True)
     )
-    people = [row.partition("_")[0] for row in ids]
     return Candidates(
         atlases,
         table.loc[ids],
         target,
         recorded.loc[ids],
         [several.get(row, [only]) for row, only in zip(ids, atlases[0].series, strict=True)],
-        pd.factorize(np.array(people))[0],
+        pd.factorize(people)[0],
         _features(table.loc[ids], sessions, by_session, settings),
         gaps_known,
         left_out,
         outcomes.labels,
     )
+
+
+def _within_people(target: Target, people: Array) -> bool:
+    """Whether most rows are of someone who has several outcomes, as before and after a drug."""
+    outcomes = pd.Series(target.values).groupby(people)
+    return bool((outcomes.transform("nunique") > 1).mean() > 0.5)
 
 
 def check_enough(target: Target, left_out: Mapping[str, LeftOut]) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.analyses.prediction.analysis import Analysis
-from bids_ecgcn.analyses.prediction.differences import covariates_of, within_people
 from bids_ecgcn.analyses.prediction.final_model import save_final_model, train_final_model
 from bids_ecgcn.analyses.prediction.people import enrol, split_ids
 from bids_ecgcn.analyses.prediction.robustness import Robustness
@@ -129,9 +128,9 @@ def _resolved(analysis: Analysis) -> dict[str, Any]:
         "GapsKnown": cohort.gaps_known,
         "Demographics": Demographics.columns(sample.inputs),
         "Confounds": study.confounds.names,
-        "EdgesGiven": covariates_of(study),
-        "EcGiven": covariates_of(study, "ec"),
-        "WithinPeople": within_people(study),
+        "EdgesGiven": study.confounds.names,
+        "PermutedWithin": None if study.confounds.batch is None else study.confounds.batch.name,
+        "WithinPeople": sample.people.within_people,
         "ConfoundedBy": study.confounds.culprits,
         "TakeFeatures": [name for name, model in models.items() if model.takes_features],
         "Features": cohort.features.columns if cohort.features else (),

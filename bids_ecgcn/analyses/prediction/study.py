@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analyses.prediction import phenotypes as tables
+from bids_ecgcn.analyses.prediction.confounds import find_confounds
 from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough, who_is_left_out
 from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.core.data import Array, Block, Cohort
@@ -24,13 +25,11 @@ from bids_ecgcn.evaluation.memory import within_memory
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, series_facts
 from bids_ecgcn.models import registry
 from bids_ecgcn.models.base import Model
-from bids_ecgcn.models.demographics import Demographics
 from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
 
-COVERAGE_PATTERNS = 3  # Principal components of which regions people lack
 log = logging.getLogger(__name__)
 
 
@@ -124,7 +123,7 @@ class Study:
         tables.check_harmonizable(inputs.cohort.phenotypes, folds, settings)
         inputs.run_on(within_memory(inputs, list(models.values()), folds, settings))
         described = inputs.cohort.phenotypes.assign(**tables.columns(table, settings.describe))
-        confounds = Confounds(target, confounds_of(inputs, fold_values), inputs.groups)
+        confounds = find_confounds(sample.people, inputs, settings)
         adaptation = Adaptation.asked_for(settings, target)
         if adaptation:
             adaptation.check(target.values[fold.test] for fold in folds)
@@ -233,28 +232,3 @@ def _conflicting_copies(matches: Sequence[Match], people: Candidates) -> dict[st
         reason = f"the same scan as {others}, whose {target.column} differs"
         left_out[ids[row]] = LeftOut(cause, reason)
     return left_out
-
-
-def confounds_of(inputs: Inputs, fold_values: pd.Series | None) -> pd.DataFrame:
-    """All that people must be alike in, for a difference in their scores to count."""
-    cohort = inputs.cohort
-    parts = [cohort.phenotypes[Demographics.columns(inputs)]]
-    if fold_values is not None and not any(
-        fold_values.equals(each) for _, each in parts[0].items()
-    ):
-        parts.append(fold_values.to_frame())
-    # People who lack as many regions may still lack different ones.
-    lacking = np.hstack(
-        [[np.isnan(series).all(axis=0) for series in each.series] for each in cohort.atlases]
-    )
-    lacking = lacking[:, lacking.any(axis=0)].astype(float)
-    if lacking.size:
-        patterns, sizes, _ = np.linalg.svd(lacking - lacking.mean(axis=0), full_matrices=False)
-        patterns = patterns[:, sizes > 1][:, :COVERAGE_PATTERNS].round(9)
-        names = ["missing_regions"] * patterns.shape[1]
-        parts.append(pd.DataFrame(patterns, cohort.phenotypes.index, names))
-    if cohort.features:
-        unmeasured = np.isnan(cohort.features.values).sum(axis=1).astype(float)
-        parts.append(pd.DataFrame({"missing_features": unmeasured}, cohort.phenotypes.index))
-    table = pd.concat(parts, axis=1)
-    return table.loc[:, [column.nunique(dropna=False) > 1 for _, column in table.items()]]

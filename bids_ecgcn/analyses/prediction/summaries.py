@@ -26,7 +26,7 @@ from bids_ecgcn.report.verdict import statement
 from bids_ecgcn.settings import GroupSettings
 
 Tables = dict[str, pd.DataFrame]
-_ALWAYS = ("comparisons", "relevance", "edges", "networks")  # Written even when empty
+_ALWAYS = ("confounds", "comparisons", "relevance", "edges", "networks")  # Written even when empty
 
 
 def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
@@ -38,12 +38,13 @@ def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
 
     tables = {
         "cohort": sample.ledger,
+        "confounds": analysis.study.confounds.reasons,
         "regions": inputs.cohort.atlas.regions,
         "demographics": table_one(analysis.study.described, target),
         "verdicts": by_model(
             lambda each: verdict_row(analysis.verdicts[each.name], target, each.inference)
         ),
-        "comparisons": compare(evaluations[0], evaluations[1:]),
+        "comparisons": compare(evaluations[0], evaluations[1:], analysis.study.confounds),
         "predictions": by_model(lambda each: _predictions(each, ids)),
         "metrics": by_model(_metrics),
         "subgroups": _stacked({evaluations[0].name: _subgroups(evaluations[0], inputs)}),
@@ -96,7 +97,10 @@ def verdict_row(verdict: Verdict, target: Target, inference: str) -> pd.DataFram
     if verdict.over_features is not None:
         leads["features"] = verdict.over_features
     for baseline, lead in leads.items():
-        row[f"{metric}_over_{baseline}"], row[f"p_over_{baseline}"] = lead.mean, lead.p
+        row[f"{metric}_over_{baseline}"] = lead.plain.mean
+        row[f"p_over_{baseline}"] = lead.plain.p
+        row[f"{metric}_over_{baseline}_adjusted"] = lead.adjusted.mean
+        row[f"p_over_{baseline}_adjusted"] = lead.adjusted.p
         row[f"beats_{baseline}"] = pd.array([verdict.beats(lead)], "boolean")
     return pd.DataFrame(row | {"statement": statement(verdict, target)}, [0])
 
@@ -180,7 +184,7 @@ def _relevance(analysis: Analysis, settings: GroupSettings) -> Tables:
     by_file: dict[str, Tables] = {}
     for each in analysis.evaluations:
         if each.model.explains and sensitivity.explanations(each):
-            design = design_of(analysis.study, each.model.explains)
+            design = design_of(analysis.study)
             explainer = Explainer(each, analysis.verdicts[each.name], inputs, design, settings)
             for name, table in explainer.tables(settings.random_seed).items():
                 by_file.setdefault(name, {})[each.name] = table

@@ -113,6 +113,18 @@ def diagnosis_column(table: pd.DataFrame) -> pd.Series:
     )
 
 
+def holds_diagnoses(values: pd.Series) -> bool:
+    """Whether a column does, by its name or by a label that plainly means control."""
+    named = name_key(str(values.name)) in map(name_key, (*LABEL_COLUMNS, *OTHER_LABEL_COLUMNS))
+    return named or names_controls(values)
+
+
+def names_controls(values: pd.Series) -> bool:
+    """`none` and `normal` also describe medication and eyesight."""
+    labels = {name_key(str(label)) for label in values.dropna().unique()}
+    return bool(labels & (CONTROLS - {"none", "normal"}))
+
+
 def _spelled(values: pd.Series, typed: Sequence[str]) -> list[str]:
     """The table's spelling of the labels that the user typed, each once."""
     spellings = {label_key(label): label for label in values.dropna().unique()}

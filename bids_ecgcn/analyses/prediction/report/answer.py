@@ -12,6 +12,7 @@ from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.report import formats
 from bids_ecgcn.report.formats import SIGNIFICANT, p_equals
 from bids_ecgcn.report.results import Results
+from bids_ecgcn.report.verdict import allowed_for, people_checked, way_out
 
 TOO_FEW = "Too few folds could be scored."
 _TONES = {Finding.SHOWN: "yes", Finding.NOT_SHOWN: "unclear", Finding.CONFOUNDED: "no"}
@@ -28,13 +29,18 @@ def section(results: Results) -> dict[str, Any]:
     primary = results.models[0]
     own = results.table("verdicts").set_index("model").loc[primary]
     permuted = Permuted.of(results)
-    cards = [verdict_card(own, permuted), _demographics(results, own), _baseline(results, own)]
+    cards = [
+        verdict_card(results, own, permuted),
+        _demographics(results, own),
+        _baseline(results, own),
+    ]
     if results.resolved["Features"]:
         cards.insert(1, _features(results, own))
     return {
         "verdict": own.to_dict(),
         "metrics": estimates(results, primary),
         "cards": cards,
+        "confounds": confounds_note(results),
         "permuted": permuted,
         "new_sites": sites.section(results),
         "motion": motion_left(results),
@@ -42,11 +48,21 @@ def section(results: Results) -> dict[str, Any]:
     }
 
 
-def verdict_card(own: pd.Series, permuted: Permuted | None = None) -> Card:
+def confounds_note(results: Results) -> list[str]:
+    """What was allowed for, and why. An earlier release's analysis has no such table."""
+    reasons = results.optional("confounds")
+    sentences = allowed_for(reasons) if "reason" in reasons else []
+    culprits = results.resolved["ConfoundedBy"]
+    return [*sentences, way_out(culprits)] if culprits else sentences
+
+
+def verdict_card(results: Results, own: pd.Series, permuted: Permuted | None = None) -> Card:
     detail = formats.unbroken(own["statement"])
     if permuted:
         detail += f" {permuted.sentence}"
     finding = Finding(own["verdict"])
+    if finding is Finding.SHOWN and not people_checked(results.resolved["Confounds"]):
+        return Card("Beyond chance?", "Shown, but confounds were not checked", "unclear", detail)
     return Card("Beyond chance and confounds?", finding.capitalize(), _TONES[finding], detail)
 
 
@@ -74,7 +90,7 @@ def _lead(question: str, results: Results, own: pd.Series, baseline: str, rival:
     if pd.isna(own[f"beats_{baseline}"]):
         return Card(question, "Not tested", "", TOO_FEW)
     detail = f"{_gain(results, gain, 3)} {rival} (uncorrected {p_equals(p)})."
-    return _compared(question, own[f"beats_{baseline}"], gain, p, detail)
+    return _compared(question, own[f"beats_{baseline}"], gain, p, detail, own["verdict"])
 
 
 def _baseline(results: Results, own: pd.Series) -> Card:
@@ -90,16 +106,20 @@ def _baseline(results: Results, own: pd.Series) -> Card:
         return Card(question, "Not tested", "", TOO_FEW)
     span = "alike in every fold" if pd.isna(row["ci_low"]) else f"difference {found.interval}"
     detail = f"{_gain(results, gain, found.digits)} {baseline} ({span}; corrected {p_equals(p)})."
-    beats = own["verdict"] == Finding.SHOWN and gain > 0 and p < SIGNIFICANT
-    return _compared(question, beats, gain, p, detail)
+    least = min(gain, row.get(f"{metric}_difference_adjusted", gain))
+    worst = max(p, row.get("p_adjusted_holm", p))
+    beats = own["verdict"] == Finding.SHOWN and least > 0 and worst < SIGNIFICANT
+    return _compared(question, beats, gain, p, detail, own["verdict"])
 
 
-def _compared(question: str, beats: bool, gain: float, p: float, detail: str) -> Card:
+def _compared(question: str, beats: bool, gain: float, p: float, detail: str, finding: str) -> Card:
     if beats:
         return Card(question, "Yes", "yes", detail)
     if p < SIGNIFICANT and gain < 0:
         return Card(question, "No, worse", "no", detail)
-    if p < SIGNIFICANT:
+    if p < SIGNIFICANT and finding == Finding.SHOWN:
+        detail += " Among people who are alike in the confounds, that lead is not clear."
+    elif p < SIGNIFICANT:
         detail += " That counts only where the verdict is \u201cshown\u201d."
     return Card(question, "Not established", "unclear", detail)
 

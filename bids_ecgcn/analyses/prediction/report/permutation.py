@@ -11,23 +11,22 @@ from bids_ecgcn.report.results import Results
 class Permuted(NamedTuple):
     sentence: str
     median: float  # Of the headline metric in the reruns
-    within_sites: bool
 
     @classmethod
     def of(cls, results: Results) -> Self | None:
-        primary, people = results.models[0], results.included
+        primary = results.models[0]
         null = results.optional("permutations", primary)
         p = results.table("verdicts", primary)["p_permutation"].iloc[0]
         if null.empty or pd.isna(p):
             return None
         reruns = null.loc[null["permutation"] > 0, results.kind.headline]
         as_good = round(p * (len(reruns) + 1)) - 1  # p also counts the true labels
-        within_sites = "site" in people and people["site"].nunique() > 1
+        within = f" within each {results.permuted_within}" if results.permuted_within else ""
         shuffled = results.resolved["LabelColumn"] if results.numeric else "the labels"
         sentence = (
-            f"With {shuffled} shuffled{' within sites' if within_sites else ''}, "
+            f"With {shuffled} shuffled{within}, "
             f"{formats.count(as_good) if as_good else 'none'} of "
             f"{formats.counted(len(reruns), 'rerun')} did as well "
             f"(permutation {formats.p_equals(p)})."
         )
-        return cls(sentence, reruns.median(), within_sites)
+        return cls(sentence, reruns.median())

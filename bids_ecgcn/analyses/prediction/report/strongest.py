@@ -60,7 +60,7 @@ def listed(results: Results) -> Captioned | None:
         note = f"Effects are in Fisher's z. {note}"
     else:
         ends = [Column("source", "Predicting region"), Column("target", "Predicted region")]
-    if given := results.resolved["EdgesGiven" if measure == "pearson" else "EcGiven"]:
+    if given := results.resolved["EdgesGiven"]:
         note = f"The tests allow for {formats.variables(given)}. {note}"
     title = f"The {_TITLES[measure]} connections that most clearly {_differed(results)}."
     return Captioned(title, note, table(rows, [*ends, *differences.columns(results)]))

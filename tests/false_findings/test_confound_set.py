@@ -1,0 +1,257 @@
+"""One set of confounds serves every test, whatever the columns are called."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks import nulls
+from benchmarks.timing import shared_tool
+from bids_ecgcn import GroupSettings, InputError, cross_validate
+from tests.studies import brains, ids
+
+COUNT = 100
+ILL = np.arange(COUNT) % 2 == 1
+GROUP = np.where(ILL, "patient", "control")
+NORTH = ILL ^ (np.arange(COUNT) % 7 == 0)  # One in seven is at the other group's site.
+
+
+def scans(strengths, seed=0):
+    """Three connections grow with each person's strength."""
+    series = brains(len(strengths), 100, seed=seed)
+    for each, strength in zip(series, strengths, strict=True):
+        each[:, 1:6:2] += strength * each[:, 0:6:2]
+    return series
+
+
+def analyse(series, table, model="pearson+ridge", **settings):
+    settings = GroupSettings(**{"folds": 5, "repeats": 1, "nprocs": 1} | settings)
+    table = pd.DataFrame(table)
+    return cross_validate(series, phenotypes=table, models=model, settings=settings)
+
+
+def used(results):
+    return results.tables["confounds"].query("used")["column"].tolist()
+
+
+def verdict(results):
+    return results.verdicts.loc[0, "verdict"]
+
+
+def passing(results):
+    return (results.tables["edges"]["q"] <= 0.05).sum()
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.where(NORTH, "site02", "site17"),
+        NORTH + 1,
+        NORTH * 40.0 + np.linspace(0, 1, COUNT),
+        np.where(NORTH, "2019-03-", "2021-06-") + (np.arange(COUNT) % 17 + 10).astype(str),
+    ],
+    ids=["words", "codes", "number", "date"],
+)
+def test_a_site_under_any_name_and_coding_is_no_finding(column):
+    series = scans(NORTH * 0.6)
+    assert verdict(analyse(series, {"group": GROUP}, label_column="group")) == "shown"
+    results = analyse(series, {"group": GROUP, "v17": column}, label_column="group")
+    assert (verdict(results), passing(results), used(results)) == ("not shown", 0, ["v17"])
+
+
+def test_many_numbered_sites_are_categories():
+    rng = np.random.default_rng(0)
+    site = np.arange(200) % 20
+    effect = rng.permutation(20)[site] / 20
+    table = {"score": effect + rng.normal(0, 0.2, 200), "v17": site}
+    results = analyse(scans(effect), table, outcome="score")
+    assert (verdict(results), passing(results), used(results)) == ("not shown", 0, ["v17"])
+
+
+def test_a_batch_coded_in_numbers_is_read_as_one_in_letters():
+    batch = np.arange(COUNT) % 3
+    score = (batch == 1) + np.random.default_rng(0).normal(0, 0.5, COUNT)
+    series = scans(0.6 * (batch == 1))
+    by_number, by_letter = (
+        analyse(series, {"score": score, "batch": codes}, outcome="score", covariates="batch")
+        for codes in (batch + 1, np.array(list("abc"))[batch])
+    )
+    assert (verdict(by_number), passing(by_number)) == ("not shown", 0)
+    pd.testing.assert_frame_equal(by_number.tables["edges"], by_letter.tables["edges"])
+
+
+@pytest.mark.parametrize("option", ["confounds", "covariates", "phenotypes", None])
+def test_a_drug_is_allowed_for_however_it_is_named(option):
+    dose = NORTH * np.random.default_rng(0).lognormal(4, 1, COUNT).round()
+    table = {"group": GROUP, "dose": dose, "age": np.linspace(20, 60, COUNT)}
+    named = {option: "dose"} if option else {}
+    results = analyse(scans(0.6 * NORTH), table, label_column="group", **named)
+    assert (verdict(results), passing(results)) == ("not shown", 0)
+    assert used(results) == ["age", "dose"], "naming one never drops another"
+
+
+def test_confounds_leaves_the_models_as_they_are():
+    series, table = scans(0.3 * ILL), {"group": GROUP, "coffee": np.linspace(0, 1, COUNT)}
+    plain = analyse(series, table, "ecgcn-plus", label_column="group", permutations=0)
+    named = analyse(
+        series, table, "ecgcn-plus", label_column="group", permutations=0, confounds="coffee"
+    )
+    assert (used(plain), used(named)) == ([], ["coffee"])
+    pd.testing.assert_frame_equal(plain.predictions, named.predictions)
+
+
+@pytest.mark.parametrize("name", ["group", "cohort"])
+def test_a_symptom_score_is_judged_within_the_diagnoses(name):
+    noise = np.random.default_rng(0).normal(size=COUNT)
+    table = {name: GROUP, "hamd": (3 + 19 * ILL + 2 * noise).round(1)}
+    results = analyse(scans(0.6 * ILL), table, outcome="hamd")
+    assert results.verdicts.loc[0, "r"] > 0.7
+    assert (verdict(results), passing(results), used(results)) == ("not shown", 0, [name])
+    assert verdict(analyse(scans(0.6 * ILL + 0.2 * noise), table, outcome="hamd")) == "shown"
+
+
+def test_bands_of_age_are_no_diagnosis():
+    age = np.linspace(5, 40, COUNT)
+    table = {"age": age, "group": np.where(age < 18, "child", "adult")}
+    results = analyse(scans(age / 60), table, outcome="age")
+    assert (verdict(results), used(results)) == ("shown", [])
+
+
+def test_measures_of_the_illness_leave_a_true_diagnosis_standing():
+    rng = np.random.default_rng(0)
+    severity = np.where(ILL, rng.normal(22, 4, COUNT), rng.normal(3, 2, COUNT)).round()
+    table = {
+        "group": GROUP,
+        "hamd": severity,
+        "anxiety": ILL + rng.normal(size=COUNT),
+        "onset": np.where(ILL, rng.uniform(15, 30, COUNT), np.nan),
+        "subtype": np.where(ILL, rng.choice(["a", "b"], COUNT), "none"),
+        "dx_code": ILL + 1,
+        "notes": [f"note {n}" for n in range(COUNT)],
+    }
+    results = analyse(scans(0.5 * ILL), table, label_column="group")
+    assert (verdict(results), used(results)) == ("shown", [])
+    assert passing(results) >= 3
+    assert results.tables["confounds"]["column"].isin(list(table)).sum() == 6
+
+
+def test_the_tests_of_connections_follow_a_curve_as_the_verdict_does():
+    found = 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        log_motion = rng.normal(size=300)
+        ill = 2 * log_motion > rng.logistic(size=300)
+        table = {"group": np.where(ill, "patient", "control"), "mean_fd": np.exp(log_motion) / 10}
+        results = analyse(scans(0.1 * log_motion, seed), table, label_column="group", folds=2)
+        found += (results.tables["edges"]["p_fwe"] <= 0.05).any()
+    assert found <= 1
+
+
+def test_the_length_of_the_scans_is_allowed_for_in_the_tests_of_connections():
+    series = [x[: 70 if north else 100] for x, north in zip(scans(0.6 * NORTH), NORTH, strict=True)]
+    results = analyse(series, {"group": GROUP}, label_column="group")
+    assert (verdict(results), passing(results), used(results)) == ("not shown", 0, ["volumes"])
+
+
+def test_connectivity_that_adds_only_the_site_adds_nothing():
+    rng = np.random.default_rng(0)
+    site = np.arange(300) % 2
+    ill = rng.random(300) < np.where(site, 0.8, 0.2)
+    table = {"group": np.where(ill, "patient", "control"), "site": site}
+    table["volume"] = ill + rng.normal(size=300)
+    options = {"label_column": "group", "features": "volume", "folds": 10, "permutations": 0}
+    row = analyse(scans(0.6 * site), table, "ecgcn-plus-nograph", **options).verdicts.loc[0]
+    assert row["auc_over_features"] > 0 and row["p_over_features"] < 0.05, "the site does help"
+    assert not row["beats_features"]
+    row = analyse(scans(0.4 * ill), table, "ecgcn-plus-nograph", **options).verdicts.loc[0]
+    assert row["beats_features"]
+
+
+def test_a_small_study_at_two_balanced_sites_keeps_its_permutation_test():
+    table = {"group": GROUP[:20], "site": np.repeat(["a", "b"], 10)}
+    results = analyse(scans(0.8 * ILL[:20]), table, "ecgcn-plus", label_column="group", folds=10)
+    assert results.verdicts.loc[0, "p_permutation"] < 0.02 and verdict(results) == "shown"
+
+
+def test_a_true_effect_is_shown_with_two_sites_left_out_in_turn():
+    table = {"group": GROUP, "site": np.repeat(["a", "b"], 50)}
+    strengths = ILL * np.repeat([0.12, 0.6], 50)
+    results = analyse(scans(strengths), table, label_column="group", fold_column="site")
+    assert np.ptp(results.tables["folds"]["auc"]) > 0.08 and verdict(results) == "shown"
+
+
+def test_options_that_contradict_or_name_nothing_are_refused():
+    series, table = scans(ILL[:20]), {"group": GROUP[:20], "age": np.linspace(20, 60, 20)}
+    with pytest.raises(InputError, match="both name Age"):
+        analyse(series, table, label_column="group", confounds="Age", not_confounds="age")
+    with pytest.raises(InputError, match=r"names agee, .* among age"):
+        analyse(series, table, label_column="group", not_confounds="agee")
+    with pytest.raises(InputError, match="no column 'dose'"):
+        analyse(series, table, label_column="group", confounds="dose")
+
+
+def test_children_against_adults_have_a_way_out(new_study, capsys):
+    age = np.where(ILL, 8, 30) + np.linspace(0, 4, COUNT)
+    study = new_study.extract(scans(0.6 * ILL)[:40])
+    study.describe(group=GROUP[:40], age=age[:40], months=12 * age[:40])
+    assert study.verdict()["verdict"] == "confounded"
+    assert "--not-confounds age" in capsys.readouterr().err
+    assert study.verdict("--not-confounds", "age")["verdict"] == "shown"
+    assert not study.read("confounds")["used"].any()
+    assert "age was not allowed for" in (study.folder / "methods.md").read_text()
+
+
+def test_a_table_of_diagnoses_alone_says_that_confounds_were_not_checked(new_study, capsys):
+    study = new_study.extract(scans(0.6 * ILL)[:40]).describe(group=GROUP[:40])
+    assert "Confounds were not checked" in study.verdict()["statement"]
+    assert "Confounds were not checked" in capsys.readouterr().err
+    assert study.cli(study.tree.root, study.tree.out, "group", "--reports-only") == 0
+    page = (study.tree.out / "group_main.html").read_text()
+    assert "Shown, but confounds were not checked" in page
+    assert "Beyond chance and confounds" not in page
+
+
+def test_session_names_that_mark_a_batch_are_a_confound(new_study):
+    for name, series, ill in zip(ids(40), scans(0.6 * ILL), ILL, strict=False):
+        new_study.add(f"{name}_ses-{'prisma' if ill else 'trio'}", series)
+    found = new_study.extract().describe(group=GROUP[:40]).verdict()
+    assert (found["verdict"], found["confounded_by"]) == ("confounded", "session")
+
+
+def test_one_changed_label_does_not_excuse_the_protocol(new_study):
+    rows = []
+    for name, series, ill, north in zip(ids(COUNT), scans(0.6 * NORTH), ILL, NORTH, strict=True):
+        new_study.add(f"{name}_ses-1_task-rest_acq-{'new' if north else 'old'}", series)
+        rows.append((name, "ses-1", "patient" if ill else "control"))
+    new_study.add("sub-001_ses-2_task-rest_acq-new", scans([0.6], seed=1)[0])
+    rows.append(("sub-001", "ses-2", "control"))
+    table = pd.DataFrame(rows, columns=["participant_id", "session_id", "group"])
+    assert new_study.extract().describe(**table).verdict()["verdict"] == "not shown"
+    assert "protocol" in new_study.record()["Resolved"]["Confounds"]
+
+
+@pytest.mark.parametrize("age", ["age", "years_old"])
+def test_age_does_not_stand_for_the_visit(new_study, age):
+    rows = []
+    for visit in (1, 2):
+        for n, (name, series) in enumerate(
+            zip(ids(30), scans([0.5 * visit] * 30, visit), strict=True)
+        ):
+            new_study.add(f"{name}_ses-{visit}", series)
+            rows.append((name, f"ses-{visit}", 20 + n / 5 + visit * (2 + n % 3 / 50)))
+    study = new_study.extract()
+    options = ("--label-column", "session", "--case", 2, "--control", 1)
+    table = pd.DataFrame(rows, columns=["participant_id", "session_id", age])
+    assert study.describe(**table).verdict(*options)["verdict"] == "shown"
+    with_age = study.read("edges")
+    study.describe(**table.drop(columns=age)).verdict(*options)
+    assert (with_age["q"] <= 0.05).sum() >= 3
+    assert with_age["effect"].to_numpy() == pytest.approx(study.read("edges")["effect"], abs=1e-4)
+
+
+def test_a_sample_of_the_null_studies_gives_next_to_no_finding(shared):
+    data = shared_tool("cohorts").load("abide")
+    models = ["pearson+ridge"]
+    rows = [nulls.run_null(nulls.null_study(data, seed), models, seed) for seed in range(16)]
+    table = pd.DataFrame(rows).query("not refused")
+    assert table["above chance"].sum() >= 4, "these confounds do fool the model"
+    assert table[[*models, "connection by q"]].any(axis=1).sum() <= 2
