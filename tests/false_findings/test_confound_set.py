@@ -155,7 +155,7 @@ def test_the_length_of_the_scans_is_allowed_for_in_the_tests_of_connections():
 def test_connectivity_that_adds_only_the_site_adds_nothing():
     rng = np.random.default_rng(0)
     site = np.arange(300) % 2
-    ill = rng.random(300) < np.where(site, 0.8, 0.2)
+    ill = rng.random(300) < np.where(site, 0.85, 0.15)
     table = {"group": np.where(ill, "patient", "control"), "site": site}
     table["volume"] = ill + rng.normal(size=300)
     options = {"label_column": "group", "features": "volume", "folds": 10, "permutations": 0}
