@@ -59,7 +59,7 @@ def study(tmp_path_factory, cli):
 def test_the_numbers_are_the_command_lines(study, cli, options, labels, arguments):
     options = QUICK | {"models": ["tangent+ridge"]} | options
     words = GroupSettings.arguments(options)
-    assert cli(study / "in", study / "out", "group", "--no-reports", *words) == 0
+    assert cli(study / "in", study / "out", "group", "--no-reports", "--overwrite", *words) == 0
     shared = {name: options[name] for name in ("models", "permutations") if name in options}
     for results in (
         run(labels, TABLE, settings=shared, models=None, **arguments),

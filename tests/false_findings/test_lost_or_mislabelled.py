@@ -176,6 +176,14 @@ def test_exclusions_are_counted_among_the_chosen_people(study):
     }
 
 
+def test_a_bad_cell_of_someone_without_scans_does_not_stop_include(study):
+    with (study.tree.root / "participants.tsv").open("a") as table:
+        table.write("sub-900\tMDD\tforty\tNYU\t0.1\nsub-901\tMDD\t70\tNYU\t0.1\n")
+    assert study.group(*RIDGE, *PAIR, "--include", "age < 50") == 0
+    causes = study.read("cohort")["cause"].tail(2).tolist()
+    assert causes == ["no participant outputs", 'Excluded by --include "age < 50"']
+
+
 def test_a_study_with_nothing_to_find_has_no_figure_of_a_finding(study):
     options = ("--preset", "paper", "--models", "ecgcn", "--lasso-alpha", 0.0001)
     assert study.group(*PAIR, *options) == 0
