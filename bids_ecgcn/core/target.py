@@ -49,7 +49,8 @@ class Target(ABC):
     @property
     def record(self) -> dict[str, Any]:
         """What was predicted, for settings.json and model.json. It holds nobody's value."""
-        return {"Target": self.kind, "LabelColumn": self.column, "People": len(self)}
+        record = {"Target": self.kind, "LabelColumn": self.column, "People": self.headcount}
+        return record | ({"Scans": len(self)} if self.headcount < len(self) else {})
 
     @property
     def summary(self) -> str:

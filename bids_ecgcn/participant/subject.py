@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bids_ecgcn.core.tables import sweep
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job
@@ -67,7 +68,7 @@ def process_subject(
             outcome.errors[f"{subject.name}_prediction.tsv"] = explain(error, context)
         record_prediction(folder)
 
-    status.sweep(folder)
+    sweep(folder.rglob("*.partial"))
     for session in {record.entities.get("ses") for record in (*outcome.records, *gone)}:
         status.write_status(output_dir, subject.name, session)
     no_runs = not status.current_records(output_dir, subject.name)

@@ -44,7 +44,10 @@ HOLDS = (
     "For the flags: the mean connectivity, and means over the 5 shortest or least covered scans.",
     "No row for any person, no extreme value, and no mean of fewer than 5 people.",
 )
-_STUDY = ("Target", "LabelColumn", "People", "Groups", "Case", "Control", "Cases", "Controls")
+_STUDY = (
+    *("Target", "LabelColumn", "People", "Scans"),
+    *("Groups", "Case", "Control", "Cases", "Controls"),
+)
 # Before version 3, only the verdict's statement said that connectivity adds nothing.
 _ADDS_NOTHING = "connectivity is not shown to add"
 _RESULT = ("AUC", "R", "Verdict", "Statement", "ConnectivityAdds")
@@ -156,6 +159,11 @@ class SavedModel:
     def people(self) -> int:
         """How many it was trained on. Version 1 counted only the groups."""
         return self.study.get("People") or self.study["Cases"] + self.study["Controls"]
+
+    @property
+    def scans(self) -> int:
+        """How many rows it was trained on: more than `people` if sessions were scored apart."""
+        return self.study.get("Scans", self.people)
 
     def flags(self, person: Inputs) -> dict[str, str]:
         """A sentence under a code for each way in which one person is unlike the training set."""

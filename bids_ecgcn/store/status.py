@@ -7,8 +7,6 @@ Until a new result is complete, the receipt also holds the last one, which a lat
 """
 
 import os
-import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,8 +21,6 @@ from bids_ecgcn.store.derivatives import check_format, desc_of, func_folder
 from bids_ecgcn.store.ownership import keep_copy
 from bids_ecgcn.store.pages import remove_page
 from bids_ecgcn.store.records import RunKey, RunRecord, Status, under_current_rules
-
-ABANDONED_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -144,15 +140,6 @@ def write_status(output_dir: Path, subject: str, session: str | None, reason: st
             _copy_if_foreign(path)
             write_json(path, content)
         written = runs
-
-
-def sweep(folder: Path) -> None:
-    """Remove what killed jobs left half-written under hidden names."""
-    for path in folder.rglob(".*.partial"):
-        with suppress(FileNotFoundError):
-            abandoned = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
-            if abandoned and re.fullmatch(r"\.[0-9a-f]{32}", path.stem):
-                path.unlink()
 
 
 def status_path(output_dir: Path, subject: str, session: str | None) -> Path:

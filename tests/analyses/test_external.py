@@ -76,7 +76,7 @@ def new(scanned):
 def validate(study, model, *args, page=False):
     quiet = [] if page else ["--no-reports"]
     call = study.tree.root, study.tree.out, "group", "--model", model, "--nprocs", 1
-    return study.cli(*call, *quiet, *args)
+    return study.cli(*call, "--overwrite", *quiet, *args)
 
 
 def page_of(study, name="main"):

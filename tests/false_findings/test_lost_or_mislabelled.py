@@ -101,6 +101,19 @@ def test_overwrite_replaces_it_from_python_too_and_is_not_remembered(study):
     assert without_overwrite(study, *PAIR) == 2
 
 
+def test_a_validation_is_replaced_only_by_one_of_the_same_groups(study, tmp_path, capsys):
+    other = Study(tmp_path / "other", study.cli).extract(brains(24, seed=1))
+    other.describe(group=["control", "MDD"] * 12)
+    assert other.group("--models", "ecgcn-plus", "--permutations", 0) == 0
+    test = ("--model", other.folder / "model", "--name", "test", "--no-reports", "--nprocs", 1)
+    assert without_overwrite(study, *test, *PAIR) == 0
+    assert without_overwrite(study, *test, *PAIR) == 0
+    assert without_overwrite(study, *test, "--case", "bipolar", "--control", "control") == 2
+    assert "holds an analysis of group (control, MDD)" in capsys.readouterr().err
+    assert without_overwrite(study, "--name", "test", *PAIR) == 2
+    assert "holds a test of a saved --model" in capsys.readouterr().err
+
+
 def test_slurm_refuses_another_question_before_the_queue(study, capsys):
     from bids_ecgcn.cli.tools import main
 
@@ -132,8 +145,9 @@ def test_what_a_killed_job_was_writing_is_removed(study):
     command = [sys.executable, "-c", KILLED_WRITING, out / "sub-000.html"]
     assert subprocess.run(command).returncode == -signal.SIGKILL
     (left,) = out.glob(".*.partial")
+    shutil.copy(left, out / "sub-000/func")
     assert not study.tree.run().failed
-    assert not left.exists()
+    assert not list(out.rglob("*.partial"))
     for folder in (out, study.folder, study.folder / "model"):
         (folder / left.name).write_text("half")
     (out / ".draft.partial").write_text("mine")
@@ -227,6 +241,8 @@ def test_people_with_two_sessions_are_counted_once(new_study, capsys):
     texts = [capsys.readouterr().err, words(new_study.tree.out / "group_main.html")]
     texts += [words(new_study.folder / name) for name in ("methods.md", "manuscript.md")]
     assert all("37 people" in text and "74 people" not in text for text in texts)
+    saved = new_study.record("model/model.json")
+    assert (saved["People"], saved["Scans"]) == (37, 74)
     table = new_study.read("demographics")
     assert table["all_n"][0] == 37
     assert table.dropna(subset="level").set_index("level")["all_n"].to_dict() == {"F": 15, "M": 22}

@@ -107,7 +107,7 @@ class TrainingCohort:
                 if read_json(analysis / FOLDER / RECORD)["Checksum"] == model.checksum:
                     cohort = read_table(analysis / "cohort.tsv", text_columns("cohort"))
                     people = cohort[cohort["included"]]
-                    if len(people) == model.people:  # Else it was copied into another analysis
+                    if len(people) == model.scans:  # Else it was copied into another analysis
                         return cls(people, root.resolve())
         return None
 
@@ -242,7 +242,7 @@ def refuse_training_mean(model: SavedModel, pairs: Array) -> None:
     pairs = pairs[:, np.isfinite(pairs).all(axis=0) & (np.ptp(pairs, axis=0) > 0)]
     if len(pairs) < FEWEST_PEOPLE or pairs.shape[1] < FEWEST_PAIRS:
         return
-    expected = pairs.var(axis=0, ddof=1) * (1 / len(pairs) + 1 / model.people)
+    expected = pairs.var(axis=0, ddof=1) * (1 / len(pairs) + 1 / model.scans)
     if np.mean(pairs.mean(axis=0) ** 2 / expected) < TOO_CLOSE:
         raise InputError(
             "This is no external cohort: its mean connectivity is that of the people whom --model "

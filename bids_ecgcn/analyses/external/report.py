@@ -199,7 +199,7 @@ def _cautions(results: Results) -> Iterator[str]:
         if resolved["ComparedWithTraining"] == Checked.SCANS:
             meaning = "They are new to the model, but their scanners are not."
         yield (
-            f"{resolved['AtTrainingSites']} of the {resolved['People']} {units} are from sites "
+            f"{resolved['AtTrainingSites']} of the {len(results.included)} {units} are from sites "
             f"that training had. {meaning}"
         )
     if resolved["Features"]:

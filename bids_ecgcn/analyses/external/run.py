@@ -16,7 +16,7 @@ from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.verdict import Verdict
 from bids_ecgcn.report.verdict import statement
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.group import staged, write_settings
+from bids_ecgcn.store.group import check_same_question, staged, write_settings
 from bids_ecgcn.store.new_people import for_data_set
 from bids_ecgcn.store.saved_model import SavedModel, read_model
 from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
@@ -30,6 +30,7 @@ def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     model = for_data_set(read_model(settings.model), input_dir, output_dir, settings.same_sites)
     outputs = _outputs(model, input_dir, output_dir, settings)
     found = Validation.run(model, input_dir, output_dir, outputs, settings)
+    check_same_question(output_dir, settings, found.cohort.outcomes.target([]))
     _announce(found)
     if settings.dry_run:
         return
@@ -102,7 +103,7 @@ def _resolved(found: Validation) -> dict[str, Any]:
     target = sample.target if cohort.testable else cohort.outcomes.target(cohort.labelled)
     return {
         **target.record,
-        "People": len(ids),
+        "People": sample.target.headcount,
         "Scored": len(found.scores.ids),
         "Labelled": len(target),
         "Tested": cohort.testable,
