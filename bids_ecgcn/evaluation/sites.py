@@ -34,7 +34,7 @@ def by_site(scores: Array, target: Target, sites: pd.Series) -> pd.DataFrame:
 def _counts(target: Target) -> dict[str, int]:
     if isinstance(target, TwoGroups):
         return {"cases": target.sizes[1], "controls": target.sizes[0]}
-    return {"people": len(target)}
+    return {"people": target.headcount}
 
 
 def _favoured_group(scores: Array, target: Groups) -> tuple[str | None, float]:

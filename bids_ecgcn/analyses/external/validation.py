@@ -144,7 +144,6 @@ class Validation:
         """Those of any analysis, and every phenotype that the model is given."""
         people = self.sample.people
         given = known_to(self.model, people.table, people.recorded)
-        given = given.drop(columns=self.model.training.features)
         return find_confounds(people, self.sample.inputs, settings, given)
 
     def _adapted(self, adaptation: Adaptation) -> Self:
