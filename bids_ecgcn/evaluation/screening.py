@@ -9,7 +9,7 @@ three tests, with Bonferroni's correction:
 
 - a kernel test (the Hilbert-Schmidt independence criterion; Gretton et al. 2008), for a column
   that changes many connections in any way;
-- a partial correlation with the pattern that tells the outcomes apart, over all connections;
+- a partial correlation with the pattern that tells the outcomes apart, over all views of a scan;
 - the same over the few strongest connections alone.
 
 A column that all but restates the outcome would leave nobody to compare, and is most often a
@@ -29,10 +29,10 @@ from scipy.linalg import orth
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Groups, Target
-from bids_ecgcn.evaluation.confounds import divides, linear_spline
+from bids_ecgcn.evaluation.confounds import divides
 
 LEVEL = 0.05
-STRICT_LEVEL = 0.001
+STRICT_LEVEL = 0.005
 ASSOCIATION_LEVEL = 0.2  # Lenient, because allowing for a harmless column costs little
 RESTATING_AUC = 0.9
 RESTATING_CORRELATION = 0.7
@@ -135,14 +135,16 @@ class _Comparison:
 
     @classmethod
     def of(cls, scans: _Scans, target: Target, taken: Array) -> Self:
-        curve = target.columns if isinstance(target, Groups) else linear_spline(target.values)
+        curve = target.columns
+        if not isinstance(target, Groups):  # A freer curve could follow the sites' own means.
+            curve = np.vander(stats.zscore(target.values), 3)
         basis = orth(np.hstack([taken, curve]), ROUNDING)
         outcome = _residuals(orth(taken, ROUNDING), target.columns)
         effects = scans.connections.T @ outcome.astype(np.float32)
         sizes = np.abs(effects)
         threshold = np.sort(sizes, axis=0)[-min(STRONGEST_CONNECTIONS, len(sizes))]
-        weights = [effects, effects * (sizes >= threshold)]
-        patterns = np.array([scans.connections @ each for each in weights], float)
+        strongest = effects * (sizes >= threshold)
+        patterns = np.array([scans.kernel @ outcome, scans.connections @ strongest])
         return cls(basis, _hollow_kernel(scans.kernel, basis), outcome, patterns)
 
     @property

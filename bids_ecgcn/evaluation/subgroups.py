@@ -40,7 +40,10 @@ def subgroups(
         for value in values.cat.categories:
             own = np.flatnonzero(values == value)
             found = estimates(scores[own], target[own], families[own], inflation)
-            rows += [(name, value, len(own), m, e.mean, e.low, e.high) for m, e in found.items()]
+            rows += [
+                (name, value, target[own].headcount, m, e.mean, e.low, e.high)
+                for m, e in found.items()
+            ]
             if _large_enough(target[own]) and np.isfinite(found[target.headline].sd):
                 testable[value] = found, target[own]
         if len(testable) > 1:

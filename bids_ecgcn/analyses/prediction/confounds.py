@@ -277,7 +277,7 @@ def _checked(variable: _Variable, people: Candidates, excused: set[str]) -> _Var
         return variable.left_out("It is the visit that is being compared.")
     if variable.name == "age" or (unasked and numeric and _follows_visit(values, people)):
         own_mean = values.groupby(people.people).transform("mean")
-        reason = variable.reason and f"{variable.reason} Each person's mean over visits counts."
+        reason = variable.reason and f"{variable.reason[:-1]}, and counts by each person's mean."
         return replace(variable, values=own_mean, reason=reason)
     return variable
 
@@ -301,7 +301,7 @@ def _screened(
     """The same variables, where each that has no reason yet gets one from the scans.
 
     A column that equals the outcome could be a site or a second spelling of the diagnosis, and no
-    test can tell which. Only there does its name decide.
+    test can tell which. So one that is named like a site need not show in the scans.
     """
     untested = [each for each in variables if not each.reason]
     if not untested:
@@ -324,8 +324,9 @@ def _screened(
         restates = isinstance(people.target, Groups) and divides(each.values, people.target)
         if result is Screened.CONFOUND:
             decided[each] = replace(each, reason=str(result), is_batch=is_category)
-        elif restates and is_category and each.name in batches:
-            decided[each] = replace(each, reason="It is named like a site, and marks out a group.")
+        elif is_category and each.name in batches and result is not Screened.UNRELATED:
+            reason = "It goes with the outcome, and is named like a site."
+            decided[each] = replace(each, reason=reason, is_batch=True)
         elif restates and result is Screened.REDUNDANT:
             decided[each] = each.left_out(
                 "It repeats the outcome. If it is a nuisance, name it with --confounds."
