@@ -41,7 +41,7 @@ def run_group(
 
 def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     if not settings.dry_run and group_folder(output_dir, settings.name).is_dir():
-        log.info("group/%s exists. A rerun replaces it; another --name keeps it.", settings.name)
+        log.info("group/%s exists. Another --name would keep it.", settings.name)
     run: Callable[[Path, Path, GroupSettings], None]
     if settings.analysis == "identify":
         from bids_ecgcn.analyses.identification.run import run_identify as run

@@ -102,7 +102,8 @@ class _Candidate:
     @classmethod
     def of(cls, column: pd.Series, target: Target, suspected: bool) -> Self:
         coded = _coded(column)
-        known = column.notna().to_numpy()
+        # A blank among categories is one more, as where a column is ticked or left empty.
+        known = column.notna().to_numpy() | (not pd.api.types.is_numeric_dtype(column))
         associated = _association(coded, target) < ASSOCIATION_LEVEL
         return cls(coded, known, associated, not suspected and _restates(column, target))
 

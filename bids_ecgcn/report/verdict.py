@@ -12,8 +12,10 @@ from bids_ecgcn.evaluation.verdict import Finding, Verdict
 from bids_ecgcn.models.demographics import ACQUISITION
 from bids_ecgcn.report import formats
 
-UNCHECKED = "Confounds were not checked: no age, sex, site, motion or other one is known to vary."
-ONLY_ACQUISITION = "Other confounds were not checked: no age, sex, site or motion is known to vary."
+UNCHECKED = "Confounds were not checked: not even age, sex, site or motion is allowed for."
+ONLY_ACQUISITION = (
+    "Other confounds were not checked: age, sex, site and motion are not allowed for."
+)
 
 
 def people_checked(confounds: Collection[str]) -> bool:

@@ -7,7 +7,7 @@ import pytest
 from benchmarks import nulls
 from benchmarks.timing import shared_tool
 from bids_ecgcn import GroupSettings, InputError, cross_validate
-from tests.studies import brains, ids
+from tests.studies import Study, brains, ids
 
 COUNT = 100
 ILL = np.arange(COUNT) % 2 == 1
@@ -48,14 +48,20 @@ def passing(results):
         NORTH + 1,
         NORTH * 40.0 + np.linspace(0, 1, COUNT),
         np.where(NORTH, "2019-03-", "2021-06-") + (np.arange(COUNT) % 17 + 10).astype(str),
+        (np.arange(COUNT) % 17 + 10).astype(str) + np.where(NORTH, ".03.2019", ".06.2021"),
+        (np.arange(COUNT) % 17 + 10).astype(str) + np.where(NORTH, "-Mar-15", "-Jun-17"),
+        np.where(NORTH, "x", None),
     ],
-    ids=["words", "codes", "number", "date"],
+    ids=["words", "codes", "number", "date", "day first", "month by name", "ticked or blank"],
 )
 def test_a_site_under_any_name_and_coding_is_no_finding(column):
     series = scans(NORTH * 0.6)
     assert verdict(analyse(series, {"group": GROUP}, label_column="group")) == "shown"
     results = analyse(series, {"group": GROUP, "v17": column}, label_column="group")
     assert (verdict(results), passing(results), used(results)) == ("not shown", 0, ["v17"])
+    assert "v17" in results.tables["demographics"]["variable"].tolist()
+    named = analyse(series, {"group": GROUP, "v17": column}, label_column="group", confounds="v17")
+    assert (verdict(named), passing(named)) == ("not shown", 0)
 
 
 def test_many_numbered_sites_are_categories():
@@ -126,12 +132,13 @@ def test_measures_of_the_illness_leave_a_true_diagnosis_standing():
         "onset": np.where(ILL, rng.uniform(15, 30, COUNT), np.nan),
         "subtype": np.where(ILL, rng.choice(["a", "b"], COUNT), "none"),
         "dx_code": ILL + 1,
+        "treatment_centre_visits": ILL * rng.integers(1, 5, COUNT),
         "notes": [f"note {n}" for n in range(COUNT)],
     }
     results = analyse(scans(0.5 * ILL), table, label_column="group")
     assert (verdict(results), used(results)) == ("shown", [])
     assert passing(results) >= 3
-    assert results.tables["confounds"]["column"].isin(list(table)).sum() == 6
+    assert results.tables["confounds"]["column"].isin(list(table)).sum() == 7
 
 
 def test_the_tests_of_connections_follow_a_curve_as_the_verdict_does():
@@ -185,6 +192,10 @@ def test_options_that_contradict_or_name_nothing_are_refused():
         analyse(series, table, label_column="group", confounds="Age", not_confounds="age")
     with pytest.raises(InputError, match=r"names agee, .* among age"):
         analyse(series, table, label_column="group", not_confounds="agee")
+    with pytest.raises(InputError, match="It is the outcome"):
+        analyse(series, table, label_column="group", confounds="group")
+    with pytest.raises(InputError, match="Too few people share"):
+        analyse(series, table | {"mrn": ids(20)}, label_column="group", confounds="mrn")
     with pytest.raises(InputError, match="no column 'dose'"):
         analyse(series, table, label_column="group", confounds="dose")
 
@@ -246,6 +257,18 @@ def test_age_does_not_stand_for_the_visit(new_study, age):
     study.describe(**table.drop(columns=age)).verdict(*options)
     assert (with_age["q"] <= 0.05).sum() >= 3
     assert with_age["effect"].to_numpy() == pytest.approx(study.read("edges")["effect"], abs=1e-4)
+
+
+def test_a_validation_allows_for_a_batch_that_the_model_was_harmonised_by(tmp_path, cli):
+    first, second = (Study(tmp_path / name, cli) for name in "ab")
+    for seed, study in enumerate((first, second)):
+        study.extract(scans(0.6 * NORTH, seed)).describe(group=GROUP, v17=NORTH + 1)
+    first.describe(group=np.where(NORTH, "patient", "control"), v17=np.arange(COUNT) // 50 + 1)
+    first.verdict("--harmonize", "v17", "--permutations", 0, model="ecgcn-plus")
+    model = first.folder / "model"
+    assert cli(second.tree.root, second.tree.out, "group", "--no-reports", "--model", model) == 0
+    found = second.read("verdicts").iloc[0]
+    assert found["auc"] > 0.7 and found["verdict"] == "not shown"
 
 
 def test_a_sample_of_the_null_studies_gives_next_to_no_finding(shared):

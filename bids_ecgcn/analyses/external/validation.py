@@ -142,9 +142,8 @@ class Validation:
 
     def confounds(self, settings: GroupSettings) -> Confounds:
         """Those of any analysis, and every phenotype that the model is given."""
-        people = self.sample.people
-        given = known_to(self.model, people.table, people.recorded)
-        return find_confounds(people, self.sample.inputs, settings, given)
+        given = list(self.model.parts.phenotypes.kinds)
+        return find_confounds(self.sample.people, self.sample.inputs, settings, given)
 
     def _adapted(self, adaptation: Adaptation) -> Self:
         ids, analysed = self.scores.ids, self.sample.people.table.index

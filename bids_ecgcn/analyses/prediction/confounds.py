@@ -20,6 +20,7 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Number, Target
 from bids_ecgcn.evaluation.confounds import PEOPLE_PER_LEVEL, Confounds, divides
 from bids_ecgcn.evaluation.screening import Screened, screen
+from bids_ecgcn.inputs.phenotypes.cells import days
 from bids_ecgcn.inputs.phenotypes.columns import (
     bad_rows,
     category_if_coded,
@@ -38,9 +39,12 @@ from bids_ecgcn.settings.option import as_words, flag
 NAMING_OPTIONS = ("confounds", "covariates", "phenotypes", "harmonize", "fold_column")
 COVERAGE_PATTERNS = 3  # Principal components of which regions people lack
 MOST_SCREENED = 2000  # People. A confound that so many do not give away cannot carry a finding.
+NEARLY_OUTCOME = 0.9  # The share of people whose group a category must tell, to be mentioned
 IN_STEP = 0.9  # The share of people in whom a number must change with the visit to stand for it
 # Words in a column's name settle only what the data cannot: see `_screened`.
-_BATCH_WORDS = re.compile(r"\b(site|cent(er|re)|scanner|batch)")
+_BATCH_WORDS = re.compile(
+    r"\b(site|cent(er|re)|scanner|batch)(id)?( (id|no|number|code|name|[a-z]))*$"
+)
 _NUISANCE_WORDS = re.compile(r"\b((pt)?age\b|(mean)?fd|motion)")
 
 log = logging.getLogger(__name__)
@@ -68,9 +72,9 @@ def find_confounds(
     people: Candidates,
     inputs: Inputs,
     settings: GroupSettings,
-    of_model: pd.DataFrame | None = None,
+    of_model: Sequence[str] = (),
 ) -> Confounds:
-    """`of_model` holds the (subject, phenotype) values that a saved model is given."""
+    """`of_model` names the phenotypes that a saved model is given."""
     target = people.target
     known = list(_known(people, inputs.cohort, settings, of_model))
     others = list(_other_columns(people, known, settings))
@@ -100,7 +104,7 @@ def find_confounds(
 
 
 def _known(
-    people: Candidates, cohort: Cohort, settings: GroupSettings, of_model: pd.DataFrame | None
+    people: Candidates, cohort: Cohort, settings: GroupSettings, of_model: Sequence[str]
 ) -> Iterator[_Variable]:
     """The variables that need no test, because of their source or their name."""
     table = people.table
@@ -111,7 +115,7 @@ def _known(
     for name, values in found.items():
         option = named.pop(_key(name), None)
         if option:
-            reason = f"{option} names it."
+            reason = f"It is named by {option}."
         elif name in DEMOGRAPHICS:
             reason = "It is known by its name."
         else:
@@ -126,10 +130,12 @@ def _known(
         if _key(name) in named and _key(name) not in seen:
             seen.add(_key(name))
             is_fold = name == settings.fold_column
-            yield _Variable(_named_column(table, name, is_fold), f"{named[_key(name)]} names it.")
-    for name, values in (pd.DataFrame() if of_model is None else of_model).items():
-        if _key(name) not in seen:
-            yield _Variable(values, "The saved model takes it.")
+            values = _named_column(table, name, is_fold)
+            reason = f"It is named by {named[_key(name)]}."
+            yield _Variable(values, reason, is_batch=_has_few_values(values))
+    for name in of_model:
+        if _key(name) not in seen and matching_columns(table, name):
+            yield _Variable(_named_column(table, name, False), "The saved model takes it.")
 
 
 def _names(settings: GroupSettings) -> list[str]:
@@ -213,11 +219,22 @@ def _readable(table: pd.DataFrame, name: str) -> pd.Series:
         values = column(table[[name]].drop(index=list(slips)), name).reindex(table.index)
     except InputError:
         values = table[name].astype("str")
-    if not pd.api.types.is_numeric_dtype(values):
-        dates = pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True)
-        if dates.count() > values.count() / 2:
-            return (dates - dates.min()) / pd.Timedelta(days=1)
-    return category_if_coded(values)
+    return category_if_coded(_with_dates(values))
+
+
+def _with_dates(values: pd.Series) -> pd.Series:
+    """Many dates are a number, since a scanner drifts and is upgraded. A few are batches."""
+    if pd.api.types.is_numeric_dtype(values) or _has_few_values(values):
+        return values
+    dates = days(values)
+    return values if dates is None else dates
+
+
+def _has_few_values(values: pd.Series) -> bool:
+    """Whether it is a category that several people share each value of."""
+    if pd.api.types.is_numeric_dtype(values):
+        return values.nunique() <= 2
+    return values.nunique() <= max(2, len(values) / PEOPLE_PER_LEVEL)
 
 
 def _could_be_codes(values: pd.Series) -> bool:
@@ -258,19 +275,28 @@ def _excused(
 
 def _checked(variable: _Variable, people: Candidates, excused: set[str]) -> _Variable:
     """Left out, or changed, where allowing for it as it is would be wrong."""
-    values = variable.values
     if variable.name in excused:
-        return variable.left_out("--not-confounds names it.")
+        return variable.left_out("It is named by --not-confounds.")
     if not variable.used:
         return variable
-    if _key(variable.name) == _key(people.target.column):
-        return variable.left_out("It is the outcome.")
-    if values.nunique(dropna=False) < 2:
-        return variable.left_out("It is the same for everyone.")
+    values = _with_dates(variable.values)
     numeric = pd.api.types.is_numeric_dtype(values)
     unasked = not variable.reason or variable.name == "session"
-    if unasked and not numeric and values.nunique() > max(2, len(values) / PEOPLE_PER_LEVEL):
-        return variable.left_out("Too few people share each of its values.")
+    asked = variable.reason.endswith(" --confounds.")
+    # Allowing for a column of ids would take nothing out, and would be reported as a check.
+    like_ids = not _has_few_values(values) if unasked else values.nunique() > len(values) / 2
+    obstacle = ""
+    if _key(variable.name) == _key(people.target.column):
+        obstacle = "It is the outcome."
+    elif like_ids and not numeric:
+        obstacle = "Too few people share each of its values."
+    if obstacle and asked:
+        raise InputError(f"--confounds {variable.name} cannot be allowed for. {obstacle}")
+    if obstacle:
+        return variable.left_out(obstacle)
+    if values.nunique(dropna=False) < 2:
+        return variable.left_out("It is the same for everyone.")
+    variable = replace(variable, values=values)
     if not people.within_people:
         return variable
     if variable.name == "session" and divides(values, people.target):
@@ -321,19 +347,27 @@ def _screened(
     decided = {}
     for each, result in zip(untested, results, strict=True):
         is_category = not pd.api.types.is_numeric_dtype(each.values)
-        restates = isinstance(people.target, Groups) and divides(each.values, people.target)
         if result is Screened.CONFOUND:
-            decided[each] = replace(each, reason=str(result), is_batch=is_category)
+            decided[each] = replace(each, reason=str(result), is_batch=_has_few_values(each.values))
         elif is_category and each.name in batches and result is not Screened.UNRELATED:
             reason = "It goes with the outcome, and is named like a site."
             decided[each] = replace(each, reason=reason, is_batch=True)
-        elif restates and result is Screened.REDUNDANT:
+        elif _nearly_outcome(each.values, people.target):
             decided[each] = each.left_out(
-                "It repeats the outcome. If it is a nuisance, name it with --confounds."
+                "It nearly repeats the outcome, so the scans cannot tell. If it is a nuisance, "
+                "name it with --confounds."
             )
         else:
             decided[each] = each.left_out(str(result))
     return [decided.get(each, each) for each in variables]
+
+
+def _nearly_outcome(values: pd.Series, target: Target) -> bool:
+    """Whether a category's values tell nearly everyone's group, in each of the groups."""
+    if not isinstance(target, Groups) or not _has_few_values(values):
+        return False
+    shares = pd.crosstab(values.factorize()[0], target.values, normalize="columns")
+    return shares.max(axis=1).sum() / shares.shape[1] >= NEARLY_OUTCOME
 
 
 def _words(name: str) -> str:

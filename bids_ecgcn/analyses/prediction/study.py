@@ -122,8 +122,13 @@ class Study:
             raise InputError(f"{error}{who_is_left_out(sample.people.left_out)}") from error
         tables.check_harmonizable(inputs.cohort.phenotypes, folds, settings)
         inputs.run_on(within_memory(inputs, list(models.values()), folds, settings))
-        described = inputs.cohort.phenotypes.assign(**tables.columns(table, settings.describe))
         confounds = find_confounds(sample.people, inputs, settings)
+        known = inputs.cohort.phenotypes
+        further = [name for name in confounds.names if name in table and name not in known]
+        described = known.join(
+            confounds.table.loc[:, ~confounds.table.columns.duplicated()][further]
+        )
+        described = described.assign(**tables.columns(table, settings.describe))
         adaptation = Adaptation.asked_for(settings, target)
         if adaptation:
             adaptation.check(target.values[fold.test] for fold in folds)

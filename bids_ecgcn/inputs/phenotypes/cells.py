@@ -35,6 +35,10 @@ SEXES = {
     **dict.fromkeys(("o", "other"), "O"),
 }
 
+DATE_FORMATS = (
+    "%Y-%m-%d",
+    *(f"{start}-{year}" for start in ("%d-%m", "%m-%d", "%d-%b", "%b-%d") for year in ("%Y", "%y")),
+)
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?")
 _AGE = re.compile(r"[>\u2265]?=? ?(-?[\d.,]+)(?: ?[-\u2013] ?([\d.,]+))? ?\+? ?([a-z]*)\.?")
@@ -98,6 +102,21 @@ def age_unit(text: str) -> str:
     text = re.sub(r"(?i)age_?(in)?|(?<=[a-z])(?-i:(?=[A-Z][a-z]))", " ", text).lower()
     units = {PER_YEAR[word]: word for word in re.findall("[a-z]+", text) if word in PER_YEAR}
     return units.popitem()[1] if len(units) == 1 and 1 not in units else ""
+
+
+def days(cells: pd.Series) -> pd.Series | None:
+    """Days since the first date, if most of the text cells are dates. Others are NaN.
+
+    The whole column decides whether the day or the month comes first.
+    """
+    plain = cells.str.replace(r"[T ]\d+:\d.*", "", regex=True).str.replace(
+        r"[./, -]+", "-", regex=True
+    )
+    readings = [pd.to_datetime(plain, format=each, errors="coerce") for each in DATE_FORMATS]
+    dates = max(readings, key=pd.Series.count)
+    if dates.count() <= cells.count() / 2:
+        return None
+    return (dates - dates.min()) / pd.Timedelta(days=1)
 
 
 def categories(cells: pd.Series) -> pd.Series:
