@@ -164,6 +164,13 @@ def divides(values: pd.Series, target: Target) -> bool:
     return False
 
 
+def are_bands(values: pd.Series, target: Target) -> bool:
+    """Whether categories only cut a number into ranges, as mild, moderate and severe do."""
+    ranges = pd.Series(target.values, values.index).groupby(values).agg(["min", "max"])
+    ranges = ranges.sort_values("min")
+    return len(ranges) > 1 and (ranges["min"].to_numpy()[1:] >= ranges["max"].to_numpy()[:-1]).all()
+
+
 @dataclass(frozen=True, eq=False)
 class _Part:
     """Regressors that share one prior variance."""

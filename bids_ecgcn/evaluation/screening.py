@@ -29,7 +29,7 @@ from scipy.linalg import orth
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Groups, Target
-from bids_ecgcn.evaluation.confounds import divides
+from bids_ecgcn.evaluation.confounds import are_bands, divides
 
 LEVEL = 0.05
 STRICT_LEVEL = 0.005
@@ -217,6 +217,8 @@ def _association(coded: Array, target: Target) -> float:
 
 def _restates(column: pd.Series, target: Target) -> bool:
     if divides(column, target):
+        return True
+    if not isinstance(target, Groups) and are_bands(column, target):
         return True
     numbers = pd.to_numeric(column, errors="coerce")
     known = numbers.notna().to_numpy()

@@ -134,7 +134,7 @@ def test_a_site_that_holds_most_cases_makes_no_finding(asked):
         for name in ("edges", "relevance")
     )
     z = np.arctanh([np.corrcoef(each[:, SOURCE], each[:, TARGET])[0, 1] for each in series])
-    given = [site, table["age"], *([] if "covariates" in asked else [table["sex"] == "F"])]
+    given = [site, table["age"], table["sex"] == "F"]
     left = residuals(np.column_stack([labels, z]), np.column_stack(given).astype(float))
     assert edge["effect"] == pytest.approx(stats.linregress(*left.T).slope, abs=1e-5)
     assert edge["q"] > 0.05 and not used["discriminant"]
@@ -148,10 +148,10 @@ def test_nothing_is_tested_where_the_site_is_the_diagnosis():
     assert found["edges"].empty and found["networks"].empty and not marked(found["relevance"])
 
 
-def test_group_ec_is_compared_given_the_length_of_the_scans():
+def test_every_measure_is_compared_given_the_length_of_the_scans():
     series, long = planted(60)
     series = [each if whole else each[:80] for each, whole in zip(series, long, strict=True)]
     labels = np.where(np.arange(60) % 5 == 0, 1 - long, long)
     edges = tables(series, labels)["edges"].set_index(["source", "target", "measure"])
     # The planted connection follows the length alone, which the labels mostly share.
-    assert edges.loc[(*PAIR, "pearson"), "p"] < 0.001 and edges.loc[(*PAIR, "ec"), "p"] > 0.05
+    assert edges.loc[(*PAIR, "pearson"), "p"] > 0.05 and edges.loc[(*PAIR, "ec"), "p"] > 0.05

@@ -122,6 +122,13 @@ def test_bands_of_age_are_no_diagnosis():
     assert (verdict(results), used(results)) == ("shown", [])
 
 
+def test_grades_of_a_number_are_no_confound_of_it():
+    score = np.random.default_rng(0).uniform(size=COUNT)
+    table = {"hamd": score, "grade": pd.qcut(score, 3, ["mild", "moderate", "severe"])}
+    results = analyse(scans(score), table, outcome="hamd")
+    assert (verdict(results), used(results)) == ("shown", [])
+
+
 def test_measures_of_the_illness_leave_a_true_diagnosis_standing():
     rng = np.random.default_rng(0)
     severity = np.where(ILL, rng.normal(22, 4, COUNT), rng.normal(3, 2, COUNT)).round()

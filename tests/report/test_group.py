@@ -109,6 +109,7 @@ def test_a_model_at_chance_is_not_interpretable_and_has_no_figures(demo, page, m
 def test_the_first_card_repeats_the_verdict_whatever_the_figures(moved, verdict):
     amend(moved, "verdicts", "ecgcn", verdict=verdict, statement="As written.")
     amend(moved, "comparisons", "tangent+ridge", auc_difference=0.1, p_auc_holm=0.001)
+    amend(moved, "comparisons", "tangent+ridge", auc_difference_adjusted=0.1, p_adjusted_holm=0.001)
     first, _, baseline = answered(moved)["cards"]
     assert first.verdict.lower() == verdict and first.detail.startswith("As written.")
     assert (first.tone == "yes") == (baseline.tone == "yes") == (verdict == "shown")
@@ -145,6 +146,8 @@ def test_the_verdicts_on_the_baselines(moved, gain, p, verdict):
         "tangent+ridge",
         auc_difference=gain,
         p_auc_holm=p,
+        auc_difference_adjusted=gain,
+        p_adjusted_holm=p,
         ci_low=-0.3,
         ci_high=0.3,
     )

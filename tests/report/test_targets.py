@@ -54,7 +54,8 @@ def checked(out):
     shown = [(row["Verdict"], row["Why"]) for row in page.rows("verdicts")]
     assert shown == list(zip(verdicts["verdict"], verdicts["statement"], strict=True))
     verdict, statement = shown[0]
-    assert f"{verdict.capitalize()} {statement}" in page.text("answer")
+    unchecked = ", but confounds were not checked" if "not checked" in statement else ""
+    assert f"{verdict.capitalize()}{unchecked} {statement}" in page.text("answer")
     assert f"\u201c{verdict}\u201d. {statement}" in page.text("methods")
     drawn = [text for text in figure(out, "models") if text in ("shown", "not shown", "confounded")]
     assert drawn == verdicts["verdict"].tolist()
@@ -129,7 +130,7 @@ def test_a_card_says_whether_connectivity_adds_to_the_features(analyse, study, n
     root, table = study
     thickness = table["dose"] + noise * np.random.default_rng(5).normal(size=48)
     file = write_people(root / "own measures.tsv", thickness.to_frame("thickness"))
-    out, page = analyse("--outcome", "dose", *RIDGE, "--features", file)
+    out, page = analyse("--outcome", "dose", *RIDGE, "--features", file, "--not-confounds", "group")
     assert f"add to your measures? {card}" in page.text("answer")
     assert ("Not interpretable" in page.text("connections")) == (card != "Yes")
     assert "1 further measure (thickness)" in page.text("methods")

@@ -92,7 +92,7 @@ def test_links_lead_on_and_to_the_group_page_and_back(browser, views):
 def test_the_permutation_test_is_counted_alike_in_the_answer_its_figure_and_the_manuscript(views):
     observed, *reruns = result(views / "out", "permutations")["r"]
     as_good = sum(each >= observed for each in reruns) or "none"
-    said = f"With dose shuffled within sites, {as_good} of 30 reruns did as well"
+    said = f"With dose shuffled within each site, {as_good} of 30 reruns did as well"
     page = Page(views / "out/group_main.html")
     assert said in page.text("answer") and said in page.text("models")
     assert f"Their median r is {np.median(reruns):z.2f}".replace("-", "\u2212") in page.text()

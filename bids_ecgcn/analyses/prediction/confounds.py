@@ -18,7 +18,7 @@ from bids_ecgcn.connectivity.connectomes import Connectomes
 from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Number, Target
-from bids_ecgcn.evaluation.confounds import PEOPLE_PER_LEVEL, Confounds, divides
+from bids_ecgcn.evaluation.confounds import PEOPLE_PER_LEVEL, Confounds, are_bands, divides
 from bids_ecgcn.evaluation.screening import Screened, screen
 from bids_ecgcn.inputs.phenotypes.cells import days
 from bids_ecgcn.inputs.phenotypes.columns import (
@@ -29,6 +29,7 @@ from bids_ecgcn.inputs.phenotypes.columns import (
     meaning,
 )
 from bids_ecgcn.inputs.phenotypes.diagnoses import holds_diagnoses, names_controls
+from bids_ecgcn.inputs.phenotypes.encoder import SCANNER_COLUMN
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.models.demographics import ACQUISITION, DEMOGRAPHICS
 from bids_ecgcn.models.inputs import Inputs
@@ -193,6 +194,7 @@ def _other_columns(
     for each in known:
         if each.name not in ACQUISITION and _key(each.name) not in named:
             spoken_for.update(matching_columns(table, each.name))
+    spoken_for.update(name for name in table if SCANNER_COLUMN.fullmatch(name_key(name)))
     features = () if people.features is None else people.features.columns
     features = set(map(name_key, features))
     is_known = {each.name for each in known}
@@ -248,10 +250,8 @@ def _is_diagnosis(values: pd.Series, target: Target) -> bool:
     """Bands of age, such as child and adult, are no diagnosis when age is predicted."""
     if not holds_diagnoses(values):
         return False
-    ranges = pd.Series(target.values, values.index).groupby(values).agg(["min", "max"])
-    ranges = ranges.sort_values("min")
-    bands = (ranges["min"].to_numpy()[1:] >= ranges["max"].to_numpy()[:-1]).all()
-    return not (bands and meaning(target.column) == "age" and not names_controls(values))
+    bands_of_age = meaning(target.column) == "age" and are_bands(values, target)
+    return names_controls(values) or not bands_of_age
 
 
 def _excused(
@@ -263,6 +263,8 @@ def _excused(
     if both:
         raise InputError(f"--confounds and --not-confounds both name {listing(both)}.")
     names = dict.fromkeys(each.name for each in variables)
+    # The table's columns for the scanner are allowed for as one.
+    keys |= {"scanner"} if any(map(SCANNER_COLUMN.fullmatch, keys)) else set()
     possible = set(map(_key, [*names, *table.columns, *ACQUISITION]))
     unknown = [name for name in settings.not_confounds if _key(name) not in possible]
     if unknown:

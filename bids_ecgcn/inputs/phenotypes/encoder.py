@@ -31,7 +31,7 @@ SCANNER = "scanner"
 # The numbers that scans can record, so that a table need not
 OF_SCANS = ("mean_fd", "repetition_time", "runs", "volumes", "missing_regions")
 _PROTOCOL = ("task", "acq", "ce", "rec", "dir")
-_SCANNER_COLUMN = re.compile(
+SCANNER_COLUMN = re.compile(
     r"(mri?)?scanner(id|name|type|model|manufacturer|vendor|software|version|upgrade)?"
     r"|(mri?)(manufacturer|vendor|model)|manufacturers?(modelname)?|vendor|deviceserialnumber"
     r"|(magnetic)?fieldstrength|(head|receive)?coil(name)?|softwareversions?"
@@ -279,7 +279,7 @@ def _repetition_time(table: pd.DataFrame) -> pd.Series | None:
 
 
 def _scanner_columns(table: pd.DataFrame) -> list[str]:
-    return [str(name) for name in table if _SCANNER_COLUMN.fullmatch(name_key(str(name)))]
+    return [str(name) for name in table if SCANNER_COLUMN.fullmatch(name_key(str(name)))]
 
 
 def _joined(parts: Sequence[pd.Series]) -> pd.Series:

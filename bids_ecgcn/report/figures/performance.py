@@ -178,7 +178,8 @@ def permutations(null: pd.DataFrame, colour: str, kind: type[Target]) -> Figure:
 
 def even_bins(values: Array) -> Array:
     """Edges. A small study's AUC moves in steps, and each bin gets equally many of them."""
-    steps = np.diff(np.unique(values.round(5)))
+    steps = np.diff(np.sort(values))
+    steps = steps[steps > 1e-5]  # Smaller ones are rounding.
     step = steps.min() if len(steps) else 0.02
     wanted = np.ptp(values) / np.clip(np.sqrt(len(values)), 8, 30)
     width = step * max(np.ceil(wanted / step), 1)
