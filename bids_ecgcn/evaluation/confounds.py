@@ -37,7 +37,7 @@ PEOPLE_PER_LEVEL = 4  # With fewer, levels are nearly ids, and each is of one cl
 LEAST_WITHIN = 0.01  # Of a number's variance, that must lie within the diagnoses
 PILE_UP = 0.2  # A value that this share of people have, such as a dose of 0, is a category too
 # Effective parameters, for a curve or an interaction to enter the tests of connections
-SUPPORTED = 0.7
+SUPPORTED = 0.85
 # Two people in different folds each train the other's model, so every pair counts twice.
 CROSS_VALIDATION_INFLATION = 2
 

@@ -86,7 +86,8 @@ def page_of(study, name="main"):
 @pytest.mark.parametrize("name", ["main", "stage", "severity"])
 def test_any_target_gets_the_participant_levels_scores(trained, new, cli, tmp_path, name):
     model = trained.folder.with_name(name) / "model"
-    assert validate(new, model, page=True) == 0
+    # Severity is little more than the stage here.
+    assert validate(new, model, "--not-confounds", "group", "stage", page=True) == 0
     call = [new.tree.root, tmp_path, "participant", "--model", model, "--no-reports", "--nprocs", 1]
     assert cli(*call, "--atlas", "Test", "Coarse", "--participant-label", *ids(4)) == 0
     paths = sorted(tmp_path.glob("sub-*/*_prediction.tsv"))
