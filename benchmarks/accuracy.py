@@ -21,8 +21,8 @@ from sklearn.linear_model import RidgeCV
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import shared_tool
-from bids_ecgcn.analyses.prediction.people import Candidates
-from bids_ecgcn.analyses.prediction.study import Sample
+from bids_ecgcn.analyses.study import Sample
+from bids_ecgcn.cohort.enrolment import Candidates
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.connectivity.tangent import embed_at_mean
@@ -31,8 +31,7 @@ from bids_ecgcn.core.target import Number, TwoGroups
 from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import plan_folds
 from bids_ecgcn.models.plus.ridge import ViewRidge
-from bids_ecgcn.models.plus.space import PRIOR
-from bids_ecgcn.models.plus.training import Plus, TrainingSet, basis_of
+from bids_ecgcn.models.plus.training import PRIOR, Plus, TrainingSet, basis_of
 from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings

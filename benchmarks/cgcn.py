@@ -11,10 +11,8 @@ from copy import deepcopy
 import torch
 
 from benchmarks.timing import report, shared_tool
-from bids_ecgcn.models.clips import Stretches
-from bids_ecgcn.models.nets.cgcn import CGCNet
-from bids_ecgcn.models.nets.regional import RegionalNet
-from bids_ecgcn.models.region_graph import nearest_neighbours
+from bids_ecgcn.models.clips import Stretches, nearest_neighbours
+from bids_ecgcn.models.nets.cgcn import CGCNet, RegionalNet
 from tests.retest import geometric_twin
 
 CLIPS, FRAMES, K = 80, 5, 10

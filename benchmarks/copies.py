@@ -12,11 +12,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import shared_tool
 from bids_ecgcn import cross_validate
-from bids_ecgcn.analyses.external.overlap import RECALL_P, RECALL_P_IF_SHOWN, recall_p
-from bids_ecgcn.connectivity.connectomes import Connectomes
+from bids_ecgcn.cohort.overlap import RECALL_P, RECALL_P_IF_SHOWN, recall_p
+from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
-from bids_ecgcn.demo.signals import Network
+from bids_ecgcn.demo import SimulatedNetwork
 from bids_ecgcn.evaluation.copies import Match, find_copies, find_repeats
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.plus.training import Plus
@@ -176,7 +176,7 @@ def simulations():
     for people, draws in ((6, 20), (12, 10), (40, 3), (400, 1)):
         for regions in (4, 8, 16, 30) * draws:
             seed, volumes = rng.integers(2**31), rng.choice([40, 120])
-            network = Network.draw(np.arange(regions) % 3, rng)
+            network = SimulatedNetwork.draw(np.arange(regions) % 3, rng)
             demo = [network.series(row % 2, volumes, rng) for row in range(people)]
             cohorts = [planted(people, max(regions, 5), volumes, e, seed)[0] for e in (0, 2)]
             found += [matches_in(each) for each in (demo, *cohorts)]

@@ -16,17 +16,17 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.edges import COVARIATES, REGIONS, coupled
 from benchmarks.timing import shared_tool
-from bids_ecgcn.analyses.edges.design import Design
-from bids_ecgcn.analyses.prediction.explanations import Explainer
+from bids_ecgcn.analyses.connections import Explainer
 from bids_ecgcn.connectivity.series import pool, standardise
 from bids_ecgcn.core.data import Cohort
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.evaluation.cross_validation import Evaluation
+from bids_ecgcn.evaluation.edge_model import Design
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.verdict import judge
 from bids_ecgcn.inputs.phenotypes.encoder import series_facts
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.models.plus.training import NEIGHBOURS_BY, Plus
 from bids_ecgcn.settings import GroupSettings
 

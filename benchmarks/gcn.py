@@ -17,7 +17,7 @@ from benchmarks.timing import cpu_clock, real_cohort, report, timed
 from bids_ecgcn import Connectivity, GroupSettings
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.folds import repeated_folds
-from bids_ecgcn.models.graph import phenotype_agreement, population_graph
+from bids_ecgcn.models.gcn import phenotype_agreement, population_graph
 from bids_ecgcn.models.nets import chebyshev
 
 SETTINGS = GroupSettings()

@@ -13,10 +13,9 @@ from scipy.stats import zscore
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import report, shared_tool
-from bids_ecgcn.analyses.identification.trial import LADDER
+from bids_ecgcn.analyses.identification import LADDER
 from bids_ecgcn.models.clips import Stretches
-from bids_ecgcn.models.identifiers.base import Enrolment
-from bids_ecgcn.models.identifiers.registry import METHODS
+from bids_ecgcn.models.identifiers import METHODS, Enrolment
 
 OWN, IDENTITY = 0.5, 0.03
 

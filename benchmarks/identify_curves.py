@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from benchmarks.timing import APP, shared_tool
 from bids_ecgcn.report.figures.export import styled
 from bids_ecgcn.report.figures.gallery import PAGE
-from bids_ecgcn.report.figures.identification import draw_accuracy
-from bids_ecgcn.report.palette import MUTED, SERIES
+from bids_ecgcn.report.figures.performance import draw_accuracy
+from bids_ecgcn.report.style import MUTED, SERIES
 
 COHORTS = {
     "hcp": "HCP: 100 people, another day",

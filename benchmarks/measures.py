@@ -16,12 +16,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import compare, real_cohort
 from bids_ecgcn import Connectivity, ConnectomeClassifier, GroupSettings
-from bids_ecgcn.connectivity.connectomes import Connectomes
-from bids_ecgcn.connectivity.measures import MEASURES
+from bids_ecgcn.connectivity.measures import MEASURES, Connectomes
 from bids_ecgcn.core.data import Cohort, Edges
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.folds import repeated_folds
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES
 from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.parallel.compute import Compute

@@ -8,9 +8,9 @@ from torch import nn
 
 from benchmarks.timing import report, timed
 from bids_ecgcn import GroupSettings
-from bids_ecgcn.models import brainnetcnn, lstm_dg
-from bids_ecgcn.models.nets import brainnetcnn as brain
-from bids_ecgcn.models.nets import lstm_dg as joint
+from bids_ecgcn.models import brainnetcnn, windowed
+from bids_ecgcn.models.nets import comparators as brain
+from bids_ecgcn.models.nets import comparators as joint
 
 REGIONS = 114
 
@@ -47,7 +47,7 @@ class PlainLstm(nn.Module):
             nn.Linear(joint.CLASS_UNITS, 1),
             nn.Linear(joint.COMMUNITIES, REGIONS),
         )
-        self.drop = nn.Dropout(joint.DROPOUT)
+        self.drop = nn.Dropout(joint.LSTM_DROPOUT)
 
     def forward(self, clips):
         hidden, (_, cell) = self.first(clips)
@@ -69,7 +69,7 @@ def seconds_a_step(network, batch):
 def main():
     torch.set_num_threads(1)
     matrices = torch.randn(brainnetcnn.BATCH, REGIONS, REGIONS)
-    clips = torch.randn(GroupSettings().lstm_window, lstm_dg.BATCH, REGIONS)
+    clips = torch.randn(GroupSettings().lstm_window, windowed.BATCH, REGIONS)
     for name, ours, peer, batch in (
         ("BrainNetCNN", brain.BrainNet(REGIONS, 0), plain_brainnet(), matrices),
         ("LSTM-DG", joint.JointLstm(REGIONS, 0), PlainLstm(), clips),

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.accuracy import load
 from bids_ecgcn.evaluation.adaptation import Adaptation
 from bids_ecgcn.evaluation.cross_validation import evaluate
-from bids_ecgcn.evaluation.sites import by_site
+from bids_ecgcn.evaluation.subgroups import by_site
 from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.parallel.compute import Compute
 

@@ -17,11 +17,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.timing import compare, cpu_clock, timed
-from bids_ecgcn.analyses.group import run_group
-from bids_ecgcn.analyses.page import write_group_page
 from bids_ecgcn.core.tables import read_matrix, read_series
 from bids_ecgcn.demo import simulate
+from bids_ecgcn.group import run_group
 from bids_ecgcn.participant.level import run_participant
+from bids_ecgcn.report.group import write_group_page
 from bids_ecgcn.report.subject import write_subject_page
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 

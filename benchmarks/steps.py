@@ -20,12 +20,11 @@ from bids_ecgcn import sparse_sem
 from bids_ecgcn.connectivity.series import compact
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.inputs.atlases import load_atlas
-from bids_ecgcn.inputs.readers.bold import open_bold
+from bids_ecgcn.inputs.readers.images import open_bold
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES, SVM_COSTS
 from bids_ecgcn.models.registry import model_named
-from bids_ecgcn.models.selection import MAX_ITERATIONS, PATH_TOLERANCE, SHARES, select
-from bids_ecgcn.models.tuning import inner_folds
+from bids_ecgcn.models.selection import MAX_ITERATIONS, PATH_TOLERANCE, SHARES, inner_folds, select
 from bids_ecgcn.participant.plan import Plan
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE

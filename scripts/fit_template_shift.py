@@ -16,8 +16,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.inputs.atlases import spaces
-from bids_ecgcn.inputs.atlases.volume import LabelVolume, overlaps
+from bids_ecgcn.inputs.atlases import parcellation
+from bids_ecgcn.inputs.atlases.parcellation import LabelVolume, overlaps
 
 PARCELS, TERMS = 400, 8
 
@@ -32,7 +32,7 @@ def matched_centroids(nlin2009: LabelVolume, nlin6: LabelVolume) -> tuple[Array,
 
 def fit(points: Array, shifts: Array) -> tuple[float, Array]:
     """The leave-one-out error (mm) and the (direction, x, y, z) coefficients."""
-    bases = [spaces.cosines(points[:, axis], axis, TERMS) for axis in range(3)]
+    bases = [parcellation.cosines(points[:, axis], axis, TERMS) for axis in range(3)]
     design = np.einsum("pi,pj,pk->pijk", *bases).reshape(len(points), -1)
     frequency = (np.indices((TERMS,) * 3) ** 2).sum(axis=0).ravel()
     fits = []
@@ -52,7 +52,9 @@ def main(nlin2009: str, nlin6: str) -> None:
         "Description": "Millimetres, on a cosine basis. Written by scripts/fit_template_shift.py.",
         "Coefficients": (coefficients.round(3) + 0.0).tolist(),
     }
-    Path(spaces.__file__).with_name("template_shift.json").write_text(json.dumps(content) + "\n")
+    Path(parcellation.__file__).with_name("template_shift.json").write_text(
+        json.dumps(content) + "\n"
+    )
     before = np.linalg.norm(end - start, axis=1).mean()
     print(f"Mean centroid distance: {before:.2f} mm before, {error:.2f} mm after (leave-one-out)")
 

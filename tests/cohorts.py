@@ -8,8 +8,7 @@ import pandas as pd
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Cohort
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.models.base import Split
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.base import Inputs, Split
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 

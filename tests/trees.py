@@ -10,9 +10,8 @@ import pandas as pd
 
 from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import CommonSettings, ParticipantSettings
-from bids_ecgcn.store.records import facts
+from bids_ecgcn.store.runs import facts, read_status
 from bids_ecgcn.store.scans import load_outputs
-from bids_ecgcn.store.status import read_status
 
 SPACE = "space-MNI152NLin6Asym"
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]

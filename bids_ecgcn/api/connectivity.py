@@ -13,8 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from bids_ecgcn.api.messages import python_messages
 from bids_ecgcn.api.series import Series, by_atlas, taking_series
 from bids_ecgcn.connectivity import group_sem, tangent
-from bids_ecgcn.connectivity.connectomes import Connectomes
-from bids_ecgcn.connectivity.measures import MEASURES
+from bids_ecgcn.connectivity.measures import MEASURES, Connectomes
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError, listing

@@ -2,24 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 from sklearn.base import BaseEstimator
 from threadpoolctl import threadpool_limits
 
-from bids_ecgcn.analyses.options import check_adaptation, check_models, name_unused
-from bids_ecgcn.analyses.prediction.analysis import Analysis
-from bids_ecgcn.analyses.prediction.people import Candidates, LeftOut, check_enough
-from bids_ecgcn.analyses.prediction.study import Study
-from bids_ecgcn.analyses.prediction.summaries import tables_of
-from bids_ecgcn.api.estimators import ConnectomeEstimator
-from bids_ecgcn.api.labels import Kind, outcomes_of
+from bids_ecgcn.analyses.study import Analysis, Study
+from bids_ecgcn.analyses.summaries import tables_of
+from bids_ecgcn.api.estimators import SETTING_OF, ConnectomeEstimator, model_of
 from bids_ecgcn.api.messages import python_messages
-from bids_ecgcn.api.parameters import SETTING_OF, model_of
-from bids_ecgcn.api.people import People, sample_of
+from bids_ecgcn.api.people import GivenPeople, sample_of
+from bids_ecgcn.cohort.enrolment import Candidates, LeftOut, check_enough
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
+from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.group import check_adaptation, check_models, name_unused
+from bids_ecgcn.inputs.phenotypes.cells import MISSING_CODES
+from bids_ecgcn.inputs.phenotypes.columns import column
+from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes, read_outcomes
 from bids_ecgcn.models.base import Model
 from bids_ecgcn.models.registry import DEFAULT, models_named
 from bids_ecgcn.settings import GroupSettings
@@ -33,6 +33,8 @@ _USED = {
     *("models", "permutations", "describe", "scheduler", "no_reports", "skip_bids_validator"),
     *("adapt_to_site", "adapt_with", "post_hoc_power", "confounds", "not_confounds"),
 }
+
+Kind = Literal["classes", "number"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +102,7 @@ def cross_validate(
     """
     settings = GroupSettings.given(settings)
     _refuse_ignored(settings)
-    chosen, people = _models(models, settings), People.of(series, phenotypes)
+    chosen, people = _models(models, settings), GivenPeople.of(series, phenotypes)
     check_adaptation(settings)
     name_unused(check_models(chosen or models_named(DEFAULT), settings))
     people = people if regions is None else people.with_regions(regions)
@@ -151,7 +153,7 @@ def _model(given: Any) -> tuple[str, Model]:
 
 
 def _labelled(
-    people: People, outcomes: Outcomes, groups: Any, settings: GroupSettings
+    people: GivenPeople, outcomes: Outcomes, groups: Any, settings: GroupSettings
 ) -> Candidates:
     """The rows that have an outcome."""
     rows, ids = list(outcomes.labels.index), people.ids
@@ -162,3 +164,60 @@ def _labelled(
     candidates = replace(everyone, labels=outcomes.labels.set_axis(ids)).without(left_out)
     check_enough(candidates.target, left_out)
     return candidates
+
+
+def outcomes_of(
+    people: GivenPeople, labels: Any, kind: Kind | None, settings: TargetSettings
+) -> Outcomes:
+    """By each row's position, as text. Without `labels`, they are a column of the phenotypes."""
+    if kind not in (None, "classes", "number"):
+        raise InputError(f"target takes 'classes' or 'number', not {kind!r}.")
+    named_groups = settings.case or settings.control or settings.classes
+    if (kind == "number" and named_groups) or (kind == "classes" and settings.outcome):
+        raise InputError(f"target is {kind!r}, but the settings say otherwise. Drop one of them.")
+    rows, name = list(map(str, range(len(people)))), settings.outcome or settings.label_column
+    if labels is None and not name:
+        raise InputError("Give labels, or name their column with --label-column or --outcome.")
+    if labels is None:
+        assert name is not None
+        values = column(people.table, name, categorical=not settings.outcome and kind != "number")
+    else:
+        values = people.one_each(labels, "labels")
+        values = values.rename(name or people.column_of(values))
+    values, name = values.set_axis(rows), str(values.name)
+
+    unsaid = not (kind or named_groups)
+    if settings.outcome or kind == "number" or (unsaid and _is_number(values)):
+        return read_outcomes(_table(values), TargetSettings(outcome=name))
+    if set(values.dropna()) == {0, 1} and not settings.classes:
+        return _cases_are_ones(values, settings)
+    found = column(_table(values), name, categorical=True).dropna().unique()
+    if kind == "classes" and not named_groups and len(found) > 2:
+        settings = replace(settings, classes=tuple(sorted(found)))
+    return read_outcomes(_table(values), replace(settings, label_column=name))
+
+
+def _table(values: pd.Series) -> pd.DataFrame:
+    table = values.to_frame()
+    table.attrs["source"] = "`labels`"
+    return table
+
+
+def _is_number(values: pd.Series) -> bool:
+    known = values.dropna()
+    if not pd.api.types.is_numeric_dtype(known) or known[~known.isin(MISSING_CODES)].nunique() < 3:
+        return False
+    if (known % 1).any():
+        return True
+    raise InputError(
+        f"The labels are whole numbers ({listing(sorted(known.unique()), 5)}), which could be a "
+        "score or the codes of groups. Say which, with target='number' or target='classes'."
+    )
+
+
+def _cases_are_ones(values: pd.Series, settings: TargetSettings) -> Outcomes:
+    if not ({*settings.case} <= {"1", "True"} and {*settings.control} <= {"0", "False"}):
+        raise InputError("Here 1 is always a case; give `1 - labels` in place of case or control.")
+    left_out = dict.fromkeys(values.index[values.isna()], f"no {values.name}")
+    known = {str(row): float(value) for row, value in values.dropna().items()}
+    return Outcomes(TwoGroups, values, TwoGroups.names, known, left_out)

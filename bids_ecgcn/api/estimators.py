@@ -1,37 +1,240 @@
-"""Any model of the group level as a scikit-learn classifier or regressor of series."""
+"""Any model of the group level, or a saved one, as a scikit-learn estimator of series."""
 
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import partial
+from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from joblib import effective_n_jobs
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    RegressorMixin,
+    clone,
+    is_classifier,
+    is_regressor,
+)
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from bids_ecgcn.analyses.options import check_models, name_unused
-from bids_ecgcn.analyses.prediction.study import checked_models
-from bids_ecgcn.api.messages import python_messages
-from bids_ecgcn.api.parameters import RENAMED, SETTING_OF, combined, model_of, with_flat_parameters
-from bids_ecgcn.api.people import People, compute_of, sample_of
-from bids_ecgcn.api.series import taking_series
-from bids_ecgcn.api.trained import Needs, train
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.analyses.study import Sample, checked_models
+from bids_ecgcn.api.connectivity import Connectivity, GroupSparseEC
+from bids_ecgcn.api.messages import python_errors, python_messages
+from bids_ecgcn.api.people import GivenPeople, compute_of, sample_of
+from bids_ecgcn.api.series import Series, taking_series
+from bids_ecgcn.connectivity.measures import MEASURES
+from bids_ecgcn.core.data import Array, Block, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
+from bids_ecgcn.evaluation.folds import Fold
+from bids_ecgcn.evaluation.memory import within_memory
+from bids_ecgcn.group import check_models, name_unused
 from bids_ecgcn.inputs.phenotypes.cells import MISSING_CODES
-from bids_ecgcn.models.base import Fitted, Model
-from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.registry import DEFAULT, models_named
+from bids_ecgcn.inputs.phenotypes.columns import has_column
+from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, number_column, series_facts
+from bids_ecgcn.models.base import Fitted, Inputs, Model, Split
+from bids_ecgcn.models.baselines import Scikit
+from bids_ecgcn.models.registry import DEFAULT, LINEAR_BASELINE, model_named, models_named
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import TrainingSettings
+from bids_ecgcn.store.saved_model import read_model
+
+# scikit-learn's names for some of the settings.
+RENAMED = {"nprocs": "n_jobs", "random_seed": "random_state", "models": "model"}
+_FLAT = (
+    *(setting.name for setting in fields(TrainingSettings)),
+    *("phenotypes", "features", "keep_together", "nprocs", "mem_mb", "device", "random_seed"),
+)
+SETTING_OF = {RENAMED.get(name, name): name for name in _FLAT}
+
 
 at_the_edge = partial(python_messages, renamed=RENAMED)
+
 log = logging.getLogger(__name__)
+
+
+def with_flat_parameters(init: Any) -> Any:
+    """Spell out `**parameters` in the signature, where scikit-learn and `help` look for them."""
+    named = list(signature(init).parameters.values())[:-1]
+    flat = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in SETTING_OF]
+    init.__signature__ = Signature([*named, *flat])
+    return init
+
+
+def combined(settings: GroupSettings | None, parameters: Mapping[str, Any]) -> GroupSettings:
+    """`settings`, with the flat parameters that are not None. A conflict is refused."""
+    settings = GroupSettings.given(settings)
+    flat = {SETTING_OF[name]: value for name, value in parameters.items() if value is not None}
+    if isinstance(flat.get("random_seed"), np.random.RandomState):
+        flat["random_seed"] = flat["random_seed"].randint(2**31)
+    if isinstance(flat.get("nprocs"), int | np.integer) and flat["nprocs"] < 0:
+        flat["nprocs"] = effective_n_jobs(flat["nprocs"])
+    # The shared class, so that its errors reach the estimator's edge with their flags.
+    result = GroupSettings(**vars(settings) | flat)
+    for name in flat:
+        stated, asked = getattr(settings, name), getattr(result, name)
+        if stated not in (asked, getattr(GroupSettings, name)):
+            raise InputError(
+                f"{RENAMED.get(name, name)} is {asked!r}, but settings.{name} is {stated!r}. Give "
+                "it in one place."
+            )
+    return result
+
+
+def model_of(model: str | BaseEstimator, measure: str | None, lasso: bool) -> tuple[str, Model]:
+    """A model and its name, from that name or from a scikit-learn estimator."""
+    if isinstance(model, str):
+        if measure is not None or lasso:
+            raise InputError(
+                f"`measure` and `lasso` are for a scikit-learn estimator; the name {model} settles "
+                "both. Leave them out, or write a name such as pearson+lasso+ridge."
+            )
+        return model, model_named(model.lower())
+    _check_estimator(model)
+    measure = LINEAR_BASELINE.measure if measure is None else measure
+    measures = [name for name, each in MEASURES.items() if each.modelled]
+    if measure not in measures:
+        raise InputError(f"measure must be one of {', '.join(measures)}, not {measure!r}.")
+    last = model.steps[-1][1] if isinstance(model, Pipeline) else model
+    name = "+".join([measure, *(["lasso"] if lasso else []), type(last).__name__])
+    return name, Scikit(measure, bool(lasso), estimator=clone(model))
+
+
+def _check_estimator(model: Any) -> None:
+    is_instance = hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
+    if not (is_instance and (is_classifier(model) or is_regressor(model))):
+        raise InputError(
+            "A model is a name such as 'tangent+ridge', or a scikit-learn classifier or regressor "
+            f"such as LogisticRegression(), not {model!r}."
+        )
+    if any(isinstance(part, Connectivity | GroupSparseEC) for part in model.get_params().values()):
+        raise InputError(
+            "The estimator is given connectivity, not series. Drop the step that computes it, and "
+            "name that with `measure`."
+        )
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a model must be told of a new person."""
+
+    regions: Mapping[str, Sequence[str]]  # By atlas, in the model's order
+    phenotypes: PhenotypeEncoder
+    features: Sequence[str] = ()
+    strict: bool = True  # Whether a phenotype that is absent is refused, or counts as unknown
+    check_order: Callable[[Sequence[Array]], None] | None = None  # Of unnamed regions
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        cohort = sample.inputs.cohort
+        return cls(
+            {each.atlas.name: each.atlas.names for each in cohort.atlases},
+            sample.encoder,
+            cohort.features.columns if cohort.features else (),
+        )
+
+    def cohort(self, people: GivenPeople) -> Cohort:
+        """Each person is read in the training set's terms, whoever else is among them."""
+        atlases = replace(people, atlases=self._atlases(people.atlases)).pooled()
+        if self.check_order and any(each.unnamed for each in people.atlases.values()):
+            self.check_order(atlases[0].series)
+        phenotypes = self._phenotypes(people.table, series_facts(atlases[0].series))
+        if absent := [name for name in self.features if not has_column(people.table, name)]:
+            raise InputError(f"phenotypes lacks {listing(absent)}, the model's own features.")
+        features = None
+        if self.features:
+            values = np.column_stack([number_column(people.table, name) for name in self.features])
+            features = Block("features", values.astype(np.float32), columns=tuple(self.features))
+        return Cohort(atlases, phenotypes, features=features)
+
+    def _atlases(self, given: Mapping[str, Series]) -> dict[str, Series]:
+        if len(given) == len(self.regions) == 1:
+            given = dict(zip(self.regions, given.values(), strict=True))
+        if absent := [name for name in self.regions if name not in given]:
+            raise InputError(
+                f"There are no series in {listing(absent)}. Give each person as a dict with the "
+                f"keys {listing(self.regions)}."
+            )
+        for name, regions in self.regions.items():
+            given[name].check_against(regions)
+        return {name: Series(given[name].values, tuple(own)) for name, own in self.regions.items()}
+
+    def _phenotypes(self, table: pd.DataFrame, facts: Mapping[str, list[float]]) -> pd.DataFrame:
+        encoder = self.phenotypes
+        stated = encoder.stated(table).reset_index(drop=True)
+        absent = [name for name in encoder.kinds if name not in stated and name not in facts]
+        if absent and self.strict:
+            raise InputError(
+                f"phenotypes lacks {listing(absent)}, which fit had. Give them to both fit and "
+                "predict, with NaN if unknown; in cross-validation, as columns beside the series."
+            )
+        if absent:
+            log.warning("phenotypes lacks %s, so that counts as unknown.", listing(absent))
+        if note := encoder.note_on_sites(stated):
+            log.warning("%s", note)
+        known = encoder.with_scans(stated, pd.DataFrame(facts))
+        for name, levels in encoder.levels.items():
+            if levels and (new := sorted(set(known[name].dropna()) - set(levels))):
+                log.warning("The model was trained on nobody whose %s is %s.", name, listing(new))
+        return known
+
+
+def train(model: Model, sample: Sample, settings: GroupSettings) -> Fitted:
+    """On everyone in the sample."""
+    inputs = sample.inputs
+    split = Split(np.arange(len(inputs)), sample.target, settings.random_seed, explain=False)
+    if model.transductive:
+        return Waiting(model, inputs.cohort, inputs.groups, inputs.terms, split, settings)
+    _prepare(inputs, model, split, settings)
+    return model.fit(inputs, split)
+
+
+@dataclass(frozen=True, eq=False)
+class Waiting:
+    """A transductive model with its training set. It trains once the new people are there."""
+
+    model: Model
+    cohort: Cohort
+    groups: Array
+    terms: tuple[str, ...]
+    split: Split
+    settings: GroupSettings
+
+    def predict(self, inputs: Inputs) -> Array:
+        groups = np.concat([self.groups, self.groups.max() + 1 + np.arange(len(inputs))])
+        cohort = _joined(self.cohort, inputs.cohort)
+        everyone = Inputs(cohort, inputs.settings, inputs.compute, groups, self.terms)
+        _prepare(everyone, self.model, self.split, self.settings)
+        (fit,) = self.model.fit_many(everyone, [self.split])
+        for note in fit.notes:
+            log.warning("%s", note)
+        return fit.scores[len(self.cohort) :]
+
+
+def _prepare(inputs: Inputs, model: Model, split: Split, settings: GroupSettings) -> None:
+    fold = Fold(1, 1, split.train, split.held_out(len(inputs)), split.seed)
+    inputs.run_on(within_memory(inputs, [model], [fold], settings).with_device_resolved())
+
+
+def _joined(known: Cohort, new: Cohort) -> Cohort:
+    atlases = tuple(
+        replace(own, series=own.series + more.series)
+        for own, more in zip(known.atlases, new.atlases, strict=True)
+    )
+    features = known.features
+    if features and new.features:
+        features = replace(features, values=np.vstack([features.values, new.features.values]))
+    phenotypes = pd.concat([known.phenotypes, new.phenotypes], ignore_index=True)
+    return Cohort(atlases, phenotypes, features=features)
 
 
 class ConnectomeEstimator(BaseEstimator):
@@ -85,7 +288,7 @@ class ConnectomeEstimator(BaseEstimator):
             Families or people. Those with one value stay together in the model's own tuning.
         """
         self.__dict__.pop("fitted_", None)  # A fit that fails must not leave the last model
-        settings, people = self._settings(), People.of(X, phenotypes)
+        settings, people = self._settings(), GivenPeople.of(X, phenotypes)
         name, model = self._model(settings)
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
@@ -148,7 +351,7 @@ class ConnectomeEstimator(BaseEstimator):
 
     def _scores(self, X: Any, phenotypes: pd.DataFrame | None) -> Array:
         check_is_fitted(self)
-        people = People.of(X, phenotypes)
+        people = GivenPeople.of(X, phenotypes)
         if len(people.table.columns) and not self._had_phenotypes:
             raise InputError("Give phenotypes to both fit and predict, or to neither.")
         training, compute = self.settings_.only(TrainingSettings), compute_of(self._settings())
@@ -283,3 +486,59 @@ class ConnectomeRegressor(RegressorMixin, ConnectomeEstimator):
     ) -> float:
         """Give R squared, which is 0 for always predicting the mean."""
         return r2_score(y, self.predict(X, phenotypes), sample_weight=sample_weight)
+
+
+def load_model(
+    path: Path | str, same_sites: bool = False
+) -> ConnectomeClassifier | ConnectomeRegressor:
+    """Open a saved model, to score series that are in memory.
+
+    The series must have been denoised as the model's were. `participant --model` checks that, and
+    flags people who are unlike the training cohort; this cannot.
+
+    Parameters
+    ----------
+    path : path-like
+        A folder such as ``out/group/main/model``.
+    same_sites : bool
+        Whether codes for sites, such as 1 or B, mean the same sites as in training. By default
+        they count as new sites, since any study may use them.
+
+    Returns
+    -------
+    ConnectomeClassifier or ConnectomeRegressor
+        Fitted. ``classes_`` is sorted, as after ``fit``, so the cases may come first.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> summary = run_participant("derivatives", "out", ParticipantSettings(no_reports=True))
+    >>> settings = GroupSettings(models=["ecgcn-plus"], name="plus", folds=3, no_reports=True)
+    >>> run_group("derivatives", "out", settings)
+    >>> model = load_model("out/group/plus/model")
+    >>> series = np.random.default_rng(0).normal(size=(2, 100, 6))
+    >>> model.predict_proba(series, pd.DataFrame({"age": [31, 58]})).shape
+    (2, 2)
+    """
+    saved = python_errors(read_model, {"model": "path"})(Path(path))
+    if not same_sites:
+        saved = saved.for_other_data_set()
+    training = saved.training
+    needs = Needs(
+        training.regions,
+        saved.parts.phenotypes,
+        training.features,
+        strict=False,
+        check_order=saved.check_order,
+    )
+    classes = _as_read_from_a_table(saved.target.names) or None
+    return ConnectomeEstimator._from_fitted(
+        saved.parts.fitted, classes, needs, model=saved.name, ec_alpha=training.ec_alpha
+    )
+
+
+def _as_read_from_a_table(labels: tuple[str, ...]) -> list[str] | list[int]:
+    """Codes are whole numbers, as they are in the `y` that a caller scores the model against."""
+    if all(re.fullmatch(r"0|-?[1-9][0-9]*", label) for label in labels):
+        return [int(label) for label in labels]
+    return list(labels)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bids_ecgcn.analyses import group
+from bids_ecgcn import group
 from bids_ecgcn.api.messages import python_messages
 from bids_ecgcn.connectivity import group_sem
 from bids_ecgcn.core.data import Array

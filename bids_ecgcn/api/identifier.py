@@ -13,9 +13,7 @@ from bids_ecgcn.connectivity.series import check_series
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.models.clips import Stretches
-from bids_ecgcn.models.identifiers.base import Enrolment
-from bids_ecgcn.models.identifiers.network import Training
-from bids_ecgcn.models.identifiers.registry import METHODS, method_names, methods
+from bids_ecgcn.models.identifiers import METHODS, ClipTraining, Enrolment, method_names, methods
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
@@ -72,7 +70,7 @@ class Identifier(ClassifierMixin, BaseEstimator):
         method = methods(names, settings.neighbours, regions)[0]
         compute = Compute(device=settings.device)
         device = compute.with_device_resolved().device if method.is_network else "cpu"
-        training = Training(settings, settings.identify_epochs, settings.random_seed, device)
+        training = ClipTraining(settings, settings.identify_epochs, settings.random_seed, device)
         trained = method.enrol(enrolment, training)
         self.matcher_, self.chosen_ = trained.matcher, dict(trained.chosen)
         return self

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from bids_ecgcn.analyses.prediction.people import Candidates
-from bids_ecgcn.analyses.prediction.phenotypes import own_measures
-from bids_ecgcn.analyses.prediction.study import Sample
+from bids_ecgcn.analyses.study import Sample
 from bids_ecgcn.api.series import Series, by_atlas
+from bids_ecgcn.cohort.enrolment import Candidates
+from bids_ecgcn.cohort.phenotypes import own_measures
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Atlas, AtlasSeries
 from bids_ecgcn.core.errors import InputError, listing
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class People:
+class GivenPeople:
     """Series and phenotypes, matched by position."""
 
     atlases: Mapping[str, Series]

@@ -9,13 +9,12 @@ import click
 from click.core import ParameterSource
 
 from bids_ecgcn import __version__
-from bids_ecgcn.cli.options import BidsCommand, to_option
-from bids_ecgcn.cli.run import run
+from bids_ecgcn.cli.command import BidsCommand, run, to_option
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
+from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.settings.participant import DENOISING
-from bids_ecgcn.settings.strategy import Strategy
 
 LEVELS: dict[str, type[CommonSettings]] = {
     "participant": ParticipantSettings,
@@ -109,7 +108,7 @@ def _check_for_participant(
 
 
 def _check_for_group(output_dir: Path, settings: CommonSettings, others: Mapping[str, Any]) -> None:
-    from bids_ecgcn.analyses.options import check_participant_options
+    from bids_ecgcn.group import check_participant_options
 
     check_participant_options(output_dir, others, settings)
 
@@ -117,7 +116,7 @@ def _check_for_group(output_dir: Path, settings: CommonSettings, others: Mapping
 def run_level(input_dir: Path, output_dir: Path, settings: CommonSettings) -> int:
     """Run the level that the settings belong to, and return the exit code."""
     if isinstance(settings, GroupSettings):
-        from bids_ecgcn.analyses.group import run_group
+        from bids_ecgcn.group import run_group
 
         run_group(input_dir, output_dir, settings)
         return 0

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from bids_ecgcn import __version__
 from bids_ecgcn.cli.app import LEVELS, app, sections
-from bids_ecgcn.cli.options import default_text
+from bids_ecgcn.cli.command import default_text
 from bids_ecgcn.settings.option import Option, flag, is_list, value_types
 
 Entry = dict[str, Any]

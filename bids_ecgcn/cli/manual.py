@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from bids_ecgcn.cli.app import sections
-from bids_ecgcn.cli.options import default_text, to_option
+from bids_ecgcn.cli.command import default_text, to_option
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.option import as_words
 

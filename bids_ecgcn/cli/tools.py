@@ -8,9 +8,8 @@ import click
 
 from bids_ecgcn import __version__
 from bids_ecgcn.cli.app import run_level
+from bids_ecgcn.cli.command import BidsCommand, run
 from bids_ecgcn.cli.descriptor import descriptor
-from bids_ecgcn.cli.options import BidsCommand
-from bids_ecgcn.cli.run import run
 from bids_ecgcn.cli.slurm.command import slurm
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 

@@ -1,4 +1,17 @@
-"""Group-constrained sparse SEM: Eq. 1 of Jun et al. (2020).
+"""Group effective connectivity, and its solvers.
+
+Everyone's symmetric (region, region) matrices, as the solver of Eq. 1 multiplies by them.
+
+Their arrays are numpy's or torch's, so only operations that the two share are used.
+
+One subject's LASSO for every target at once, solved exactly by finding its sources.
+
+Given a target's sources and their signs, its weights solve a small linear system. As a rule, a
+rough guess shows nearly all of them, and a few rounds of exchanges the rest (Hintermüller et al.
+2002). But a band-passed run has fewer degrees of freedom than a fine atlas has regions. Guesses
+fail on such a matrix, so there the sources are found one by one (Lee et al. 2007).
+
+Group-constrained sparse SEM: Eq. 1 of Jun et al. (2020).
 
 For each target r, minimise over every subject's weights w_n
 
@@ -12,20 +25,30 @@ The solver is over-relaxed ADMM in Douglas-Rachford form. Inside it, arrays are 
 """
 
 import logging
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from bids_ecgcn.connectivity.active_set import exact_lasso
 from bids_ecgcn.connectivity.correlation import Correlations
-from bids_ecgcn.connectivity.grams import Grams, Whole
-from bids_ecgcn.connectivity.series import blank_missing
+from bids_ecgcn.connectivity.series import blank_missing, compact
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.pieces import table_precision
+from bids_ecgcn.core.pieces import pieces, table_precision
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
+
+# Each step solves for all of a target's sources. With a higher rank, a guess is the faster.
+MAX_RANK, REGIONS_PER_RANK = 70, 3
+STEPS_PER_RANK = 4
+RANK_TOLERANCE = 1e-10
+SLACK = 1e-9  # Of the penalty, so that the twin of a source is not taken too
+RIDGE = 1e-12  # Keeps a system solvable when a new source is a sum of the others
+GUESSING_STEPS = (16, 64, 256, 1024)  # A target that does not settle gets the next, better guess.
+EXCHANGES_PER_GUESS = 4
+TARGETS_AT_ONCE = 32
 
 RELAXATION = 1.8
 TARGETS_PER_TASK, FEWEST_TARGETS = 64, 16
@@ -37,6 +60,247 @@ MAX_ITERATIONS = 20_000
 SINGLE_PRECISION_GAP = 2e-6  # Smaller gaps drown in float32's rounding
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Whole:
+    matrices: Any  # (subject, region, region)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.matrices), self.matrices.shape[2]
+
+    def moved(self, put: Callable[[Array], Any]) -> Self:
+        return replace(self, matrices=put(self.matrices))
+
+    def squares(self) -> Array:
+        """(region, region), summed over the subjects."""
+        return np.einsum("nij,nij->ij", self.matrices, self.matrices, dtype=float)
+
+    def rows(self, regions: Array) -> Any:
+        return self.matrices[:, regions]
+
+    def times(self, values: Any, subjects: slice) -> Any:
+        """Of those subjects' (subject, target, region) values."""
+        return values @ self.matrices[subjects]
+
+    def resolvent(self, rho: float, scale: float, xp: Any, compute: Compute) -> Self:
+        """scale x rho (G + rho I)^-1"""
+        result, diagonal = xp.empty_like(self.matrices), np.arange(self.shape[1])
+
+        def fill(some: slice) -> None:
+            shifted = self.matrices[some] / rho
+            shifted[:, diagonal, diagonal] += 1
+            result[some] = scale * xp.linalg.inv(shifted)
+
+        compute.map(fill, pieces(len(result), len(diagonal) ** 2))
+        return replace(self, matrices=result)
+
+
+@dataclass(frozen=True, eq=False)
+class Factored:
+    """diagonal x I + scale x F'F. With far fewer volumes than regions, it saves time and room."""
+
+    factors: Any  # (subject, volume, region)
+    scale: float = 1.0
+    diagonal: float = 0.0
+
+    @classmethod
+    def of(cls, series: Sequence[Array], dtype: type) -> Self:
+        """Correlations. A missing region's variance is 0, which changes no solution."""
+        factors: Array = np.zeros((len(series), max(map(len, series)), series[0].shape[1]), dtype)
+        for own, each in zip(factors, series, strict=True):
+            values = compact(each)[0]
+            own[: len(values)] = values / np.sqrt(len(values))
+        return cls(factors)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.factors), self.factors.shape[2]
+
+    def moved(self, put: Callable[[Array], Any]) -> Self:
+        return replace(self, factors=put(self.factors))
+
+    def squares(self) -> Array:
+        total = np.zeros((self.shape[1],) * 2)
+        for own in self.factors:
+            total += np.square(own.T @ own)
+        return total
+
+    def rows(self, regions: Array) -> Any:
+        rows = self.factors[:, :, regions].mT @ self.factors
+        rows *= self.scale
+        rows[:, np.arange(len(regions)), regions] += self.diagonal
+        return rows
+
+    def times(self, values: Any, subjects: slice) -> Any:
+        factors = self.factors[subjects]
+        result = (self.scale * (values @ factors.mT)) @ factors
+        result += self.diagonal * values
+        return result
+
+    def resolvent(self, rho: float, scale: float, xp: Any, compute: Compute) -> Self:
+        """By Woodbury's identity."""
+        result, diagonal = xp.empty_like(self.factors), np.arange(self.factors.shape[1])
+
+        def fill(some: slice) -> None:
+            inner = self.factors[some] @ self.factors[some].mT
+            inner[:, diagonal, diagonal] += rho
+            result[some] = xp.linalg.inv(xp.linalg.cholesky(inner)) @ self.factors[some]
+
+        compute.map(fill, pieces(len(result), len(diagonal) * self.shape[1]))
+        return type(self)(result, -scale, scale)
+
+
+Grams = Whole | Factored
+
+
+def worth_factoring(volumes: int, regions: int) -> bool:
+    return 2 * volumes < regions
+
+
+def exact_lasso(gram: Array, penalties: Array) -> Array | None:
+    """(source, target) weights, or None where neither method finds them."""
+    corner = int(_highest_rank(gram)) + 1  # Its rank is cheap, and is at most that of the whole.
+    if not _is_real(np.linalg.eigvalsh(gram[:corner, :corner])).all():
+        weights = low_rank_lasso(gram, penalties)
+        if weights is not None:
+            return weights
+    with suppress(np.linalg.LinAlgError):
+        return _by_exchanges(gram, penalties)
+    return None
+
+
+def _highest_rank(gram: Array) -> float:
+    return min(MAX_RANK, len(gram) / REGIONS_PER_RANK)
+
+
+def _is_real(eigenvalues: Array) -> Array:
+    return eigenvalues > RANK_TOLERANCE * eigenvalues[-1]
+
+
+def _by_exchanges(gram: Array, penalties: Array) -> Array | None:
+    """Drop every source whose sign turns, and take every one that pulls by over the penalty."""
+    weights, targets = np.zeros(gram.shape), np.flatnonzero(penalties > 0)
+    if not len(targets):
+        return weights
+    guess = _Guess(gram, penalties)
+    for steps in GUESSING_STEPS:
+        signs = guess.signs(targets, steps)
+        for _ in range(EXCHANGES_PER_GUESS):
+            values = _weights_for(gram, penalties, targets, signs)
+            weights[:, targets] = values.T
+            pull = gram[targets] - values @ gram
+            pull[np.arange(len(targets)), targets] = 0
+            wrong = values * signs < 0
+            wanted = (signs == 0) & (np.abs(pull) > penalties[targets, None] * (1 + SLACK))
+            signs[wrong], signs[wanted] = 0, np.sign(pull[wanted])
+            unsettled = (wrong | wanted).any(axis=1)
+            if not unsettled.any():
+                return weights
+            targets, signs = targets[unsettled], signs[unsettled]
+    return None
+
+
+def _weights_for(gram: Array, penalties: Array, targets: Array, signs: Array) -> Array:
+    """(target, source). Targets with about as many sources are solved together."""
+    values, by_size = np.zeros(signs.shape), np.argsort(np.count_nonzero(signs, axis=1))
+    for rows in np.array_split(by_size, -(-len(targets) // TARGETS_AT_ONCE)):
+        used = signs[rows] != 0
+        sources = np.argsort(~used, axis=1, kind="stable")[:, : used[-1].sum()]
+        slots = rows[:, None], sources
+        values[slots] = _best_weights(gram, penalties, targets[rows], sources, signs[slots])
+    return values
+
+
+class _Guess:
+    """Some steps of over-relaxed ADMM, in single precision."""
+
+    RELAXATION = 1.8
+
+    def __init__(self, gram: Array, penalties: Array) -> None:
+        rho = 5 * np.median(penalties[penalties > 0]) ** 0.8
+        inverse = np.linalg.inv(gram + rho * np.eye(len(gram)))
+        self.step = (self.RELAXATION * rho * inverse).astype(np.float32)
+        self.thresholds = (penalties / rho).astype(np.float32)
+
+    def signs(self, targets: Array, steps: int) -> Array:
+        """(target, source)"""
+        own, own_rows = (np.arange(len(targets)), targets), self.step[targets]
+        state, weights = np.zeros_like(own_rows), np.zeros_like(own_rows)
+        upper = state + self.thresholds[targets, None]
+        for _ in range(steps):
+            moved = (2 * weights - state) @ self.step
+            # Each target enters with the weight -1, which leaves its residual to be minimised.
+            moved -= ((self.RELAXATION + moved[own]) / own_rows[own])[:, None] * own_rows
+            state += moved - self.RELAXATION * weights
+            state[own] = 0
+            weights = state - np.minimum(np.maximum(state, -upper), upper)
+        return np.sign(weights).astype(float)
+
+
+def low_rank_lasso(gram: Array, penalties: Array) -> Array | None:
+    """(source, target) weights, or None where the matrix does not suit the method."""
+    sizes, vectors = np.linalg.eigh(gram)
+    real = _is_real(sizes)
+    if real.sum() > _highest_rank(gram):
+        return None
+    factor, weights = vectors[:, real] * np.sqrt(sizes[real]), np.zeros(gram.shape)
+    # Each open target has a row of slots, and a slot with sign 0 is free.
+    targets = np.flatnonzero(penalties > 0)
+    sources = np.zeros((len(targets), 1), int)
+    signs, values = np.zeros(sources.shape), np.zeros(sources.shape)
+    settled = np.ones(len(targets), bool)  # The best weights for the present sources
+    for _ in range(STEPS_PER_RANK * real.sum()):
+        residuals = factor[targets] - (values[:, None] @ factor[sources])[:, 0]
+        pull, rows = residuals @ factor.T, np.arange(len(targets))
+        pull[rows, targets] = 0
+        # A source that is in use pulls by its penalty, and rounding would have it taken again.
+        pull[rows[:, None], np.where(signs != 0, sources, targets[:, None])] = 0
+        best = np.abs(pull).argmax(axis=1)
+        strongest = pull[rows, best]
+        done = settled & (np.abs(strongest) <= penalties[targets] * (1 + SLACK))
+        np.add.at(weights, (sources[done], targets[done, None]), values[done])
+        if done.all():
+            return weights
+        if signs[settled].all(axis=1).any():
+            if signs.shape[1] > real.sum():
+                return None
+            sources, signs, values = (np.pad(e, ((0, 0), (0, 1))) for e in (sources, signs, values))
+        free = np.abs(signs[settled]).argmin(axis=1)
+        sources[settled, free], signs[settled, free] = best[settled], np.sign(strongest[settled])
+        targets, sources, signs, values = (e[~done] for e in (targets, sources, signs, values))
+        settled = _advance(gram, penalties, targets, sources, signs, values)
+    return None
+
+
+def _advance(
+    gram: Array, penalties: Array, targets: Array, sources: Array, signs: Array, values: Array
+) -> Array:
+    """Move `values` towards the best for their `signs`, and free the first that reaches zero.
+
+    Returns which targets went all the way.
+    """
+    goal = _best_weights(gram, penalties, targets, sources, signs)
+    crossing = goal * signs < 0
+    shares = np.divide(values, values - goal, out=np.ones(values.shape), where=crossing)
+    share = shares.min(axis=1, keepdims=True)
+    values += share * (goal - values)
+    freed = crossing & (shares == share)
+    values[freed] = signs[freed] = 0
+    return np.logical_not(crossing.any(axis=1))
+
+
+def _best_weights(
+    gram: Array, penalties: Array, targets: Array, sources: Array, signs: Array
+) -> Array:
+    """Of each target's row of `sources`, if they keep their `signs`. Those of sign 0 get none."""
+    used = signs != 0
+    system = gram.take(sources[:, :, None] * len(gram) + sources[:, None])
+    system *= used[:, :, None] & used[:, None]
+    np.einsum("tii->ti", system)[:] += np.where(used, RIDGE, 1)
+    wanted = used * gram[targets[:, None], sources] - penalties[targets, None] * signs
+    return np.linalg.solve(system, wanted[..., None])[..., 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +331,7 @@ class Template:
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class SemSolution:
     weights: Array  # (subject, source, target)
     template: Template
     duality_gap: float  # The worst target's, relative to the objective at zero
@@ -115,7 +379,7 @@ def solve(
     tol: float = EC_TOLERANCE,
     compute: Compute | None = None,
     max_iter: int = MAX_ITERATIONS,
-) -> Solution:
+) -> SemSolution:
     """Solve Eq. 1 from (subject, region, region) correlations.
 
     `alpha` is the share of the smallest penalty that would leave a target without sources.
@@ -149,7 +413,7 @@ def solve(
         stopped = "Eq. 1 stopped at a duality gap of %.2g, above the %.2g asked for."
         log.warning(stopped, gap, tol, extra={"unconverged": True})
     iterations = max((count for _, count in outcomes), default=0)
-    return Solution(weights, Template(norms, penalties), gap, iterations)
+    return SemSolution(weights, Template(norms, penalties), gap, iterations)
 
 
 class _Problem:

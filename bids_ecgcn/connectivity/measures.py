@@ -1,25 +1,95 @@
-"""The one list of connectivity measures, which both levels and the Python API read."""
+"""The one list of connectivity measures, and a cohort's matrices of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bids_ecgcn.connectivity import tangent
-from bids_ecgcn.connectivity.connectomes import Connectomes
+from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.correlation import Correlations, partial, pearson
-from bids_ecgcn.connectivity.granger import granger
-from bids_ecgcn.connectivity.group_sem import sparse_sem
-from bids_ecgcn.connectivity.orientation import orientation
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.connectivity.directed import granger, orientation
+from bids_ecgcn.connectivity.group_sem import Factored, sparse_sem, worth_factoring
+from bids_ecgcn.connectivity.series import valid
+from bids_ecgcn.connectivity.views import Views, log_correlation
+from bids_ecgcn.core.data import Array, Edges, is_ready_made
+from bids_ecgcn.core.pieces import empty_table, pieces
+from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EcSettings
 
 NOT_CAUSAL = "A weight's direction is not causal evidence."
 
 
+@dataclass(eq=False)
+class Connectomes:
+    """Each part is computed on first use. None of it depends on labels."""
+
+    series: Sequence[Array]
+    settings: EcSettings = field(default_factory=EcSettings)
+    compute: Compute = field(default_factory=Compute)
+    _views: dict[bool, Views] = field(default_factory=dict, init=False)
+
+    def views(self, ordered: bool) -> Views:
+        if ordered not in self._views:
+            self._views[ordered] = Views.of(self.series, ordered, self.compute)
+        return self._views[ordered]
+
+    @cached_property
+    def correlations(self) -> Correlations:
+        if is_ready_made(self.series[0]):
+            return Correlations.ready_made(self.series)
+        return Correlations.of(self.series)
+
+    @cached_property
+    def ec(self) -> group_sem.SemSolution:
+        """Eq. 1 over all of these people, as in the paper."""
+        alpha, tol = self.settings.ec_alpha, self.settings.ec_tolerance
+        if worth_factoring(max(map(len, self.series)), np.shape(self.series[0])[1]):
+            grams = Factored.of(self.series, group_sem.precision(tol))
+            return group_sem.solve(grams, alpha, tol, self.compute)
+        return group_sem.solve(self.correlations.matrices, alpha, tol, self.compute)
+
+    @cached_property
+    def present(self) -> Array:
+        """(subject, region)"""
+        if is_ready_made(self.series[0]):
+            return ~np.isnan([np.diagonal(each) for each in self.series])
+        return np.array([valid(np.asarray(each))[1] for each in self.series])
+
+    def table(self, measure: Callable[[Array], Array], edges: Edges) -> Array:
+        """Everyone's (subject, edge) values of a measure, made a person at a time."""
+        table = empty_table(len(self.series), edges.count)
+
+        def fill(some: slice) -> None:
+            for row, series in zip(table[some], self.series[some], strict=True):
+                row[:] = edges.vectorize(measure(series))
+
+        self.compute.map(fill, pieces(len(table), edges.regions**2))
+        return table
+
+    def log_correlations(self) -> Array:
+        """(subject, pair), each from that subject's series alone."""
+        return self.table(log_correlation, Edges(np.shape(self.series[0])[1], directed=False))
+
+    def forget_correlations(self) -> None:
+        vars(self).pop("correlations", None)
+
+    def forget_views(self) -> None:
+        self._views.clear()
+
+    @cached_property
+    def windowed(self) -> Array:
+        """(subject, region, region) log correlations, each from that subject's series alone."""
+        return np.array(self.compute.map(log_correlation, self.series))
+
+    @cached_property
+    def tangent(self) -> tangent.Embedding:
+        return tangent.embed_at_mean(self.correlations, compute=self.compute)
+
+
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class RunMatrix:
     """One run's (source, target) matrix."""
 
     matrix: Array
@@ -52,9 +122,9 @@ class Measure:
             "ValidDiagonal": False,
         }
 
-    def of_run(self, series: Array, settings: EcSettings) -> Estimate:
+    def of_run(self, series: Array, settings: EcSettings) -> RunMatrix:
         assert self.of_series is not None
-        return Estimate(self.of_series(series))
+        return RunMatrix(self.of_series(series))
 
     def matrices(self, people: Connectomes, reference: Array | None = None) -> Array:
         """(subject, source, target). Without a `reference`, these people set their own."""
@@ -91,11 +161,11 @@ class _GroupSem(Measure):
 
 
 class _Sem(Measure):
-    def of_run(self, series: Array, settings: EcSettings) -> Estimate:
+    def of_run(self, series: Array, settings: EcSettings) -> RunMatrix:
         weights, gap = sparse_sem(series, settings.ec_alpha, settings.ec_tolerance)
         converged = bool(gap <= settings.ec_tolerance)
         details = {"Alpha": settings.ec_alpha, "DualityGap": float(gap), "Converged": converged}
-        return Estimate(weights, converged, details)
+        return RunMatrix(weights, converged, details)
 
 
 MEASURES: dict[str, Measure] = {

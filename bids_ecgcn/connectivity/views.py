@@ -1,31 +1,129 @@
-"""Unlike descriptions of one person, for the default model. None needs anyone else's data."""
+"""The default model's views: several descriptions of one scan, each from that scan alone.
 
-from collections.abc import Mapping, Sequence
+A smooth function of many small symmetric matrices, by matrix products alone.
+
+It is a Chebyshev polynomial, taken in baby steps and giant steps (Paterson and Stockmeyer 1973).
+For matrices of 50 rows that is three times as fast as finding their eigenvectors.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts1, chebvander
 
-from bids_ecgcn.connectivity.series import valid
-from bids_ecgcn.connectivity.windows import (
-    MOST_MERGED,
-    REDUNDANT,
-    WINDOW,
-    matrix_log,
-    mean_log,
-    unit,
-    windowed_log,
-    windows,
-)
+from bids_ecgcn.connectivity.series import blank_missing, compact, valid
 from bids_ecgcn.core.data import Array, Edges, is_ready_made
 from bids_ecgcn.core.pieces import at_least_single, empty_table
 from bids_ecgcn.parallel.compute import Compute
+
+DEGREE_PER_ROOT = 5  # Of the condition number. It leaves errors near float32's own.
+
+WINDOW = 50  # Volumes. One length for everyone keeps the scan's length out of the estimate's bias.
+RIDGE = 0.5
+REDUNDANT = 0.65  # Band-passed BOLD correlates about this much with itself 2 s later
+MOST_MERGED = 8
+TINY = 1e-9
 
 OF_EDGES = ("slow", "fast", "covariance", "pearson")  # Their features begin with the upper triangle
 OF_REGIONS = ("amplitude", "autocorrelation")
 MOST_AMPLITUDE = 2.0  # In log units from the median region
 FLAT = 0.05  # Log amplitudes that vary less were z-scored by another tool
 SUBJECTS_PER_TASK = 16
+
+
+def applied(function: Callable[[Array], Array], matrices: Array, margin: float) -> Array:
+    """Of (matrix, row, row) with no negative eigenvalue. `function` is smooth above -`margin`."""
+    size = max(np.sqrt(np.einsum("nij,nij->n", matrices, matrices).max()), margin)
+    reach = 2 ** float(np.ceil(2 * np.log2(size)) / 2)  # No eigenvalue is beyond it.
+    coefficients = _coefficients(function, reach, margin).astype(matrices.dtype)
+    steps, identity = len(coefficients), np.eye(matrices.shape[1], dtype=matrices.dtype)
+    babies = np.empty((steps + 1, *matrices.shape), matrices.dtype)
+    babies[0], babies[1] = identity, matrices * (2 / reach) - identity
+    twice = 2 * babies[1]
+    for n in range(2, steps + 1):
+        np.matmul(twice, babies[n - 1], out=babies[n])
+        babies[n] -= babies[n - 2]
+    terms, twice = np.tensordot(coefficients, babies[:steps], 1), 2 * babies[steps]
+    for n in range(steps - 1, 1, -1):  # Clenshaw's recurrence, in the giant step
+        terms[n - 1] += twice @ terms[n]
+        terms[n - 2] -= terms[n]
+    return terms[0] + babies[steps] @ terms[1]
+
+
+@cache
+def _coefficients(function: Callable[[Array], Array], reach: float, margin: float) -> Array:
+    """(giant step j, baby step i): of T_j(T_steps(x)) T_i(x), for x from -1 to 1."""
+    steps = int(np.ceil(np.sqrt(DEGREE_PER_ROOT * np.sqrt(reach / margin) + 6)))
+    points = chebpts1(steps**2)
+    babies = chebvander(points, steps)
+    basis = chebvander(babies[:, steps], steps - 1)[:, :, None] * babies[:, None, :steps]
+    found = np.linalg.solve(basis.reshape(len(points), -1), function((points + 1) * reach / 2))
+    return found.reshape(steps, steps)
+
+
+def log_correlation(series: Array) -> Array:
+    """The mean of log(I + C / RIDGE) over half-overlapping windows of a (volume, region) series.
+
+    C is a window's correlation matrix, after each volume is scaled to length 1 so that a burst of
+    motion counts no more than a quiet moment. A missing region's row and column are NaN.
+    """
+    if is_ready_made(series):
+        return matrix_log(series)
+    values, present = compact(series)
+    return blank_missing(windowed_log(_merged(values.astype(np.float32))), present)
+
+
+def windowed_log(values: Array) -> Array:
+    """The same for z-scored values with nothing missing."""
+    return mean_log(unit(windows(unit(values, axis=1)), axis=1))
+
+
+def windows(values: Array) -> Array:
+    """(window, volume, region), each centred."""
+    length = min(WINDOW, len(values))
+    count = 1 + -(-2 * (len(values) - length) // length)
+    starts = np.linspace(0, len(values) - length, count).round().astype(int)
+    cut = values[starts[:, None] + np.arange(length)]
+    return cut - cut.mean(axis=1, keepdims=True)
+
+
+def mean_log(cut: Array) -> Array:
+    """The mean of log(I + X'X / RIDGE) over windows X."""
+    # The (volume, volume) products have the same eigenvalues, and stay small with any atlas.
+    factors = (applied(_gain, cut @ cut.mT, RIDGE) @ cut).reshape(-1, cut.shape[2])
+    return factors.T @ factors / len(cut)
+
+
+def _gain(eigenvalues: Array) -> Array:
+    return np.sqrt(np.log1p(eigenvalues / RIDGE) / eigenvalues)
+
+
+def matrix_log(matrix: Array) -> Array:
+    """log(I + C / RIDGE) of a ready-made correlation matrix, which is all one window."""
+    spectrum, vectors = np.linalg.eigh(np.nan_to_num(matrix).astype(float))
+    log = vectors * np.log1p(np.maximum(spectrum, 0) / RIDGE) @ vectors.T
+    return blank_missing(log, ~np.isnan(matrix.diagonal())).astype(np.float32)
+
+
+def _merged(values: Array) -> Array:
+    """Average neighbouring volumes of a fast scan, so that a window spans a like stretch of time.
+
+    The series itself tells how many: its repetition time may be unknown.
+    """
+    step, most = 1, min(MOST_MERGED, len(values) // WINDOW)
+    least = REDUNDANT * np.vdot(values, values)
+    while step < most and np.vdot(values[step + 1 :], values[: -step - 1]) > least:
+        step += 1
+    return values[: len(values) // step * step].reshape(-1, step, values.shape[1]).mean(axis=1)
+
+
+def unit(values: Array, axis: int = -1) -> Array:
+    """Scaled to length 1 along an axis, unless all zero."""
+    lengths = np.sqrt(np.square(values).sum(axis=axis, keepdims=True))
+    return values / np.maximum(lengths, TINY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +174,7 @@ def _views(series: Array, ordered: bool) -> dict[str, Array]:
     )
     line = np.full((len(series), len(spreads)), np.nan, np.float32)  # Gaps stay as rows of NaN
     line[volumes] = values / spreads
-    line = _merged(line) if ordered else line
+    line = _merged_in_time(line) if ordered else line
     kept = ~np.isnan(line[:, 0])
     values = line[kept]
     # Each volume has length 1, so that a burst of motion counts no more than a quiet moment.
@@ -119,7 +217,7 @@ def _features(name: str, values: Array, present: Array) -> Array:
     return np.append(edges, full.diagonal() * 0.5**0.5) if name == "covariance" else edges
 
 
-def _merged(line: Array) -> Array:
+def _merged_in_time(line: Array) -> Array:
     """Average neighbouring volumes of a fast scan, as many as its autocorrelation allows."""
     kept = ~np.isnan(line[:, 0])
     values = line if kept.all() else np.where(kept[:, None], line, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -205,3 +205,9 @@ class Cohort:
     @property
     def series(self) -> list[Array]:
         return self.atlases[0].series
+
+
+class Store(Protocol):
+    def load(self, name: str) -> Mapping[str, Array] | None: ...
+
+    def save(self, name: str, arrays: Mapping[str, Array]) -> None: ...

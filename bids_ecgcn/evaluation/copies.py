@@ -36,7 +36,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from sklearn.utils.extmath import randomized_svd
 
 from bids_ecgcn.connectivity.series import mean_of_present, standardise
-from bids_ecgcn.connectivity.windows import unit
+from bids_ecgcn.connectivity.views import unit
 from bids_ecgcn.core.data import Array, Edges, is_ready_made
 from bids_ecgcn.core.pieces import pieces
 
@@ -75,7 +75,7 @@ class Match:
 
 
 @dataclass(frozen=True)
-class Repeats:
+class RepeatedPeople:
     matches: list[Match]  # In order
     look_alikes: list[Match]  # Further pairs, closest first. Many are one person, but not all.
 
@@ -92,7 +92,7 @@ def find_repeats(
     logs: Array,
     people: Array | None = None,
     cohorts: Array | None = None,
-) -> Repeats:
+) -> RepeatedPeople:
     """Every pair of subjects who share a scan, or are one person scanned twice.
 
     `runs` has each subject's (volume, region) series, and `logs` the pairs of regions'
@@ -119,7 +119,7 @@ def find_repeats(
     named = set(matches)
     alike = [match for match in dict.fromkeys(alike) if match not in named]
     matches = [match for match in matches if people[match.first] != people[match.second]]
-    return Repeats(sorted(matches), alike)
+    return RepeatedPeople(sorted(matches), alike)
 
 
 def _of_subjects(pairs: Array, persons: list[list[int]]) -> list[Match]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from bids_ecgcn.connectivity.orientation import input_skew, unbiased_orientation
+from bids_ecgcn.connectivity.directed import input_skew, unbiased_orientation
 from bids_ecgcn.connectivity.series import check_series, mean_of_present
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError

@@ -10,11 +10,9 @@ from dataclasses import dataclass, replace
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.repeats import Repeats
-from bids_ecgcn.models.base import Model
-from bids_ecgcn.models.cgcn import network_mb
-from bids_ecgcn.models.identifiers.registry import Method
-from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.sizes import MB, Sizes
+from bids_ecgcn.models.base import MB, Inputs, Model, Sizes
+from bids_ecgcn.models.identifiers import Method
+from bids_ecgcn.models.windowed import network_mb
 from bids_ecgcn.parallel.compute import Compute, memory_limit
 from bids_ecgcn.settings import CommonSettings, GroupSettings
 

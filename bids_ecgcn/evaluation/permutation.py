@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.resumable import Store
+from bids_ecgcn.core.data import Array, Store
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.metrics import LEVEL
-from bids_ecgcn.models.base import Model
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.base import Inputs, Model
 
 # A round shares its label-free work and is saved as one. Its scores bound the memory it takes.
 PERMUTATIONS_PER_ROUND, SCORES_PER_ROUND = 500, 2**23
@@ -25,7 +23,7 @@ MOST_SUBJECTS = 2000  # Beyond so many, the default permutations would take most
 
 
 @dataclass(frozen=True, eq=False)
-class Null:
+class PermutationTest:
     observed: float
     permuted: Array
 
@@ -81,7 +79,7 @@ def permutation_test(
     count: int,
     seed: int,
     store: Store | None = None,
-) -> Null:
+) -> PermutationTest:
     """Test the first repeat's headline metric, on its own folds.
 
     Labels are exchanged within each value of `batch`, such as the site, so that its effect is part
@@ -104,7 +102,7 @@ def permutation_test(
     # Where sites leave little to exchange, a draw can be the true labelling. It must tie, however
     # a model rounds its permutations.
     unchanged = (drawn == evaluation.target.values).all(axis=1)
-    return Null(float(observed), np.where(unchanged, observed, np.concat(permuted)))
+    return PermutationTest(float(observed), np.where(unchanged, observed, np.concat(permuted)))
 
 
 def _draws(

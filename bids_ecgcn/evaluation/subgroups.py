@@ -1,4 +1,4 @@
-"""How well a model's scores do by sex, age band, site and motion, and where they clearly differ."""
+"""How well a model's scores do by sex, age band, site and motion, and where they fall short."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -9,8 +9,8 @@ from scipy import stats
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Groups, Target, TwoGroups
-from bids_ecgcn.evaluation.influence import estimates
-from bids_ecgcn.evaluation.metrics import Estimate
+from bids_ecgcn.evaluation.metrics import LEVEL, Estimate, estimates
+from bids_ecgcn.evaluation.verdict import holm
 
 CATEGORIES, NUMBERS = ("sex", "site"), ("age", "mean_fd")
 ORDER = ("sex", "age", "site", "mean_fd")
@@ -20,6 +20,14 @@ ALPHA = 0.05
 RATES = ("sensitivity", "specificity")  # A threshold can suit one subgroup and not another
 UNITS = {"mean_fd": " mm"}
 COLUMNS = ["column", "value", "people", "metric", "mean", "ci_low", "ci_high"]
+
+# Of the predictions, beyond a group's fair share. With two groups, 0.2 is a gap of 0.4 between
+# sensitivity and specificity.
+FAR_IN_SHARE = 0.2
+FAR_IN_SDS = 0.5  # Of a number, over all sites
+FEWEST = 5
+
+
 COLUMNS += ["others", "p_gap", "clear_gap"]
 Subgroups = Mapping[str, tuple[Mapping[str, Estimate], Target]]  # The metrics and people of each
 Gaps = dict[str, tuple[float, float]]  # For each subgroup, the others' figure and p
@@ -135,3 +143,49 @@ def _against_the_rest(values: Array, variances: Array) -> tuple[Array, Array]:
     others = (weights @ values - weights * values) / rest
     p = 2 * stats.norm.sf(np.abs(values - others) / np.sqrt(variances + 1 / rest))
     return others, p * (len(values) if len(values) > 2 else 1)
+
+
+def by_site(scores: Array, target: Target, sites: pd.Series) -> pd.DataFrame:
+    """sites.tsv without its `model`. Everything has a row per person."""
+    rows, leanings = [], []
+    for site, members in sites.groupby(sites).indices.items():
+        own = target[members]
+        rows.append({"site": site, **_counts(own), **own.metrics(scores[members])})
+        if isinstance(own, Groups):
+            leanings.append(_favoured_group(scores[members], own))
+        else:
+            leanings.append(_offset(scores[members] - own.values, target.values.std()))
+    clear = holm(np.array([p for _, p in leanings])) < 1 - LEVEL
+    leans_to = pd.Series([side for side, _ in leanings], dtype="str").where(clear)
+    return pd.DataFrame(rows).assign(leans_to=leans_to)
+
+
+def _counts(target: Target) -> dict[str, int]:
+    if isinstance(target, TwoGroups):
+        return {"cases": target.sizes[1], "controls": target.sizes[0]}
+    return {"people": target.headcount}
+
+
+def _favoured_group(scores: Array, target: Groups) -> tuple[str | None, float]:
+    """The group that is predicted far too often, if any, and the p-value of that.
+
+    Every true group counts alike, so a site is not blamed for having many cases.
+    """
+    count, present = len(target.names), target.sizes > 0
+    predicted = np.eye(count)[target.predicted(scores)]
+    shares = pd.DataFrame(predicted).groupby(target.values).mean().mean().to_numpy()
+    if not present.all():  # A good model does put everyone in the groups that are there
+        shares = np.where(present, 0, shares)
+    excess = shares.max() - 1 / count
+    error = np.sqrt((count - 1) * np.sum(1 / target.sizes[present])) / count / present.sum()
+    side = target.names[shares.argmax()] if excess >= FAR_IN_SHARE else None
+    return side, float(min(count * stats.norm.sf(excess / error), 1))
+
+
+def _offset(errors: Array, spread: float) -> tuple[str | None, float]:
+    """The same for predictions of a number that are too high or too low."""
+    if len(errors) < FEWEST or not np.ptp(errors):
+        return None, np.nan
+    side = "high" if errors.mean() > 0 else "low"
+    far = abs(errors.mean()) >= FAR_IN_SDS * spread
+    return side if far else None, float(stats.ttest_1samp(errors, 0).pvalue)

@@ -1,9 +1,11 @@
-"""Read other tools' small files, and say plainly what is wrong with them."""
+"""Other tools' files: read the small ones, and tell whether one has changed."""
 
 import csv
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,11 @@ MAX_TEXT_BYTES = 100 * 2**20
 PLAUSIBLE_TR = (0.05, 15.0)
 EMPTY_CELLS = frozenset({"", "n/a", "N/A", "NA", "#N/A"})
 _POINTERS = (b"/annex/objects/", b"version https://git-lfs")
+
+HASHED_BYTES = 2**22  # A larger file is known by samples
+SAMPLES, SAMPLE_BYTES = 16, 2**14
+_SAMPLED = "sampled:"
+_ANNEX_KEY_MARK = "--"  # As in MD5E-s123--ab12.nii.gz
 
 
 def require(path: Path) -> Path:
@@ -144,3 +151,64 @@ def read_text(path: Path) -> str:
             return path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError as error:
             raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8.") from error
+
+
+class Sameness(Enum):
+    SAME = auto()
+    UNSURE = auto()  # Most likely a copy, but its digest cannot show that
+    CHANGED = auto()
+    ABSENT = auto()
+
+
+def file_digest(path: Path) -> str | None:
+    """None when the content is out of reach."""
+    # An annexed file's link names its content, so `datalad drop` leaves its results standing.
+    with suppress(OSError):
+        target = path.readlink()
+        if "annex/objects/" in target.as_posix():
+            return target.name
+    return _content_digest(path)
+
+
+def compare(path: Path, before: str | None) -> Sameness:
+    now = file_digest(path)
+    if now == before:
+        return Sameness.SAME
+    if now and _ANNEX_KEY_MARK in now and _ANNEX_KEY_MARK not in str(before):
+        now = _content_digest(path)  # It has been annexed since.
+    if now is None:
+        return Sameness.ABSENT
+    if before is None:
+        return Sameness.CHANGED
+    if _ANNEX_KEY_MARK in before:
+        return Sameness.CHANGED if _ANNEX_KEY_MARK in now else Sameness.UNSURE
+    if now.startswith(_SAMPLED) and not before.startswith(_SAMPLED):
+        return Sameness.SAME if before == _format_1_digest(path) else Sameness.UNSURE
+    if now == before:
+        return Sameness.SAME
+    return (
+        Sameness.UNSURE if now.partition("@")[0] == before.partition("@")[0] else Sameness.CHANGED
+    )
+
+
+def _content_digest(path: Path) -> str | None:
+    with suppress(OSError, InputError), require(path).open("rb") as file:
+        stat = path.stat()
+        if stat.st_size <= HASHED_BYTES:
+            return hashlib.sha256(file.read()).hexdigest()[:32]
+        digest = hashlib.sha256(str(stat.st_size).encode())
+        for n in range(SAMPLES):
+            file.seek(n * (stat.st_size - SAMPLE_BYTES) // (SAMPLES - 1))
+            digest.update(file.read(SAMPLE_BYTES))
+        # gzip ends in a checksum of everything. Other files could be edited between the samples.
+        date = "" if path.suffix == ".gz" else f"@{stat.st_mtime_ns:x}"
+        return _SAMPLED + digest.hexdigest()[:32] + date
+    return None
+
+
+def _format_1_digest(path: Path) -> str:
+    stat = path.stat()
+    with path.open("rb") as file:
+        file.seek(-4096, 2)
+        content = f"{stat.st_size} {stat.st_mtime_ns}".encode() + file.read()
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -9,11 +9,9 @@ import numpy as np
 
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.models.base import Fit, Split
+from bids_ecgcn.models.base import MB, Fit, Inputs, Memory, Sizes, Split
 from bids_ecgcn.models.features import Features, Learnt
-from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.selection import OnSelection, Selection
-from bids_ecgcn.models.sizes import MB, Memory, Sizes
+from bids_ecgcn.models.selection import LassoSelection, OnSelection
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -32,23 +30,23 @@ class BrainNetCNN(OnSelection):
         return replace(shared, worker=shared.worker + 3 * sizes.stack + training_step)
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        from bids_ecgcn.models.nets.runtime import single_threaded
+        from bids_ecgcn.models.nets.training import single_threaded
 
         with single_threaded():
             return super().fit_many(inputs, splits)
 
     def learn_one(
-        self, inputs: Inputs, features: Features, selection: Selection, split: Split
+        self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
     ) -> Learnt:
         import torch
 
-        from bids_ecgcn.models.nets.brainnetcnn import BrainNet
+        from bids_ecgcn.models.nets.comparators import BrainNet
         from bids_ecgcn.models.nets.training import Schedule, train
 
         device, training = inputs.compute.device, features.values[split.train]
         network = BrainNet(features.edges.regions, split.seed).to(device)
         cells = features.columns[selection.columns]
-        rule = _Rule(network, features.edges, selection.columns, cells, 1.0, device)
+        rule = _BrainNetRule(network, features.edges, selection.columns, cells, 1.0, device)
         rule = replace(rule, scale=rule.padded(training).std())
         matrices = rule.matrices(training)
         labels = torch.as_tensor(split.target.values, dtype=torch.long, device=device)
@@ -66,7 +64,7 @@ class BrainNetCNN(OnSelection):
 
 
 @dataclass(frozen=True, eq=False)
-class _Rule:
+class _BrainNetRule:
     network: "nn.Module"
     edges: Edges
     columns: Array  # Of `Features.values`

@@ -108,3 +108,19 @@ class Stretches:
     def _with(self, starts: Array, lengths: Array) -> Self:
         used = lengths > 0
         return type(self)(self.values, self.owners, self.present, starts[used], lengths[used])
+
+
+def nearest_neighbours(data: Stretches, k: int) -> Array:
+    """The other regions with the highest signed correlation over all of `data`'s volumes."""
+    values = data.values[data.tiled(1)]
+    products = values.T @ values
+    return _top(products / np.sqrt(np.maximum(products.diagonal(), 1e-12)), k)
+
+
+def random_neighbours(regions: int, k: int, seed: int) -> Array:
+    return _top(np.random.default_rng(seed).random((regions, regions)), k)
+
+
+def _top(affinity: Array, k: int) -> Array:
+    np.fill_diagonal(affinity, -np.inf)
+    return np.sort(np.argsort(-affinity, axis=1, kind="stable")[:, : min(k, len(affinity) - 1)])

@@ -13,9 +13,16 @@ from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array, Block, Edges
 from bids_ecgcn.core.pieces import pieces
 from bids_ecgcn.models.adjustment import Adjustment
-from bids_ecgcn.models.base import Fit, Fitted, Model, Split, map_training_sets
-from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.sizes import Memory, Sizes
+from bids_ecgcn.models.base import (
+    Fit,
+    Fitted,
+    Inputs,
+    Memory,
+    Model,
+    Sizes,
+    Split,
+    map_training_sets,
+)
 
 Rule = Callable[[Array], Array]  # From `Features.values` to scores
 Learnt = tuple[Fit, Rule | None]  # There is a rule for an inductive model, if `Split.explain`

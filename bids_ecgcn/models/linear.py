@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.link import Link
-from bids_ecgcn.core.target import Target, TwoGroups
-from bids_ecgcn.models.base import Fit, Split
+from bids_ecgcn.core.target import Link, Target, TwoGroups
+from bids_ecgcn.models.adjustment import each_times
+from bids_ecgcn.models.base import Fit, Inputs, Split
 from bids_ecgcn.models.features import Features, Learnt
-from bids_ecgcn.models.inputs import Inputs
 from bids_ecgcn.models.kernel import (
     MOST_FACTORISED,
     RIDGE_PENALTIES,
@@ -24,9 +23,7 @@ from bids_ecgcn.models.kernel import (
     left_out_decisions,
     svm_duals,
 )
-from bids_ecgcn.models.selection import OnSelection, Selection, select_all
-from bids_ecgcn.models.terms import each_times
-from bids_ecgcn.models.tuning import best_candidate
+from bids_ecgcn.models.selection import LassoSelection, OnSelection, best_candidate, select_all
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +81,7 @@ class Ridge(OnSelection):
         # The kernel does not depend on labels, so all permutations share it.
         start, train = time.perf_counter(), splits[0].train
         kernel, learnt = _Kernel(features.values, train, inputs.groups[train]), []
-        selection = Selection(np.arange(features.values.shape[1]))
+        selection = LassoSelection(np.arange(features.values.shape[1]))
         for split in splits:
             line = self._on_all_features(inputs, features, kernel, split, len(splits) == 1)
             learnt.append(self._finish(line, kernel, features, selection, split, start))
@@ -107,7 +104,7 @@ class Ridge(OnSelection):
         return KernelRidge.of(kernel).duals(truth)[candidates]
 
     def learn_one(
-        self, inputs: Inputs, features: Features, selection: Selection, split: Split
+        self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
     ) -> Learnt:
         start, everyone = time.perf_counter(), np.arange(len(split.train))
         kernel = _Kernel(features.values[:, selection.columns], split.train)
@@ -119,7 +116,7 @@ class Ridge(OnSelection):
         return self._finish(line, kernel, features, selection, split, start)
 
     def _nested(
-        self, kernel: Array, inner: list[Array], selection: Selection, target: Target
+        self, kernel: Array, inner: list[Array], selection: LassoSelection, target: Target
     ) -> _Line:
         """Choose the penalty on the inner folds, each with its own kernel, then fit on all."""
         truth, checks, decisions = target.columns, [], []
@@ -141,7 +138,7 @@ class Ridge(OnSelection):
         line: _Line,
         kernel: _Kernel,
         features: Features,
-        selection: Selection,
+        selection: LassoSelection,
         split: Split,
         start: float,
     ) -> Learnt:

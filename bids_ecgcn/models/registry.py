@@ -6,16 +6,14 @@ from difflib import get_close_matches
 from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Number, Target
+from bids_ecgcn.models import identifiers
 from bids_ecgcn.models.base import Model
+from bids_ecgcn.models.baselines import Cpm, Demographics
 from bids_ecgcn.models.brainnetcnn import BrainNetCNN
-from bids_ecgcn.models.cgcn import CGCN
-from bids_ecgcn.models.cpm import Cpm
-from bids_ecgcn.models.demographics import Demographics
 from bids_ecgcn.models.gcn import GCN, Mlp
-from bids_ecgcn.models.identifiers import registry as identifiers
 from bids_ecgcn.models.linear import Ridge, Svm
-from bids_ecgcn.models.lstm_dg import LstmDG
 from bids_ecgcn.models.plus.training import Plus
+from bids_ecgcn.models.windowed import CGCN, LstmDG
 
 # Each takes a measure's name, and whether to select features first.
 CLASSIFIERS: dict[str, Callable[[str | None, bool], Model]] = {

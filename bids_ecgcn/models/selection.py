@@ -1,4 +1,4 @@
-"""LASSO feature selection, on training subjects only."""
+"""Choices made inside a training fold: inner folds, and LASSO feature selection."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -7,13 +7,13 @@ from itertools import islice
 
 import numpy as np
 from sklearn.linear_model import lasso_path
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.pieces import column_pieces
-from bids_ecgcn.models.base import Explanation, Split
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.models.base import Explanation, Inputs, Split
 from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
-from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.tuning import inner_folds
 
 # The candidates, as shares of the smallest penalty that selects nothing.
 SHARES = np.geomspace(0.5, 0.05, 8)
@@ -23,8 +23,42 @@ MAX_ITERATIONS = 20_000
 NEW_CANDIDATES = 100
 
 
+def stratified_folds(target: Target, groups: Array, folds: int, seed: int) -> Array:
+    """Each subject's fold, with each group in one fold."""
+    grouped, strata = len(np.unique(groups)) < len(groups), target.strata(folds)
+    kind = StratifiedGroupKFold if grouped else StratifiedKFold
+    splitter = kind(folds, shuffle=True, random_state=seed)
+    result = np.empty(len(target), int)
+    for fold, (_, test) in enumerate(splitter.split(strata, strata, groups if grouped else None)):
+        result[test] = fold
+    return result
+
+
+def inner_folds(inputs: Inputs, split: Split) -> list[tuple[Array, Array]]:
+    """(fit, check) positions within the training set. Empty if a class is too small to divide."""
+    groups, target, most = inputs.groups[split.train], split.target, inputs.settings.inner_folds
+    strata = target.strata(most)
+    folds = min(most, *(len(np.unique(groups[strata == each])) for each in np.unique(strata)))
+    if folds < 2:
+        return []
+    fold = stratified_folds(target, groups, folds, split.seed)
+    pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds)]
+    return [(fit, check) for fit, check in pairs if len(check) and target[fit].learnable]
+
+
+def best_candidate(
+    scores: Sequence[Sequence[Array]], truths: Sequence[Target], default: int = 0
+) -> int:
+    """The first with the best mean skill, from each fold's scores by each candidate."""
+    skills = [
+        [truth.skill(each) for each in fold] for fold, truth in zip(scores, truths, strict=True)
+    ]
+    defined = [fold for fold in skills if not np.isnan(fold[0])]
+    return int(np.argmax(np.mean(defined, axis=0).round(9))) if defined else default
+
+
 @dataclass(frozen=True, eq=False)
-class Selection:
+class LassoSelection:
     """Which features a model may use, for a split and for each of its inner folds."""
 
     columns: Array  # Positions in `Features.values`
@@ -69,7 +103,7 @@ class OnSelection(FeatureModel):
 
     @abstractmethod
     def learn_one(
-        self, inputs: Inputs, features: Features, selection: Selection, split: Split
+        self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
     ) -> Learnt: ...
 
 
@@ -80,13 +114,15 @@ def _spreads(values: Array, rows: Array, columns: Array) -> Array:
     return np.concat([each.std(axis=0) for each in chunks])
 
 
-def select_all(inputs: Inputs, features: Features, split: Split) -> Selection:
+def select_all(inputs: Inputs, features: Features, split: Split) -> LassoSelection:
     """No selection: every feature, in the same form as `select`."""
     columns = np.arange(features.values.shape[1])
-    return Selection(columns, inner=tuple((*pair, columns) for pair in inner_folds(inputs, split)))
+    return LassoSelection(
+        columns, inner=tuple((*pair, columns) for pair in inner_folds(inputs, split))
+    )
 
 
-def select(inputs: Inputs, features: Features, split: Split) -> Selection:
+def select(inputs: Inputs, features: Features, split: Split) -> LassoSelection:
     """Keep the features with a non-zero coefficient in a LASSO regression of the target.
 
     Features are not rescaled, so a fixed penalty means what it does in scikit-learn's `Lasso`.
@@ -95,7 +131,7 @@ def select(inputs: Inputs, features: Features, split: Split) -> Selection:
     """
     values, train, truth = features.values, split.train, split.target.columns
     if not values.shape[1]:
-        return Selection(np.arange(0))
+        return LassoSelection(np.arange(0))
     fixed = inputs.settings.lasso_alpha
     alphas = None if isinstance(fixed, str) else np.array([fixed])
     folds, errors, kept = inner_folds(inputs, split), [], []
@@ -112,10 +148,12 @@ def select(inputs: Inputs, features: Features, split: Split) -> Selection:
     step = next(islice(_path(values, train, truth, alphas), best, None))
     inner = tuple((*pair, kept[best][n]) for n, pair in enumerate(folds))
     coefficients = step.weights[:, 0] if truth.shape[1] == 1 else None
-    return Selection(step.columns, coefficients, step.alpha, inner)
+    return LassoSelection(step.columns, coefficients, step.alpha, inner)
 
 
-def narrowed(features: Features, selections: list[Selection]) -> tuple[Features, list[Selection]]:
+def narrowed(
+    features: Features, selections: list[LassoSelection]
+) -> tuple[Features, list[LassoSelection]]:
     """The same selections from only the features that they use, to hold on to less memory."""
     used = np.zeros(len(features.columns), bool)
     for each in selections:

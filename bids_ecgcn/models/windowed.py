@@ -1,24 +1,34 @@
-"""What the classifiers of raw series share: train on clips, and average over a subject's clips."""
+"""The classifiers of raw series, cGCN and LSTM-DG. They train on clips, and average over them."""
 
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.models.base import Fit, Fitted, Model, Split
-from bids_ecgcn.models.clips import Stretches
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.base import MB, Fit, Fitted, Inputs, Memory, Model, Sizes, Split
+from bids_ecgcn.models.clips import Stretches, nearest_neighbours
+from bids_ecgcn.settings.model import NetworkSettings
 
 if TYPE_CHECKING:
+    from bids_ecgcn.models.nets.training import History
+if TYPE_CHECKING:
+    from bids_ecgcn.models.nets.frames import FrameClassifier, FrameNetwork
+    from bids_ecgcn.models.nets.training import History
+if TYPE_CHECKING:
+    from torch import nn
+
     from bids_ecgcn.models.nets.training import History
 
 # From stretches, clips and their length to each clip's probability of being from a case.
 Scorer = Callable[[Stretches, Array, int], Array]
+
+BATCH, RATE = 32, 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +85,7 @@ class ClipModel(Model):
         return self._train(inputs, Stretches.of(inputs.cohort.series), split)[0]
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        from bids_ecgcn.models.nets.runtime import single_threaded
+        from bids_ecgcn.models.nets.training import single_threaded
 
         stretches, wanted = Stretches.of(inputs.cohort.series), self.frames(inputs)
 
@@ -120,3 +130,92 @@ def _notes(frames: int, wanted: int, stretches: Stretches) -> tuple[str, ...]:
             "and were scored on their longest stretch."
         )
     return tuple(notes)
+
+
+class CGCN(ClipModel):
+    """The identification network with two classes, on the training subjects' region graph."""
+
+    part = "cgcn"
+
+    def frames(self, inputs: Inputs) -> int:
+        return inputs.settings.clip_frames
+
+    def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
+        volumes = max(map(len, inputs.cohort.series))
+        return Memory(2 * sizes.series + network_mb(sizes.regions[0], 2, volumes, inputs.settings))
+
+    def learn(self, inputs: Inputs, task: Task) -> tuple[Scorer, "History"]:
+        from bids_ecgcn.models.nets.frames import FrameClassifier
+
+        settings, data = inputs.settings, task.training
+        graph = nearest_neighbours(data, settings.neighbours[0])
+        network = network_on(graph, 2, settings, task.seed)
+        classifier = FrameClassifier(network, settings, inputs.compute.device)
+        history = classifier.fit(data, task.labels, task.frames, settings.cgcn_epochs, task.seed)
+        return partial(_score_cgcn, classifier), history
+
+
+def network_on(graph: Array, classes: int, settings: NetworkSettings, seed: int) -> "FrameNetwork":
+    from bids_ecgcn.models.nets.cgcn import CGCNet, RegionalNet
+
+    return (CGCNet if settings.cgcn_layers == "paper" else RegionalNet)(graph, classes, seed)
+
+
+def network_mb(regions: int, classes: int, volumes: float, settings: NetworkSettings) -> float:
+    """The most that a network takes in training, or in scoring a scan of `volumes`."""
+    channels, step_bytes = (32, 5000) if settings.cgcn_layers == "paper" else (16, 2500)
+    piece = min(settings.restart_frames or settings.clip_frames, settings.clip_frames)
+    step = max(400, piece) * step_bytes  # A step has 400 frames, or one piece
+    scan = volumes * (2 * 4 * channels if settings.restart_frames else step_bytes / 4)
+    # The readout has a gradient, two moments and a best epoch, and all are copied to be saved.
+    return regions * (max(step, scan) + 14 * 4 * channels * classes) / MB
+
+
+def _score_cgcn(classifier: "FrameClassifier", data: Stretches, clips: Array, frames: int) -> Array:
+    return np.exp(classifier.scores(data, [(clips, frames)])[0][:, 1]).clip(max=1)
+
+
+class LstmDG(ClipModel):
+    """Learns the diagnosis from a window, and the volume that follows the window."""
+
+    part = "lstm-dg"
+
+    def frames(self, inputs: Inputs) -> int:
+        return inputs.settings.lstm_window + 1
+
+    def learn(self, inputs: Inputs, task: Task) -> tuple[Scorer, "History"]:
+        import torch
+
+        from bids_ecgcn.models.nets.comparators import JointLstm
+        from bids_ecgcn.models.nets.training import Schedule, train
+
+        data, device = task.training, inputs.compute.device
+        tensor = partial(torch.as_tensor, device=device)
+        network = JointLstm(data.values.shape[1], task.seed).to(device)
+
+        def loss(clips: Array) -> torch.Tensor:
+            values, subjects = tensor(data.cut(clips, task.frames)), data.owners[clips]
+            # A clip of one frame has no next one, and so reproduces itself.
+            logits, following = network(values[: max(1, task.frames - 1)])
+            generative = (following - values[-1]).square()[tensor(data.present[subjects])].mean()
+            discriminative = torch.nn.functional.binary_cross_entropy_with_logits(
+                logits, tensor(task.labels[subjects], dtype=torch.float32)
+            )
+            return generative + inputs.settings.lstm_class_weight * discriminative
+
+        schedule = Schedule(inputs.settings.lstm_epochs, BATCH, RATE, amsgrad=True)
+        history = train(network, loss, partial(data.drawn, task.frames), schedule, task.seed)
+        return partial(_score_lstm, network, device), history
+
+
+def _score_lstm(
+    network: "nn.Module", device: str, data: Stretches, clips: Array, frames: int
+) -> Array:
+    import torch
+
+    from bids_ecgcn.models.nets.training import predict
+
+    def probabilities(some: Array) -> torch.Tensor:
+        return network(torch.as_tensor(data.cut(some, frames), device=device))[0].sigmoid()
+
+    return predict(probabilities, clips, BATCH)

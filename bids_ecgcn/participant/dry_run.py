@@ -10,13 +10,12 @@ from bids_ecgcn.inputs.bids.discovery import MATRICES, VOLUMES
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.diagnoses import read_outcomes
 from bids_ecgcn.inputs.phenotypes.participants import read_participants
-from bids_ecgcn.inputs.readers.bold import open_bold, timing
-from bids_ecgcn.inputs.readers.confounds import Confounds
-from bids_ecgcn.inputs.readers.parcellated import read_parcellated
+from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
+from bids_ecgcn.inputs.readers.images import open_bold, timing
+from bids_ecgcn.inputs.readers.regional import read_parcellated
 from bids_ecgcn.inputs.sources import read_sidecars, require, sidecar_repetition_time
 from bids_ecgcn.participant.plan import Plan
-from bids_ecgcn.participant.reuse import kept_result
-from bids_ecgcn.participant.run import Context
+from bids_ecgcn.participant.run import Context, kept_result
 from bids_ecgcn.settings.participant import ParticipantSettings
 
 log = logging.getLogger(__name__)
@@ -86,7 +85,7 @@ def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
         raise InputError(f"Missing beside {file.path.name}: {listing(absent)}.")
     bold = open_bold(run)
     if table := run.companions.get("confounds"):
-        Confounds.read(table, bold.volumes, run.companions.get("confounds sidecar"))
+        ConfoundRegressors.read(table, bold.volumes, run.companions.get("confounds sidecar"))
     seconds = timing(run, bold, needs["confounds"])["repetition_time"]
     resolution = f":res-{file.entities['res']}" if "res" in file.entities else ""
     return run.space + resolution, seconds, f", {bold.volumes} volumes"

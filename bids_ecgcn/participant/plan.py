@@ -1,15 +1,19 @@
 """What a participant-level call is to do. A bad call is refused before anything is written."""
 
 import logging
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from bids_ecgcn.core.data import Atlas
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.atlases.described import assign_files
 from bids_ecgcn.inputs.bids.discovery import (
     CIFTI,
     GIFTI,
@@ -18,33 +22,43 @@ from bids_ecgcn.inputs.bids.discovery import (
     find_dataset,
     find_subject,
 )
-from bids_ecgcn.inputs.bids.names import parse
+from bids_ecgcn.inputs.bids.names import (
+    Selection,
+    check_filter,
+    check_labels,
+    parse,
+    subject_folders,
+)
+from bids_ecgcn.inputs.bids.proposal import advice
 from bids_ecgcn.inputs.bids.runs import AtlasChoice, Chooser, Run, space_of
-from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labels, subject_folders
 from bids_ecgcn.inputs.processing import (
     Processing,
     check_like_training,
     processing_of,
     shared_processing,
 )
-from bids_ecgcn.participant import reuse
-from bids_ecgcn.participant.input_checks import check_input, check_time_axis
-from bids_ecgcn.participant.regions import planned_atlases
-from bids_ecgcn.participant.run import Context
-from bids_ecgcn.participant.strategies import with_models_strategy
-from bids_ecgcn.settings import ParticipantSettings
+from bids_ecgcn.inputs.readers.regional import Transposed, read_parcellated, read_regional
+from bids_ecgcn.participant import run as reuse
+from bids_ecgcn.participant.run import Context, result_as_asked, with_models_strategy
 from bids_ecgcn.settings.option import flag
-from bids_ecgcn.settings.participant import DEFAULT_ATLAS
-from bids_ecgcn.store import status
+from bids_ecgcn.settings.participant import DEFAULT_ATLAS, OF_FILES, ParticipantSettings
+from bids_ecgcn.store import runs as status
 from bids_ecgcn.store.derivatives import atlas_order, check_output_dir
-from bids_ecgcn.store.provenance import check_same_study
-from bids_ecgcn.store.records import RunRecord
+from bids_ecgcn.store.runs import RunRecord, Status
+from bids_ecgcn.store.scans import check_parcellated, input_atlas
+from bids_ecgcn.store.usable import check_same_study
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
     from bids_ecgcn.participant.score import Predictor
 
 LEAST_MB = 200
+
+
+FILES_TRIED = 8
+FEW_REGIONS, FEW_FILES = 0.05, 0.2  # As shares
+_FLAGGED = re.compile(r"20\.(1\.[0-3]|2\.[01])(?!\d)")
+
 log = logging.getLogger(__name__)
 
 
@@ -282,3 +296,108 @@ def _warn_of_strays(dataset: Dataset, output_dir: Path) -> None:
             "unless its INPUT_DIR holds no data.",
             listing(sorted(strays)),
         )
+
+
+def check_input(
+    dataset: Dataset, subjects: Sequence[Subject], settings: ParticipantSettings, output_dir: Path
+) -> None:
+    found = [run for subject in subjects for run in subject.found]
+    if any(run.images for run in found):
+        _check_for_images(dataset, settings)
+    elif dataset.pattern and not subjects:
+        remedy = advice(dataset.root) or "check it against the files' paths within that folder."
+        raise InputError(f"--pattern {settings.pattern} finds no file in {dataset.root}; {remedy}")
+    elif not any(run.series for run in found):
+        # Inputs may have been deleted once their runs were finished.
+        finished = any(status.results(output_dir, subject.name) for subject in subjects)
+        if not finished and not dataset.derivatives and (remedy := advice(dataset.root)):
+            raise InputError(f"{dataset.root} is not laid out as a BIDS derivative; {remedy}")
+    if not subjects:
+        raise InputError(
+            f"{dataset.root} has no sub-* folder to take, of fMRIPrep's output or of "
+            f"*_timeseries.tsv files; {dataset.remedy}"
+        )
+
+
+def _check_for_images(dataset: Dataset, settings: ParticipantSettings) -> None:
+    if given := [flag(name) for name in settings.chosen() if name in OF_FILES]:
+        raise InputError(
+            f"{listing(given)} cannot apply to images, whose sidecars give the TR; leave that out."
+        )
+    if dataset.generator == "fmriprep" and _FLAGGED.match(dataset.version):
+        log.warning(
+            "fMRIPrep's authors have flagged version %s: its BOLD in a standard space can be "
+            "wrong. Check each subject's atlas alignment, or rerun with 20.2.2 or later.",
+            dataset.version,
+        )
+
+
+def check_time_axis(runs: Sequence[Run], settings: ParticipantSettings) -> None:
+    """Refuse the whole call if a few of its files show that they are transposed."""
+    files = [run.data[0] for run in runs if run.atlas == runs[0].atlas and run.parcellated]
+    paths = [file.path for file in files if file.matched]
+    tried = paths[:: max(1, len(paths) // FILES_TRIED)]
+    shapes, errors = {}, []
+    for path in tried:
+        with suppress(InputError, OSError):  # That run will fail on its own.
+            try:
+                shapes[path] = read_regional(path, settings.time_axis).values.shape
+            except Transposed as error:
+                errors.append(error)
+    if len(errors) > len(tried) / 2:
+        raise errors[0]
+    if _vary_in_regions(list(shapes.values())):
+        narrow, *_, wide = sorted(shapes, key=shapes.__getitem__)
+        raise Transposed.of(
+            f"{narrow.name} looks transposed: it would have {shapes[narrow][1]} regions and "
+            f"{wide.name} {shapes[wide][1]}, both in {shapes[wide][0]} volumes",
+            settings.time_axis,
+        )
+
+
+def _vary_in_regions(shapes: Sequence[tuple[int, ...]]) -> bool:
+    """Scans differ in length, and not in their regions, though a few files may lack a few."""
+    if len({volumes for volumes, _ in shapes}) != 1:
+        return False
+    regions = np.array([count for _, count in shapes])
+    return bool(np.mean(np.abs(regions / np.median(regions) - 1) > FEW_REGIONS) > FEW_FILES)
+
+
+def planned_atlases(context: Context, runs: Sequence[Run]) -> list[Atlas]:
+    """By the first run of each that can be read, before any page needs them."""
+    names = list(dict.fromkeys(run.atlas for run in runs if run.atlas))
+    check_parcellated(context.settings.regions, not context.parcellations)
+    files, atlases = assign_files(context.settings.regions, names), []
+    for name in () if context.parcellations else names:
+        found = (_columns(context, run) for run in runs if run.atlas == name)
+        if columns := next(filter(None, found), None):
+            place = files.get(name), context.dataset.root
+            atlases.append(input_atlas(context.output_dir, name, columns, *place))
+    return atlases
+
+
+def finished_atlases(
+    output_dir: Path, records: Iterable[RunRecord], tables: Sequence[Path]
+) -> list[Atlas]:
+    """Those that `--regions` describes, by the series that are in the output."""
+    done: Mapping[str, RunRecord] = {r.atlas: r for r in records if r.status is Status.DONE}
+    check_parcellated(tables, all(record.parcellated for record in done.values()))
+    files = assign_files(tables, atlas_order(output_dir, done))
+    return [
+        input_atlas(output_dir, name, _written_columns(output_dir, done[name]), file, None)
+        for name, file in files.items()
+    ]
+
+
+def _columns(context: Context, run: Run) -> list[str]:
+    finished = result_as_asked(context, run) if run.problem else None
+    if finished and finished.parcellated:
+        return _written_columns(context.output_dir, finished)
+    if run.parcellated:
+        with suppress(InputError, OSError):  # That run will fail on its own.
+            return read_parcellated(run, context.dataset.generator, context.settings).names
+    return []
+
+
+def _written_columns(output_dir: Path, record: RunRecord) -> list[str]:
+    return record.read_data(output_dir)[1] if record.data_path(output_dir) else []

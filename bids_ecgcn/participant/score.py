@@ -11,21 +11,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.connectivity.connectomes import Connectomes
+from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array, Edges, Scan, take_regions
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.columns import bad_rows
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
-from bids_ecgcn.inputs.phenotypes.participants import (
-    NoParticipants,
-    read_participants,
-)
-from bids_ecgcn.inputs.readers.parcellated import read_parcellated
-from bids_ecgcn.participant.reuse import kept_result
-from bids_ecgcn.participant.run import Context
-from bids_ecgcn.settings.strategy import Strategy
+from bids_ecgcn.inputs.phenotypes.participants import NoParticipants, read_participants
+from bids_ecgcn.inputs.readers.regional import read_parcellated
+from bids_ecgcn.participant.run import Context, kept_result
+from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store.derivatives import RunFiles
 from bids_ecgcn.store.new_people import (
     check_atlases,
@@ -38,8 +34,7 @@ from bids_ecgcn.store.new_people import (
     positions,
     stated_in,
 )
-from bids_ecgcn.store.predictions import GROUP_SEM, write_prediction
-from bids_ecgcn.store.records import RunRecord
+from bids_ecgcn.store.runs import GROUP_SEM, RunRecord, write_prediction
 from bids_ecgcn.store.saved_model import PEOPLE_CHECKED, SavedModel, read_model
 from bids_ecgcn.store.scans import read_run, scan_of
 

@@ -1,6 +1,7 @@
 """The methods text, written from the settings that were used."""
 
 import re
+import shlex
 import tomllib
 from dataclasses import dataclass
 from importlib.resources import files
@@ -9,12 +10,14 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.connectivity.measures import MEASURES
+from bids_ecgcn.core import formats
 from bids_ecgcn.evaluation import adaptation, confounds
 from bids_ecgcn.evaluation.screening import Screened
-from bids_ecgcn.report import formats
-from bids_ecgcn.report.command import commands
+from bids_ecgcn.inputs.atlases.names import NAMES
 from bids_ecgcn.report.page import render
-from bids_ecgcn.report.results import Results
+from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.settings import GroupSettings, ParticipantSettings
+from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.model import ModelSettings
 
 _BREAK = "\n---\n"  # Between the paragraphs of a template
@@ -44,7 +47,7 @@ def as_markdown(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", text)
 
 
-def methods_of(results: Results) -> Methods:
+def methods_of(results: WrittenResults) -> Methods:
     known = tomllib.loads(files(__package__).joinpath("references.toml").read_text("utf-8"))
     cited = set()
 
@@ -67,7 +70,7 @@ def methods_of(results: Results) -> Methods:
     return Methods([each for each in paragraphs if each], references, commands(results))
 
 
-def _of_prediction(results: Results) -> dict[str, Any]:
+def _of_prediction(results: WrittenResults) -> dict[str, Any]:
     parts = {part for own in results.resolved["ModelParts"].values() for part in own}
     return {
         "parts": parts,
@@ -79,7 +82,7 @@ def _of_prediction(results: Results) -> dict[str, Any]:
     }
 
 
-def _gaps(results: Results) -> list[str]:
+def _gaps(results: WrittenResults) -> list[str]:
     """How close two values of each numeric term of the graph must be to count as alike."""
     given, people = ModelSettings(gamma=results.settings["gamma"]).gaps, results.included
     return [
@@ -88,3 +91,34 @@ def _gaps(results: Results) -> list[str]:
         for term in results.resolved.get("Phenotypes", ())
         if term in people and pd.api.types.is_numeric_dtype(people[term])
     ]
+
+
+def commands(results: WrittenResults) -> list[str]:
+    """Both levels. Folders, and the file of a custom atlas, are placeholders."""
+    participant = dict(results.record["Participant"])
+    atlases = [participant["atlas"], *participant.get("other_atlases", ())]
+    images = participant["input"] == "images"
+    participant["atlas"] = [_typed_as(name) if images else name for name in atlases]
+    if participant.get("denoise") == Strategy().confounds:
+        del participant["denoise"]
+    participant |= results.record.get("ParticipantOptions", {})
+    if isinstance(participant.get("denoise"), list):  # Each strategy's name says so itself.
+        participant["gsr"] = False
+    read = results.resolved
+    if len(read["Spaces"]) == 1:
+        participant["space"] = read["Spaces"][0]
+    if all(read["Tasks"]):
+        participant["task_id"] = read["Tasks"]
+    one = len(read["Sessions"]) == 1 and all(read["Sessions"])
+    participant["session_label"] = read["Sessions"] if one else results.settings["session_label"]
+    models = {"model": "MODEL_DIR"} if results.external else {"models": results.models}
+    levels = {
+        "participant": ParticipantSettings.arguments(participant),
+        "group": GroupSettings.arguments(results.settings | models),
+    }
+    start = "bids-ecgcn INPUT_DIR OUTPUT_DIR"
+    return [f"{start} {shlex.join([level, *words])}" for level, words in levels.items()]
+
+
+def _typed_as(atlas: str) -> str:
+    return "+".join(part if part in NAMES else "ATLAS_FILE" for part in atlas.split("+"))

@@ -13,9 +13,8 @@ from typing import NamedTuple
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_table
 from bids_ecgcn.store.group import page_path
-from bids_ecgcn.store.pages import page_names, replace_parts
-from bids_ecgcn.store.records import Status
-from bids_ecgcn.store.status import SubjectStatus, read_status
+from bids_ecgcn.store.manifest import page_names, replace_parts
+from bids_ecgcn.store.runs import Status, SubjectStatus, read_status
 
 
 class Neighbours(NamedTuple):

@@ -1,16 +1,35 @@
-"""The pictures of one run: images and paths, with label positions in percent."""
+"""The pictures of one run, as small images and paths that the page scales and labels.
 
+Arrays as small images, a pixel for each value. The page scales and labels them.
+
+This takes milliseconds, where a plotting library takes a second for each subject.
+"""
+
+import io
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.report import formats, rasters
-from bids_ecgcn.report.layout import Band, Layout, round_ticks, spread
-from bids_ecgcn.report.palette import DIVERGING, GREYS, RULE
-from bids_ecgcn.report.tables import Column, table
+from bids_ecgcn.report.page import Column, data_uri, table
+from bids_ecgcn.report.style import (
+    DIVERGING,
+    GREYS,
+    RULE,
+    Layout,
+    NetworkBand,
+    ramp,
+    round_ticks,
+    spread,
+)
+
+LEVELS = 31  # Odd, so that zero has a colour of its own
+OUTLINE = (255, 70, 0)
+BRIGHTEST = 0.9  # Of white, so that outlines show on any part of a slice
 
 Panel = dict[str, Any]
 
@@ -22,6 +41,58 @@ MAX_DISPLACEMENT = 5.0  # mm; a taller axis would flatten all the rest
 WELL_COVERED = 0.9
 # Each view's voxel axes across and up, and the sides at its left and right.
 VIEWS = {"sagittal": (1, 2, "PA"), "coronal": (0, 2, "LR"), "axial": (0, 1, "LR")}
+
+
+def heat_map(values: Array, limit: float, anchors: Sequence[str], missing: str, pixels: int) -> str:
+    """A PNG of about `pixels` at most, coloured from -limit to limit."""
+    values = pooled(values, pixels)
+    steps = np.clip((values / limit + 1) / 2 * LEVELS, 0, LEVELS - 1)
+    image = Image.fromarray(np.nan_to_num(steps, nan=LEVELS).astype(np.uint8))
+    image.putpalette(
+        ramp(anchors, np.linspace(0, 1, LEVELS)).tobytes() + bytes.fromhex(missing[1:])
+    )
+    return _encoded(image, "png")
+
+
+def pooled(values: Array, pixels: int) -> Array:
+    """Means of the known values in square blocks, where there are more values than pixels."""
+    side = int(np.ceil(np.sqrt(values.size / pixels)))
+    if side == 1:
+        return values
+    known = np.isfinite(values)
+    sums = np.stack([np.where(known, values, 0), known])
+    for axis, length in enumerate(values.shape, 1):
+        starts = np.linspace(0, length, -(-length // side), endpoint=False).astype(int)
+        sums = np.add.reduceat(sums, starts, axis)
+    return sums[0] / np.where(sums[1] > 0, sums[1], np.nan)
+
+
+def grey_slice(values: Array, height: int) -> str:
+    """A JPEG of a (across, up) slice of bytes, of `height` at most."""
+    image = Image.fromarray((values.T[::-1] * BRIGHTEST).astype(np.uint8))
+    image.thumbnail((2 * height, height))
+    return _encoded(image, "jpeg", quality=80, optimize=True)
+
+
+def outline(labels: Array, height: int) -> str:
+    """A transparent PNG of the borders between the labels of a (across, up) slice."""
+    upright = labels.T[::-1]
+    size = round(height * upright.shape[1] / upright.shape[0]) or 1, height
+    fine = np.array(
+        Image.fromarray(upright.astype(np.int32)).resize(size, Image.Resampling.NEAREST)
+    )
+    border = np.zeros(fine.shape, np.uint8)
+    border[1:] |= fine[1:] != fine[:-1]
+    border[:, 1:] |= fine[:, 1:] != fine[:, :-1]
+    image = Image.fromarray(border)
+    image.putpalette([*OUTLINE, *OUTLINE])
+    return _encoded(image, "png", transparency=0)
+
+
+def _encoded(image: Image.Image, kind: str, **options: Any) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return data_uri(buffer.getvalue(), kind)
 
 
 def region_axis(layout: Layout) -> Panel:
@@ -49,8 +120,8 @@ def slices(arrays: Mapping[str, Array], pixels: int) -> list[Panel]:
                     "view": view,
                     "sides": sides,
                     "aspect": extent[0] / extent[1],
-                    "mean": rasters.grey_slice(mean, 2 * height // 3),
-                    "outline": rasters.outline(labels, height),
+                    "mean": grey_slice(mean, 2 * height // 3),
+                    "outline": outline(labels, height),
                 }
             )
     return shown
@@ -62,7 +133,7 @@ def coverage(shares: Array, layout: Layout, missing: list[str]) -> Panel:
     steps = [f"V{100 - 100 * share:.0f}h1" for share in regions["share"]]
     bars = [
         (colour, f"M{start} 100{''.join(steps[start : start + size])}V100z")
-        for _, colour, start, size in layout.bands or [Band("", RULE, 0, len(steps))]
+        for _, colour, start, size in layout.bands or [NetworkBand("", RULE, 0, len(steps))]
     ]
     regions["used"] = ~regions["name"].isin(missing)
     worst = regions[(regions["share"] < WELL_COVERED) | ~regions["used"]].sort_values("share")
@@ -141,7 +212,7 @@ def carpet(series: Array, kept: Array, layout: Layout, pixels: int) -> str:
     reference = np.ma.masked_invalid(values[kept] if kept.any() else values)
     centre, scale = reference.mean(axis=0).filled(np.nan), reference.std(axis=0).filled(np.nan)
     scores = (values - centre) / np.where(scale > 0, scale, np.nan)
-    return rasters.heat_map(scores.T, CARPET_LIMIT, GREYS, DROPPED, pixels)
+    return heat_map(scores.T, CARPET_LIMIT, GREYS, DROPPED, pixels)
 
 
 def matrix(values: Array, layout: Layout, limit: float | None, pixels: int) -> Panel:
@@ -150,12 +221,12 @@ def matrix(values: Array, layout: Layout, limit: float | None, pixels: int) -> P
     np.fill_diagonal(cells, np.nan)
     known = cells[np.isfinite(cells)]
     density = np.count_nonzero(known) / max(len(known), 1)
-    cells = rasters.pooled(cells, pixels)
+    cells = pooled(cells, pixels)
     if limit is None:
         sizes = np.abs(cells[np.isfinite(cells) & (cells != 0)])
         limit = float(f"{np.percentile(sizes, 98):.1g}") if len(sizes) else 1.0
     return {
-        "image": rasters.heat_map(cells, limit, DIVERGING, ABSENT, cells.size),
+        "image": heat_map(cells, limit, DIVERGING, ABSENT, cells.size),
         "limit": limit,
         "scale": ",".join(DIVERGING),
         "density": density,

@@ -13,12 +13,12 @@ from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.core.target import TARGETS, Number, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.store.derivatives import check_format
 from bids_ecgcn.store.group import group_folder
-from bids_ecgcn.store.pages import page_names
+from bids_ecgcn.store.manifest import page_names
 from bids_ecgcn.store.schema import sections, text_columns
 
 
 @dataclass(frozen=True, eq=False)
-class Results:
+class WrittenResults:
     output_dir: Path
     name: str
     record: dict[str, Any]  # settings.json

@@ -1,32 +1,48 @@
 """A subject's page, built from the written outputs."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array, Atlas
-from bids_ecgcn.core.tables import MISSING, read_series
-from bids_ecgcn.inputs.atlases.schaefer import current_names
-from bids_ecgcn.inputs.bids.selection import subject_folders
-from bids_ecgcn.report import denoising, formats, panels
-from bids_ecgcn.report.layout import Layout
+from bids_ecgcn.core.tables import MISSING, read_json, read_series, read_table
+from bids_ecgcn.inputs.atlases.builtin import current_names
+from bids_ecgcn.inputs.bids.names import subject_folders
+from bids_ecgcn.report import panels
 from bids_ecgcn.report.neighbours import Neighbours, group_pages, links, of_subjects, standing
-from bids_ecgcn.report.page import render
-from bids_ecgcn.report.prediction import prediction
-from bids_ecgcn.report.tables import Column, Table, table
-from bids_ecgcn.signal.motion import dvars
+from bids_ecgcn.report.page import Column, Table, render, table
+from bids_ecgcn.report.style import Layout
+from bids_ecgcn.signal.quality import dvars
 from bids_ecgcn.store.derivatives import QUALITY, SERIES, read_quality
-from bids_ecgcn.store.pages import save_page
-from bids_ecgcn.store.records import RunRecord, facts
-from bids_ecgcn.store.regions import image_atlas, listed_atlas
-from bids_ecgcn.store.status import read_status
+from bids_ecgcn.store.manifest import save_page
+from bids_ecgcn.store.runs import RunRecord, Status, facts, read_status
+from bids_ecgcn.store.scans import image_atlas, listed_atlas
 
 # Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
 PIXELS = 170_000
 # The measures shown, with the end of their colour scale where it is fixed.
 MATRICES = {"pearson": 1.0, "sem": None}
+
+COLUMNS = (
+    Column("stage", "Signal"),
+    Column("regressors", "Regressors", formats.count),
+    Column("freedom", "Degrees of freedom", formats.count),
+    Column("dvars", "Mean DVARS", formats.significant),
+    Column("with_motion", "DVARS with FD (r)", formats.fixed),
+    Column("connectivity", "Mean correlation", formats.fixed),
+)
+
+_COLUMNS = [
+    Column("source", "Source"),
+    Column("target", "Target"),
+    Column("contribution", "Contribution", formats.significant),
+    Column("relevance", "Relevance", formats.fixed),
+    Column("gradient", "Gradient", formats.significant),
+]
 
 
 def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None = None) -> None:
@@ -84,7 +100,7 @@ def _run(
         "changed": changed,
         "missing": missing,
         "further": [each for each in further if each.reason not in ("", record.reason)],
-        "denoising": denoising.before_and_after(output_dir, arrays, [record, *further]),
+        "denoising": before_and_after(output_dir, arrays, [record, *further]),
         "slices": panels.slices(arrays, pixels),
         **_over_time(arrays, record),
     }
@@ -103,7 +119,7 @@ def _run(
     }
     if raw is not None and series is not None:
         after = dvars(series, arrays["kept"])
-        run["dvars"] = panels.dvars(denoising.raw_dvars(arrays, record), after)
+        run["dvars"] = panels.dvars(raw_dvars(arrays, record), after)
     run["matrices"] = {
         measure: panels.matrix(_numbers(files[measure]), layout, limit, pixels)
         for measure, limit in MATRICES.items()
@@ -177,3 +193,76 @@ def _overview(runs: list[dict[str, Any]], records: list[RunRecord]) -> Table:
         Column("missing", "Missing regions", formats.count),
     ]
     return table(pd.DataFrame(rows), columns)
+
+
+def raw_dvars(arrays: Mapping[str, Array], record: RunRecord) -> Array:
+    """Over the censored volumes too, which are the ones that show what motion does."""
+    return dvars(arrays["raw"], _steady(arrays, record))
+
+
+def before_and_after(
+    output_dir: Path, arrays: Mapping[str, Array], records: Sequence[RunRecord]
+) -> Table | None:
+    """`records` has one run and atlas under each strategy, and `arrays` is the first one's QC."""
+    denoised = [each for each in records if each.denoising and not each.denoising.raw]
+    if "raw" not in arrays or not denoised:
+        return None
+    moved = arrays.get("framewise_displacement", np.full(len(arrays["raw"]), np.nan))
+    before = _figures(arrays["raw"], _steady(arrays, denoised[0]), moved)
+    rows = [{"stage": "Before denoising", **before}]
+    for record in denoised:
+        quality, path = record.quality, record.data_path(output_dir)
+        assert record.denoising is not None
+        state = "" if record.status is Status.DONE else f" ({record.status})"
+        row: dict[str, Any] = {"stage": f"After {record.denoising.name}{state}"}
+        row["freedom"] = quality.degrees_of_freedom
+        row["regressors"] = len(quality.confound_columns or ()) or None
+        if path and record.is_intact(path):
+            series = record.read_data(output_dir)[0]
+            row |= _figures(series, np.any(np.isfinite(series), axis=1), moved)
+        rows.append(row)
+    return table(pd.DataFrame(rows), COLUMNS)
+
+
+def _steady(arrays: Mapping[str, Array], record: RunRecord) -> Array:
+    return np.arange(len(arrays["raw"])) >= (record.quality.dummy_volumes or 0)
+
+
+def _figures(series: Array, used: Array, displacement: Array) -> dict[str, float]:
+    changes = pd.DataFrame({"dvars": dvars(series, used), "moved": displacement})
+    figures = {"dvars": changes["dvars"].mean(), "with_motion": changes.corr().iloc[0, 1]}
+    values = series[used][:, np.isfinite(series[used]).all(axis=0)].astype(float)
+    values = values[:, np.ptp(values, axis=0) > 0] if len(values) else values
+    if (regions := values.shape[1]) > 1 and len(values):
+        # The variance of the summed z-scores is the sum of all correlations.
+        total = ((values - values.mean(axis=0)) / values.std(axis=0)).sum(axis=1).var()
+        figures["connectivity"] = (total - regions) / (regions * (regions - 1))
+    return figures
+
+
+def prediction(output_dir: Path, subject: str) -> dict[str, Any] | None:
+    """None unless the subject was scored with `--model`."""
+    path, relevance = (
+        output_dir / subject / f"{subject}_{n}.tsv" for n in ("prediction", "relevance")
+    )
+    if not (path.is_file() and path.with_suffix(".json").is_file()):
+        return None
+    row, about = (
+        read_table(path, text=["flags", "predicted"]).iloc[0],
+        read_json(path.with_suffix(".json")),
+    )
+    codes = [] if pd.isna(row["flags"]) else row["flags"].split()
+    edges = pd.DataFrame()
+    if relevance.is_file():
+        edges = read_table(relevance, text=["source", "target"])
+        edges = edges.sort_values("contribution", key=abs, ascending=False, kind="stable")
+        edges = edges.assign(
+            **{end: edges[end].map(formats.region) for end in ("source", "target")}
+        )
+    return {
+        "about": about,
+        "score": row["score"],
+        "predicted": row.get("predicted"),
+        "warnings": [about["Flags"][code] for code in codes],
+        "connections": table(edges, _COLUMNS),
+    }

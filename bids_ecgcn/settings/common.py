@@ -1,14 +1,42 @@
 """Settings of both levels."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.settings import strategy
 from bids_ecgcn.settings.option import Settings, option, unkeyed
+
+CONFOUNDS, RAW, GSR = ("basic", "24p", "36p", "acompcor"), "none", "+gsr"
+NAMES = (*CONFOUNDS, *(name + GSR for name in CONFOUNDS), RAW)
 
 EC_ALPHA = 0.1
 EC_TOLERANCE = 1e-5
+
+
+class Strategy(NamedTuple):
+    confounds: str = CONFOUNDS[0]
+    gsr: bool = False
+
+    @classmethod
+    def named(cls, name: str, gsr: bool = False) -> Self:
+        return cls(name.removesuffix(GSR), gsr or name.endswith(GSR))
+
+    @classmethod
+    def recorded(cls, settings: Mapping[str, Any]) -> Self | None:
+        """That of a run's or a model's settings. Parcellated input has none."""
+        if "denoise" not in settings:
+            return None
+        return cls(settings["denoise"], settings.get("gsr", False))
+
+    @property
+    def name(self) -> str:
+        return self.confounds + (GSR if self.gsr else "")
+
+    @property
+    def raw(self) -> bool:
+        return self.confounds == RAW
 
 
 @dataclass(frozen=True)
@@ -46,7 +74,7 @@ class StrategyChoice(Settings):
         "perhaps with +gsr; or none, for raw means of all volumes. The participant level takes "
         "several, and by default basic or that of --model. The group level analyses the first "
         "that it is given, or else the first extracted.",
-        choices=strategy.NAMES,
+        choices=NAMES,
         metavar="STRATEGY",
     )
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.settings.adjustment import AdjustmentSettings
 from bids_ecgcn.settings.common import CommonSettings, EcSettings
-from bids_ecgcn.settings.identify import IdentifySettings
-from bids_ecgcn.settings.model import ModelSettings
-from bids_ecgcn.settings.networks import NetworkSettings
+from bids_ecgcn.settings.model import (
+    AdjustmentSettings,
+    IdentifySettings,
+    ModelSettings,
+    NetworkSettings,
+)
 from bids_ecgcn.settings.option import Settings, option
 
 

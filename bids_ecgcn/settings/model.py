@@ -1,10 +1,31 @@
-"""Settings of the classifiers."""
+"""Settings of the models: the classifiers, the networks and the identifiers."""
 
 import re
 from dataclasses import dataclass
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.option import Settings, option
+
+MOST_EPOCHS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdjustmentSettings(Settings):
+    """What is removed from the connectivity, as fitted on training subjects."""
+
+    harmonize: str | None = option(
+        None,
+        "Remove differences between the values of this column (a site, say) with ComBat.",
+        aliases=("--harmonise",),
+        metavar="COL",
+    )
+    covariates: tuple[str, ...] = option(
+        (), "Regress these columns, such as age or mean_fd, out of the connectivity.", metavar="COL"
+    )
+
+    @property
+    def adjusted_for(self) -> tuple[str, ...]:
+        return (*self.covariates, *([self.harmonize] if self.harmonize else []))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,3 +89,63 @@ class ModelSettings(Settings):
         """The gamma of Eq. 2, by column name in lower case."""
         pairs = (entry.rpartition("=") for entry in self.gamma)
         return {"age": 2.0} | {name.strip().casefold(): float(gap) for name, _, gap in pairs}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings(Settings):
+    """BrainNetCNN, LSTM-DG and cGCN."""
+
+    brainnetcnn_epochs: int = option(
+        20, "BrainNetCNN's training epochs.", at_least=1, at_most=MOST_EPOCHS
+    )
+    lstm_epochs: int = option(30, "LSTM-DG's training epochs.", at_least=1, at_most=MOST_EPOCHS)
+    lstm_window: int = option(30, "Volumes in each of LSTM-DG's windows.", at_least=1)
+    lstm_class_weight: float = option(
+        0.1, "The weight of LSTM-DG's discriminative loss; the generative one has 1.", above=0
+    )
+    neighbours: tuple[int, ...] = option(
+        (10,),
+        "The k of cGCN's region graph. Identification tries each; diagnosis takes the first.",
+        at_least=1,
+        at_most=256,
+        aliases=("--k",),
+        metavar="K",
+    )
+    cgcn_layers: str = option(
+        "regional",
+        "cGCN's layers: filters of each region's own, or the edge convolutions and LSTM of its "
+        "paper, which are slower and less accurate.",
+        choices=("regional", "paper"),
+        paper="paper",
+    )
+    clip_frames: int = option(100, "Volumes in each of cGCN's training clips.", at_least=1)
+    restart_frames: int = option(
+        5, "cGCN's recurrence starts afresh after this many frames; 0 is never.", at_least=0
+    )
+    blend_clips: int = option(
+        4,
+        "cGCN trains on random sums of this many clips of a run; 1 is off.",
+        at_least=1,
+        at_most=64,
+    )
+    cgcn_epochs: int = option(
+        10, "cGCN's training epochs as a diagnostic classifier.", at_least=1, at_most=MOST_EPOCHS
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdentifySettings(Settings):
+    """How people are identified from clips."""
+
+    frames: tuple[int, ...] = option(
+        (), "Clip lengths to test. Default: from 1 to the run's length.", at_least=1, below=10**9
+    )
+    train_session: str | None = option(
+        None, "The session that people are learnt from. Default: each one's first.", metavar="LABEL"
+    )
+    identify_epochs: int = option(
+        100,
+        "The most epochs of an identification network. It stops once its held-back loss is flat.",
+        at_least=1,
+        at_most=MOST_EPOCHS,
+    )

@@ -5,9 +5,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.settings.common import CommonSettings, StrategyChoice
+from bids_ecgcn.settings.common import RAW, CommonSettings, Strategy, StrategyChoice
 from bids_ecgcn.settings.option import Settings, flag, option, unkeyed
-from bids_ecgcn.settings.strategy import RAW, Strategy
 
 DEFAULT_ATLAS = "Yeo114"
 LONGEST_TR = 3  # Seconds; few resting scans are slower

@@ -66,7 +66,7 @@ class Cosines:
 
 
 @dataclass(frozen=True, eq=False)
-class Band:
+class Passband:
     """What the cosines span beside the drift, as a matrix B whose B @ B.T projects on it.
 
     The cosines are orthonormal over the whole run. Gaps and drift take `lost.T @ lost` from their
@@ -110,7 +110,7 @@ class Cleaner:
     """The projection for one run."""
 
     kept: Array  # (volume,)
-    band: Band | None  # None: no upper edge
+    band: Passband | None  # None: no upper edge
     nuisance: Array  # Orthonormal columns, in the band's coordinates if there is one
     available: int  # Degrees of freedom that the band and the censoring leave
     dof: int  # Those that the confounds then leave
@@ -149,7 +149,7 @@ def design(
         removed = _basis(regressors)
         free = len(times) - drift.shape[1]
         return Cleaner(kept, None, np.hstack([drift, removed]), free, free - removed.shape[1])
-    band = Band.of(
+    band = Passband.of(
         Cosines(times, orders[(frequencies >= low) & (frequencies <= high)], length), drift
     )
     removed = _basis(band.coordinates(regressors))

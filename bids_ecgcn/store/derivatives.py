@@ -15,7 +15,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.names import PYBIDS_CONFIG, stem
 from bids_ecgcn.inputs.sources import read_object
-from bids_ecgcn.store.ownership import Writer
+from bids_ecgcn.store.manifest import Writer
 from bids_ecgcn.store.schema import write_described
 
 APP = "bids_ecgcn"

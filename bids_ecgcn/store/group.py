@@ -1,5 +1,6 @@
 """The folder of one group analysis, which appears whole or not at all."""
 
+import hashlib
 import logging
 import re
 import shutil
@@ -11,26 +12,32 @@ from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from bids_ecgcn import __version__
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, sweep, write_bytes, write_json
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.inputs.phenotypes.cells import label_key
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.ownership import checksum, keep_copy
-from bids_ecgcn.store.pages import has_seal, is_as_sealed, sealed
-from bids_ecgcn.store.scans import ParticipantOutputs
-from bids_ecgcn.store.written import (
+from bids_ecgcn.store.manifest import (
     WRITTEN,
+    checksum,
     files_in,
+    has_seal,
     in_the_way,
+    is_as_sealed,
+    keep_copy,
     keep_edits,
     note_written,
+    sealed,
     users_files,
 )
+from bids_ecgcn.store.scans import ParticipantOutputs
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "torch", "nibabel", "pybids")
 # How a run was carried out, which has no bearing on its results.
@@ -44,6 +51,7 @@ UNRECORDED = (
     "reports_only",
     "skip_bids_validator",
 )
+
 log = logging.getLogger(__name__)
 
 
@@ -237,3 +245,31 @@ def write_settings(
         "Versions": {"bids_ecgcn": __version__} | {name: version(name) for name in LIBRARIES},
     }
     write_json(folder / "settings.json", record)
+
+
+class Checkpoints:
+    """A hidden folder beside the analysis. Work done on other data or settings is never taken."""
+
+    def __init__(self, output_dir: Path, name: str, basis: Iterable[Array | str]) -> None:
+        digest = hashlib.sha256(__version__.encode())
+        for part in basis:
+            text = part if isinstance(part, str) else f"{part.shape}"
+            digest.update(text.encode() + b"\0")
+            digest.update(b"" if isinstance(part, str) else np.ascontiguousarray(part).data)
+        self.root = group_folder(output_dir, f".{name}.unfinished")
+        self.folder = self.root / digest.hexdigest()[:16]
+        if self.folder.is_dir():
+            log.info("Resuming from the work that an earlier run finished.")
+
+    def load(self, name: str) -> Mapping[str, Array] | None:
+        try:
+            return safetensors.numpy.load((self.folder / f"{name}.safetensors").read_bytes())
+        except (FileNotFoundError, safetensors.SafetensorError):
+            return None
+
+    def save(self, name: str, arrays: Mapping[str, Array]) -> None:
+        packed = {key: np.asarray(values, order="C") for key, values in arrays.items()}
+        write_bytes(self.folder / f"{name}.safetensors", safetensors.numpy.save(packed))
+
+    def clear(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)

@@ -14,10 +14,10 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.inputs.phenotypes.columns import has_column
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS, number_column, recorded_of, series_facts
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.settings.participant import described
-from bids_ecgcn.store.provenance import shares_data, source_dataset
 from bids_ecgcn.store.saved_model import FOLDER, RECORD, SavedModel
+from bids_ecgcn.store.usable import shares_data, source_dataset
 
 TIMING_MARGIN = 1.15
 # These decide whether a run is kept, and do not change its series.

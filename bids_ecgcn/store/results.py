@@ -11,7 +11,7 @@ from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Atlas
 from bids_ecgcn.core.tables import write_matrix
 from bids_ecgcn.evaluation.direction import FDR, Directions
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.store.schema import sections, write_result
 
 

@@ -18,14 +18,13 @@ from bids_ecgcn.core.data import Array, Cohort, Edges
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_json, write_bytes, write_json
 from bids_ecgcn.core.target import TARGETS, Target, TwoGroups
-from bids_ecgcn.inputs.atlases.schaefer import current_names
+from bids_ecgcn.inputs.atlases.builtin import current_names
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
-from bids_ecgcn.models.base import State
-from bids_ecgcn.models.inputs import Inputs
+from bids_ecgcn.models.base import Inputs, State
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.typical import Typical, phenotype_flags
 from bids_ecgcn.models.plus.version1 import VersionOne
-from bids_ecgcn.settings.strategy import Strategy
+from bids_ecgcn.settings.common import Strategy
 
 # Raise this with any change to the keys below, or to what the forward pass makes of them.
 MODEL_VERSION = 3
@@ -54,7 +53,7 @@ _RESULT = ("AUC", "R", "Verdict", "Statement", "ConnectivityAdds")
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingRecord:
     """What a model was trained on, which new input is checked against."""
 
     settings: Mapping[str, Any]  # Of the participant level, in the first atlas
@@ -118,7 +117,7 @@ class SavedModel:
     checksum: str
     target: Target  # Of nobody: it says what the scores are of
     shown: bool  # Its own study's verdict
-    training: Training
+    training: TrainingRecord
     parts: Parts
     study: Mapping[str, Any]  # Its groups and its result, to be repeated beside each score
     folder: Path  # Where it was read from
@@ -265,7 +264,7 @@ def _read(folder: Path) -> SavedModel:
         target = kind(np.empty(0, int), record["LabelColumn"], tuple(record["Order"]))
     study = {key: record[key] for key in (*_STUDY, *_RESULT) if key in record}
     name, checksum, shown = record["Model"], record["Checksum"], record["BeatsChance"]
-    training = Training.read(record)
+    training = TrainingRecord.read(record)
     if version == 2 and training.features:
         study["ConnectivityAdds"] = shown and _ADDS_NOTHING not in record["Statement"]
     return SavedModel(name, checksum, target, shown, training, parts, study, folder.resolve())

@@ -10,13 +10,26 @@ from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.core.data import Array, Atlas, Scan, take_regions
+from bids_ecgcn.core.data import COLUMN, Array, Atlas, Scan, take_regions
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.atlases.described import assign_files
-from bids_ecgcn.inputs.atlases.schaefer import current_names
+from bids_ecgcn.core.tables import read_table
+from bids_ecgcn.inputs.atlases import load_atlas
+from bids_ecgcn.inputs.atlases.builtin import current_names
+from bids_ecgcn.inputs.atlases.described import (
+    assign_files,
+    described_by,
+    from_dataset,
+    undescribed,
+)
 from bids_ecgcn.inputs.bids.discovery import Dataset
-from bids_ecgcn.inputs.bids.names import ACQUISITION, written_entities
-from bids_ecgcn.inputs.bids.selection import Selection, check_filter, check_labels, subject_folders
+from bids_ecgcn.inputs.bids.names import (
+    ACQUISITION,
+    Selection,
+    check_filter,
+    check_labels,
+    subject_folders,
+    written_entities,
+)
 from bids_ecgcn.inputs.processing import (
     SAMPLING,
     SCANNER_FIELDS,
@@ -24,15 +37,32 @@ from bids_ecgcn.inputs.processing import (
     sampling,
     shared_processing,
 )
+from bids_ecgcn.inputs.sources import read_object
 from bids_ecgcn.settings import CommonSettings
 from bids_ecgcn.settings.participant import OF_ATLAS, OF_FILES, QualityRules, differences
-from bids_ecgcn.store import strategies
-from bids_ecgcn.store.derivatives import atlas_order, atlas_table, read_description
-from bids_ecgcn.store.provenance import check_same_study, source_dataset, unrecorded_processing
-from bids_ecgcn.store.records import RunRecord, Status
-from bids_ecgcn.store.regions import check_parcellated, image_atlas, input_atlas, regions_files
-from bids_ecgcn.store.status import SubjectStatus, asked_with, read_status
-from bids_ecgcn.store.usable import REDO, Usable, usable_runs
+from bids_ecgcn.store import usable
+from bids_ecgcn.store.derivatives import (
+    REGIONS_FILES,
+    atlas_description,
+    atlas_order,
+    atlas_table,
+    read_description,
+    write_atlas,
+)
+from bids_ecgcn.store.runs import RunRecord, Status, SubjectStatus, asked_with, read_status
+from bids_ecgcn.store.usable import (
+    REDO,
+    Usable,
+    check_same_study,
+    source_dataset,
+    unrecorded_processing,
+    usable_runs,
+)
+
+FOR_PARCELLATED = (
+    "--regions describes parcellated input, and these series come from images. Leave it out; the "
+    "table beside your own --atlas names its regions."
+)
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +106,7 @@ def load_outputs(
     """
     output_dir = Path(output_dir)
     on_disk = _statuses(output_dir, settings)
-    statuses = strategies.chosen(on_disk, settings.denoise)
+    statuses = usable.chosen(on_disk, settings.denoise)
     dataset = source_dataset(input_dir, output_dir)
     if dataset:
         remedy = (
@@ -101,7 +131,7 @@ def load_outputs(
     if held := _shared_matrix(done):
         shared["input_matrix"] = held
     denoising = done[0].denoising
-    if denoising and len(strategies.extracted(on_disk.values())) > 1:
+    if denoising and len(usable.extracted(on_disk.values())) > 1:
         log.info("Analysing the series of --denoise %s.", denoising.name)
     check_parcellated(settings.regions, done[0].parcellated)
     files, root = assign_files(settings.regions, atlases), dataset.root if dataset else None
@@ -116,7 +146,7 @@ def load_outputs(
         {subject: each.cause for subject, each in left_out.items()},
         others,
         _by_strategy(output_dir, on_disk, used, atlases[0]),
-        _options(output_dir, done, atlases, strategies.extracted(on_disk.values())),
+        _options(output_dir, done, atlases, usable.extracted(on_disk.values())),
     )
 
 
@@ -142,11 +172,11 @@ def _by_strategy(
         path = run.data_path(output_dir)
         return run.status is Status.DONE and path is not None and run.is_intact(path)
 
-    names = strategies.extracted(statuses.values())
+    names = usable.extracted(statuses.values())
     found: dict[str, dict[str, list[RunRecord]]] = {name: {} for name in names if len(names) > 1}
     for name, subject in product(found, used):
         wanted = {(run[atlas].name, atlas) for run in used[subject].runs}
-        own = [r for r in strategies.under(statuses[subject], name) if (r.name, r.atlas) in wanted]
+        own = [r for r in usable.under(statuses[subject], name) if (r.name, r.atlas) in wanted]
         if all(map(is_usable, own)):
             found[name][subject] = own
     return found
@@ -315,3 +345,75 @@ def _image_atlas(output_dir: Path, run: RunRecord, names: list[str]) -> Atlas:
             f"other regions than {run.name}; copy it along with the subjects' folders, or {REDO}."
         )
     return atlas
+
+
+def listed_atlas(output_dir: Path, name: str) -> Atlas | None:
+    """`atlas-<name>_dseg.tsv` as it stands."""
+    path = atlas_table(output_dir, name)
+    if not path.is_file():
+        return None
+    regions = read_table(path, text=["name", "network", COLUMN])
+    return Atlas(name, regions) if "name" in regions else None
+
+
+def image_atlas(output_dir: Path, name: str) -> Atlas | None:
+    """That of series from images, under today's names."""
+    atlas = listed_atlas(output_dir, name)
+    if atlas and current_names(name, atlas.names) != atlas.names:
+        return load_atlas(name).atlas
+    return atlas
+
+
+def input_atlas(
+    output_dir: Path, name: str, columns: Sequence[str], file: Path | None, root: Path | None
+) -> Atlas:
+    """That of parcellated input, by `--regions`, else the output's table, else the input's."""
+    if file:
+        return described_by(file, name, columns)
+    listed = listed_atlas(output_dir, name)
+    listed = listed.in_order(columns) if listed else None
+    if listed and not _is_bare(listed):
+        return listed
+    return from_dataset(root, name, columns) if root else undescribed(name, columns)
+
+
+def write_input_atlas(output_dir: Path, atlas: Atlas, files: Sequence[Path] = ()) -> None:
+    """Another job may have seen the columns in another order, which is no reason to write."""
+    listed = listed_atlas(output_dir, atlas.name)
+    same = listed.in_order(atlas.columns) if listed else None
+    if same and (_is_bare(atlas) or same.regions.equals(atlas.regions)):
+        return
+    description: dict[str, object] = {
+        "Name": atlas.name,
+        "License": "As for the input data set",
+        "Description": "The regions of the parcellated input, in the order of its columns.",
+    }
+    if files:
+        description[REGIONS_FILES] = [path.name for path in files]
+    if listed and same and _is_bare(listed):  # It holds nothing of the user's to keep a copy of.
+        path = atlas_table(output_dir, atlas.name)
+        for each in (path, path.with_suffix(".json")):
+            each.unlink(missing_ok=True)
+    write_atlas(output_dir, atlas, description)
+
+
+def regions_files(output_dir: Path, atlases: Sequence[str]) -> list[str]:
+    """The names of the files that the participant level's `--regions` gave for these atlases."""
+    paths = (atlas_description(output_dir, name) for name in atlases)
+    given = (read_object(path).get(REGIONS_FILES, []) for path in paths if path.is_file())
+    return list(dict.fromkeys(name for names in given for name in names))
+
+
+def check_parcellated(files: Sequence[Path], parcellated: bool) -> None:
+    if files and not parcellated:
+        raise InputError(FOR_PARCELLATED)
+
+
+def _is_bare(atlas: Atlas) -> bool:
+    """Whether the table says no more than the series' header."""
+    regions = atlas.regions.drop(columns="index", errors="ignore")
+    implied = undescribed(atlas.name, atlas.columns).regions
+    return all(
+        name in implied and regions[name].fillna("").tolist() == implied[name].fillna("").tolist()
+        for name in regions
+    )

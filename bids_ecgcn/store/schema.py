@@ -1,6 +1,7 @@
 """Write any table with a sidecar that describes it. results.toml holds all the descriptions."""
 
 import tomllib
+from enum import StrEnum
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -12,6 +13,20 @@ from bids_ecgcn.core.tables import Write, write_bytes, write_table
 
 UNROUNDED = ("score",)  # Rounded, confident scores would tie, and give another AUC
 OTHERS = "*"
+
+
+class VariantKind(StrEnum):
+    """What a row of robustness.tsv changes."""
+
+    PRIMARY = "primary"
+    ATLAS = "atlas"
+    DENOISING = "denoising"
+    MOTION = "motion"
+    MATCHING = "matching"
+    COVARIATES = "covariates"
+    HARMONISATION = "harmonisation"
+    SITES = "sites"
+    LEARNING_CURVE = "learning curve"
 
 
 @cache

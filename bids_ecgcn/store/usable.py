@@ -1,20 +1,27 @@
 """Which of each person's runs the group level can use, and why it leaves the others out."""
 
 import logging
+import os
+import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
-from bids_ecgcn.core.errors import listing
-from bids_ecgcn.inputs.bids.discovery import Dataset
-from bids_ecgcn.inputs.bids.names import acquisition
-from bids_ecgcn.inputs.digests import Match
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.bids.discovery import Dataset, find_dataset, find_subject
+from bids_ecgcn.inputs.bids.names import Selection, acquisition, subject_folders
+from bids_ecgcn.inputs.processing import Processing, processing_of
+from bids_ecgcn.inputs.sources import Sameness, compare
+from bids_ecgcn.settings.common import GSR, RAW
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.signal.quality import Rule, region_rules
-from bids_ecgcn.store.provenance import compare_run, holds
-from bids_ecgcn.store.records import RunKey, RunRecord, Status
-from bids_ecgcn.store.status import SubjectStatus, results
+from bids_ecgcn.store.runs import RunKey, RunRecord, Status, SubjectStatus, results
+
+# A study is judged by a few people, the same for every job of an array.
+PEOPLE_COMPARED, PEOPLE_TRIED = 20, 200
+MOST_CORRECTED = 0.75  # With a larger share of people changed, it is another study
 
 REDO = "run the participant level again"
 _RULE_NAMES = {
@@ -22,7 +29,157 @@ _RULE_NAMES = {
     Rule.VOLUMES: "too few volumes",
     Rule.JOINED: "repeating other runs",
 }
+
 log = logging.getLogger(__name__)
+
+
+def extracted(statuses: Iterable[SubjectStatus]) -> list[str]:
+    """Their names, the first strategy first. Parcellated input has none."""
+    records = [run for status in statuses for run in (*status.runs, *status.further)]
+    records.sort(key=lambda record: record.strategy)
+    return list(dict.fromkeys(run.denoising.name for run in records if run.denoising))
+
+
+def chosen(
+    statuses: Mapping[str, SubjectStatus], denoise: Sequence[str]
+) -> dict[str, SubjectStatus]:
+    """Each subject with the runs of `--denoise`, or else of the first strategy."""
+    known = extracted(statuses.values())
+    if not denoise or (denoise[0] == RAW and not known):
+        return dict(statuses)
+    # One set of options serves both levels, and --gsr may have been among them.
+    names = [name + GSR if name not in known and name + GSR in known else name for name in denoise]
+    if absent := [name for name in names if name not in known]:
+        name = absent[0]
+        how = f"with {listing(known)}" if known else "without it"
+        raise InputError(
+            f"--denoise applies at the participant level, and the outputs were made {how}, not "
+            f"with {name}. Leave it out"
+            + (f", or add it there with --denoise {known[0]} {name}." if known else ".")
+        )
+    return {
+        subject: replace(each, runs=under(each, names[0])) for subject, each in statuses.items()
+    }
+
+
+def under(status: SubjectStatus, name: str) -> list[RunRecord]:
+    """A record of each run and atlas. One that lacks the strategy counts as failed."""
+    further = {(run.name, run.atlas): run for run in status.further if run.strategy == name}
+    return [_own(first, further.get((first.name, first.atlas)), name) for first in status.runs]
+
+
+def _own(first: RunRecord, further: RunRecord | None, name: str) -> RunRecord:
+    if first.denoising and first.denoising.name == name:
+        return first
+    if further or first.status is Status.FAILED:
+        return further or first
+    reason = f"It has no series of {name}; name that in --denoise at the participant level."
+    return RunRecord(first.entities, first.atlas, Status.FAILED, reason, strategy=name)
+
+
+def source_dataset(input_dir: Path | str | None, output_dir: Path) -> Dataset | None:
+    """The data set in the group level's INPUT_DIR, which need hold no more than a table."""
+    if input_dir is None or Path(input_dir).resolve() == output_dir.resolve():
+        return None
+    try:
+        return find_dataset(Path(input_dir))
+    except InputError:
+        return None
+
+
+def check_same_study(dataset: Dataset, output_dir: Path, remedy: str, may_grow: bool) -> None:
+    """Refuse an input whose people have the ids of those in `output_dir`, but other data.
+
+    If the outputs `may_grow`, new sessions can stand where the finished ones have been deleted.
+    """
+    finished = subject_folders(output_dir, ()) if output_dir.is_dir() else []
+    spread = sorted(finished, key=lambda name: zlib.crc32(name.encode()))
+    tried = islice((name for name in spread if holds(dataset, output_dir, name)), PEOPLE_TRIED)
+    matches = (
+        (name, _compare_person(dataset, name, results(output_dir, name), may_grow))
+        for name in tried
+    )
+    known = dict(
+        islice((each for each in matches if each[1] is not Sameness.ABSENT), PEOPLE_COMPARED)
+    )
+    changed = sorted(name for name, match in known.items() if match is Sameness.CHANGED)
+    if len(changed) <= MOST_CORRECTED * len(known):
+        return
+    if finished == changed[:1] == dataset.subjects():
+        return  # One person alone is no study, and was corrected.
+    raise InputError(
+        f"{output_dir} was made from other data than {dataset.root} holds under the same ids: "
+        f"{len(changed)} of the {len(known)} people compared differ ({listing(changed, 3)}). "
+        + remedy
+    )
+
+
+def shares_data(dataset: Dataset, output_dir: Path) -> bool:
+    """Whether the input holds any of the very files that those outputs were made from."""
+    present = (name for name in subject_folders(output_dir, ()) if holds(dataset, output_dir, name))
+    runs = (run for name in islice(present, PEOPLE_COMPARED) for run in results(output_dir, name))
+    return any(compare_run(dataset, run) is Sameness.SAME for run in runs if run.fingerprint)
+
+
+def holds(dataset: Dataset, output_dir: Path, subject: str) -> bool:
+    """Whether the subject has a folder in the input or, outside BIDS, a file that was read."""
+    if dataset.has(subject):
+        return True
+    made = (record.fingerprint for record in results(output_dir, subject))
+    return any(os.path.lexists(dataset.root / next(iter(each.files))) for each in made if each)
+
+
+def compare_run(dataset: Dataset, record: RunRecord) -> Sameness:
+    """By its data or, failing that, its confounds. Sidecars and masks can be alike in any study."""
+    assert record.fingerprint is not None
+    data, *others = record.fingerprint.files
+    confounds = [name for name in others if "_desc-confounds" in name and name.endswith(".tsv")]
+    result = Sameness.ABSENT
+    for name in (data, *confounds):
+        match = compare(dataset.root / name, record.fingerprint.files[name])
+        if match in (Sameness.SAME, Sameness.CHANGED):
+            return match
+        if match is Sameness.UNSURE:
+            result = match
+    return result
+
+
+def unrecorded_processing(dataset: Dataset, record: RunRecord) -> Processing | None:
+    """Format 1 did not record it, but the input may still tell."""
+    paths = [dataset.root / name for name in record.quality.source_files or ()]
+    # Of XCP-D's sidecars, format 1 could take one that states neither the TR nor the denoising.
+    if record.quality.repetition_time is None and any("_bold.json" in p.name for p in paths):
+        return None
+    try:
+        return processing_of(paths) if paths else None
+    except InputError:
+        return None
+
+
+def _compare_person(
+    dataset: Dataset, name: str, records: Sequence[RunRecord], may_grow: bool
+) -> Sameness:
+    matches = {compare_run(dataset, record) for record in records}
+    if matches & {Sameness.SAME, Sameness.UNSURE}:
+        return Sameness.SAME
+    if Sameness.CHANGED in matches:
+        return Sameness.CHANGED
+    # No file has its old name. The folder may hold the same data under new names, or other data.
+    made = [record.fingerprint for record in records if record.fingerprint]
+    sessions = {record.entities.get("ses") for record in records}
+    new = []
+    for run in find_subject(dataset, name, Selection()).found if made else ():
+        session = run.entities.get("ses")
+        if may_grow and session and None not in sessions and session not in sessions:
+            continue
+        for file in run.series if records[0].parcellated else run.images:
+            if any(
+                compare(file.path, e.data_digest) in (Sameness.SAME, Sameness.UNSURE) for e in made
+            ):
+                return Sameness.SAME
+            new.append(file.path.relative_to(dataset.root).as_posix())
+    known = {path for each in made for path in (*each.files, *each.alternatives)}
+    return Sameness.CHANGED if set(new) - known else Sameness.ABSENT
 
 
 @dataclass(frozen=True)
@@ -54,11 +211,11 @@ def usable_runs(
     dataset: Dataset | None,
 ) -> dict[str, Usable]:
     """A run is usable when it is done under every atlas, from the data that `dataset` has now."""
-    matches: dict[RunKey, Match] = {}
+    matches: dict[RunKey, Sameness] = {}
     if dataset:
         made = [record for subject in selected for record in results(output_dir, subject)]
         matches = {record.key: compare_run(dataset, record) for record in made}
-    holds_the_data = bool({Match.SAME, Match.UNSURE} & set(matches.values()))
+    holds_the_data = bool({Sameness.SAME, Sameness.UNSURE} & set(matches.values()))
     taken = [run for runs in selected.values() for run in runs if run.status is not Status.FAILED]
     people = {}
     for subject, status in statuses.items():
@@ -87,7 +244,7 @@ def _person(
     output_dir: Path,
     records: Sequence[RunRecord],
     atlases: Sequence[str],
-    matches: Mapping[RunKey, Match],
+    matches: Mapping[RunKey, Sameness],
 ) -> Usable:
     runs: dict[tuple[str, ...], dict[str, RunRecord]] = defaultdict(dict)
     # One acquisition counts once, even if it is there under two spellings of its name.
@@ -111,7 +268,7 @@ def _problem(
     records: Mapping[str, RunRecord],
     atlas: str,
     several: bool,
-    matches: Mapping[RunKey, Match],
+    matches: Mapping[RunKey, Sameness],
 ) -> Problem | None:
     run = records.get(atlas) or records.get("")
     if run is None:
@@ -124,7 +281,7 @@ def _problem(
     name = f"{run.name} (atlas {atlas})" if several and run.atlas else run.name
     if run.status is Status.FAILED:
         return Problem("The participant level failed", f"{name} failed: {run.reason}")
-    if matches.get(run.key) is Match.CHANGED:
+    if matches.get(run.key) is Sameness.CHANGED:
         reason = f"{name} was made from other data than INPUT_DIR has now; {REDO}."
         return Problem("Input changed since it was processed", reason)
     if run.status is Status.EXCLUDED:

@@ -8,11 +8,10 @@ from nilearn.mass_univariate import permuted_ols
 from scipy import sparse, stats
 from statsmodels.stats.multitest import multipletests
 
-from bids_ecgcn.analyses.edges import differences, resampling
-from bids_ecgcn.analyses.edges.design import Design, indicators
-from bids_ecgcn.analyses.edges.differences import find_differences, fisher_z
-from bids_ecgcn.analyses.edges.extremes import winsorised
 from bids_ecgcn.core.data import Edges
+from bids_ecgcn.evaluation import edge_tests
+from bids_ecgcn.evaluation.edge_model import Design, indicators, winsorised
+from bids_ecgcn.evaluation.edge_tests import find_differences, fisher_z
 from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import planted
 from tests.report.pages import Page
@@ -197,8 +196,8 @@ def test_the_components_hold_the_edges_with_p_under_the_stated_level(study):
 @pytest.mark.parametrize(("tested", "families"), [(1, 12), (1, 100), (2, 20)])
 def test_flips_pass_as_often_as_the_level_says(tested, families):
     scores = np.linalg.qr(np.random.default_rng(0).normal(size=(200, families, tested))).Q.T
-    statistics = np.sum((resampling.draw_signs(2000, families, 0) @ scores) ** 2, axis=0)
-    passing = statistics > resampling.critical_values(scores, 0.005)
+    statistics = np.sum((edge_tests.draw_signs(2000, families, 0) @ scores) ** 2, axis=0)
+    passing = statistics > edge_tests.critical_values(scores, 0.005)
     assert passing.mean() == pytest.approx(0.005, rel=0.15)
 
 
@@ -262,7 +261,7 @@ def test_the_largest_components_are_those_of_a_plain_search(seed):
         matrix = edges.matrices(row.astype(int))
         reach = np.linalg.matrix_power(np.eye(9) + matrix + matrix.T, 9) > 0
         expected.append(max(matrix[np.ix_(nodes, nodes)].sum() for nodes in reach))
-    found = resampling.largest_components(sparse.csr_array(passing), *edges.cells)
+    found = edge_tests.largest_components(sparse.csr_array(passing), *edges.cells)
     assert found.tolist() == expected
 
 
@@ -330,7 +329,7 @@ def test_blocks_and_workers_do_not_change_the_result(monkeypatch):
     values[np.ix_([2, 5], touching(LARGE, 4))] = np.nan
     arguments = values, LARGE, Design.of(np.arange(40) % 2, covariates(40)), list("abc") * 10
     whole = find_differences(*arguments)
-    monkeypatch.setattr(differences, "MOST_COLUMNS", 50)
+    monkeypatch.setattr(edge_tests, "MOST_COLUMNS", 50)
     one, three = (find_differences(*arguments, compute=Compute(count)) for count in (1, 3))
     for family in ("edges", "networks", "mean"):
         tables = [getattr(each, family).table("", list("r" * 30)) for each in (whole, one, three)]

@@ -6,12 +6,12 @@ import pytest
 from scipy import stats
 
 from bids_ecgcn import GroupSettings, cross_validate
-from bids_ecgcn.analyses.edges.design import Design
-from bids_ecgcn.analyses.prediction.discriminants import corrected_tests
+from bids_ecgcn.analyses.connections import corrected_tests
 from bids_ecgcn.api.messages import AnalysisWarning
 from bids_ecgcn.core.data import Block
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.evaluation.pattern import Pattern, Scores, halves
+from bids_ecgcn.evaluation.edge_model import Design
+from bids_ecgcn.evaluation.explanation import ActivationPattern, TrainingScores, halves
 from bids_ecgcn.models.base import Fit
 from tests.cohorts import SOURCE, TARGET, people, planted
 
@@ -43,22 +43,25 @@ def test_a_pattern_is_a_partial_correlation_among_the_training_subjects():
     ]
     scores[300:] = 1e6  # Held-out people play no part
     nuisance = Design.of(own, pd.DataFrame({"age": age})).nuisance
-    found = Scores.of([train], [Fit(scores)], nuisance).patterns(values)
+    found = TrainingScores.of([train], [Fit(scores)], nuisance).patterns(values)
     assert found[0, 0] == pytest.approx(expected, abs=0.005)
 
 
 def test_another_view_needs_a_clear_lead_and_a_wide_effect_still_stands_out():
-    pattern = Pattern.of(np.array([[[0.2, 0.1]], [[-0.4, -0.6]]]), subjects=100)
+    pattern = ActivationPattern.of(np.array([[[0.2, 0.1]], [[-0.4, -0.6]]]), subjects=100)
     assert pattern.views.tolist() == [0, 1] and pattern.values.tolist() == [0.2, -0.6]
     sizes = np.append(np.linspace(0.01, 0.1, 18), np.full(10, -0.8))
-    assert Pattern.of(sizes[None, None], 100).stands_out(1.5).tolist() == [False] * 18 + [True] * 10
+    assert (
+        ActivationPattern.of(sizes[None, None], 100).stands_out(1.5).tolist()
+        == [False] * 18 + [True] * 10
+    )
 
 
 def test_picked_features_are_corrected_for_all_and_must_keep_their_sign():
     labels = np.arange(60) % 2
     values = np.random.default_rng(0).normal(size=(60, 50))
     values[:, :2] += 1.5 * labels[:, None]
-    pattern = Pattern(np.append([1, -1], np.ones(48))[None], np.zeros(50, int))
+    pattern = ActivationPattern(np.append([1, -1], np.ones(48))[None], np.zeros(50, int))
     found = corrected_tests([Block("ec", values)], pattern, np.arange(50) < 2, Design.of(labels))
     welch = stats.ttest_ind(values[1::2, 0], values[::2, 0], equal_var=False)
     assert found["t"][0] == pytest.approx(welch.statistic)

@@ -9,8 +9,7 @@ from sklearn.model_selection import cross_val_score
 from statsmodels.stats.proportion import proportion_confint
 
 from bids_ecgcn import GroupSettings, Identifier, InputError
-from bids_ecgcn.analyses.identification.tables import interval
-from bids_ecgcn.analyses.identification.trial import Trial
+from bids_ecgcn.analyses.identification import Trial, interval
 from bids_ecgcn.evaluation.repeats import find_repeats
 from bids_ecgcn.models.clips import Stretches
 from tests.retest import scan, scanner

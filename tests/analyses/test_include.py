@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_ecgcn.analyses.prediction.include import not_included
+from bids_ecgcn.cohort.enrolment import not_included
 from bids_ecgcn.core.data import Scan
 from bids_ecgcn.core.errors import InputError
 from tests.studies import brains

@@ -8,18 +8,17 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from bids_ecgcn.analyses.prediction import robustness
-from bids_ecgcn.analyses.prediction.analysis import Analysis
-from bids_ecgcn.analyses.prediction.people import Candidates
-from bids_ecgcn.analyses.prediction.study import Sample
-from bids_ecgcn.analyses.prediction.study import Study as PredictionStudy
-from bids_ecgcn.analyses.prediction.variants import Kind, Variant
+from bids_ecgcn.analyses import robustness
+from bids_ecgcn.analyses.robustness import Kind, Variant
+from bids_ecgcn.analyses.study import Analysis, Sample
+from bids_ecgcn.analyses.study import Study as PredictionStudy
+from bids_ecgcn.cohort.enrolment import Candidates
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
-from bids_ecgcn.evaluation import subsets
+from bids_ecgcn.evaluation import folds
 from bids_ecgcn.evaluation.folds import repeated_folds
+from bids_ecgcn.evaluation.wording import gaps, learning
 from bids_ecgcn.models.registry import models_named
 from bids_ecgcn.parallel.compute import Compute
-from bids_ecgcn.report.supplement import gaps, learning
 from bids_ecgcn.settings import GroupSettings
 from tests.cohorts import inputs_of, planted
 from tests.report.pages import ODD, Page, svg_texts
@@ -97,7 +96,7 @@ def test_five_sites_are_one_variant(new_study):
 
 
 def with_first_fold_thinned(study, settings):
-    fold = subsets.thinned(study.folds[0], 0.5, study.sample.target, study.sample.inputs.groups)
+    fold = folds.thinned(study.folds[0], 0.5, study.sample.target, study.sample.inputs.groups)
     yield Variant(Kind.LEARNING_CURVE, "half", study.sample.inputs, [fold])
 
 
@@ -187,7 +186,7 @@ def test_matching_removes_the_differences(groups):
         }
     )
     known.loc[:9, "age"] = np.nan
-    kept, left = subsets.matched(SeveralGroups(labels, names=tuple("abc"[:groups])), known)
+    kept, left = folds.matched(SeveralGroups(labels, names=tuple("abc"[:groups])), known)
     assert kept.sum() > 100 and not kept[:10].any() and left < 0.1
     assert (pd.crosstab(known["sex"][kept], labels[kept]).nunique(axis=1) == 1).all()
     for name in ("age", "mean_fd"):
@@ -197,9 +196,7 @@ def test_matching_removes_the_differences(groups):
 
 def test_groups_that_do_not_overlap_match_nobody():
     labels = np.arange(20) % 2
-    assert not subsets.matched(TwoGroups(labels), pd.DataFrame({"age": 20.0 + 40 * labels}))[
-        0
-    ].any()
+    assert not folds.matched(TwoGroups(labels), pd.DataFrame({"age": 20.0 + 40 * labels}))[0].any()
 
 
 @given(st.integers(0, 100), st.booleans())
@@ -208,7 +205,7 @@ def test_smaller_training_sets_are_nested_and_keep_families_whole(seed, numeric)
     families = rng.integers(50, size=80)
     target = Number(rng.normal(size=80)) if numeric else TwoGroups(np.arange(80) % 2)
     fold = repeated_folds(target, families, 3, 1, seed)[0]
-    less, more = (subsets.thinned(fold, share, target, families).train for share in (0.25, 0.75))
+    less, more = (folds.thinned(fold, share, target, families).train for share in (0.25, 0.75))
     assert set(less) < set(more) < set(fold.train)
     assert set(families[less]).isdisjoint(families[np.setdiff1d(fold.train, less)])
 

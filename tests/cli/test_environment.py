@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 import pytest
 
-from bids_ecgcn.cli import app, environment
-from bids_ecgcn.cli.environment import prepared
-from bids_ecgcn.cli.run import run
+from bids_ecgcn.cli import app
+from bids_ecgcn.cli import command as environment
+from bids_ecgcn.cli.command import prepared, run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="has no read-only containers")
 FOLDERS = ("TMPDIR", "MPLCONFIGDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "CUDA_CACHE_PATH")

@@ -5,7 +5,7 @@ from scipy.linalg import logm
 from scipy.signal import resample
 from scipy.stats import zscore
 
-from bids_ecgcn.connectivity.windows import RIDGE, log_correlation
+from bids_ecgcn.connectivity.views import RIDGE, log_correlation
 
 
 def mixed(volumes, regions, seed=0):

@@ -13,7 +13,7 @@ from bids_ecgcn import GroupSettings, cross_validate
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.evaluation.adaptation import Adaptation
 from bids_ecgcn.evaluation.metrics import calibration_slope
-from bids_ecgcn.evaluation.sites import by_site
+from bids_ecgcn.evaluation.subgroups import by_site
 from tests.cohorts import SOURCE, TARGET, planted
 
 EVERYONE, CONTROLS = Adaptation(True, False), Adaptation(True, True)

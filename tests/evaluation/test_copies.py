@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter1d
 
-from bids_ecgcn.connectivity.connectomes import Connectomes
+from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.demo.signals import Network
+from bids_ecgcn.demo import SimulatedNetwork
 from bids_ecgcn.evaluation import copies
 from bids_ecgcn.evaluation.copies import Match, find_copies
 from tests.cohorts import planted
@@ -124,7 +124,7 @@ def test_blocks_do_not_change_the_result(monkeypatch):
 @pytest.mark.parametrize(("people", "regions"), [(6, 5), (6, 30), (12, 16), (150, 5), (60, 30)])
 def test_strangers_are_not_named(people, regions):
     rng = np.random.default_rng(0)
-    network = Network.draw(np.arange(regions) % 3, rng)
+    network = SimulatedNetwork.draw(np.arange(regions) % 3, rng)
     assert not found_in([network.series(row % 2, 60, rng) for row in range(people)])
     assert not found_in(planted(people, regions, effect=3)[0])
     assert not found_in(smooth(people, regions, volumes=20))

@@ -10,9 +10,9 @@ from bids_ecgcn import ConnectomeClassifier, GroupSettings, InputError, cross_va
 from bids_ecgcn.core.data import Atlas, Block, Edges
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.cross_validation import Evaluation, evaluate
+from bids_ecgcn.evaluation.explanation import edge_relevance, network_relevance
 from bids_ecgcn.evaluation.folds import Fold, leave_out_folds, repeated_folds
 from bids_ecgcn.evaluation.permutation import permutation_test, permute
-from bids_ecgcn.evaluation.sensitivity import edge_relevance, network_relevance
 from bids_ecgcn.models.base import Explanation, Fit
 from bids_ecgcn.models.registry import model_named
 from tests.cohorts import SOURCE, TARGET, inputs_of, people, planted, split_of

@@ -9,11 +9,11 @@ from statsmodels.stats.contingency_tables import mcnemar as peer_mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
-from bids_ecgcn.analyses.prediction.table_one import table_one
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.evaluation.comparisons import holm, mcnemar
 from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.evaluation.metrics import calibration, estimate, power, summarise
+from bids_ecgcn.evaluation.table_one import table_one
+from bids_ecgcn.evaluation.verdict import holm, mcnemar
 
 
 @given(st.integers(0, 999))

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
-from bids_ecgcn.evaluation.influence import estimates, influences
+from bids_ecgcn.evaluation.metrics import estimates, influences
 from bids_ecgcn.evaluation.subgroups import divisions, subgroups
-from bids_ecgcn.report.supplement import gaps
+from bids_ecgcn.evaluation.wording import gaps
 
 KINDS = ["two", "several", "number"]
 

@@ -10,7 +10,7 @@ import pytest
 
 from bids_ecgcn import GroupSettings, InputError, run_group
 from bids_ecgcn.store.group import reserved, staged
-from bids_ecgcn.store.written import add_files, files_in
+from bids_ecgcn.store.manifest import add_files, files_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")
 

@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from bids_ecgcn import GroupSettings, InputError, ParticipantSettings
-from bids_ecgcn.analyses.group import run_group
-from bids_ecgcn.analyses.options import check_analysis
 from bids_ecgcn.cli import app
+from bids_ecgcn.group import check_analysis, run_group
 from bids_ecgcn.participant.level import run_participant
 
 QUICK = ("--models", "pearson+ridge", "--folds", 2, "--repeats", 1, "--no-reports")

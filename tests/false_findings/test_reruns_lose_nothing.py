@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs import digests
+from bids_ecgcn.inputs import sources
 from bids_ecgcn.settings import CommonSettings
 from bids_ecgcn.store.scans import load_outputs
 from tests.trees import Tree, contents
@@ -133,12 +133,12 @@ def test_a_second_wave_may_take_the_place_of_the_first_in_the_input(tmp_path):
 @pytest.mark.parametrize(("name", "copied"), [("a.nii.gz", "SAME"), ("a.nii", "UNSURE")])
 def test_a_large_file_is_known_by_its_content(tmp_path, name, copied):
     path, rng = tmp_path / name, np.random.default_rng(0)
-    path.write_bytes(rng.bytes(digests.HASHED_BYTES + 1))
-    before = digests.file_digest(path)
+    path.write_bytes(rng.bytes(sources.HASHED_BYTES + 1))
+    before = sources.file_digest(path)
     os.utime(path, (0, 0))
-    assert digests.compare(path, before).name == copied
-    path.write_bytes(rng.bytes(digests.HASHED_BYTES + 1))
-    assert digests.compare(path, before).name == "CHANGED"
+    assert sources.compare(path, before).name == copied
+    path.write_bytes(rng.bytes(sources.HASHED_BYTES + 1))
+    assert sources.compare(path, before).name == "CHANGED"
 
 
 def test_a_subject_deleted_from_the_input_is_left_out(tree):

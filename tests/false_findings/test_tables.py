@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.phenotypes.participants import column, read_participants, read_visits
+from bids_ecgcn.inputs.phenotypes.columns import column
+from bids_ecgcn.inputs.phenotypes.participants import read_participants, read_visits
 from bids_ecgcn.settings.common import KeyColumns
 
 BOTH = {"sub-01": {"M00", "M24"}, "sub-02": {"M00", "M24"}}

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.timing import shared_tool
 from bids_ecgcn import cross_validate
-from bids_ecgcn.analyses.external.overlap import RECALL_P, recall_p
+from bids_ecgcn.cohort.overlap import RECALL_P, recall_p
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.models.base import Split

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bids_ecgcn.core.tables import read_matrix
-from bids_ecgcn.inputs.readers.confounds import Confounds
+from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
 from bids_ecgcn.inputs.sources import read_numbers
 from tests.trees import BASIC, MOTION, confounds, means, voxels
 
@@ -74,11 +74,13 @@ def test_every_strategy_reads_every_real_version(shared):
     assert len(paths) >= 5
     for path in paths:
         volumes = len(read_numbers(path)[1])
-        table = Confounds.read(path, volumes, path.with_suffix(".json"))
+        table = ConfoundRegressors.read(path, volumes, path.with_suffix(".json"))
         for strategy in ("basic", "24p", "36p", "acompcor"):
             names = table.names(strategy, gsr=False, high_pass=0.01)
             assert table.matrix(names, np.ones(volumes, bool)).std(axis=0).all()
-        recomputed = Confounds("", {name: table.columns[name] for name in MOTION}).displacement()
+        recomputed = ConfoundRegressors(
+            "", {name: table.columns[name] for name in MOTION}
+        ).displacement()
         assert_allclose(recomputed, table.displacement(), atol=1e-4)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.signal.means import regional_sums
-from bids_ecgcn.store.status import read_status
+from bids_ecgcn.store.runs import read_status
 from tests.trees import AFFINE, LABELS, confounds, means, save, voxels
 
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
+from bids_ecgcn.inputs.bids.names import Selection
 from bids_ecgcn.inputs.bids.runs import AtlasChoice, Chooser
-from bids_ecgcn.inputs.bids.selection import Selection
 from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import ParticipantSettings
 from tests.trees import SPACE, Tree, contents, means

@@ -6,7 +6,7 @@ import pytest
 import scipy.linalg
 from numpy.testing import assert_allclose
 
-from bids_ecgcn.connectivity.connectomes import Connectomes
+from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.evaluation.copies import Match, find_copies

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.store.status import read_status
+from bids_ecgcn.store.runs import read_status
 from tests.trees import LABELS, Tree, contents, save
 
 

@@ -36,7 +36,7 @@ def test_gifti_hemispheres_fill_their_own_regions(tree, yeo, name):
 
 
 def test_cifti_grayordinates_are_placed_by_their_vertices(tree, yeo, monkeypatch):
-    monkeypatch.setattr("bids_ecgcn.inputs.readers.surfaces.BLOCK_BYTES", 100_000)
+    monkeypatch.setattr("bids_ecgcn.inputs.readers.images.BLOCK_BYTES", 100_000)
     axis = nb.cifti2.BrainModelAxis
     brain = axis.from_mask(np.ones((2, 2, 2)), "thalamus_left", np.eye(4))
     rows = [np.full(8, -1)]

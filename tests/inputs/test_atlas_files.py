@@ -20,12 +20,12 @@ import pytest
 
 from bids_ecgcn.cli.tools import main
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases import files, load_atlas, schaefer, tian, yeo
+from bids_ecgcn.inputs.atlases import builtin, files, load_atlas
 from bids_ecgcn.inputs.atlases.names import SCHAEFER_SIZES
 
 CONTENT = gzip.compress(b"labels" * 100, mtime=0)
 PINNED = files.AtlasFile("MNI152/pinned.nii.gz", hashlib.sha256(CONTENT).hexdigest())
-SURFACE = yeo._templateflow("R", 10242)
+SURFACE = builtin._yeo_templateflow("R", 10242)
 CLIENTS = replace(SURFACE, checksum=hashlib.md5(CONTENT).hexdigest())
 
 
@@ -93,7 +93,7 @@ def test_templateflows_client_passes_over_a_placeholder_and_leaves_the_home_alon
 
 
 def test_templateflows_tables_come_with_its_client_and_a_missing_image_is_named(site):
-    table = schaefer._former_table(300).fetch().read_text()
+    table = builtin._former_table(300).fetch().read_text()
     assert len(table.splitlines()) == 301 and not site.asked
     with pytest.raises(InputError, match="status code 404"):
         SURFACE.fetch()
@@ -102,7 +102,7 @@ def test_templateflows_tables_come_with_its_client_and_a_missing_image_is_named(
 def test_offline_the_error_says_which_file_to_put_where(site, monkeypatch):
     with pytest.raises(InputError, match="HTTP 404") as error:
         load_atlas("Yeo114")
-    assert f"{yeo.VOLUME.urls[0]} in {site.folder}" in str(error.value)
+    assert f"{builtin.VOLUME.urls[0]} in {site.folder}" in str(error.value)
     site.asked.clear()
     monkeypatch.setenv("BIDS_ECGCN_OFFLINE", "1")
     put(site.folder / PINNED.name, b"edited")
@@ -126,7 +126,7 @@ def test_yeo17_reads_templateflows_surface_by_label_name(site, monkeypatch):
         label.label = f"17Networks_{number}" if number else "FreeSurfer_Defined_Medial_Wall"
         image.labeltable.labels.append(label)
     made = replace(SURFACE, checksum=hashlib.md5(image.to_bytes()).hexdigest())
-    monkeypatch.setattr(yeo, "_templateflow", lambda *mesh: made)
+    monkeypatch.setattr(builtin, "_templateflow", lambda *mesh: made)
     put(site.home / made.upstream, image.to_bytes())
     found = load_atlas("Yeo17").on_surface("fsaverage5", "R", 10242)
     np.testing.assert_array_equal(found.rows, networks - 1)
@@ -134,8 +134,8 @@ def test_yeo17_reads_templateflows_surface_by_label_name(site, monkeypatch):
 
 def test_templateflows_index_lists_every_file_that_is_asked_of_it():
     package = Path(importlib.util.find_spec("templateflow").origin).parent
-    wanted = [file for size in SCHAEFER_SIZES for file in schaefer.Schaefer.files(size)]
-    wanted = [f for f in wanted + yeo.Yeo17.files() if f.archive is files.Archive.TEMPLATEFLOW]
+    wanted = [file for size in SCHAEFER_SIZES for file in builtin.Schaefer.files(size)]
+    wanted = [f for f in wanted + builtin.Yeo17.files() if f.archive is files.Archive.TEMPLATEFLOW]
     with zipfile.ZipFile(package / "conf/templateflow-skel.zip") as index:
         assert {file.upstream for file in wanted} <= set(index.namelist())
         for file in (file for file in wanted if file.name.endswith(".tsv")):
@@ -143,20 +143,20 @@ def test_templateflows_index_lists_every_file_that_is_asked_of_it():
 
 
 def test_tian_is_fetched_from_its_own_archive_and_checked(site, shared):
-    for file in tian.Tian.files(1):
+    for file in builtin.Tian.files(1):
         put(site.served / "tian" / file.name, (shared / "data/atlases" / file.name).read_bytes())
-    for file in tian.Tian.files(2):
+    for file in builtin.Tian.files(2):
         put(site.served / "tian" / file.name)
     for name, code in (("tians1", 0), ("TianS1+TianS2", 2)):
         with pytest.raises(SystemExit) as stop:
             main(["fetch-atlases", name])
         assert stop.value.code == code
-    assert {path.name for path in site.folder.iterdir()} == {f.name for f in tian.Tian.files(1)}
+    assert {path.name for path in site.folder.iterdir()} == {f.name for f in builtin.Tian.files(1)}
 
 
 def test_fetch_atlases_fills_a_folder_that_works_alone(site, shared, monkeypatch):
-    for file in yeo.Yeo114.files():
-        place = site.home if file is yeo.TABLE else site.served
+    for file in builtin.Yeo114.files():
+        place = site.home if file is builtin.TABLE else site.served
         put(place / file.upstream, (shared / "data/atlases" / file.name).read_bytes())
     for names, code in ((["yeo114"], 0), (["Yeo7"], 2), (["Schaefer300"], 2)):
         with pytest.raises(SystemExit) as stop:

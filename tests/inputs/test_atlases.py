@@ -16,7 +16,7 @@ from scipy.optimize import linear_sum_assignment
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.atlases import load_atlas
-from bids_ecgcn.inputs.atlases.spaces import NLIN6, NLIN2009, correction
+from bids_ecgcn.inputs.atlases.parcellation import NLIN6, NLIN2009, correction
 
 AFFINE = from_matvec(2 * np.eye(3), [-10, -12, -8])
 TABLE = "index\tname\n40\tforty\n0\tBackground\n3\tthree\n7\tNA\n"

@@ -4,8 +4,9 @@ import openpyxl
 import pytest
 
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.phenotypes.columns import column
 from bids_ecgcn.inputs.phenotypes.diagnoses import read_outcomes
-from bids_ecgcn.inputs.phenotypes.participants import column, read_participants
+from bids_ecgcn.inputs.phenotypes.participants import read_participants
 from bids_ecgcn.settings import GroupSettings
 
 FOLDERS = {"sub-01": (), "sub-02": ()}

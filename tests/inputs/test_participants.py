@@ -9,12 +9,9 @@ from hypothesis import strategies as st
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.phenotypes import user_tables
-from bids_ecgcn.inputs.phenotypes.participants import (
-    column,
-    has_column,
-    match_ids,
-    read_participants,
-)
+from bids_ecgcn.inputs.phenotypes.columns import column, has_column
+from bids_ecgcn.inputs.phenotypes.participants import read_participants
+from bids_ecgcn.inputs.phenotypes.people import match_ids
 
 CLEAN = (
     "participant_id\tgroup\tage\tsex\tsite\n"

@@ -9,10 +9,9 @@ import pandas as pd
 import pytest
 from nibabel.affines import apply_affine
 
-from bids_ecgcn.inputs.atlases import files, load_atlas, schaefer
+from bids_ecgcn.inputs.atlases import builtin, files, load_atlas
 from bids_ecgcn.inputs.atlases.names import NAMES
-from bids_ecgcn.inputs.atlases.spaces import NLIN6, NLIN2009
-from bids_ecgcn.inputs.atlases.volume import LabelVolume
+from bids_ecgcn.inputs.atlases.parcellation import NLIN6, NLIN2009, LabelVolume
 from bids_ecgcn.settings import CommonSettings
 from bids_ecgcn.store.scans import load_outputs
 from tests.cohorts import people, write_people
@@ -41,14 +40,14 @@ def test_names_are_cbigs_and_the_parcels_are_the_same_in_both_spaces(cbig, size,
     assert atlas.fingerprint == RELEASED[size]
     assert sum(old != new for old, new in atlas.renamed().items()) == changed
     assert {"LimbicA", "LimbicB"} < set(atlas.atlas.regions["network"])
-    for space, file in ((NLIN6, schaefer._cbig_image), (NLIN2009, schaefer._former_image)):
+    for space, file in ((NLIN6, builtin._cbig_image), (NLIN2009, builtin._former_image)):
         image = nb.load(file(size).fetch())
         rows = atlas.on_grid(space, image.shape, image.affine).rows
         np.testing.assert_array_equal(rows + 1, image.get_fdata())
 
 
 def test_the_parcel_that_was_called_spl_is_temporo_occipital(cbig):
-    atlas, image = load_atlas("Schaefer100"), nb.load(schaefer._former_image(100).fetch())
+    atlas, image = load_atlas("Schaefer100"), nb.load(builtin._former_image(100).fetch())
     voxel = apply_affine(np.linalg.inv(image.affine), [-48, -57, -13]).round().astype(int)
     row = atlas.on_grid(NLIN2009, image.shape, image.affine).rows[tuple(voxel)]
     assert atlas.atlas.names[row] == "17Networks_LH_DorsAttnA_TempOcc_1"
@@ -66,7 +65,7 @@ def test_parcels_that_were_renumbered_are_matched_by_their_place(cbig):
 def test_all_ten_sizes_have_pinned_files():
     for size in range(100, 1001, 100):
         assert f"Schaefer{size}" in NAMES
-        archives = {file.archive for file in schaefer.Schaefer.files(size)}
+        archives = {file.archive for file in builtin.Schaefer.files(size)}
         assert (files.Archive.TEMPLATEFLOW in archives) == (size not in (700, 900))
 
 
@@ -107,8 +106,8 @@ def test_cbigs_own_tables_serve_a_custom_atlas(cbig, tmp_path, kind):
 def test_outputs_and_a_model_with_the_old_names_open_and_score(cbig, tmp_path, cli):
     """TemplateFlow's files as a custom atlas of this name give what the built-in one used to."""
     tree, former = Tree(tmp_path), tmp_path / f"tpl-{NLIN2009}_atlas-Schaefer100_dseg.nii.gz"
-    shutil.copy(schaefer._former_image(100).fetch(), former)
-    shutil.copy(schaefer._former_table(100).fetch(), str(former).replace("nii.gz", "tsv"))
+    shutil.copy(builtin._former_image(100).fetch(), former)
+    shutil.copy(builtin._former_table(100).fetch(), str(former).replace("nii.gz", "tsv"))
     grid, rng = nb.load(former).slicer[::4, ::4, ::4], np.random.default_rng(0)
     table = people(8).assign(group=["patient", "control"] * 4)
     for subject in table.index:
@@ -121,7 +120,7 @@ def test_outputs_and_a_model_with_the_old_names_open_and_score(cbig, tmp_path, c
     tree.run(atlas=former)
     quiet, model = ("--nprocs", 1, "--no-reports"), tree.out / "group/main/model"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(schaefer, "_renamed", lambda size: {})
+        patch.setattr(builtin, "_renamed", lambda size: {})
         old = load_outputs(tree.out, CommonSettings())
         small = ("--models", "ecgcn-plus", "--folds", 2, "--repeats", 1)
         assert cli(tree.root, tree.out, "group", *small, *quiet) == 0

@@ -4,10 +4,9 @@ import pytest
 import statsmodels.formula.api as smf
 from sklearn.metrics import roc_auc_score
 
-from bids_ecgcn.models.adjustment import Adjustment
+from bids_ecgcn.models.adjustment import Adjustment, Term
 from bids_ecgcn.models.registry import model_named
-from bids_ecgcn.models.terms import Term
-from bids_ecgcn.settings.adjustment import AdjustmentSettings
+from bids_ecgcn.settings.model import AdjustmentSettings
 from tests.cohorts import inputs_of, people, planted, split_of
 
 BY_SITE = AdjustmentSettings(harmonize="site")

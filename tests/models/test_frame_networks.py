@@ -11,14 +11,12 @@ from scipy.signal import lfilter
 from scipy.special import log_softmax, logsumexp
 
 from bids_ecgcn import GroupSettings
-from bids_ecgcn.models.cgcn import network_on
-from bids_ecgcn.models.clips import Stretches
+from bids_ecgcn.models.clips import Stretches, random_neighbours
 from bids_ecgcn.models.nets.cgcn import CGCNet
-from bids_ecgcn.models.nets.frame_learning import FrameClassifier
-from bids_ecgcn.models.nets.stopping import Stopping, train_until_flat
-from bids_ecgcn.models.nets.training import Schedule
-from bids_ecgcn.models.region_graph import random_neighbours
-from bids_ecgcn.store.checkpoints import Checkpoints
+from bids_ecgcn.models.nets.frames import FrameClassifier
+from bids_ecgcn.models.nets.training import Schedule, Stopping, train_until_flat
+from bids_ecgcn.models.windowed import network_on
+from bids_ecgcn.store.group import Checkpoints
 from tests.retest import scanner
 
 GRAPH = random_neighbours(6, 2, 0)
@@ -101,7 +99,7 @@ def test_training_stops_at_the_third_flat_epoch_and_keeps_the_best(most, epochs,
 
 @pytest.mark.parametrize("layers", ["regional", "paper"])
 def test_training_goes_on_from_a_checkpoint_to_the_same_weights(layers, tmp_path, monkeypatch):
-    monkeypatch.setattr("bids_ecgcn.models.nets.frame_learning.LEAST_STEPS", 2)
+    monkeypatch.setattr("bids_ecgcn.models.nets.frames.LEAST_STEPS", 2)
     run = scanner(3, 6)
     data, people = Stretches.of([run(person) for person in range(3)]), np.arange(3)
 

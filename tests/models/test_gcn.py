@@ -3,10 +3,9 @@ import pandas as pd
 import pytest
 import torch
 
-from bids_ecgcn.models.gcn import GCN, GRID
-from bids_ecgcn.models.graph import phenotype_agreement, population_graph
+from bids_ecgcn.models.gcn import GCN, GRID, phenotype_agreement, population_graph
 from bids_ecgcn.models.nets import chebyshev
-from bids_ecgcn.models.nets.runtime import Dropout
+from bids_ecgcn.models.nets.training import Dropout
 from bids_ecgcn.settings import GroupSettings
 from tests.cohorts import inputs_of, people, planted, split_of
 

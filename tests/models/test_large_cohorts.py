@@ -10,13 +10,15 @@ from scipy import optimize, special
 
 import bids_ecgcn
 from bids_ecgcn.connectivity import group_sem
-from bids_ecgcn.connectivity.connectomes import Connectomes
-from bids_ecgcn.connectivity.grams import Factored
+from bids_ecgcn.connectivity.group_sem import Factored
+from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.core import pieces
-from bids_ecgcn.core.link import MIN_SLOPE, Link
-from bids_ecgcn.models import inverse, kernel
-from bids_ecgcn.models.graph import phenotype_agreement, population_graph
-from bids_ecgcn.models.nets import chebyshev, low_rank
+from bids_ecgcn.core.target import MIN_SLOPE, Link
+from bids_ecgcn.models import kernel
+from bids_ecgcn.models import kernel as inverse
+from bids_ecgcn.models.gcn import phenotype_agreement, population_graph
+from bids_ecgcn.models.nets import chebyshev
+from bids_ecgcn.models.nets import chebyshev as low_rank
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.model import ModelSettings
 from tests.cohorts import people, planted

@@ -9,16 +9,15 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.connectivity.views import Views
-from bids_ecgcn.connectivity.windows import mean_log
+from bids_ecgcn.connectivity.views import Views, mean_log
 from bids_ecgcn.core.data import AtlasSeries, Block, Edges
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.evaluation.permutation import permutation_test
-from bids_ecgcn.models.base import Split, State
-from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.plus import ec, ridge
+from bids_ecgcn.models.base import Inputs, Split, State
+from bids_ecgcn.models.plus import fitted as ec
+from bids_ecgcn.models.plus import ridge
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.parallel.compute import Compute

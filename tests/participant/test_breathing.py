@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_ecgcn.signal import motion
+from bids_ecgcn.signal import quality
 from tests.trees import MOTION, Tree, confounds, voxels
 
 VOLUMES, JERKS = 450, [100, 300]
@@ -25,20 +25,20 @@ def traces(rate=0.3, depth=0.4, seconds=0.8, seed=0):
 @given(st.floats(0.2, 0.45), st.floats(0.5, 1.0), st.integers(0, 1000))
 def test_breathing_is_found_and_removed_and_jerks_stay(rate, seconds, seed):
     parameters = traces(rate, 0.4, seconds, seed)
-    assert motion.breathing_rate(parameters, seconds) == pytest.approx(rate, abs=0.04)
-    displacement = motion.framewise_displacement(motion.without_breathing(parameters, seconds)[0])
+    assert quality.breathing_rate(parameters, seconds) == pytest.approx(rate, abs=0.04)
+    displacement = quality.framewise_displacement(quality.without_breathing(parameters, seconds)[0])
     assert np.flatnonzero(displacement > 0.5).tolist() == JERKS
     assert np.nanmedian(displacement) < 0.1
-    assert motion.breathing_rate(traces(rate, 0, seconds, seed), seconds) is None
+    assert quality.breathing_rate(traces(rate, 0, seconds, seed), seconds) is None
 
 
 def test_slow_sampling_gets_a_low_pass_or_nothing_and_gaps_stay_unknown():
     parameters = traces(seconds=2)
     parameters[7, 0] = np.nan
-    assert motion.breathing_rate(parameters, 2) is None
-    filtered, band = motion.without_breathing(parameters, 2)
+    assert quality.breathing_rate(parameters, 2) is None
+    filtered, band = quality.without_breathing(parameters, 2)
     assert band[1] == 0.25 and np.argwhere(np.isnan(filtered)).tolist() == [[7, 0]]
-    assert motion.without_breathing(parameters, 5)[0] is parameters
+    assert quality.without_breathing(parameters, 5)[0] is parameters
 
 
 def test_a_still_head_keeps_its_volumes_with_the_filter_that_is_advised(tmp_path, caplog):

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bids_ecgcn.analyses.group import run_group
 from bids_ecgcn.demo import simulate
+from bids_ecgcn.group import run_group
 from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from tests.report.browser import CHROMIUM, chromium

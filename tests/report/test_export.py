@@ -10,11 +10,11 @@ import pytest
 from matplotlib.font_manager import findfont, get_font
 from PIL import Image
 
-from bids_ecgcn.analyses.page import write_group_page
-from bids_ecgcn.parallel.background import background
+from bids_ecgcn.parallel.compute import background
 from bids_ecgcn.report.figures import cohort
 from bids_ecgcn.report.figures.export import export, styled
 from bids_ecgcn.report.figures.gallery import canvas
+from bids_ecgcn.report.group import write_group_page
 
 
 def labelled(text):

@@ -8,9 +8,10 @@ from matplotlib.patches import ArrowStyle, FancyArrowPatch
 from nilearn.plotting.glass_brain import plot_brain_schematics
 from sklearn.metrics import roc_auc_score
 
-from bids_ecgcn.analyses.prediction.report.links import one_per_pair, with_arrows
-from bids_ecgcn.report.figures import cohort, connections, glass_brain, performance
-from bids_ecgcn.report.layout import Layout
+from bids_ecgcn.report.connections import one_per_pair, with_arrows
+from bids_ecgcn.report.figures import cohort, connections, performance
+from bids_ecgcn.report.figures import connections as glass_brain
+from bids_ecgcn.report.style import Layout
 from tests.report.pages import svg_texts
 
 KEY = connections.Key(["Higher", "Lower"], "Size", "Pale")

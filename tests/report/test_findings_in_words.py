@@ -5,13 +5,14 @@ import shlex
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.analyses.prediction.report import manuscript, strongest
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.report.command import commands
+from bids_ecgcn.evaluation.wording import variants_above_chance
+from bids_ecgcn.report import manuscript
+from bids_ecgcn.report import manuscript as strongest
 from bids_ecgcn.report.figures.connections import networks
-from bids_ecgcn.report.layout import Layout
-from bids_ecgcn.report.results import Results
-from bids_ecgcn.report.supplement import variants_above_chance
+from bids_ecgcn.report.methods import commands
+from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.style import Layout
 
 
 def written(root, confounded=(), **tables):
@@ -22,7 +23,7 @@ def written(root, confounded=(), **tables):
     for name, columns in tables.items():
         pd.DataFrame(columns).to_csv(root / f"group/main/{name}.tsv", sep="\t", index=False)
     record = {"Group": settings, "Resolved": resolved | {"ConfoundedBy": confounded}}
-    return Results(root, "main", record)
+    return WrittenResults(root, "main", record)
 
 
 def test_the_count_of_variants_says_that_it_leaves_out_the_learning_curve():
@@ -50,9 +51,9 @@ def test_connections_are_reported_unless_the_study_is_confounded(tmp_path):
     clean = written(tmp_path / "clean", **tables)
     text = " ".join(strongest.sentences(clean, 4))
     assert "2 of 3 Pearson connections (1 at" in text and "1 was discriminant" in text
-    assert [row[0].text for row in strongest.listed(clean).table.rows] == ["b", "a"]
+    assert [row[0].text for row in strongest.strongest_table(clean).table.rows] == ["b", "a"]
     confounded = written(tmp_path / "confounded", ["site"], **tables)
-    assert strongest.listed(confounded) is None
+    assert strongest.strongest_table(confounded) is None
     assert "discriminant" not in " ".join(strongest.sentences(confounded, None))
 
 
@@ -82,7 +83,7 @@ def test_the_commands_say_how_series_outside_bids_were_read(tmp_path, cli, monke
     assert cli(source, out, "participant", *options, "--regions", table, *quick) == 0
     quick += ["--models", "ecgcn-plus", "--folds", "2", "--repeats", "1"]
     assert cli(source, out, "group", *quick) == 0
-    results = Results.read(out, "main")
+    results = WrittenResults.read(out, "main")
     words = shlex.split(commands(results)[0])
     given["--regions"] = "regions.csv"
     assert {flag: words[words.index(flag) + 1] for flag in given} == given

@@ -3,11 +3,11 @@ import shutil
 import numpy as np
 import pytest
 
-from bids_ecgcn.analyses.group import run_group
-from bids_ecgcn.analyses.page import write_group_page
-from bids_ecgcn.analyses.prediction.report import answer
-from bids_ecgcn.report.exclusions import exclusions
-from bids_ecgcn.report.results import Results
+from bids_ecgcn.group import run_group
+from bids_ecgcn.report import answer
+from bids_ecgcn.report.cohort import exclusions
+from bids_ecgcn.report.group import write_group_page
+from bids_ecgcn.report.results import WrittenResults
 from bids_ecgcn.settings import GroupSettings
 from tests.report.pages import ODD, Page, amend, amend_settings, result, rewrite, svg_texts
 from tests.trees import contents
@@ -19,7 +19,7 @@ def page(demo):
 
 
 def answered(out):
-    return answer.section(Results.read(out, "main"))
+    return answer.answer_section(WrittenResults.read(out, "main"))
 
 
 def test_the_page_opens_with_the_primary_models_figures(demo, page):
@@ -50,7 +50,7 @@ def test_the_papers_tables_hold_what_was_written(demo, page):
     ]
     assert page.rows("timing")[0]["Epochs"] == "20"
     assert "Power (descriptive)" in page.rows("power")[0]
-    agreement = Results.read(demo, "main").resolved["Orientation"]["SplitHalfAgreement"]
+    agreement = WrittenResults.read(demo, "main").resolved["Orientation"]["SplitHalfAgreement"]
     assert f"direction of {agreement:.0%} of all pairs" in page.text("connections")
 
 
@@ -73,7 +73,7 @@ def test_reasons_that_differ_in_figures_alone_are_one_cause(moved):
     cohort["cause"] = ["Excluded by --max-mean-fd 0.5"] * 2 + [None] * (len(cohort) - 2)
     cohort.loc[:1, "cause"] = "Excluded by --max-mean-fd 0.5"
     rewrite(moved, "cohort", cohort)
-    first = [cell.text for cell in exclusions(Results.read(moved, "main")).rows[0]]
+    first = [cell.text for cell in exclusions(WrittenResults.read(moved, "main")).rows[0]]
     assert first == ["Excluded by --max-mean-fd 0.5", "2", "1", "1", "sub-01, sub-02"]
 
 

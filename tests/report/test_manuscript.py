@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from bids_ecgcn.report.manuscript import Captioned, Manuscript
-from bids_ecgcn.report.tables import Cell, Column, Table
+from bids_ecgcn.report.page import Cell, Column, Table
 from tests.report.pages import ODD, Page, result
 
 

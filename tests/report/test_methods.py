@@ -9,17 +9,16 @@ from bids_ecgcn.cli import app
 from bids_ecgcn.connectivity.measures import MEASURES, Measure
 from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.models import registry
-from bids_ecgcn.report.command import commands
-from bids_ecgcn.report.methods import methods_of
-from bids_ecgcn.report.results import Results
+from bids_ecgcn.report.methods import commands, methods_of
+from bids_ecgcn.report.results import WrittenResults
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.group import recorded
-from bids_ecgcn.store.status import read_status
+from bids_ecgcn.store.runs import read_status
 from tests.report.pages import amend_settings
 
 
 def methods(out):
-    return methods_of(Results.read(out, "main"))
+    return methods_of(WrittenResults.read(out, "main"))
 
 
 def prose(out):
@@ -114,7 +113,7 @@ def test_users_words_are_not_markdown(odd):
 def test_the_command_gives_the_same_settings_again(request, study, cli, monkeypatch):
     out, parsed = request.getfixturevalue(study), []
     monkeypatch.setattr(app, "run_level", lambda *args: parsed.append(args[2]))
-    for command in commands(Results.read(out, "main")):
+    for command in commands(WrittenResults.read(out, "main")):
         assert str(out.parent) not in command
         assert cli(*shlex.split(command)[1:]) == 0
     record = read_json(out / "group" / "main" / "settings.json")

@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bids_ecgcn.core.tables import read_matrix
-from bids_ecgcn.report import panels, rasters
-from bids_ecgcn.report.layout import Layout, round_ticks, spread
+from bids_ecgcn.report import panels
+from bids_ecgcn.report import panels as rasters
+from bids_ecgcn.report.style import Layout, round_ticks, spread
 from bids_ecgcn.report.subject import write_subject_page
-from bids_ecgcn.store.predictions import withdraw_prediction, write_prediction
+from bids_ecgcn.store.runs import withdraw_prediction, write_prediction
 from tests.report.pages import ODD, Page
 from tests.trees import Tree, confounds, voxels
 

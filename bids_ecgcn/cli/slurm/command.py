@@ -14,7 +14,7 @@ import click
 from click.core import ParameterSource
 
 from bids_ecgcn.cli.app import sections
-from bids_ecgcn.cli.options import BidsCommand, to_option
+from bids_ecgcn.cli.command import BidsCommand, to_option
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 
@@ -148,7 +148,7 @@ def _settings(kind: type[Level], options: Mapping[str, Any]) -> Level:
 
 def _write(folder: Path, texts: Mapping[str, str]) -> None:
     from bids_ecgcn.core.tables import sweep, write_text
-    from bids_ecgcn.store.ownership import Writer
+    from bids_ecgcn.store.manifest import Writer
 
     marker, own = folder / MARKER, [name for name in SCRIPTS if (folder / name).exists()]
     if own and not marker.exists():

@@ -4,21 +4,20 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from bids_ecgcn.analyses.options import check_analysis
-from bids_ecgcn.analyses.prediction.people import read_tables
-from bids_ecgcn.analyses.prediction.phenotypes import categories
+from bids_ecgcn.cohort.enrolment import read_tables
+from bids_ecgcn.cohort.phenotypes import categories
 from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.tables import read_json
+from bids_ecgcn.group import check_analysis
 from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
-from bids_ecgcn.inputs.bids.selection import Selection
+from bids_ecgcn.inputs.bids.names import Selection
 from bids_ecgcn.participant.plan import Job, Plan
-from bids_ecgcn.participant.reuse import kept_result
-from bids_ecgcn.participant.run import Context
+from bids_ecgcn.participant.run import Context, kept_result
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
-from bids_ecgcn.store import status
+from bids_ecgcn.store import runs as status
 from bids_ecgcn.store.group import check_replaceable, check_same_question
-from bids_ecgcn.store.pages import has_page
-from bids_ecgcn.store.records import Status
+from bids_ecgcn.store.manifest import has_page
+from bids_ecgcn.store.runs import Status
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +44,8 @@ def missing(
 def check_group(
     input_dir: Path, output_dir: Path, settings: GroupSettings, pattern: str | None
 ) -> None:
-    from bids_ecgcn.models.demographics import ACQUISITION
-    from bids_ecgcn.models.identifiers.registry import method_names
+    from bids_ecgcn.models.baselines import ACQUISITION
+    from bids_ecgcn.models.identifiers import method_names
     from bids_ecgcn.models.registry import models_named
 
     check_analysis(settings)

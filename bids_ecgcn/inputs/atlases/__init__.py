@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases.builtin import Schaefer, Tian, Yeo17, Yeo114
 from bids_ecgcn.inputs.atlases.files import AtlasFile, atlas_folder
-from bids_ecgcn.inputs.atlases.joined import Joined
 from bids_ecgcn.inputs.atlases.names import NAMES, parts, standard_name
-from bids_ecgcn.inputs.atlases.parcellation import Labels, Parcellation
-from bids_ecgcn.inputs.atlases.schaefer import Schaefer
-from bids_ecgcn.inputs.atlases.tian import Tian
-from bids_ecgcn.inputs.atlases.yeo import Yeo17, Yeo114
+from bids_ecgcn.inputs.atlases.parcellation import Joined, Labels, Parcellation
 
 __all__ = ["NAMES", "Labels", "Parcellation", "fetch_atlases", "load_atlas", "standard_name"]
 
@@ -37,7 +34,7 @@ def load_atlas(spec: str) -> Parcellation:
             f"--atlas {spec} is neither a file nor one of {', '.join(NAMES)}. For any other atlas,"
             " give the path of its label image."
         )
-    from bids_ecgcn.inputs.atlases.custom import Custom
+    from bids_ecgcn.inputs.atlases.tables import Custom
 
     return Custom(path)
 

@@ -11,9 +11,8 @@ import pandas as pd
 from bids_ecgcn.core.data import COLUMN, Array, Atlas
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.atlases.names import image_entities
-from bids_ecgcn.inputs.atlases.parcellation import with_centroids
+from bids_ecgcn.inputs.atlases.parcellation import LabelVolume, with_centroids
 from bids_ecgcn.inputs.atlases.tables import checked, completed_from_names, read_regions
-from bids_ecgcn.inputs.atlases.volume import LabelVolume
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 
 BACKGROUND = ("background", "none", "unknown", "unlabeled", "unlabelled", "medialwall", "")

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from bids_ecgcn.inputs.atlases.spaces import NLIN6, NLIN2009
+from bids_ecgcn.inputs.atlases.parcellation import NLIN6, NLIN2009
 
 SCHAEFER_SIZES = tuple(range(100, 1001, 100))
 TEMPLATEFLOW_SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)

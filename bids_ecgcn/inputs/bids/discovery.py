@@ -6,9 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.bids.names import BidsFile, acquisition, label, parse
-from bids_ecgcn.inputs.bids.pattern import Pattern
-from bids_ecgcn.inputs.bids.selection import Selection, subject_folders
+from bids_ecgcn.inputs.bids.names import (
+    BidsFile,
+    Selection,
+    acquisition,
+    label,
+    parse,
+    subject_folders,
+)
+from bids_ecgcn.inputs.bids.pattern import FilePattern
 from bids_ecgcn.inputs.sources import read_object
 
 VOLUMES, CIFTI, GIFTI = (".nii.gz", ".nii"), ".dtseries.nii", ".func.gii"
@@ -23,7 +29,7 @@ class Dataset:
     generator: str  # The pipeline that made it, in lower case; empty when unknown
     version: str
     simulated: bool
-    pattern: Pattern | None = None  # For files outside BIDS
+    pattern: FilePattern | None = None  # For files outside BIDS
 
     def subjects(self, labels: Collection[str] = ()) -> list[str]:
         """Each `sub-X` that is asked for; everyone, without labels."""
@@ -112,7 +118,7 @@ def find_dataset(input_dir: Path, pattern: str | None = None) -> Dataset:
     simulated = any(each.get("Simulated") is True for each in (outer, description))
     name, version = str(tool.get("Name", "")).lower(), str(tool.get("Version", ""))
     return Dataset(
-        root, name, version, simulated, None if pattern is None else Pattern(root, pattern)
+        root, name, version, simulated, None if pattern is None else FilePattern(root, pattern)
     )
 
 

@@ -19,7 +19,7 @@ _WILDCARDS = {"**/": "(?:[^/]+/)*", "?": "[^/]"}
 
 
 @dataclass(frozen=True)
-class Pattern:
+class FilePattern:
     root: Path
     text: str
 

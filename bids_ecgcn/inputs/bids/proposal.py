@@ -11,9 +11,9 @@ from itertools import islice
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.bids.pattern import Pattern
+from bids_ecgcn.inputs.bids.pattern import FilePattern
 from bids_ecgcn.inputs.readers.arrays import FORMATS, read_array
-from bids_ecgcn.inputs.readers.matrices import is_matrix
+from bids_ecgcn.inputs.readers.regional import is_matrix
 
 MOST_LISTED, MOST_KINDS, MOST_COMPARED = 20_000, 12, 6
 FEWEST_VALUES = 4  # Rows and columns
@@ -88,7 +88,7 @@ def _best(root: Path, paths: Sequence[str]) -> tuple[str, dict[str, str]] | None
 def _one_for_each_run(root: Path, text: str, paths: Sequence[str]) -> dict[str, str]:
     """Whose each file is, if the pattern leaves no choice."""
     try:
-        subjects = Pattern(root, text).among(paths)
+        subjects = FilePattern(root, text).among(paths)
     except InputError:
         return {}
     for files in subjects.values():

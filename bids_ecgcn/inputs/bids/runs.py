@@ -17,8 +17,7 @@ from bids_ecgcn.inputs.bids.discovery import (
     Dataset,
     Subject,
 )
-from bids_ecgcn.inputs.bids.names import BidsFile, label, stem
-from bids_ecgcn.inputs.bids.selection import Selection
+from bids_ecgcn.inputs.bids.names import BidsFile, Selection, label, stem
 from bids_ecgcn.settings.participant import DEFAULT_ATLAS, FileChoice
 
 _SPACE_ORDER = (

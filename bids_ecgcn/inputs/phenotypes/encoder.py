@@ -25,7 +25,7 @@ from bids_ecgcn.inputs.phenotypes.columns import (
     meaning,
 )
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
-from bids_ecgcn.models.terms import DEMOGRAPHICS, Term
+from bids_ecgcn.models.adjustment import DEMOGRAPHICS, Term
 
 SCANNER = "scanner"
 # The numbers that scans can record, so that a table need not

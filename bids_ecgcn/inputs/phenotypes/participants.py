@@ -1,28 +1,143 @@
-"""Gather what is known of each person: the participants table, phenotype/ and sessions tables."""
+"""Gather what is known of each person and visit, from all the tables of a study."""
 
 import logging
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
 
-from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN, UNSETTLED, label_key
-from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning, with_names_of
-from bids_ecgcn.inputs.phenotypes.ids import ID, match_ids
-from bids_ecgcn.inputs.phenotypes.people import SESSION, People, read_people, read_sessions
+from bids_ecgcn.inputs.phenotypes.columns import column, meaning, with_names_of
+from bids_ecgcn.inputs.phenotypes.people import (
+    ID,
+    RUN_NAMES,
+    SESSION,
+    VISIT_NAMES,
+    PeopleTable,
+    differences,
+    loose,
+    match_ids,
+    read_people,
+    read_sessions,
+)
 from bids_ecgcn.inputs.phenotypes.user_tables import ENDS, find_name
-from bids_ecgcn.inputs.phenotypes.visits import NO_SESSION, at_scans, pooled
 from bids_ecgcn.settings.common import KeyColumns
 
-__all__ = ["column", "has_column", "match_ids", "read_participants", "read_visits"]
+NO_SESSION = ""
+
 
 Scanned = Mapping[str, Collection[str]]  # Each subject's folder, and its sessions that are used
 USUAL_NAMES = KeyColumns()
+
 log = logging.getLogger(__name__)
+
+
+def at_scans(table: PeopleTable, scans: pd.MultiIndex, sessions: Collection[str]) -> pd.DataFrame:
+    """The table's values for each (person, session) of `scans`.
+
+    `sessions` are the labels of all the data set's session folders, whether used or not.
+    """
+    people, labels = scans.get_level_values(0), scans.get_level_values(1)
+    rows = table.rows
+    if table.visit_column is None:
+        return joined(rows).reindex(people).set_axis(scans)
+    visits = rows[table.visit_column].map(lambda text: _folder(text, sessions), "ignore")
+    visits = visits.fillna(NO_SESSION).astype("str")
+    by_visit = joined(rows.set_index(visits.rename("visit of the row"), append=True))
+    of_person = joined(rows, quiet=True).reindex(people).set_axis(scans)
+    undated = by_visit.reindex(pd.MultiIndex.from_product([people, [NO_SESSION]])).set_axis(scans)
+    values = by_visit.reindex(scans).fillna(undated)
+
+    # What never changes, and was asked of nobody at this visit, was written down once for all.
+    asked = rows.notna().groupby(visits.to_numpy()).any().reindex(labels, fill_value=False)
+    once = ~asked.set_axis(scans) & ~differences(rows).any()
+    once[[name for name in rows if meaning(str(name)) == "sex"]] = True
+    once[table.visit_column] = False
+    values = values.fillna(of_person.where(once))
+    values[labels == NO_SESSION] = of_person[labels == NO_SESSION]
+
+    rowless = scans[(labels != NO_SESSION) & ~scans.isin(by_visit.index) & people.isin(rows.index)]
+    stray = visits[~visits.isin([*sessions, NO_SESSION])]
+    if len(stray) and sessions:
+        log.warning("%s: no session folder is named %s.", table.source, listing(stray.unique()))
+    if len(rowless):
+        names = (f"{person} ses-{session}" for person, session in rowless)
+        log.warning("%s has no row for %s.", table.source, listing(names))
+    reasons = _may_be_misnamed(table, rowless, stray).reindex(scans)
+    if not sessions:
+        reasons[:] = [
+            f"{UNSETTLED}{table.source} gives {person} different values at different visits, and"
+            " no session folder tells which was scanned. Keep only the scanned visit's row."
+            for person in people
+        ]
+    recorded = rows.notna().groupby(level=0).any().reindex(people, fill_value=False)
+    return values.mask(values.isna() & recorded.set_axis(scans), reasons, axis=0).astype("str")
+
+
+def joined(rows: pd.DataFrame, quiet: bool = False) -> pd.DataFrame:
+    """One row for each index value. Where its rows differ, age is their mean and the rest NaN."""
+    if rows.index.is_unique:
+        return rows
+    levels = list(range(rows.index.nlevels))
+    one = rows.groupby(level=levels).first()
+    differs = differences(rows).reindex(one.index, fill_value=False)
+    one = one.mask(differs)
+    lost = []
+    for name in differs.columns[differs.any()]:
+        if meaning(name) == "age":
+            with suppress(InputError):
+                years = column(rows[[name]], name).groupby(level=levels).mean().dropna()
+                one[name] = one[name].fillna(years.map("{:.6f} years".format))
+        elif not find_name([name], (*VISIT_NAMES, *RUN_NAMES)):
+            lost.append(name)
+    if lost and not quiet:
+        log.warning(
+            "%s count as missing where a person's rows differ; --session-label picks a row.",
+            listing(lost),
+        )
+    return one
+
+
+def pooled(visits: pd.DataFrame) -> pd.DataFrame:
+    """A row per person from a row per (person, session)."""
+    rows = visits.droplevel(1)
+    if rows.index.is_unique:
+        return rows
+    reasons = rows.where(rows.apply(lambda values: values.str.startswith(UNSETTLED)))
+    rows = rows.mask(reasons.notna())
+    one = joined(rows)
+    # What changes between others' visits may have changed at a visit that has no value.
+    for name in rows.columns[differences(rows).any()]:
+        if meaning(name) != "age":
+            one[name] = one[name].mask(rows[name].isna().groupby(level=0).any())
+    return reasons.groupby(level=0).first().fillna(one)
+
+
+def _folder(visit: str, sessions: Collection[str]) -> str:
+    """The session folder's label that `visit` means, or else `visit` as it is."""
+    label = re.sub("(?i)^ses[-_ ]", "", visit)
+    alike = [session for session in sessions if loose(session) == loose(label)]
+    return alike[0] if len(alike) == 1 else label
+
+
+def _may_be_misnamed(table: PeopleTable, rowless: pd.MultiIndex, stray: pd.Series) -> pd.Series:
+    """Why a scan without a row has no values, if its person has a row that matches no folder."""
+    theirs = stray.groupby(level=0).agg(lambda visits: listing(visits.unique()))
+    reasons = [
+        f"{UNSETTLED}{table.source} has no row for {person} ses-{session}, and that person's visit"
+        f" {theirs[person]} matches no session folder. In the column {table.visit_column}, name"
+        " each scanned visit as its folder is named, or add its row."
+        if person in theirs
+        else None
+        for person, session in rowless
+    ]
+    return pd.Series(reasons, rowless, dtype="str")
 
 
 class NoParticipants(InputError):
@@ -110,7 +225,7 @@ def _gather(
     sessions = {session for used in scanned.values() for session in used}
     if any(table.visit_column for table in tables):
         sessions |= {path.name[4:] for root in roots for path in root.glob("sub-*/ses-*/")}
-    versions: dict[str, dict[People, pd.Series]] = {}
+    versions: dict[str, dict[PeopleTable, pd.Series]] = {}
     for table in tables:
         for name, values in at_scans(table, scans, sessions).items():
             versions.setdefault(str(name), {})[table] = values
@@ -131,7 +246,7 @@ def _participants_files(roots: list[Path]) -> Iterator[Path]:
 
 def _side_tables(
     paths: list[Path], roots: list[Path], scanned: Scanned, named: KeyColumns
-) -> Iterator[People]:
+) -> Iterator[PeopleTable]:
     """One that describes no people does not stop the analysis."""
     for root in roots:
         paths = paths + sorted(p for end in ENDS for p in root.glob(f"phenotype/[!.~]*.{end}"))
@@ -146,7 +261,7 @@ def _side_tables(
         yield from read_sessions(root)
 
 
-def _named_alike(tables: list[People], scanned: Scanned) -> list[People]:
+def _named_alike(tables: list[PeopleTable], scanned: Scanned) -> list[PeopleTable]:
     """Ids spelled as the folders are, and else ids and columns as in the earliest table."""
     ids, names, renamed = pd.Index([], dtype="str"), pd.Index([], dtype="str"), []
     for table in tables:
@@ -158,7 +273,7 @@ def _named_alike(tables: list[People], scanned: Scanned) -> list[People]:
     return renamed
 
 
-def _check_named(tables: list[People], named: KeyColumns) -> None:
+def _check_named(tables: list[PeopleTable], named: KeyColumns) -> None:
     if named.id and not any(table.has_named_ids for table in tables):
         raise InputError(f"No table has the column {named.id!r}; check --id-column.")
     visit_columns = [table.visit_column for table in tables if table.visit_column]
@@ -167,7 +282,7 @@ def _check_named(tables: list[People], named: KeyColumns) -> None:
 
 
 def _settled(
-    name: str, versions: dict[People, pd.Series], main: People | None, scanned: Scanned
+    name: str, versions: dict[PeopleTable, pd.Series], main: PeopleTable | None, scanned: Scanned
 ) -> pd.Series:
     """One column, from all the tables that have it. What the `main` table lacks stays missing."""
     by_visit = {table: values for table, values in versions.items() if table.visit_column}

@@ -11,7 +11,7 @@ import numpy as np
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.sources import read_numbers, read_object
-from bids_ecgcn.signal.motion import framewise_displacement
+from bids_ecgcn.signal.quality import framewise_displacement
 
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 TISSUES = ("white_matter", "csf")
@@ -23,7 +23,7 @@ COMPCOR_HIGH_PASS = 1 / 128
 
 
 @dataclass(frozen=True, eq=False)
-class Confounds:
+class ConfoundRegressors:
     name: str
     columns: Mapping[str, Array]
     sidecar: Path | None = None

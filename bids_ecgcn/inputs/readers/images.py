@@ -1,28 +1,117 @@
-"""Stream a 4D NIfTI image into regional means, in constant memory."""
+"""Stream a run's NIfTI, GIFTI or CIFTI images into regional means, in constant memory.
+
+The header of a dense CIFTI-2 series.
+
+nibabel makes a Python object of each grayordinate, which takes longer than averaging the run. So it
+reads the NIfTI-2 container and the numbers, and the XML is read here.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
+from xml.etree import ElementTree
 
 import nibabel as nb
 import numpy as np
 from isal import igzip
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.gifti.parse_gifti_fast import read_data_block
 from nibabel.orientations import io_orientation, ornt_transform
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases import Labels, Parcellation
+from bids_ecgcn.inputs.bids.discovery import CIFTI, GIFTI
 from bids_ecgcn.inputs.bids.runs import Run
-from bids_ecgcn.inputs.sources import check_length, reading
-from bids_ecgcn.signal.means import BLOCK_BYTES, Means, regional_sums
+from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
+from bids_ecgcn.inputs.sources import (
+    PLAUSIBLE_TR,
+    check_length,
+    read_sidecars,
+    reading,
+    sidecar_repetition_time,
+)
+from bids_ecgcn.signal.means import BLOCK_BYTES, Means, Sums, regional_sums, sums_of_whole
 
 if TYPE_CHECKING:
     from bids_ecgcn.inputs.atlases import Parcellation
+
+EXTENSION_CODE = 32
 
 MAX_VOXELS = 20_000_000  # A volume at 1 mm has about 8 million
 PICTURE_VOLUMES = 8
 PICTURE_SLICES = {"sagittal": (0.4,), "coronal": (0.45,), "axial": (0.25, 0.45, 0.65, 0.85)}
 _SECONDS = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+
+MAX_VERTICES = 1_000_000
+_CORTEX = {"CIFTI_STRUCTURE_CORTEX_LEFT": "L", "CIFTI_STRUCTURE_CORTEX_RIGHT": "R"}
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """A cortex, which has `vertices` of its surface, or a part that has `voxels`."""
+
+    span: slice  # Its grayordinates
+    surface_size: int
+    vertices: Array
+    voxels: Array  # (voxel, 3)
+
+    @classmethod
+    def of(cls, model: ElementTree.Element, grayordinates: int) -> Self:
+        start, count = int(model.attrib["IndexOffset"]), int(model.attrib["IndexCount"])
+        vertices = _numbers(model, "VertexIndices", int)
+        voxels = _numbers(model, "VoxelIndicesIJK", int).reshape(-1, 3)
+        if len(vertices) + len(voxels) != count or start + count > grayordinates:
+            raise ValueError("its structures differ from what it declares")
+        size = int(model.get("SurfaceNumberOfVertices", 0))
+        return cls(slice(start, start + count), size, vertices, voxels)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseSeries:
+    values: Any  # (volume, grayordinate); read from the file when sliced
+    seconds: float | None  # From one volume to the next
+    structures: dict[str, Structure]
+    grid: tuple[tuple[int, ...], Array] | None  # The voxels' shape and affine
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with reading(path), path.open("rb") as file:
+            header: Any = nb.Nifti2Header.from_fileobj(file, check=False)
+            found = [each.content for each in header.extensions if each.code == EXTENSION_CODE]
+            if not found:
+                raise ValueError("it has no CIFTI-2 header")
+            maps = ElementTree.fromstring(found[0].rstrip(b"\0")).iter("MatrixIndicesMap")
+            axes = {each.get("AppliesToMatrixDimension"): each for each in maps}
+            shape = header.get_data_shape()[4:]
+            if len(shape) != 2 or "1" not in axes or axes["1"].find("BrainModel") is None:
+                raise InputError(f"{path.name} is not a dense series of volumes by grayordinates.")
+            structures = {
+                model.attrib["BrainStructure"]: Structure.of(model, shape[1])
+                for model in axes["1"].iter("BrainModel")
+            }
+            values = ArrayProxy(path, header, mmap=False).reshape(shape)
+            return cls(values, _seconds(axes["0"]), structures, _grid(axes["1"].find("Volume")))
+
+
+def _seconds(axis: ElementTree.Element) -> float | None:
+    if axis.get("SeriesUnit", "").upper() != "SECOND":
+        return None
+    return float(axis.attrib["SeriesStep"]) * 10 ** int(axis.attrib["SeriesExponent"])
+
+
+def _grid(volume: ElementTree.Element | None) -> tuple[tuple[int, ...], Array] | None:
+    if volume is None:
+        return None
+    affine = _numbers(volume, "TransformationMatrixVoxelIndicesIJKtoXYZ", float).reshape(4, 4)
+    return tuple(map(int, volume.attrib["VolumeDimensions"].split(","))), affine
+
+
+def _numbers(parent: ElementTree.Element, tag: str, kind: type) -> Array:
+    return np.array(parent.findtext(tag, "").split(), kind)
 
 
 class VolumeSeries:
@@ -141,3 +230,181 @@ def _pictures(mean: Array, rows: Array, affine: Array) -> dict[str, Array]:
             pictures[f"{view}_mean"] = (255 * np.clip(grey / white, 0, 1)).astype(np.uint8)
             pictures[f"{view}_labels"] = regions.astype(np.int16)
     return pictures
+
+
+class GiftiSeries:
+    """A run in two files, one for each hemisphere, with an array for each volume."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.paths = {file.entities["hemi"]: file.path for file in run.data}
+        left, right = (_declared_arrays(path) for path in self.paths.values())
+        if left != right:
+            raise InputError(
+                f"{self.paths['L'].name} has {left} volumes, but the right hemisphere has {right}."
+            )
+        self.volumes = left
+
+    def header_repetition_time(self) -> float | None:
+        return None  # FreeSurfer's TimeStep has no stated unit.
+
+    def means(self, parcellations: Sequence[Parcellation], kept: Array) -> list[Means]:
+        sums, laid = [], []
+        for side, path in self.paths.items():
+            vertices = next(self._arrays(path)).size
+            laid.append([each.on_surface(self.run.space, side, vertices) for each in parcellations])
+            atlases = [(labels.rows, len(labels.expected)) for labels in laid[-1]]
+            sums.append(regional_sums(partial(self._arrays, path), atlases, kept))
+        return [
+            _means(left.plus(right), one.expected + other.expected, other.quality)
+            for left, right, one, other in zip(*sums, *laid, strict=True)
+        ]
+
+    def _arrays(self, path: Path) -> Iterator[Array]:
+        """nibabel would hold every volume at once, so it is given one at a time."""
+        count, shapes = 0, set()
+        with reading(path), path.open("rb") as file:
+            for _, element in ElementTree.iterparse(file):
+                if element.tag != "DataArray":
+                    continue
+                shapes.add(int(element.get("Dim0", 0)))
+                count += 1
+                if max(shapes) > MAX_VERTICES or int(element.get("Dim1", 1)) != 1:
+                    raise InputError(
+                        f"{path.name} must hold an array for each volume, "
+                        f"of at most {MAX_VERTICES:,} vertices."
+                    )
+                if len(shapes) > 1 or count > self.volumes:
+                    raise ValueError("its arrays differ from what it declares")
+                yield _decoded(element)
+                element.clear()
+            if count < self.volumes:
+                raise EOFError(f"it has {count} of {self.volumes} volumes")
+
+
+class CiftiSeries:
+    """A dense series. It is stored vertex by vertex, so it is read in stretches of vertices."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.path = run, run.data[0].path
+        self.image = DenseSeries.read(self.path)
+        self.volumes, self.grayordinates = self.image.values.shape
+        check_length(self.path.name, self.volumes)
+
+    def header_repetition_time(self) -> float | None:
+        return self.image.seconds
+
+    def means(self, parcellations: Sequence[Parcellation], kept: Array) -> list[Means]:
+        laid = [self._labels(each) for each in parcellations]
+        step = max(1, BLOCK_BYTES // self.volumes)
+        last = max(np.flatnonzero(labels.rows >= 0).max(initial=0) for labels in laid)
+        sums: list[Sums] = []
+        for start in range(0, last + 1, step):
+            stretch = slice(start, start + step)
+            with reading(self.path):
+                values = self.image.values[:, stretch]
+            more = [sums_of_whole(values, e.rows[stretch], len(e.expected), kept) for e in laid]
+            sums = list(map(Sums.plus, sums, more)) if sums else more
+        return [_means(own, e.expected, e.quality) for own, e in zip(sums, laid, strict=True)]
+
+    def _labels(self, parcellation: Parcellation) -> Labels:
+        """Of the grayordinates. A region's size leaves out the medial wall, as they do."""
+        rows, regions = np.full(self.grayordinates, -1), len(parcellation.atlas.regions)
+        on_cortex = np.zeros(regions, bool)
+        for structure, side in _CORTEX.items():
+            part = self.image.structures.get(structure)
+            if not (part and part.surface_size):
+                raise InputError(f"{self.path.name} has no {structure}; both sides are needed.")
+            labels = parcellation.on_surface(self.run.space, side, part.surface_size)
+            rows[part.span] = labels.rows[part.vertices]
+            on_cortex |= labels.expected > 0
+        if not on_cortex.all():
+            volume = self._subcortex(parcellation)
+            for part in (part for part in self.image.structures.values() if len(part.voxels)):
+                rows[part.span] = volume[tuple(part.voxels.T)]
+        return Labels(rows, np.bincount(rows[rows >= 0], minlength=regions), labels.quality)
+
+    def _subcortex(self, parcellation: Parcellation) -> Array:
+        if self.image.grid is None:
+            raise InputError(
+                f"{self.path.name} has no subcortex, which {parcellation.atlas.name} needs; run "
+                "fMRIPrep with --cifti-output 91k."
+            )
+        return parcellation.below_cortex(*self.image.grid)
+
+
+def _decoded(element: ElementTree.Element) -> Array:
+    """A GIFTI DataArray as (1, vertex)."""
+    kinds = {name.lower(): element.attrib[name] for name in ("DataType", "Encoding", "Endian")}
+    array: Any = nb.gifti.GiftiDataArray(**kinds)
+    array.dims = [1, int(element.attrib["Dim0"])]
+    return read_data_block(array, None, element.findtext("Data", ""), False)
+
+
+def _means(sums: Sums, expected: Array, quality: dict[str, Any]) -> Means:
+    return Means(*sums.averaged(expected), sums.filled, quality, {}, not sums.doubtful)
+
+
+def _declared_arrays(path: Path) -> int:
+    with reading(path), path.open("rb") as file:
+        _, root = next(ElementTree.iterparse(file, events=["start"]))
+        count = int(root.attrib["NumberOfDataArrays"])
+    check_length(path.name, count)
+    return count
+
+
+Bold = VolumeSeries | GiftiSeries | CiftiSeries
+# Writers that lose the TR leave this in the header, so it is no evidence.
+_UNSET_TR = 1.0
+
+
+def open_bold(run: Run) -> Bold:
+    if run.data[0].extension == CIFTI:
+        return CiftiSeries(run)
+    return GiftiSeries(run) if run.data[0].extension == GIFTI else VolumeSeries(run)
+
+
+class SharedImage:
+    """A run's image under several atlases. One reading serves all that are yet to ask."""
+
+    def __init__(self, run: Run, parcellations: Sequence[Parcellation]) -> None:
+        self.run, self.parcellations = run, list(parcellations)
+        self._read: dict[tuple[Parcellation, bytes], Means] = {}
+
+    @cached_property
+    def bold(self) -> Bold:
+        return open_bold(self.run)
+
+    @cached_property
+    def confounds(self) -> ConfoundRegressors | None:
+        path, sidecar = map(self.run.companions.get, ("confounds", "confounds sidecar"))
+        return ConfoundRegressors.read(path, self.bold.volumes, sidecar) if path else None
+
+    def means(self, parcellation: Parcellation, kept: Array) -> Means:
+        if (parcellation, kept.tobytes()) not in self._read:
+            waiting = self.parcellations[self.parcellations.index(parcellation) :]
+            for each, means in zip(waiting, self.bold.means(waiting, kept), strict=True):
+                self._read[each, kept.tobytes()] = means
+        return self._read[parcellation, kept.tobytes()]
+
+
+def timing(run: Run, bold: Bold, needed: bool) -> Mapping[str, Any]:
+    """Fields of `Quality`: the TR (None if unknown and not `needed`), its source, slice timing."""
+    name, metadata = run.data[0].path.name, read_sidecars(run.sidecars)
+    seconds, source = sidecar_repetition_time(metadata, name), "sidecar"
+    if seconds is None and "VolumeTiming" in metadata:
+        raise InputError(f"{name} has VolumeTiming; only evenly spaced volumes can be used.")
+    if seconds is None:
+        header, source = bold.header_repetition_time(), "header"
+        if header and header != _UNSET_TR and PLAUSIBLE_TR[0] <= header <= PLAUSIBLE_TR[1]:
+            seconds = round(header, 6)
+        elif needed:
+            raise InputError(
+                f"{name} has no RepetitionTime in a JSON sidecar, and its header's "
+                f"({header or 'none'}) cannot be trusted; add the sidecar, with seconds."
+            )
+    return {
+        "repetition_time": seconds,
+        "repetition_time_source": source if seconds else None,
+        "slice_timing_corrected": metadata.get("SliceTimingCorrected"),
+    }

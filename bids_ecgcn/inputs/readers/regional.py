@@ -1,24 +1,135 @@
-"""What a file's array is: regional series either way round, or a matrix of correlations."""
+"""Other tools' regional data: series either way round, or precomputed matrices."""
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bids_ecgcn.connectivity.transposed import looks_transposed
+from bids_ecgcn.connectivity.series import looks_transposed
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import from_text
+from bids_ecgcn.inputs.bids.discovery import MATRICES
+from bids_ecgcn.inputs.bids.names import BidsFile
+from bids_ecgcn.inputs.bids.runs import Run, atlas_of
 from bids_ecgcn.inputs.readers.arrays import Numbers, read_array
-from bids_ecgcn.inputs.readers.matrices import is_matrix
-from bids_ecgcn.inputs.sources import MAX_REGIONS, check_length
+from bids_ecgcn.inputs.sources import (
+    MAX_REGIONS,
+    check_length,
+    read_numbers,
+    read_sidecars,
+    sidecar_repetition_time,
+)
+from bids_ecgcn.settings.participant import SeriesFormat
+
+PEARSON, FISHER_Z = "Pearson's r", "Fisher's z"
+ROUNDING = 2e-3  # Of values that were saved with three decimals
+MOST_ZEROS = 0.2
+LEAST_CAPPED = 2.0  # Tools that cap Fisher's z of 1 leave at least this on the diagonal
+# Rounding to two decimals gives a correlation matrix eigenvalues down to this, times the root of
+# its size.
+LEAST_EIGENVALUE = -0.01
 
 LONGEST_RISE = 50  # Volumes
 _COUNTERS = ("", "unnamed: 0", "index", "time", "t", "tr", "volume", "frame", "timepoint", "onset")
 _HASH = re.compile(r"_hash-[0-9a-f+]+$")  # Of XCP-D's multiverse layout
+
+# A region that lacks more of the volumes is dropped; otherwise those volumes are.
+MAX_MISSING_SHARE = 0.1
+_SCRUBBED = "NumberOfVolumesDiscardedByMotionScrubbing"
+_FD = "framewise_displacement"
+# Of giga_connectome's atlases whose names state none. The longer name comes first.
+_SIZES = {
+    "HarvardOxfordCorticalSymmetricSplit": 96,
+    "HarvardOxfordCortical": 48,
+    "HarvardOxfordSubcortical": 21,
+    "MISTROI": 210,
+}
+
+
+def is_matrix(values: Array) -> bool:
+    """Square, and symmetric, a triangle or with a constant diagonal, as no series is."""
+    if values.shape[0] != values.shape[1] or len(values) < 3:
+        return False
+    values = np.where(np.isfinite(values), values, 0)
+    used = values.any(axis=0) | values.any(axis=1)
+    diagonal = values.diagonal()[used]
+    constant = len(diagonal) > 2 and np.allclose(diagonal, diagonal[0], 1e-6, 0)
+    return bool(used.any() and (constant or _is_triangle(values != 0) or _is_symmetric(values)))
+
+
+def correlations(values: Array, name: str) -> tuple[Array, str]:
+    """With ones on the diagonal and NaN for missing regions; and what the file held."""
+    if values.shape[0] != values.shape[1]:
+        raise _refusal(name, "has {} rows and {} columns".format(*values.shape))
+    edges = np.where(np.eye(len(values), dtype=bool), np.nan, values)
+    signal = np.isfinite(edges) & (edges != 0)
+    if _is_triangle(signal):
+        edges = np.where(signal, edges, edges.T)
+        signal |= signal.T
+    present = signal.any(axis=0)
+    block = np.ix_(present, present)
+    own = edges[block]
+    np.fill_diagonal(own, 0)
+    if not np.isfinite(own).all():
+        raise _refusal(name, "has empty or infinite cells between regions that have data")
+    if not _is_symmetric(own):
+        raise _refusal(name, "is not symmetric")
+    if (own == 0).sum() - len(own) > MOST_ZEROS * own.size:
+        raise _refusal(name, "has so many zeros that it must be thresholded")
+    result, is_z = np.full(values.shape, np.nan), False
+    if present.any():
+        is_z = _is_fisher_z(own, values.diagonal()[present], name)
+        own = _as_correlations(np.tanh(own) if is_z else own)
+        if not _is_possible(own):
+            raise _refusal(name, "is no set of correlations, and may be thresholded or partial")
+        result[block] = own
+    return result, FISHER_Z if is_z else PEARSON
+
+
+def _is_fisher_z(edges: Array, diagonal: Array, name: str) -> bool:
+    beyond = np.abs(edges).max() > 1 + ROUNDING
+    if np.allclose(diagonal, 1, 0, ROUNDING):
+        return bool(beyond)
+    # Fisher's z of 1 is infinite, or about 18 after rounding error, or capped.
+    capped = np.ptp(np.nan_to_num(diagonal, posinf=0)) < ROUNDING and diagonal[0] > LEAST_CAPPED
+    if capped or np.isposinf(diagonal).any() or ((diagonal > 17) & (diagonal < 19)).all():
+        return True
+    if np.nan_to_num(diagonal).any():
+        raise _refusal(name, "has a diagonal of neither 1, 0 nor infinity, as covariances do")
+    # The diagonal was blanked. Read as correlations, Fisher's z nearly always are impossible ones.
+    return bool(beyond) or not _is_possible(_as_correlations(edges))
+
+
+def _as_correlations(edges: Array) -> Array:
+    result = np.clip((edges + edges.T) / 2, -1, 1)
+    np.fill_diagonal(result, 1)
+    return result
+
+
+def _is_possible(matrix: Array) -> bool:
+    return bool(np.linalg.eigvalsh(matrix)[0] > LEAST_EIGENVALUE * np.sqrt(len(matrix)))
+
+
+def _is_triangle(filled: Array) -> bool:
+    return not (np.tril(filled, -1).any() and np.triu(filled, 1).any())
+
+
+def _is_symmetric(values: Array) -> bool:
+    spread = np.abs(values - values.mean()).mean() if values.size else 0
+    return bool(np.abs(values - values.T).max(initial=0) <= 0.01 * spread)
+
+
+def _refusal(name: str, fault: str) -> InputError:
+    return InputError(
+        f"The matrix in {name} {fault}. Give whole Pearson correlations, their Fisher's z, or the "
+        "series."
+    )
 
 
 class Transposed(InputError):
@@ -120,3 +231,103 @@ def _names(path: Path, header: list[str] | None, count: int) -> list[str]:
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise InputError(f"{path.name} names {listing(repeated)} twice; give each region one name.")
     return names
+
+
+@dataclass(frozen=True, eq=False)
+class Parcellated:
+    names: list[str]
+    series: Array  # (volume, region), with NaN for dropped volumes and missing regions
+    repetition_time: float | None
+    displacement: Array | None
+    mean_fd: float | None
+    gaps_known: bool
+    regions_known: bool
+    matrix: str | None = None  # What the file held, if `series` is a ready-made correlation matrix
+
+
+def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellated:
+    """Read a run, and put back the volumes that were censored where their places are known."""
+    file, metadata = run.data[0], read_sidecars(run.sidecars)
+    table = read_regional(file.path, given.time_axis)
+    names, values = table.names, table.values
+    displacement = _displacement(run.companions.get("motion"))
+    giga = "giga" in generator or ("ConfoundRegressors" in metadata and "seg" in file.entities)
+    by_position = giga and names == [str(n) for n in range(len(names))]
+    known = _stated_size(file) == len(names) if by_position else metadata.get("RegionsKnown", True)
+    seconds = sidecar_repetition_time(metadata, file.path.name) or table.repetition_time or given.tr
+    mean_fd = _mean_fd(displacement, metadata)
+    if table.is_matrix and file.suffix == "timeseries":
+        raise InputError(f"{file.path.name} holds a matrix and no series; name it *_relmat.tsv.")
+    if table.is_matrix or file.suffix in MATRICES:
+        values, held = correlations(values, file.path.name)
+        return Parcellated(names, values, seconds, None, mean_fd, False, known, held)
+    if outliers := run.companions.get("outliers"):
+        values, gaps_known = _uncensored(values, file.path, outliers), True
+    elif _SCRUBBED in metadata:
+        gaps_known = metadata[_SCRUBBED] == 0
+    elif giga:
+        gaps_known = "scrubbing" not in (file.desc or "scrubbing").lower()
+    elif "xcp" in generator or "motion" in run.companions:
+        # XCP-D writes no outliers when it censors nothing, but the motion of every volume.
+        gaps_known = displacement is not None and len(displacement) == len(values)
+    else:
+        gaps_known = metadata.get("CensoringKnown") is not False
+    trace = displacement if displacement is not None and len(displacement) == len(values) else None
+    return Parcellated(names, _tidied(values), seconds, trace, mean_fd, gaps_known, known)
+
+
+def _uncensored(values: Array, path: Path, outliers: Path) -> Array:
+    """XCP-D either leaves outliers out or interpolates them. Both become rows of NaN."""
+    header, flags = read_numbers(outliers)
+    header = list(map(without_hash, header))
+    column = header.index(_FD) if _FD in header else 0
+    kept = flags[:, column] == 0
+    if len(values) not in (len(kept), kept.sum()):
+        raise InputError(
+            f"{path.name} has {len(values)} rows, but {outliers.name} has {len(kept)} volumes and "
+            f"keeps {kept.sum()}; both must come from the same run."
+        )
+    result = np.full((len(kept), values.shape[1]), np.nan)
+    result[kept] = values[kept] if len(values) == len(kept) else values
+    return result
+
+
+def _tidied(values: Array) -> Array:
+    """Make every gap a whole row or a whole column. A constant region is missing.
+
+    So is a volume of mostly zeros, which is how some tools mark a censored one.
+    """
+    finite = np.isfinite(values)
+    signal = finite & (values != 0)
+    zeros = (values == 0) & signal.any(axis=0)
+    filled: Any = signal.sum(axis=1) > zeros.sum(axis=1)
+    regions = (~finite[filled]).sum(axis=0) <= MAX_MISSING_SHARE * filled.sum()
+    volumes = filled & finite[:, regions].all(axis=1)
+    regions &= (values[volumes] != values[volumes][:1]).any(axis=0)
+    return np.where(volumes[:, None] & regions, values, np.nan)
+
+
+def _displacement(motion: Path | None) -> Array | None:
+    if motion is None:
+        return None
+    header, values = read_numbers(motion)
+    header = list(map(without_hash, header))
+    # XCP-D censors on the filtered trace where it has made one.
+    names = [n for n in (f"{_FD}_filtered", _FD) if n in header]
+    return values[:, header.index(names[0])] if names else None
+
+
+def _mean_fd(displacement: Array | None, metadata: Mapping[str, Any]) -> float | None:
+    if displacement is not None and np.isfinite(displacement).any():
+        return float(displacement[np.isfinite(displacement)].mean())
+    stated = metadata.get("MeanFramewiseDisplacement", metadata.get("FDMean"))
+    return float(stated) if isinstance(stated, int | float) and np.isfinite(stated) else None
+
+
+def _stated_size(file: BidsFile) -> int | None:
+    """Columns numbered by position are known regions only when none of the atlas's is absent."""
+    name = (atlas_of(file) + (file.desc or "")).replace("Schaefer2018", "Schaefer")
+    size = re.search(r"(\d+)Parcels", name) or re.search(r"(?:Schaefer|DiFuMo|MIST)(\d+)", name)
+    if size:
+        return int(size[1])
+    return next((size for start, size in _SIZES.items() if name.startswith(start)), None)

@@ -1,4 +1,11 @@
-"""The population-graph GCN (Eqs. 3 to 5), as a batch of independent dense networks.
+"""The population-graph GCN: Chebyshev graph convolution (Eqs. 3 to 5 of Jun et al. 2020).
+
+A large population graph by its leading eigenvectors, where those say nearly all.
+
+Everybody has thousands of neighbours there, so the rescaled Laplacian is nearly a multiple of the
+identity but for a few directions. A convolution then costs the subjects times those directions.
+
+The population-graph GCN (Eqs. 3 to 5), as a batch of independent dense networks.
 
 A layer multiplies by its weights first, then mixes the narrow result over the graph.
 """
@@ -11,23 +18,80 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.polynomial.chebyshev import chebvander
 from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.link import Curve, Link
-from bids_ecgcn.core.target import Target
+from bids_ecgcn.core.target import Curve, Link, Target
 from bids_ecgcn.models.base import Split
-from bids_ecgcn.models.nets.low_rank import LowRank
-from bids_ecgcn.models.nets.runtime import Dropout
+from bids_ecgcn.models.nets.training import Dropout
 from bids_ecgcn.settings.model import ModelSettings
+
+FEWEST_SUBJECTS = 2000  # Smaller graphs are always used whole
+RANKS = (128, 256, 512)
+SPREAD = 0.004  # The most that the other eigenvalues may differ from their mean, as an SD
+PASSES = 3
 
 # torch rounds the last, partial vector of an array differently. With none, a network's result does
 # not depend on its place in the batch.
 VECTOR = 16
 # Dropping one of very few features leaves inputs so unlike the whole ones that scoring goes wrong.
 FEWEST_TO_DROP = 5
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank:
+    """One graph's T_k = rest[k] I + vectors @ diag(gains[:, k]) @ vectors.T, for k from 1."""
+
+    vectors: Tensor  # (subject, direction)
+    gains: Tensor  # (direction, order)
+    rest: Tensor  # (order,)
+
+    @classmethod
+    def of(cls, laplacian: Array, order: int, device: str) -> Self | None:
+        """None for a small graph, and for one that few directions do not describe."""
+        subjects = len(laplacian)
+        if subjects <= FEWEST_SUBJECTS or not order:
+            return None
+        trace, squares = (
+            laplacian.trace(dtype=float),
+            np.vecdot(laplacian, laplacian).sum(dtype=float),
+        )
+        for rank in (each for each in RANKS if 4 * each < subjects):
+            values, vectors = _leading(laplacian, np.float32(trace / subjects), rank)
+            rest = (trace - values.sum()) / (subjects - rank)
+            # All that is left out, also where the directions are not quite eigenvectors
+            if (squares - values @ values) / (subjects - rank) - rest**2 < SPREAD**2:
+                of_rest = chebvander(rest, order)[0, 1:]
+                parts = vectors, chebvander(values, order)[:, 1:] - of_rest, of_rest
+                return cls(
+                    *(torch.tensor(each, dtype=torch.float32, device=device) for each in parts)
+                )
+        return None
+
+    def mix(self, values: Tensor) -> Tensor:
+        """The sum of T_k x_k, for (1, subject, order, output) values."""
+        along = (self.vectors.T @ values[0].flatten(1)).unflatten(1, values.shape[2:])
+        mixed = self.vectors @ (self.gains[..., None] * along).sum(dim=1)
+        return (self.rest[:, None] * values).sum(dim=2) + mixed
+
+    def polynomials(self) -> list[Tensor]:
+        """Each T_k as (1, subject, subject)."""
+        terms = [(self.vectors * gains) @ self.vectors.T for gains in self.gains.T]
+        for term, rest in zip(terms, self.rest, strict=True):
+            term.diagonal().add_(rest)
+        return [term[None] for term in terms]
+
+
+def _leading(matrix: Array, centre: np.float32, rank: int) -> tuple[Array, Array]:
+    """The eigenvalues furthest from `centre`, with their vectors (Halko et al. 2011)."""
+    basis = np.random.default_rng(0).standard_normal((len(matrix), rank), np.float32)
+    for _ in range(PASSES):
+        basis = np.linalg.qr(matrix @ basis - centre * basis).Q
+    values, turn = np.linalg.eigh((basis.T @ (matrix @ basis)).astype(float))
+    return values, basis @ turn
 
 
 def _polynomials(laplacians: Tensor, order: int, zeroth: Tensor, first: Tensor) -> list[Tensor]:
@@ -185,7 +249,7 @@ def initialise(
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
+class TrainedNetwork:
     """One network's results."""
 
     scores: Array
@@ -204,7 +268,7 @@ def train(
     padded: int,
     settings: ModelSettings,
     device: str,
-) -> list[Trained]:
+) -> list[TrainedNetwork]:
     """Train a network per split, all at once. Without `laplacians` they are plain perceptrons."""
     widths = [each.shape[1] for each in features]
     padding = [np.pad(each, ((0, 0), (0, padded - each.shape[1]))) for each in features]
@@ -235,7 +299,7 @@ def train(
         gradients = sizes * network.own_gradients(values, shares).cpu().numpy()
     alone = laplacians is None and gradients is not None
     return [
-        Trained(
+        TrainedNetwork(
             link(decisions[n]),
             losses[n],
             None if gradients is None else gradients[n, :, :width],

@@ -1,19 +1,119 @@
-"""Minibatch training and batched prediction, for every network that sees one example at a time."""
+"""What all networks share: seeded layers, minibatch training and early stopping."""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, Store
+from bids_ecgcn.parallel.compute import SECONDS_BETWEEN_LINES
+
+LEVELS = 2**16
+
+READOUT_DROPOUT, READOUT_GAIN = 0.5, 3.0
+RECTIFIED_MEAN = 0.4  # Of ReLU of a standard normal variable
 
 WARM_UP = 0.1  # The share of training over which the learning rate rises; then it falls to zero
+
+
+# An epoch is flat unless it takes this share, and this much, off the lowest held-back loss so far.
+LEAST_SHARE, LEAST_GAIN = 0.01, 0.002
+# Each flat epoch cuts the learning rate, and the last that is allowed ends training. The first
+# epochs are never flat, since a network may lie at chance before it starts to learn.
+CUT, FLAT_EPOCHS, FIRST_EPOCHS = 0.3, 3, 4
+STOPPING_WARM_UP = 0.2  # The share of the first epoch over which the learning rate rises
+
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Give torch one thread per task. Enter this once, around `Compute.map`."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class Dropout:
+    """Dropout from its own seeded stream; with several seeds, one per item of the first axis.
+
+    It spends 16 random bits a value, which on a CPU is many times faster than torch's sampler.
+    """
+
+    def __init__(self, rate: float, seeds: int | Sequence[int]) -> None:
+        self.cut = round(rate * LEVELS)
+        self.reseed(seeds)
+
+    def reseed(self, seeds: int | Sequence[int]) -> None:
+        self.streams = [np.random.SFC64(seed) for seed in np.atleast_1d(seeds)]
+
+    def __call__(self, values: Tensor) -> Tensor:
+        if not self.cut:
+            return values
+        size = values.numel() // len(self.streams)
+        keep = np.empty((len(self.streams), size), bool)
+        for row, stream in zip(keep, self.streams, strict=True):
+            np.greater_equal(stream.random_raw(-(-size // 4)).view(np.uint16)[:size], self.cut, row)
+        mask = keep.astype(np.float32)
+        mask *= LEVELS / (LEVELS - self.cut)
+        return values * torch.from_numpy(mask).view(values.shape).to(values.device)
+
+
+def uniform(shape: tuple[int, ...], fan: float, generator: Generator) -> nn.Parameter:
+    """Weights of variance 1 / `fan`."""
+    bound = (3 / fan) ** 0.5
+    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound, generator=generator))
+
+
+def dense(inputs: int, outputs: int, generator: Generator) -> nn.Linear:
+    """Glorot-uniform weights and a zero bias, as in Keras."""
+    layer = nn.Linear(inputs, outputs, device="meta")
+    layer.weight = uniform((outputs, inputs), (inputs + outputs) / 2, generator)
+    layer.bias = nn.Parameter(torch.zeros(outputs))
+    return layer
+
+
+def lstm(inputs: int, units: int, generator: Generator) -> nn.LSTM:
+    """Over (time, sequence, channel). Orthogonal recurrence and a forget bias of 1, as in Keras."""
+    layer = nn.LSTM(inputs, units, device="meta")
+    recurrent = nn.init.orthogonal_(torch.empty(4 * units, units), generator=generator)
+    layer.weight_ih_l0 = uniform((4 * units, inputs), (inputs + 4 * units) / 2, generator)
+    layer.weight_hh_l0 = nn.Parameter(recurrent)
+    layer.bias_ih_l0 = nn.Parameter(torch.tensor([0.0, 1, 0, 0]).repeat_interleave(units))
+    layer.bias_hh_l0 = nn.Parameter(torch.zeros(4 * units), requires_grad=False)
+    return layer
+
+
+class Readout(nn.Module):
+    """Batch norm, ReLU, dropout, and a dense softmax over all regions of a frame."""
+
+    def __init__(
+        self, regions: int, channels: int, classes: int, generator: Generator, seed: int
+    ) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(channels, eps=1e-3)
+        self.head = dense(regions * channels, classes, generator)
+        self.dropout = Dropout(READOUT_DROPOUT, seed)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """(frame, clip, region, channel) to (frame, clip, class) log-probabilities."""
+        features = self.norm(values.flatten(0, 2)).relu_().view(*values.shape[:2], -1)
+        if self.training:
+            features = self.dropout(features)
+        # The same affine map, of centred and scaled inputs. Otherwise one step of Adam on thousands
+        # of positive inputs swamps the logits, at any rate that the other layers can learn from.
+        weight = self.head.weight * (READOUT_GAIN / self.head.in_features**0.5)
+        bias = self.head.bias - RECTIFIED_MEAN * weight.sum(dim=1)
+        return nn.functional.linear(features, weight, bias).log_softmax(dim=2)
 
 
 @dataclass(frozen=True)
@@ -102,3 +202,102 @@ def adam(network: nn.Module, schedule: Schedule) -> torch.optim.Adam:
         {"params": [each for each in trained if each.ndim <= 1]},
     ]
     return torch.optim.Adam(groups, amsgrad=schedule.amsgrad, fused=True)
+
+
+@dataclass(frozen=True)
+class Stopping:
+    check: Callable[[], float]  # The network's present loss on held-back data
+    name: str = "network"  # In the log and the store
+    store: Store | None = None
+
+
+def flat_epochs(checks: Array) -> int:
+    """How many of the epochs with these held-back losses were flat."""
+    lowest = np.minimum.accumulate(checks)[FIRST_EPOCHS - 1 : -1]
+    gained = lowest - checks[FIRST_EPOCHS:] > np.maximum(LEAST_SHARE * lowest, LEAST_GAIN)
+    return int(np.count_nonzero(~gained))
+
+
+def has_stopped(checks: Array) -> bool:
+    return flat_epochs(checks) >= FLAT_EPOCHS
+
+
+def train_until_flat(
+    network: nn.Module,
+    loss: Callable[[Array], Tensor],
+    draw: Callable[[np.random.Generator], Array],
+    schedule: Schedule,
+    seed: int,
+    stopping: Stopping,
+) -> History:
+    """Like `train`, for at most the schedule's epochs. The network ends as at its best epoch.
+
+    All of an epoch's randomness must come from the generator that `draw` is given. A resumed run
+    then takes the same steps as an unbroken one.
+    """
+    start = said = time.perf_counter()
+    state = _State(network, adam(network, schedule), np.empty((0, 2)), {})
+    if stopping.store and (saved := stopping.store.load(stopping.name)):
+        state.restore(saved)
+        log.info("%s goes on after epoch %d.", stopping.name, len(state.losses))
+    while len(state.losses) < schedule.epochs and not has_stopped(state.checks):
+        epoch, peak = len(state.losses), schedule.rate * CUT ** flat_epochs(state.checks)
+        rng = np.random.default_rng([seed, epoch])
+        examples = rng.permutation(draw(rng))
+
+        def rate(done: float, epoch: int = epoch, peak: float = peak) -> float:
+            return peak * min(1, (epoch + done) / STOPPING_WARM_UP)
+
+        trained = run_epoch(network, state.optimizer, loss, examples, schedule.batch, rate)
+        held_back = stopping.check()
+        state.record(trained, held_back)
+        if stopping.store:
+            stopping.store.save(stopping.name, state.arrays())
+        if time.perf_counter() - said > SECONDS_BETWEEN_LINES:
+            said = time.perf_counter()
+            log.info("%s: epoch %d, held-back loss %.3f", stopping.name, epoch + 1, held_back)
+    network.load_state_dict(state.best)
+    network.eval()  # Also where no epoch was left to run
+    seconds = time.perf_counter() - start
+    return History(state.losses[:, 0], state.checks, int(state.checks.argmin()) + 1, seconds)
+
+
+@dataclass(eq=False)
+class _State:
+    """All that the next epoch depends on."""
+
+    network: nn.Module
+    optimizer: torch.optim.Optimizer
+    losses: Array  # (epoch, 2): in training, and held back
+    best: dict[str, Tensor]
+
+    @property
+    def checks(self) -> Array:
+        return self.losses[:, 1]
+
+    def record(self, trained: float, held_back: float) -> None:
+        self.losses = np.vstack([self.losses, [trained, held_back]])
+        if self.checks.argmin() == len(self.losses) - 1:
+            self.best = {name: each.clone() for name, each in self.network.state_dict().items()}
+
+    def arrays(self) -> dict[str, Array]:
+        groups = {"now": self.network.state_dict(), "best": self.best}
+        groups |= {f"adam{n}": each for n, each in self.optimizer.state_dict()["state"].items()}
+        return {"losses": self.losses} | {
+            f"{group}/{name}": values.cpu().numpy()
+            for group, tensors in groups.items()
+            for name, values in tensors.items()
+        }
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        """Loading moves each tensor to the device of the parameter that it belongs to."""
+
+        def group(prefix: str) -> dict[str, Tensor]:
+            names = [name for name in arrays if name.startswith(f"{prefix}/")]
+            return {name.partition("/")[2]: torch.tensor(arrays[name]) for name in names}
+
+        settings = self.optimizer.state_dict()["param_groups"]
+        moments = {n: group(f"adam{n}") for each in settings for n in each["params"]}
+        self.optimizer.load_state_dict({"state": moments, "param_groups": settings})
+        self.network.load_state_dict(group("now"))
+        self.losses, self.best = arrays["losses"], group("best")

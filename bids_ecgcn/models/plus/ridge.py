@@ -1,4 +1,12 @@
-"""Ridge regression on a sum of views, with a linear convolution over the population graph.
+"""The ridge regression of ecgcn-plus.
+
+Ridge regressions on many mixtures of a few kernels, without an inverse for each.
+
+Every permutation of the labels weighs the views its own way. Along the eigenvectors of the even
+mixture all those mixtures are nearly diagonal, so a few steps of conjugate gradients solve them,
+and all permutations take each step in one matrix product.
+
+Ridge regression on a sum of views, with a linear convolution over the population graph.
 
 With M the subjects' centred memberships of sites and ages, the graph is
 A = M (M'M + I / FREE)^-1 M'. So Ax is the mean of x over a person's neighbours. The weights are
@@ -7,17 +15,21 @@ fitted to x - Ax, which takes from each person what their neighbours share.
 The intercept is free, so it does not matter on whom the kernels were centred.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.pieces import evenly_spaced, pieces
-from bids_ecgcn.models.inverse import Inverse, Solver, families_of
-from bids_ecgcn.models.kernel import others_mean
-from bids_ecgcn.models.plus.iterated import Axes, Mixtures
+from bids_ecgcn.models.kernel import Inverse, Solver, families_of, others_mean
+
+TOLERANCE = 0.1  # Of the residual, relative to the first
+MOST_STEPS = 100
+TINY = 1e-30
 
 NOISE = 0.5
 PRIOR_SD, LARGEST_STEP = 1.0, 1.5  # Of the logarithm of a view's weight
@@ -26,7 +38,99 @@ ADAPTING_SUBJECTS = 2000  # So many settle the views' weights
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Axes:
+    """The eigenvectors of the kernels' sum. The constant one is left out, to free the intercept."""
+
+    vectors: Array  # (subject, axis)
+    kernels: Array  # (view, axis, axis)
+
+    @classmethod
+    def of(cls, kernels: Array) -> Self:
+        total = kernels.sum(axis=0)
+        means = total.mean(axis=0)
+        # Centring gives the constant an eigenvalue of 0. Lowering that to -1 puts it first.
+        total += means.mean() - 1 / len(total) - means - means[:, None]
+        vectors = linalg.eigh(total, overwrite_a=True, check_finite=False, driver="evd")[1][:, 1:]
+        return cls(vectors, vectors.T @ kernels @ vectors)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixtures(Solver):
+    """A system for each column. Leaving out takes it to be diagonal, but for free directions."""
+
+    axes: Axes
+    factors: Array  # (view, column)
+    noise: Array  # (column,)
+    free: Array  # (axis, direction)
+    variance: float = 1.0  # Along those
+
+    @classmethod
+    def of(cls, axes: Axes, factors: Array, noise: Array) -> Self:
+        none = np.empty((axes.vectors.shape[1], 0), np.float32)
+        return cls(axes, factors.astype(np.float32), noise.astype(np.float32), none)
+
+    def freed(self, directions: Array, variance: float) -> Self:
+        free = self.axes.vectors.T @ directions.astype(np.float32)
+        return replace(self, free=free, variance=variance)
+
+    def __matmul__(self, truth: Array) -> Array:
+        residual = self.axes.vectors.T @ truth.astype(np.float32)
+        solution, way = np.zeros_like(residual), self._roughly_solved(residual)
+        first = size = np.einsum("ac,ac->c", residual, way)
+        for _ in range(MOST_STEPS):
+            image = self._times(way)
+            step = size / (np.einsum("ac,ac->c", way, image) + TINY)
+            solution += step * way
+            residual -= step * image
+            rest, before = self._roughly_solved(residual), size
+            size = np.einsum("ac,ac->c", residual, rest)
+            if (size <= TOLERANCE**2 * first).all():
+                break
+            way = rest + size / (before + TINY) * way
+        # This last correction costs nothing, and settles the free directions.
+        return self.axes.vectors @ (solution + rest)
+
+    def diagonal(self) -> Array:
+        vectors = self.axes.vectors
+        return np.square(vectors) @ self._gains - np.square(self._removed).sum(axis=2).T
+
+    def block(self, members: Array) -> Array:
+        own, removed = self.axes.vectors[members], self._removed[:, members]
+        return np.tensordot(self._gains, own[:, None] * own, (0, 2)) - removed @ removed.mT
+
+    def _times(self, duals: Array) -> Array:
+        image = self.noise * duals + self.free @ (self.variance * (self.free.T @ duals))
+        for kernel, factor in zip(self.axes.kernels, self.factors, strict=True):
+            image += kernel @ (factor * duals)
+        return image
+
+    def _roughly_solved(self, residual: Array) -> Array:
+        along = self.free.T @ (self._gains * residual)
+        shares = self._roots.mT @ (self._roots @ along.T[..., None])
+        return self._gains * (residual - self.free @ shares[..., 0].T)
+
+    @cached_property
+    def _gains(self) -> Array:
+        """(axis, column): the inverse of each system's diagonal."""
+        return 1 / (np.einsum("vii->iv", self.axes.kernels) @ self.factors + self.noise)
+
+    @cached_property
+    def _roots(self) -> Array:
+        """(column, direction, direction): roots of the inverse in Woodbury's identity."""
+        free = self.free.astype(float)
+        inner = np.tensordot(self._gains, free[:, :, None] * free[:, None], (0, 0))
+        inner += np.eye(free.shape[1]) / self.variance
+        return np.linalg.inv(np.linalg.cholesky(inner)).astype(np.float32)
+
+    @cached_property
+    def _removed(self) -> Array:
+        """(column, subject, direction), as in an `Inverse`."""
+        images = np.tensordot(self._gains.T[:, None] * self.free.T, self.axes.vectors, (2, 1))
+        return (self._roots @ images).mT
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeSolution:
     """Of one outcome, or of several side by side. A column belongs to one of them."""
 
     factors: Array  # (view, column), and last the factor on the noise
@@ -50,7 +154,7 @@ class ViewRidge:
         self.prior = prior.block(np.arange(len(self.some)))[0].astype(np.float32)
         self.traces = np.append(np.tensordot(self.adapting, self.prior), NOISE * self.prior.trace())
 
-    def fit(self, truth: Array) -> Solution:
+    def fit(self, truth: Array) -> RidgeSolution:
         """From `Target.columns`."""
         truth = truth - truth.mean(axis=0)
         factors = self._adapted(truth[self.some], truth.shape[1])
@@ -58,14 +162,14 @@ class ViewRidge:
         plain = Inverse.of(_among(mixed, self.train), NOISE * factors[-1, 0])
         return self._solved(truth, factors, plain)
 
-    def fit_each(self, truths: Array, columns: int) -> Solution:
+    def fit_each(self, truths: Array, columns: int) -> RidgeSolution:
         """The same to about 1% for many outcomes of `columns` columns, side by side."""
         truths = truths - truths.mean(axis=0)
         factors = self._adapted(truths[self.some], columns, len(self.some) == len(self.train))
         plain = Mixtures.of(self._axes, factors[:-1], NOISE * factors[-1])
         return self._solved(truths, factors, plain)
 
-    def left_out(self, truth: Array, solution: Solution) -> Array:
+    def left_out(self, truth: Array, solution: RidgeSolution) -> Array:
         """(training subject, column) decisions, from the fits without each one's group."""
         truth, errors = truth - truth.mean(axis=0), solution.errors
         high_pass = Inverse.identity(len(truth)).freed(self.around, FREE)
@@ -73,11 +177,11 @@ class ViewRidge:
         own = solution.filtered.errors(solution.duals, self.families)
         return truth - own - neighbours - others_mean(truth, self.groups)
 
-    def decisions(self, solution: Solution, subjects: Array | slice) -> Array:
+    def decisions(self, solution: RidgeSolution, subjects: Array | slice) -> Array:
         """Anyone's (subject, column) decisions, of which the `training_mean` is yet to be taken."""
         return self._decided(solution, self.kernels[:, subjects], self.memberships[subjects])
 
-    def training_mean(self, solution: Solution) -> Array:
+    def training_mean(self, solution: RidgeSolution) -> Array:
         return self._decided(solution, self._means[:, None], self.around.mean(axis=0)[None])[0]
 
     def placed(self, duals: Array) -> Array:
@@ -86,11 +190,11 @@ class ViewRidge:
         placed[self.train] = duals
         return placed
 
-    def _decided(self, solution: Solution, products: Array, memberships: Array) -> Array:
+    def _decided(self, solution: RidgeSolution, products: Array, memberships: Array) -> Array:
         by_view = products @ self.placed(solution.duals)
         return (by_view * solution.factors[:-1, None]).sum(axis=0) + memberships @ solution.shifts
 
-    def _solved(self, truth: Array, factors: Array, plain: Solver) -> Solution:
+    def _solved(self, truth: Array, factors: Array, plain: Solver) -> RidgeSolution:
         around = self.around
         filtered = plain.freed(around, FREE)
         duals = filtered @ truth
@@ -100,7 +204,7 @@ class ViewRidge:
         errors = errors + others_mean(truth, self.groups)
         precision = around.T @ around + np.eye(around.shape[1]) / FREE
         shifts = FREE * around.T @ duals - np.linalg.solve(precision, around.T @ errors)
-        return Solution(factors, duals, shifts, errors, filtered)
+        return RidgeSolution(factors, duals, shifts, errors, filtered)
 
     def _adapted(self, truths: Array, columns: int, along_axes: bool = False) -> Array:
         """Factors on the views and, last, on the noise: one Newton step up their log posterior.

@@ -11,7 +11,7 @@ from bids_ecgcn.connectivity.series import mean_of_present, valid
 from bids_ecgcn.core.data import Array, is_ready_made
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.pieces import at_least_single
-from bids_ecgcn.models.terms import MIN_MEMBERS, Term
+from bids_ecgcn.models.adjustment import MIN_MEMBERS, Term
 
 SPREADS = 4.0  # SDs from the mean, beyond which a pattern is unusual
 # A cohort's mean is more like the training mean than one person is. Below this share of one

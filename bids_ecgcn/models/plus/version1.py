@@ -13,11 +13,10 @@ import numpy as np
 from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array, Edges
-from bids_ecgcn.core.link import sigmoid
-from bids_ecgcn.models.adjustment import Adjustment, Sites
-from bids_ecgcn.models.inputs import Inputs
-from bids_ecgcn.models.plus.ec import gram_matrices
-from bids_ecgcn.models.terms import Term
+from bids_ecgcn.core.target import sigmoid
+from bids_ecgcn.models.adjustment import Adjustment, Sites, Term
+from bids_ecgcn.models.base import Inputs
+from bids_ecgcn.models.plus.fitted import gram_matrices
 
 AGREEMENT = 0.5  # What a shared phenotype adds to the 1 that joins any two people
 SAME_PERSON = 1e-3  # In coordinates with variance 1
@@ -47,7 +46,7 @@ class _Network(NamedTuple):
         return hidden @ self.head, by_own
 
 
-class _Pass(NamedTuple):
+class _ForwardPass(NamedTuple):
     scores: Array
     features: Array  # (subject, feature): each pair's log correlation, then each edge's EC
     missing: Array  # (subject, feature)
@@ -132,7 +131,7 @@ class VersionOne:
         distances = np.linalg.norm(self.network.positions - self._forward(inputs).positions, axis=1)
         return bool(distances.min() < SAME_PERSON)
 
-    def _forward(self, inputs: Inputs) -> _Pass:
+    def _forward(self, inputs: Inputs) -> _ForwardPass:
         logs, phenotypes = inputs.connectomes.windowed, inputs.cohort.phenotypes
         values = Edges(logs.shape[1], directed=False).vectorize(logs)
         if self.template:
@@ -148,6 +147,6 @@ class VersionOne:
         if self.network:
             correction, by_state = self.network(states, memberships)
         slopes = (1 + by_state[:, :1]) * memberships @ self.maps + by_state[:, 1:] @ self.axes.T
-        return _Pass(
+        return _ForwardPass(
             sigmoid(logits + correction), features, np.isnan(values), slopes, states[:, 1:]
         )

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
+from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.report import formats
 from bids_ecgcn.report.figures.gallery import (
     COLUMN,
     GUIDE,
@@ -22,7 +22,7 @@ from bids_ecgcn.report.figures.gallery import (
     label_rows,
     legend,
 )
-from bids_ecgcn.report.palette import CONTROL, INK, RULE, group_colours
+from bids_ecgcn.report.style import CONTROL, INK, RULE, group_colours
 
 MARKERS = "^osDv"
 TRAINED_ON = "#9aa5b1"

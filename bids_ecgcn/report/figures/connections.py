@@ -1,11 +1,19 @@
-"""Connections on a circle (Figure 3 of Jun et al. 2020), and tests of pairs of networks.
+"""Connections on a circle (Figure 3 of Jun et al. 2020), in the brain, and by pair of networks.
+
+Connections on a circle (Figure 3 of Jun et al. 2020), and tests of pairs of networks.
 
 `edges` has a row per pair of regions, the strongest first, with `source`, `target`, `strength`,
 `pale`, `effect`, and `arrow`: 1 towards the target, -1 towards the source, or 0.
+
+Connections inside nilearn's outline of the brain.
+
+Its drawings are read as data: importing nilearn.plotting takes longer than the whole page.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path as FilePath
 from typing import Any
 
 import numpy as np
@@ -15,20 +23,38 @@ from matplotlib.collections import LineCollection, PatchCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import FancyArrowPatch, Wedge
+from matplotlib.patches import FancyArrowPatch, PathPatch, Wedge
 from matplotlib.path import Path
 
+from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.report import formats
+from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.report.figures.gallery import PAGE, canvas, legend
-from bids_ecgcn.report.layout import Band, Layout, spread
-from bids_ecgcn.report.palette import CASE, CONTROL, DIVERGING, INK, MUTED, RULE
+from bids_ecgcn.report.style import (
+    CASE,
+    CONTROL,
+    DIVERGING,
+    INK,
+    MUTED,
+    RULE,
+    Layout,
+    NetworkBand,
+    spread,
+)
 
 RING = 0.045  # Its thickness, as a share of the radius
 LABEL_GAP = 4.0  # Degrees
 NETWORK_GAP = 1.2
 WIDTHS = (0.7, 3.2)  # In points, of the weakest and the strongest line drawn
 PALE = 0.4
+
+# Each drawing's axes, the sides at its left and right, and its scale and shift into MNI mm.
+VIEWS = {
+    "side": (["y", "z"], "PA", (0.38, 0.38), (-108, -70)),
+    "back": (["x", "z"], "LR", (0.39, 0.39), (-73, -73)),
+    "top": (["x", "y"], "LR", (0.36, 0.37), (-71, -107)),
+}
+_CODES = {2: Path.LINETO, 3: Path.CURVE3, 4: Path.CURVE4}  # By the points of a stroke
 
 
 @dataclass(frozen=True)
@@ -107,7 +133,7 @@ def edge_key(figure: Figure, edges: pd.DataFrame, key: Key) -> None:
     figure.legend(handles=lines, loc="outside lower center", ncols=(len(lines) + 1) // 2)
 
 
-def network_key(figure: Figure, bands: Sequence[Band]) -> None:
+def network_key(figure: Figure, bands: Sequence[NetworkBand]) -> None:
     if 0 < len(bands) <= 30:
         entries = [(formats.shortened(band.name, 16), band.colour) for band in bands]
         legend(figure, entries, "s", loc="outside right center", handletextpad=0.2)
@@ -185,3 +211,49 @@ def _label(axes: Axes, names: Sequence[str], angles: Array, places: Array) -> No
         turn |= {"ha": "right" if x < 0 else "left", "rotation_mode": "anchor"}
         axes.text(x, y, name, size=6.5, in_layout=False, **turn)
     axes.add_collection(LineCollection(lines, colors=INK, linewidths=0.4), autolim=False)
+
+
+def glass_brain(edges: pd.DataFrame, layout: Layout, key: Key) -> Figure:
+    figure = Figure((PAGE, 2.9), layout="constrained")
+    regions = layout.regions.set_index("name")
+    shown = regions[regions.index.isin([*edges["source"], *edges["target"]])]
+    panels = figure.subplots(1, 3, width_ratios=[185, 150, 145])
+    for axes, view in zip(panels, VIEWS, strict=True):
+        _view(axes, view, edges, shown, key)
+    edge_key(figure, edges, key)
+    network_key(figure, [band for band in layout.bands if band.name in set(shown["network"])])
+    return figure
+
+
+def outline(view: str) -> Path:
+    """One view's drawing, in mm."""
+    package = find_spec("nilearn")
+    assert package is not None and package.origin is not None
+    folder = FilePath(package.origin).parent / "plotting" / "glass_brain_files"
+    drawing = read_json(folder / f"brain_schematics_{view}.json")
+    strokes = [item["pts"] for path in drawing["paths"] for item in path["items"]]
+    codes = [c for pts in strokes for c in (Path.MOVETO, *[_CODES[len(pts)]] * (len(pts) - 1))]
+    _, _, scale, shift = VIEWS[view]
+    return Path(np.concat(strokes) * scale + shift, codes)
+
+
+def _view(axes: Axes, view: str, edges: pd.DataFrame, regions: pd.DataFrame, key: Key) -> None:
+    coordinates, sides, _, _ = VIEWS[view]
+    drawing, places = outline(view), regions[coordinates]
+    axes.add_artist(PathPatch(drawing, fill=False, edgecolor="#b4bcc5", lw=0.5, in_layout=False))
+    axes.update_datalim(drawing.vertices)
+    x, y = places.to_numpy().T
+    axes.scatter(x, y, 16, regions["colour"].tolist(), ec="white", lw=0.4, zorder=4)
+
+    def line(start: str, end: str) -> Path:
+        one, other = places.loc[[start, end]].to_numpy()
+        # Stop short of the node, which would hide an arrowhead.
+        other = other - (other - one) * 2 / max(float(np.linalg.norm(other - one)), 7) + 1e-3
+        return Path([one, (one + other) / 2, other], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
+
+    draw_edges(axes, edges, key, line)
+    for x, side in zip((0.03, 0.97), sides, strict=True):
+        axes.text(x, 0.95, side, color=MUTED, ha="center", va="center", transform=axes.transAxes)
+    axes.margins(0.01)
+    axes.set_aspect("equal")
+    axes.set_axis_off()

@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Transform, offset_copy
 
-from bids_ecgcn.parallel.background import Background
-from bids_ecgcn.report import formats
+from bids_ecgcn.core import formats
+from bids_ecgcn.parallel.compute import Background
 from bids_ecgcn.report.figures.export import COLUMN, export, styled
 from bids_ecgcn.report.page import data_uri
-from bids_ecgcn.report.palette import MUTED
-from bids_ecgcn.report.results import Results
-from bids_ecgcn.store.written import add_files, remove_others
+from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.style import MUTED
+from bids_ecgcn.store.manifest import add_files, remove_others
 
 PAGE = 7.2  # A journal's page width, in inches
 MAX_SITES = 40  # Rows of a figure; the largest sites get them
@@ -40,7 +40,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Gallery:
-    results: Results
+    results: WrittenResults
     exports: Background
     pictures: list[tuple[str, Picture]] = field(default_factory=list)
 
@@ -67,7 +67,7 @@ class Gallery:
 
 
 @contextmanager
-def open_gallery(results: Results, exports: Background) -> Iterator[Gallery]:
+def open_gallery(results: WrittenResults, exports: Background) -> Iterator[Gallery]:
     """Figures are to be made inside this block. Their pictures and files are whole after it."""
     with styled():
         gallery = Gallery(results, exports)

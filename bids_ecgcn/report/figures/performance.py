@@ -1,16 +1,19 @@
-"""Figures of how well the models did."""
+"""Figures of how well the models did: in all, in subgroups, and at identification."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
 
+from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.verdict import Finding
-from bids_ecgcn.report import formats
+from bids_ecgcn.evaluation.wording import with_interval
 from bids_ecgcn.report.figures.gallery import (
     GUIDE,
     MAX_SITES,
@@ -22,14 +25,16 @@ from bids_ecgcn.report.figures.gallery import (
     legend,
     right_of,
 )
-from bids_ecgcn.report.palette import INK, MUTED, RULE, group_colours
 from bids_ecgcn.report.results import row_ids
+from bids_ecgcn.report.style import CASE, CONTROL, INK, MUTED, RULE, SERIES, group_colours
 
 Colours = Mapping[str, str]  # The models to draw
 
 # Midpoints, so that none falls on the step of a small fold's curve.
 FALSE_POSITIVE_RATES = (np.arange(400) + 0.5) / 400
 _UNIT_SQUARE = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
+
+MAX_NAMED = 40
 
 
 def forest(verdicts: pd.DataFrame, colours: Colours, kind: type[Target]) -> Figure:
@@ -43,7 +48,7 @@ def forest(verdicts: pd.DataFrame, colours: Colours, kind: type[Target]) -> Figu
     axes.axvline(kind.chance_level, **GUIDE)
     label_rows(axes, verdicts["model"].tolist())
     for row, (mean, each) in enumerate(zip(means, verdicts.itertuples(), strict=True)):
-        found = formats.Estimate.of(mean, each.ci_low, each.ci_high, kind.chance_level)
+        found = formats.RoundedEstimate.of(mean, each.ci_low, each.ci_high, kind.chance_level)
         beside: dict[str, Any] = {"size": 7.5, "transform": right_of(axes)}
         axes.text(1, row, f"{found.mean} ({found.interval})", va="bottom", **beside)
         axes.text(1, row + 0.05, each.verdict, va="top", color=MUTED, **beside)
@@ -200,3 +205,110 @@ def training(losses: pd.DataFrame, colours: Colours) -> Figure:
 
 def _key(figure: Figure, colours: Colours) -> None:
     legend(figure, list(colours.items()), **key_below(list(colours)))
+
+
+def variants_forest(
+    rows: pd.DataFrame, kind: type[Target], overall: float, chance: float | None = None
+) -> Figure:
+    """`rows` have a `label`, `people`, the estimate, a `block` that rules part, and `marked`.
+
+    With `chance`, an interval gets the decimals that show on which side of it it ends.
+    """
+    labels = [f"{formats.shortened(row.label, 36)} ({row.people})" for row in rows.itertuples()]
+    figure, axes = canvas(PAGE, 0.65 + 0.2 * len(rows))
+    places, shades = np.arange(len(rows)), np.where(rows["marked"], CASE, SERIES[0]).tolist()
+    axes.hlines(places, rows["ci_low"], rows["ci_high"], shades, linewidth=1.4)
+    for marked, marker, colour in ((False, "o", SERIES[0]), (True, "D", CASE)):
+        own = rows["marked"].to_numpy() == marked
+        axes.plot(rows["mean"][own], places[own], marker, color=colour, ms=4.5, clip_on=False)
+    axes.axvline(kind.chance_level, **GUIDE)
+    axes.axvline(overall, color=MUTED, linewidth=0.7, zorder=1)
+    label_rows(axes, labels, shorten=False)
+    for start in np.flatnonzero(rows["block"].ne(rows["block"].shift()))[1:]:
+        axes.axhline(start - 0.5, color=RULE, linewidth=0.6)
+    beside = right_of(axes)
+    for place, row in enumerate(rows.itertuples()):
+        text = with_interval(row, chance)
+        axes.text(1, place, text, va="center", size=7.5, transform=beside)
+    lowest = np.nanmin([kind.chance_level - 0.08, *rows["ci_low"], *rows["mean"]])
+    axes.set(xlim=(lowest - 0.02, 1), xlabel=f"{kind.headline_title} (95% interval)")
+    return figure
+
+
+def learning_curve(rows: pd.DataFrame, kind: type[Target], units: str) -> Figure:
+    figure, axes = canvas(height=2.4)
+    sizes = rows["trained_on"]
+    axes.fill_between(sizes, rows["ci_low"], rows["ci_high"], color=SERIES[0], alpha=0.18, lw=0)
+    axes.plot(sizes, rows["mean"], "o-", color=SERIES[0])
+    axes.axhline(kind.chance_level, **GUIDE)
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.set(xlabel=f"{units.capitalize()} trained on", ylabel=kind.headline_title, xlim=(0, None))
+    return figure
+
+
+def accuracy(curves: pd.DataFrame, colours: Colours) -> Figure:
+    figure, axes = canvas(PAGE, 3.1 + 0.07 * len(colours))
+    draw_accuracy(axes, curves, colours)
+    figure.legend(**key_below(axes.get_legend_handles_labels()[1]))
+    return figure
+
+
+def draw_accuracy(axes: Axes, curves: pd.DataFrame, colours: Colours) -> None:
+    for number, (method, colour) in enumerate(colours.items()):
+        own = curves[curves["method"] == method]
+        if number == 0 or len(colours) <= 3:
+            low, high = 100 * own["ci_low"], 100 * own["ci_high"]
+            axes.fill_between(own["frames"], low, high, color=colour, alpha=0.15, linewidth=0)
+        marker = "osD^v"[number % 5]
+        axes.plot(own["frames"], 100 * own["accuracy"], marker=marker, color=colour, label=method)
+    axes.axhline(100 * curves["chance"].iloc[0], label="chance", **GUIDE)
+    axes.set(xscale="log", xlabel="Frames in a clip", ylabel="Accuracy (%)", ylim=(0, 102))
+    ticks: list[int] = []
+    for frames in sorted(set(curves["frames"]), reverse=True):
+        ticks += [frames] if not ticks or ticks[-1] > 1.45 * frames else []
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.grid(axis="y")
+
+
+def identity_confusion(counts: pd.DataFrame) -> Figure:
+    """A square wherever a person's test scan was given to someone."""
+    figure, axes = canvas(height=3.5)
+    people, (true, named) = len(counts), np.nonzero(counts.to_numpy())
+    for right, colour in ((True, CONTROL), (False, CASE)):
+        own = (true == named) == right
+        size = np.clip(165 / people, 2, 14)
+        axes.plot(named[own], true[own], "s", color=colour, markersize=size, markeredgewidth=0)
+    ticks = range(0, people, -(-people // MAX_NAMED))
+    names = [formats.shortened(counts.index[tick].removeprefix("sub-"), 12) for tick in ticks]
+    axes.set_xticks(ticks, names, rotation=90, rotation_mode="anchor", ha="right", va="center")
+    axes.set_yticks(ticks, names)
+    axes.tick_params(length=1.5, labelsize=np.clip(190 / len(ticks), 4.5, 7.5))
+    axes.set(xlim=(-0.6, people - 0.4), ylim=(people - 0.4, -0.6))
+    axes.set(xlabel="Identified as", ylabel="Labelled as")
+    legend(figure, [("Right", CONTROL), ("Wrong", CASE)], "s", loc="outside lower center", ncols=2)
+    return figure
+
+
+def margins(matches: pd.DataFrame, unit: str) -> Figure:
+    figure, axes = canvas(height=3.5)
+    values = np.sort(matches["margin"].dropna())
+    ranks = np.arange(len(values)) + 1
+    axes.scatter(ranks, values, 20, np.where(values > 0, CONTROL, CASE).tolist(), linewidths=0)
+    axes.axhline(0, **GUIDE)
+    axes.set(xlabel="Test scans, by margin", ylabel=f"Margin ({unit})")
+    return figure
+
+
+def identifier_training(losses: pd.DataFrame, colours: Colours) -> Figure:
+    figure, axes = canvas(PAGE, 2.6 + 0.07 * len(colours))
+    for method, own in losses.groupby("method", sort=False):
+        colour = colours[method]
+        axes.plot(own["epoch"], own["loss"], color=colour, label=method, marker=".", markersize=3)
+        axes.plot(own["epoch"], own["held_back"], color=colour, linestyle="--", linewidth=0.9)
+    axes.plot([], [], color=MUTED, linestyle="--", linewidth=0.9, label="held-back volumes")
+    axes.margins(y=0.1)
+    axes.set(xlabel="Epoch", ylabel="Cross-entropy", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(**key_below(axes.get_legend_handles_labels()[1]))
+    return figure

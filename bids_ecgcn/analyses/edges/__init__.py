@@ -1,1 +1,0 @@
-"""What differs between the groups: tests of edges, of pairs of networks and of the mean."""

@@ -1,1 +1,0 @@
-"""`group --model`: test a saved model on a cohort that it was not trained on."""

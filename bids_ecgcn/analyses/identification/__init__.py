@@ -1,1 +1,0 @@
-"""Telling whose scan a clip is from."""

@@ -1,0 +1,227 @@
+"""`group --analysis classify`: cross-validate the models, and write what they found."""
+
+import logging
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.analyses.denoising import compare_strategies
+from bids_ecgcn.analyses.robustness import Robustness, strategies
+from bids_ecgcn.analyses.study import Analysis, Sample, Study
+from bids_ecgcn.analyses.summaries import tables_of
+from bids_ecgcn.cohort.enrolment import enrol, split_ids
+from bids_ecgcn.connectivity.group_sem import Template
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.evaluation.direction import group_orientation
+from bids_ecgcn.evaluation.wording import gaps, statement
+from bids_ecgcn.models.adjustment import MIN_MEMBERS
+from bids_ecgcn.models.base import Inputs, Split
+from bids_ecgcn.models.baselines import Demographics
+from bids_ecgcn.models.plus.fitted import FittedPlus
+from bids_ecgcn.models.plus.training import Plus
+from bids_ecgcn.models.plus.typical import Typical, extremes
+from bids_ecgcn.models.registry import LINEAR_BASELINE, models_named
+from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.store import results
+from bids_ecgcn.store.group import (
+    Checkpoints,
+    check_same_question,
+    recorded,
+    staged,
+    write_settings,
+)
+from bids_ecgcn.store.saved_model import FOLDER, Parts, TrainingRecord, write_model
+from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
+from bids_ecgcn.store.schema import write_result
+
+log = logging.getLogger(__name__)
+
+
+def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
+    models = models_named(settings.models)
+    outputs = load_outputs(output_dir, settings, input_dir)
+    compute, sessions = Compute.from_settings(settings), outputs.sessions
+    sample = Sample.of(enrol(input_dir, outputs, settings), settings, compute)
+    check_same_question(output_dir, settings, sample.target)
+    study = Study.of(sample, models, settings)
+    _announce(study)
+    if settings.dry_run:
+        return
+    store = Checkpoints(output_dir, settings.name, _basis(study, settings))
+    analysis = Analysis.run(study, settings.permutations, settings.random_seed, store)
+    resolved = _resolved(analysis)
+    resolved["PooledSessions"] = sum(len(sessions.get(n, ())) > 1 for n in sample.inputs.cohort.ids)
+    with staged(output_dir, settings.name) as folder:
+        if settings.robustness:
+            robustness = Robustness.run(
+                analysis, settings, strategies(input_dir, output_dir, outputs)
+            )
+            write_result(folder, "robustness", robustness.table)
+            resolved["RobustnessSkipped"] = robustness.skipped
+        trained = train_final_model(analysis, settings.random_seed)  # While the views are at hand
+        for name, table in (tables := tables_of(analysis, settings)).items():
+            write_result(folder, name, split_ids(table))
+        if outputs.strategies:
+            compared = compare_strategies(output_dir, outputs, sample.inputs.cohort.ids)
+            write_result(folder, "strategies", compared)
+        for gap in gaps(tables.get("subgroups", pd.DataFrame()), type(sample.target)):
+            log.warning("%s", gap)
+        if any(model.uses_ec for model in study.models.values()):
+            resolved |= _write_connectivity(folder, sample.inputs, settings.random_seed)
+        save_final_model(folder, analysis, outputs, trained)
+        write_settings(folder, settings, outputs, resolved)
+    store.clear()
+
+
+def _basis(study: Study, settings: GroupSettings) -> list[Array | str]:
+    """All that a fold's result depends on."""
+    inputs = study.sample.inputs
+    cohort, device = inputs.cohort, inputs.compute.with_device_resolved().device
+    return [
+        f"{recorded(settings)} {device} {inputs.terms}",
+        cohort.phenotypes.to_csv(),
+        study.sample.target.values,
+        inputs.groups,
+        *(part for fold in study.folds for part in (fold.train, fold.test)),
+        *(series for each in cohort.atlases for series in each.series),
+        *([cohort.features.values] if cohort.features else []),
+    ]
+
+
+def _announce(study: Study) -> None:
+    sample, last = study.sample, study.folds[-1]
+    left_out = sample.people.left_out
+    log.info("%s; %d left out.", sample.target.summary, len(left_out))
+    for cause, count in Counter(each.cause for each in left_out.values()).most_common(5):
+        log.info("  %d left out: %s", count, cause)
+    if sample.inputs.cohort.ready_made:
+        log.info("Matrices have no series, so neither directions nor scan lengths are tested.")
+    if sample.family_columns:
+        log.info("People with the same %s share a fold.", " or ".join(sample.family_columns))
+    log.info("%d folds x %d repeats of %s.", last.number, last.repeat, ", ".join(study.models))
+
+
+def _write_connectivity(folder: Path, inputs: Inputs, seed: int) -> dict[str, Any]:
+    """Write the whole cohort's group EC and its directions; returns figures for the record."""
+    if inputs.cohort.ready_made:  # Directions are told from the series.
+        return {"GroupEC": results.write_group_ec(folder, inputs, inputs.cohort.atlas)}
+    support, atlas = inputs.connectomes.ec.template.norms > 0, inputs.cohort.atlas
+    directions = group_orientation(
+        inputs.cohort.series, support, inputs.groups, seed, inputs.compute
+    )
+    return {
+        "GroupEC": results.write_group_ec(folder, inputs, atlas),
+        "Orientation": results.write_orientation(folder, directions, atlas),
+    }
+
+
+def _resolved(analysis: Analysis) -> dict[str, Any]:
+    """What the defaults came to, and all else that the page and the methods text are told."""
+    study, sample = analysis.study, analysis.study.sample
+    cohort, models = sample.inputs.cohort, study.models
+    verdicts = analysis.verdicts
+    return {
+        **sample.target.record,
+        "BySession": len(pd.unique(sample.people.people)) < len(cohort),
+        "Models": {each.name: each.inference for each in analysis.evaluations},
+        "ModelParts": {name: model.parts for name, model in models.items()},
+        "ModelMethods": [model.methods for model in models.values() if model.methods],
+        "LinearBaseline": next((n for n, each in models.items() if each == LINEAR_BASELINE), None),
+        "Explainable": [name for name, verdict in verdicts.items() if verdict.explainable],
+        "Phenotypes": sample.inputs.terms,
+        "NeighboursBy": sample.inputs.neighbours_by,
+        "GapsKnown": cohort.gaps_known,
+        "Demographics": Demographics.columns(sample.inputs),
+        "Confounds": study.confounds.names,
+        "EdgesGiven": study.confounds.names,
+        "PermutedWithin": None if study.confounds.batch is None else study.confounds.batch.name,
+        "WithinPeople": sample.people.within_people,
+        "ConfoundedBy": study.confounds.culprits,
+        "TakeFeatures": [name for name, model in models.items() if model.takes_features],
+        "Features": cohort.features.columns if cohort.features else (),
+        "Families": sample.family_columns,
+        "LookAlikes": sample.look_alikes_joined,
+        "Folds": study.folds[-1].number,
+        "Repeats": study.folds[-1].repeat,
+        "Atlas": cohort.atlas.name,
+        "Atlases": [each.atlas.name for each in cohort.atlases],
+        "Regions": len(cohort.atlas.names),
+    }
+
+
+def train_final_model(analysis: Analysis, seed: int) -> tuple[FittedPlus, Typical] | None:
+    """None for a model that is not saved."""
+    model, sample = analysis.evaluations[0].model, analysis.study.sample
+    if not isinstance(model, Plus) or len(set(sample.people.people)) < MIN_MEMBERS:
+        return None
+    inputs = sample.inputs
+    fitted = model.fit(inputs, Split(np.arange(len(inputs)), sample.target, seed))
+    pairs = inputs.connectomes.views(fitted.encoder.ordered)["pearson"]
+    return fitted, Typical.of(inputs.cohort.series, pairs)
+
+
+def save_final_model(
+    folder: Path,
+    analysis: Analysis,
+    outputs: ParticipantOutputs,
+    trained: tuple[FittedPlus, Typical] | None,
+) -> None:
+    """A model that cannot be saved leaves a record that says why."""
+    primary, sample = analysis.evaluations[0], analysis.study.sample
+    model, target, verdict = primary.model, sample.target, analysis.verdicts[primary.name]
+    found = np.round([verdict.headline.mean, verdict.headline.low, verdict.headline.high], 6)
+    about: dict[str, Any] = {
+        "Model": primary.name,
+        **target.record,
+        "Order": target.names,
+        target.headline.upper(): None if np.isnan(found).any() else found.tolist(),
+        "Verdict": str(verdict.finding),
+        "Statement": statement(verdict, target),
+        "BeatsChance": verdict.shown,
+        "ConnectivityAdds": verdict.explainable if verdict.over_features else None,
+        **_training(sample, outputs).record(),
+    }
+    if not isinstance(model, Plus):
+        why = "only scores people who were there when it was trained"
+        about["Reason"] = (
+            f"{primary.name} {why if model.transductive else 'is a baseline that is not saved'}"
+            ". To score new people, rerun the group level with ecgcn-plus first in --models."
+        )
+        write_model(folder / FOLDER, about, None)
+    elif trained is None:
+        about["Reason"] = f"A model of under {MIN_MEMBERS} people would describe each of them."
+        write_model(folder / FOLDER, about, None)
+    else:
+        fitted, typical = trained
+        parts = Parts(fitted, _template(sample), typical, sample.encoder.only(fitted.terms))
+        write_model(folder / FOLDER, about, parts)
+
+
+def _template(sample: Sample) -> Template:
+    people = sample.inputs.connectomes
+    present, template = people.present.astype(np.float32), people.ec.template
+    # An edge that few people have would have a norm of only their weights.
+    shared = present.T @ present >= MIN_MEMBERS
+    return replace(
+        template, norms=template.norms * shared, penalties=template.penalties * shared.diagonal()
+    )
+
+
+def _training(sample: Sample, outputs: ParticipantOutputs) -> TrainingRecord:
+    cohort = sample.inputs.cohort
+    times = cohort.phenotypes.reindex(columns=["repetition_time"]).iloc[:, 0].dropna().to_numpy()
+    return TrainingRecord(
+        outputs.settings,
+        {each.atlas.name: each.atlas.columns for each in cohort.atlases},
+        cohort.atlas.names,
+        list(cohort.features.columns) if cohort.features else [],
+        outputs.runs["Tasks"],
+        [round(each, 3) for each in extremes(times)] if len(times) >= MIN_MEMBERS else [],
+        sample.inputs.settings.ec_alpha,
+        outputs.simulated,
+    )

@@ -1,1 +1,0 @@
-"""Predicting a diagnosis or another outcome, in cross-validation."""

@@ -1,0 +1,360 @@
+"""`--robustness`: the primary model with one thing changed at a time, as one table."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.analyses.study import Analysis, Sample, Study, cohort_of
+from bids_ecgcn.cohort import phenotypes as tables
+from bids_ecgcn.cohort.enrolment import Candidates, LeftOut, enrol
+from bids_ecgcn.core import formats
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.target import Groups, Target
+from bids_ecgcn.evaluation import folds as subsets
+from bids_ecgcn.evaluation import metrics
+from bids_ecgcn.evaluation.confounds import divides
+from bids_ecgcn.evaluation.cross_validation import Evaluation
+from bids_ecgcn.evaluation.folds import Fold, leave_out_folds, plan_folds
+from bids_ecgcn.evaluation.metrics import Estimate, estimate, summarise
+from bids_ecgcn.models.base import Fit, Inputs
+from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.common import Strategy
+from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
+from bids_ecgcn.store.schema import VariantKind
+
+NUISANCES = ("age", "sex", "mean_fd")
+SHARES = (0.25, 0.5, 0.75)  # Of each training set, for the learning curve
+FEWEST_OF_A_GROUP, FEWEST_PEOPLE = 3, 8  # To train on
+# For an interval over sites. With 2, 3 or 4, Student's t makes it 12.7, 4.3 or 3.2 errors wide.
+FEWEST_SITES = 5
+TOO_FEW = "Too few people would be left to train on."
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    kind: VariantKind
+    name: str
+    inputs: Inputs  # The folds say which of these people take part
+    folds: Sequence[Fold]
+    note: str | None = None
+    target: Target | None = None  # Where the inputs have fewer people than the study
+
+
+Plan = Callable[[Study, GroupSettings], Iterator[Variant]]  # It raises why it cannot be done
+
+
+def _atlases(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs = study.sample.inputs
+    if len(inputs.by_atlas) < 2:
+        raise InputError("Only one atlas was extracted; the participant level's --atlas adds more.")
+    for atlas, connectomes in zip(inputs.cohort.atlases, inputs.by_atlas, strict=True):
+        alone = replace(inputs, cohort=replace(inputs.cohort, atlases=(atlas,)))
+        alone.by_atlas = [connectomes]
+        yield Variant(VariantKind.ATLAS, f"atlas {atlas.atlas.name} alone", alone, study.folds)
+
+
+def strategies(input_dir: Path, output_dir: Path, outputs: ParticipantOutputs) -> dict[str, Plan]:
+    """A plan for each other strategy that was extracted. Its series are read only in its turn."""
+
+    def plan(name: str, study: Study, settings: GroupSettings) -> Iterator[Variant]:
+        own = replace(settings, denoise=(name,))
+        people = enrol(input_dir, load_outputs(output_dir, own, input_dir), own)
+        yield _denoised(name, people, study, settings)
+
+    analysed = Strategy.recorded(outputs.settings)
+    others = [name for name in outputs.strategies if Strategy.named(name) != analysed]
+    return {f"{VariantKind.DENOISING} {name}": partial(plan, name) for name in others}
+
+
+def _denoised(name: str, people: Candidates, study: Study, settings: GroupSettings) -> Variant:
+    """Of the study's people, those who pass the quality rules under this strategy too."""
+    ids = study.sample.people.table.index
+    people = _only(people, people.table.index.isin(ids))
+    title = f"denoising {name}"
+    lost = len(ids) - len(people.table)
+    if lost:
+        note = f"The quality rules left out {lost} more."
+        return _separate_run(VariantKind.DENOISING, title, people, study, settings, note)
+    inputs = replace(study.sample.inputs, cohort=cohort_of(people, settings)[0])
+    return Variant(VariantKind.DENOISING, title, inputs, study.folds)
+
+
+def _motion(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs = study.sample.inputs
+    if "mean_fd" not in inputs.cohort.phenotypes:
+        raise InputError("Motion is not known, or is the outcome.")
+    motion = inputs.cohort.phenotypes["mean_fd"]
+    limit = subsets.stricter_limit(motion)
+    if not (motion > limit).any():
+        raise InputError("Motion hardly differs between people.")
+    people = _only(study.sample.people, (motion <= limit).to_numpy())
+    yield _separate_run(
+        VariantKind.MOTION, f"mean FD at most {limit:g} mm", people, study, settings
+    )
+
+
+def _matching(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs, target = study.sample.inputs, study.sample.target
+    if not isinstance(target, Groups):
+        raise InputError("A number has no groups to match.")
+    known = inputs.cohort.phenotypes[_nuisances(inputs)]
+    kept, left = subsets.matched(target, known)
+    note = f"The matching was on {formats.variables(known)}."
+    if len(known.select_dtypes("number").columns):
+        note += f" The groups' means differed by at most {left:.2f} SD."
+    people = _only(study.sample.people, kept)
+    yield _separate_run(VariantKind.MATCHING, "matched groups", people, study, settings, note)
+
+
+def _covariates(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs = study.sample.inputs
+    if settings.covariates:
+        yield _adjusted(study, VariantKind.COVARIATES, "without covariates", covariates=())
+        return
+    known = inputs.cohort.phenotypes
+    names = [name for name in _nuisances(inputs) if not divides(known[name], study.sample.target)]
+    if not names:
+        raise InputError("They would hand held-out people's outcomes to the model.")
+    variant = _adjusted(study, VariantKind.COVARIATES, "with covariates", covariates=tuple(names))
+    yield replace(variant, note=f"The covariates were {formats.variables(names)}.")
+
+
+def _harmonisation(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    if settings.harmonize:
+        yield _adjusted(study, VariantKind.HARMONISATION, "without harmonisation", harmonize=None)
+        return
+    known, asked = study.sample.inputs.cohort.phenotypes, replace(settings, harmonize="site")
+    _check_sites(study)
+    tables.check_sites(known["site"])
+    tables.refuse_giveaways("--harmonize", known[["site"]], study.sample.target)
+    tables.check_harmonizable(known, study.folds, asked)
+    yield _adjusted(study, VariantKind.HARMONISATION, "with harmonisation", harmonize="site")
+
+
+def _sites(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs, target, seed = study.sample.inputs, study.sample.target, settings.random_seed
+    _check_sites(study)
+    sites = inputs.cohort.phenotypes["site"]
+    if all(sites.iloc[fold.test].nunique() == 1 for fold in study.folds) and settings.fold_column:
+        folds = plan_folds(target, inputs.groups, None, settings, seed)
+        yield Variant(VariantKind.SITES, "sites mixed", inputs, folds)
+        return
+    folds = _trainable(leave_out_folds(sites, target, inputs.groups, seed), target)
+    testable = [fold for fold in folds if target[fold.test].learnable]
+    if len(testable) >= FEWEST_SITES:
+        note = f"Each of the {len(folds)} sites was one fold, and counted alike whatever its size."
+        yield Variant(VariantKind.SITES, "leaving sites out", inputs, folds, note)
+    elif testable:
+        for fold in testable:
+            yield Variant(VariantKind.SITES, f"leaving out site {fold.left_out}", inputs, [fold])
+    else:
+        raise InputError(f"No site has enough different values of {target.column} to test on.")
+
+
+def _learning_curve(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+    inputs, target = study.sample.inputs, study.sample.target
+    curve = {
+        share: [subsets.thinned(fold, share, target, inputs.groups) for fold in study.folds]
+        for share in SHARES
+    }
+    _trainable(curve[SHARES[-1]], target)
+    for share, folds in curve.items():
+        if _can_train(folds, target):
+            name = f"{share:.0%} of the training set"
+            yield Variant(VariantKind.LEARNING_CURVE, name, inputs, folds)
+
+
+PLANS: dict[str, Plan] = {
+    VariantKind.ATLAS: _atlases,
+    VariantKind.MOTION: _motion,
+    VariantKind.MATCHING: _matching,
+    VariantKind.COVARIATES: _covariates,
+    VariantKind.HARMONISATION: _harmonisation,
+    VariantKind.SITES: _sites,
+    VariantKind.LEARNING_CURVE: _learning_curve,
+}
+
+
+def _nuisances(inputs: Inputs) -> list[str]:
+    known = inputs.cohort.phenotypes
+    present = [name for name in NUISANCES if name in known and known[name].nunique() > 1]
+    if names := [name for name in present if known[name].notna().mean() >= 0.5]:
+        return names
+    raise InputError("No age, sex or motion varies and is known for most people.")
+
+
+def _adjusted(study: Study, kind: VariantKind, name: str, **changes: Any) -> Variant:
+    if not next(iter(study.models.values())).adjusts:
+        raise InputError("The primary model reads no connectivity, so there is none to adjust.")
+    inputs = study.sample.inputs
+    changed = replace(inputs, settings=replace(inputs.settings, **changes))
+    changed.by_atlas = inputs.by_atlas  # With all that has been computed of them
+    return Variant(kind, name, changed, study.folds)
+
+
+def _check_sites(study: Study) -> None:
+    known = study.sample.inputs.cohort.phenotypes
+    if "site" not in known or known["site"].nunique() < 2:
+        raise InputError("There is only one site, or site is not known or is the outcome.")
+
+
+def _only(people: Candidates, kept: Array) -> Candidates:
+    others = people.table.index[~kept]
+    return people.without(dict.fromkeys(others, LeftOut.of("not in this variant")))
+
+
+def inputs_among(sample: Sample, rows: Array, settings: GroupSettings) -> Inputs:
+    """The inputs of some rows, in the sample's order, with nothing computed from the others."""
+    people = _only(sample.people, np.isin(np.arange(len(sample.target)), rows))
+    cohort = cohort_of(people, settings)[0]
+    return replace(sample.inputs, cohort=cohort, families=sample.inputs.groups[rows])
+
+
+def _separate_run(
+    kind: VariantKind,
+    name: str,
+    people: Candidates,
+    study: Study,
+    settings: GroupSettings,
+    note: str | None = None,
+) -> Variant:
+    """The sample and the folds that `--include` would give for these people."""
+    if len(people.target) < FEWEST_PEOPLE or not people.target.learnable:
+        raise InputError(TOO_FEW)
+    sample = Sample.of(people, settings, study.sample.inputs.compute)
+    target = sample.target
+    values = tables.categories(sample.people.table, settings.fold_column)
+    folds = plan_folds(target, sample.inputs.groups, values, settings, settings.random_seed)
+    return Variant(kind, name, sample.inputs, _trainable(folds, target), note, target)
+
+
+def _trainable(folds: list[Fold], target: Target) -> list[Fold]:
+    if not _can_train(folds, target):
+        raise InputError(TOO_FEW)
+    return folds
+
+
+def _can_train(folds: Sequence[Fold], target: Target) -> bool:
+    trained = [target[fold.train] for fold in folds]
+    sizes = [own.sizes.min() for own in trained if isinstance(own, Groups)]
+    enough = all(len(own) >= FEWEST_PEOPLE and own.learnable for own in trained)
+    return bool(folds and enough and np.min(sizes, initial=FEWEST_OF_A_GROUP) >= FEWEST_OF_A_GROUP)
+
+
+@dataclass(frozen=True, eq=False)
+class Robustness:
+    table: pd.DataFrame
+    skipped: dict[str, str]  # Why, by the kind of variant
+
+    @classmethod
+    def run(
+        cls, analysis: Analysis, settings: GroupSettings, strategies: Mapping[str, Plan]
+    ) -> Self:
+        study, primary = analysis.study, analysis.evaluations[0]
+        first = Variant(VariantKind.PRIMARY, "primary", study.sample.inputs, study.folds)
+        rows, sharing = [_rows(first, primary, primary)], []
+        skipped: dict[str, str] = {}
+        log.info("Repeating %s under other choices.", primary.name)
+        for name, plan in {**PLANS, **strategies}.items():
+            with _or_skipped(name, skipped):
+                for variant in plan(study, settings):
+                    if variant.inputs is first.inputs:
+                        sharing.append(variant)
+                    else:  # At once, so that its series and features need not be kept
+                        rows += _tested([variant], analysis, settings)
+        with _or_skipped(formats.joined(dict.fromkeys(each.kind for each in sharing)), skipped):
+            rows += _tested(sharing, analysis, settings) if sharing else []
+        rows.sort(key=lambda own: list(VariantKind).index(own.at[0, "kind"]))
+        return cls(pd.concat(rows, ignore_index=True), skipped)
+
+
+@contextmanager
+def _or_skipped(name: str, skipped: dict[str, str]) -> Iterator[None]:
+    """A variant that cannot be done must not cost the primary analysis."""
+    try:
+        yield
+    except InputError as error:
+        skipped[str(name)] = str(error)
+        log.info("There is no variant for %s. %s", name, error)
+
+
+def _tested(
+    variants: Sequence[Variant], analysis: Analysis, settings: GroupSettings
+) -> list[pd.DataFrame]:
+    """Variants of the same inputs are fitted in one call, so that the model can share its work."""
+    primary = analysis.evaluations[0]
+    inputs = variants[0].inputs
+    target = variants[0].target or primary.target
+    together = [each for each in variants if not _needs_own_inputs(each, primary)]
+    splits = [fold.split(target, explain=False) for each in together for fold in each.folds]
+    fits = iter(primary.model.fit_many(inputs, splits) if splits else ())
+    rows = []
+    for variant in variants:
+        if variant in together:
+            own = list(islice(fits, len(variant.folds)))
+        else:
+            own = [_fit_without_the_rest(fold, analysis, settings) for fold in variant.folds]
+        evaluation = Evaluation(primary.name, primary.model, variant.folds, own, target)
+        if analysis.study.adaptation and variant.kind is not VariantKind.SITES:  # Which mixes them
+            evaluation = analysis.study.adaptation.of_folds(evaluation, inputs.groups)
+        rows.append(_rows(variant, evaluation, primary))
+    return rows
+
+
+def _needs_own_inputs(variant: Variant, primary: Evaluation) -> bool:
+    """A transductive model learns from everyone in its inputs, even if no fold has them."""
+    return primary.model.transductive and variant.kind is VariantKind.LEARNING_CURVE
+
+
+def _fit_without_the_rest(fold: Fold, analysis: Analysis, settings: GroupSettings) -> Fit:
+    """Fit on the inputs of the fold's people alone. Everyone else's score is NaN."""
+    sample = analysis.study.sample
+    rows = np.union1d(fold.train, fold.test)
+    own = fold.among(np.searchsorted(rows, fold.train), np.searchsorted(rows, fold.test))
+    split = own.split(sample.target[rows], explain=False)
+    (fit,) = analysis.evaluations[0].model.fit_many(inputs_among(sample, rows, settings), [split])
+    scores = np.full((len(sample.target), *fit.scores.shape[1:]), np.nan)
+    scores[rows] = fit.scores
+    return replace(fit, scores=scores)
+
+
+def _estimates(variant: Variant, evaluation: Evaluation) -> dict[str, Estimate]:
+    """Over the folds. A single fold is a fixed model on new people, so they give the interval."""
+    people = np.unique(evaluation.tested)
+    target = evaluation.target[people]
+    if len(variant.folds) > 1:
+        return summarise(evaluation.by_fold, variant.folds, target)
+    return metrics.estimates(
+        evaluation.fits[0].scores[people], target, variant.inputs.groups[people]
+    )
+
+
+def _rows(variant: Variant, evaluation: Evaluation, primary: Evaluation) -> pd.DataFrame:
+    folds = variant.folds
+    people = np.unique(evaluation.tested)
+    paired = evaluation is not primary and np.array_equal(evaluation.tested, primary.tested)
+    rows = []
+    for metric, found in _estimates(variant, evaluation).items():
+        change = Estimate()
+        if paired:
+            change = estimate(evaluation.by_fold[metric] - primary.by_fold[metric], primary.folds)
+        figures = found.mean, found.low, found.high, change.mean, change.low, change.high
+        rows.append((variant.name, len(people), metric, *figures))
+    columns = ["variant", "people", "metric", "mean", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=[*columns, "change", "change_low", "change_high"]).assign(
+        kind=str(variant.kind),
+        trained_on=round(np.mean([len(fold.train) for fold in folds])),
+        inference=evaluation.inference,
+        note=variant.note,
+    )

@@ -1,0 +1,207 @@
+"""The tables that an analysis comes to, by the name of their file."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.analyses.connections import Explainer, design_of, difference_tables
+from bids_ecgcn.analyses.study import Analysis
+from bids_ecgcn.core.pieces import at_least_single, column_pieces
+from bids_ecgcn.core.target import Target, TwoGroups, correlate
+from bids_ecgcn.evaluation import explanation
+from bids_ecgcn.evaluation.adaptation import changes_by_fold
+from bids_ecgcn.evaluation.confounds import CROSS_VALIDATION_INFLATION
+from bids_ecgcn.evaluation.cross_validation import Evaluation
+from bids_ecgcn.evaluation.metrics import calibration, power
+from bids_ecgcn.evaluation.permutation import PermutationTest
+from bids_ecgcn.evaluation.subgroups import by_site, subgroups
+from bids_ecgcn.evaluation.table_one import table_one
+from bids_ecgcn.evaluation.verdict import Verdict, compare
+from bids_ecgcn.evaluation.wording import statement
+from bids_ecgcn.models.base import Inputs
+from bids_ecgcn.settings import GroupSettings
+
+Tables = dict[str, pd.DataFrame]
+_ALWAYS = ("confounds", "comparisons", "relevance", "edges", "networks")  # Written even when empty
+
+
+def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
+    sample, evaluations = analysis.study.sample, analysis.evaluations
+    inputs, target, ids = sample.inputs, sample.target, np.array(sample.inputs.cohort.ids, object)
+
+    def by_model(table: Callable[[Evaluation], pd.DataFrame]) -> pd.DataFrame:
+        return _stacked({evaluation.name: table(evaluation) for evaluation in evaluations})
+
+    tables = {
+        "cohort": sample.ledger,
+        "confounds": analysis.study.confounds.reasons,
+        "regions": inputs.cohort.atlas.regions,
+        "demographics": table_one(analysis.study.described, target),
+        "verdicts": by_model(
+            lambda each: verdict_row(analysis.verdicts[each.name], target, each.inference)
+        ),
+        "comparisons": compare(evaluations[0], evaluations[1:], analysis.study.confounds),
+        "predictions": by_model(lambda each: _predictions(each, ids)),
+        "metrics": by_model(_metrics),
+        "subgroups": _stacked({evaluations[0].name: _subgroups(evaluations[0], inputs)}),
+        "folds": by_model(_folds),
+        "timing": by_model(_timing),
+        "training": by_model(_training),
+        "graph": by_model(lambda each: _graph(each, ids)),
+        **_relevance(analysis, settings),
+    }
+    inputs.connectomes.forget_views()  # To make room for group EC
+    tables["motion"] = _motion(inputs)
+    tables |= difference_tables(analysis.study, settings.random_seed)
+    if isinstance(target, TwoGroups):
+        tables["calibration"] = by_model(_calibration)
+        if settings.post_hoc_power:
+            tables["power"] = by_model(_power)
+    if "site" in inputs.cohort.phenotypes:
+        sites = inputs.cohort.phenotypes["site"]
+        tables["sites"] = by_model(lambda each: by_site(each.subject_scores, target, sites))
+    if evaluations[0].adapted:
+        changes = changes_by_fold(analysis.unadapted, evaluations[0])
+        tables["adaptation"] = _stacked({evaluations[0].name: changes})
+    if analysis.nulls:
+        tables["permutations"] = _stacked(
+            {name: _permutations(null, target) for name, null in analysis.nulls.items()}
+        )
+    return {name: table for name, table in tables.items() if len(table) or name in _ALWAYS}
+
+
+def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    filled = {name: table for name, table in tables.items() if len(table)} or tables
+    return pd.concat(filled, names=["model"]).reset_index(level="model").reset_index(drop=True)
+
+
+def verdict_row(verdict: Verdict, target: Target, inference: str) -> pd.DataFrame:
+    metric = target.headline
+    row = {
+        "verdict": str(verdict.finding),
+        "confounded_by": " ".join(verdict.confounded_by) or None,
+        "inference": inference,
+        metric: verdict.headline.mean,
+        "ci_low": verdict.headline.low,
+        "ci_high": verdict.headline.high,
+        f"{metric}_adjusted": verdict.adjusted.skill,
+        "p_adjusted": verdict.adjusted.p,
+        "p_permutation": verdict.p_permutation,
+        "beats_chance": verdict.shown,
+    }
+    leads = {"demographics": verdict.over_demographics}
+    if verdict.over_features is not None:
+        leads["features"] = verdict.over_features
+    for baseline, lead in leads.items():
+        row[f"{metric}_over_{baseline}"] = lead.plain.mean
+        row[f"p_over_{baseline}"] = lead.plain.p
+        row[f"{metric}_over_{baseline}_adjusted"] = lead.adjusted.mean
+        row[f"p_over_{baseline}_adjusted"] = lead.adjusted.p
+        row[f"beats_{baseline}"] = pd.array([verdict.beats(lead)], "boolean")
+    return pd.DataFrame(row | {"statement": statement(verdict, target)}, [0])
+
+
+def _predictions(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
+    """A row per subject and repeat."""
+    places = [(fold.repeat, fold.number) for fold in evaluation.folds for _ in fold.test]
+    front = pd.DataFrame(places, columns=["repeat", "fold"])
+    front["participant_id"] = ids[evaluation.tested]
+    scores = evaluation.target[evaluation.tested].table(np.concat(evaluation.held_out))
+    return front.join(scores).assign(inference=evaluation.inference)
+
+
+def _metrics(evaluation: Evaluation) -> pd.DataFrame:
+    chance, pooled = evaluation.target.chance(), evaluation.pooled
+    rows = [
+        (name, each.mean, each.sd, each.low, each.high, chance.get(name, np.nan), pooled[name])
+        for name, each in evaluation.estimates.items()
+    ]
+    columns = ["metric", "mean", "sd", "ci_low", "ci_high", "chance", "pooled"]
+    return pd.DataFrame(rows, columns=columns).assign(inference=evaluation.inference)
+
+
+def _folds(evaluation: Evaluation) -> pd.DataFrame:
+    folds = pd.DataFrame(
+        [(f.repeat, f.number, f.left_out, len(f.train), len(f.test)) for f in evaluation.folds],
+        columns=["repeat", "fold", "left_out", "trained_on", "tested_on"],
+    )
+    details = [{"notes": " ".join(fit.notes) or None, **fit.chosen} for fit in evaluation.fits]
+    return pd.concat([folds, evaluation.by_fold, pd.DataFrame(details)], axis=1)
+
+
+def _calibration(evaluation: Evaluation) -> pd.DataFrame:
+    return calibration(np.concat(evaluation.held_out), evaluation.target.values[evaluation.tested])
+
+
+def _subgroups(evaluation: Evaluation, inputs: Inputs) -> pd.DataFrame:
+    scores, target, known = evaluation.subject_scores, evaluation.target, inputs.cohort.phenotypes
+    return subgroups(scores, target, known, inputs.groups, CROSS_VALIDATION_INFLATION)
+
+
+def _timing(evaluation: Evaluation) -> pd.DataFrame:
+    """Table 3. A model without epochs counts its whole training as one."""
+    rows = []
+    for fit in evaluation.fits:
+        epochs = 1 if fit.losses is None else len(fit.losses)
+        rows.append((epochs, fit.train_seconds / epochs, fit.test_seconds))
+    table = pd.DataFrame(rows, columns=["epochs", "train_seconds_per_epoch", "test_seconds"])
+    return table.dropna().median().to_frame().T.dropna()
+
+
+def _training(evaluation: Evaluation) -> pd.DataFrame:
+    losses = pd.DataFrame([fit.losses for fit in evaluation.fits if fit.losses is not None])
+    spread = {"loss": losses.mean(), "low": losses.min(), "high": losses.max()}
+    return pd.DataFrame({"epoch": losses.columns + 1, **spread})
+
+
+def _power(evaluation: Evaluation) -> pd.DataFrame:
+    values = evaluation.by_fold["sensitivity"].dropna()
+    folds, cases = len(values) / evaluation.folds[-1].repeat, evaluation.target.values.sum()
+    return pd.DataFrame([power(values.mean(), values.std(), folds, cases)])
+
+
+def _permutations(null: PermutationTest, target: Target) -> pd.DataFrame:
+    """Permutation 0 is the true labelling."""
+    columns = ["permutation", target.headline]
+    return pd.DataFrame(enumerate([null.observed, *null.permuted]), columns=columns)
+
+
+def _graph(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
+    """Each subject's strongest neighbours in the first fold's population graph."""
+    edges = evaluation.fits[0].graph
+    if edges is None:
+        return pd.DataFrame()
+    own, other = ids[edges[:, :2].T.astype(int)]
+    return pd.DataFrame({"participant_id": own, "neighbour": other, "weight": edges[:, 2]})
+
+
+def _relevance(analysis: Analysis, settings: GroupSettings) -> Tables:
+    inputs = analysis.study.sample.inputs
+    by_file: dict[str, Tables] = {}
+    for each in analysis.evaluations:
+        if each.model.explains and explanation.explanations(each):
+            design = design_of(analysis.study)
+            explainer = Explainer(each, analysis.verdicts[each.name], inputs, design, settings)
+            for name, table in explainer.tables(settings.random_seed).items():
+                by_file.setdefault(name, {})[each.name] = table
+            inputs.forget()
+    columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]
+    tables = {name: _stacked(each) for name, each in by_file.items()}
+    return {"relevance": pd.DataFrame(columns=[*columns, "pattern"])} | tables
+
+
+def _motion(inputs: Inputs) -> pd.DataFrame:
+    """Each Pearson edge's correlation with mean motion across subjects (QC-FC)."""
+    moved = inputs.cohort.phenotypes.get("mean_fd")
+    if moved is None or moved.nunique() < 3:
+        return pd.DataFrame()
+    block = inputs.block("pearson")
+    where = inputs.cohort.atlas.regions.reindex(columns=["x", "y", "z"]).to_numpy(float)
+    sources, targets = block.edges.cells
+    chunks = [block.values[:, some] for some in column_pieces(len(sources), len(inputs))]
+    return block.ends(np.arange(len(sources))).assign(
+        r=np.concat([correlate(at_least_single(each), moved.to_numpy()) for each in chunks]),
+        n=np.concat([np.isfinite(each[moved.notna()]).sum(axis=0) for each in chunks]),
+        distance=np.linalg.norm(where[sources] - where[targets], axis=1),
+    )

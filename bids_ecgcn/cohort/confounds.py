@@ -1,0 +1,406 @@
+"""The one set of confounds of a study, with the reason for each column that is in or out.
+
+The verdict, the tests of connections, the comparisons of models, the permutations and an external
+validation all take this set. It holds what the scans record, the columns that are known by name,
+those that an option names, and any other that `evaluation.screening` finds.
+"""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.cohort.enrolment import Candidates
+from bids_ecgcn.connectivity.measures import Connectomes
+from bids_ecgcn.core.data import Array, Cohort
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.target import Groups, Number, Target
+from bids_ecgcn.evaluation.confounds import PEOPLE_PER_LEVEL, Confounds, are_bands, divides
+from bids_ecgcn.evaluation.screening import Screened, screen
+from bids_ecgcn.evaluation.wording import allowed_for, way_out
+from bids_ecgcn.inputs.phenotypes.cells import days
+from bids_ecgcn.inputs.phenotypes.columns import (
+    bad_rows,
+    category_if_coded,
+    column,
+    matching_columns,
+    meaning,
+)
+from bids_ecgcn.inputs.phenotypes.diagnoses import holds_diagnoses, names_controls
+from bids_ecgcn.inputs.phenotypes.encoder import SCANNER_COLUMN
+from bids_ecgcn.inputs.phenotypes.user_tables import name_key
+from bids_ecgcn.models.base import Inputs
+from bids_ecgcn.models.baselines import ACQUISITION, DEMOGRAPHICS
+from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.option import as_words, flag
+
+NAMING_OPTIONS = ("confounds", "covariates", "phenotypes", "harmonize", "fold_column")
+COVERAGE_PATTERNS = 3  # Principal components of which regions people lack
+MOST_SCREENED = 2000  # People. A confound that so many do not give away cannot carry a finding.
+NEARLY_OUTCOME = 0.9  # The share of people whose group a category must tell, to be mentioned
+IN_STEP = 0.9  # The share of people in whom a number must change with the visit to stand for it
+# Words in a column's name settle only what the data cannot: see `_screened`.
+_BATCH_WORDS = re.compile(
+    r"\b(site|cent(er|re)|scanner|batch)(id)?( (id|no|number|code|name|[a-z]))*$"
+)
+_NUISANCE_WORDS = re.compile(r"\b((pt)?age\b|(mean)?fd|motion)")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class _Variable:
+    """A candidate for the set."""
+
+    values: pd.Series
+    reason: str
+    used: bool = True
+    is_batch: bool = False  # Labels may be exchanged only among people who share its value
+    is_diagnosis: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.values.name)
+
+    def left_out(self, reason: str) -> "_Variable":
+        return replace(self, reason=reason, used=False)
+
+
+def find_confounds(
+    people: Candidates,
+    inputs: Inputs,
+    settings: GroupSettings,
+    of_model: Sequence[str] = (),
+) -> Confounds:
+    """`of_model` names the phenotypes that a saved model is given."""
+    target = people.target
+    known = list(_known(people, inputs.cohort, settings, of_model))
+    others = list(_other_columns(people, known, settings))
+    excused = _excused(settings, [*known, *others], people.table)
+    known += [each for each in others if each.name in excused]
+    known = [_checked(each, people, excused) for each in known]
+    others = [_checked(each, people, excused) for each in others if each.name not in excused]
+
+    given = [each for each in known if each.used or each.name in excused]
+    variables = known + _screened(others, given, people, inputs, settings.random_seed)
+    used = [each for each in variables if each.used]
+    # A variable may have several columns. The first one that is used speaks for it.
+    reasons = pd.DataFrame(
+        [(each.name, each.used, each.reason) for each in [*used, *variables]],
+        columns=["column", "used", "reason"],
+    )
+    confounds = Confounds(
+        target,
+        _table(used, people.table.index),
+        inputs.groups,
+        diagnoses=tuple(each.name for each in used if each.is_diagnosis),
+        batch=next((each.values for each in used if each.is_batch), None),
+        reasons=reasons.drop_duplicates("column", ignore_index=True),
+    )
+    _announce(confounds)
+    return confounds
+
+
+def _known(
+    people: Candidates, cohort: Cohort, settings: GroupSettings, of_model: Sequence[str]
+) -> Iterator[_Variable]:
+    """The variables that need no test, because of their source or their name."""
+    table = people.table
+    named = _named(settings)
+    found = dict(cohort.phenotypes.items())
+    if "session" in people.recorded and meaning(people.target.column) != "session":
+        found["session"] = people.recorded["session"]
+    for name, values in found.items():
+        option = named.pop(_key(name), None)
+        if option:
+            reason = f"It is named by {option}."
+        elif name in DEMOGRAPHICS:
+            reason = "It is known by its name."
+        else:
+            reason = "It describes the acquisition."
+        yield _Variable(
+            values.rename(name), reason, is_batch=name in ("site", "scanner", "session")
+        )
+    yield from _coverage(cohort)
+
+    seen = set(map(_key, found))
+    for name in _names(settings):
+        if _key(name) in named and _key(name) not in seen:
+            seen.add(_key(name))
+            is_fold = name == settings.fold_column
+            values = _named_column(table, name, is_fold)
+            reason = f"It is named by {named[_key(name)]}."
+            yield _Variable(values, reason, is_batch=_has_few_values(values))
+    for name in of_model:
+        if _key(name) not in seen and matching_columns(table, name):
+            yield _Variable(_named_column(table, name, False), "The saved model takes it.")
+
+
+def _names(settings: GroupSettings) -> list[str]:
+    return [word for option in NAMING_OPTIONS for word in as_words(getattr(settings, option))]
+
+
+def _named(settings: GroupSettings) -> dict[str, str]:
+    """The option that names each column, by the column's `_key`."""
+    named: dict[str, str] = {}
+    for option in NAMING_OPTIONS:
+        for word in as_words(getattr(settings, option)):
+            named.setdefault(_key(word), flag(option))
+    named.pop("none", None)
+    return named
+
+
+def _named_column(table: pd.DataFrame, name: str, categorical: bool) -> pd.Series:
+    if name == table.index.name:
+        return table.index.to_series()
+    return category_if_coded(column(table, name, categorical))
+
+
+def _key(name: object) -> str:
+    """What all spellings of a column's name share."""
+    key = meaning(str(name)) or name_key(str(name))
+    return "repetitiontime" if key == "tr" else key
+
+
+def _coverage(cohort: Cohort) -> Iterator[_Variable]:
+    """People who lack as many regions may still lack different ones."""
+    index = cohort.phenotypes.index
+    reason = "It describes the acquisition."
+    lacking = np.hstack(
+        [[np.isnan(series).all(axis=0) for series in each.series] for each in cohort.atlases]
+    )
+    lacking = lacking[:, lacking.any(axis=0)].astype(float)
+    if lacking.size:
+        patterns, sizes, _ = np.linalg.svd(lacking - lacking.mean(axis=0), full_matrices=False)
+        for pattern in patterns[:, sizes > 1].T[:COVERAGE_PATTERNS].round(9):
+            yield _Variable(pd.Series(pattern, index, name="missing_regions"), reason)
+    if cohort.features:
+        unmeasured = np.isnan(cohort.features.values).sum(axis=1).astype(float)
+        values = pd.Series(unmeasured, index, name="missing_features")
+        yield _Variable(values, "The models can tell who lacks a measure of --features.")
+
+
+def _other_columns(
+    people: Candidates, known: Sequence[_Variable], settings: GroupSettings
+) -> Iterator[_Variable]:
+    """The rest of the table. Those that are `used` are still to be tested."""
+    table = people.table
+    target = people.target
+    named = _named(settings)
+    spoken_for = {target.column, "participant_id", *matching_columns(table, "session")}
+    for each in known:
+        if each.name not in ACQUISITION and _key(each.name) not in named:
+            spoken_for.update(matching_columns(table, each.name))
+    spoken_for.update(name for name in table if SCANNER_COLUMN.fullmatch(name_key(name)))
+    features = () if people.features is None else people.features.columns
+    features = set(map(name_key, features))
+    is_known = {each.name for each in known}
+    for name in table.columns.drop(list(spoken_for), errors="ignore"):
+        values = _readable(table, name)
+        variable = _Variable(values, "")
+        if name_key(name) in features:
+            yield variable.left_out("It is one of --features.")
+            continue
+        if isinstance(target, Number) and _is_diagnosis(values, target) and name not in is_known:
+            reason = "It is the diagnosis, so the number is judged within each one."
+            yield _Variable(values, reason, is_batch=True, is_diagnosis=True)
+            continue
+        if name not in is_known and _key(name) not in named:
+            yield variable
+        if _could_be_codes(values) and meaning(name) is None:  # As when 20 sites are numbered
+            yield _Variable(values.astype("Int64").astype("str"), "")
+
+
+def _readable(table: pd.DataFrame, name: str) -> pd.Series:
+    """A slip in a column that nobody asked for must not stop the analysis, nor hide the column."""
+    try:
+        slips = bad_rows(table[[name]], lambda rows: column(rows, name))
+        values = column(table[[name]].drop(index=list(slips)), name).reindex(table.index)
+    except InputError:
+        values = table[name].astype("str")
+    return category_if_coded(_with_dates(values))
+
+
+def _with_dates(values: pd.Series) -> pd.Series:
+    """Many dates are a number, since a scanner drifts and is upgraded. A few are batches."""
+    if pd.api.types.is_numeric_dtype(values) or _has_few_values(values):
+        return values
+    dates = days(values)
+    return values if dates is None else dates
+
+
+def _has_few_values(values: pd.Series) -> bool:
+    """Whether it is a category that several people share each value of."""
+    if pd.api.types.is_numeric_dtype(values):
+        return values.nunique() <= 2
+    return values.nunique() <= max(2, len(values) / PEOPLE_PER_LEVEL)
+
+
+def _could_be_codes(values: pd.Series) -> bool:
+    if not pd.api.types.is_numeric_dtype(values):
+        return False
+    whole = (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53
+    return whole and 2 < values.nunique() <= values.count() / PEOPLE_PER_LEVEL
+
+
+def _is_diagnosis(values: pd.Series, target: Target) -> bool:
+    """Bands of age, such as child and adult, are no diagnosis when age is predicted."""
+    if not holds_diagnoses(values):
+        return False
+    bands_of_age = meaning(target.column) == "age" and are_bands(values, target)
+    return names_controls(values) or not bands_of_age
+
+
+def _excused(
+    settings: GroupSettings, variables: Sequence[_Variable], table: pd.DataFrame
+) -> set[str]:
+    """The variables that --not-confounds names."""
+    keys = set(map(_key, settings.not_confounds))
+    both = [name for name in settings.confounds if _key(name) in keys]
+    if both:
+        raise InputError(f"--confounds and --not-confounds both name {listing(both)}.")
+    names = dict.fromkeys(each.name for each in variables)
+    # The table's columns for the scanner are allowed for as one.
+    keys |= {"scanner"} if any(map(SCANNER_COLUMN.fullmatch, keys)) else set()
+    possible = set(map(_key, [*names, *table.columns, *ACQUISITION]))
+    unknown = [name for name in settings.not_confounds if _key(name) not in possible]
+    if unknown:
+        raise InputError(
+            f"--not-confounds names {listing(unknown)}, which this study does not have. Choose "
+            f"among {listing(names, 30)}."
+        )
+    return {name for name in names if _key(name) in keys}
+
+
+def _checked(variable: _Variable, people: Candidates, excused: set[str]) -> _Variable:
+    """Left out, or changed, where allowing for it as it is would be wrong."""
+    if variable.name in excused:
+        return variable.left_out("It is named by --not-confounds.")
+    if not variable.used:
+        return variable
+    values = _with_dates(variable.values)
+    numeric = pd.api.types.is_numeric_dtype(values)
+    unasked = not variable.reason or variable.name == "session"
+    asked = variable.reason.endswith(" --confounds.")
+    # Allowing for a column of ids would take nothing out, and would be reported as a check.
+    like_ids = not _has_few_values(values) if unasked else values.nunique() > len(values) / 2
+    obstacle = ""
+    if _key(variable.name) == _key(people.target.column):
+        obstacle = "It is the outcome."
+    elif like_ids and not numeric:
+        obstacle = "Too few people share each of its values."
+    if obstacle and asked:
+        raise InputError(f"--confounds {variable.name} cannot be allowed for. {obstacle}")
+    if obstacle:
+        return variable.left_out(obstacle)
+    if values.nunique(dropna=False) < 2:
+        return variable.left_out("It is the same for everyone.")
+    variable = replace(variable, values=values)
+    if not people.within_people:
+        return variable
+    if variable.name == "session" and divides(values, people.target):
+        return variable.left_out("It is the visit that is being compared.")
+    if variable.name == "age" or (unasked and numeric and _follows_visit(values, people)):
+        own_mean = values.groupby(people.people).transform("mean")
+        reason = variable.reason and f"{variable.reason[:-1]}, and counts by each person's mean."
+        return replace(variable, values=own_mean, reason=reason)
+    return variable
+
+
+def _follows_visit(values: pd.Series, people: Candidates) -> bool:
+    """Whether a number changes with the outcome within nearly everyone, as time does."""
+    outcome = pd.Series(people.target.values, values.index, float)
+    changes = [each - each.groupby(people.people).transform("mean") for each in (values, outcome)]
+    products = (changes[0] * changes[1]).groupby(people.people).sum()
+    signs = np.sign(products[products != 0])
+    return len(signs) > 0 and max((signs > 0).mean(), (signs < 0).mean()) >= IN_STEP
+
+
+def _screened(
+    variables: Sequence[_Variable],
+    given: Sequence[_Variable],
+    people: Candidates,
+    inputs: Inputs,
+    seed: int,
+) -> list[_Variable]:
+    """The same variables, where each that has no reason yet gets one from the scans.
+
+    A column that equals the outcome could be a site or a second spelling of the diagnosis, and no
+    test can tell which. So one that is named like a site need not show in the scans.
+    """
+    untested = [each for each in variables if not each.reason]
+    if not untested:
+        return list(variables)
+    settled = [*given, *(each for each in variables if each.reason and each.used)]
+    rows = _unrelated(inputs.groups, seed)
+    words = {each.name: _words(each.name) for each in untested}
+    batches = [name for name in words if _BATCH_WORDS.search(words[name])]
+    nuisances = [name for name in words if _NUISANCE_WORDS.search(words[name])]
+    results = screen(
+        [each.values.iloc[rows] for each in untested],
+        people.target[rows],
+        _table(settled, people.table.index).iloc[rows],
+        _views(inputs, rows),
+        suspected=batches + nuisances,
+    )
+    decided = {}
+    for each, result in zip(untested, results, strict=True):
+        is_category = not pd.api.types.is_numeric_dtype(each.values)
+        if result is Screened.CONFOUND:
+            decided[each] = replace(each, reason=str(result), is_batch=_has_few_values(each.values))
+        elif is_category and each.name in batches and result is not Screened.UNRELATED:
+            reason = "It goes with the outcome, and is named like a site."
+            decided[each] = replace(each, reason=reason, is_batch=True)
+        elif _nearly_outcome(each.values, people.target):
+            decided[each] = each.left_out(
+                "It nearly repeats the outcome, so the scans cannot tell. If it is a nuisance, "
+                "name it with --confounds."
+            )
+        else:
+            decided[each] = each.left_out(str(result))
+    return [decided.get(each, each) for each in variables]
+
+
+def _nearly_outcome(values: pd.Series, target: Target) -> bool:
+    """Whether a category's values tell nearly everyone's group, in each of the groups."""
+    if not isinstance(target, Groups) or not _has_few_values(values):
+        return False
+    shares = pd.crosstab(values.factorize()[0], target.values, normalize="columns")
+    return shares.max(axis=1).sum() / shares.shape[1] >= NEARLY_OUTCOME
+
+
+def _words(name: str) -> str:
+    """`MeanFD_Power` as `mean fd power`."""
+    return " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
+
+
+def _unrelated(families: Array, seed: int) -> Array:
+    """The positions of one row of each family, drawn at random."""
+    order = np.random.default_rng(seed).permutation(len(families))
+    first = ~pd.Index(families[order]).duplicated()
+    return np.sort(order[first][:MOST_SCREENED])
+
+
+def _views(inputs: Inputs, rows: Array) -> Mapping[str, Array]:
+    """Of the first atlas. Everyone's are those of the default model, which then reuses them."""
+    ordered = inputs.cohort.gaps_known
+    if len(inputs) <= MOST_SCREENED:
+        tables = inputs.connectomes.views(ordered).tables
+        return {
+            name: each[rows] if len(rows) < len(each) else each for name, each in tables.items()
+        }
+    series = [inputs.cohort.series[row] for row in rows]
+    return Connectomes(series, compute=inputs.compute).views(ordered).tables
+
+
+def _table(variables: Sequence[_Variable], index: pd.Index) -> pd.DataFrame:
+    return pd.concat([pd.DataFrame(index=index), *(each.values for each in variables)], axis=1)
+
+
+def _announce(confounds: Confounds) -> None:
+    log.info("%s", " ".join(allowed_for(confounds.reasons)))
+    if confounds.culprits:
+        log.info("%s", way_out(confounds.culprits))

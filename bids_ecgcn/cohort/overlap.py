@@ -1,0 +1,329 @@
+"""Find who in the new cohort took part in training. A test on them would be no test.
+
+A saved model holds nothing of any person, so to name anyone takes the analysis that it lies in.
+With the model alone, only the cohort as a whole can be tested.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from bids_ecgcn.cohort.enrolment import Candidates, LeftOut
+from bids_ecgcn.cohort.phenotypes import families
+from bids_ecgcn.connectivity.measures import Connectomes
+from bids_ecgcn.connectivity.series import mean_of_present, pool
+from bids_ecgcn.connectivity.views import OF_EDGES, unit
+from bids_ecgcn.core.data import Array, take_regions
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.tables import read_json, read_table
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.evaluation.copies import find_repeats, similarity
+from bids_ecgcn.evaluation.folds import independent_units
+from bids_ecgcn.models.plus.fitted import FittedPlus
+from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.settings import CommonSettings
+from bids_ecgcn.store.new_people import positions
+from bids_ecgcn.store.saved_model import FOLDER, RECORD, SavedModel
+from bids_ecgcn.store.scans import load_outputs
+from bids_ecgcn.store.schema import text_columns
+
+IN_TRAINING = "The model was trained on this person"
+RELATED = "The model was trained on a relative"
+SUSPECTED = "Looks like someone of training"
+RECALLED = (
+    "The model seems to recall some of these people: it does best on those whose scans seem to "
+    "be part of its training means and variances."
+)
+# How far one scan's record may differ between two tables
+LEEWAY = {"age": 1.0, "volumes": 0.0, "mean_fd": 0.005}
+MOSTLY = 0.75  # Of the shared ids. Two studies that both count from sub-01 agree far less.
+FEWEST_FOR_A_DELAY = 10  # Shared ids, to tell how much later the second scans were
+RIVALS = 19  # People of training whom a scan could be taken for, beside the one with its id
+IDENTIFIED, IDENTIFIED_P = 0.25, 0.001  # The share beyond chance that finds its own id, and its p
+# The p of recall. A model that found nothing in its own study has less benefit of the doubt.
+RECALL_P_IF_SHOWN, RECALL_P = 0.001, 0.01
+PEOPLE_AT_ONCE = 500
+RIDGE = 0.2  # Beside rows of length 1
+# A mean's squared distance from the training mean, as a share of what chance gives other people
+TOO_CLOSE, FEWEST_PAIRS, FEWEST_PEOPLE = 0.1, 28, 10
+
+log = logging.getLogger(__name__)
+
+
+class Checked(StrEnum):
+    """What the cohort could be compared with."""
+
+    SCANS = "scans"
+    IDS = "ids"
+    NOTHING = "nothing"
+
+
+@dataclass(frozen=True)
+class Overlap:
+    trained_as: Mapping[str, str]  # By their id here: the id that each person had in training
+    checked: Checked
+    resembles: Mapping[str, str] = field(default_factory=dict)  # The same, for mere suspicions
+
+    def left_out(self, table: pd.DataFrame, keep_together: str | None) -> dict[str, LeftOut]:
+        """Those people's rows of the whole table, and their relatives'.
+
+        Suspects go too: to leave out a stranger by their scan alone cannot bias the test.
+        """
+        persons = _persons(table)
+        units = independent_units(len(table), [persons, *families(table, keep_together).values()])
+        inside, found = persons.isin(list(self.trained_as)).to_numpy(), {}
+        for row, person in persons[np.isin(units, units[inside])].items():
+            other = self.trained_as.get(person)
+            reason = f"{IN_TRAINING}, as {other}" if other not in (None, person) else IN_TRAINING
+            found[str(row)] = LeftOut(IN_TRAINING, reason) if other else LeftOut.of(RELATED)
+        for row, person in persons[persons.isin(list(self.resembles))].items():
+            reason = (
+                f"Looks like {self.resembles[person]} of training. This is only a suspicion: they "
+                "may be one person or relatives, or strangers who share an artefact"
+            )
+            found.setdefault(str(row), LeftOut(SUSPECTED, reason))
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingCohort:
+    people: pd.DataFrame  # The included rows of its cohort.tsv
+    output_dir: Path  # Where its participant outputs are, unless it has been moved
+
+    @classmethod
+    def find(cls, model: SavedModel, output_dir: Path) -> Self | None:
+        """From this output folder, if the model is a copy of one of its own; else beside it."""
+        own = [(path.parent, output_dir) for path in sorted(output_dir.glob(f"group/*/{FOLDER}"))]
+        for analysis, root in [*own, (model.folder.parent, model.folder.parent.parent.parent)]:
+            with suppress(OSError, ValueError, KeyError):
+                if read_json(analysis / FOLDER / RECORD)["Checksum"] == model.checksum:
+                    cohort = read_table(analysis / "cohort.tsv", text_columns("cohort"))
+                    people = cohort[cohort["included"]]
+                    if len(people) == model.scans:  # Else it was copied into another analysis
+                        return cls(people, root.resolve())
+        return None
+
+    def runs(self, model: SavedModel, columns: list[str]) -> Mapping[str, list[Array]]:
+        """Each person's series that are still there, with the regions in the order of `columns`."""
+        everyone = self.people["participant_id"].unique()
+        ids = [person for person in everyone if (self.output_dir / person).is_dir()]
+        if not ids:
+            return {}
+        tasks, denoise = tuple(filter(None, model.training.tasks)), model.training.denoise
+        try:
+            selected = CommonSettings(participant_label=tuple(ids), task_id=tasks, denoise=denoise)
+            outputs = load_outputs(self.output_dir, selected)
+            order = positions(columns, outputs.atlas.columns, "The training cohort", known=True)
+        except (InputError, OSError) as error:
+            log.warning("The training cohort's series could not be compared. %s", error)
+            return {}
+        return {
+            person: [take_regions(scan.series, order) for scan in scans]
+            for person, scans in outputs.scans.items()
+        }
+
+
+def find_overlap(
+    model: SavedModel,
+    training: TrainingCohort,
+    people: Candidates,
+    phenotypes: pd.DataFrame,
+    same_folder: bool,
+    compute: Compute,
+) -> Overlap:
+    """By the scans where they are at hand, and by ids only where more than the id agrees."""
+    trained = training.people.drop_duplicates("participant_id").set_index("participant_id")
+    persons = _persons(people.table)
+    shared = persons[persons.isin(trained.index)]
+    here, there = phenotypes.loc[shared.index], trained.loc[shared].set_axis(shared.index)
+    first = next(iter(model.training.regions))
+    series = next(each for each in people.atlases if each.atlas.name == first)
+    runs = training.runs(model, series.atlas.columns)
+
+    checked = Checked.SCANS if len(runs) == len(trained) else Checked.IDS
+    by_id = {str(person): str(person) for person in trained.index}
+
+    if same_folder or _ids_agree(here, there):
+        found = by_id
+    else:
+        alike = ~shared.isin(list(runs)) & _alike(here, there, [*LEEWAY, "sex", "site"])
+        found = {person: person for person in shared[alike]}
+    if not runs or persons.isin(list(found)).all():
+        return Overlap(found, checked)
+
+    pooled = [*series.series, *map(pool, runs.values())]
+    logs = Connectomes(pooled, compute=compute).log_correlations()
+    if _scans_agree(logs, persons, trained.loc[list(runs)]):
+        found = by_id
+    own = people.runs if series is people.atlases[0] else [[each] for each in series.series]
+    copies, resembles = _repeats(own, persons, runs, logs)
+    return Overlap(copies | found, checked, resembles)
+
+
+def recalls_people(
+    model: SavedModel, series: Sequence[Array], target: Target, groups: Array, compute: Compute
+) -> bool:
+    """From the pooled series in the model's first atlas. Version 1 knows its scans by itself."""
+    fitted = model.parts.fitted
+    level = RECALL_P_IF_SHOWN if model.shown else RECALL_P
+    if not isinstance(fitted, FittedPlus):
+        return False
+    return recall_p(fitted, series, target, len(np.unique(groups)), compute) < level
+
+
+def recall_p(
+    fitted: FittedPlus, series: Sequence[Array], target: Target, families: int, compute: Compute
+) -> float:
+    """Test whether the model does best on those who seem to be part of its training statistics.
+
+    This is membership inference (Homer et al. 2008). Someone of training has pulled each
+    connection's mean and variance towards their own, whatever their outcome. They have also pulled
+    its weight, so their score is extreme and right. A true effect makes scores right too, but has
+    no part in the first pull. So among new people, the two are uncorrelated.
+    """
+    if families < FEWEST_PEOPLE:
+        return np.nan
+    blocks = np.array_split(np.arange(len(series)), 1 + len(series) // PEOPLE_AT_ONCE)
+    pulls = np.concat([_pulls(fitted, [series[n] for n in rows], compute) for rows in blocks])
+    truth = target.columns - target.columns.mean(axis=0)
+    pulls -= truth @ np.linalg.lstsq(truth, pulls)[0]
+    on_statistics, on_weights = pulls[:, 0], np.vecdot(pulls[:, 1:], truth)
+    r = np.vecdot(*unit(np.array([on_statistics, on_weights - on_weights.mean()])))
+    return float(stats.norm.sf(r * np.sqrt(families)))
+
+
+def _pulls(fitted: FittedPlus, series: Sequence[Array], compute: Compute) -> Array:
+    """(person, 1 + column): each one's share in the means and variances, then in the weights."""
+    views = Connectomes(series, compute=compute).views(fitted.encoder.ordered)
+    unknown = pd.DataFrame(np.nan, range(len(series)), list({term.name for term in fitted.terms}))
+    pulls = np.zeros((len(series), 1 + fitted.shifts.shape[1]))
+    for part, weights in zip(fitted.encoder.parts, fitted.weights, strict=True):
+        if part.atlas or part.view not in OF_EDGES:
+            continue
+        features = part.features(views[part.view], unknown)  # The training mean is 0
+        shares = _shares(features, np.column_stack([-features.mean(axis=0), weights]))
+        variances = (part.deviations**2 + features.var(axis=0)) / 2
+        variances[variances == 0] = np.inf
+        squares = features**2 / variances
+        excess = part.deviations**2 / variances - squares.mean(axis=0)
+        # That one person or cohort varies more in every connection says nothing.
+        squares -= squares.mean(axis=1, keepdims=True)
+        shares[:, :1] += _shares(squares, (excess - excess.mean())[:, None])
+        pulls += shares
+    return pulls
+
+
+def _shares(rows: Array, sums: Array) -> Array:
+    """(person, column) z-scored ridge coefficients of (feature, column) `sums` on people's rows.
+
+    The regression discounts what many people have in common, such as a site.
+    """
+    rows = unit(rows - rows.mean(axis=0))
+    inverse = np.linalg.inv(rows @ rows.T + RIDGE * np.eye(len(rows)))
+    shares = inverse @ (rows @ sums) / np.sqrt(inverse.diagonal() - inverse.mean())[:, None]
+    return unit(shares - shares.mean(axis=0), axis=0) * np.sqrt(len(rows))
+
+
+def refuse_training_mean(model: SavedModel, pairs: Array) -> None:
+    """From this cohort's (person, pair) connectivity. It needs nothing but the model.
+
+    The means of two sets of different people differ by their sampling errors at least. Means that
+    are far closer than that are of mostly the same people.
+    """
+    pairs = pairs - model.parts.typical.pattern
+    pairs = pairs[:, np.isfinite(pairs).all(axis=0) & (np.ptp(pairs, axis=0) > 0)]
+    if len(pairs) < FEWEST_PEOPLE or pairs.shape[1] < FEWEST_PAIRS:
+        return
+    expected = pairs.var(axis=0, ddof=1) * (1 / len(pairs) + 1 / model.scans)
+    if np.mean(pairs.mean(axis=0) ** 2 / expected) < TOO_CLOSE:
+        raise InputError(
+            "This is no external cohort: its mean connectivity is that of the people whom --model "
+            "was trained on. Test it on other people; for these, read the cross-validation of the "
+            "analysis that trained it."
+        )
+
+
+def _persons(table: pd.DataFrame) -> pd.Series:
+    """Whose each row is."""
+    return table.index.to_series().str.partition("_")[0]
+
+
+def _ids_agree(here: pd.DataFrame, there: pd.DataFrame) -> bool:
+    """Whether the ids that the cohorts share belong to people of the same age and sex.
+
+    In a follow-up, everyone is older by about as much.
+    """
+    if "age" not in here or "age" not in there:
+        return False
+    known = here["age"].notna() & there["age"].notna()
+    if known.sum() >= FEWEST_FOR_A_DELAY:
+        here = here.assign(age=here["age"] - (here["age"] - there["age"]).median())
+    alike = _alike(here, there, ["age", "sex", "site"])[known]
+    # Among students, everyone is of about one age.
+    return len(alike) > 1 and there["age"].std() > 2 * LEEWAY["age"] and alike.mean() >= MOSTLY
+
+
+def _alike(here: pd.DataFrame, there: pd.DataFrame, names: list[str]) -> pd.Series:
+    """The rows in which nothing that both tables know says that these are two people."""
+    alike = pd.Series(True, here.index)
+    for name in here.columns.intersection(there.columns).intersection(names):
+        one, other = here[name], there[name]
+        same = (one - other).abs() <= LEEWAY[name] if name in LEEWAY else one == other
+        alike &= same | one.isna() | other.isna()
+    return alike
+
+
+def _scans_agree(logs: Array, persons: pd.Series, trained: pd.DataFrame) -> bool:
+    """Whether scans under equal ids are of one person: a binomial test of identification.
+
+    `logs` has the rows of `persons` and then those of `trained`. Two studies may both number their
+    patients or their first site first, so a scan must be more like the one with its id than like
+    rivals of the same outcome and site, with the nearest ids.
+    """
+    rows = np.flatnonzero(persons.isin(trained.index) & ~persons.duplicated())
+    count = min(RIVALS, len(trained) // 4)
+    if not len(rows) or not count:
+        return False
+    centred = np.concat([each - mean_of_present(each) for each in np.split(logs, [len(persons)])])
+    cosines = similarity(centred, [[row] for row in range(len(logs))])[:, len(persons) :]
+    known = trained.reindex(columns=["truth", "site"])
+    outcomes = known["truth"].factorize(sort=True)[0]
+    sites = known["site"].factorize()[0]
+    places = np.arange(len(trained))
+    hits = 0
+    for row, own in zip(rows, trained.index.get_indexer(persons.iloc[rows]), strict=True):
+        unlike = abs(places - own), sites != sites[own], abs(outcomes - outcomes[own])
+        rivals = np.lexsort(unlike)[1 : count + 1]
+        hits += cosines[row, own] > cosines[row, rivals].max()
+    chance = 1 / (count + 1)
+    many = hits / len(rows) >= chance + IDENTIFIED * (1 - chance)
+    return bool(many and stats.binom.sf(hits - 1, len(rows), chance) < IDENTIFIED_P)
+
+
+def _repeats(
+    runs: list[list[Array]], persons: pd.Series, trained: Mapping[str, list[Array]], logs: Array
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Who is someone of training, and who only looks like them; each with that person's id.
+
+    Strangers can look alike, so it takes the same scan, or the same looks and the same id.
+    """
+    ids = [*persons, *trained]
+    count = len(runs)
+    people = np.r_[persons.factorize()[0], count + np.arange(len(trained))]
+    repeats = find_repeats([*runs, *trained.values()], logs, people, people >= count)
+    certain: dict[str, str] = {}
+    suspected: dict[str, str] = {}
+    for match in (*repeats.matches, *repeats.look_alikes):
+        if match.first < count <= match.second:
+            person = ids[match.first]
+            other = ids[match.second]
+            (certain if match.same_scan or person == other else suspected).setdefault(person, other)
+    return certain, suspected

@@ -1,0 +1,192 @@
+"""What the models may know of people besides imaging. Nothing that spells out the target."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.target import Target
+from bids_ecgcn.evaluation.confounds import divides
+from bids_ecgcn.evaluation.folds import Fold
+from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN, odd_sexes
+from bids_ecgcn.inputs.phenotypes.columns import column, meaning
+from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
+from bids_ecgcn.inputs.phenotypes.user_tables import name_key
+from bids_ecgcn.models.adjustment import DEMOGRAPHICS, MIN_MEMBERS, Term
+from bids_ecgcn.models.gcn import DEFAULT_TERMS
+from bids_ecgcn.models.plus.training import NEIGHBOURS_BY
+from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
+from bids_ecgcn.settings.model import AdjustmentSettings
+
+_FAMILY = re.compile(
+    r"(rel)?(fam|family|families|familial|pedigree|sibship|household|twinpair|pair)"
+    r"(id|no|nr|num|number|code)|family|fid|pedigree|sibship|twinpair|(mother|father)id"
+)
+LARGEST_FAMILY = 0.25  # Of the cohort. A column with a larger one is more likely a yes or a no.
+LEAST_MEASURED = 0.8  # The share of people who must have any of --features
+
+log = logging.getLogger(__name__)
+
+
+def columns(table: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.Series]:
+    """Columns under the names that were asked for; age, sex, site and motion under their own."""
+    return {_standard_name(name): column(table, name) for name in names}
+
+
+def _standard_name(name: str) -> str:
+    standard = {meaning(each): each for each in DEMOGRAPHICS}
+    return standard.get(meaning(name), name)
+
+
+def categories(table: pd.DataFrame, name: str | None) -> pd.Series | None:
+    if name and name == table.index.name:
+        return table.index.to_series()
+    return column(table, name, categorical=True) if name else None
+
+
+def warn_of_odd_sexes(table: pd.DataFrame) -> None:
+    # A column that is absent needs no warning, and one that is unreadable is refused where used.
+    with suppress(InputError):
+        if len(odd := odd_sexes(column(table, "sex"))):
+            log.warning(
+                "In column %s, these count as a sex of their own: %s. If that is a typing slip, "
+                "write F, M, O or n/a.",
+                odd.name,
+                listing([f"{cell!r} of {row}" for row, cell in odd.items()], 10),
+            )
+
+
+def families(table: pd.DataFrame, keep_together: str | None) -> dict[str, pd.Series]:
+    """The columns whose values are never split up: that one, and any plainly named for families.
+
+    Those whose family is `NA`, `none` or the like are not related to each other.
+    """
+    if keep_together and keep_together.lower() == "none":
+        return {}
+    found = {}
+    plain = [str(name) for name in table if _FAMILY.fullmatch(name_key(str(name)))]
+    for name in filter(None, [keep_together, *plain]):
+        values = categories(table, name)
+        assert values is not None
+        values = values.mask(values.astype("str").str.lower().isin(UNKNOWN))
+        sizes = values.value_counts()
+        unasked = name != keep_together and str(values.name) not in found
+        if unasked and len(sizes) and sizes.iloc[0] > max(4, LARGEST_FAMILY * len(table)):
+            raise InputError(
+                f"The column {name} looks like family ids, but {sizes.iloc[0]} of {len(table)} "
+                f"people have {sizes.index[0]!r} in it. Write n/a for people without relatives, "
+                f"or give --keep-together {name} or --keep-together none."
+            )
+        found[str(values.name)] = values
+    return found
+
+
+def known_phenotypes(
+    table: pd.DataFrame, recorded: pd.DataFrame, settings: CohortSettings, withheld: str | None
+) -> tuple[pd.DataFrame, tuple[str, ...], PhenotypeEncoder]:
+    """The phenotypes, those of them that --phenotypes names, and the encoder that read them."""
+    asked = {_standard_name(name): name for name in settings.phenotypes if name.lower() != "none"}
+    names = asked | {name: asked.get(name, name) for name in settings.adjusted_for}
+    encoder = PhenotypeEncoder.fit(table, recorded, names, settings.harmonize, withheld)
+    if empty := [name for name in names if name not in encoder.kinds]:
+        raise InputError(f"Cannot use {listing(empty)}: no included person has a value of it.")
+    return encoder.transform(table, recorded), tuple(asked), encoder
+
+
+def graph_terms(
+    phenotypes: pd.DataFrame, asked: tuple[str, ...], target: Target, settings: CohortSettings
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The terms of the paper's graph and of the default model's: those asked for, or the usual.
+
+    A column that gives the target away never is one.
+    """
+    if settings.harmonize:
+        check_sites(phenotypes[settings.harmonize])
+        refuse_giveaways("--harmonize", phenotypes[[settings.harmonize]], target)
+    refuse_giveaways("--phenotypes", phenotypes[list(asked)], target)
+    refuse_giveaways("--covariates", phenotypes[list(settings.covariates)], target)
+    if settings.phenotypes:
+        return asked, asked
+    usual = [
+        name
+        for name in DEMOGRAPHICS
+        if name in phenotypes and name in DEFAULT_TERMS + NEIGHBOURS_BY
+    ]
+    if telling := [name for name in usual if divides(phenotypes[name], target)]:
+        log.warning(
+            "The population graph does not use %s: the values, or who has one, would hand "
+            "held-out people's %s to the model.",
+            listing(telling),
+            target.column,
+        )
+    harmless = [name for name in usual if name not in telling]
+    return tuple(n for n in harmless if n in DEFAULT_TERMS), tuple(
+        n for n in harmless if n in NEIGHBOURS_BY
+    )
+
+
+def check_gamma(terms: Sequence[str], settings: TrainingSettings) -> None:
+    if unused := set(settings.gaps) - {"age", *(term.casefold() for term in terms)}:
+        raise InputError(f"--gamma names {listing(sorted(unused))}, which --phenotypes does not.")
+
+
+def refuse_giveaways(option: str, named: pd.DataFrame, target: Target) -> None:
+    for name, values in named.items():
+        if divides(values, target):
+            raise InputError(
+                f"{option} {name} would hand held-out people's diagnoses or outcomes to the model: "
+                f"its values, or who has one, follow {target.column} exactly. Leave it out."
+            )
+
+
+def own_measures(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """The columns of --features."""
+    found = {name: column(table, name) for name in names}
+    for name, values in found.items():
+        if not pd.api.types.is_numeric_dtype(values) and values.notna().any():
+            raise InputError(
+                f"--features takes numbers, but {name} holds "
+                f"{listing(values.dropna().unique(), 3)}. Leave it out, or code it as 0 and 1."
+            )
+    measures = pd.DataFrame(found, table.index).astype(float)
+    # Whoever lacks them counts as average, so the measures alone would be an easy baseline to beat.
+    measured = measures.notna().any(axis=1)
+    if measured.mean() < LEAST_MEASURED:
+        raise InputError(
+            f"--features has values for only {measured.sum()} of the {len(measured)} included "
+            f"people, and none for {listing(measures.index[~measured], 3)}. Check its ids, or "
+            "analyse only those who have the measures, with --participant-label or --include."
+        )
+    if not (measures.nunique() > 1).any():
+        raise InputError(
+            "--features has no measure that varies among the included people. Check its ids."
+        )
+    if (measures.abs() > np.finfo(np.float32).max ** 0.4).any(axis=None):
+        raise InputError("--features holds numbers too large to square; rescale them.")
+    return measures
+
+
+def check_sites(sites: pd.Series) -> None:
+    counts = sites.value_counts()
+    large = counts[counts >= MIN_MEMBERS]
+    if len(large) < 2 or large.sum() < len(sites) / 2:
+        raise InputError(
+            f"--harmonize {sites.name} would leave most people as they are. It needs two or more "
+            f"values, such as sites, with at least {MIN_MEMBERS} people each. For a number such as "
+            "age, use --covariates."
+        )
+
+
+def check_harmonizable(
+    phenotypes: pd.DataFrame, folds: Sequence[Fold], settings: AdjustmentSettings
+) -> None:
+    name = settings.harmonize
+    if name and not any(Term.of_categories(phenotypes[name].iloc[fold.train]) for fold in folds):
+        raise InputError(
+            f"--harmonize {name} would do nothing: no fold trains on two of its values. "
+            "Drop it, or choose other folds."
+        )

@@ -1,0 +1,258 @@
+"""The tests of edges, of pairs of networks and of the mean, with their corrections.
+
+The null distribution of the largest statistic, and of the largest connected set of edges.
+
+This is the sign-flipping score test of Hemerik et al. (2020): each permutation gives every family's
+score a random sign. Everybody keeps their own site, covariates, noise level and missing regions.
+Exchanging residuals between people would keep neither of the last two, and finds differences that
+are not there when a small group is the noisier one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special, stats
+
+from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.evaluation.edge_model import (
+    ROUNDING,
+    Design,
+    EdgeFit,
+    Noise,
+    ScoreContributions,
+    by_missing_subjects,
+    fit_columns,
+)
+from bids_ecgcn.parallel.compute import Compute
+
+PERMUTATIONS_PER_STEP = 500
+
+PERMUTATIONS = 1000
+COMPONENT_THRESHOLD = 0.005  # The p below which an edge joins a component
+VALUES_PER_BLOCK, MOST_COLUMNS = 2**19, 4096
+LARGEST_CORRELATION = 1 - 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Tests:
+    """One family of tests, with a row for each thing that could be tested.
+
+    With one tested column, `effect` is its coefficient: cases less controls, or the slope. With
+    several groups it is the highest adjusted mean less the lowest, and each t is the root of an F.
+    """
+
+    sources: Array  # Positions among the regions, or among the networks
+    targets: Array
+    coefficients: Array  # (row, tested column)
+    effect: Array
+    t: Array  # Of ordinary least squares
+    robust_t: Array  # Allows for unequal variances and for families
+    p: Array  # Of `robust_t`, two-sided
+    q: Array  # Benjamini and Hochberg's
+    p_fwe: Array
+
+    def __len__(self) -> int:
+        return len(self.p)
+
+    def table(self, measure: str, names: list[str]) -> pd.DataFrame:
+        """`names` are those of the regions, or of the networks."""
+        index = pd.Index(names, dtype=str)
+        places = {"measure": measure, "source": index[self.sources], "target": index[self.targets]}
+        numbers = {"effect": self.effect, "t": self.t, "p": self.p, "q": self.q}
+        return pd.DataFrame({**places, **numbers, "p_fwe": self.p_fwe, "robust_t": self.robust_t})
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """Connected edges that each pass a loose threshold. The p is the set's, not any one edge's."""
+
+    rows: Array  # Of `Differences.edges`
+    p_fwe: float
+
+
+@dataclass(frozen=True, eq=False)
+class Differences:
+    edges: Tests
+    components: list[Component]  # The network-based statistic, largest first
+    networks: Tests  # Of the mean edge between two networks, or within one
+    network_names: list[str]
+    mean: Tests  # Of the mean of all edges: one row, or none if no edge could be tested
+
+
+@dataclass(frozen=True, eq=False)
+class SignFlips:
+    largest: Array  # (permutation,)
+    passing: sparse.csr_array  # (permutation, column): which statistics have a p under the level
+
+
+def draw_signs(permutations: int, families: int, seed: int) -> Array:
+    """(permutation, family) of 1 and -1."""
+    return (
+        2 * np.random.default_rng(seed).integers(2, size=(permutations, families), dtype="i1") - 1
+    )
+
+
+def critical_values(by_family: Array, level: float) -> Array:
+    """(column,): the statistic that a share `level` of all flips of `by_family` exceed.
+
+    A flipped statistic is bounded, so the quantile of chi-squared is too high for few families.
+    This is the quantile of the scaled beta distribution with the flips' exact mean and variance
+    (Pitman 1937).
+    """
+    tested = len(by_family)
+    fourth_powers = np.sum(np.sum(by_family.astype(float) ** 2, axis=0) ** 2, axis=0)
+    # A column that was not tested has scores of 0, and any threshold will do.
+    bound = tested * (tested + 2) / np.where(fourth_powers > 0, fourth_powers, 1) - 2
+    rest = np.maximum(bound - tested, ROUNDING)
+    return bound * special.betainccinv(tested / 2, rest / 2, level)
+
+
+def resample(scores: ScoreContributions, signs: Array, level: float) -> SignFlips:
+    threshold = critical_values(scores.by_family, level)
+    largest, passing = [], []
+    for start in range(0, len(signs), PERMUTATIONS_PER_STEP):
+        step = signs[start : start + PERMUTATIONS_PER_STEP].astype(np.float32)
+        statistics = np.sum((step @ scores.by_family) ** 2, axis=0)
+        largest.append(statistics.max(axis=1, initial=0))
+        passing.append(sparse.csr_array(statistics > threshold))
+    return SignFlips(np.concat(largest), sparse.vstack(passing))
+
+
+def exceeded(observed: Array, null: Array) -> Array:
+    """The share of permutations, the data's own among them, that reach each observed value."""
+    below = np.searchsorted(np.sort(null), observed * (1 - 1e-5))  # Ties, up to float32's rounding
+    return (1 + len(null) - below) / (1 + len(null))
+
+
+def components(sources: Array, targets: Array) -> Array:
+    """A number for each edge, shared by those that are connected, whatever their direction."""
+    size = max(sources.max(initial=0), targets.max(initial=0)) + 1
+    graph = sparse.coo_array((np.ones(len(sources)), (sources, targets)), (size, size))
+    return sparse.csgraph.connected_components(graph, directed=False)[1][sources]
+
+
+def largest_components(passing: sparse.csr_array, sources: Array, targets: Array) -> Array:
+    """The number of edges in each permutation's largest component."""
+    permutations, edges = passing.nonzero()
+    # One graph holds them all, with separate nodes for each permutation.
+    offsets = permutations * (max(sources.max(), targets.max()) + 1)
+    found = components(offsets + sources[edges], offsets + targets[edges])
+    largest = np.zeros(passing.shape[0], int)
+    np.maximum.at(largest, permutations, np.bincount(found)[found])
+    return largest
+
+
+def fisher_z(correlations: Array) -> Array:
+    return np.arctanh(np.clip(correlations, -LARGEST_CORRELATION, LARGEST_CORRELATION))
+
+
+def find_differences(
+    values: Array,
+    edges: Edges,
+    design: Design,
+    networks: Sequence[str | None] | None = None,
+    permutations: int = PERMUTATIONS,
+    seed: int = 0,
+    compute: Compute | None = None,
+) -> Differences:
+    """Test (subject, edge) values, which are NaN where a region is missing.
+
+    `networks` names each region's network, if it has one. A pair of networks is tested by its mean
+    edge, so that a large pair has no more chances than a small one. Edges that do not vary, or
+    whose subjects cannot tell the tested columns from the covariates, are left out of everything.
+    """
+    signs = draw_signs(permutations, design.families.max() + 1, seed)
+    tester = _Tester(design, Noise.of(values, design), signs, compute or Compute())
+    codes, names = pd.factorize(pd.Series([None] * edges.regions if networks is None else networks))
+    pairs, members = _network_pairs(codes, edges)
+    everything = sparse.csr_array(np.ones((values.shape[1], 1)))
+    outcome = tester.run(values, sparse.hstack([members, everything], format="csr"))
+    return Differences(
+        outcome.tests(*edges.cells),
+        outcome.components(*edges.cells),
+        tester.run(outcome.means[:, :-1]).tests(*pairs.T),
+        [str(name) for name in names],
+        tester.run(outcome.means[:, -1:]).tests(*np.zeros((2, 1), int)),
+    )
+
+
+def _network_pairs(networks: Array, edges: Edges) -> tuple[Array, sparse.csr_array]:
+    """The (pair, 2) networks that edges join, and the (edge, pair) matrix of which do."""
+    ends = networks[np.column_stack(edges.cells)]
+    named = np.flatnonzero((ends >= 0).all(axis=1))
+    ends = ends if edges.directed else np.sort(ends)
+    pairs, found = np.unique(ends[named], axis=0, return_inverse=True)
+    return pairs, sparse.csr_array((np.ones(len(named)), (named, found)), (len(ends), len(pairs)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Outcome:
+    fit: EdgeFit
+    observed: Array
+    null: SignFlips
+    means: Array  # (subject, set of columns)
+
+    @property
+    def tested(self) -> Array:
+        return np.flatnonzero(~np.isnan(self.fit.p))
+
+    def tests(self, sources: Array, targets: Array) -> Tests:
+        coefficients, t, robust_t, p = (each[self.tested] for each in astuple(self.fit))
+        spread = coefficients.max(axis=1, initial=0) - coefficients.min(axis=1, initial=0)
+        effect = coefficients[:, 0] if coefficients.shape[1] == 1 else spread
+        p_fwe = np.maximum(exceeded(self.observed[self.tested], self.null.largest), p)
+        places = sources[self.tested], targets[self.tested]
+        q = stats.false_discovery_control(p)
+        return Tests(*places, coefficients, effect, t, robust_t, p, q, p_fwe)
+
+    def components(self, sources: Array, targets: Array) -> list[Component]:
+        """The network-based statistic of Zalesky et al. (2010), by the number of edges."""
+        rows = np.flatnonzero(self.fit.p[self.tested] < COMPONENT_THRESHOLD)
+        found = components(sources[self.tested[rows]], targets[self.tested[rows]])
+        numbers, sizes = np.unique(found, return_counts=True)
+        null = largest_components(self.null.passing, sources, targets)
+        p = exceeded(sizes, null)
+        order = np.argsort(-sizes, kind="stable")
+        return [Component(rows[found == numbers[each]], float(p[each])) for each in order]
+
+
+@dataclass(frozen=True, eq=False)
+class _Tester:
+    design: Design
+    noise: Noise
+    signs: Array
+    compute: Compute
+
+    def run(self, values: Array, sets: sparse.csr_array | None = None) -> _Outcome:
+        """Test each column, and average the columns of each of the (column, set) `sets`.
+
+        It is residuals that are averaged, so that lacking a strong edge does not lower a mean.
+        """
+        members = sparse.csr_array((values.shape[1], 0)) if sets is None else sets
+        order = np.concat([np.arange(0), *by_missing_subjects(values)])
+        size = int(np.clip(VALUES_PER_BLOCK // len(values), 1, MOST_COLUMNS))
+        blocks = np.array_split(order, 1 + len(order) // size)
+
+        def test(block: Array) -> tuple[EdgeFit, Array, SignFlips, Array, Array]:
+            fit, scores = fit_columns(values[:, block], self.design, self.noise)
+            used = np.unique(members[block].indices)
+            present = ~np.isnan(scores.residuals)
+            own = members[block][:, used]
+            sums = np.array([np.where(present, scores.residuals, 0) @ own, present @ own])
+            null = resample(scores, self.signs, COMPONENT_THRESHOLD)
+            return fit, scores.observed, null, used, sums
+
+        fits, observed, nulls, used, sums = zip(*self.compute.map(test, blocks), strict=True)
+        totals, counts = both = np.zeros((2, len(values), members.shape[1]))
+        for columns, each in zip(used, sums, strict=True):
+            both[..., columns] += each
+        back = np.argsort(order)
+        passing = sparse.hstack([null.passing for null in nulls], format="csr")[:, back]
+        return _Outcome(
+            EdgeFit(*(np.concat(parts)[back] for parts in zip(*map(astuple, fits), strict=True))),
+            np.concat(observed)[back],
+            SignFlips(np.max([null.largest for null in nulls], axis=0), passing),
+            totals / np.where(counts > 0, counts, np.nan),
+        )

@@ -1,1 +1,0 @@
-"""Models that tell whose scan a clip is from."""
