@@ -33,8 +33,10 @@ CENTRES = {
     "Control": {"Parietal": (52, -48, 40), "Frontal": (46, 32, 22)},
     "Default": {"Temporal": (62, -35, -6), "Frontal": (12, 54, 28)},
 }
-MIDDLE, RADII = np.array([0, -18, 8]), np.array([68, 86, 66])
-CORNER, EXTENT = np.array([-76, -112, -48]), np.array([152, 188, 132])
+MIDDLE = np.array([0, -18, 8])
+RADII = np.array([68, 86, 66])
+CORNER = np.array([-76, -112, -48])
+EXTENT = np.array([152, 188, 132])
 
 MARKER = ".bids_ecgcn_demo"
 
@@ -55,7 +57,8 @@ class SimulatedNetwork:
         """
         size = len(networks)
         weights = np.zeros((2, size, size))
-        free, planted = rng.permutation(size).tolist(), []
+        free = rng.permutation(size).tolist()
+        planted = []
         for means in PLANTED_WEIGHTS[: size // 2]:
             source = free.pop(0)
             target = next((r for r in free if networks[r] != networks[source]), free[0])
@@ -190,7 +193,8 @@ def simulate(
         columns=["source", "target", "control", "patient"],
     )
     people = _participants(subjects, rng)
-    series, symptoms = {}, []
+    series = {}
+    symptoms = []
     for number, (person, group) in enumerate(people[["participant_id", "group"]].to_numpy()):
         rng = np.random.default_rng([seed, number + 1])
         series[person] = network.series(group == "patient", volumes, rng)

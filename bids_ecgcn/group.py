@@ -57,7 +57,8 @@ def run_group(
 
     `input_dir` need hold only the participants table. Any data there must be this study's.
     """
-    input_dir, output_dir = Path(input_dir), Path(output_dir)
+    input_dir = Path(input_dir)
+    output_dir = Path(output_dir)
     settings = GroupSettings.given(settings)
     if settings.reports_only:
         check_reports_only(output_dir, settings)
@@ -184,7 +185,8 @@ def name_unused(names: Collection[str]) -> None:
 
 def check_reports_only(output_dir: Path, settings: GroupSettings) -> None:
     """The page shows the analysis that is there, so no other may be asked for."""
-    earlier, asked = earlier_settings(output_dir, settings.name), recorded(settings)
+    earlier = earlier_settings(output_dir, settings.name)
+    asked = recorded(settings)
     for name in settings.chosen():
         if earlier and name in asked and name != "device":
             made = earlier.get(name, getattr(GroupSettings, name))
@@ -199,7 +201,8 @@ def check_participant_options(
     output_dir: Path, given: Mapping[str, Any], settings: CommonSettings
 ) -> None:
     """Options of the participant level must be those that the outputs were made with."""
-    asked, subjects = ParticipantSettings(**given), settings.participant_label
+    asked = ParticipantSettings(**given)
+    subjects = settings.participant_label
     folders = [f"sub-{label}" for label in subjects] or [p.name for p in output_dir.glob("sub-*/")]
     statuses = {folder: read_status(output_dir, folder) for folder in folders}
     runs = (

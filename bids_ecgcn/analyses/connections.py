@@ -41,7 +41,8 @@ log = logging.getLogger(__name__)
 
 def design_of(study: Study) -> Design:
     """The outcome given the study's confounds, and given the person where visits are compared."""
-    inputs, target = study.sample.inputs, study.sample.target
+    inputs = study.sample.inputs
+    target = study.sample.target
     covariates = study.confounds.covariates
     if study.sample.people.within_people:
         people = pd.Series(study.sample.people.people, covariates.index).astype(str)
@@ -63,7 +64,8 @@ def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
     networks = inputs.cohort.atlas.regions.get("network")
     parts = defaultdict(list, extreme_outcomes=[_extreme_outcomes(study)])
     for measure in ["pearson", "ec"] if uses_ec else ["pearson"]:
-        values, edges = inputs.block(measure).values, inputs.block(measure).edges
+        values = inputs.block(measure).values
+        edges = inputs.block(measure).edges
         inputs.forget()  # The values are changed in place.
         for rows in pieces(*values.shape):
             values[rows] = for_testing(measure, values[rows])
@@ -126,7 +128,8 @@ def corrected_tests(
             for some in column_pieces(len(own), len(block.values)):
                 values = for_testing(block.kind, block.values[:, own[some]])
                 fit, _ = fit_columns(values, design, noise)
-                t[own[some]], p[own[some]] = fit.t, fit.p / _share(number, len(views))
+                t[own[some]] = fit.t
+                p[own[some]] = fit.p / _share(number, len(views))
     if design.tested.shape[1] == 1:  # A difference the other way round confirms nothing
         p[t * pattern.values < 0] = 1
     possible = pattern.values != 0
@@ -144,9 +147,11 @@ def effects(
     views: Sequence[Block], pattern: ActivationPattern, inputs: Inputs, target: Target
 ) -> pd.DataFrame:
     """Each feature's effect in its pattern's view, after --covariates and --harmonize."""
-    parts, phenotypes = [], inputs.cohort.phenotypes
+    parts = []
+    phenotypes = inputs.cohort.phenotypes
     for number in np.unique(pattern.views):
-        values, own = views[number].values, np.flatnonzero(pattern.views == number)
+        values = views[number].values
+        own = np.flatnonzero(pattern.views == number)
         if inputs.settings.adjusted_for:
             values = Adjustment.fit(values, phenotypes, inputs.settings)(values, phenotypes)
         for some in column_pieces(len(own), len(values)):
@@ -167,7 +172,8 @@ class Explainer:
 
     def tables(self, seed: int) -> dict[str, pd.DataFrame]:
         """By the name of their file."""
-        edges, ids = self.connections(), self.inputs.cohort.ids
+        edges = self.connections()
+        ids = self.inputs.cohort.ids
         first, *further = self._by_atlas
         tables = {
             "relevance": edges,
@@ -197,7 +203,8 @@ class Explainer:
 
     def agreement(self, seed: int) -> pd.DataFrame:
         """Train on each half of the cohort alone, and compare the first atlas's patterns."""
-        evaluation, inputs = self.evaluation, self.inputs
+        evaluation = self.evaluation
+        inputs = self.inputs
         divisions = min(evaluation.folds[-1].repeat, MOST_DIVISIONS)
         splits = halves(evaluation.target, inputs.groups, divisions, seed)
         if not splits:
@@ -235,10 +242,8 @@ class Explainer:
     ) -> pd.DataFrame:
         """A row for each feature. The user's own few measures need not stand out to be tested."""
         by_view = [self._scores.patterns(block.values).mean(axis=0) for block in views]
-        pattern, target = (
-            ActivationPattern.of(np.array(by_view), len(self.inputs)),
-            self.evaluation.target,
-        )
+        pattern = ActivationPattern.of(np.array(by_view), len(self.inputs))
+        target = self.evaluation.target
         candidates = pattern.values != 0
         if views[0].atlas:
             candidates = pattern.stands_out(self.settings.relevance_threshold)
@@ -266,7 +271,8 @@ class Explainer:
 
     def _shares(self) -> pd.DataFrame:
         """Each block's share in the variance of the first repeat's held-out decisions."""
-        parts, nuisance = explanation.held_out_parts(self.evaluation), self.design.nuisance
+        parts = explanation.held_out_parts(self.evaluation)
+        nuisance = self.design.nuisance
         if parts is None:
             return pd.DataFrame()
         total = parts.sum(axis=1)

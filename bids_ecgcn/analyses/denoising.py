@@ -30,7 +30,8 @@ def compare_strategies(
     # One strategy that suits hardly anyone must not leave the others without figures.
     compared = [name for name in usable if len(usable[name]) >= len(people) / 2]
     common = sorted(people.intersection(*(usable[name] for name in compared)))
-    analysed, table = Strategy.recorded(outputs.settings), []
+    analysed = Strategy.recorded(outputs.settings)
+    table = []
     for name, runs in outputs.strategies.items():
         row = {"strategy": name, "analysed": Strategy.named(name) == analysed}
         row |= {"people": len(usable[name])}
@@ -62,11 +63,13 @@ def _motion(
     values = np.empty((len(people), edges.count), np.float32)
     for row, own in enumerate(people):
         values[row] = edges.vectorize(pearson(pool([_series(output_dir, r, atlas) for r in own])))
-    r, count = correlate(values, moved.to_numpy()), np.isfinite(values[moved.notna()]).sum(axis=0)
+    r = correlate(values, moved.to_numpy())
+    count = np.isfinite(values[moved.notna()]).sum(axis=0)
     known = np.isfinite(r) & (count >= FEWEST_PEOPLE)
     if not known.any():
         return {}
-    r, freedom = r[known], count[known] - 2
+    r = r[known]
+    freedom = count[known] - 2
     critical = stats.t.isf(0.025, freedom)
     where = atlas.regions.reindex(columns=["x", "y", "z"]).to_numpy(float)
     distance = np.linalg.norm(where[edges.cells[0]] - where[edges.cells[1]], axis=1)[known]

@@ -40,7 +40,8 @@ LADDER = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 600, 1200)
 
 # A wrong label trails the true owner by about the usual lead, and a poor scan by a small part.
 LEAST_SHORTFALL = 1 / 3
-PARTS, ALPHA = 20, 0.05
+PARTS = 20
+ALPHA = 0.05
 ONE_TO_ONE = 0.9  # Guessing would name under two thirds of the people
 
 # Whatever is being compared, people should not be accused on the word of a weaker model.
@@ -67,7 +68,8 @@ class Trial:
     @classmethod
     def of(cls, repeats: Repeats, frames: Sequence[int] = ()) -> "Trial":
         """Without `frames`, lengths go up to the longest clip that half of the people have."""
-        people, regions = repeats.people, repeats.regions
+        people = repeats.people
+        regions = repeats.regions
         runs = Stretches.of([s.series[:, regions] for each in people for s in each.training])
         owners = np.repeat(np.arange(len(people)), [len(each.training) for each in people])
         scans = [scan for each in people for scan in each.test]
@@ -120,14 +122,16 @@ def run_method(
 
 def suspects(trial: Trial, judge: TrialResult) -> pd.DataFrame:
     """The rows of `matches` whose label is in real doubt, the clearest first."""
-    matched, named = matches(trial, judge).drop(columns=["k"]), judge.whole.argmax(axis=1)
+    matched = matches(trial, judge).drop(columns=["k"])
+    named = judge.whole.argmax(axis=1)
     pairs = list(zip(trial.truth.tolist(), named.tolist(), strict=True))
     wrong = named != trial.truth
     clear = matched["margin"].to_numpy() < -LEAST_SHORTFALL * usual_lead(judge.whole)
     clear &= can_judge(trial, judge)
     for scan in np.flatnonzero(clear):
         clear[scan] = _throughout(judge.trained.matcher, trial.stretches[scan], *pairs[scan])
-    mistaken, proven = set(pairs), {pairs[scan] for scan in np.flatnonzero(clear)}
+    mistaken = set(pairs)
+    proven = {pairs[scan] for scan in np.flatnonzero(clear)}
     other_half_of_a_swap = np.array([pair[::-1] in proven for pair in pairs])
     found = matched.assign(
         mutual=[pair[::-1] in mistaken for pair in pairs],
@@ -156,7 +160,8 @@ def _throughout(matcher: Matcher, scan: Stretches, own: int, other: int) -> bool
     """Whether the other person wins over the scan's parts, allowing for being the best of many."""
     frames = min(scan.usual_length(), max(1, len(scan.values) // PARTS))
     (scores,) = matcher.clips(scan, [frames])
-    gains, rivals = scores[:, other] - scores[:, own], scores.shape[1] - 1
+    gains = scores[:, other] - scores[:, own]
+    rivals = scores.shape[1] - 1
     error = gains.std(ddof=1) / np.sqrt(len(gains))
     return bool(gains.mean() > student.isf(ALPHA / rivals, len(gains) - 1) * error)
 
@@ -196,10 +201,12 @@ def interval(right: Array, clips: Array) -> tuple[float, float]:
     One person's clips are not independent. So this is Wilson's interval at the effective number
     of clips, which the spread between people gives: at least one a person, and at most all.
     """
-    people, total = len(clips), clips.sum()
+    people = len(clips)
+    total = clips.sum()
     if not people:
         return np.nan, np.nan
-    share, size = right.sum() / total, float(people)
+    share = right.sum() / total
+    size = float(people)
     if people > 1 and 0 < share < 1:
         variance = np.square(right - share * clips).sum() / total**2 * people / (people - 1)
         size = max(people, share * (1 - share) / max(variance, share * (1 - share) / total))
@@ -216,7 +223,8 @@ def confusion(trial: Trial, outcome: TrialResult) -> Array:
 
 def clip_confusions(trial: Trial, outcomes: Sequence[TrialResult]) -> pd.DataFrame:
     """The cells of every model's and length's confusion matrix that are not zero."""
-    ids, parts = trial.ids, []
+    ids = trial.ids
+    parts = []
     for outcome in outcomes:
         for frames, pairs in outcome.named.items():
             cells, clips = np.unique(pairs, axis=0, return_counts=True)
@@ -229,8 +237,10 @@ def clip_confusions(trial: Trial, outcomes: Sequence[TrialResult]) -> pd.DataFra
 
 def matches(trial: Trial, outcome: TrialResult) -> pd.DataFrame:
     """Whom each whole test scan resembles most, and by how much its owner leads the rest."""
-    scans, scores = np.arange(len(trial.scans)), outcome.whole
-    own, others = scores[scans, trial.truth], scores.copy()
+    scans = np.arange(len(trial.scans))
+    scores = outcome.whole
+    own = scores[scans, trial.truth]
+    others = scores.copy()
     others[scans, trial.truth] = -np.inf
     return pd.DataFrame(
         _named(outcome)
@@ -299,7 +309,8 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     if not compute.scheduler:  # Its workers may not see this folder
         training = replace(training, store=store)
     results = _run(trial, everything, compute, training)
-    outcomes, primary = [results[method] for method in chosen], chosen[0]
+    outcomes = [results[method] for method in chosen]
+    primary = chosen[0]
     found = _tables(trial, outcomes, results[JUDGE])
     if not can_judge(trial, results[JUDGE]):
         notes.append(UNJUDGED)
@@ -323,7 +334,8 @@ def _checkpoints(
     output_dir: Path, enrolment: Enrolment, settings: GroupSettings, device: str
 ) -> Checkpoints:
     """Keyed by all that a network's training depends on."""
-    runs, text = enrolment.runs, f"{recorded(settings)} {device}"
+    runs = enrolment.runs
+    text = f"{recorded(settings)} {device}"
     basis = text, runs.values, runs.starts, runs.owners, enrolment.people
     return Checkpoints(output_dir, settings.name, basis)
 
@@ -359,7 +371,8 @@ def _run(
 def _tables(
     trial: Trial, outcomes: Sequence[TrialResult], judge: TrialResult
 ) -> dict[str, pd.DataFrame]:
-    accuracy, method = accuracy_table(trial, outcomes), outcomes[0].method
+    accuracy = accuracy_table(trial, outcomes)
+    method = outcomes[0].method
     if not accuracy["clips"].any():
         least = method.least_frames
         raise InputError(f"{method.name} needs clips of {least} frames or more; raise --frames.")
@@ -422,7 +435,8 @@ def _resolved(
     trial: Trial, outputs: ParticipantOutputs, outcomes: Sequence[TrialResult], judge: TrialResult
 ) -> dict[str, Any]:
     def described(outcome: TrialResult) -> dict[str, Any]:
-        method, trained = outcome.method, outcome.trained
+        method = outcome.method
+        trained = outcome.trained
         return {
             "Name": method.name,
             "K": method.k,

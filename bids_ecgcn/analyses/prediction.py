@@ -45,7 +45,8 @@ log = logging.getLogger(__name__)
 def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     models = models_named(settings.models)
     outputs = load_outputs(output_dir, settings, input_dir)
-    compute, sessions = Compute.from_settings(settings), outputs.sessions
+    compute = Compute.from_settings(settings)
+    sessions = outputs.sessions
     sample = Sample.of(enrol(input_dir, outputs, settings), settings, compute)
     check_same_question(output_dir, settings, sample.target)
     study = Study.of(sample, models, settings)
@@ -81,7 +82,8 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
 def _basis(study: Study, settings: GroupSettings) -> list[Array | str]:
     """All that a fold's result depends on."""
     inputs = study.sample.inputs
-    cohort, device = inputs.cohort, inputs.compute.with_device_resolved().device
+    cohort = inputs.cohort
+    device = inputs.compute.with_device_resolved().device
     return [
         f"{recorded(settings)} {device} {inputs.terms}",
         cohort.phenotypes.to_csv(),
@@ -94,7 +96,8 @@ def _basis(study: Study, settings: GroupSettings) -> list[Array | str]:
 
 
 def _announce(study: Study) -> None:
-    sample, last = study.sample, study.folds[-1]
+    sample = study.sample
+    last = study.folds[-1]
     left_out = sample.people.left_out
     log.info("%s; %d left out.", sample.target.summary, len(left_out))
     for cause, count in Counter(each.cause for each in left_out.values()).most_common(5):
@@ -110,7 +113,8 @@ def _write_connectivity(folder: Path, inputs: Inputs, seed: int) -> dict[str, An
     """Write the whole cohort's group EC and its directions; returns figures for the record."""
     if inputs.cohort.ready_made:  # Directions are told from the series.
         return {"GroupEC": results.write_group_ec(folder, inputs, inputs.cohort.atlas)}
-    support, atlas = inputs.connectomes.ec.template.norms > 0, inputs.cohort.atlas
+    support = inputs.connectomes.ec.template.norms > 0
+    atlas = inputs.cohort.atlas
     directions = group_orientation(
         inputs.cohort.series, support, inputs.groups, seed, inputs.compute
     )
@@ -122,8 +126,10 @@ def _write_connectivity(folder: Path, inputs: Inputs, seed: int) -> dict[str, An
 
 def _resolved(analysis: Analysis) -> dict[str, Any]:
     """What the defaults came to, and all else that the page and the methods text are told."""
-    study, sample = analysis.study, analysis.study.sample
-    cohort, models = sample.inputs.cohort, study.models
+    study = analysis.study
+    sample = analysis.study.sample
+    cohort = sample.inputs.cohort
+    models = study.models
     verdicts = analysis.verdicts
     return {
         **sample.target.record,
@@ -156,7 +162,8 @@ def _resolved(analysis: Analysis) -> dict[str, Any]:
 
 def train_final_model(analysis: Analysis, seed: int) -> tuple[FittedPlus, Typical] | None:
     """None for a model that is not saved."""
-    model, sample = analysis.evaluations[0].model, analysis.study.sample
+    model = analysis.evaluations[0].model
+    sample = analysis.study.sample
     if not isinstance(model, Plus) or len(set(sample.people.people)) < MIN_MEMBERS:
         return None
     inputs = sample.inputs
@@ -172,8 +179,11 @@ def save_final_model(
     trained: tuple[FittedPlus, Typical] | None,
 ) -> None:
     """A model that cannot be saved leaves a record that says why."""
-    primary, sample = analysis.evaluations[0], analysis.study.sample
-    model, target, verdict = primary.model, sample.target, analysis.verdicts[primary.name]
+    primary = analysis.evaluations[0]
+    sample = analysis.study.sample
+    model = primary.model
+    target = sample.target
+    verdict = analysis.verdicts[primary.name]
     found = np.round([verdict.headline.mean, verdict.headline.low, verdict.headline.high], 6)
     about: dict[str, Any] = {
         "Model": primary.name,
@@ -204,7 +214,8 @@ def save_final_model(
 
 def _template(sample: Sample) -> Template:
     people = sample.inputs.connectomes
-    present, template = people.present.astype(np.float32), people.ec.template
+    present = people.present.astype(np.float32)
+    template = people.ec.template
     # An edge that few people have would have a norm of only their weights.
     shared = present.T @ present >= MIN_MEMBERS
     return replace(

@@ -33,7 +33,9 @@ from bids_ecgcn.store.schema import VariantKind
 
 NUISANCES = ("age", "sex", "mean_fd")
 SHARES = (0.25, 0.5, 0.75)  # Of each training set, for the learning curve
-FEWEST_OF_A_GROUP, FEWEST_PEOPLE = 3, 8  # To train on
+# To train on
+FEWEST_OF_A_GROUP = 3
+FEWEST_PEOPLE = 8
 # For an interval over sites. With 2, 3 or 4, Student's t makes it 12.7, 4.3 or 3.2 errors wide.
 FEWEST_SITES = 5
 TOO_FEW = "Too few people would be left to train on."
@@ -105,7 +107,8 @@ def _motion(study: Study, settings: GroupSettings) -> Iterator[Variant]:
 
 
 def _matching(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs, target = study.sample.inputs, study.sample.target
+    inputs = study.sample.inputs
+    target = study.sample.target
     if not isinstance(target, Groups):
         raise InputError("A number has no groups to match.")
     known = inputs.cohort.phenotypes[_nuisances(inputs)]
@@ -134,7 +137,8 @@ def _harmonisation(study: Study, settings: GroupSettings) -> Iterator[Variant]:
     if settings.harmonize:
         yield _adjusted(study, VariantKind.HARMONISATION, "without harmonisation", harmonize=None)
         return
-    known, asked = study.sample.inputs.cohort.phenotypes, replace(settings, harmonize="site")
+    known = study.sample.inputs.cohort.phenotypes
+    asked = replace(settings, harmonize="site")
     _check_sites(study)
     tables.check_sites(known["site"])
     tables.refuse_giveaways("--harmonize", known[["site"]], study.sample.target)
@@ -143,7 +147,9 @@ def _harmonisation(study: Study, settings: GroupSettings) -> Iterator[Variant]:
 
 
 def _sites(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs, target, seed = study.sample.inputs, study.sample.target, settings.random_seed
+    inputs = study.sample.inputs
+    target = study.sample.target
+    seed = settings.random_seed
     _check_sites(study)
     sites = inputs.cohort.phenotypes["site"]
     if all(sites.iloc[fold.test].nunique() == 1 for fold in study.folds) and settings.fold_column:
@@ -163,7 +169,8 @@ def _sites(study: Study, settings: GroupSettings) -> Iterator[Variant]:
 
 
 def _learning_curve(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs, target = study.sample.inputs, study.sample.target
+    inputs = study.sample.inputs
+    target = study.sample.target
     curve = {
         share: [subsets.thinned(fold, share, target, inputs.groups) for fold in study.folds]
         for share in SHARES
@@ -261,9 +268,11 @@ class Robustness:
     def run(
         cls, analysis: Analysis, settings: GroupSettings, strategies: Mapping[str, Plan]
     ) -> Self:
-        study, primary = analysis.study, analysis.evaluations[0]
+        study = analysis.study
+        primary = analysis.evaluations[0]
         first = Variant(VariantKind.PRIMARY, "primary", study.sample.inputs, study.folds)
-        rows, sharing = [_rows(first, primary, primary)], []
+        rows = [_rows(first, primary, primary)]
+        sharing = []
         skipped: dict[str, str] = {}
         log.info("Repeating %s under other choices.", primary.name)
         for name, plan in {**PLANS, **strategies}.items():

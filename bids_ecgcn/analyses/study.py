@@ -87,7 +87,8 @@ class Sample:
     @property
     def ledger(self) -> pd.DataFrame:
         """A row for everyone in the table or on disk."""
-        phenotypes, left_out = self.inputs.cohort.phenotypes, self.people.left_out
+        phenotypes = self.inputs.cohort.phenotypes
+        left_out = self.people.left_out
         everyone = pd.Index(sorted({*phenotypes.index, *left_out}), name="participant_id")
         truth = self.target.table(self.target.guess(len(phenotypes)))["truth"]
         front = pd.DataFrame(index=everyone).assign(
@@ -116,7 +117,9 @@ class Study:
     @classmethod
     def of(cls, sample: Sample, models: Mapping[str, Model], settings: GroupSettings) -> Self:
         """With no `models`, the default ones for the target."""
-        inputs, target, table = sample.inputs, sample.target, sample.people.table
+        inputs = sample.inputs
+        target = sample.target
+        table = sample.people.table
         models = checked_models(models or registry.default_models(target), sample)
         if inputs.cohort.features and registry.FEATURES_ALONE not in models.values():
             models |= registry.models_named(["features+ridge"])
@@ -177,7 +180,8 @@ def checked_models(models: Mapping[str, Model], sample: Sample) -> dict[str, Mod
 def _twins(matches: Sequence[Match], ids: pd.Index) -> dict[str, list[str]]:
     twins = defaultdict(list)
     for match in matches:
-        first, second = ids[match.first], ids[match.second]
+        first = ids[match.first]
+        second = ids[match.second]
         twins[first].append(str(second))
         twins[second].append(str(first))
     alike = "may be one person or relatives, or only share an artefact"
@@ -232,7 +236,8 @@ def _with_look_alikes(
 
 def _conflicting_copies(matches: Sequence[Match], people: Candidates) -> dict[str, LeftOut]:
     """One scan under ids with different outcomes. Nothing says which of them is right."""
-    ids, target = people.table.index, people.target
+    ids = people.table.index
+    target = people.target
     copies = independent_units(len(ids), pairs=[match for match in matches if match.same_scan])
     conflicting = pd.Series(target.values).groupby(copies).transform("nunique") > 1
     cause = f"the same scan as someone with another {target.column}"
@@ -257,9 +262,12 @@ class Analysis:
         cls, study: Study, permutations: int | None, seed: int, store: Store | None = None
     ) -> Self:
         """Every model gets the same folds, and any permutations are the same too."""
-        inputs, target = study.sample.inputs, study.sample.target
+        inputs = study.sample.inputs
+        target = study.sample.target
         inputs.run_on(inputs.compute.with_device_resolved())
-        evaluations, unadapted, nulls = [], [], {}
+        evaluations = []
+        unadapted = []
+        nulls = {}
         for name, model in study.models.items():
             plain = evaluate(name, model, inputs, study.folds, target, store)
             unadapted.append(plain)
@@ -301,7 +309,8 @@ class Analysis:
 
 
 def _announce(evaluation: Evaluation) -> None:
-    name, found = evaluation.name, evaluation.headline
+    name = evaluation.name
+    found = evaluation.headline
     metric = evaluation.target.headline_title
     if np.isnan(found.low):
         log.warning("%s has no %s to rely on: under 2 folds can give one.", name, metric)

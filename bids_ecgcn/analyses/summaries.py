@@ -27,8 +27,11 @@ _ALWAYS = ("confounds", "comparisons", "relevance", "edges", "networks")  # Writ
 
 
 def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
-    sample, evaluations = analysis.study.sample, analysis.evaluations
-    inputs, target, ids = sample.inputs, sample.target, np.array(sample.inputs.cohort.ids, object)
+    sample = analysis.study.sample
+    evaluations = analysis.evaluations
+    inputs = sample.inputs
+    target = sample.target
+    ids = np.array(sample.inputs.cohort.ids, object)
 
     def by_model(table: Callable[[Evaluation], pd.DataFrame]) -> pd.DataFrame:
         return _stacked({evaluation.name: table(evaluation) for evaluation in evaluations})
@@ -112,7 +115,8 @@ def _predictions(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
 
 
 def _metrics(evaluation: Evaluation) -> pd.DataFrame:
-    chance, pooled = evaluation.target.chance(), evaluation.pooled
+    chance = evaluation.target.chance()
+    pooled = evaluation.pooled
     rows = [
         (name, each.mean, each.sd, each.low, each.high, chance.get(name, np.nan), pooled[name])
         for name, each in evaluation.estimates.items()
@@ -135,7 +139,9 @@ def _calibration(evaluation: Evaluation) -> pd.DataFrame:
 
 
 def _subgroups(evaluation: Evaluation, inputs: Inputs) -> pd.DataFrame:
-    scores, target, known = evaluation.subject_scores, evaluation.target, inputs.cohort.phenotypes
+    scores = evaluation.subject_scores
+    target = evaluation.target
+    known = inputs.cohort.phenotypes
     return subgroups(scores, target, known, inputs.groups, CROSS_VALIDATION_INFLATION)
 
 
@@ -157,7 +163,8 @@ def _training(evaluation: Evaluation) -> pd.DataFrame:
 
 def _power(evaluation: Evaluation) -> pd.DataFrame:
     values = evaluation.by_fold["sensitivity"].dropna()
-    folds, cases = len(values) / evaluation.folds[-1].repeat, evaluation.target.values.sum()
+    folds = len(values) / evaluation.folds[-1].repeat
+    cases = evaluation.target.values.sum()
     return pd.DataFrame([power(values.mean(), values.std(), folds, cases)])
 
 

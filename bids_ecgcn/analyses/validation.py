@@ -82,7 +82,8 @@ class ModelsAtlas:
 
 def checked_atlases(model: SavedModel, outputs: ParticipantOutputs) -> list[ModelsAtlas]:
     """Refuse outputs that were not prepared as the model's were. They may have more atlases."""
-    trained, made = model.training.settings, outputs.settings
+    trained = model.training.settings
+    made = outputs.settings
     everything = [AtlasScans(outputs.atlas, outputs.scans), *outputs.other_atlases]
     given = {each.atlas.name: each for each in everything}
     new_people.check_kind(model, "This cohort's input", made.get("input_matrix"))
@@ -138,13 +139,15 @@ class Scores:
         scores, flags, pairs = zip(*found, strict=True)
         if model.training.settings["input"] == "parcellated":
             model.parts.typical.check_order(np.array(pairs))
-        values, adapted = np.concat(scores), np.zeros(len(scores), bool)
+        values = np.concat(scores)
+        adapted = np.zeros(len(scores), bool)
         return cls(table.index, values, values, list(flags), adapted, np.array(pairs))
 
     def __getitem__(self, ids: pd.Index) -> Self:
         rows = self.ids.get_indexer(ids)
         flags = [self.flags[row] for row in rows]
-        before, after = self.unadapted[rows], self.values[rows]
+        before = self.unadapted[rows]
+        after = self.values[rows]
         return type(self)(ids, before, after, flags, self.adapted[rows], self.pairs[rows])
 
     @property
@@ -157,7 +160,9 @@ class Scores:
         """`sites` is missing for whoever is not at a new site, and `labels` where unknown."""
         members = list(sites.groupby(sites).indices.values())
         how.check(labels[own] for own in members)
-        values, adapted, fitted = self.values.astype(float), self.adapted.copy(), model.parts.fitted
+        values = self.values.astype(float)
+        adapted = self.adapted.copy()
+        fitted = model.parts.fitted
         # Of a number it is the training mean, as features and memberships are centred there.
         mean = fitted.link.intercept[0] if isinstance(fitted, FittedPlus) else np.nan
         for own in members:
@@ -187,10 +192,12 @@ class Validation:
         settings: GroupSettings,
     ) -> Self:
         adaptation = Adaptation.asked_for(settings, model.target)
-        atlases, compute = checked_atlases(model, outputs), Compute.from_settings(settings)
+        atlases = checked_atlases(model, outputs)
+        compute = Compute.from_settings(settings)
         cohort = NewCohort.read(model, input_dir, outputs, settings)
         phenotypes = cohort_of(cohort.people, settings)[0].phenotypes
-        training, overlap = TrainingCohort.find(model, output_dir), Overlap({}, Checked.NOTHING)
+        training = TrainingCohort.find(model, output_dir)
+        overlap = Overlap({}, Checked.NOTHING)
         if training:
             same_folder = training.output_dir == output_dir.resolve()
             overlap = find_overlap(model, training, cohort.people, phenotypes, same_folder, compute)
@@ -219,7 +226,8 @@ class Validation:
     @property
     def truth(self) -> pd.Series:
         """Everyone's outcome, as `Target.values` has it; NaN if it is unknown or in doubt."""
-        analysed, known = self.sample.people.table.index, self.cohort.outcomes.values
+        analysed = self.sample.people.table.index
+        known = self.cohort.outcomes.values
         return pd.Series(known, dtype=float).reindex(analysed).reindex(self.scores.ids)
 
     @property
@@ -273,10 +281,12 @@ class Validation:
         return find_confounds(self.sample.people, self.sample.inputs, settings, given)
 
     def _adapted(self, adaptation: Adaptation) -> Self:
-        ids, analysed = self.scores.ids, self.sample.people.table.index
+        ids = self.scores.ids
+        analysed = self.sample.people.table.index
         families = -1 - np.arange(len(ids))
         families[ids.get_indexer(analysed)] = self.sample.inputs.groups
-        new_sites, labels = self.sites.mask(self.at_known_site), self.truth.to_numpy()
+        new_sites = self.sites.mask(self.at_known_site)
+        labels = self.truth.to_numpy()
         scores = self.scores.adapted_to(new_sites, labels, families, self.model, adaptation)
         return replace(self, scores=scores)
 
@@ -284,7 +294,8 @@ class Validation:
 def _new_people(cohort: NewCohort, overlap: Overlap, settings: GroupSettings) -> NewCohort:
     """Without those of training, and their relatives."""
     new = cohort.without(overlap.left_out(cohort.table, settings.keep_together))
-    everyone, left = len(cohort.people.table), len(new.people.table)
+    everyone = len(cohort.people.table)
+    left = len(new.people.table)
     if not left or (cohort.testable and not new.testable):
         others = "people who look like them" if suspected(new) else "their relatives"
         raise InputError(
@@ -318,9 +329,13 @@ def score_tables(found: Validation) -> Tables:
 
 
 def outcome_tables(found: Validation, settings: GroupSettings) -> tuple[Tables, Verdict]:
-    target, inputs, people = found.sample.target, found.sample.inputs, found.sample.people.table
-    scores, known = found.scores[people.index].values, inputs.cohort.phenotypes
-    metrics, inference = estimates(scores, target, inputs.groups), found.scores.inference
+    target = found.sample.target
+    inputs = found.sample.inputs
+    people = found.sample.people.table
+    scores = found.scores[people.index].values
+    known = inputs.cohort.phenotypes
+    metrics = estimates(scores, target, inputs.groups)
+    inference = found.scores.inference
     confounds = found.confounds(settings)
     too_good = found.too_good or found.recalled
     verdict = judge_fixed(scores, metrics[target.headline], confounds, too_good)
@@ -367,7 +382,8 @@ def _ledger(found: Validation) -> pd.DataFrame:
 
 
 def _predictions(found: Validation) -> pd.DataFrame:
-    scores, model = found.scores, found.model
+    scores = found.scores
+    model = found.model
     front = {"repeat": 1, "fold": 1, "participant_id": scores.ids, "truth": _truth(found).array}
     table = pd.DataFrame(front).join(model.table(scores.values))
     table["inference"] = np.where(scores.adapted, "transductive", "inductive")
@@ -377,7 +393,8 @@ def _predictions(found: Validation) -> pd.DataFrame:
 
 
 def _flags(found: Validation) -> pd.DataFrame:
-    counts, examples = Counter[str](), dict[str, str]()
+    counts = Counter[str]()
+    examples = dict[str, str]()
     for row, own in zip(found.scores.ids, found.scores.flags, strict=True):
         counts.update(list(own))
         examples = {code: f"{row}: {text}" for code, text in own.items()} | examples
@@ -387,7 +404,8 @@ def _flags(found: Validation) -> pd.DataFrame:
 
 def _versus_training(found: Validation, trained: pd.DataFrame) -> pd.DataFrame:
     """Table 1, with the two cohorts in the place of the two groups."""
-    here, target = found.sample.inputs.cohort.phenotypes, found.model.target
+    here = found.sample.inputs.cohort.phenotypes
+    target = found.model.target
     shared = [name for name in COMPARED if name in here and name in trained and name != "site"]
     both = pd.concat([here[shared], trained[shared]], ignore_index=True)
     if found.cohort.testable:
@@ -405,7 +423,8 @@ def _versus_training(found: Validation, trained: pd.DataFrame) -> pd.DataFrame:
 
 
 def _adaptation(found: Validation) -> pd.DataFrame:
-    rows, tested = [], found.sample.people.table.index
+    rows = []
+    tested = found.sample.people.table.index
     for site, ids in found.sites.groupby(found.sites).groups.items():
         own = found.scores[ids]
         row = {"site": site, "people": len(ids), "adapted": own.adapted.any()}
@@ -425,7 +444,8 @@ def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     _announce(found)
     if settings.dry_run:
         return
-    tables, resolved = score_tables(found), _resolved(found)
+    tables = score_tables(found)
+    resolved = _resolved(found)
     if found.cohort.testable:
         tests, verdict = outcome_tables(found, settings)
         _announce_verdict(found, verdict, found.sample.target)
@@ -450,7 +470,8 @@ def _outputs(
 
 
 def _announce(found: Validation) -> None:
-    cohort, left_out = found.cohort, found.sample.people.left_out
+    cohort = found.cohort
+    left_out = found.sample.people.left_out
     if cohort.testable:
         log.info("%s; %d left out.", found.sample.target.summary, len(left_out))
     elif cohort.lacks_outcome:
@@ -481,7 +502,8 @@ def _announce(found: Validation) -> None:
 
 
 def _announce_verdict(found: Validation, verdict: Verdict, target: Target) -> None:
-    name, skill = found.model.name, verdict.headline
+    name = found.model.name
+    skill = verdict.headline
     figures = f"{skill.mean:.3f} (95% interval {skill.low:.3f} to {skill.high:.3f})"
     log.info("%s: %s %s, %s", name, target.headline_title, figures, found.scores.inference)
     log.info("Verdict on %s: %s. %s", name, verdict.finding, statement(verdict, target))
@@ -489,7 +511,9 @@ def _announce_verdict(found: Validation, verdict: Verdict, target: Target) -> No
 
 def _resolved(found: Validation) -> dict[str, Any]:
     """All that the page and the methods text are told."""
-    model, sample, cohort = found.model, found.sample, found.cohort
+    model = found.model
+    sample = found.sample
+    cohort = found.cohort
     ids = sample.people.table.index
     target = sample.target if cohort.testable else cohort.outcomes.target(cohort.labelled)
     return {

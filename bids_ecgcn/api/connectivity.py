@@ -93,7 +93,8 @@ class _Measure(TransformerMixin, BaseEstimator):
     def inverse_transform(self, X: Any) -> Array:
         """From the output of `transform` to (subject, source, target) matrices."""
         check_is_fitted(self)
-        values, regions = np.array(X, dtype=float), self.edges_.regions
+        values = np.array(X, dtype=float)
+        regions = self.edges_.regions
         wanted = (self.edges_.count,) if self.vectorize else (regions, regions)
         if values.shape[-len(wanted) :] != wanted:
             raise InputError(f"Expected the shape {wanted} for each subject, not {values.shape}.")
@@ -164,9 +165,12 @@ class GroupSparseEC(_Measure):
         gram = Connectomes(series.values).correlations.matrices
         compute = Compute.local(self.n_jobs, self.device)
         solution = group_sem.solve(gram, self.alpha, self.tol, compute, self.max_iter)
-        self.template_, self.support_ = solution.template, solution.template.norms > 0
-        self.duality_gap_, self.n_iter_ = solution.duality_gap, solution.iterations
-        self.regions_, self.edges_ = series.regions, Edges(gram.shape[1], directed=True)
+        self.template_ = solution.template
+        self.support_ = solution.template.norms > 0
+        self.duality_gap_ = solution.duality_gap
+        self.n_iter_ = solution.iterations
+        self.regions_ = series.regions
+        self.edges_ = Edges(gram.shape[1], directed=True)
         return solution.weights
 
     def _transform(self, people: Connectomes) -> Array:
@@ -222,7 +226,8 @@ class Connectivity(_Measure):
         measure = MEASURES[self.kind]
         matrices, self.reference_ = measure.fit(people, np.arange(len(series.values)))
         matrices = _blanked(matrices, people)
-        self.regions_, self.edges_ = series.regions, Edges(len(series.regions), measure.directed)
+        self.regions_ = series.regions
+        self.edges_ = Edges(len(series.regions), measure.directed)
         self.mean_ = mean_of_present(matrices)
         return self._filled(matrices)
 

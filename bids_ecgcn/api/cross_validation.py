@@ -102,7 +102,8 @@ def cross_validate(
     """
     settings = GroupSettings.given(settings)
     _refuse_ignored(settings)
-    chosen, people = _models(models, settings), GivenPeople.of(series, phenotypes)
+    chosen = _models(models, settings)
+    people = GivenPeople.of(series, phenotypes)
     check_adaptation(settings)
     name_unused(check_models(chosen or models_named(DEFAULT), settings))
     people = people if regions is None else people.with_regions(regions)
@@ -156,7 +157,8 @@ def _labelled(
     people: GivenPeople, outcomes: Outcomes, groups: Any, settings: GroupSettings
 ) -> Candidates:
     """The rows that have an outcome."""
-    rows, ids = list(outcomes.labels.index), people.ids
+    rows = list(outcomes.labels.index)
+    ids = people.ids
     # The zeros only hold the places of those who are about to be left out.
     target = replace(outcomes, values=dict.fromkeys(rows, 0.0) | outcomes.values).target(rows)
     left_out = {ids[int(row)]: LeftOut.of(reason) for row, reason in outcomes.left_out.items()}
@@ -175,7 +177,8 @@ def outcomes_of(
     named_groups = settings.case or settings.control or settings.classes
     if (kind == "number" and named_groups) or (kind == "classes" and settings.outcome):
         raise InputError(f"target is {kind!r}, but the settings say otherwise. Drop one of them.")
-    rows, name = list(map(str, range(len(people)))), settings.outcome or settings.label_column
+    rows = list(map(str, range(len(people))))
+    name = settings.outcome or settings.label_column
     if labels is None and not name:
         raise InputError("Give labels, or name their column with --label-column or --outcome.")
     if labels is None:

@@ -81,7 +81,8 @@ def combined(settings: GroupSettings | None, parameters: Mapping[str, Any]) -> G
     # The shared class, so that its errors reach the estimator's edge with their flags.
     result = GroupSettings(**vars(settings) | flat)
     for name in flat:
-        stated, asked = getattr(settings, name), getattr(result, name)
+        stated = getattr(settings, name)
+        asked = getattr(result, name)
         if stated not in (asked, getattr(GroupSettings, name)):
             raise InputError(
                 f"{RENAMED.get(name, name)} is {asked!r}, but settings.{name} is {stated!r}. Give "
@@ -288,7 +289,8 @@ class ConnectomeEstimator(BaseEstimator):
             Families or people. Those with one value stay together in the model's own tuning.
         """
         self.__dict__.pop("fitted_", None)  # A fit that fails must not leave the last model
-        settings, people = self._settings(), GivenPeople.of(X, phenotypes)
+        settings = self._settings()
+        people = GivenPeople.of(X, phenotypes)
         name, model = self._model(settings)
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
@@ -300,7 +302,8 @@ class ConnectomeEstimator(BaseEstimator):
             sample = sample_of(people.candidates(target, groups, settings.features), settings)
             checked_models({name: model}, sample)
             self.fitted_ = train(model, sample, settings)
-        self.needs_, self.settings_ = Needs.of(sample), settings
+        self.needs_ = Needs.of(sample)
+        self.settings_ = settings
         self._had_phenotypes = len(people.table.columns) > 0
         return self
 
@@ -329,7 +332,8 @@ class ConnectomeEstimator(BaseEstimator):
             # scikit-learn's scorers take it that the classes are sorted.
             estimator._class_order = np.argsort(classes)
             estimator.classes_ = np.sort(classes)
-        estimator.fitted_, estimator.settings_ = fitted, estimator._settings()
+        estimator.fitted_ = fitted
+        estimator.settings_ = estimator._settings()
         estimator.needs_ = needs
         estimator._had_phenotypes = True
         return estimator
@@ -354,7 +358,8 @@ class ConnectomeEstimator(BaseEstimator):
         people = GivenPeople.of(X, phenotypes)
         if len(people.table.columns) and not self._had_phenotypes:
             raise InputError("Give phenotypes to both fit and predict, or to neither.")
-        training, compute = self.settings_.only(TrainingSettings), compute_of(self._settings())
+        training = self.settings_.only(TrainingSettings)
+        compute = compute_of(self._settings())
         with threadpool_limits(1):
             scores = self.fitted_.predict(Inputs(self.needs_.cohort(people), training, compute))
         if not np.isfinite(scores).all():

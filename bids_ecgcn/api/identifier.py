@@ -54,7 +54,8 @@ class Identifier(ClassifierMixin, BaseEstimator):
     @python_messages
     def fit(self, X: Sequence[Array], y: Sequence[Any]) -> Self:
         """`y` names each series' person. A person may have several."""
-        settings, names = GroupSettings.given(self.settings), method_names([self.model])
+        settings = GroupSettings.given(self.settings)
+        names = method_names([self.model])
         by_atlas(X)  # Refuses series that look transposed
         self.columns_ = check_series(X)
         self.classes_, people = np.unique(y, return_inverse=True)
@@ -72,7 +73,8 @@ class Identifier(ClassifierMixin, BaseEstimator):
         device = compute.with_device_resolved().device if method.is_network else "cpu"
         training = ClipTraining(settings, settings.identify_epochs, settings.random_seed, device)
         trained = method.enrol(enrolment, training)
-        self.matcher_, self.chosen_ = trained.matcher, dict(trained.chosen)
+        self.matcher_ = trained.matcher
+        self.chosen_ = dict(trained.chosen)
         return self
 
     def decision_function(self, X: Sequence[Array]) -> Array:
@@ -87,7 +89,8 @@ class Identifier(ClassifierMixin, BaseEstimator):
 
     def predict_clips(self, series: Array, frames: int) -> Array:
         """The person named for each clip of one run. Clips neither overlap nor cross a gap."""
-        scan, least = self._scan(series), METHODS[method_names([self.model])[0]].least_frames
+        scan = self._scan(series)
+        least = METHODS[method_names([self.model])[0]].least_frames
         if frames < least:
             raise InputError(f"{self.model} needs clips of at least {least} frames, not {frames}.")
         return self.classes_[self.matcher_.clips(scan, [frames])[0].argmax(axis=1)]

@@ -70,7 +70,8 @@ class GivenPeople:
     def check_order(self, values: Any, what: str) -> None:
         """Rows are matched by position, which is plainly wrong if their index is shuffled."""
         if isinstance(values, pd.Series | pd.DataFrame) and len(self.table.columns):
-            index, own = values.index, self.table.index
+            index = values.index
+            own = self.table.index
             if not index.equals(own) and set(index) == set(own):
                 raise InputError(
                     f"The {what} have the phenotypes' index in another order. Sort them alike."
@@ -105,7 +106,8 @@ class GivenPeople:
 
     def pooled(self) -> tuple[AtlasSeries, ...]:
         for each in self.atlases.values():
-            count, names = each.values[0].shape[1], each.regions
+            count = each.values[0].shape[1]
+            names = each.regions
             if not len(names) == len(set(names)) == count:
                 raise InputError(
                     f"The series have {count} regions, but {len(names)} are named, with "
@@ -121,7 +123,8 @@ class GivenPeople:
         shared = [] if groups is None else [self.one_each(groups, "groups")]
         if ID in self.table:
             shared.append(self.table[ID])
-        atlases, table = self.pooled(), self.table.set_axis(self.ids)
+        atlases = self.pooled()
+        table = self.table.set_axis(self.ids)
         return Candidates(
             atlases,
             table,

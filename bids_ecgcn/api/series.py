@@ -15,8 +15,13 @@ from bids_ecgcn.core.errors import InputError, listing
 UNNAMED_ATLAS = "Custom"
 
 TURN = "A series is (volume, region), with time down the rows: give `each.T` for each."
-FEWEST_PEOPLE, MOST_PEOPLE, MOST_LINES = 4, 8, 200  # That are compared with each other
-AGREEMENT, TIMES_THE_COLUMNS, SMOOTH = 0.1, 4, 0.3
+# That are compared with each other
+FEWEST_PEOPLE = 4
+MOST_PEOPLE = 8
+MOST_LINES = 200
+AGREEMENT = 0.1
+TIMES_THE_COLUMNS = 4
+SMOOTH = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +79,8 @@ def by_atlas(X: Any) -> tuple[dict[str, Series], pd.DataFrame | None]:
 
 def taking_series(tags: Tags) -> Tags:
     """Tell scikit-learn that a sample is a whole series, which may have gaps."""
-    tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+    tags.input_tags.two_d_array = False
+    tags.input_tags.three_d_array = True
     tags.input_tags.allow_nan = True
     return tags
 

@@ -23,7 +23,8 @@ from bids_ecgcn.settings.option import Option, as_words, flag, is_list, value_ty
 # Unlike Python's own list, this lacks the current folder, which may be the input.
 TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 
-BAD_INPUT, INTERRUPTED = 2, 130
+BAD_INPUT = 2
+INTERRUPTED = 130
 OUT_OF_MEMORY = (
     "Out of memory. Raise this job's limit (or ulimit -v), or use fewer --nprocs, people, regions "
     "or table columns."
@@ -59,7 +60,8 @@ def _lacking() -> list[str]:
     if sys.platform == "win32":
         return []
     given = os.environ.get
-    cache, config = given("XDG_CACHE_HOME") or "~/.cache", given("XDG_CONFIG_HOME") or "~/.config"
+    cache = given("XDG_CACHE_HOME") or "~/.cache"
+    config = given("XDG_CONFIG_HOME") or "~/.config"
     folders = [
         ("TMPDIR", given("TMPDIR") or TEMPORARY[0]),
         ("MPLCONFIGDIR", given("MPLCONFIGDIR") or f"{cache}/matplotlib"),
@@ -151,7 +153,8 @@ class BidsCommand(click.Command):
 
     def _standardised(self, args: list[str]) -> Iterator[str]:
         lists = {name for param in self.params if param.multiple for name in param.opts}
-        current, has_value = None, False
+        current = None
+        has_value = False
         for position, arg in enumerate(args):
             if arg == "--":
                 yield from args[position:]
@@ -159,7 +162,8 @@ class BidsCommand(click.Command):
             if arg.startswith("--") or arg == "-h":
                 name, equals, value = arg.partition("=")
                 name = name.replace("_", "-")
-                current, has_value = name if name in lists else None, bool(equals)
+                current = name if name in lists else None
+                has_value = bool(equals)
                 yield name + equals + value
             else:
                 if current and has_value:

@@ -49,7 +49,8 @@ def _topic(setting: Field[Any]) -> str:
 
 
 def _entry(setting: Field[Any]) -> str:
-    option, details = to_option(setting), setting.metadata["option"]
+    option = to_option(setting)
+    details = setting.metadata["option"]
     usage = " ".join(filter(None, [", ".join(option.opts), option.metavar]))
     sentences = [details.help.replace("*", r"\*")]
     if not option.is_flag and default_text(setting):

@@ -34,7 +34,8 @@ def demo(folder: Path, subjects: int, data_only: bool) -> int:
 
     claim(folder)
     click.echo(f"Simulating {subjects} subjects in {folder / 'fmriprep'}", err=True)
-    study, output = simulate(folder / "fmriprep", subjects), folder / "bids_ecgcn"
+    study = simulate(folder / "fmriprep", subjects)
+    output = folder / "bids_ecgcn"
     if data_only:
         click.echo(f"Atlas: {study.atlas}")
         return 0

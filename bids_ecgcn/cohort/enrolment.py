@@ -170,7 +170,8 @@ def read_tables(
     read: Callable[[pd.DataFrame, GroupSettings], Outcomes] = read_outcomes,
 ) -> tuple[pd.DataFrame, Outcomes, bool]:
     """The table and its outcomes; by session, if the outcome changes between anyone's sessions."""
-    file, named = settings.participants_file, settings.key_columns
+    file = settings.participants_file
+    named = settings.key_columns
     if any(len(own) > 1 for own in sessions.values()):
         visits = _by_scan(read_visits(input_dir, file, sessions, named))
         outcomes = read(visits, settings)
@@ -365,7 +366,8 @@ def _figures(runs: Sequence[Scan]) -> dict[str, float]:
 
 def _values(name: str, table: pd.DataFrame, figures: pd.DataFrame) -> pd.Series:
     """Of the rows of `figures`."""
-    key, own = name_key(name), table.loc[figures.index]
+    key = name_key(name)
+    own = table.loc[figures.index]
     if key in _IDS and not has_column(own, name):
         return _people(own)
     stated = column(own, name) if has_column(own, name) else None
@@ -388,7 +390,8 @@ def _holds(comparison: Comparison, values: pd.Series, table: pd.DataFrame) -> pd
     known = values
     if values.name == "participant_id":
         ids = tuple(f"sub-{each.removeprefix('sub-')}" for each in comparison.values)
-        comparison, known = Comparison(comparison.column, comparison.relation, ids), _people(table)
+        comparison = Comparison(comparison.column, comparison.relation, ids)
+        known = _people(table)
     elif has_column(table, comparison.column) and not pd.api.types.is_numeric_dtype(values):
         known = column(table, comparison.column, categorical=True)
     return comparison.holds(values, known)

@@ -37,7 +37,8 @@ from bids_ecgcn.store.saved_model import SavedModel
 from bids_ecgcn.store.scans import ParticipantOutputs
 
 BAD_CELL = "A cell of the participants table cannot be read"
-FEWEST_OF_A_GROUP, FEWEST_FOR_A_NUMBER = 2, 5
+FEWEST_OF_A_GROUP = 2
+FEWEST_FOR_A_NUMBER = 5
 
 
 def outcomes_for(model: SavedModel, table: pd.DataFrame, settings: TargetSettings) -> Outcomes:
@@ -70,12 +71,15 @@ def outcomes_for(model: SavedModel, table: pd.DataFrame, settings: TargetSetting
 
 
 def _check_options(model: SavedModel, settings: TargetSettings) -> None:
-    target, remedy = model.target, "--outcome"
+    target = model.target
+    remedy = "--outcome"
     fitting = {"outcome"}
     if isinstance(target, TwoGroups):
-        fitting, remedy = {"label_column", "case", "control"}, "--case and --control"
+        fitting = {"label_column", "case", "control"}
+        remedy = "--case and --control"
     elif isinstance(target, Groups):
-        fitting, remedy = {"label_column", "classes"}, f"{len(target.names)} labels after --classes"
+        fitting = {"label_column", "classes"}
+        remedy = f"{len(target.names)} labels after --classes"
     miscounted = len(settings.classes) not in (0, len(target.names))
     if miscounted or set(settings.chosen()) - fitting:
         raise InputError(f"--model predicts {target.kind}; name this cohort's with {remedy}.")
@@ -83,7 +87,8 @@ def _check_options(model: SavedModel, settings: TargetSettings) -> None:
 
 def _column(model: SavedModel, table: pd.DataFrame, settings: TargetSettings) -> pd.Series | None:
     """The one that is named, or else the model's. One usual name for a diagnosis suits another."""
-    of_groups, trained = isinstance(model.target, Groups), model.study.get("LabelColumn")
+    of_groups = isinstance(model.target, Groups)
+    trained = model.study.get("LabelColumn")
     if name := settings.outcome or settings.label_column:
         return column(table, name, categorical=of_groups)
     if trained and has_column(table, trained):
@@ -166,9 +171,11 @@ class NewCohort:
         name = self.outcomes.column
         if self.table.columns.empty or has_column(self.table, name):
             return None
-        what, option = "diagnosis", "--label-column"
+        what = "diagnosis"
+        option = "--label-column"
         if self.outcomes.kind is Number:
-            what, option = "outcome", "--outcome"
+            what = "outcome"
+            option = "--outcome"
         return (
             f"No {what} column was found: the model's is {name}, and the participants table has "
             f"{listing(self.table.columns, 30)}. To test the scores, name it with {option}."

@@ -47,13 +47,18 @@ LEEWAY = {"age": 1.0, "volumes": 0.0, "mean_fd": 0.005}
 MOSTLY = 0.75  # Of the shared ids. Two studies that both count from sub-01 agree far less.
 FEWEST_FOR_A_DELAY = 10  # Shared ids, to tell how much later the second scans were
 RIVALS = 19  # People of training whom a scan could be taken for, beside the one with its id
-IDENTIFIED, IDENTIFIED_P = 0.25, 0.001  # The share beyond chance that finds its own id, and its p
+# The share beyond chance that finds its own id, and its p
+IDENTIFIED = 0.25
+IDENTIFIED_P = 0.001
 # The p of recall. A model that found nothing in its own study has less benefit of the doubt.
-RECALL_P_IF_SHOWN, RECALL_P = 0.001, 0.01
+RECALL_P_IF_SHOWN = 0.001
+RECALL_P = 0.01
 PEOPLE_AT_ONCE = 500
 RIDGE = 0.2  # Beside rows of length 1
 # A mean's squared distance from the training mean, as a share of what chance gives other people
-TOO_CLOSE, FEWEST_PAIRS, FEWEST_PEOPLE = 0.1, 28, 10
+TOO_CLOSE = 0.1
+FEWEST_PAIRS = 28
+FEWEST_PEOPLE = 10
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +84,8 @@ class Overlap:
         """
         persons = _persons(table)
         units = independent_units(len(table), [persons, *families(table, keep_together).values()])
-        inside, found = persons.isin(list(self.trained_as)).to_numpy(), {}
+        inside = persons.isin(list(self.trained_as)).to_numpy()
+        found = {}
         for row, person in persons[np.isin(units, units[inside])].items():
             other = self.trained_as.get(person)
             reason = f"{IN_TRAINING}, as {other}" if other not in (None, person) else IN_TRAINING
@@ -117,7 +123,8 @@ class TrainingCohort:
         ids = [person for person in everyone if (self.output_dir / person).is_dir()]
         if not ids:
             return {}
-        tasks, denoise = tuple(filter(None, model.training.tasks)), model.training.denoise
+        tasks = tuple(filter(None, model.training.tasks))
+        denoise = model.training.denoise
         try:
             selected = CommonSettings(participant_label=tuple(ids), task_id=tasks, denoise=denoise)
             outputs = load_outputs(self.output_dir, selected)
@@ -143,7 +150,8 @@ def find_overlap(
     trained = training.people.drop_duplicates("participant_id").set_index("participant_id")
     persons = _persons(people.table)
     shared = persons[persons.isin(trained.index)]
-    here, there = phenotypes.loc[shared.index], trained.loc[shared].set_axis(shared.index)
+    here = phenotypes.loc[shared.index]
+    there = trained.loc[shared].set_axis(shared.index)
     first = next(iter(model.training.regions))
     series = next(each for each in people.atlases if each.atlas.name == first)
     runs = training.runs(model, series.atlas.columns)
@@ -195,7 +203,8 @@ def recall_p(
     pulls = np.concat([_pulls(fitted, [series[n] for n in rows], compute) for rows in blocks])
     truth = target.columns - target.columns.mean(axis=0)
     pulls -= truth @ np.linalg.lstsq(truth, pulls)[0]
-    on_statistics, on_weights = pulls[:, 0], np.vecdot(pulls[:, 1:], truth)
+    on_statistics = pulls[:, 0]
+    on_weights = np.vecdot(pulls[:, 1:], truth)
     r = np.vecdot(*unit(np.array([on_statistics, on_weights - on_weights.mean()])))
     return float(stats.norm.sf(r * np.sqrt(families)))
 
@@ -275,7 +284,8 @@ def _alike(here: pd.DataFrame, there: pd.DataFrame, names: list[str]) -> pd.Seri
     """The rows in which nothing that both tables know says that these are two people."""
     alike = pd.Series(True, here.index)
     for name in here.columns.intersection(there.columns).intersection(names):
-        one, other = here[name], there[name]
+        one = here[name]
+        other = there[name]
         same = (one - other).abs() <= LEEWAY[name] if name in LEEWAY else one == other
         alike &= same | one.isna() | other.isna()
     return alike

@@ -30,7 +30,8 @@ class Correlations:
     @classmethod
     def of(cls, series: Sequence[Array]) -> Self:
         check_series(series)
-        subjects, regions = len(series), np.shape(series[0])[1]
+        subjects = len(series)
+        regions = np.shape(series[0])[1]
         result = cls(
             np.empty((subjects, regions, regions)),
             np.empty((subjects, regions), bool),

@@ -39,8 +39,10 @@ def granger(series: Array) -> Array:
     adjacent = kept[:-1] & kept[1:]
     if adjacent.sum() < MIN_PAIRS:
         return np.full((values.shape[1],) * 2, np.nan)
-    past, now = _unit(values[:-1][adjacent]), _unit(values[1:][adjacent])
-    lagged, together = past.T @ now, past.T @ past
+    past = _unit(values[:-1][adjacent])
+    now = _unit(values[1:][adjacent])
+    lagged = past.T @ now
+    together = past.T @ past
     own = np.diag(lagged)
     # The share of variance that the source adds is its squared partial correlation with the
     # target, given the target's own past.

@@ -41,7 +41,8 @@ from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 
 # Each step solves for all of a target's sources. With a higher rank, a guess is the faster.
-MAX_RANK, REGIONS_PER_RANK = 70, 3
+MAX_RANK = 70
+REGIONS_PER_RANK = 3
 STEPS_PER_RANK = 4
 RANK_TOLERANCE = 1e-10
 SLACK = 1e-9  # Of the penalty, so that the twin of a source is not taken too
@@ -51,7 +52,8 @@ EXCHANGES_PER_GUESS = 4
 TARGETS_AT_ONCE = 32
 
 RELAXATION = 1.8
-TARGETS_PER_TASK, FEWEST_TARGETS = 64, 16
+TARGETS_PER_TASK = 64
+FEWEST_TARGETS = 16
 VALUES_PER_TASK = 2**25  # A task holds several arrays of so many, unless it has the fewest targets
 SUBJECTS_PER_TASK = 32
 CACHED_VALUES = 2**16  # Subjects are stepped in chunks of this many values, which stay in cache
@@ -86,7 +88,8 @@ class Whole:
 
     def resolvent(self, rho: float, scale: float, xp: Any, compute: Compute) -> Self:
         """scale x rho (G + rho I)^-1"""
-        result, diagonal = xp.empty_like(self.matrices), np.arange(self.shape[1])
+        result = xp.empty_like(self.matrices)
+        diagonal = np.arange(self.shape[1])
 
         def fill(some: slice) -> None:
             shifted = self.matrices[some] / rho
@@ -141,7 +144,8 @@ class Factored:
 
     def resolvent(self, rho: float, scale: float, xp: Any, compute: Compute) -> Self:
         """By Woodbury's identity."""
-        result, diagonal = xp.empty_like(self.factors), np.arange(self.factors.shape[1])
+        result = xp.empty_like(self.factors)
+        diagonal = np.arange(self.factors.shape[1])
 
         def fill(some: slice) -> None:
             inner = self.factors[some] @ self.factors[some].mT
@@ -181,7 +185,8 @@ def _is_real(eigenvalues: Array) -> Array:
 
 def _by_exchanges(gram: Array, penalties: Array) -> Array | None:
     """Drop every source whose sign turns, and take every one that pulls by over the penalty."""
-    weights, targets = np.zeros(gram.shape), np.flatnonzero(penalties > 0)
+    weights = np.zeros(gram.shape)
+    targets = np.flatnonzero(penalties > 0)
     if not len(targets):
         return weights
     guess = _Guess(gram, penalties)
@@ -194,17 +199,20 @@ def _by_exchanges(gram: Array, penalties: Array) -> Array | None:
             pull[np.arange(len(targets)), targets] = 0
             wrong = values * signs < 0
             wanted = (signs == 0) & (np.abs(pull) > penalties[targets, None] * (1 + SLACK))
-            signs[wrong], signs[wanted] = 0, np.sign(pull[wanted])
+            signs[wrong] = 0
+            signs[wanted] = np.sign(pull[wanted])
             unsettled = (wrong | wanted).any(axis=1)
             if not unsettled.any():
                 return weights
-            targets, signs = targets[unsettled], signs[unsettled]
+            targets = targets[unsettled]
+            signs = signs[unsettled]
     return None
 
 
 def _weights_for(gram: Array, penalties: Array, targets: Array, signs: Array) -> Array:
     """(target, source). Targets with about as many sources are solved together."""
-    values, by_size = np.zeros(signs.shape), np.argsort(np.count_nonzero(signs, axis=1))
+    values = np.zeros(signs.shape)
+    by_size = np.argsort(np.count_nonzero(signs, axis=1))
     for rows in np.array_split(by_size, -(-len(targets) // TARGETS_AT_ONCE)):
         used = signs[rows] != 0
         sources = np.argsort(~used, axis=1, kind="stable")[:, : used[-1].sum()]
@@ -226,8 +234,10 @@ class _Guess:
 
     def signs(self, targets: Array, steps: int) -> Array:
         """(target, source)"""
-        own, own_rows = (np.arange(len(targets)), targets), self.step[targets]
-        state, weights = np.zeros_like(own_rows), np.zeros_like(own_rows)
+        own = (np.arange(len(targets)), targets)
+        own_rows = self.step[targets]
+        state = np.zeros_like(own_rows)
+        weights = np.zeros_like(own_rows)
         upper = state + self.thresholds[targets, None]
         for _ in range(steps):
             moved = (2 * weights - state) @ self.step
@@ -245,15 +255,18 @@ def low_rank_lasso(gram: Array, penalties: Array) -> Array | None:
     real = _is_real(sizes)
     if real.sum() > _highest_rank(gram):
         return None
-    factor, weights = vectors[:, real] * np.sqrt(sizes[real]), np.zeros(gram.shape)
+    factor = vectors[:, real] * np.sqrt(sizes[real])
+    weights = np.zeros(gram.shape)
     # Each open target has a row of slots, and a slot with sign 0 is free.
     targets = np.flatnonzero(penalties > 0)
     sources = np.zeros((len(targets), 1), int)
-    signs, values = np.zeros(sources.shape), np.zeros(sources.shape)
+    signs = np.zeros(sources.shape)
+    values = np.zeros(sources.shape)
     settled = np.ones(len(targets), bool)  # The best weights for the present sources
     for _ in range(STEPS_PER_RANK * real.sum()):
         residuals = factor[targets] - (values[:, None] @ factor[sources])[:, 0]
-        pull, rows = residuals @ factor.T, np.arange(len(targets))
+        pull = residuals @ factor.T
+        rows = np.arange(len(targets))
         pull[rows, targets] = 0
         # A source that is in use pulls by its penalty, and rounding would have it taken again.
         pull[rows[:, None], np.where(signs != 0, sources, targets[:, None])] = 0
@@ -268,7 +281,8 @@ def low_rank_lasso(gram: Array, penalties: Array) -> Array | None:
                 return None
             sources, signs, values = (np.pad(e, ((0, 0), (0, 1))) for e in (sources, signs, values))
         free = np.abs(signs[settled]).argmin(axis=1)
-        sources[settled, free], signs[settled, free] = best[settled], np.sign(strongest[settled])
+        sources[settled, free] = best[settled]
+        signs[settled, free] = np.sign(strongest[settled])
         targets, sources, signs, values = (e[~done] for e in (targets, sources, signs, values))
         settled = _advance(gram, penalties, targets, sources, signs, values)
     return None
@@ -346,13 +360,15 @@ def sparse_sem(
     weights, gap = _by_active_set(correlations.matrices, alpha) if alpha > 0 else (None, np.inf)
     if weights is None or gap > tol or tol <= 0:
         solution = solve(correlations.matrices, alpha, tol)
-        weights, gap = solution.weights, solution.duality_gap
+        weights = solution.weights
+        gap = solution.duality_gap
     return blank_missing(weights, correlations.present)[0], gap
 
 
 def _by_active_set(gram: Array, alpha: float) -> tuple[Array | None, float]:
     penalties = alpha * _largest_penalties(Whole(gram))
-    weights, targets = exact_lasso(gram[0], penalties), np.flatnonzero(penalties)
+    weights = exact_lasso(gram[0], penalties)
+    targets = np.flatnonzero(penalties)
     if weights is None or not len(targets):
         return None, np.inf
     problem = _Problem(Whole(gram), penalties, 0, Compute(device="cpu"))
@@ -388,7 +404,8 @@ def solve(
         raise InputError(f"alpha, tol and max_iter must be above 0: {alpha}, {tol}, {max_iter}.")
     compute = (compute or Compute()).with_device_resolved()
     grams = Whole(gram) if isinstance(gram, np.ndarray) else gram
-    (subjects, regions), largest = grams.shape, _largest_penalties(grams)
+    subjects, regions = grams.shape
+    largest = _largest_penalties(grams)
     penalties = alpha * largest
     problem = _Problem(grams, penalties, tol, compute)
     step = problem.gram.resolvent(problem.rho, RELAXATION, problem.xp, compute)
@@ -420,14 +437,16 @@ class _Problem:
     """The arrays that all targets share, on the device."""
 
     def __init__(self, gram: Grams, penalties: Array, tol: float, compute: Compute) -> None:
-        self.device, self.tol = compute.device, tol
+        self.device = compute.device
+        self.tol = tol
         self.xp: Any = np
         if self.device != "cpu":
             import torch
 
             self.xp = torch
         self.dtype = precision(tol)
-        self.gram, self.penalties = gram.moved(self.put), self.put(penalties)
+        self.gram = gram.moved(self.put)
+        self.penalties = self.put(penalties)
         self.rho = _step_size(gram.shape[0], penalties)
 
     def put(self, values: Array) -> Any:
@@ -460,8 +479,10 @@ def _solve_targets(
     weights: Array = np.zeros((subjects, len(targets), regions), problem.dtype)
     gaps = np.full(len(targets), np.inf)
     state = problem.put(np.zeros_like(weights))
-    rows, own_rows = problem.gram.rows(targets), step.rows(targets)
-    active, done = np.arange(len(targets)), 0
+    rows = problem.gram.rows(targets)
+    own_rows = step.rows(targets)
+    active = np.arange(len(targets))
+    done = 0
     while len(active):
         steps = min(max(CHECK_EVERY, done // 8), max_iter - done)
         current = state * _iterate(problem, step, state, targets[active], own_rows, steps)
@@ -482,7 +503,8 @@ def _iterate(
     problem: _Problem, step: Grams, state: Any, targets: Array, own_rows: Any, steps: int
 ) -> Any:
     """Advance `state` in place. Returns the (target, source) factors that turn it into weights."""
-    xp, rows = problem.xp, np.arange(len(targets))
+    xp = problem.xp
+    rows = np.arange(len(targets))
     thresholds = problem.penalties[targets][:, None] / problem.rho
     others = problem.put(np.arange(state.shape[2]) != targets[:, None])
     own = own_rows[:, rows, targets]
@@ -493,7 +515,9 @@ def _iterate(
 
     shrink = shrinkage(xp.einsum("ntr,ntr->tr", state, state))
     for _ in range(steps):
-        reflect, keep, squares = others * (2 * shrink - 1), others - RELAXATION * shrink, 0
+        reflect = others * (2 * shrink - 1)
+        keep = others - RELAXATION * shrink
+        squares = 0
         for chunk in chunks:
             part = state[chunk]
             reflected = part * reflect
@@ -509,7 +533,8 @@ def _iterate(
 
 def _duality_gaps(problem: _Problem, weights: Any, targets: Array, to_target: Any) -> Array:
     """Each target's gap, with the scaled residual as the dual point."""
-    xp, rows = problem.xp, np.arange(len(targets))
+    xp = problem.xp
+    rows = np.arange(len(targets))
     pull = xp.empty_like(weights)  # Each source's covariance with the residual
     for chunk in problem.chunks(weights):
         pull[chunk] = to_target[chunk] - problem.gram.times(weights[chunk], chunk)
@@ -518,7 +543,8 @@ def _duality_gaps(problem: _Problem, weights: Any, targets: Array, to_target: An
     def over_subjects(left: Any, right: Any) -> Array:
         return problem.get(xp.einsum("ntr,ntr->tr", left, right)).astype(float)
 
-    subjects, penalties = len(weights), problem.get(problem.penalties)[targets]
+    subjects = len(weights)
+    penalties = problem.get(problem.penalties)[targets]
     aligned = over_subjects(weights, pull).sum(axis=1)
     residual = subjects - over_subjects(weights, to_target).sum(axis=1) - aligned
     scale = penalties / np.maximum(np.sqrt(over_subjects(pull, pull).max(axis=1)), penalties)

@@ -44,7 +44,8 @@ class Connectomes:
     @cached_property
     def ec(self) -> group_sem.SemSolution:
         """Eq. 1 over all of these people, as in the paper."""
-        alpha, tol = self.settings.ec_alpha, self.settings.ec_tolerance
+        alpha = self.settings.ec_alpha
+        tol = self.settings.ec_tolerance
         if worth_factoring(max(map(len, self.series)), np.shape(self.series[0])[1]):
             grams = Factored.of(self.series, group_sem.precision(tol))
             return group_sem.solve(grams, alpha, tol, self.compute)

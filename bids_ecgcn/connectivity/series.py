@@ -163,7 +163,8 @@ def looks_transposed(series: Array) -> bool:
         return False
     values = values / np.abs(values).max()
     for sign in (_is_smooth, _has_baselines, _is_centred):
-        as_given, turned = sign(values), sign(values.T)
+        as_given = sign(values)
+        turned = sign(values.T)
         if as_given or turned:
             return not as_given
     return False

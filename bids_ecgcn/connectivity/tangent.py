@@ -27,12 +27,14 @@ class Spectra:
 
     @classmethod
     def of(cls, subjects: Correlations, reference: Array, compute: Compute) -> Self:
-        whitener, shape = spectral(reference, lambda values: values**-0.5), subjects.matrices.shape
+        whitener = spectral(reference, lambda values: values**-0.5)
+        shape = subjects.matrices.shape
         result = cls(reference, np.empty(shape[:2], np.float32), np.empty(shape, np.float32))
 
         def fill(chunk: slice) -> None:
             values, vectors = np.linalg.eigh(whitener @ subjects[chunk].shrunk() @ whitener)
-            result.logs[chunk], result.vectors[chunk] = np.log(values), vectors
+            result.logs[chunk] = np.log(values)
+            result.vectors[chunk] = vectors
 
         compute.map(fill, _chunks(len(subjects)))
         return result
@@ -72,7 +74,8 @@ def embed(
 
     From `known` spectra at a nearby reference, a few products take the place of an eigenproblem.
     """
-    compute, way = compute or Compute(), known.way_to(reference) if known else None
+    compute = compute or Compute()
+    way = known.way_to(reference) if known else None
     spectra = known if known and way else Spectra.of(subjects, reference, compute)
     tangents = np.empty_like(spectra.vectors)
 
@@ -107,7 +110,8 @@ def embed_at_mean(
     shares[members] = 1
     shares /= shares.sum()
     current = start or embed(subjects, subjects[members].shrunk().mean(axis=0), compute)
-    damping, previous = 1.0, np.inf
+    damping = 1.0
+    previous = np.inf
     for _ in range(MAX_ITERATIONS):
         gradient = np.tensordot(shares, current.tangents, 1).astype(float)
         if np.abs(gradient).max() < (FOLD_TOLERANCE if start else TOLERANCE):

@@ -39,14 +39,17 @@ def applied(function: Callable[[Array], Array], matrices: Array, margin: float) 
     size = max(np.sqrt(np.einsum("nij,nij->n", matrices, matrices).max()), margin)
     reach = 2 ** float(np.ceil(2 * np.log2(size)) / 2)  # No eigenvalue is beyond it.
     coefficients = _coefficients(function, reach, margin).astype(matrices.dtype)
-    steps, identity = len(coefficients), np.eye(matrices.shape[1], dtype=matrices.dtype)
+    steps = len(coefficients)
+    identity = np.eye(matrices.shape[1], dtype=matrices.dtype)
     babies = np.empty((steps + 1, *matrices.shape), matrices.dtype)
-    babies[0], babies[1] = identity, matrices * (2 / reach) - identity
+    babies[0] = identity
+    babies[1] = matrices * (2 / reach) - identity
     twice = 2 * babies[1]
     for n in range(2, steps + 1):
         np.matmul(twice, babies[n - 1], out=babies[n])
         babies[n] -= babies[n - 2]
-    terms, twice = np.tensordot(coefficients, babies[:steps], 1), 2 * babies[steps]
+    terms = np.tensordot(coefficients, babies[:steps], 1)
+    twice = 2 * babies[steps]
     for n in range(steps - 1, 1, -1):  # Clenshaw's recurrence, in the giant step
         terms[n - 1] += twice @ terms[n]
         terms[n - 2] -= terms[n]
@@ -113,7 +116,8 @@ def _merged(values: Array) -> Array:
 
     The series itself tells how many: its repetition time may be unknown.
     """
-    step, most = 1, min(MOST_MERGED, len(values) // WINDOW)
+    step = 1
+    most = min(MOST_MERGED, len(values) // WINDOW)
     least = REDUNDANT * np.vdot(values, values)
     while step < most and np.vdot(values[step + 1 :], values[: -step - 1]) > least:
         step += 1
@@ -188,7 +192,8 @@ def _views(series: Array, ordered: bool) -> dict[str, Array]:
     }
     if ordered:
         slow = _slow_half(line, kept)
-        found["slow"], found["fast"] = windowed_log(slow), windowed_log(values - slow)
+        found["slow"] = windowed_log(slow)
+        found["fast"] = windowed_log(values - slow)
         found["autocorrelation"] = _autocorrelation(even, kept)
     else:
         found["logs"] = windowed_log(values)
@@ -198,7 +203,8 @@ def _views(series: Array, ordered: bool) -> dict[str, Array]:
 
 def _of_matrix(matrix: Array) -> dict[str, Array]:
     """A ready-made correlation matrix has no frequencies and no amplitudes."""
-    log, everywhere = matrix_log(matrix), np.ones(len(matrix), bool)
+    log = matrix_log(matrix)
+    everywhere = np.ones(len(matrix), bool)
     # The logarithm's diagonal follows the length of the scan, which is unknown.
     found = {"pearson": matrix, "covariance": log * (1 - np.eye(len(log))), "logs": log}
     found["log_diagonals"] = log.diagonal()
@@ -221,7 +227,8 @@ def _merged_in_time(line: Array) -> Array:
     """Average neighbouring volumes of a fast scan, as many as its autocorrelation allows."""
     kept = ~np.isnan(line[:, 0])
     values = line if kept.all() else np.where(kept[:, None], line, 0)
-    step, most = 1, min(MOST_MERGED, kept.sum() // WINDOW)
+    step = 1
+    most = min(MOST_MERGED, kept.sum() // WINDOW)
     while step < most:
         lag = step + 1
         pairs = (kept[lag:] & kept[:-lag]).sum()

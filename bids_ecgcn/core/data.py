@@ -154,7 +154,8 @@ class Block:
     def ends(self, features: Array) -> pd.DataFrame:
         """The source and the target of some of the connections."""
         assert self.atlas is not None
-        names, (sources, targets) = np.array(self.atlas.names, object), self.edges.cells
+        names = np.array(self.atlas.names, object)
+        sources, targets = self.edges.cells
         return pd.DataFrame(
             {"source": names[sources[features]], "target": names[targets[features]]}
         )

@@ -11,7 +11,9 @@ from bids_ecgcn.core.data import THRESHOLD, Array
 
 Curve = Literal["logistic", "softmax", "identity"]
 MIN_SLOPE = 0.01
-NEWTON_STEPS, LONGEST_STEP, SETTLED = 100, 1.0, 1e-5
+NEWTON_STEPS = 100
+LONGEST_STEP = 1.0
+SETTLED = 1e-5
 DAMPING = 1e-6  # Among several groups, one number added to all intercepts changes nothing
 
 
@@ -89,14 +91,16 @@ def _platt(decisions: Array, truths: Array) -> Array:
 
 def _newton(decisions: Array, labels: Array, columns: int, free_slope: bool) -> Array:
     """Minimise the cross-entropy of (fit, group, subject) decisions, from the flattest line."""
-    lines, own = np.zeros((len(decisions), 1 + columns)), np.arange(1, 1 + columns)
+    lines = np.zeros((len(decisions), 1 + columns))
+    own = np.arange(1, 1 + columns)
     lines[:, 0] = MIN_SLOPE
     for _ in range(NEWTON_STEPS):
         logits = lines[:, :1, None] * decisions
         logits[:, :columns] += lines[:, 1:, None]
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         chances = odds / odds.sum(axis=1, keepdims=True)
-        errors, weighted = chances - labels, chances * decisions
+        errors = chances - labels
+        weighted = chances * decisions
         gradient = np.column_stack(
             [(errors * decisions).sum(axis=(1, 2)), errors[:, :columns].sum(axis=2)]
         )
@@ -210,7 +214,9 @@ class Target(ABC):
 
 
 class Groups(Target):
-    headline, headline_title, chance_level = "auc", "AUC", 0.5
+    headline = "auc"
+    headline_title = "AUC"
+    chance_level = 0.5
 
     @property
     def sizes(self) -> Array:
@@ -240,7 +246,8 @@ class Groups(Target):
         from scipy.stats import rankdata  # Scoring new people must start without scipy
 
         members = replace(self, values=outcomes.ravel()).columns.reshape(*outcomes.shape, -1)
-        ranks, inside = rankdata(scores.reshape(members.shape), axis=1), members.sum(axis=1)
+        ranks = rankdata(scores.reshape(members.shape), axis=1)
+        inside = members.sum(axis=1)
         pairs = inside * (outcomes.shape[1] - inside)
         wins = (ranks * members).sum(axis=1) - inside * (inside + 1) / 2
         return _ratio((wins / np.maximum(pairs, 1)).sum(axis=1), (pairs > 0).sum(axis=1))
@@ -281,7 +288,9 @@ class Groups(Target):
 
     def _spreads(self, values: Array) -> tuple[Array, Array, Array]:
         """Each group's (group, feature) means and counts, and the sum of squares within groups."""
-        means, counts, squares = [], [], np.zeros(values.shape[1])
+        means = []
+        counts = []
+        squares = np.zeros(values.shape[1])
         for group in range(len(self.names)):
             own = values[self.values == group]
             counts.append(np.isfinite(own).sum(axis=0))
@@ -296,11 +305,13 @@ class TwoGroups(Groups):
 
     names: tuple[str, ...] = ("control", "case")
 
-    kind, curve = "two groups", "logistic"
+    kind = "two groups"
+    curve = "logistic"
 
     @property
     def record(self) -> dict[str, Any]:
-        (control, case), (controls, cases) = self.names, self.sizes.tolist()
+        control, case = self.names
+        controls, cases = self.sizes.tolist()
         return super().record | {
             "Case": case,
             "Control": control,
@@ -319,7 +330,8 @@ class TwoGroups(Groups):
         return (scores > THRESHOLD).astype(int)
 
     def metrics(self, scores: Array) -> dict[str, float]:
-        (specificity, sensitivity), shared = self.recalls(scores), super().metrics(scores)
+        specificity, sensitivity = self.recalls(scores)
+        shared = super().metrics(scores)
         rates = {"sensitivity": sensitivity, "specificity": specificity}
         return {"accuracy": shared["accuracy"], **rates, **shared}
 
@@ -340,7 +352,8 @@ class TwoGroups(Groups):
 
 
 class SeveralGroups(Groups):
-    kind, curve = "several groups", "softmax"
+    kind = "several groups"
+    curve = "softmax"
 
     @property
     def columns(self) -> Array:
@@ -366,8 +379,11 @@ class SeveralGroups(Groups):
 class Number(Target):
     """A score is a prediction in the outcome's units."""
 
-    kind, curve = "a number", "identity"
-    headline, headline_title, chance_level = "r", "r", 0.0
+    kind = "a number"
+    curve = "identity"
+    headline = "r"
+    headline_title = "r"
+    chance_level = 0.0
     FEWEST = 3  # People for a correlation
 
     def _counts(self, units: str) -> str:
@@ -398,7 +414,8 @@ class Number(Target):
         return np.where(varies[0], np.where(varies[1], r, 0), np.nan)
 
     def metrics(self, scores: Array) -> dict[str, float]:
-        errors, r = scores - self.values, self.skill(scores)
+        errors = scores - self.values
+        r = self.skill(scores)
         r2 = np.nan if np.isnan(r) else 1 - np.mean(errors**2) / self.values.var()
         return {"r": r, "r2": r2, "mae": np.abs(errors).mean()}
 

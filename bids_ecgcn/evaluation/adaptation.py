@@ -73,9 +73,11 @@ class Adaptation:
 
     def of_folds(self, evaluation: Evaluation, families: Array) -> Evaluation:
         """Each fold leaves one site out."""
-        target, fits = evaluation.target, []
+        target = evaluation.target
+        fits = []
         for fold, fit in zip(evaluation.folds, evaluation.fits, strict=True):
-            scores, test = fit.scores.astype(float), fold.test
+            scores = fit.scores.astype(float)
+            test = fold.test
             mean = target.values[fold.train].mean()
             scores[test] = self(scores[test], mean, target.values[test], families[test])
             fits.append(replace(fit, scores=scores))

@@ -27,12 +27,15 @@ KNOTS = 7
 STEPS = 40
 LARGEST_STEP = 4  # In anyone's log odds
 # A part's prior variance, in squared log odds or squared SDs of the outcome.
-FIRST_PRIOR, LEAST_PRIOR, MOST_PRIOR = 0.3, 1e-3, 1e3
+FIRST_PRIOR = 0.3
+LEAST_PRIOR = 1e-3
+MOST_PRIOR = 1e3
 RELUCTANCE = 0.3  # Of a parameter. It keeps many parts from fitting a few people by chance.
 MOST_CROSSED = 30  # Categories of a variable that may each have their own slopes
 # A design cannot tell when the variables leave under this share of the outcome's variance, or
 # under half of it and no more than this many people's worth.
-LEAST_OVERLAP, FEWEST_COMPARABLE = 0.1, 8
+LEAST_OVERLAP = 0.1
+FEWEST_COMPARABLE = 8
 PEOPLE_PER_LEVEL = 4  # With fewer, levels are nearly ids, and each is of one class by chance
 LEAST_WITHIN = 0.01  # Of a number's variance, that must lie within the diagnoses
 PILE_UP = 0.2  # A value that this share of people have, such as a dose of 0, is a category too
@@ -127,7 +130,9 @@ class Confounds:
         ranks = stats.rankdata(scores.reshape(len(scores), -1), axis=0)
         if not np.ptp(ranks, axis=0).all():
             return Adjusted(self.target.chance_level, 1.0)
-        expected, shares, skills = 0.0, np.zeros(len(ranks)), []
+        expected = 0.0
+        shares = np.zeros(len(ranks))
+        skills = []
         for regression, score in zip(self._regressions, stats.zscore(ranks).T, strict=True):
             own = regression.apart(score)
             expected += regression.weights @ own**2
@@ -153,7 +158,8 @@ def divides(values: pd.Series, target: Target) -> bool:
     for member in target.columns.T.astype(bool):
         if (known == member).all() or (known != member).all():
             return True
-        inside, outside = values[known & member], values[known & ~member]
+        inside = values[known & member]
+        outside = values[known & ~member]
         # A variable that few people have can divide those by chance.
         if inside.empty or outside.empty or known.mean() < 0.5:
             continue
@@ -201,13 +207,16 @@ class _Regression:
         design = np.column_stack([np.ones(len(outcome)), *(part.columns for part in parts)])
         owner = np.repeat(np.arange(len(parts) + 1), [1, *(part.width for part in parts)])
         outcome = outcome if binary else stats.zscore(outcome)
-        slopes, priors, noise = np.zeros(len(owner)), np.full(len(parts) + 1, FIRST_PRIOR), 1.0
+        slopes = np.zeros(len(owner))
+        priors = np.full(len(parts) + 1, FIRST_PRIOR)
+        noise = 1.0
         for _ in range(STEPS):
             priors[0] = MOST_PRIOR  # The intercept's
             penalties = 1 / priors[owner]
             fitted = expit(design @ slopes) if binary else design @ slopes
             variances = fitted * (1 - fitted) if binary else np.full(len(outcome), noise)
-            weights, residuals = variances / noise**2, (outcome - fitted) / noise
+            weights = variances / noise**2
+            residuals = (outcome - fitted) / noise
             inverse = np.linalg.inv(design.T * weights @ design + np.diag(penalties))
             step = inverse @ (design.T @ residuals - penalties * slopes)
             slopes = slopes + step / max(1, np.abs(design @ step).max() / LARGEST_STEP)

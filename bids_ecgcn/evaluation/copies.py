@@ -40,20 +40,35 @@ from bids_ecgcn.connectivity.views import unit
 from bids_ecgcn.core.data import Array, Edges, is_ready_made
 from bids_ecgcn.core.pieces import pieces
 
-CHANNELS, SIGNATURE_SIZE, MOST_LAGS, LAG_STEP = 20, 1500, 32, 2
+CHANNELS = 20
+SIGNATURE_SIZE = 1500
+MOST_LAGS = 32
+LAG_STEP = 2
 WORTH_A_LOOK = 0.35  # The cosine of signatures; a half of a scan has about 0.6 with the whole
-CANDIDATES, CROWD = 8, 4
-COMPONENTS, FEWEST_VOLUMES = 9, 10
-AGREEMENT, NEAR_EXACT, CLOSER_THAN_CROWD = 0.7, 0.99, 3
+CANDIDATES = 8
+CROWD = 4
+COMPONENTS = 9
+FEWEST_VOLUMES = 10
+AGREEMENT = 0.7
+NEAR_EXACT = 0.99
+CLOSER_THAN_CROWD = 3
 BEYOND_CHANCE = 6.5  # In standard errors
 
-MOST_MODES, PEOPLE_PER_MODE = 20, 10
-LARGEST_SET, FEWEST_PEOPLE, FEWEST_REGIONS = 6, 6, 15
+MOST_MODES = 20
+PEOPLE_PER_MODE = 10
+LARGEST_SET = 6
+FEWEST_PEOPLE = 6
+FEWEST_REGIONS = 15
 FEWEST_EDGES = Edges(FEWEST_REGIONS, directed=False).count
-GAP, GAP_PER_LOG_PEOPLE = 3.0, 0.85
+GAP = 3.0
+GAP_PER_LOG_PEOPLE = 0.85
 
-NEIGHBOURS, NEAR = 12, 3  # The gaps after the near ones are tested, and the others give the scale
-WIDE, VERY_WIDE = 2.0, 3.0  # Times that scale
+# The gaps after the near ones are tested, and the others give the scale
+NEIGHBOURS = 12
+NEAR = 3
+# Times that scale
+WIDE = 2.0
+VERY_WIDE = 3.0
 TOO_MANY = 0.05  # The p of the number of wide gaps. Real cosines have short tails, so it errs high.
 # About half of all strangers have a mutual nearest neighbour. If far more people do, then so would
 # the rest but for noise, and everyone's nearest neighbour is a look-alike.
@@ -168,7 +183,8 @@ def _copied_runs(runs: Sequence[Array], people: Array) -> list[list[int]]:
 
 def _rounded_alike(matrices: Sequence[Array]) -> list[set[int]]:
     """The sets of matrices that are one. Among few regions, two people could be as close."""
-    scans, regions = DisjointSet(range(len(matrices))), len(matrices[0])
+    scans = DisjointSet(range(len(matrices)))
+    regions = len(matrices[0])
     if regions < FEWEST_REGIONS or len(matrices) < 2:
         return scans.subsets()
     # A sample of the edges finds the candidates.
@@ -209,7 +225,8 @@ def _mixture(regions: int) -> Array:
 
 def _most_alike(signatures: Array) -> tuple[Array, Array]:
     """Each run's highest cosines with other runs, and which runs those are."""
-    cosines, nearest = [], []
+    cosines = []
+    nearest = []
     for start in range(0, len(signatures), BLOCK):
         block = signatures[start : start + BLOCK] @ signatures.T
         nearest.append(_nearest(block, start, CANDIDATES))
@@ -237,7 +254,8 @@ def _agreement(one: Array, other: Array) -> float:
     one, other = (np.nan_to_num(each - each.mean(axis=0)) for each in (one, other))
     count = min(COMPONENTS, one.shape[1], len(one) // 2)
     components = np.linalg.svd(one, full_matrices=False).Vh[:count]
-    one, other = unit(components @ one.T), unit(components @ other.T)
+    one = unit(components @ one.T)
+    other = unit(components @ other.T)
     found = np.quantile(np.vecdot(one, other), 0.5, method="lower")
     # Bartlett's effective number of volumes, from the autocorrelations at lag 1
     memory = np.vecdot(one[:, 1:], one[:, :-1]) * np.vecdot(other[:, 1:], other[:, :-1])

@@ -86,7 +86,8 @@ def evaluate(
     target: Target,
     store: Store | None = None,
 ) -> Evaluation:
-    splits, fit = [fold.split(target) for fold in folds], partial(model.fit_many, inputs)
+    splits = [fold.split(target) for fold in folds]
+    fit = partial(model.fit_many, inputs)
     at_once = len(splits) if inputs.compute.scheduler else inputs.compute.workers
     fits = fit_in_rounds(fit, splits, store, name, at_once) if store else fit(splits)
     if not all(np.isfinite(each.scores).all() for each in fits):
@@ -104,9 +105,11 @@ def fit_in_rounds(
     """`fit(splits)`, saved as it goes. No split depends on another, so rounds change no result."""
     saved = {n: store.load(f"{name}_fold-{n}") for n in range(len(splits))}
     fits = {n: _unpacked(arrays) for n, arrays in saved.items() if arrays}
-    waiting, size = [n for n in saved if n not in fits], workers
+    waiting = [n for n in saved if n not in fits]
+    size = workers
     while waiting:
-        current, waiting = waiting[:size], waiting[size:]
+        current = waiting[:size]
+        waiting = waiting[size:]
         start = time.monotonic()
         for n, result in zip(current, fit([splits[n] for n in current]), strict=True):
             fits[n] = replace(result, graph=None) if n else result

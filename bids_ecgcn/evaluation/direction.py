@@ -90,7 +90,8 @@ def group_orientation(
     if groups is not None and len(units := np.unique(groups)) < len(groups):
         rows = np.array([_mean_or_nan(rows[groups == unit]) for unit in units])
     evidence, t, p, q = _test(rows)
-    forward, skew = evidence >= 0, rows[:, -1:].astype(float)
+    forward = evidence >= 0
+    skew = rows[:, -1:].astype(float)
     return Directions(
         np.where(forward, first, second),
         np.where(forward, second, first),
@@ -108,12 +109,14 @@ def _test(rows: Array) -> tuple[Array, Array, Array, Array]:
     """Evidence, t, p and q per pair, from (subject, pair) rows that end in the subject's skew."""
     columns = column_pieces(rows.shape[1], len(rows))
     mean, t, p = np.hstack([_t_test(rows[:, some].astype(float)) for some in columns])
-    polarity, p = -1 if mean[-1] < 0 else 1, np.maximum(p[:-1], p[-1])
+    polarity = -1 if mean[-1] < 0 else 1
+    p = np.maximum(p[:-1], p[-1])
     return polarity * mean[:-1], t[:-1], p, stats.false_discovery_control(p)
 
 
 def _t_test(rows: Array) -> tuple[Array, Array, Array]:
-    count, mean = np.isfinite(rows).sum(axis=0), mean_of_present(rows)
+    count = np.isfinite(rows).sum(axis=0)
+    mean = mean_of_present(rows)
     freedom = np.maximum(count - 1, 1)
     error = np.sqrt(np.nansum((rows - mean) ** 2, axis=0) / freedom / np.maximum(count, 1))
     t = mean / np.where(error > 0, error, np.inf)

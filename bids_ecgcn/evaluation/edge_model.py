@@ -176,7 +176,8 @@ class ScoreContributions:
 
 def fit_columns(values: Array, design: Design, noise: Noise) -> tuple[EdgeFit, ScoreContributions]:
     """Columns that lack the same subjects share one model."""
-    columns, tested = values.shape[1], design.tested.shape[1]
+    columns = values.shape[1]
+    tested = design.tested.shape[1]
     fit = EdgeFit(np.full((columns, tested), np.nan), *np.full((3, columns), np.nan))
     by_family = np.zeros((tested, design.families.max() + 1, columns), np.float32)
     scores = ScoreContributions(by_family, np.full(columns, np.nan), np.full(values.shape, np.nan))
@@ -188,7 +189,8 @@ def fit_columns(values: Array, design: Design, noise: Noise) -> tuple[EdgeFit, S
         own = values[np.ix_(rows, alike)].astype(float)
         residuals = _without(model.nuisance, own)
         varies = np.linalg.norm(residuals, axis=0) > ROUNDING * np.linalg.norm(own, axis=0)
-        kept, residuals = alike[varies], residuals[:, varies]
+        kept = alike[varies]
+        residuals = residuals[:, varies]
         fit.coefficients[kept], fit.t[kept], fit.robust_t[kept], fit.p[kept] = model.test(residuals)
         by_family[..., kept], scores.observed[kept] = model.scores(residuals)
         scores.residuals[np.ix_(rows, kept)] = residuals
@@ -220,14 +222,16 @@ class _LinearModel:
     @classmethod
     def of(cls, design: Design, noise: Noise, rows: Array) -> Self | None:
         """None if these rows cannot tell the tested columns from the nuisance, or from noise."""
-        nuisance, raw = _basis(design.nuisance[rows]), design.tested[rows]
+        nuisance = _basis(design.nuisance[rows])
+        raw = design.tested[rows]
         count = raw.shape[1]
         if len(rows) <= nuisance.shape[1] + count:
             return None
         tested = _basis(_without(nuisance, _spread_evenly(raw)))
         if tested.shape[1] < count:
             return None
-        families, size = design.families[rows], design.families.max() + 1
+        families = design.families[rows]
+        size = design.families.max() + 1
         raised = _for_leverage(tested, np.column_stack([nuisance, tested]), families)
         scales = noise.scales[rows, None]
         freedom = _freedom(tested, raised, tested * scales, noise.likeness, families) - count + 1
@@ -270,7 +274,8 @@ class _LinearModel:
 
 def _for_leverage(weights: Array, basis: Array, families: Array) -> Array:
     """Weights raised by (I - H)^-1/2 within each family: fitting shrinks its residuals so much."""
-    order, sizes = np.argsort(families, kind="stable"), np.bincount(families)[families]
+    order = np.argsort(families, kind="stable")
+    sizes = np.bincount(families)[families]
     raised = weights / np.sqrt(np.maximum(1 - np.vecdot(basis, basis), ROUNDING))[:, None]
     for size in np.unique(sizes[sizes > 1]):
         members = order[sizes[order] == size].reshape(-1, size)
@@ -284,7 +289,8 @@ def _freedom(
     weights: Array, raised: Array, scaled: Array, likeness: float, families: Array
 ) -> float:
     """The degrees of freedom of the Wishart that varies as much as the sandwich would."""
-    summing, count = _summing(families), weights.shape[1]
+    summing = _summing(families)
+    count = weights.shape[1]
     totals = summing @ scaled
     apart = summing @ np.einsum("ns,nt->nst", scaled, scaled).reshape(len(scaled), -1)
     shares = (1 - likeness) * apart.reshape(-1, count, count)

@@ -31,7 +31,8 @@ PERMUTATIONS_PER_STEP = 500
 
 PERMUTATIONS = 1000
 COMPONENT_THRESHOLD = 0.005  # The p below which an edge joins a component
-VALUES_PER_BLOCK, MOST_COLUMNS = 2**19, 4096
+VALUES_PER_BLOCK = 2**19
+MOST_COLUMNS = 4096
 LARGEST_CORRELATION = 1 - 1e-6
 
 
@@ -111,7 +112,8 @@ def critical_values(by_family: Array, level: float) -> Array:
 
 def resample(scores: ScoreContributions, signs: Array, level: float) -> SignFlips:
     threshold = critical_values(scores.by_family, level)
-    largest, passing = [], []
+    largest = []
+    passing = []
     for start in range(0, len(signs), PERMUTATIONS_PER_STEP):
         step = signs[start : start + PERMUTATIONS_PER_STEP].astype(np.float32)
         statistics = np.sum((step @ scores.by_family) ** 2, axis=0)

@@ -43,8 +43,10 @@ def edge_relevance(
     outweigh all others: a saturated softmax has gradients many orders of magnitude smaller.
     `discriminant` follows the paper's rule.
     """
-    found, folds = explanations(evaluation), len(evaluation.fits)
-    norm, threshold = settings.relevance_norm, settings.relevance_threshold
+    found = explanations(evaluation)
+    folds = len(evaluation.fits)
+    norm = settings.relevance_norm
+    threshold = settings.relevance_threshold
     exponent = 1 if norm == "l1" else 2
     scaled, unscaled, selected, outstanding, lasso = np.zeros((5, block.values.shape[1]))
     for each in found:
@@ -93,7 +95,8 @@ def subject_relevance(evaluation: Evaluation, block: Block, ids: Sequence[str]) 
             continue
         held_out = np.setdiff1d(np.arange(len(ids)), fold.train)
         tested = np.isin(held_out, fold.test)
-        top, signed = each.strongest[tested], each.held_out[tested].ravel()
+        top = each.strongest[tested]
+        signed = each.held_out[tested].ravel()
         part = block.ends(top.ravel())
         part.insert(0, "participant_id", np.repeat(np.array(ids, object)[fold.test], top.shape[1]))
         parts.append(part.assign(relevance=np.abs(signed), gradient=signed))
@@ -145,7 +148,8 @@ class TrainingScores:
         values = np.zeros(scores.mT.shape, np.float32)
         trained = np.zeros((len(fits), len(nuisance)), np.float32)
         for number, train in enumerate(trains):
-            own, known = scores[number, train], nuisance[train]
+            own = scores[number, train]
+            known = nuisance[train]
             left = own - known @ np.linalg.lstsq(known, own, ROUNDING)[0]
             lengths = np.linalg.norm(left, axis=0)
             varies = lengths > ROUNDING**2 * np.linalg.norm(own, axis=0)
@@ -159,7 +163,8 @@ class TrainingScores:
         return np.concat([self._of(at_least_single(values[:, some])) for some in columns], axis=2)
 
     def _of(self, values: Array) -> Array:
-        mean, nuisance = mean_of_present(values), self.nuisance.astype(np.float32)
+        mean = mean_of_present(values)
+        nuisance = self.nuisance.astype(np.float32)
         left = values - mean
         left[np.isnan(left)] = 0
         sizes = np.sqrt(np.einsum("nf,nf->f", left, left) + len(left) * mean**2)
@@ -227,7 +232,8 @@ def halves(target: Target, groups: Array, divisions: int, seed: int) -> list[Spl
     fewest = min(len(np.unique(groups[strata == each])) for each in np.unique(strata))
     if len(np.unique(groups)) < FEWEST_TO_HALVE or fewest < 2:
         return []
-    splits, everyone = [], np.arange(len(target))
+    splits = []
+    everyone = np.arange(len(target))
     for own_seed in np.random.SeedSequence(seed).generate_state(divisions).tolist():
         side = stratified_folds(target, groups, 2, own_seed)
         pair = [np.flatnonzero(side == each) for each in (0, 1)]

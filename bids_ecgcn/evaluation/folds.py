@@ -98,7 +98,8 @@ def repeated_folds(
         place = stratified_folds(target, groups, folds, _seed(seed, repeat, 0))
         own = []
         for number, fold in enumerate(np.unique(place), 1):
-            train, test = np.flatnonzero(place != fold), np.flatnonzero(place == fold)
+            train = np.flatnonzero(place != fold)
+            test = np.flatnonzero(place == fold)
             own.append(Fold(repeat, number, train, test, _seed(seed, repeat, number)))
         result += _with_common(own)
     return _trainable(result, target)
@@ -133,11 +134,15 @@ def _with_common(folds: list[Fold]) -> list[Fold]:
 def _check_fillable(target: Target, groups: Array, folds: int) -> None:
     if isinstance(target, Groups):
         counts = [len(np.unique(groups[target.values == n])) for n in range(len(target.names))]
-        count, who = min(counts), f"people labelled {target.names[np.argmin(counts)]}"
-        most, least = count, 2
+        count = min(counts)
+        who = f"people labelled {target.names[np.argmin(counts)]}"
+        most = count
+        least = 2
     else:
-        count, who = len(np.unique(groups)), "people"
-        most, least = count // Number.FEWEST, 2 * Number.FEWEST
+        count = len(np.unique(groups))
+        who = "people"
+        most = count // Number.FEWEST
+        least = 2 * Number.FEWEST
     if most < folds:
         remedy = f"use --folds {most} or fewer" if most >= 2 else f"at least {least} are needed"
         raise InputError(f"{count} independent {who} cannot fill {folds} folds; {remedy}.")

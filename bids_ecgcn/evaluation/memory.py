@@ -16,7 +16,9 @@ from bids_ecgcn.models.windowed import network_mb
 from bids_ecgcn.parallel.compute import Compute, memory_limit
 from bids_ecgcn.settings import CommonSettings, GroupSettings
 
-LIBRARIES_MB, TORCH_MB, LEAST_WORKER_MB = 250, 300, 50
+LIBRARIES_MB = 250
+TORCH_MB = 300
+LEAST_WORKER_MB = 50
 TABLE_BYTES_PER_CELL = 600  # Of the results, for each cell of a (region, region) matrix
 UNASKED_MB = 8000  # Without --mem-mb, more workers are not worth more than this
 log = logging.getLogger(__name__)
@@ -61,7 +63,8 @@ def identifying_within_memory(
     repeats: Repeats, methods: Sequence[Method], compute: Compute, settings: GroupSettings
 ) -> Compute:
     """The same for identification. Each person has three Gaussians, of half a matrix each."""
-    regions, series = repeats.regions.sum(), sum(scan.series.nbytes for scan in repeats.scans) / MB
+    regions = repeats.regions.sum()
+    series = sum(scan.series.nbytes for scan in repeats.scans) / MB
     stack = 4 * len(repeats.people) * regions**2 / MB
     stage = Stage(LIBRARIES_MB + 2 * series + 2 * stack, LEAST_WORKER_MB + series + 3 * stack)
     if any(method.is_network for method in methods):
@@ -82,7 +85,8 @@ def _fitting(stages: Sequence[Stage], compute: Compute, settings: CommonSettings
             f"This analysis needs about {need(1):,} MB, and {limit:,} MB may be used. "
             f"{remedy}{fewer if limit > 2 * (LIBRARIES_MB + TORCH_MB) else ''}."
         )
-    room, cores = settings.mem_mb or min(limit, UNASKED_MB), compute.workers
+    room = settings.mem_mb or min(limit, UNASKED_MB)
+    cores = compute.workers
     workers = max((n for n in range(1, cores + 1) if need(n) <= room), default=1)
     advice = "" if workers == cores else " A higher --mem-mb allows more."
     log.info("Local workers: %d, in about %s MB.%s", workers, f"{need(workers):,}", advice)

@@ -44,7 +44,8 @@ def estimate(values: pd.Series, folds: Sequence[Fold]) -> Estimate:
     defined = values.dropna()
     if len(defined) < 2:
         return Estimate(defined.mean())
-    mean, sd = defined.mean(), defined.std()
+    mean = defined.mean()
+    sd = defined.std()
     error = sd * np.sqrt(1 / len(defined) + _overlap(folds))
     freedom = max(len(defined) / folds[-1].repeat - 1, 1)
     margin = stats.t.ppf((1 + LEVEL) / 2, freedom) * error
@@ -116,18 +117,21 @@ def calibration_slope(scores: Array, target: Target, families: Array) -> Estimat
 
     Its interval comes from the sandwich over families. Groups that a score separates have none.
     """
-    truth, binary = target.values, isinstance(target, TwoGroups)
+    truth = target.values
+    binary = isinstance(target, TwoGroups)
     values = logit(scores.astype(float).clip(1e-9, 1 - 1e-9)) if binary else scores.astype(float)
     units = pd.factorize(families)[0]
     if not np.ptp(values) or units.max() < 2 or (binary and target.skill(scores) in (0, 1)):
         return Estimate()
-    design, line = np.column_stack([np.ones(len(values)), stats.zscore(values)]), np.zeros(2)
+    design = np.column_stack([np.ones(len(values)), stats.zscore(values)])
+    line = np.zeros(2)
     for _ in range(NEWTON_STEPS):
         fitted = expit(design @ line) if binary else design @ line
         weights = fitted * (1 - fitted) if binary else 1.0
         moves = design * (truth - fitted)[:, None] @ np.linalg.pinv(design.T * weights @ design)
         line = line + moves.sum(axis=0)
-    slope, count = line[1] / values.std(), units.max() + 1
+    slope = line[1] / values.std()
+    count = units.max() + 1
     error = np.linalg.norm(np.bincount(units, moves[:, 1])) / values.std()
     error *= np.sqrt(count / (count - 2))
     margin = stats.t.ppf((1 + LEVEL) / 2, count - 2) * error
@@ -156,7 +160,8 @@ def estimates(
     `inflation` multiplies the variance: 1 suits a model that was trained on other people.
     """
     values = {name: value for name, value in target.metrics(scores).items() if np.isfinite(value)}
-    units, moves = pd.factorize(families)[0], influences(scores, target)
+    units = pd.factorize(families)[0]
+    moves = influences(scores, target)
     count = units.max() + 1
     if count < 2:
         return {name: Estimate(value) for name, value in values.items()}
@@ -167,11 +172,13 @@ def estimates(
         variance = np.square(np.bincount(units, moves[name])).sum() * count / (count - 1)
         error = np.sqrt(inflation * variance)
         margin = stats.t.ppf((1 + LEVEL) / 2, count - 1) * error
-        low, high = value - margin, value + margin
+        low = value - margin
+        high = value + margin
         if name in information:  # A few people can agree by luck
             narrowest = fisher if name == "r" else wilson
             least, most = narrowest(value, information[name] / inflation)
-            low, high = min(low, least), max(high, most)
+            low = min(low, least)
+            high = max(high, most)
         low, high = np.clip([low, high], *RANGES.get(name, (0, 1)))
         found[name] = Estimate(value, error, low, high)
     return found
@@ -193,7 +200,8 @@ def influences(scores: Array, target: Target) -> dict[str, Array]:
 
 
 def _of_groups(scores: Array, target: Groups) -> dict[str, Array]:
-    right, by_column = target.predicted(scores) == target.values, scores.reshape(len(target), -1)
+    right = target.predicted(scores) == target.values
+    by_column = scores.reshape(len(target), -1)
     recalls = np.zeros((len(target.names), len(target)))
     for group in np.flatnonzero(target.sizes):
         recalls[group, target.values == group] = _of_mean(right[target.values == group])
@@ -211,7 +219,8 @@ def _of_groups(scores: Array, target: Groups) -> dict[str, Array]:
 
 
 def _of_auc(scores: Array, inside: Array) -> Array:
-    ranks, moves = stats.rankdata(scores), np.zeros(len(scores))
+    ranks = stats.rankdata(scores)
+    moves = np.zeros(len(scores))
     for side, sign in ((inside, 1), (~inside, -1)):
         others_below = ranks[side] - stats.rankdata(scores[side])
         moves[side] = sign * _of_mean(others_below / (~side).sum())

@@ -15,7 +15,8 @@ from bids_ecgcn.evaluation.metrics import LEVEL
 from bids_ecgcn.models.base import Inputs, Model
 
 # A round shares its label-free work and is saved as one. Its scores bound the memory it takes.
-PERMUTATIONS_PER_ROUND, SCORES_PER_ROUND = 500, 2**23
+PERMUTATIONS_PER_ROUND = 500
+SCORES_PER_ROUND = 2**23
 DEFAULT_PERMUTATIONS = 1000
 MOST_DRAWS = 200  # For each permutation that is kept
 LABELS_DRAWN = 2**22
@@ -57,7 +58,8 @@ def permute(labels: Array, strata: Array, groups: Array, count: int, seed: int) 
     A group takes the labels of another group of its size and strata, in a random order, so that
     relatives stay as alike as they were.
     """
-    members, exchangeable = defaultdict(list), defaultdict(list)
+    members = defaultdict(list)
+    exchangeable = defaultdict(list)
     for subject in np.argsort(strata, kind="stable"):
         members[groups[subject]].append(subject)
     for subjects in members.values():

@@ -97,7 +97,8 @@ def find_repeats(
 def _people(
     scans: Mapping[str, list[Scan]], unused: Mapping[str, str], session: str | None
 ) -> tuple[list[Person], dict[str, str]]:
-    people, reasons = [], {}
+    people = []
+    reasons = {}
     for subject, every in scans.items():
         runs = [scan for scan in every if scan.name not in unused]
         lost = [f"{scan.name} {unused[scan.name]}" for scan in every if scan.name in unused]

@@ -12,10 +12,14 @@ from bids_ecgcn.core.target import Groups, Target, TwoGroups
 from bids_ecgcn.evaluation.metrics import LEVEL, Estimate, estimates
 from bids_ecgcn.evaluation.verdict import holm
 
-CATEGORIES, NUMBERS = ("sex", "site"), ("age", "mean_fd")
+CATEGORIES = ("sex", "site")
+NUMBERS = ("age", "mean_fd")
 ORDER = ("sex", "age", "site", "mean_fd")
-MOST_BANDS, PEOPLE_PER_BAND = 3, 20
-FEWEST_OF_A_GROUP, FEWEST_PEOPLE = 5, 10  # For a subgroup to be tested against the others
+MOST_BANDS = 3
+PEOPLE_PER_BAND = 20
+# For a subgroup to be tested against the others
+FEWEST_OF_A_GROUP = 5
+FEWEST_PEOPLE = 10
 ALPHA = 0.05
 RATES = ("sensitivity", "specificity")  # A threshold can suit one subgroup and not another
 UNITS = {"mean_fd": " mm"}
@@ -42,7 +46,8 @@ def subgroups(
     a fixed model. Gaps need none: the luck that shared training data bring is common to all
     subgroups. The chance of any `clear_gap` in the whole table, where there is none, is about 5%.
     """
-    rows, compared = [], {}
+    rows = []
+    compared = {}
     for name, values in divisions(phenotypes).items():
         testable = {}
         for value in values.cat.categories:
@@ -106,9 +111,11 @@ def _large_enough(target: Target) -> bool:
 def _evened(found: Estimate, target: Target, inflation: float) -> tuple[float, float]:
     """The AUC or r, and its variance, on a scale where luck is as large at any level of it."""
     if isinstance(target, Groups):
-        value, slope = 2 * np.arcsin(np.sqrt(found.mean)), np.sqrt(found.mean * (1 - found.mean))
+        value = 2 * np.arcsin(np.sqrt(found.mean))
+        slope = np.sqrt(found.mean * (1 - found.mean))
     else:
-        value, slope = np.arctanh(np.clip(found.mean, -0.999999, 0.999999)), 1 - found.mean**2
+        value = np.arctanh(np.clip(found.mean, -0.999999, 0.999999))
+        slope = 1 - found.mean**2
     observed = (found.sd / slope) ** 2 / inflation if slope > 1e-6 else 0.0
     return value, max(observed, 1 / target.information()[target.headline])
 
@@ -147,7 +154,8 @@ def _against_the_rest(values: Array, variances: Array) -> tuple[Array, Array]:
 
 def by_site(scores: Array, target: Target, sites: pd.Series) -> pd.DataFrame:
     """sites.tsv without its `model`. Everything has a row per person."""
-    rows, leanings = [], []
+    rows = []
+    leanings = []
     for site, members in sites.groupby(sites).indices.items():
         own = target[members]
         rows.append({"site": site, **_counts(own), **own.metrics(scores[members])})
@@ -171,7 +179,8 @@ def _favoured_group(scores: Array, target: Groups) -> tuple[str | None, float]:
 
     Every true group counts alike, so a site is not blamed for having many cases.
     """
-    count, present = len(target.names), target.sizes > 0
+    count = len(target.names)
+    present = target.sizes > 0
     predicted = np.eye(count)[target.predicted(scores)]
     shares = pd.DataFrame(predicted).groupby(target.values).mean().mean().to_numpy()
     if not present.all():  # A good model does put everyone in the groups that are there

@@ -18,7 +18,8 @@ from bids_ecgcn.evaluation.permutation import PermutationTest
 
 def mcnemar(first_only: int, second_only: int) -> float:
     """The exact two-sided p-value, from the subjects whom only one of two models got right."""
-    smaller, total = min(first_only, second_only), first_only + second_only
+    smaller = min(first_only, second_only)
+    total = first_only + second_only
     return min(1.0, 2 * stats.binom.cdf(smaller, total, 0.5))
 
 
@@ -171,7 +172,8 @@ def judge_fixed(
     """
     adjusted = Adjusted() if confounds.culprits else confounds.test(scores, inflation=1)
     finding = _finding(headline, adjusted, confounds)
-    alike_in, culprits = tuple(confounds.names), tuple(confounds.culprits)
+    alike_in = tuple(confounds.names)
+    culprits = tuple(confounds.culprits)
     verdict = Verdict(finding, alike_in, culprits, headline, adjusted, np.nan, Lead(), None)
     if verdict.shown and too_good:
         return replace(verdict, finding=Finding.NOT_SHOWN, may_be_training=True)

@@ -14,14 +14,16 @@ import numpy as np
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 
-MAX_VOLUMES, MAX_REGIONS = 20_000, 2000
+MAX_VOLUMES = 20_000
+MAX_REGIONS = 2000
 MAX_TEXT_BYTES = 100 * 2**20
 PLAUSIBLE_TR = (0.05, 15.0)
 EMPTY_CELLS = frozenset({"", "n/a", "N/A", "NA", "#N/A"})
 _POINTERS = (b"/annex/objects/", b"version https://git-lfs")
 
 HASHED_BYTES = 2**22  # A larger file is known by samples
-SAMPLES, SAMPLE_BYTES = 16, 2**14
+SAMPLES = 16
+SAMPLE_BYTES = 2**14
 _SAMPLED = "sampled:"
 _ANNEX_KEY_MARK = "--"  # As in MD5E-s123--ab12.nii.gz
 
@@ -76,7 +78,8 @@ def read_sidecars(paths: Iterable[Path]) -> dict[str, Any]:
 
 def sidecar_repetition_time(metadata: Mapping[str, Any], name: str) -> float | None:
     """The TR in seconds that a file's sidecars state, if they do."""
-    stated, rate = metadata.get("RepetitionTime"), metadata.get("SamplingFrequency")
+    stated = metadata.get("RepetitionTime")
+    rate = metadata.get("SamplingFrequency")
     if stated is None and "FDMean" in metadata:  # HALFpipe gives its rate in seconds.
         stated = rate
     if stated in (None, "n/a") and rate in (None, "TR", "n/a"):

@@ -74,9 +74,11 @@ class Term:
             words = column.astype("str").to_numpy(object)
             matches = words[:, None] == np.array(self.levels, object)
             return np.where(matches.any(axis=1, keepdims=True), matches, np.nan)
-        values, knots = column.to_numpy(float), np.array(self.knots)
+        values = column.to_numpy(float)
+        knots = np.array(self.knots)
         if self.logged:
-            values, knots = np.log1p(values.clip(0)), np.log1p(knots)
+            values = np.log1p(values.clip(0))
+            knots = np.log1p(knots)
         return np.array([np.interp(values, knots, heights) for heights in np.eye(len(knots))]).T
 
     def __call__(self, phenotypes: pd.DataFrame) -> Array:
@@ -90,7 +92,8 @@ class Term:
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        levels, knots = tuple(state["Levels"]), tuple(state["Knots"])
+        levels = tuple(state["Levels"])
+        knots = tuple(state["Knots"])
         return cls(state["Name"], levels, knots, np.array(state["Mean"]), state["Logged"])
 
 
@@ -129,7 +132,8 @@ class Sites:
             each[:, (~np.isnan(each)).sum(axis=0) < MIN_MEMBERS] = 0
             each[np.isnan(each)] = 0
         variance = np.average([each.var(axis=0) for each in by_site], 0, list(map(len, by_site)))
-        varying, spread = variance > TINY, np.sqrt(variance)
+        varying = variance > TINY
+        spread = np.sqrt(variance)
         shifts = np.zeros((len(by_site), len(spread)), np.float32)
         scales = np.ones_like(shifts)
         for site, each in enumerate(by_site if varying.any() else []):
@@ -145,9 +149,11 @@ class Sites:
 
 def _shrunk_effects(values: Array) -> tuple[Array, Array]:
     """One site's means and SDs of standardised features, each drawn towards the other features'."""
-    size, means = len(values), values.mean(axis=0, dtype=float)
+    size = len(values)
+    means = values.mean(axis=0, dtype=float)
     variances = values.var(axis=0, ddof=1, dtype=float)
-    typical, between = variances.mean(), means.var() * size
+    typical = variances.mean()
+    between = means.var() * size
     shape = 2 + typical**2 / (variances.var() + TINY)
     shrunk = variances + TINY
     for _ in range(COMBAT_STEPS):
@@ -207,7 +213,8 @@ class Adjustment:
         return result
 
     def state(self) -> State:
-        arrays, sites = {"mean": self.mean, "slopes": self.slopes}, self.sites
+        arrays = {"mean": self.mean, "slopes": self.slopes}
+        sites = self.sites
         if sites:
             arrays |= {"site_shifts": sites.shifts, "site_scales": sites.scales}
         covariates = [term.state() for term in self.covariates]
@@ -215,7 +222,8 @@ class Adjustment:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        arrays, sites = state.arrays, state.values["Sites"]
+        arrays = state.arrays
+        sites = state.values["Sites"]
         covariates = tuple(map(Term.from_state, state.values["Covariates"]))
         if sites:
             sites = Sites(Term.from_state(sites), arrays["site_shifts"], arrays["site_scales"])

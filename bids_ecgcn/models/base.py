@@ -69,7 +69,8 @@ class Inputs:
     def block_of(self, measure: str, matrices: Array) -> Block:
         """From (subject, source, target) matrices."""
         edges = Edges(matrices.shape[1], MEASURES[measure].directed)
-        values, present = empty_table(len(self), edges.count), self.connectomes.present
+        values = empty_table(len(self), edges.count)
+        present = self.connectomes.present
         for some in pieces(len(self), edges.count):
             values[some] = edges.vectorize(matrices[some])
         for subject in np.flatnonzero(~present.all(axis=1)):
@@ -83,7 +84,8 @@ class Inputs:
         self.connectomes.forget_correlations()
 
     def _made(self, measure: str) -> Block:
-        people, of_series = self.connectomes, MEASURES[measure].of_series
+        people = self.connectomes
+        of_series = MEASURES[measure].of_series
         if of_series is None or self.cohort.ready_made:
             return self.block_of(measure, MEASURES[measure].matrices(people))
         edges = Edges(len(self.cohort.atlas.names), MEASURES[measure].directed)
@@ -177,8 +179,10 @@ class Explanation:
         lasso: Array | None = None,
     ) -> Self:
         """Summarise (subject, feature) gradients, which come for some subjects at a time."""
-        (magnitude, square), done = np.zeros((2, len(features))), 0
-        strongest, signed = [], []
+        magnitude, square = np.zeros((2, len(features)))
+        done = 0
+        strongest = []
+        signed = []
         for some in gradients:
             magnitude += np.abs(some).sum(axis=0)
             square += np.einsum("nf,nf->f", some, some)

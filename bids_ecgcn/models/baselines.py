@@ -74,7 +74,8 @@ class Scikit(OnSelection):
     def learn_one(
         self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
     ) -> Learnt:
-        start, values = time.perf_counter(), features.values[split.train]
+        start = time.perf_counter()
+        values = features.values[split.train]
         estimator = self._fitted(values[:, selection.columns], split.target.values, split.seed)
         link = None
         if is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
@@ -96,7 +97,9 @@ class Scikit(OnSelection):
     def _calibrated(
         self, estimator: BaseEstimator, values: Array, selection: LassoSelection, split: Split
     ) -> Link:
-        target, checks, decisions = split.target, [], []
+        target = split.target
+        checks = []
+        decisions = []
         for fit, check, columns in selection.inner:
             if len(columns):
                 inner = self._fitted(values[np.ix_(fit, columns)], target.values[fit], split.seed)
@@ -121,14 +124,17 @@ class Cpm(FeatureModel):
 
     measure: str | None = "pearson"
 
-    part, targets, takes_features = "cpm", (Number,), False
+    part = "cpm"
+    targets = (Number,)
+    takes_features = False
 
     def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
         return [_learn(features, split) for split in splits]
 
 
 def _learn(features: Features, split: Split) -> Learnt:
-    values, outcome = features.values[split.train], split.target.values
+    values = features.values[split.train]
+    outcome = split.target.values
     r = np.nan_to_num(correlate(values, outcome))
     columns = np.flatnonzero(np.abs(r) > _critical_r(len(outcome)))
     if not len(columns):
@@ -137,7 +143,8 @@ def _learn(features: Features, split: Split) -> Learnt:
     # The features are centred on these subjects, so the intercept is their mean.
     slopes = np.linalg.lstsq(values[:, columns] @ networks, outcome - outcome.mean())[0]
     link = Link("identity", 1.0, outcome.mean(keepdims=True))
-    rule, selection = LinearRule(columns, networks @ slopes[:, None], link), LassoSelection(columns)
+    rule = LinearRule(columns, networks @ slopes[:, None], link)
+    selection = LassoSelection(columns)
     fit = Fit(rule(features.values), selection.chosen)
     if split.explain:
         gradients = np.tile(rule.weights.T, (len(features.values), 1))

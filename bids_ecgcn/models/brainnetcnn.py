@@ -16,17 +16,22 @@ from bids_ecgcn.models.selection import LassoSelection, OnSelection
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-BATCH, RATE, DECAY = 4, 1e-3, 5e-4
+BATCH = 4
+RATE = 1e-3
+DECAY = 5e-4
 
 
 class BrainNetCNN(OnSelection):
     """With `lasso`, the edges that were not selected are zero for everyone."""
 
-    part, targets, takes_features = "brainnetcnn", (TwoGroups,), False
+    part = "brainnetcnn"
+    targets = (TwoGroups,)
+    takes_features = False
     is_network = True
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
-        shared, training_step = super().memory(sizes, inputs), 2000 * sizes.regions[0] ** 2 / MB
+        shared = super().memory(sizes, inputs)
+        training_step = 2000 * sizes.regions[0] ** 2 / MB
         return replace(shared, worker=shared.worker + 3 * sizes.stack + training_step)
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
@@ -43,7 +48,8 @@ class BrainNetCNN(OnSelection):
         from bids_ecgcn.models.nets.comparators import BrainNet
         from bids_ecgcn.models.nets.training import Schedule, train
 
-        device, training = inputs.compute.device, features.values[split.train]
+        device = inputs.compute.device
+        training = features.values[split.train]
         network = BrainNet(features.edges.regions, split.seed).to(device)
         cells = features.columns[selection.columns]
         rule = _BrainNetRule(network, features.edges, selection.columns, cells, 1.0, device)

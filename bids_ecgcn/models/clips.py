@@ -46,10 +46,12 @@ class Stretches:
     def divided(self, share: float) -> tuple[Self, Self]:
         """The start of every series and its last `share`, with a few volumes unused between."""
         sizes = np.bincount(self.owners)
-        ends, owner = sizes.cumsum(), self.owners[self.starts]
+        ends = sizes.cumsum()
+        owner = self.owners[self.starts]
         late = (ends - np.ceil(share * sizes).astype(int))[owner]
         early = late - np.minimum(GUARD, sizes // 10)[owner]
-        stops, later = self.starts + self.lengths, np.maximum(self.starts, late)
+        stops = self.starts + self.lengths
+        later = np.maximum(self.starts, late)
         return (
             self._with(self.starts, np.minimum(stops, early) - self.starts),
             self._with(later, stops - later),

@@ -103,8 +103,10 @@ class FeatureModel(Model):
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
         if self.measure is None:
             return Memory(KERNELS * sizes.square)
-        measure, stack = MEASURES[self.measure], sizes.stack
-        table, features = sizes.table(measure.directed), stack if measure.directed else stack / 2
+        measure = MEASURES[self.measure]
+        stack = sizes.stack
+        table = sizes.table(measure.directed)
+        features = stack if measure.directed else stack / 2
         worker = 2 * features + (0 if self.lasso else KERNELS * sizes.square)
         if measure.has_reference:  # Each training set has its own matrices, from those of everyone.
             return Memory(max(worker, 2.5 * stack), 2 * stack, {"tangent": 2 * stack})
@@ -154,7 +156,8 @@ class FeatureModel(Model):
         own = inputs.cohort.features if self.takes_features else None
         phenotypes = inputs.cohort.phenotypes
         factors = self._own_factors(block.values[train], own.values[train]) if own else None
-        values, adjustment = _joined(block.values, own, factors), None
+        values = _joined(block.values, own, factors)
+        adjustment = None
         if inputs.settings.adjusted_for:
             adjustment = Adjustment.fit(values[train], phenotypes.iloc[train], inputs.settings)
             values = adjustment(values, phenotypes)

@@ -13,9 +13,14 @@ from bids_ecgcn.core.data import Array
 
 # Priors, in frames for each region: the choices for the group's covariance, towards uncorrelated
 # regions, and that of a person's, towards the group's.
-GROUP_PRIORS, OWN_PRIOR = np.geomspace(0.01, 100, 17), 1
-LEAST_RELIABILITY, TINY = 0.02, 1e-12
-BLOCK_FRAMES, BLOCK_PAIRS, BLOCK_VALUES = 256, 512, 2**17  # Products that stay in cache
+GROUP_PRIORS = np.geomspace(0.01, 100, 17)
+OWN_PRIOR = 1
+LEAST_RELIABILITY = 0.02
+TINY = 1e-12
+# Products that stay in cache
+BLOCK_FRAMES = 256
+BLOCK_PAIRS = 512
+BLOCK_VALUES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +57,8 @@ class Gaussians:
     def totals(self, clips: Array) -> Array:
         """(clip, frame, region) to (clip, person) sums of `frames`, with one row for each clip."""
         count, frames, regions = clips.shape
-        cells, scores = _pairs(regions)[0], np.empty((count, len(self.offsets)))
+        cells = _pairs(regions)[0]
+        scores = np.empty((count, len(self.offsets)))
         for batch in _slices(count, BLOCK_FRAMES // 4):
             some = clips[batch]
             products = np.empty((len(some), len(cells)), np.float32)
@@ -94,10 +100,13 @@ def group_covariance(people: Sequence[Array]) -> Array:
 
     It is moved by as much as lets every other person's mean best predict the remaining people.
     """
-    some, others = _mean_covariance(people[::2]), _mean_covariance(people[1::2])
+    some = _mean_covariance(people[::2])
+    others = _mean_covariance(people[1::2])
     share = len(people[::2]) / len(people)
-    mean, frames = share * some + (1 - share) * others, sum(map(len, people))
-    variances, priors = np.maximum(mean.diagonal(), TINY), GROUP_PRIORS * len(mean)
+    mean = share * some + (1 - share) * others
+    frames = sum(map(len, people))
+    variances = np.maximum(mean.diagonal(), TINY)
+    priors = GROUP_PRIORS * len(mean)
     scales = np.sqrt(np.outer(variances, variances))
     sizes, axes = np.linalg.eigh(some / scales)
     seen = np.vecdot(axes.T, axes.T @ (others / scales))
@@ -116,7 +125,8 @@ def _mean_covariance(people: Sequence[Array]) -> Array:
 def _departures(whitened: Sequence[Array]) -> Array:
     """(person, axis, axis): log covariances, less their mean."""
     regions = whitened[0].shape[1]
-    logs, prior = np.empty((len(whitened), regions, regions), np.float32), OWN_PRIOR * regions
+    logs = np.empty((len(whitened), regions, regions), np.float32)
+    prior = OWN_PRIOR * regions
     for log, values in zip(logs, whitened, strict=True):
         log[:] = _log_of_one_plus(values / prior**0.5)
         log[np.diag_indices(regions)] -= np.log1p(len(values) / prior)
@@ -130,7 +140,8 @@ def _log_of_one_plus(values: Array) -> Array:
         sizes, vectors = _eigen(values.T @ values)
         return (vectors * np.log1p(sizes)) @ vectors.T
     sizes, vectors = _eigen(values @ values.T)
-    sizes, directions = np.maximum(sizes, TINY), vectors.T @ values
+    sizes = np.maximum(sizes, TINY)
+    directions = vectors.T @ values
     return (directions.T * (np.log1p(sizes) / sizes)) @ directions
 
 

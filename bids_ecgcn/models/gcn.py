@@ -41,7 +41,8 @@ class Graph:
         """Rows of (subject, neighbour, weight): each subject's few strongest, if above zero."""
         by_piece = (self.weights[some] for some in pieces(*self.weights.shape))
         nearest = np.concat([largest(rows, SHOWN) for rows in by_piece])
-        own, other = np.indices(nearest.shape)[0].ravel(), nearest.ravel()
+        own = np.indices(nearest.shape)[0].ravel()
+        other = nearest.ravel()
         edges = np.column_stack([own, other, self.weights[own, other]])
         return edges[edges[:, 2] > 0]
 
@@ -95,7 +96,8 @@ def population_graph(features: Array, agreement: Array, settings: ModelSettings)
     """Eq. 2 from (subject, feature) values."""
     precision = float if len(features) <= SINGLE_FROM_SUBJECTS else np.float32
     # One (subject, subject) array serves throughout: for thousands of subjects it is the largest.
-    weights, subjects = _distances(features.astype(precision), settings.distance), len(features)
+    weights = _distances(features.astype(precision), settings.distance)
+    subjects = len(features)
     np.fill_diagonal(weights, 0)
     pairs = subjects * (subjects - 1)
     sigma = (
@@ -163,11 +165,13 @@ class _NetworkRule:
 class Mlp(FeatureModel):
     """The GCN's network without a graph: a perceptron over each subject's own features."""
 
-    part, is_network = "mlp", True
+    part = "mlp"
+    is_network = True
     graph: ClassVar[bool] = False
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
-        plain, graph = super().memory(sizes, inputs), 6 * sizes.square if self.graph else 0
+        plain = super().memory(sizes, inputs)
+        graph = 6 * sizes.square if self.graph else 0
         if self.lasso:
             return replace(plain, worker=max(plain.worker, graph))
         features = sizes.table(self.measure is not None and MEASURES[self.measure].directed)
@@ -192,7 +196,8 @@ class Mlp(FeatureModel):
     def _tasks(
         self, inputs: Inputs, features: Features, splits: Sequence[Split], narrow: bool
     ) -> list[_Task]:
-        everyone, choose = np.arange(len(inputs)), select if self.lasso else select_all
+        everyone = np.arange(len(inputs))
+        choose = select if self.lasso else select_all
         selections = [choose(inputs, features, split) for split in splits]
         if narrow:
             features, selections = narrowed(features, selections)
@@ -213,7 +218,8 @@ class Mlp(FeatureModel):
         grid = {k: v for k, v in GRID.items() if self.graph or k != "chebyshev_order"}
         points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
         candidates = [replace(task.settings, **point) for point in points]  # type: ignore[arg-type]
-        target, seed = task.split.target, task.split.seed
+        target = task.split.target
+        seed = task.split.seed
         trials = [
             _Task(
                 task.features,
@@ -238,7 +244,8 @@ class Mlp(FeatureModel):
         agreement = None
         if self.graph:
             agreement = phenotype_agreement(inputs.cohort.phenotypes, inputs.terms, inputs.settings)
-        device, batches = inputs.compute.device, _batches(tasks)
+        device = inputs.compute.device
+        batches = _batches(tasks)
         with single_threaded():
             results = inputs.compute.map(
                 lambda each: _fit_batch(each[1], agreement, device, each[0] == 0),
@@ -255,7 +262,8 @@ class Mlp(FeatureModel):
 
 
 class GCN(Mlp):
-    part, graph = "gcn", True
+    part = "gcn"
+    graph = True
 
     @property
     def transductive(self) -> bool:
@@ -287,7 +295,9 @@ def _fit_batch(
 ) -> list[Learnt]:
     from bids_ecgcn.models.nets import chebyshev
 
-    subjects, padded, settings = len(tasks[0].subjects), tasks[0].padded, tasks[0].settings
+    subjects = len(tasks[0].subjects)
+    padded = tasks[0].padded
+    settings = tasks[0].settings
     if not padded:
         return [nothing_selected(subjects, task.split) for task in tasks]
     values = [task.features.values.take(task.selection.columns, 1)[task.subjects] for task in tasks]

@@ -130,7 +130,8 @@ class Likelihoods:
         if sum(map(len, starts)) < len(scan.values) / 2:
             return [self._of_clips(scan, *each) for each in zip(starts, lengths, strict=True)]
         # With so many clips it is less work to score each frame and pair once, for all lengths.
-        frames, links = self.single.frames(scan.values), self._links(scan.values, max(lengths))
+        frames = self.single.frames(scan.values)
+        links = self._links(scan.values, max(lengths))
         if links is None:
             links = frames[:-1] + frames[1:]
         before = np.pad(links.cumsum(axis=0), ((1, 0), (0, 0)))
@@ -166,7 +167,8 @@ class Likelihoods:
 
 
 def enrol_gaussians(enrolment: Enrolment) -> TrainedIdentifier:
-    values, rows = enrolment.runs.values, enrolment.rows()
+    values = enrolment.runs.values
+    rows = enrolment.rows()
     single, weight = gaussians.fit([values[each] for each in rows])
     chosen = {"own_weight": weight}
     followed = np.ones(len(values), bool)
@@ -224,7 +226,8 @@ def enrol_network(
     from bids_ecgcn.models.nets.training import Stopping, has_stopped
 
     early, late = enrolment.divided()
-    settings, people = training.settings, enrolment.people
+    settings = training.settings
+    people = enrolment.people
     classifier = FrameClassifier(_network(early, k, random, training), settings, training.device)
     longest = np.zeros(enrolment.count, int)
     np.maximum.at(longest, people, early.runs.longest())
@@ -255,7 +258,9 @@ def _network(
 ) -> "FrameNetwork":
     from bids_ecgcn.models.nets.frames import ConvRnn, PaperConvRnn
 
-    values, people, seed = early.runs.values, early.count, training.seed
+    values = early.runs.values
+    people = early.count
+    seed = training.seed
     regions = values.shape[1]
     if k is not None:
         graph = random_neighbours(regions, k, seed) if random else nearest_neighbours(early.runs, k)

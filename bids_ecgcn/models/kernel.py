@@ -142,7 +142,8 @@ class KernelRidge:
 
 def best_by_descent(kernel: Array, groups: Array, truth: Array) -> tuple[int, Array, Array]:
     """The same for many subjects: downhill from the penalty that suits a part of them."""
-    some, families = evenly_spaced(len(kernel), MOST_FACTORISED), families_of(groups)
+    some = evenly_spaced(len(kernel), MOST_FACTORISED)
+    families = families_of(groups)
     best = KernelRidge.of(kernel[np.ix_(some, some)], groups[some]).best(truth[some])[0]
 
     @cache

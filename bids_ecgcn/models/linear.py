@@ -49,7 +49,8 @@ class _Kernel:
     """Products of everyone with the training subjects, scaled so that their own average 1."""
 
     def __init__(self, values: Array, train: Array, groups: Array | None = None) -> None:
-        self.values, self.train = values, train
+        self.values = values
+        self.train = train
         self.groups = np.arange(len(train)) if groups is None else pd.factorize(groups)[0]
         # The symmetric product takes half the work, unless most people are held out.
         whole = 2 * len(train) > len(values)
@@ -79,8 +80,10 @@ class Ridge(OnSelection):
         if self.lasso or not features.values.shape[1]:
             return super().learn(inputs, features, splits)
         # The kernel does not depend on labels, so all permutations share it.
-        start, train = time.perf_counter(), splits[0].train
-        kernel, learnt = _Kernel(features.values, train, inputs.groups[train]), []
+        start = time.perf_counter()
+        train = splits[0].train
+        kernel = _Kernel(features.values, train, inputs.groups[train])
+        learnt = []
         selection = LassoSelection(np.arange(features.values.shape[1]))
         for split in splits:
             line = self._on_all_features(inputs, features, kernel, split, len(splits) == 1)
@@ -106,7 +109,8 @@ class Ridge(OnSelection):
     def learn_one(
         self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
     ) -> Learnt:
-        start, everyone = time.perf_counter(), np.arange(len(split.train))
+        start = time.perf_counter()
+        everyone = np.arange(len(split.train))
         kernel = _Kernel(features.values[:, selection.columns], split.train)
         inner = [
             _Kernel(features.values[:, columns][split.train], everyone).training
@@ -119,7 +123,9 @@ class Ridge(OnSelection):
         self, kernel: Array, inner: list[Array], selection: LassoSelection, target: Target
     ) -> _Line:
         """Choose the penalty on the inner folds, each with its own kernel, then fit on all."""
-        truth, checks, decisions = target.columns, [], []
+        truth = target.columns
+        checks = []
+        decisions = []
         for each, (fit, check, _) in zip(inner, selection.inner, strict=True):
             own = each[np.ix_(fit, fit)]
             duals = _unit(self._solve(own, truth[fit], slice(None)), own)
@@ -142,7 +148,8 @@ class Ridge(OnSelection):
         split: Split,
         start: float,
     ) -> Learnt:
-        trained, decisions = time.perf_counter(), kernel.decisions(line.duals)
+        trained = time.perf_counter()
+        decisions = kernel.decisions(line.duals)
         fit = Fit(
             line.link(decisions),
             selection.chosen | {self.chosen_name: line.penalty},
@@ -162,7 +169,9 @@ class Ridge(OnSelection):
 class Svm(Ridge):
     """The same procedure with the hinge loss, which has no closed form for leaving out."""
 
-    part, grid, chosen_name = "svm", SVM_COSTS, "svm_cost"
+    part = "svm"
+    grid = SVM_COSTS
+    chosen_name = "svm_cost"
     targets = (TwoGroups,)
 
     def _on_all_features(

@@ -35,7 +35,8 @@ NAMED: dict[str, Model] = {
     "cgcn": CGCN(),
 }
 DEFAULT = ("ecgcn-plus", "ecgcn", "tangent+ridge", "demographics")
-LINEAR_BASELINE, FEATURES_ALONE = Ridge("tangent"), Ridge(None)
+LINEAR_BASELINE = Ridge("tangent")
+FEATURES_ALONE = Ridge(None)
 # The 16 distinct models of Tables 2 and 4.
 PAPER = (
     "ecgcn",

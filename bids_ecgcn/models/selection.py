@@ -25,7 +25,8 @@ NEW_CANDIDATES = 100
 
 def stratified_folds(target: Target, groups: Array, folds: int, seed: int) -> Array:
     """Each subject's fold, with each group in one fold."""
-    grouped, strata = len(np.unique(groups)) < len(groups), target.strata(folds)
+    grouped = len(np.unique(groups)) < len(groups)
+    strata = target.strata(folds)
     kind = StratifiedGroupKFold if grouped else StratifiedKFold
     splitter = kind(folds, shuffle=True, random_state=seed)
     result = np.empty(len(target), int)
@@ -36,7 +37,9 @@ def stratified_folds(target: Target, groups: Array, folds: int, seed: int) -> Ar
 
 def inner_folds(inputs: Inputs, split: Split) -> list[tuple[Array, Array]]:
     """(fit, check) positions within the training set. Empty if a class is too small to divide."""
-    groups, target, most = inputs.groups[split.train], split.target, inputs.settings.inner_folds
+    groups = inputs.groups[split.train]
+    target = split.target
+    most = inputs.settings.inner_folds
     strata = target.strata(most)
     folds = min(most, *(len(np.unique(groups[strata == each])) for each in np.unique(strata)))
     if folds < 2:
@@ -129,12 +132,16 @@ def select(inputs: Inputs, features: Features, split: Split) -> LassoSelection:
     `auto` takes the penalty with the least squared error over the inner folds. Several groups
     each have their regression, and a feature is kept if any of them keeps it.
     """
-    values, train, truth = features.values, split.train, split.target.columns
+    values = features.values
+    train = split.train
+    truth = split.target.columns
     if not values.shape[1]:
         return LassoSelection(np.arange(0))
     fixed = inputs.settings.lasso_alpha
     alphas = None if isinstance(fixed, str) else np.array([fixed])
-    folds, errors, kept = inner_folds(inputs, split), [], []
+    folds = inner_folds(inputs, split)
+    errors = []
+    kept = []
     paths = [_path(values, train[fit], truth[fit], alphas) for fit, _ in folds]
     for steps in zip(*paths, strict=True):
         pairs = zip(steps, folds, strict=True)
@@ -167,7 +174,8 @@ def narrowed(
         )
         for each in selections
     ]
-    values, columns = features.values.compress(used, 1), features.columns[used]
+    values = features.values.compress(used, 1)
+    columns = features.columns[used]
     return replace(features, values=values, columns=columns), moved
 
 
@@ -201,14 +209,16 @@ class _Lasso:
     """Solves on a few candidates at a time, so that the values are never copied whole."""
 
     def __init__(self, values: Array, rows: Array, truth: Array) -> None:
-        self.values, self.rows = values, rows
+        self.values = values
+        self.rows = rows
         self.target = (truth - truth.mean()).astype(values.dtype)
         self.weights = np.zeros(values.shape[1], values.dtype)
         self.pull = self._pull(self.target)
 
     def solve(self, alpha: float, tolerance: float) -> Array:
         """From the last solution, until the residual pulls on no other feature."""
-        weights, candidates = self.weights, self.weights != 0
+        weights = self.weights
+        candidates = self.weights != 0
         while True:
             pull = np.where(candidates, 0, self.pull)
             more = min(max(NEW_CANDIDATES, int(np.count_nonzero(weights))), len(pull))

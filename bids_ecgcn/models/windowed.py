@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 # From stretches, clips and their length to each clip's probability of being from a case.
 Scorer = Callable[[Stretches, Array, int], Array]
 
-BATCH, RATE = 32, 1e-2
+BATCH = 32
+RATE = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,8 @@ class ClipModel(Model):
     """A network that trains on clips of `frames`, or of fewer where censoring requires it."""
 
     part: ClassVar[str]
-    adjusts, is_network = False, True
+    adjusts = False
+    is_network = True
     targets = (TwoGroups,)
 
     @property
@@ -87,7 +89,8 @@ class ClipModel(Model):
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
         from bids_ecgcn.models.nets.training import single_threaded
 
-        stretches, wanted = Stretches.of(inputs.cohort.series), self.frames(inputs)
+        stretches = Stretches.of(inputs.cohort.series)
+        wanted = self.frames(inputs)
 
         def fit(split: Split) -> Fit:
             fitted, history = self._train(inputs, stretches, split)
@@ -147,7 +150,8 @@ class CGCN(ClipModel):
     def learn(self, inputs: Inputs, task: Task) -> tuple[Scorer, "History"]:
         from bids_ecgcn.models.nets.frames import FrameClassifier
 
-        settings, data = inputs.settings, task.training
+        settings = inputs.settings
+        data = task.training
         graph = nearest_neighbours(data, settings.neighbours[0])
         network = network_on(graph, 2, settings, task.seed)
         classifier = FrameClassifier(network, settings, inputs.compute.device)
@@ -189,12 +193,14 @@ class LstmDG(ClipModel):
         from bids_ecgcn.models.nets.comparators import JointLstm
         from bids_ecgcn.models.nets.training import Schedule, train
 
-        data, device = task.training, inputs.compute.device
+        data = task.training
+        device = inputs.compute.device
         tensor = partial(torch.as_tensor, device=device)
         network = JointLstm(data.values.shape[1], task.seed).to(device)
 
         def loss(clips: Array) -> torch.Tensor:
-            values, subjects = tensor(data.cut(clips, task.frames)), data.owners[clips]
+            values = tensor(data.cut(clips, task.frames))
+            subjects = data.owners[clips]
             # A clip of one frame has no next one, and so reproduces itself.
             logits, following = network(values[: max(1, task.frames - 1)])
             generative = (following - values[-1]).square()[tensor(data.present[subjects])].mean()

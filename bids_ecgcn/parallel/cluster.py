@@ -27,7 +27,8 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.parallel.threads import ONE_THREAD
 
 LARGE_BYTES = 2**18
-CONNECT_SECONDS, PATIENCE_SECONDS = 10, 30
+CONNECT_SECONDS = 10
+PATIENCE_SECONDS = 30
 _ALONE = threading.Lock()
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,8 @@ def results(
     runs one task at a time, however many threads it has.
     """
     with _connected(address) as client:
-        shipper, name = _Shipper(client), f"bids_ecgcn-{uuid.uuid4().hex}"
+        shipper = _Shipper(client)
+        name = f"bids_ecgcn-{uuid.uuid4().hex}"
         code, held = shipper.ship(function)
         shared = (shipper.hold(code), held)
         terms = {"wanted": __version__, "alone": alone, "folders": [str(f) for f in folders]}
@@ -184,7 +186,8 @@ def _run(function: Parcel, item: Parcel, wanted: str, alone: bool, folders: list
             "worker finds them under the same paths."
         )
     os.environ.update(ONE_THREAD)  # For libraries that the task has yet to load
-    work, argument = _unpack(function), _unpack(item)
+    work = _unpack(function)
+    argument = _unpack(item)
     threadpool_limits(1)
     if "torch" in sys.modules:
         import torch  # Waits, if another task is still importing it

@@ -22,10 +22,13 @@ log = logging.getLogger(__name__)
 
 
 def show_plan(input_dir: Path, plan: Plan) -> None:
-    context, atlases = plan.context, plan.atlases
+    context = plan.context
+    atlases = plan.atlases
     if plan.predictor:
         log.info("Model: %s, for %s.", plan.predictor.model.name, plan.predictor.model.target.kind)
-    ready, troubled, kept = [], 0, 0
+    ready = []
+    troubled = 0
+    kept = 0
     for job in plan.jobs:
         if not job.runs:
             log.info("%s: %s", job.subject.name, job.subject.reason)
@@ -67,7 +70,8 @@ def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
         raise InputError(run.problem)
     for path in run.paths:
         require(path)
-    file, settings = run.data[0], context.settings
+    file = run.data[0]
+    settings = context.settings
     if file.matched or file.suffix in MATRICES:  # Only the content shows what such a file is.
         read = read_parcellated(run, context.dataset.generator, settings)
         rows, regions = read.series.shape
@@ -94,7 +98,8 @@ def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
 def _labels(input_dir: Path, settings: ParticipantSettings, subjects: dict[str, set[str]]) -> str:
     """The participant level needs no labels, so what is wrong with them is only reported."""
     try:
-        file, named = settings.participants_file, settings.key_columns
+        file = settings.participants_file
+        named = settings.key_columns
         diagnoses = read_outcomes(read_participants(input_dir, file, subjects, named))
     except InputError as error:
         return str(error)

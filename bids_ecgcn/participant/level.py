@@ -94,8 +94,11 @@ def process_subject(
 ) -> SubjectResult:
     """Do a subject's steps in order, with its runs on up to `workers` threads."""
     job, around = task
-    output_dir, subject = context.output_dir, job.subject
-    outcome, gone, folder = SubjectResult(), job.withdrawn, output_dir / subject.name
+    output_dir = context.output_dir
+    subject = job.subject
+    outcome = SubjectResult()
+    gone = job.withdrawn
+    folder = output_dir / subject.name
     copies = set(folder.rglob(f"*{COPY_MARK}*"))
     if predictor or gone:
         outcome.unscored = withdraw_prediction(folder)
@@ -174,7 +177,8 @@ def _add_strategies(
 def _process_runs(
     context: Context, runs: Sequence[Run], workers: int, outcome: SubjectResult
 ) -> None:
-    records, to_do = {}, defaultdict(list)
+    records = {}
+    to_do = defaultdict(list)
     if not runs:
         return
     subject = f"sub-{runs[0].entities['sub']}"
@@ -220,7 +224,8 @@ def run_participant(
     Raises `InputError` for a bad call, or when no selected run has data that could be read.
     """
     settings = ParticipantSettings.given(settings)
-    input_dir, output_dir = Path(input_dir), Path(output_dir).absolute()
+    input_dir = Path(input_dir)
+    output_dir = Path(output_dir).absolute()
     compute = Compute.from_settings(settings)
     if settings.reports_only:
         return _write_pages(output_dir, settings, compute)
@@ -231,7 +236,9 @@ def run_participant(
         show_plan(input_dir, plan)
         return Summary()
 
-    jobs, dataset, parcellations = plan.jobs, plan.context.dataset, plan.context.parcellations
+    jobs = plan.jobs
+    dataset = plan.context.dataset
+    parcellations = plan.context.parcellations
     remove_orphan_pages(output_dir)
     copies = set(output_dir.glob(f"*{COPY_MARK}*")) if output_dir.is_dir() else None
     derivatives.write_dataset(output_dir, dataset, plan.atlases)
@@ -249,7 +256,8 @@ def run_participant(
     else:
         light = sum(len(job.runs) for job in jobs) <= FEW_TABLES
     work = partial(process_subject, plan.context, plan.predictor, threads)
-    processes, folders = bool(settings.scheduler or not light), (dataset.root, output_dir)
+    processes = bool(settings.scheduler or not light)
+    folders = (dataset.root, output_dir)
     around = {} if settings.no_reports else of_subjects(dataset.subjects())
     tasks = [(job, around.get(job.subject.name)) for job in jobs]
     outcomes = compute.map(work, tasks, "Subjects", processes, folders=folders)

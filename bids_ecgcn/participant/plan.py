@@ -56,7 +56,9 @@ LEAST_MB = 200
 
 
 FILES_TRIED = 8
-FEW_REGIONS, FEW_FILES = 0.05, 0.2  # As shares
+# As shares
+FEW_REGIONS = 0.05
+FEW_FILES = 0.2
 _FLAGGED = re.compile(r"20\.(1\.[0-3]|2\.[01])(?!\d)")
 
 log = logging.getLogger(__name__)
@@ -92,7 +94,8 @@ class Plan:
     def of(cls, input_dir: Path, output_dir: Path, settings: ParticipantSettings) -> Self:
         if settings.mem_mb and settings.mem_mb < LEAST_MB:
             raise InputError(f"The participant level needs about {LEAST_MB} MB; raise --mem-mb.")
-        dataset, selection = find_dataset(input_dir, settings.pattern), Selection.of(settings)
+        dataset = find_dataset(input_dir, settings.pattern)
+        selection = Selection.of(settings)
         check_output_dir(output_dir, input_dir, dataset)
         subjects = _find_subjects(dataset, settings, selection)
         check_input(dataset, subjects, settings, output_dir)
@@ -154,10 +157,8 @@ def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
     withdrawn, absent = reuse.left_input(context, subject, runs, records)
     runs += absent
     if context.settings.overwrite:
-        asked, names = (
-            {(run.name, run.atlas) for run in runs},
-            {run.name for run in runs if run.atlas},
-        )
+        asked = {(run.name, run.atlas) for run in runs}
+        names = {run.name for run in runs if run.atlas}
         others = [each for each in records if each.atlas and (each.name, each.atlas) not in asked]
         withdrawn += [each for each in others if each.name in names and each not in withdrawn]
     withdrawn += _strategies_to_drop(context, listed, runs, withdrawn)
@@ -337,7 +338,8 @@ def check_time_axis(runs: Sequence[Run], settings: ParticipantSettings) -> None:
     files = [run.data[0] for run in runs if run.atlas == runs[0].atlas and run.parcellated]
     paths = [file.path for file in files if file.matched]
     tried = paths[:: max(1, len(paths) // FILES_TRIED)]
-    shapes, errors = {}, []
+    shapes = {}
+    errors = []
     for path in tried:
         with suppress(InputError, OSError):  # That run will fail on its own.
             try:
@@ -367,7 +369,8 @@ def planned_atlases(context: Context, runs: Sequence[Run]) -> list[Atlas]:
     """By the first run of each that can be read, before any page needs them."""
     names = list(dict.fromkeys(run.atlas for run in runs if run.atlas))
     check_parcellated(context.settings.regions, not context.parcellations)
-    files, atlases = assign_files(context.settings.regions, names), []
+    files = assign_files(context.settings.regions, names)
+    atlases = []
     for name in () if context.parcellations else names:
         found = (_columns(context, run) for run in runs if run.atlas == name)
         if columns := next(filter(None, found), None):

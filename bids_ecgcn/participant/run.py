@@ -172,13 +172,15 @@ def explain(error: Exception, context: Context) -> str:
 def _begun(context: Context, run: Run, source: Source | None) -> RunRecord:
     """What a result is made from. Stored means stand for the files that they came from."""
     if isinstance(source, StoredSource):
-        made, processing = source.first.fingerprint, source.first.processing
+        made = source.first.fingerprint
+        processing = source.first.processing
         scanner = source.first.scanner
         assert made is not None
         of_atlas = {name: value for name, value in made.settings.items() if name in OF_ATLAS}
         made = replace(made, settings={"input": "images", **of_atlas, **context.rerun_key(run)})
     else:
-        made, processing = context.fingerprint(run), processing_of(run.paths)
+        made = context.fingerprint(run)
+        processing = processing_of(run.paths)
         scanner = scanner_of(run.sidecars)
     return RunRecord(
         run.entities,
@@ -199,8 +201,10 @@ def _of_series(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _attempt(context: Context, run: Run, source: Source | None, files: RunFiles) -> RunRecord:
-    settings, record = context.settings, _begun(context, run, source)
-    found, shared = Measured(record.quality), record.settings
+    settings = context.settings
+    record = _begun(context, run, source)
+    found = Measured(record.quality)
+    shared = record.settings
     try:
         if source is None:
             series = from_table(run, context.dataset.generator, settings, found)
@@ -256,7 +260,8 @@ def kept_result(context: Context, run: Run) -> Kept | None:
     last = result_as_asked(context, run)
     if not (last and last.fingerprint):
         return None
-    made, root = last.fingerprint, context.dataset.root
+    made = last.fingerprint
+    root = context.dataset.root
     now = context.fingerprint(run, last.parcellated)
     alike = {name for name, digest in made.files.items() if now.files.get(name, "") == digest}
     matches = {compare(root / name, made.files[name]) for name in made.files.keys() - alike}
@@ -340,7 +345,8 @@ def left_input(
     """
     if subject.ambiguous:
         return [], []
-    withdrawn, absent = [], []
+    withdrawn = []
+    absent = []
     found = {acquisition(run.entities) for run in subject.found}
     names = {acquisition(run.entities): run.name for run in runs}
     for record in records:
@@ -367,7 +373,8 @@ def with_known_atlas(context: Context, run: Run, finished: Sequence[RunRecord]) 
 
 def _is_replaced(record: RunRecord, subject: Subject) -> bool:
     assert record.fingerprint is not None
-    own, sessions = record.entities.get("ses"), {run.entities.get("ses") for run in subject.found}
+    own = record.entities.get("ses")
+    sessions = {run.entities.get("ses") for run in subject.found}
     if sessions and (own is None or sessions & {own, None}):
         return True
     files = (file for run in subject.found for file in (*run.images, *run.series))
@@ -380,7 +387,8 @@ def add_strategies(
     context: Context, atlases: Sequence[tuple[Run, RunRecord]]
 ) -> list[tuple[RunRecord, bool]]:
     """One run under each atlas, with its first strategy's record. Tells which were finished."""
-    records, read = [], cache(ConfoundRegressors.read)
+    records = []
+    read = cache(ConfoundRegressors.read)
     images = image_sources(context, [run for run, _ in atlases])
     for (run, first), image in zip(atlases, images, strict=True):
         source: Source | None = image
@@ -400,7 +408,8 @@ def outdated(
     output_dir: Path, subject: str, redone: Sequence[Run], current: Sequence[RunRecord]
 ) -> Iterator[RunRecord]:
     """Further strategies of the runs that were `redone`, where this call has not renewed them."""
-    places, renewed = {(run.name, run.atlas) for run in redone}, {each.key for each in current}
+    places = {(run.name, run.atlas) for run in redone}
+    renewed = {each.key for each in current}
     for record in runs.current_records(output_dir, subject):
         if record.strategy and (record.name, record.atlas) in places and record.key not in renewed:
             yield record

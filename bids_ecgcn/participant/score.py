@@ -65,7 +65,8 @@ class Predictor:
             scanned: dict[str, set[str]] = {name: set() for name in context.dataset.subjects()}
             for run in (run for run in runs if "ses" in run.entities):
                 scanned[f"sub-{run.entities['sub']}"].add(run.entities["ses"])
-            file, named = settings.participants_file, settings.key_columns
+            file = settings.participants_file
+            named = settings.key_columns
             try:
                 table = read_participants(input_dir, file, scanned, named)
             except NoParticipants:
@@ -89,7 +90,8 @@ class Predictor:
         model = self.model
         facts = {"Model": model.name, "ModelChecksum": model.checksum}
         by_atlas = [[run for run in runs if run.atlas == name] for name in model.training.regions]
-        first, scans = by_atlas[0], [[self._scan(output_dir, r) for r in own] for own in by_atlas]
+        first = by_atlas[0]
+        scans = [[self._scan(output_dir, r) for r in own] for own in by_atlas]
         for run, scan in zip(first, scans[0], strict=True):
             self._write_ec(output_dir, run, scan.series, facts)
         person = new_person(model, self.known.reindex([subject]), scans)
@@ -105,7 +107,8 @@ class Predictor:
 
     def _scan(self, output_dir: Path, run: RunRecord) -> Scan:
         """As the group level reads it, in the model's order of regions."""
-        quality, regions = run.quality, self.model.training.regions[run.atlas]
+        quality = run.quality
+        regions = self.model.training.regions[run.atlas]
         check_kind(self.model, run.name, quality.input_matrix)
         series, names = read_run(output_dir, run)
         order = positions(regions, names, run.name, quality.regions_known)
@@ -114,7 +117,8 @@ class Predictor:
     def _write_ec(
         self, output_dir: Path, run: RunRecord, series: Array, facts: Mapping[str, Any]
     ) -> None:
-        training, own = self.model.training, Connectomes([series]).correlations
+        training = self.model.training
+        own = Connectomes([series]).correlations
         weights = blank_missing(self.model.parts.template.weights(own.matrices), own.present)[0]
         files = RunFiles(output_dir, run.entities, run.atlas, run.strategy)
         sidecar = {**GROUP_SEM, "Alpha": training.ec_alpha, **facts}
@@ -122,7 +126,8 @@ class Predictor:
 
 
 def _check_runs(model: SavedModel, context: Context, runs: Sequence[Run]) -> None:
-    trained, first = model.training, next(iter(model.training.regions))
+    trained = model.training
+    first = next(iter(model.training.regions))
     for run in [run for run in runs if run.atlas == first] or runs:
         if not run.problem:
             check_settings(trained.settings, context.series_settings(run))
@@ -156,7 +161,8 @@ def _top_edges(
     gradients: Array, contributions: Array, edges: Edges, regions: Sequence[str]
 ) -> pd.DataFrame:
     """Those with the largest gradients or contributions, in order of gradient."""
-    sizes, names = np.abs(gradients), np.array(regions, object)
+    sizes = np.abs(gradients)
+    names = np.array(regions, object)
     chosen = np.union1d(_largest(sizes), _largest(np.abs(contributions)))
     top = chosen[np.argsort(-sizes[chosen], kind="stable")][: np.count_nonzero(sizes[chosen])]
     sources, targets = (names[cells[top]] for cells in edges.cells)

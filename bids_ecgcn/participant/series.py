@@ -118,7 +118,8 @@ class StoredSource:
         return self.read_confounds(own[".tsv"], self.volumes, own.get(".json"))
 
     def means(self, kept: Array, raw: bool) -> Means:
-        arrays, quality = self._arrays, self.first.quality
+        arrays = self._arrays
+        quality = self.first.quality
         # Format 1 did not store which volumes were empty.
         whole = "raw" in arrays and ("filled" in arrays or not quality.empty_volumes)
         if whole and (not raw or arrays.get("of_all_volumes", arrays["kept"]).all()):
@@ -164,11 +165,13 @@ def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Meas
             "pools those; if each alone is too short, lower --min-seconds."
         )
         raise RunExcluded({Rule.JOINED: reason})
-    table, quality = read_parcellated(run, generator, rules), found.quality
+    table = read_parcellated(run, generator, rules)
+    quality = found.quality
     found.names = table.names
     quality.repetition_time = table.repetition_time
     quality.mean_framewise_displacement = table.mean_fd
-    quality.censoring_known, quality.regions_known = table.gaps_known, table.regions_known
+    quality.censoring_known = table.gaps_known
+    quality.regions_known = table.regions_known
     if table.displacement is not None:
         found.arrays["framewise_displacement"] = table.displacement.astype(np.float32)
     finite: Any = np.isfinite(table.series)
@@ -183,7 +186,8 @@ def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Meas
 
 def from_images(source: Source, settings: ImageSettings, found: Measured) -> Array:
     """Parcellate, then denoise the means: every step is linear, so the order does not matter."""
-    raw, found.names = settings.strategy.raw, source.names
+    raw = settings.strategy.raw
+    found.names = source.names
     found.quality = replace(found.quality, **source.timing(needed=not raw))
     confounds = source.confounds(needed=not raw)
     displacement = _displacement(confounds, settings, found.quality)
@@ -226,7 +230,8 @@ def _note_means(means: Means, found: Measured) -> None:
 def _displacement(
     confounds: ConfoundRegressors, settings: Denoising, quality: Quality
 ) -> Array | None:
-    parameters, seconds = confounds.motion(), quality.repetition_time
+    parameters = confounds.motion()
+    seconds = quality.repetition_time
     if settings.strategy.raw or seconds is None:
         return confounds.displacement()
     if parameters is not None:
@@ -247,7 +252,8 @@ def _keep(
 ) -> Array:
     """Which volumes are neither dummies, censored nor empty."""
     steady = np.arange(volumes) >= dummies
-    kept, quality = steady.copy(), found.quality
+    kept = steady.copy()
+    quality = found.quality
     if displacement is not None:
         known = displacement[steady & np.isfinite(displacement)]
         quality.mean_framewise_displacement = float(known.mean()) if len(known) else None
@@ -291,7 +297,8 @@ def _cleaner(
 
 def _judge_volumes(kept: Array, rules: QualityRules, found: Measured) -> None:
     found.arrays["kept"] = kept
-    found.quality.volumes, found.quality.kept_volumes = len(kept), int(kept.sum())
+    found.quality.volumes = len(kept)
+    found.quality.kept_volumes = int(kept.sum())
     if broken := volume_rules(found.quality, rules):
         raise RunExcluded(broken)
 

@@ -169,7 +169,9 @@ def motion_left(results: WrittenResults) -> float | None:
 
 def cautions(results: WrittenResults) -> Iterator[str]:
     """The gravest first."""
-    primary, people, units = results.models[0], results.included, results.units
+    primary = results.models[0]
+    people = results.included
+    units = results.units
     if not (ec := results.resolved.get("GroupEC", {})).get("Converged", True):
         yield (
             f"Group effective connectivity did not converge: its duality gap is "
@@ -218,11 +220,13 @@ def _other_differences(results: WrittenResults) -> Iterator[str]:
 
 
 def _uneven_folds(results: WrittenResults, folds: pd.DataFrame) -> Iterator[str]:
-    metric, title = results.kind.headline, results.kind.headline_title
+    metric = results.kind.headline
+    title = results.kind.headline_title
     if 0 < (lacking := folds[metric].isna().sum()) < len(folds):
         held = "too few different values" if results.numeric else "only one group"
         yield f"{lacking} of {len(folds)} folds held {held}, and play no part in the {title}."
-    least, most = folds["tested_on"].min(), folds["tested_on"].max()
+    least = folds["tested_on"].min()
+    most = folds["tested_on"].max()
     pooled = results.table("metrics", results.models[0]).set_index("metric").at[metric, "pooled"]
     if most > 2 * least and pd.notna(pooled):
         how = "Over all folds at once" if results.numeric else "Weighted by the pairs in each"
@@ -294,7 +298,8 @@ def _features(results: WrittenResults, own: pd.Series) -> Card:
 
 
 def _demographics(results: WrittenResults, own: pd.Series) -> Card:
-    question, known = "Better than demographics?", results.resolved["Demographics"]
+    question = "Better than demographics?"
+    known = results.resolved["Demographics"]
     if own.name in results.models_with("demographics"):
         return Card(question, "Does not apply", "", "The primary model is that baseline.")
     if not known:
@@ -308,7 +313,8 @@ def _lead(
     question: str, results: WrittenResults, own: pd.Series, baseline: str, rival: str
 ) -> Card:
     """Over a baseline that verdicts.tsv has columns for."""
-    gain, p = own[f"{results.kind.headline}_over_{baseline}"], own[f"p_over_{baseline}"]
+    gain = own[f"{results.kind.headline}_over_{baseline}"]
+    p = own[f"p_over_{baseline}"]
     if pd.isna(own[f"beats_{baseline}"]):
         return Card(question, "Not tested", "", TOO_FEW)
     detail = f"{_gain(results, gain, 3)} {rival} (uncorrected {p_equals(p)})."
@@ -316,14 +322,17 @@ def _lead(
 
 
 def _baseline(results: WrittenResults, own: pd.Series) -> Card:
-    question, baseline = "Better than the linear baseline?", results.resolved["LinearBaseline"]
+    question = "Better than the linear baseline?"
+    baseline = results.resolved["LinearBaseline"]
     if own.name == baseline:
         return Card(question, "Does not apply", "", "The primary model is that baseline.")
     if baseline is None:
         return Card(question, "Not tested", "", "Add tangent+ridge to --models to find out.")
     row = results.table("comparisons").set_index("model").loc[baseline].to_dict()
     metric = results.kind.headline
-    gain, p, found = row[f"{metric}_difference"], row[f"p_{metric}_holm"], difference(row, metric)
+    gain = row[f"{metric}_difference"]
+    p = row[f"p_{metric}_holm"]
+    found = difference(row, metric)
     if pd.isna(p):
         return Card(question, "Not tested", "", TOO_FEW)
     span = "alike in every fold" if pd.isna(row["ci_low"]) else f"difference {found.interval}"

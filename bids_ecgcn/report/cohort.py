@@ -42,7 +42,8 @@ MAX_LEVELS = 8  # Of a variable in Table 1; more go into a table of their own
 
 def exclusions(results: WrittenResults) -> Table:
     cohort = results.table("cohort")
-    left_out, labels = cohort[~cohort["included"]], _labels(results)
+    left_out = cohort[~cohort["included"]]
+    labels = _labels(results)
     causes = left_out.get("cause", left_out["reason"])  # The first release wrote no cause
     rows = [
         {"cause": cause, "count": len(people), "who": listing(row_ids(people), 4)}
@@ -86,7 +87,8 @@ def by_person(results: WrittenResults) -> str:
 
 def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -> Table:
     """`sizes` is the table's first row, which counts everyone."""
-    records, is_variable = tests.to_dict("records"), tests["level"].isna()
+    records = tests.to_dict("records")
+    is_variable = tests["level"].isna()
     names = tests["variable"].replace(_TITLES)
     names = names.where(is_variable, "    " + tests["level"].astype("str"))
     rows = pd.DataFrame([_test(row) for row in records], tests.index)
@@ -119,7 +121,8 @@ def _summary(row: dict[str, Any], side: str, known: int, digits: int) -> str:
     """One group's count of a level, or its mean and SD of a number."""
     if pd.notna(row["level"]):
         return f"{count(row[f'{side}_n'])} ({formats.percent(row[f'{side}_n'] / (known or 1))})"
-    mean, sd = row[f"{side}_mean"], row[f"{side}_sd"]
+    mean = row[f"{side}_mean"]
+    sd = row[f"{side}_sd"]
     if pd.isna(mean):
         return ""
     return f"{fixed(mean, digits)} ± {fixed(sd, digits)}" if sd > 1e-9 else formats.plain(mean)
@@ -157,7 +160,8 @@ def cohort_section(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
 
 
 def _motion(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
-    people, edges = results.included, results.optional("motion")
+    people = results.included
+    edges = results.optional("motion")
     shown: dict[str, Any] = dict.fromkeys(["motion", "qcfc", "distance"])
     if "mean_fd" in people and people["mean_fd"].notna().any():
         shown["motion"] = gallery.add("motion", figures.motion_by_site(people, results.groups))
@@ -231,13 +235,16 @@ def graph_section(results: WrittenResults, gallery: Gallery) -> dict[str, Any] |
     """
     if not len(everyone := results.optional("graph")):
         return None
-    model, people = everyone["model"].iloc[0], results.included
-    own, ids = results.table("graph", model), pd.Index(row_ids(people))
+    model = everyone["model"].iloc[0]
+    people = results.included
+    own = results.table("graph", model)
+    ids = pd.Index(row_ids(people))
     ends = np.column_stack([ids.get_indexer(end) for end in (row_ids(own), own["neighbour"])])
     links = np.unique(np.sort(ends, axis=1), axis=0)
     first_fold = results.table("predictions", model).query("repeat == 1 and fold == 1")
     held_out = ids.isin(row_ids(first_fold))
-    rows, picture = [], None
+    rows = []
+    picture = None
     if model in results.resolved["Explainable"]:
         shown = people.assign(truth=people["truth"].where(held_out))
         figure = population_graph(shown, links, results.groups, results.resolved["LabelColumn"])

@@ -21,10 +21,12 @@ from bids_ecgcn.report.style import Layout
 MAX_DRAWN = 20
 _ARROWS = {1: "\N{RIGHTWARDS ARROW}", -1: "\N{LEFTWARDS ARROW}", 0: "\N{EN DASH}"}
 
-MAX_DIFFERENCES, MAX_NETWORKS = 100, 30
+MAX_DIFFERENCES = 100
+MAX_NETWORKS = 30
 _TITLES = {"pearson": "Pearson correlation", "ec": "Effective connectivity"}
 
-MAX_LISTED, MAX_LISTED_OF_OTHERS = 200, 20
+MAX_LISTED = 200
+MAX_LISTED_OF_OTHERS = 20
 _OTHER_INPUTS = {
     "relevance_regions": "Regions",
     "relevance_atlases": "Connections of the other atlases",
@@ -193,7 +195,8 @@ def connections_section(results: WrittenResults, gallery: Gallery) -> list[dict[
     for model, rows in results.table("relevance").groupby("model", sort=False):
         of_paper = model in results.models_with("ec", "lasso", "gcn")
         full = not entries or of_paper
-        most, columns = MAX_LISTED if full else MAX_LISTED_OF_OTHERS, _columns(results, rows)
+        most = MAX_LISTED if full else MAX_LISTED_OF_OTHERS
+        columns = _columns(results, rows)
         discriminant, rest = (
             with_arrows(each.head(most), results.optional("orientation"))
             for each in (rows[rows["discriminant"]], rows[~rows["discriminant"]])
@@ -241,10 +244,12 @@ def _columns(results: WrittenResults, rows: pd.DataFrame) -> list[Column]:
 
 def _pictures(gallery: Gallery, model: str, edges: pd.DataFrame) -> dict[str, Picture]:
     results = gallery.results
-    strength, title = edges["pattern"].abs(), "|Pattern|"
+    strength = edges["pattern"].abs()
+    title = "|Pattern|"
     effect = edges["pattern"]  # A discriminant connection's test has this sign too
     if results.settings["discriminant_rule"] == "paper":
-        strength, title = edges["relevance"], "Relevance"
+        strength = edges["relevance"]
+        title = "Relevance"
         effect = edges.get("correlation" if results.numeric else "group_difference", 0)
     drawn = edges.assign(strength=strength, effect=effect, pale=False)
     return pictures(gallery, model, drawn, Key(signs(results), title), caveat="")

@@ -35,13 +35,15 @@ def write_methods(output_dir: Path, name: str) -> None:
 def write_group_page(output_dir: Path, name: str, workers: int = 1) -> Path:
     """Write `group_<name>.html`, and its figures to `group/<name>/figures`."""
     results = WrittenResults.read(output_dir, name)
-    path, helpers_load = page_path(results.output_dir, name), "bids_ecgcn.report.figures.export"
+    path = page_path(results.output_dir, name)
+    helpers_load = "bids_ecgcn.report.figures.export"
     with background(min(workers, MAX_WORKERS), helpers_load) as exports, _old_objects_spared():
         from bids_ecgcn.report.figures.gallery import open_gallery
 
         # Whatever needs no finished picture is done here, while the helpers export them.
         with open_gallery(results, exports) as gallery:
-            content, methods = _content(results, gallery), methods_of(results)
+            content = _content(results, gallery)
+            methods = methods_of(results)
             load_templates(results.template)
             update_subject_pages(results.output_dir, path.name)
     text = render(
@@ -80,7 +82,8 @@ def _old_objects_spared() -> Iterator[None]:
 def content(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
     """Like the figures, the manuscript's files are written on the way."""
     write_manuscript(results)
-    groups, outcome = results.groups.values(), results.resolved["LabelColumn"]
+    groups = results.groups.values()
+    outcome = results.resolved["LabelColumn"]
     return {
         "title": " versus ".join(groups) or f"Predicting {outcome}",
         "primary": results.models[0],

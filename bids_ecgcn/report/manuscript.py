@@ -208,7 +208,8 @@ def _tested(results: WrittenResults) -> str:
 
 
 def _primary(results: WrittenResults) -> Iterator[str]:
-    resolved, primary = results.resolved, results.models[0]
+    resolved = results.resolved
+    primary = results.models[0]
     if results.record["Simulated"]:
         yield "These data are simulated."
     sizes = [f"{resolved['Groups'][name]} {name}" for name in results.groups.values()]
@@ -256,9 +257,11 @@ def _warnings(results: WrittenResults) -> Iterator[str]:
 def _compared(results: WrittenResults) -> Iterator[str]:
     if results.external:
         return
-    metric, parts = results.kind.headline, []
+    metric = results.kind.headline
+    parts = []
     for row in results.table("comparisons").dropna(subset="ci_low").to_dict("records"):
-        found, p = difference(row, metric), formats.p_equals(row[f"p_{metric}_holm"])
+        found = difference(row, metric)
+        p = formats.p_equals(row[f"p_{metric}_holm"])
         parts.append(f"{found.mean} for {row['model']} ({found.interval}; {p})")
     if parts:
         title = results.kind.headline_title
@@ -271,10 +274,8 @@ def _compared(results: WrittenResults) -> Iterator[str]:
 def _supplement(results: WrittenResults) -> Iterator[str]:
     rows = results.optional("subgroups")
     if len(rows) and len(tested := rows.dropna(subset="p_gap")):
-        by, title = (
-            formats.variables(tested["column"].unique()),
-            tested_for_gaps(rows, results.kind),
-        )
+        by = formats.variables(tested["column"].unique())
+        title = tested_for_gaps(rows, results.kind)
         yield from gaps(rows, results.kind) or [
             f"Subgroups by {by} showed no clear gap in the {title}."
         ]
@@ -311,7 +312,8 @@ def _tables(results: WrittenResults) -> Iterator[Captioned]:
 
 def _cohort(results: WrittenResults) -> Table:
     """Table 1 without Welch's test, and without what is the same for everyone."""
-    rows, people = results.table("demographics"), results.included
+    rows = results.table("demographics")
+    people = results.included
     constant = [name for name in people if people[name].nunique() == 1]
     rows = rows[~rows["variable"].isin(constant)]
     rows = rows.assign(welch_t=float("nan"))

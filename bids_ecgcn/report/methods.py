@@ -84,7 +84,8 @@ def _of_prediction(results: WrittenResults) -> dict[str, Any]:
 
 def _gaps(results: WrittenResults) -> list[str]:
     """How close two values of each numeric term of the graph must be to count as alike."""
-    given, people = ModelSettings(gamma=results.settings["gamma"]).gaps, results.included
+    given = ModelSettings(gamma=results.settings["gamma"]).gaps
+    people = results.included
     return [
         f"{formats.significant(given.get(term.casefold(), people[term].std() / 4))} "
         f"({formats.variable(term)})"

@@ -104,12 +104,16 @@ def _colours(results: WrittenResults) -> dict[str, str]:
 
 
 def _pictures(results: WrittenResults, gallery: Gallery) -> dict[str, Picture]:
-    primary, colours, kind = results.models[0], _colours(results), results.kind
-    verdicts, metric = results.table("verdicts"), kind.headline
+    primary = results.models[0]
+    colours = _colours(results)
+    kind = results.kind
+    verdicts = results.table("verdicts")
+    metric = kind.headline
     drawn = of_scores(results, {m: results.table("predictions", m) for m in colours}, colours)
     if verdicts[metric].notna().any():
         drawn["models"] = figures.forest(verdicts, colours, kind)
-    sites, null = results.optional("sites"), results.optional("permutations", primary)
+    sites = results.optional("sites")
+    null = results.optional("permutations", primary)
     if len(sites) and sites.dropna(subset=metric)["site"].nunique() > 1:
         drawn["sites"] = figures.sites(sites, colours, kind, results.units)
     if len(null) and null[metric].count() > 1:
@@ -140,8 +144,10 @@ def of_scores(
 
     `curves` has the predictions of each model that has a colour.
     """
-    primary, groups = results.models[0], results.groups
-    own, outcome = curves[primary], results.resolved["LabelColumn"]
+    primary = results.models[0]
+    groups = results.groups
+    own = curves[primary]
+    outcome = results.resolved["LabelColumn"]
     if results.numeric:
         return {"predicted": figures.predicted_against_true(own, outcome, colours[primary])}
     drawn = {"confusion": figures.confusion(own, groups)}
@@ -178,7 +184,8 @@ def _metrics(results: WrittenResults) -> Table:
 
 
 def _verdicts(results: WrittenResults) -> Table:
-    metric, title = results.kind.headline, results.kind.headline_title
+    metric = results.kind.headline
+    title = results.kind.headline_title
     columns = [
         _MODEL,
         Column("verdict", "Verdict", style="status"),
@@ -197,7 +204,8 @@ def _verdicts(results: WrittenResults) -> Table:
 
 
 def _comparisons(results: WrittenResults) -> Table:
-    rows, metric = results.table("comparisons"), results.kind.headline
+    rows = results.table("comparisons")
+    metric = results.kind.headline
     found = [difference(row, metric) for row in rows.to_dict("records")]
     columns = [
         Column("model", "Compared with"),
@@ -272,7 +280,8 @@ def robustness(results: WrittenResults, gallery: Gallery) -> dict[str, Any] | No
     drawn = own.assign(
         label=own["variant"], block=own["kind"], marked=own["kind"] == VariantKind.PRIMARY
     )
-    curve, picture = own[own["kind"].isin([VariantKind.LEARNING_CURVE, VariantKind.PRIMARY])], None
+    curve = own[own["kind"].isin([VariantKind.LEARNING_CURVE, VariantKind.PRIMARY])]
+    picture = None
     if curve["mean"].count() > 1:
         figure = figures.learning_curve(
             curve.sort_values("trained_on"), results.kind, results.units
@@ -291,7 +300,8 @@ def robustness_in_words(results: WrittenResults) -> dict[str, Any]:
     rows = results.table("robustness")
     own = rows[rows["metric"] == results.kind.headline]
     steps = own[own["kind"] == VariantKind.LEARNING_CURVE]
-    curve, kind = steps.dropna(subset="change_low"), results.kind
+    curve = steps.dropna(subset="change_low")
+    kind = results.kind
     variants = own[~own["kind"].isin([VariantKind.PRIMARY, VariantKind.LEARNING_CURVE])]
     primary = next(own.itertuples())
     return {
@@ -301,7 +311,8 @@ def robustness_in_words(results: WrittenResults) -> dict[str, Any]:
 
 
 def robustness_table(results: WrittenResults) -> Table:
-    rows, title = results.table("robustness"), results.kind.headline_title
+    rows = results.table("robustness")
+    title = results.kind.headline_title
     own = rows[rows["metric"] == results.kind.headline].dropna(subset="change")
     changes = [
         RoundedEstimate.of(r.change, r.change_low, r.change_high, 0) for r in own.itertuples()

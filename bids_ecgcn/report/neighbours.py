@@ -81,14 +81,16 @@ def _read_places(cohort: Path, _modified: int) -> dict[str, Place]:
     reasons = rows["reason"].astype("str").fillna("").str.rstrip(".")
     if "session_id" in rows:
         reasons = (rows["session_id"].astype("str") + ": ").fillna("") + reasons
-    people, included = rows["participant_id"], rows["included"].astype(bool)
+    people = rows["participant_id"]
+    included = rows["included"].astype(bool)
     why = reasons[~included].groupby(people).agg("; ".join).to_dict()
     analysed = set(people[included])
     return {person: Place(person in analysed, why.get(person, "")) for person in people}
 
 
 def update_subject_pages(output_dir: Path, *new_group_pages: str) -> None:
-    pages, groups = page_names(output_dir), sorted({*group_pages(output_dir), *new_group_pages})
+    pages = page_names(output_dir)
+    groups = sorted({*group_pages(output_dir), *new_group_pages})
     for subject, around in zip(pages, neighbours(list(pages.values())), strict=True):
         with suppress(OSError, InputError):  # Another user's or release's page stays as it is.
             top = standing(output_dir, subject, read_status(output_dir, subject))

@@ -62,7 +62,8 @@ def table(frame: pd.DataFrame, columns: Sequence[Column], most: int | None = Non
 
 
 def _cell(row: Mapping[str, Any], column: Column) -> Cell:
-    value, below = row[column.key], row.get(column.below)
+    value = row[column.key]
+    below = row.get(column.below)
     below = "" if pd.isna(below) else str(below)
     if column.numeric:
         text = column.number(value) if column.number else row[column.written]

@@ -34,7 +34,8 @@ BRIGHTEST = 0.9  # Of white, so that outlines show on any part of a slice
 Panel = dict[str, Any]
 
 CARPET_LIMIT = 2.5  # Standard deviations
-DROPPED, ABSENT = "#f3c9ae", "#b8c0c8"
+DROPPED = "#f3c9ae"
+ABSENT = "#b8c0c8"
 MAX_LABELS = 18
 MAX_POINTS = 800
 MAX_DISPLACEMENT = 5.0  # mm; a taller axis would flatten all the rest
@@ -97,7 +98,8 @@ def _encoded(image: Image.Image, kind: str, **options: Any) -> str:
 
 def region_axis(layout: Layout) -> Panel:
     """The networks' names beside their stretch or, without networks, some row numbers."""
-    total, bands = len(layout.regions), layout.bands
+    total = len(layout.regions)
+    bands = layout.bands
     if 0 < len(bands) <= MAX_LABELS:
         middles = np.array([band.start + band.size / 2 for band in bands]) * 100 / total
         places = spread(middles, 96 / MAX_LABELS, 2, 98)
@@ -110,7 +112,8 @@ def region_axis(layout: Layout) -> Panel:
 
 def slices(arrays: Mapping[str, Array], pixels: int) -> list[Panel]:
     """The mean image with the atlas's borders, at its true proportions."""
-    height, shown = int(np.clip(np.sqrt(pixels), 120, 250)), []
+    height = int(np.clip(np.sqrt(pixels), 120, 250))
+    shown = []
     for view, (across, up, sides) in VIEWS.items():
         pairs = zip(arrays.get(f"{view}_mean", ()), arrays.get(f"{view}_labels", ()), strict=True)
         for mean, labels in pairs:
@@ -210,7 +213,8 @@ def carpet(series: Array, kept: Array, layout: Layout, pixels: int) -> str:
     """(volume, region) values, each region in standard deviations of its kept volumes."""
     values = np.where(np.isfinite(series), series, np.nan)[:, layout.order].astype(float)
     reference = np.ma.masked_invalid(values[kept] if kept.any() else values)
-    centre, scale = reference.mean(axis=0).filled(np.nan), reference.std(axis=0).filled(np.nan)
+    centre = reference.mean(axis=0).filled(np.nan)
+    scale = reference.std(axis=0).filled(np.nan)
     scores = (values - centre) / np.where(scale > 0, scale, np.nan)
     return heat_map(scores.T, CARPET_LIMIT, GREYS, DROPPED, pixels)
 

@@ -17,8 +17,11 @@ from numpy.typing import NDArray
 
 from bids_ecgcn.core.data import Array
 
-INK, MUTED, RULE = "#1f2933", "#616e7c", "#cbd2d9"
-CASE, CONTROL = "#d55e00", "#0072b2"
+INK = "#1f2933"
+MUTED = "#616e7c"
+RULE = "#cbd2d9"
+CASE = "#d55e00"
+CONTROL = "#0072b2"
 SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#1f2933")
 CATEGORIES = (
     *("#332288", "#88ccee", "#117733", "#ddcc77", "#cc6677"),
@@ -92,7 +95,8 @@ class Layout:
             return cls(full.assign(colour=MUTED), [])
         full["network"] = full["network"].fillna(UNASSIGNED)
         codes, networks = pd.factorize(full["network"])
-        colours, sizes = network_colours(list(networks)), np.bincount(codes)
+        colours = network_colours(list(networks))
+        sizes = np.bincount(codes)
         ordered = full.iloc[np.lexsort([full["hemisphere"] == "R", codes])]
         bands = [
             NetworkBand(name, colours[name], int(end - size), int(size))

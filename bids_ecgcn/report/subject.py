@@ -146,7 +146,8 @@ def _files(output_dir: Path, record: RunRecord) -> tuple[dict[str, Path], list[s
 def _over_time(arrays: dict[str, Array], record: RunRecord) -> dict[str, Any]:
     if "kept" not in arrays:
         return {}
-    dummies, seconds = record.quality.dummy_volumes or 0, record.quality.repetition_time
+    dummies = record.quality.dummy_volumes or 0
+    seconds = record.quality.repetition_time
     shown: dict[str, Any] = {"timeline": panels.timeline(arrays["kept"], dummies, seconds)}
     if "framewise_displacement" in arrays:
         threshold = record.settings.get("fd_threshold", 0)
@@ -173,10 +174,8 @@ def _atlas(
 def _overview(runs: list[dict[str, Any]], records: list[RunRecord]) -> Table:
     rows = []
     for run, record in zip(runs, records, strict=True):
-        row, quality = (
-            run["facts"] | {"label": run["label"], "status": run["status"]},
-            record.quality,
-        )
+        row = run["facts"] | {"label": run["label"], "status": run["status"]}
+        quality = record.quality
         if quality.kept_volumes is not None and quality.repetition_time:
             row["minutes"] = quality.kept_volumes * quality.repetition_time / 60
         if quality.missing_regions is not None:
@@ -211,7 +210,8 @@ def before_and_after(
     before = _figures(arrays["raw"], _steady(arrays, denoised[0]), moved)
     rows = [{"stage": "Before denoising", **before}]
     for record in denoised:
-        quality, path = record.quality, record.data_path(output_dir)
+        quality = record.quality
+        path = record.data_path(output_dir)
         assert record.denoising is not None
         state = "" if record.status is Status.DONE else f" ({record.status})"
         row: dict[str, Any] = {"stage": f"After {record.denoising.name}{state}"}
@@ -247,10 +247,8 @@ def prediction(output_dir: Path, subject: str) -> dict[str, Any] | None:
     )
     if not (path.is_file() and path.with_suffix(".json").is_file()):
         return None
-    row, about = (
-        read_table(path, text=["flags", "predicted"]).iloc[0],
-        read_json(path.with_suffix(".json")),
-    )
+    row = read_table(path, text=["flags", "predicted"]).iloc[0]
+    about = read_json(path.with_suffix(".json"))
     codes = [] if pd.isna(row["flags"]) else row["flags"].split()
     edges = pd.DataFrame()
     if relevance.is_file():

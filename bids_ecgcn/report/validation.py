@@ -29,7 +29,8 @@ _FLAGS = [
 
 
 def content(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
-    saved, outcome = results.resolved["SavedModel"], results.resolved["LabelColumn"]
+    saved = results.resolved["SavedModel"]
+    outcome = results.resolved["LabelColumn"]
     about = " versus ".join(results.groups.values()) or outcome
     shown = {
         "title": f"A saved model's scores: {about}",
@@ -49,7 +50,8 @@ def content(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
     if not results.resolved["Tested"]:
         return shown | {"exclusions": exclusions(results)}
     verdict = results.table("verdicts").iloc[0]
-    own_study, calibration = _own_study(results, verdict), list(_calibration(results))
+    own_study = _own_study(results, verdict)
+    calibration = list(_calibration(results))
     further = [_as_text("Comparison with the model's own study", own_study)]
     further += [_as_text("Calibration", card) for card in calibration]
     write_manuscript(results, [*further, *_cautions(results)])
@@ -72,7 +74,8 @@ def _as_text(subject: str, card: Card) -> str:
 
 
 def _own_study(results: WrittenResults, verdict: pd.Series) -> Card:
-    question, title = "As good as in its own study?", results.kind.headline_title
+    question = "As good as in its own study?"
+    title = results.kind.headline_title
     before = results.resolved["SavedModel"].get(results.kind.headline.upper())
     if not before:
         return Card(question, "Not tested", "", f"Its own study gave no {title}.")
@@ -82,7 +85,8 @@ def _own_study(results: WrittenResults, verdict: pd.Series) -> Card:
         detail += " People who were in training would give a higher one, as here."
         return Card(question, "Suspiciously high", "unclear", detail)
     # The errors of two independent estimates add in squares.
-    here, lower = verdict[results.kind.headline], verdict[results.kind.headline] < mean
+    here = verdict[results.kind.headline]
+    lower = verdict[results.kind.headline] < mean
     ours, theirs = (verdict["ci_high"], low) if lower else (verdict["ci_low"], high)
     if not (here - mean) ** 2 > (ours - here) ** 2 + (theirs - mean) ** 2:
         detail += " The difference is within what the two intervals allow."
@@ -97,7 +101,8 @@ def _calibration(results: WrittenResults) -> Iterator[Card]:
     if not slope or pd.isna(slope.value):
         return
     tested = _tested(results)
-    guessed, true = tested["score"].mean(), tested["truth"].mean()
+    guessed = tested["score"].mean()
+    true = tested["truth"].mean()
     level = f"The mean prediction is {significant(guessed)}, and the true mean {significant(true)}."
     if results.kind is TwoGroups:
         level = f"The mean score is {fixed(guessed)}, and the share of cases {fixed(true)}."
@@ -158,7 +163,8 @@ def _performance(results: WrittenResults) -> Table:
 
 
 def _scores(results: WrittenResults) -> Table:
-    rows, number = results.table("predictions"), significant if results.numeric else fixed
+    rows = results.table("predictions")
+    number = significant if results.numeric else fixed
     if results.kind is TwoGroups:
         rows = rows.assign(**{key: rows[key].map(results.groups) for key in ("truth", "predicted")})
     columns = [
@@ -183,7 +189,8 @@ def _versus_training(results: WrittenResults) -> Table | None:
 
 def _cautions(results: WrittenResults) -> Iterator[str]:
     """The gravest first. That people of training were left out is in the answer itself."""
-    resolved, units = results.resolved, results.units
+    resolved = results.resolved
+    units = results.units
     saved = resolved["SavedModel"]
     if resolved.get("Recalled"):
         yield RECALLED

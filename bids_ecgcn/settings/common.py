@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Self
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.option import Settings, option, unkeyed
 
-CONFOUNDS, RAW, GSR = ("basic", "24p", "36p", "acompcor"), "none", "+gsr"
+CONFOUNDS = ("basic", "24p", "36p", "acompcor")
+RAW = "none"
+GSR = "+gsr"
 NAMES = (*CONFOUNDS, *(name + GSR for name in CONFOUNDS), RAW)
 
 EC_ALPHA = 0.1

@@ -99,7 +99,8 @@ class Settings:
         """The options that give these values: `--x a b` to read, or `attached`, `--x=a --x=b`."""
         words = []
         for setting in fields(cls):
-            name, value = flag(setting.name), values.get(setting.name, setting.default)
+            name = flag(setting.name)
+            value = values.get(setting.name, setting.default)
             if value is True:
                 words.append(name)
             elif (texts := as_words(value)) != as_words(setting.default):

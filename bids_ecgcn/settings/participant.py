@@ -176,7 +176,8 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str
     An option that a record lacks came later, and was at its default. Anything else that it lacks
     is unknown, and no difference.
     """
-    one, other = _DEFAULTS | dict(first), _DEFAULTS | dict(second)
+    one = _DEFAULTS | dict(first)
+    other = _DEFAULTS | dict(second)
     names = [name for name in {**first, **second} if name in one and name in other]
     return {name: (one[name], other[name]) for name in names if one[name] != other[name]}
 

@@ -19,7 +19,8 @@ MIN_OBSERVED_ENERGY = 0.05
 RANK_TOLERANCE = 1e-7
 BLOCK_VALUES = 2**18
 # A leading volume is not in a steady state when it is this far above the run's median.
-BRIGHT_DEVIATIONS, BRIGHT_SHARE = 10, 0.02
+BRIGHT_DEVIATIONS = 10
+BRIGHT_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,8 @@ class Cosines:
 
     def amplitudes(self, series: Array) -> Array:
         """`matrix().T @ series`."""
-        result, phases = np.empty((len(self.orders), series.shape[1])), self._phases()
+        result = np.empty((len(self.orders), series.shape[1]))
+        phases = self._phases()
         for block in self._blocks(series):
             padded = np.zeros((series[:, block].shape[1], 2 * self.length))
             padded[:, self.times] = series[:, block].T
@@ -50,7 +52,8 @@ class Cosines:
 
     def series(self, amplitudes: Array) -> Array:
         """`matrix() @ amplitudes`."""
-        result, phases = np.empty((len(self.times), amplitudes.shape[1])), self._phases()
+        result = np.empty((len(self.times), amplitudes.shape[1]))
+        phases = self._phases()
         for block in self._blocks(amplitudes):
             spectra = np.zeros((amplitudes[:, block].shape[1], self.length + 1), complex)
             spectra[:, self.orders] = amplitudes[:, block].T * (phases * self.length)
@@ -141,7 +144,8 @@ def design(
     orders = np.arange(1, length)
     # Rounded, so that a cosine on the very edge of the band is always inside it.
     frequencies = np.round(orders / (2 * length * repetition_time), 12)
-    low, high = band_pass[0], band_pass[1] or np.inf
+    low = band_pass[0]
+    high = band_pass[1] or np.inf
     slow = Cosines(times, orders[frequencies < low], length).matrix()
     drift = _basis(_unit(np.column_stack([np.ones(len(times)), times, slow])))
     regressors = _without(drift, _unit(confounds[kept] - confounds[kept].mean(axis=0)))

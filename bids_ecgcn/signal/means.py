@@ -77,17 +77,21 @@ def sums_of_whole(values: Array, rows: Array, regions: int, kept: Array) -> Sums
 
     A region is simply added up where all its voxels vary, and none is ever 0 or NaN.
     """
-    by_voxel, totals = values.T, np.zeros((regions, len(kept)))
+    by_voxel = values.T
+    totals = np.zeros((regions, len(kept)))
     sample = by_voxel[:, np.flatnonzero(kept)[:SAMPLED_VOLUMES]]
     varies = np.any(sample != sample[:, :1], axis=1)
-    counts, others = np.zeros(regions, int), rows.copy()
+    counts = np.zeros(regions, int)
+    others = rows.copy()
     for region in np.unique(rows[rows >= 0]):
         voxels = np.flatnonzero(rows == region)
         own = by_voxel.take(voxels, axis=0)
         with np.errstate(invalid="ignore", over="ignore"):
             total = own.sum(axis=0, dtype=float)
         if varies[voxels].all() and np.isfinite(total).all() and not (own == 0).any():
-            totals[region], counts[region], others[voxels] = total, len(voxels), -1
+            totals[region] = total
+            counts[region] = len(voxels)
+            others[voxels] = -1
     plain = Sums(totals.T, counts, np.full(len(kept), counts.sum()), 0)
     left = np.flatnonzero(others >= 0)
     if not len(left):
@@ -116,19 +120,24 @@ class _Pass:
     """One atlas's sums with NaN as 0, and each voxel's least, greatest and whether ever NaN."""
 
     def __init__(self, rows: Array, regions: int, kept: Array, zero: float) -> None:
-        self.size, self.regions, self.kept, self.zero = len(rows), regions, kept, zero
+        self.size = len(rows)
+        self.regions = regions
+        self.kept = kept
+        self.zero = zero
         labelled = np.flatnonzero(rows >= 0)
         self.voxels = labelled[np.argsort(rows[labelled], kind="stable")]
         self.labels = rows[self.voxels]
         self.present, self.starts = np.unique(self.labels, return_index=True)
-        self.totals, self.filled = np.zeros((len(kept), regions)), np.zeros(len(kept), int)
+        self.totals = np.zeros((len(kept), regions))
+        self.filled = np.zeros(len(kept), int)
         self.broken = np.zeros(len(self.voxels), bool)
         self.extremes: list[Array] = []
         self.dropped_extremes: list[Array] = []
         self.ever_broken = self.broken.copy()
 
     def add(self, block: Array, volumes: slice) -> None:
-        values, kept = block.take(self.voxels, axis=1, mode="clip"), self.kept[volumes]
+        values = block.take(self.voxels, axis=1, mode="clip")
+        kept = self.kept[volumes]
         finite = np.isfinite(values)
         self.filled[volumes] = [np.count_nonzero(row) for row in finite & (values != self.zero)]
         if not finite.all():

@@ -12,13 +12,17 @@ from bids_ecgcn.settings.participant import LONGEST_TR, QualityRules
 
 HEAD_RADIUS_MM = 50
 # Hz. Real movements dominate below the first (Gratton et al. 2020); 36 breaths a minute is fast.
-SLOWEST_BREATH, FASTEST_BREATH = 0.1, 0.6
-PEAK_WIDTH, HALF_STOP_BAND = 0.04, 0.08  # Hz; a person's rate wanders during a run
+SLOWEST_BREATH = 0.1
+FASTEST_BREATH = 0.6
+# Hz; a person's rate wanders during a run
+PEAK_WIDTH = 0.04
+HALF_STOP_BAND = 0.08
 SHORT_TR = 1.5  # Seconds. Slower sampling folds breathing over the real movements.
 PROMINENCE = 6  # Times the median power
 MIN_FILTERED_VOLUMES = 32
 
-MIN_VOLUMES, MIN_REGIONS = 3, 2
+MIN_VOLUMES = 3
+MIN_REGIONS = 2
 
 
 def framewise_displacement(parameters: Array) -> Array:
@@ -47,11 +51,13 @@ def without_breathing(parameters: Array, seconds: float) -> tuple[Array, tuple[f
     if nyquist <= SLOWEST_BREATH + PEAK_WIDTH or len(parameters) < MIN_FILTERED_VOLUMES:
         return parameters, (nyquist, nyquist)
     centre = _peak(parameters, seconds)[0]
-    low, high = max(centre - HALF_STOP_BAND, SLOWEST_BREATH), centre + HALF_STOP_BAND
+    low = max(centre - HALF_STOP_BAND, SLOWEST_BREATH)
+    high = centre + HALF_STOP_BAND
     if high < nyquist:
         sections = butter(2, (low, high), "bandstop", fs=2 * nyquist, output="sos")
     else:
-        sections, high = butter(2, low, "lowpass", fs=2 * nyquist, output="sos"), nyquist
+        sections = butter(2, low, "lowpass", fs=2 * nyquist, output="sos")
+        high = nyquist
     smooth = sosfiltfilt(sections, _filled(parameters), 0, "even", len(parameters) - 1)
     return np.where(np.isfinite(parameters), smooth, np.nan), (round(low, 3), round(high, 3))
 
@@ -70,7 +76,8 @@ def _in_mm(parameters: Array) -> Array:
 
 
 def _filled(parameters: Array) -> Array:
-    times, known = np.arange(len(parameters)), np.isfinite(parameters)
+    times = np.arange(len(parameters))
+    known = np.isfinite(parameters)
     columns = zip(parameters.T, known.T, strict=True)
     return np.column_stack([np.interp(times, times[at], values[at]) for values, at in columns])
 
@@ -144,7 +151,8 @@ class Quality:
 def volume_rules(quality: Quality, rules: QualityRules) -> dict[Rule, str]:
     """Those that the run breaks. Unknown motion breaks none."""
     broken = {}
-    motion, count = quality.mean_framewise_displacement, quality.kept_volumes or 0
+    motion = quality.mean_framewise_displacement
+    count = quality.kept_volumes or 0
     if motion is not None and 0 < rules.max_mean_fd < motion:
         broken[Rule.MOTION] = (
             f"Mean framewise displacement is {motion:.3g} mm, "

@@ -19,7 +19,8 @@ from bids_ecgcn.store.manifest import Writer
 from bids_ecgcn.store.schema import write_described
 
 APP = "bids_ecgcn"
-SERIES, QUALITY = "desc-denoised_timeseries.tsv", "qc.safetensors"
+SERIES = "desc-denoised_timeseries.tsv"
+QUALITY = "qc.safetensors"
 PEARSON = "meas-pearson_relmat.tsv"
 REGIONS_FILES = "RegionsFiles"  # In an atlas's description: what --regions gave
 # What BIDS does not yet specify.
@@ -111,7 +112,8 @@ def read_quality(path: Path) -> dict[str, Array]:
 
 def check_output_dir(output_dir: Path, input_dir: Path, dataset: Dataset) -> None:
     """Refuse a folder that is the input, lies within its data, or belongs to another tool."""
-    output, root = output_dir.resolve(), dataset.root.resolve()
+    output = output_dir.resolve()
+    root = dataset.root.resolve()
     inside = output.is_relative_to(root) and root / "derivatives" not in output.parents
     if inside or output == input_dir.resolve():
         raise InputError(
@@ -183,7 +185,8 @@ def atlas_description(output_dir: Path, name: str) -> Path:
 
 def write_atlas(output_dir: Path, atlas: Atlas, description: Mapping[str, Any]) -> None:
     """While the regions are the same, so is what users may have added to the JSON files."""
-    table, files = atlas_table(output_dir, atlas.name), dict[Path, bytes]()
+    table = atlas_table(output_dir, atlas.name)
+    files = dict[Path, bytes]()
     write_described(table, "regions", atlas.regions, write=files.__setitem__)
     unchanged = table.exists() and table.read_bytes() == files[table]
     credit = atlas_description(output_dir, atlas.name)

@@ -84,7 +84,8 @@ def reserved(output_dir: Path, name: str) -> Iterator[None]:
 
 def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
     """A rerun replaces an analysis of its own kind, and nothing that others wrote."""
-    folder, page = group_folder(output_dir, settings.name), page_path(output_dir, settings.name)
+    folder = group_folder(output_dir, settings.name)
+    page = page_path(output_dir, settings.name)
     if page.exists() and not _is_our_page(page) and not settings.no_reports:
         raise in_the_way(page)
     if settings.reports_only:
@@ -157,7 +158,8 @@ def staged(output_dir: Path, name: str) -> Iterator[Path]:
 
     The old page goes with it. Every file that a user has added or edited is kept.
     """
-    final, page = group_folder(output_dir, name).resolve(), page_path(output_dir, name)
+    final = group_folder(output_dir, name).resolve()
+    page = page_path(output_dir, name)
     stage, old = (final.with_name(f".{final.name}.{uuid.uuid4().hex}") for _ in range(2))
     stage.mkdir(parents=True)
     try:

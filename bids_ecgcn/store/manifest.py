@@ -122,7 +122,8 @@ def keep_edits(folder: Path) -> None:
 
 def add_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write more files into a finished analysis. The record comes first, in case of a kill."""
-    recorded, new = _recorded(folder), {name: checksum(files[name]) for name in files}
+    recorded = _recorded(folder)
+    new = {name: checksum(files[name]) for name in files}
     for name, content in files.items():
         path = folder / name
         if name not in recorded and path.exists() and path.read_bytes() != content:

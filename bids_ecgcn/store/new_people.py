@@ -113,7 +113,8 @@ def flags_of(
     model: SavedModel, person: Inputs, runs: Sequence[Scan], simulated: bool
 ) -> dict[str, str]:
     """A sentence under a code for each reason to doubt one person's score."""
-    found, usual = model.flags(person), model.training.repetition_times
+    found = model.flags(person)
+    usual = model.training.repetition_times
     for seconds in filter(None, (run.repetition_time for run in runs)):
         if usual and not usual[0] / TIMING_MARGIN <= seconds <= usual[1] * TIMING_MARGIN:
             found["other_repetition_time"] = (

@@ -17,7 +17,9 @@ from bids_ecgcn.store.schema import sections, write_result
 
 def write_group_ec(folder: Path, inputs: Inputs, atlas: Atlas) -> dict[str, Any]:
     """Write each subject's share of Eq. 1, solved over the whole cohort. Returns its facts."""
-    solution, regions, ids = inputs.connectomes.ec, len(atlas.names), inputs.cohort.ids
+    solution = inputs.connectomes.ec
+    regions = len(atlas.names)
+    ids = inputs.cohort.ids
     facts = {
         "Alpha": inputs.settings.ec_alpha,
         "DualityGap": float(f"{solution.duality_gap:.3g}"),

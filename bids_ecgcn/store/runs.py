@@ -40,7 +40,8 @@ from bids_ecgcn.store.manifest import Writer, checksum, is_unchanged, keep_copy,
 from bids_ecgcn.store.schema import write_described
 
 # Raise these when the same input and settings give other numbers, so that earlier runs are redone.
-REVISION, CIFTI_REVISION = 1, 2
+REVISION = 1
+CIFTI_REVISION = 2
 TOOLS_REVISION = 2  # Of XCP-D's and giga_connectome's series
 _KEYS = {each.name: each.name.title().replace("_", "") for each in fields(Quality)}  # In JSON
 
@@ -169,7 +170,8 @@ class RunRecord:
     @classmethod
     def from_json(cls, run: Mapping[str, Any], inputs: Mapping[str, Any] | None = None) -> Self:
         """`inputs` is a receipt's fingerprint. What format 1 did not record is left empty."""
-        settings, known = run.get("Settings", {}), run.get("Facts", {})
+        settings = run.get("Settings", {})
+        known = run.get("Facts", {})
         return cls(
             run["Entities"],
             run.get("Atlas", settings.get("atlas", "")),
@@ -238,7 +240,9 @@ class Receipt:
 
 def read_status(output_dir: Path | str, subject: str) -> SubjectStatus:
     """All that the status files of `sub-X` say, as one."""
-    folder, finished, reason = Path(output_dir) / subject, set(), ""
+    folder = Path(output_dir) / subject
+    finished = set()
+    reason = ""
     runs: dict[RunKey, RunRecord] = {}
     for path in _named(folder, f"{subject}_", "status.json"):
         content = _read(path)
@@ -303,7 +307,8 @@ def begin(output_dir: Path, entities: Mapping[str, str], atlas: str, strategy: s
 
 def write_receipt(output_dir: Path, record: RunRecord) -> None:
     path = _receipt_path(output_dir, record.entities, record.atlas, record.strategy)
-    content, earlier = _entry(record), _read_receipt(path).result
+    content = _entry(record)
+    earlier = _read_receipt(path).result
     if record.status is Status.FAILED and earlier:
         content["Earlier"] = _entry(earlier)
     if content != _read(path):
@@ -324,7 +329,8 @@ def withdraw(output_dir: Path, record: RunRecord) -> None:
 
 def write_status(output_dir: Path, subject: str, session: str | None, reason: str = "") -> None:
     """Sum up one session's receipts. With none, the file is written only to give a `reason`."""
-    path, written = status_path(output_dir, subject, session), None
+    path = status_path(output_dir, subject, session)
+    written = None
     while True:
         records = current_records(output_dir, subject)
         runs = [run.to_json() for run in records if run.entities.get("ses") == session]
@@ -442,7 +448,8 @@ def record_prediction(folder: Path) -> None:
 
 def withdraw_prediction(folder: Path) -> bool:
     """Remove all that an earlier model made of a subject. Returns whether they had a score."""
-    paths, receipt = _model_files(folder), _receipt(folder)
+    paths = _model_files(folder)
+    receipt = _receipt(folder)
     recorded = read_json(receipt) if receipt.exists() else None  # Format 1 kept no receipt.
     for path in paths:
         if recorded is not None and not is_unchanged(path, recorded):

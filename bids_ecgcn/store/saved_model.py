@@ -28,7 +28,9 @@ from bids_ecgcn.settings.common import Strategy
 
 # Raise this with any change to the keys below, or to what the forward pass makes of them.
 MODEL_VERSION = 3
-FOLDER, RECORD, ARRAYS = "model", "model.json", "model.safetensors"
+FOLDER = "model"
+RECORD = "model.json"
+ARRAYS = "model.safetensors"
 NOTICE = "README.txt"
 PEOPLE_CHECKED = 10  # For the order of their regions
 SHARING = (
@@ -88,7 +90,8 @@ class TrainingRecord:
     @classmethod
     def read(cls, record: Mapping[str, Any]) -> Self:
         others = {each["Name"]: each["Regions"] for each in record.get("OtherAtlases", ())}
-        made, first = record["Participant"], record["Regions"]
+        made = record["Participant"]
+        first = record["Regions"]
         if made["input"] == "images":
             first = current_names(made["atlas"], first)
         return cls(
@@ -166,7 +169,8 @@ class SavedModel:
 
     def flags(self, person: Inputs) -> dict[str, str]:
         """A sentence under a code for each way in which one person is unlike the training set."""
-        fitted, cohort = self.parts.fitted, person.cohort
+        fitted = self.parts.fitted
+        cohort = person.cohort
         found = phenotype_flags(fitted.terms, cohort.phenotypes)
         if isinstance(fitted, VersionOne):
             if fitted.was_trained_on(person):
@@ -194,7 +198,9 @@ def write_model(folder: Path, about: Mapping[str, Any], parts: Parts | None) -> 
     record |= {"CanScore": parts is not None, **about}
     if parts:
         assert isinstance(parts.fitted, FittedPlus)
-        state, template, typical = parts.fitted.state(), parts.template, parts.typical
+        state = parts.fitted.state()
+        template = parts.template
+        typical = parts.typical
         arrays = {"cohort/norms": template.norms, "cohort/penalties": template.penalties}
         arrays |= {"cohort/pattern": typical.pattern, **state.arrays}
         content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
@@ -263,7 +269,9 @@ def _read(folder: Path) -> SavedModel:
         kind = {each.kind: each for each in TARGETS}[record["Target"]]
         target = kind(np.empty(0, int), record["LabelColumn"], tuple(record["Order"]))
     study = {key: record[key] for key in (*_STUDY, *_RESULT) if key in record}
-    name, checksum, shown = record["Model"], record["Checksum"], record["BeatsChance"]
+    name = record["Model"]
+    checksum = record["Checksum"]
+    shown = record["BeatsChance"]
     training = TrainingRecord.read(record)
     if version == 2 and training.features:
         study["ConnectivityAdds"] = shown and _ADDS_NOTHING not in record["Statement"]
@@ -271,7 +279,8 @@ def _read(folder: Path) -> SavedModel:
 
 
 def _parts_of_version_1(parts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Parts:
-    template, usual = parts["template"], parts["typical"]
+    template = parts["template"]
+    usual = parts["typical"]
     limits = tuple(usual["similarity"]), usual["fewest_volumes"], usual["most_missing"]
     fitted = VersionOne.read(parts["scorer"], arrays)
     return Parts(

@@ -134,7 +134,8 @@ def load_outputs(
     if denoising and len(usable.extracted(on_disk.values())) > 1:
         log.info("Analysing the series of --denoise %s.", denoising.name)
     check_parcellated(settings.regions, done[0].parcellated)
-    files, root = assign_files(settings.regions, atlases), dataset.root if dataset else None
+    files = assign_files(settings.regions, atlases)
+    root = dataset.root if dataset else None
     first, *others = (_read_atlas(output_dir, a, used, files.get(a), root) for a in atlases)
     return ParticipantOutputs(
         first.atlas,
@@ -317,7 +318,8 @@ def _read_atlas(
 
 def scan_of(run: RunRecord, series: Array) -> Scan:
     quality = run.quality
-    timing, motion = quality.repetition_time, quality.mean_framewise_displacement
+    timing = quality.repetition_time
+    motion = quality.mean_framewise_displacement
     denoising = quality.censored_volumes, quality.degrees_of_freedom
     scanner = " ".join(run.scanner[key] for key in SCANNER_FIELDS if key in run.scanner)
     return Scan(run.entities, series, timing, motion, quality.censoring_known, *denoising, scanner)

@@ -20,7 +20,8 @@ from bids_ecgcn.signal.quality import Rule, region_rules
 from bids_ecgcn.store.runs import RunKey, RunRecord, Status, SubjectStatus, results
 
 # A study is judged by a few people, the same for every job of an array.
-PEOPLE_COMPARED, PEOPLE_TRIED = 20, 200
+PEOPLE_COMPARED = 20
+PEOPLE_TRIED = 200
 MOST_CORRECTED = 0.75  # With a larger share of people changed, it is another study
 
 REDO = "run the participant level again"

@@ -20,7 +20,8 @@ from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettin
 
 Level = TypeVar("Level", bound=CommonSettings)
 
-SCRIPTS, MARKER = ("participant.sh", "group.sh", "submit.sh"), ".bids_ecgcn_slurm"
+SCRIPTS = ("participant.sh", "group.sh", "submit.sh")
+MARKER = ".bids_ecgcn_slurm"
 _NOT_FOR_JOBS = ("nprocs", "scheduler", "dry_run", "reports_only")
 _OWN_IMAGE = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER")
 _COUNT = click.IntRange(min=1)
@@ -104,7 +105,8 @@ def slurm(
     _check_image(site.image)
     if submit and not shutil.which("sbatch"):
         raise InputError("There is no sbatch here; drop --submit, and run submit.sh where it is.")
-    input_dir, output_dir = _absolute(input_dir), _absolute(output_dir)
+    input_dir = _absolute(input_dir)
+    output_dir = _absolute(output_dir)
     folder = _absolute(folder or output_dir.with_name(f"{output_dir.name}_slurm"))
     if "\\" in str(folder):
         raise InputError(f"Slurm cannot log to {folder}; give --scripts a path with no backslash.")
@@ -150,7 +152,8 @@ def _write(folder: Path, texts: Mapping[str, str]) -> None:
     from bids_ecgcn.core.tables import sweep, write_text
     from bids_ecgcn.store.manifest import Writer
 
-    marker, own = folder / MARKER, [name for name in SCRIPTS if (folder / name).exists()]
+    marker = folder / MARKER
+    own = [name for name in SCRIPTS if (folder / name).exists()]
     if own and not marker.exists():
         raise InputError(f"{folder / own[0]} was not written by this tool; give another --scripts.")
     earlier = marker.read_text(encoding="utf-8") if marker.exists() else ""

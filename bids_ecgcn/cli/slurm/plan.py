@@ -56,7 +56,8 @@ def check_group(
     if settings.model:  # It needs no table, and the participant level has checked the model
         return
     models_named(settings.models)
-    dataset, selection = find_dataset(input_dir, pattern), Selection.of(settings)
+    dataset = find_dataset(input_dir, pattern)
+    selection = Selection.of(settings)
     scanned = {}
     for subject in dataset.subjects(settings.participant_label):
         runs = find_subject(dataset, subject, selection).selected
@@ -72,7 +73,8 @@ def check_group(
 
 def _finished(context: Context, model: str | None, job: Job) -> bool:
     """Whether the subject's job would change nothing. `model` is the checksum of --model."""
-    output_dir, subject = context.output_dir, job.subject
+    output_dir = context.output_dir
+    subject = job.subject
     earlier = status.read_status(output_dir, subject.name)
     if subject.ambiguous or not earlier.finished:
         return False

@@ -183,7 +183,8 @@ class Yeo17(Parcellation):
             return nb.freesurfer.read_annot(copy)[0], copy.name
         path = file.fetch()
         image = nb.GiftiImage.from_bytes(path.read_bytes())
-        codes, labels = image.darrays[0].data.ravel(), np.zeros(n_vertices, int)
+        codes = image.darrays[0].data.ravel()
+        labels = np.zeros(n_vertices, int)
         # The keys may be packed colours, so networks are known by their names.
         for key, name in image.labeltable.get_labels_as_dict().items():
             match = re.fullmatch(r"17Networks_(\d+)", name or "")
@@ -224,7 +225,8 @@ class Schaefer(Parcellation):
     """
 
     def __init__(self, size: int) -> None:
-        self.size, name = size, f"Schaefer{size}"
+        self.size = size
+        name = f"Schaefer{size}"
         regions = cbig_regions(_cbig_table(size))
         self.volume = LabelVolume.read(_cbig_image(size).fetch())
         self.atlas = Atlas(name, with_centroids(regions, self.volume))
@@ -263,7 +265,8 @@ class Schaefer(Parcellation):
     @cached_property
     def _numbers(self) -> Array:
         """CBIG's number for each of TemplateFlow's, by their overlap. 0 stays 0."""
-        former, warp = self._former_volume, correction(NLIN6, NLIN2009)[0]
+        former = self._former_volume
+        warp = correction(NLIN6, NLIN2009)[0]
         own, _ = self.volume.resample(former.labels.shape, former.affine, warp)
         shared = overlaps(former.labels, own, self.size)
         best = shared.argmax(axis=1)

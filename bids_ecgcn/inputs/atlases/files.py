@@ -18,7 +18,8 @@ from platformdirs import user_cache_dir
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import write_bytes
 
-FOLDER_VARIABLE, OFFLINE_VARIABLE = "BIDS_ECGCN_ATLASES", "BIDS_ECGCN_OFFLINE"
+FOLDER_VARIABLE = "BIDS_ECGCN_ATLASES"
+OFFLINE_VARIABLE = "BIDS_ECGCN_OFFLINE"
 _YEO = (
     "/stable_projects/brain_parcellation/Yeo2011_fcMRI_clustering/1000subjects_reference"
     "/Yeo_JNeurophysiol11_SplitLabels"
@@ -174,7 +175,8 @@ def _from_templateflow(root: str, upstream: str) -> bytes:
     """In a scratch home: the client writes in place, which parallel jobs must not see."""
     program = Path(__file__).with_name("templateflow_get.py")
     with tempfile.TemporaryDirectory() as scratch:
-        home, folder = Path(scratch, "index"), Path(scratch, "file")
+        home = Path(scratch, "index")
+        folder = Path(scratch, "file")
         own = {"TEMPLATEFLOW_HOME": str(home), "TEMPLATEFLOW_USE_DATALAD": "0"}
         done = subprocess.run(
             [sys.executable, "-P", program, root, upstream, folder],

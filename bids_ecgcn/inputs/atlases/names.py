@@ -9,7 +9,8 @@ SCHAEFER_SIZES = tuple(range(100, 1001, 100))
 TEMPLATEFLOW_SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)
 NAMES = ("Yeo114", "Yeo17", *(f"Schaefer{size}" for size in SCHAEFER_SIZES), "TianS1", "TianS2")
 # The atlases that have labels for each kind of surface file
-FOR_GIFTI, FOR_CIFTI = tuple(name for name in NAMES if not name.startswith("Tian")), NAMES
+FOR_GIFTI = tuple(name for name in NAMES if not name.startswith("Tian"))
+FOR_CIFTI = NAMES
 
 
 def standard_name(spec: str) -> str | None:

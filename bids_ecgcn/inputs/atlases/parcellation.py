@@ -19,10 +19,12 @@ from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.atlases.files import AtlasFile
 
-NLIN6, NLIN2009 = "MNI152NLin6Asym", "MNI152NLin2009cAsym"
+NLIN6 = "MNI152NLin6Asym"
+NLIN2009 = "MNI152NLin2009cAsym"
 NATIVE = ("", "T1w", "T2w", "anat", "func", "orig", "boldref", "fsnative", "individual", "native")
 # The displacement is a sum of cosines over this box (mm), which holds the brain.
-LOW, HIGH = np.array([-90.0, -126.0, -72.0]), np.array([90.0, 90.0, 108.0])
+LOW = np.array([-90.0, -126.0, -72.0])
+HIGH = np.array([90.0, 90.0, 108.0])
 STEP = 2.0
 
 Warp = Callable[[Array], Array]  # (3, point) in the data's space to the same in the atlas's
@@ -150,7 +152,8 @@ class LabelVolume:
         for position, k in enumerate(range(low[2], high[2])):
             moved = points + k * affine[:3, 2:3]
             grown[..., position].flat[:] = self._nearest(warp(moved) if warp else moved)
-        start, stop = np.maximum(low, 0), np.minimum(high, shape)
+        start = np.maximum(low, 0)
+        stop = np.minimum(high, shape)
         result = np.zeros(shape, self.labels.dtype)
         if (start < stop).all():
             result[tuple(map(slice, start, stop))] = grown[
@@ -199,7 +202,8 @@ def _read_image(path: Path) -> tuple[Array, Array]:
 
     try:
         image: Any = nb.load(path, mmap=False)
-        shape, affine = getattr(image, "shape", ()), getattr(image, "affine", None)
+        shape = getattr(image, "shape", ())
+        affine = getattr(image, "affine", None)
         if affine is None or len(shape) < 3 or math.prod(shape[3:]) != 1:
             raise InputError(
                 f"{path} is not a 3D label image (its shape is {shape}). Probabilistic and surface"
@@ -298,7 +302,8 @@ def cbig_regions(file: AtlasFile) -> pd.DataFrame:
     rows = [line.split() for line in file.fetch().read_text().strip().splitlines()]
     indices, names = zip(*((int(row[0]), row[1]) for row in rows if int(row[0])), strict=True)
     parts = [name.split("_") for name in names]
-    networks, sides = [part[2] for part in parts], [part[1][0] for part in parts]
+    networks = [part[2] for part in parts]
+    sides = [part[1][0] for part in parts]
     return pd.DataFrame({"index": indices, "name": names, "network": networks, "hemisphere": sides})
 
 
@@ -315,7 +320,8 @@ class Joined(Parcellation):
     """The regions of each part in turn. Where parts overlap, the earlier keeps its voxels."""
 
     def __init__(self, parts: Sequence[Parcellation]) -> None:
-        self.parts, self.space = parts, parts[0].space
+        self.parts = parts
+        self.space = parts[0].space
         regions = pd.concat([part.atlas.regions for part in parts], ignore_index=True)
         name = "+".join(part.atlas.name for part in parts)
         twice = regions["name"][regions["name"].duplicated()]
@@ -357,7 +363,8 @@ class Joined(Parcellation):
         return Labels(rows, expected, quality)
 
     def _stacked(self, rows: Sequence[Array]) -> Array:
-        result, start = np.full(rows[0].shape, -1, np.int32), 0
+        result = np.full(rows[0].shape, -1, np.int32)
+        start = 0
         for part, own in zip(self.parts, rows, strict=True):
             result = np.where((result < 0) & (own >= 0), own + start, result)
             start += len(part.atlas.regions)

@@ -92,7 +92,8 @@ def checked(path: Path, regions: pd.DataFrame) -> pd.DataFrame:
 
 def completed_from_names(regions: pd.DataFrame) -> pd.DataFrame:
     """Add the networks and hemispheres that names spell out, where no column gives them."""
-    names, found = regions["name"].astype("str"), {}
+    names = regions["name"].astype("str")
+    found = {}
     networks = names.str.extract(_NETWORK)[0]
     if "network" not in regions and networks.notna().any():
         found["network"] = networks
@@ -181,7 +182,9 @@ def _with_unique_names(regions: pd.DataFrame) -> pd.DataFrame:
 class Custom(Parcellation):
     def __init__(self, path: Path) -> None:
         self.volume = LabelVolume.read(path)
-        stem, entities, name = image_stem(path), image_entities(path), atlas_name(str(path))
+        stem = image_stem(path)
+        entities = image_entities(path)
+        name = atlas_name(str(path))
         table = _table_beside(path, stem)
         painted = np.unique(self.volume.labels[self.volume.labels > 0])
         regions = _read_regions(table, painted)
@@ -205,7 +208,8 @@ def _table_beside(image: Path, stem: str) -> Path:
     for entity in ("_res-[^_]+", "(tpl|space)-[^_]+_", "_desc-[^_]+"):
         stems += [re.sub(entity, "", each) for each in stems]
     names = [f"{each}.{end}" for each in stems for end in (*ENDS, "txt")]
-    colours, centroids = re.sub(r"_FSL_?MNI152_\dmm$", ".txt", stem), f"{stem}.Centroid_RAS.csv"
+    colours = re.sub(r"_FSL_?MNI152_\dmm$", ".txt", stem)
+    centroids = f"{stem}.Centroid_RAS.csv"
     names += [colours, f"freeview_lut/{colours}", centroids, f"Centroid_coordinates/{centroids}"]
     paths = [image.parent / name for name in names if name.endswith((*ENDS, "txt"))]
     if found := next((path for path in paths if path.exists() or path.is_symlink()), None):

@@ -17,7 +17,9 @@ from bids_ecgcn.inputs.bids.names import (
 from bids_ecgcn.inputs.bids.pattern import FilePattern
 from bids_ecgcn.inputs.sources import read_object
 
-VOLUMES, CIFTI, GIFTI = (".nii.gz", ".nii"), ".dtseries.nii", ".func.gii"
+VOLUMES = (".nii.gz", ".nii")
+CIFTI = ".dtseries.nii"
+GIFTI = ".func.gii"
 # Besides series, these show that a run was acquired, so that it must be accounted for.
 _TRACES = ("bold", "boldref", "preproc", "confounds", "regressors", "timeseries")
 MATRICES = ("relmat", "conmat")
@@ -116,7 +118,8 @@ def find_dataset(input_dir: Path, pattern: str | None = None) -> Dataset:
     first = made_by[0] if isinstance(made_by, list) else made_by
     tool = first if isinstance(first, dict) else {}
     simulated = any(each.get("Simulated") is True for each in (outer, description))
-    name, version = str(tool.get("Name", "")).lower(), str(tool.get("Version", ""))
+    name = str(tool.get("Name", "")).lower()
+    version = str(tool.get("Version", ""))
     return Dataset(
         root, name, version, simulated, None if pattern is None else FilePattern(root, pattern)
     )

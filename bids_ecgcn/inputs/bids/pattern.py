@@ -91,7 +91,8 @@ class FilePattern:
         return list(files.values())
 
     def _expression(self) -> re.Pattern[str]:
-        parts, seen = [], set()
+        parts = []
+        seen = set()
         for piece in _PIECES.split(str(PurePosixPath(self.text))):
             if not _PIECES.fullmatch(piece):
                 parts.append(re.escape(piece))

@@ -15,7 +15,9 @@ from bids_ecgcn.inputs.bids.pattern import FilePattern
 from bids_ecgcn.inputs.readers.arrays import FORMATS, read_array
 from bids_ecgcn.inputs.readers.regional import is_matrix
 
-MOST_LISTED, MOST_KINDS, MOST_COMPARED = 20_000, 12, 6
+MOST_LISTED = 20_000
+MOST_KINDS = 12
+MOST_COMPARED = 6
 FEWEST_VALUES = 4  # Rows and columns
 _NO_SERIES = re.compile(
     r"confounds|regressors|motion|outliers|events|physio|mixing|design|participants|pheno|_scans"
@@ -68,7 +70,8 @@ def _best(root: Path, paths: Sequence[str]) -> tuple[str, dict[str, str]] | None
     alike: dict[str, list[str]] = {}
     for path in paths:
         alike.setdefault(_ID.sub("0", path), []).append(path)
-    best, best_score = None, (False, 0, 0)
+    best = None
+    best_score = (False, 0, 0)
     for members in sorted(alike.values(), key=len, reverse=True)[:MOST_KINDS]:
         example = next(filter(kind, members[:MOST_COMPARED]), "")
         if not (own := example and kind(example)):
@@ -81,7 +84,8 @@ def _best(root: Path, paths: Sequence[str]) -> tuple[str, dict[str, str]] | None
             # A prefix may be a site or a group, but also another atlas or another kind of file.
             spread = list(files)[:: max(1, len(files) // MOST_COMPARED)]
             if not takes_prefix or all(kind(path) == own for path in spread):
-                best, best_score = (text, files), score
+                best = (text, files)
+                best_score = score
     return best
 
 

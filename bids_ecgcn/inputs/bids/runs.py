@@ -28,7 +28,9 @@ _SPACE_ORDER = (
     "fsaverage5",
     "fsaverage",
 )
-_ASKED_FOR, _UNFIT = 98, 99  # The ranks of other spaces, which are read only on request
+# The ranks of other spaces, which are read only on request
+_ASKED_FOR = 98
+_UNFIT = 99
 _WRONG_CIFTI = re.compile(r"20\.0\.[012](?!\d)")  # With the release candidates
 UNNAMED = "Unnamed"
 
@@ -128,7 +130,8 @@ class Chooser:
         if table := companions["confounds"]:
             described = [file.path for file in run.sidecars if file.path.stem == table.stem]
             companions["confounds sidecar"] = next(iter(described), None)
-        sidecars, others = self._sidecars(best, run), tuple(file.path for file in run.images)
+        sidecars = self._sidecars(best, run)
+        others = tuple(file.path for file in run.images)
         return Run(
             best.source, atlas.name, data, sidecars, _present(companions), alternatives=others
         )
@@ -231,7 +234,8 @@ class Chooser:
         return (*top, *(other.path for other in sorted(near, key=lambda f: len(f.named))))
 
     def _why_no_image(self, run: Acquisition) -> str:
-        name, suffixes = stem(run.entities), {file.suffix for file in run.files}
+        name = stem(run.entities)
+        suffixes = {file.suffix for file in run.files}
         if suffixes & {"preproc", "confounds"}:
             return f"{name} is from fMRIPrep 1.0 or 1.1; rerun it with version 1.2 or later."
         if any(file.entities.get("space") or file.extension == CIFTI for file in run.images):

@@ -80,7 +80,8 @@ def numbers(cells: pd.Series) -> pd.Series:
     readings = {text: _readings(text) for text in cells.dropna().unique()}
     # Cells that can be read only one way show which decimal mark the column has.
     shown = {comma for found in readings.values() if len(found) == 1 for comma in found}
-    decimal_comma, values = shown == {True}, {}
+    decimal_comma = shown == {True}
+    values = {}
     for text, found in readings.items():
         if not found:
             raise _refusal(cells, text, "is not a number. Correct it, or write n/a")

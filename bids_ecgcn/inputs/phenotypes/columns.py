@@ -20,7 +20,8 @@ SYNONYMS = {
     "session": ("session", "sessionid"),
 }
 # With more bad cells than this, it is the column that is wrong, as with ages in months.
-FEW_BAD_ROWS, SHARE_OF_BAD_ROWS = 2, 0.05
+FEW_BAD_ROWS = 2
+SHARE_OF_BAD_ROWS = 0.05
 # Whole numbers are codes when there are at most this many, with this many people to each.
 MOST_CODES = 10
 PEOPLE_PER_CODE = 4

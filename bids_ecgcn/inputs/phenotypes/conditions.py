@@ -20,7 +20,8 @@ _TYPOGRAPHY = str.maketrans(
 # An apostrophe within a word, as in Alzheimer's, opens no quotation.
 _QUOTED = r"""(?<!\w)(?:"[^"]*"|'[^']*'|`[^`]*`)"""
 _SIGN = r"[<>!=~]+"
-_OR, _AND = r"(?i:\sor\s)|\|\|?", r"(?i:\sand\s)|&&?"
+_OR = r"(?i:\sor\s)|\|\|?"
+_AND = r"(?i:\sand\s)|&&?"
 _IN = r"(?i:\s(?:not\s+)?in(?=[\s(\[]))"
 
 
@@ -141,7 +142,8 @@ def _comparisons(text: str) -> list[Comparison]:
 
 def _split(separator: str, text: str) -> list[str]:
     """The parts with the separators between them. Nothing in quotes separates."""
-    parts, start = [], 0
+    parts = []
+    start = 0
     for found in re.finditer(f"{_QUOTED}|({separator})", text):
         if found[1]:
             parts += [text[start : found.start()], found[1]]

@@ -83,7 +83,8 @@ def _numbers(values: pd.Series) -> Outcomes:
 def grouped(kind: type[Target], labels: pd.Series, groups: Sequence[list[str]]) -> Outcomes:
     codes = {label: code for code, pooled in enumerate(groups) for label in pooled}
     wanted = " nor ".join(reversed(codes)) if kind is TwoGroups else " nor ".join(codes)
-    values, left_out = {}, {}
+    values = {}
+    left_out = {}
     for person, label in labels.items():
         if label in codes:
             values[str(person)] = float(codes[label])

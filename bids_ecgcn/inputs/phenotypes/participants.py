@@ -43,7 +43,8 @@ def at_scans(table: PeopleTable, scans: pd.MultiIndex, sessions: Collection[str]
 
     `sessions` are the labels of all the data set's session folders, whether used or not.
     """
-    people, labels = scans.get_level_values(0), scans.get_level_values(1)
+    people = scans.get_level_values(0)
+    labels = scans.get_level_values(1)
     rows = table.rows
     if table.visit_column is None:
         return joined(rows).reindex(people).set_axis(scans)
@@ -263,13 +264,16 @@ def _side_tables(
 
 def _named_alike(tables: list[PeopleTable], scanned: Scanned) -> list[PeopleTable]:
     """Ids spelled as the folders are, and else ids and columns as in the earliest table."""
-    ids, names, renamed = pd.Index([], dtype="str"), pd.Index([], dtype="str"), []
+    ids = pd.Index([], dtype="str")
+    names = pd.Index([], dtype="str")
+    renamed = []
     for table in tables:
         rows = with_names_of(pd.DataFrame(columns=names), table.rows)
         rows = match_ids(match_ids(rows, scanned), ids)
         visit_column = table.visit_column and find_name(rows.columns, [table.visit_column])
         renamed.append(replace(table, rows=rows, visit_column=visit_column))
-        ids, names = ids.union(rows.index.unique()), names.union(rows.columns, sort=False)
+        ids = ids.union(rows.index.unique())
+        names = names.union(rows.columns, sort=False)
     return renamed
 
 
@@ -296,7 +300,8 @@ def _settled(
     for table, values in others:
         rivals = settled.notna() & values.notna() & (settled != values)
         for scan in rivals.index[rivals] if name != table.visit_column else ():
-            ours, theirs = settled[scan], values[scan]
+            ours = settled[scan]
+            theirs = values[scan]
             if (not scanned or scan[0] in scanned) and _disagree(name, ours, theirs):
                 settled[scan] = (
                     f"{UNSETTLED}The {name} of {' ses-'.join(filter(None, scan))} is {ours} in"

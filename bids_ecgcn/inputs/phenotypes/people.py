@@ -62,7 +62,8 @@ def match_ids(table: pd.DataFrame, on_disk: Iterable[str]) -> pd.DataFrame:
 
     An id changes only if no other id in the table or on disk could be meant.
     """
-    rows, folders = _by_loose_id(table.index), _by_loose_id(map(participant_id, on_disk))
+    rows = _by_loose_id(table.index)
+    folders = _by_loose_id(map(participant_id, on_disk))
     unique = [key for key in rows if len(rows[key]) == len(folders.get(key, ())) == 1]
     return table.rename(index={rows[key][0]: folders[key][0] for key in unique})
 
@@ -203,7 +204,8 @@ def differences(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _check_one_row_each(rows: pd.DataFrame, path: Path) -> None:
     differs = differences(rows)
-    people, names = differs.index[differs.any(axis=1)], differs.columns[differs.any()]
+    people = differs.index[differs.any(axis=1)]
+    names = differs.columns[differs.any()]
     if len(people):
         raise InputError(
             f"{path} lists {listing(people)} more than once, with different {listing(names)}."
@@ -214,9 +216,11 @@ def _check_one_row_each(rows: pd.DataFrame, path: Path) -> None:
 
 def _by_id(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
     """The rows that describe people, without the notes and summaries among them."""
-    ids, table = table[name], table.drop(columns=name)
+    ids = table[name]
+    table = table.drop(columns=name)
     footer = table[ids.bfill().isna()].fillna("").map(_is_summary).any(axis=1)
-    ids, table = ids.drop(footer.index[footer]), table.drop(footer.index[footer])
+    ids = ids.drop(footer.index[footer])
+    table = table.drop(footer.index[footer])
     if (nameless := ids.isna() & (table.notna().sum(axis=1) > 1)).any():
         raise InputError(
             f"{path}, row {nameless.idxmax()}: {name} is empty; fill it or drop the row."

@@ -47,8 +47,10 @@ def read_text_table(path: Path) -> tuple[Array, Names, Names]:
     rows = {n: _cells(line, delimiter) for n, line in looked_at}
     if not any(row and row[-1] for row in rows.values()):  # Each line ends in the delimiter.
         rows = {n: row[:-1] for n, row in rows.items()}
-    top, (first, *others) = next(iter(rows)), rows.values()
-    width, skip = len(others[0]), 0
+    top = next(iter(rows))
+    first, *others = rows.values()
+    width = len(others[0])
+    skip = 0
     while skip < MOST_LABELS and all(len(row) > skip and _is_name(row[skip]) for row in others):
         skip += 1
     if len(first) != width and len(lines[top].split()) == width:
@@ -237,7 +239,8 @@ def _read_cifti(path: Path) -> Numbers:
 
     image = cifti2.Cifti2Image.from_filename(path)
     _check(path, image.shape)
-    first, parcels = image.header.get_axis(0), image.header.get_axis(1)
+    first = image.header.get_axis(0)
+    parcels = image.header.get_axis(1)
     if not isinstance(parcels, cifti2.ParcelsAxis):
         raise InputError(f"{path.name} has no parcels; make it with wb_command -cifti-parcellate.")
     seconds = None

@@ -16,7 +16,8 @@ from bids_ecgcn.signal.quality import framewise_displacement
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 TISSUES = ("white_matter", "csf")
 GLOBAL = "global_signal"
-DERIVATIVE, SQUARE = "_derivative1", "_power2"
+DERIVATIVE = "_derivative1"
+SQUARE = "_power2"
 COMPONENTS_PER_TISSUE = 5
 EARLY_COMPONENTS = 6  # All that fMRIPrep 1.2 and 1.3 wrote, from the combined mask
 COMPCOR_HIGH_PASS = 1 / 128

@@ -61,7 +61,8 @@ class Structure:
 
     @classmethod
     def of(cls, model: ElementTree.Element, grayordinates: int) -> Self:
-        start, count = int(model.attrib["IndexOffset"]), int(model.attrib["IndexCount"])
+        start = int(model.attrib["IndexOffset"])
+        count = int(model.attrib["IndexCount"])
         vertices = _numbers(model, "VertexIndices", int)
         voxels = _numbers(model, "VoxelIndicesIJK", int).reshape(-1, 3)
         if len(vertices) + len(voxels) != count or start + count > grayordinates:
@@ -118,12 +119,14 @@ class VolumeSeries:
     """A run in a volume space. Creating it reads the header alone."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.path = run, run.data[0].path
+        self.run = run
+        self.path = run.data[0].path
         self.image = _load(self.path)
         shape = self.image.shape
         if len(shape) < 4 or math.prod(shape[4:]) != 1:
             raise InputError(f"{self.path.name} has shape {shape}; a BOLD series has four axes.")
-        self.grid, self.volumes = shape[:3], shape[3]
+        self.grid = shape[:3]
+        self.volumes = shape[3]
         check_length(self.path.name, self.volumes)
 
     def header_repetition_time(self) -> float | None:
@@ -131,7 +134,8 @@ class VolumeSeries:
         return float(self.image.header.get_zooms()[3]) * unit if unit else None
 
     def means(self, parcellations: Sequence["Parcellation"], kept: Array) -> list[Means]:
-        mask, affine = self._mask(), self.image.affine
+        mask = self._mask()
+        affine = self.image.affine
         laid = [each.on_grid(self.run.space, self.grid, affine) for each in parcellations]
         atlases = [(np.where(mask, e.rows, -1).ravel(order="F"), len(e.expected)) for e in laid]
         shown = np.flatnonzero(kept)[:: math.ceil(kept.sum() / PICTURE_VOLUMES)]
@@ -145,7 +149,8 @@ class VolumeSeries:
                         np.add(total, block[volume - start], out=total, casting="unsafe")
                 yield block
 
-        slope, intercept = float(self.image.dataobj.slope), float(self.image.dataobj.inter)
+        slope = float(self.image.dataobj.slope)
+        intercept = float(self.image.dataobj.inter)
         zero = round(-intercept / slope)
         sums = regional_sums(blocks, atlases, kept, zero)
         mean = np.where(np.isfinite(total), total, 0).reshape(self.grid, order="F")
@@ -162,7 +167,8 @@ class VolumeSeries:
 
     def _blocks(self) -> Iterator[tuple[int, Array]]:
         """The stored numbers, unscaled, as (volume, voxel) views of one reused buffer."""
-        stored, voxels = self.image.dataobj, math.prod(self.grid)
+        stored = self.image.dataobj
+        voxels = math.prod(self.grid)
         size = max(1, BLOCK_BYTES // (voxels * stored.dtype.itemsize))
         buffer = np.empty((size, voxels), stored.dtype)
         opener = igzip.open if self.path.suffix == ".gz" else open
@@ -249,7 +255,8 @@ class GiftiSeries:
         return None  # FreeSurfer's TimeStep has no stated unit.
 
     def means(self, parcellations: Sequence[Parcellation], kept: Array) -> list[Means]:
-        sums, laid = [], []
+        sums = []
+        laid = []
         for side, path in self.paths.items():
             vertices = next(self._arrays(path)).size
             laid.append([each.on_surface(self.run.space, side, vertices) for each in parcellations])
@@ -262,7 +269,8 @@ class GiftiSeries:
 
     def _arrays(self, path: Path) -> Iterator[Array]:
         """nibabel would hold every volume at once, so it is given one at a time."""
-        count, shapes = 0, set()
+        count = 0
+        shapes = set()
         with reading(path), path.open("rb") as file:
             for _, element in ElementTree.iterparse(file):
                 if element.tag != "DataArray":
@@ -286,7 +294,8 @@ class CiftiSeries:
     """A dense series. It is stored vertex by vertex, so it is read in stretches of vertices."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.path = run, run.data[0].path
+        self.run = run
+        self.path = run.data[0].path
         self.image = DenseSeries.read(self.path)
         self.volumes, self.grayordinates = self.image.values.shape
         check_length(self.path.name, self.volumes)
@@ -309,7 +318,8 @@ class CiftiSeries:
 
     def _labels(self, parcellation: Parcellation) -> Labels:
         """Of the grayordinates. A region's size leaves out the medial wall, as they do."""
-        rows, regions = np.full(self.grayordinates, -1), len(parcellation.atlas.regions)
+        rows = np.full(self.grayordinates, -1)
+        regions = len(parcellation.atlas.regions)
         on_cortex = np.zeros(regions, bool)
         for structure, side in _CORTEX.items():
             part = self.image.structures.get(structure)
@@ -368,7 +378,8 @@ class SharedImage:
     """A run's image under several atlases. One reading serves all that are yet to ask."""
 
     def __init__(self, run: Run, parcellations: Sequence[Parcellation]) -> None:
-        self.run, self.parcellations = run, list(parcellations)
+        self.run = run
+        self.parcellations = list(parcellations)
         self._read: dict[tuple[Parcellation, bytes], Means] = {}
 
     @cached_property
@@ -390,12 +401,15 @@ class SharedImage:
 
 def timing(run: Run, bold: Bold, needed: bool) -> Mapping[str, Any]:
     """Fields of `Quality`: the TR (None if unknown and not `needed`), its source, slice timing."""
-    name, metadata = run.data[0].path.name, read_sidecars(run.sidecars)
-    seconds, source = sidecar_repetition_time(metadata, name), "sidecar"
+    name = run.data[0].path.name
+    metadata = read_sidecars(run.sidecars)
+    seconds = sidecar_repetition_time(metadata, name)
+    source = "sidecar"
     if seconds is None and "VolumeTiming" in metadata:
         raise InputError(f"{name} has VolumeTiming; only evenly spaced volumes can be used.")
     if seconds is None:
-        header, source = bold.header_repetition_time(), "header"
+        header = bold.header_repetition_time()
+        source = "header"
         if header and header != _UNSET_TR and PLAUSIBLE_TR[0] <= header <= PLAUSIBLE_TR[1]:
             seconds = round(header, 6)
         elif needed:

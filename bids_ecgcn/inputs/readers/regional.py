@@ -27,7 +27,8 @@ from bids_ecgcn.inputs.sources import (
 )
 from bids_ecgcn.settings.participant import SeriesFormat
 
-PEARSON, FISHER_Z = "Pearson's r", "Fisher's z"
+PEARSON = "Pearson's r"
+FISHER_Z = "Fisher's z"
 ROUNDING = 2e-3  # Of values that were saved with three decimals
 MOST_ZEROS = 0.2
 LEAST_CAPPED = 2.0  # Tools that cap Fisher's z of 1 leave at least this on the diagonal
@@ -82,7 +83,8 @@ def correlations(values: Array, name: str) -> tuple[Array, str]:
         raise _refusal(name, "is not symmetric")
     if (own == 0).sum() - len(own) > MOST_ZEROS * own.size:
         raise _refusal(name, "has so many zeros that it must be thresholded")
-    result, is_z = np.full(values.shape, np.nan), False
+    result = np.full(values.shape, np.nan)
+    is_z = False
     if present.any():
         is_z = _is_fisher_z(own, values.diagonal()[present], name)
         own = _as_correlations(np.tanh(own) if is_z else own)
@@ -196,7 +198,8 @@ def _without_index(table: Numbers) -> Numbers:
     name = table.columns[0] if table.columns else ""
     if table.rows or not (_counts_up(name, first) and (first == first.round()).all()):
         return table
-    rows, columns = [f"{number:.0f}" for number in first], table.columns and table.columns[1:]
+    rows = [f"{number:.0f}" for number in first]
+    columns = table.columns and table.columns[1:]
     return replace(table, values=table.values[:, 1:], rows=rows, columns=columns)
 
 
@@ -247,9 +250,11 @@ class Parcellated:
 
 def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellated:
     """Read a run, and put back the volumes that were censored where their places are known."""
-    file, metadata = run.data[0], read_sidecars(run.sidecars)
+    file = run.data[0]
+    metadata = read_sidecars(run.sidecars)
     table = read_regional(file.path, given.time_axis)
-    names, values = table.names, table.values
+    names = table.names
+    values = table.values
     displacement = _displacement(run.companions.get("motion"))
     giga = "giga" in generator or ("ConfoundRegressors" in metadata and "seg" in file.entities)
     by_position = giga and names == [str(n) for n in range(len(names))]
@@ -262,7 +267,8 @@ def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellat
         values, held = correlations(values, file.path.name)
         return Parcellated(names, values, seconds, None, mean_fd, False, known, held)
     if outliers := run.companions.get("outliers"):
-        values, gaps_known = _uncensored(values, file.path, outliers), True
+        values = _uncensored(values, file.path, outliers)
+        gaps_known = True
     elif _SCRUBBED in metadata:
         gaps_known = metadata[_SCRUBBED] == 0
     elif giga:

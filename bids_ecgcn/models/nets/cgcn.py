@@ -19,7 +19,9 @@ from bids_ecgcn.models.nets.training import Dropout, Readout, dense, lstm, unifo
 FILTERS = 16
 FIRST_MEMORIES = (-0.3, 0.8)  # From filters that favour fast signals to those that favour slow
 
-WIDTHS, UNITS, DROPOUT = (8, 8, 8, 16, 32), 32, 0.5
+WIDTHS = (8, 8, 8, 16, 32)
+UNITS = 32
+DROPOUT = 0.5
 BLOCK = 2**13  # Regions times frames that are worked on at once, so that they stay in cache
 
 
@@ -112,7 +114,8 @@ class RegionalNet(FrameNetwork):
 
     def read(self, features: Tensor) -> Tensor:
         # Their squares sum to 1, so a state's variance stays that of uncorrelated inputs.
-        kept, admitted = self.memories.tanh(), self.memories.cosh().reciprocal()
+        kept = self.memories.tanh()
+        admitted = self.memories.cosh().reciprocal()
         first, *later = features.unbind()
         states = [first]
         for frame in later:
@@ -139,7 +142,8 @@ class CGCNet(PaperNetwork):
     def read(self, features: Tensor) -> Tensor:
         frames, count, _ = features.shape
         sequences = features.reshape(frames, -1, WIDTHS[-1])
-        outputs, state = [], None
+        outputs = []
+        state = None
         for block in sequences.split(_block(sequences, sequences.shape[1])):
             output, state = self.recurrent(self.dropout(block) if self.training else block, state)
             outputs.append(output)

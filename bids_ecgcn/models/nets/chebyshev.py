@@ -55,10 +55,8 @@ class LowRank:
         subjects = len(laplacian)
         if subjects <= FEWEST_SUBJECTS or not order:
             return None
-        trace, squares = (
-            laplacian.trace(dtype=float),
-            np.vecdot(laplacian, laplacian).sum(dtype=float),
-        )
+        trace = laplacian.trace(dtype=float)
+        squares = np.vecdot(laplacian, laplacian).sum(dtype=float)
         for rank in (each for each in RANKS if 4 * each < subjects):
             values, vectors = _leading(laplacian, np.float32(trace / subjects), rank)
             rest = (trace - values.sum()) / (subjects - rank)
@@ -110,7 +108,8 @@ class _Mix(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, laplacians: Tensor, values: Tensor) -> Tensor:
-        context.laplacians, context.order = laplacians, values.shape[2]
+        context.laplacians = laplacians
+        context.order = values.shape[2]
         *others, current = values.unbind(2)
         later = torch.zeros_like(current)
         for each in reversed(others):  # Clenshaw's recurrence
@@ -179,7 +178,8 @@ class Network:
         reaches = [term.diagonal(dim1=1, dim2=2)[..., None] * direct for term in basis]
         for back, column in product(range(self.head.order), range(steepness.shape[2])):
             onward = active * heads[back + 1][:, None, :, column]
-            steep, stay = steepness[..., column, None], basis[back].diagonal(dim1=1, dim2=2)
+            steep = steepness[..., column, None]
+            stay = basis[back].diagonal(dim1=1, dim2=2)
             gradients += (steep * stay[..., None] * onward) @ self.first.own.mT
             for reach, term in zip(reaches, basis, strict=True):
                 reach += steep * ((basis[back] * term) @ onward)
@@ -242,7 +242,8 @@ def initialise(
             *(torch.tensor(p.copy(), device=laplacians.device, requires_grad=True) for p in parts)
         )
 
-    hidden, order = settings.hidden, settings.chebyshev_order if laplacians.numel() else 0
+    hidden = settings.hidden
+    order = settings.chebyshev_order if laplacians.numel() else 0
     head_order = order if settings.head == "chebyshev" else 0
     first = layer(widths, padded, hidden, order)
     return Network(first, layer([hidden] * len(seeds), hidden, outputs, head_order), laplacians)
@@ -274,7 +275,8 @@ def train(
     padding = [np.pad(each, ((0, 0), (0, padded - each.shape[1]))) for each in features]
     values = torch.tensor(np.array(padding), dtype=torch.float32, device=device)
     graphs = torch.empty(0, 0) if laplacians is None else _stacked(laplacians)
-    seeds, columns = [split.seed for split in splits], splits[0].target.columns.shape[1]
+    seeds = [split.seed for split in splits]
+    columns = splits[0].target.columns.shape[1]
     network = initialise(widths, padded, graphs.to(device), seeds, settings, max(2, columns))
     low_rank = None
     if laplacians is not None and len(laplacians) == 1:
@@ -350,7 +352,8 @@ def _descend(
 
     The `spared` networks' inputs get no dropout.
     """
-    curve, columns = splits[0].target.curve, splits[0].target.columns.shape[1]
+    curve = splits[0].target.curve
+    columns = splits[0].target.columns.shape[1]
     labels, shares = np.zeros((2, *values.shape[:2], columns), np.float32)
     for n, split in enumerate(splits):
         link = _link(split.target)
@@ -358,7 +361,8 @@ def _descend(
         shares[n, split.train] = 1 / len(split.train)
     truth, weight = (torch.tensor(each, device=values.device) for each in (labels, shares))
     dropout = Dropout(settings.dropout, [split.seed for split in splits])
-    first, head = network.first.parameters(), network.head.parameters()
+    first = network.first.parameters()
+    head = network.head.parameters()
     steps = _Adam(first, settings, settings.weight_decay), _Adam(head, settings, 0.0)
     history = []
     for _ in range(settings.epochs):
@@ -379,7 +383,9 @@ class _Adam:
     """torch's functional Adam. Its optimiser classes take a second to import torch's compiler."""
 
     def __init__(self, parameters: list[Tensor], settings: ModelSettings, decay: float) -> None:
-        self.parameters, self.rate, self.decay = parameters, settings.learning_rate, decay
+        self.parameters = parameters
+        self.rate = settings.learning_rate
+        self.decay = decay
         self.means, self.squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
         self.counts = [torch.zeros((), device=p.device) for p in parameters]
 

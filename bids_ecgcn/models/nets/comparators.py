@@ -6,10 +6,15 @@ from torch.nn.functional import leaky_relu, leaky_relu_
 
 from bids_ecgcn.models.nets.training import Dropout, dense, lstm, uniform
 
-EDGE_CHANNELS, NODE_CHANNELS, GRAPH_CHANNELS = 10, 20, 40
-SLOPE, DROPOUT = 0.2, 0.5
+EDGE_CHANNELS = 10
+NODE_CHANNELS = 20
+GRAPH_CHANNELS = 40
+SLOPE = 0.2
+DROPOUT = 0.5
 
-COMMUNITIES, CLASS_UNITS, LSTM_DROPOUT = 50, 20, 0.5
+COMMUNITIES = 50
+CLASS_UNITS = 20
+LSTM_DROPOUT = 0.5
 
 
 class EdgeToEdge(nn.Module):

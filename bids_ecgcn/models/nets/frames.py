@@ -76,7 +76,9 @@ class FrameNetwork(nn.Module, ABC):
 class PaperNetwork(FrameNetwork):
     """The outputs are each frame's log-probabilities, and a clip has the mean probability."""
 
-    rate, decay, noise = 5e-3, 1e-4, 0.0
+    rate = 5e-3
+    decay = 1e-4
+    noise = 0.0
 
     def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
         return nn.functional.nll_loss(outputs.mean(dim=0), truth)
@@ -157,7 +159,8 @@ class FrameClassifier:
         stopping: Stopping | None = None,
     ) -> History:
         """Learn each series' label from clips of `frames`, for `epochs` or until `stopping`."""
-        network, piece = self.network, self.piece(frames)
+        network = self.network
+        piece = self.piece(frames)
         schedule = Schedule(epochs, max(1, BATCH_FRAMES // piece), network.rate, network.decay)
         least = LEAST_STEPS * schedule.batch if stopping else 1
         pieces = len(data.covering(frames)) * (frames // piece)
@@ -227,8 +230,10 @@ class _Lessons:
         return (clips[:, None] + np.arange(0, self.frames - piece + 1, piece)).ravel()
 
     def loss(self, pieces: Array) -> Tensor:
-        classifier, piece = self.classifier, self.classifier.piece(self.frames)
-        network, device = classifier.network, classifier.device
+        classifier = self.classifier
+        piece = self.classifier.piece(self.frames)
+        network = classifier.network
+        device = classifier.device
         values = self.data.blended(pieces, piece, classifier.settings.blend_clips, self.rng)
         if network.noise:
             values += network.noise * self.rng.standard_normal(values.shape, np.float32)

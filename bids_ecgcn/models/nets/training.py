@@ -16,17 +16,21 @@ from bids_ecgcn.parallel.compute import SECONDS_BETWEEN_LINES
 
 LEVELS = 2**16
 
-READOUT_DROPOUT, READOUT_GAIN = 0.5, 3.0
+READOUT_DROPOUT = 0.5
+READOUT_GAIN = 3.0
 RECTIFIED_MEAN = 0.4  # Of ReLU of a standard normal variable
 
 WARM_UP = 0.1  # The share of training over which the learning rate rises; then it falls to zero
 
 
 # An epoch is flat unless it takes this share, and this much, off the lowest held-back loss so far.
-LEAST_SHARE, LEAST_GAIN = 0.01, 0.002
+LEAST_SHARE = 0.01
+LEAST_GAIN = 0.002
 # Each flat epoch cuts the learning rate, and the last that is allowed ends training. The first
 # epochs are never flat, since a network may lie at chance before it starts to learn.
-CUT, FLAT_EPOCHS, FIRST_EPOCHS = 0.3, 3, 4
+CUT = 0.3
+FLAT_EPOCHS = 3
+FIRST_EPOCHS = 4
 STOPPING_WARM_UP = 0.2  # The share of the first epoch over which the learning rate rises
 
 log = logging.getLogger(__name__)
@@ -146,8 +150,10 @@ def train(
 
     `draw` gives an epoch's examples, a row each, and `loss` the mean loss of some of those rows.
     """
-    start, rng = time.perf_counter(), np.random.default_rng(seed)
-    optimizer, losses = adam(network, schedule), np.zeros(schedule.epochs)
+    start = time.perf_counter()
+    rng = np.random.default_rng(seed)
+    optimizer = adam(network, schedule)
+    losses = np.zeros(schedule.epochs)
     for epoch in range(schedule.epochs):
 
         def rate(share: float, epoch: int = epoch) -> float:
@@ -170,7 +176,8 @@ def run_epoch(
     rate: Callable[[float], float],
 ) -> float:
     """The mean loss. `rate` gives the learning rate from the share of the epoch that is done."""
-    batches, total = _batches(examples, batch), 0.0
+    batches = _batches(examples, batch)
+    total = 0.0
     network.train()
     for step, some in enumerate(batches):
         for group in optimizer.param_groups:
@@ -241,7 +248,8 @@ def train_until_flat(
         state.restore(saved)
         log.info("%s goes on after epoch %d.", stopping.name, len(state.losses))
     while len(state.losses) < schedule.epochs and not has_stopped(state.checks):
-        epoch, peak = len(state.losses), schedule.rate * CUT ** flat_epochs(state.checks)
+        epoch = len(state.losses)
+        peak = schedule.rate * CUT ** flat_epochs(state.checks)
         rng = np.random.default_rng([seed, epoch])
         examples = rng.permutation(draw(rng))
 
@@ -300,4 +308,5 @@ class _State:
         moments = {n: group(f"adam{n}") for each in settings for n in each["params"]}
         self.optimizer.load_state_dict({"state": moments, "param_groups": settings})
         self.network.load_state_dict(group("now"))
-        self.losses, self.best = arrays["losses"], group("best")
+        self.losses = arrays["losses"]
+        self.best = group("best")

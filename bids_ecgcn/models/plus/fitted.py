@@ -137,7 +137,8 @@ def as_blocks(view: str, position: int, values: Array, cohort: Cohort) -> list[B
     if view == OWN and cohort.features:
         return [replace(cohort.features, values=values)]
     atlas = cohort.atlases[position].atlas
-    regions, edges = tuple(atlas.names), Edges(len(atlas.names), directed=False)
+    regions = tuple(atlas.names)
+    edges = Edges(len(atlas.names), directed=False)
     if view in OF_REGIONS:
         return [Block(view, values, atlas, columns=regions)]
     of_pairs, diagonal = np.hsplit(values, [edges.count])
@@ -231,7 +232,8 @@ class FittedPlus:
 
         It adds to the log odds of a case or of the likeliest group, or to the predicted number.
         """
-        (features, decisions), pairs = self._forward(inputs), self.edges(inputs).count
+        features, decisions = self._forward(inputs)
+        pairs = self.edges(inputs).count
         column = (self.link.slope * decisions + self.link.intercept).argmax(axis=1)
         shares = [
             features[n][:, :pairs] * self.weights[n][:pairs].T[column] for n in self._of_edges()
@@ -245,7 +247,8 @@ class FittedPlus:
 
     def state(self) -> State:
         """The form in which it is saved. docs/formats.md describes it."""
-        encoder, arrays = self.encoder, {"graph/shifts": self.shifts}
+        encoder = self.encoder
+        arrays = {"graph/shifts": self.shifts}
         for atlas, model in enumerate(encoder.group_models):
             arrays |= {f"{atlas}/group/mean": model.mean, f"{atlas}/group/weights": model.weights}
         for part, weights in zip(encoder.parts, self.weights, strict=True):
@@ -267,9 +270,13 @@ class FittedPlus:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        values, parts, weights, group_models = state.values, [], [], []
+        values = state.values
+        parts = []
+        weights = []
+        group_models = []
         for each in values["Views"]:
-            view, atlas = each["View"], each["Atlas"]
+            view = each["View"]
+            atlas = each["Atlas"]
             own = _under(f"{atlas}/{view}/", state.arrays)
             adjustment = Adjustment.from_state(State(values["Adjustment"], own))
             parts.append(Part(view, atlas, adjustment, own["deviations"]))

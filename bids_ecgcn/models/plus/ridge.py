@@ -32,7 +32,9 @@ MOST_STEPS = 100
 TINY = 1e-30
 
 NOISE = 0.5
-PRIOR_SD, LARGEST_STEP = 1.0, 1.5  # Of the logarithm of a view's weight
+# Of the logarithm of a view's weight
+PRIOR_SD = 1.0
+LARGEST_STEP = 1.5
 FREE = 100  # The prior variance of what neighbours share: next to no penalty
 ADAPTING_SUBJECTS = 2000  # So many settle the views' weights
 
@@ -75,14 +77,16 @@ class Mixtures(Solver):
 
     def __matmul__(self, truth: Array) -> Array:
         residual = self.axes.vectors.T @ truth.astype(np.float32)
-        solution, way = np.zeros_like(residual), self._roughly_solved(residual)
+        solution = np.zeros_like(residual)
+        way = self._roughly_solved(residual)
         first = size = np.einsum("ac,ac->c", residual, way)
         for _ in range(MOST_STEPS):
             image = self._times(way)
             step = size / (np.einsum("ac,ac->c", way, image) + TINY)
             solution += step * way
             residual -= step * image
-            rest, before = self._roughly_solved(residual), size
+            rest = self._roughly_solved(residual)
+            before = size
             size = np.einsum("ac,ac->c", residual, rest)
             if (size <= TOLERANCE**2 * first).all():
                 break
@@ -95,7 +99,8 @@ class Mixtures(Solver):
         return np.square(vectors) @ self._gains - np.square(self._removed).sum(axis=2).T
 
     def block(self, members: Array) -> Array:
-        own, removed = self.axes.vectors[members], self._removed[:, members]
+        own = self.axes.vectors[members]
+        removed = self._removed[:, members]
         return np.tensordot(self._gains, own[:, None] * own, (0, 2)) - removed @ removed.mT
 
     def _times(self, duals: Array) -> Array:
@@ -145,9 +150,12 @@ class ViewRidge:
 
     def __init__(self, kernels: Array, train: Array, memberships: Array, groups: Array) -> None:
         """`kernels` are (view, subject, subject). All but `train` are of everyone."""
-        self.kernels, self.train, self.memberships = kernels, train, memberships
+        self.kernels = kernels
+        self.train = train
+        self.memberships = memberships
         self.groups = pd.factorize(groups[train])[0]
-        self.families, self.around = families_of(self.groups), memberships[train]
+        self.families = families_of(self.groups)
+        self.around = memberships[train]
         self.some = evenly_spaced(len(train), ADAPTING_SUBJECTS)
         self.adapting = _among(kernels, train[self.some])
         prior = Inverse.of(self.adapting.sum(axis=0), NOISE)
@@ -171,7 +179,8 @@ class ViewRidge:
 
     def left_out(self, truth: Array, solution: RidgeSolution) -> Array:
         """(training subject, column) decisions, from the fits without each one's group."""
-        truth, errors = truth - truth.mean(axis=0), solution.errors
+        truth = truth - truth.mean(axis=0)
+        errors = solution.errors
         high_pass = Inverse.identity(len(truth)).freed(self.around, FREE)
         neighbours = errors - high_pass.errors(high_pass @ errors, self.families)
         own = solution.filtered.errors(solution.duals, self.families)
@@ -212,7 +221,8 @@ class ViewRidge:
         The likelihood is the marginal one, so the labels can move a view's weight without overfit.
         `along_axes`, the prior's inverse is diagonal, which halves the work.
         """
-        subjects, count = len(truths), truths.shape[1] // columns
+        subjects = len(truths)
+        count = truths.shape[1] // columns
         independent = max(columns - 1, 1)
         freedom = independent * (subjects - 1)
 
@@ -224,9 +234,11 @@ class ViewRidge:
         # The scale of an outcome drops out, and must not be lost to single precision.
         scales = np.repeat(np.abs(by_outcome(truths)).max(axis=1), columns)
         truths = (truths / np.where(scales > 0, scales, 1)).astype(np.float32)
-        kernels, solve = self.adapting, partial(np.matmul, self.prior)
+        kernels = self.adapting
+        solve = partial(np.matmul, self.prior)
         if along_axes:
-            kernels, truths = self._axes.kernels, self._axes.vectors.T @ truths
+            kernels = self._axes.kernels
+            truths = self._axes.vectors.T @ truths
             solve = partial(np.multiply, 1 / (np.einsum("vii->i", kernels)[:, None] + NOISE))
         duals = solve(truths)
         images = np.concat([kernels @ duals, [np.float32(NOISE) * duals]])

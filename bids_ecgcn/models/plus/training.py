@@ -57,8 +57,10 @@ class ViewKernels:
     @classmethod
     def of(cls, inputs: Inputs, basis: Array, with_ec: bool, compute: Compute) -> Self:
         """Means, scales, adjustments and group EC all come from the `basis` subjects."""
-        ordered, phenotypes = inputs.cohort.gaps_known, inputs.cohort.phenotypes
-        alpha, fewest = inputs.settings.ec_alpha, min(MIN_MEMBERS, len(basis))
+        ordered = inputs.cohort.gaps_known
+        phenotypes = inputs.cohort.phenotypes
+        alpha = inputs.settings.ec_alpha
+        fewest = min(MIN_MEMBERS, len(basis))
         group_models = tuple(
             GroupModel.fit(each.views(ordered), basis, alpha, fewest, compute)
             for each in (inputs.by_atlas if with_ec else ())
@@ -66,7 +68,8 @@ class ViewKernels:
         encoder = Encoder(ordered, group_models, (), ())
         raw = list(encoder.raw(inputs, compute))
         parts = compute.map(lambda each: Part.fit(*each, inputs, basis), raw)
-        values, views = [each for *_, each in raw], list(dict.fromkeys(view for view, *_ in raw))
+        values = [each for *_, each in raw]
+        views = list(dict.fromkeys(view for view, *_ in raw))
         some = basis[evenly_spaced(len(basis), ADAPTING_SUBJECTS)]
         kernels = np.zeros((len(views), len(inputs), len(inputs)), np.float32)
         scales = np.zeros(len(parts))
@@ -91,7 +94,8 @@ class ViewKernels:
 
     def weights(self, duals: Array, factors: Array) -> list[Array]:
         """Each part's (feature, column) weights, from everyone's duals and the views' factors."""
-        weights, single = [], duals.astype(np.float32)
+        weights = []
+        single = duals.astype(np.float32)
         for part, values, scale in zip(self.encoder.parts, self.values, self.scales, strict=True):
             features = _features(part, values, self.phenotypes, FEWEST_COLUMNS)
             factor = np.float32(scale * factors[self.views.index(part.view)])
@@ -160,7 +164,8 @@ class Plus(Model):
         ]
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
-        table, square = sum(sizes.table(atlas=n) for n in range(len(sizes.regions))), sizes.square
+        table = sum(sizes.table(atlas=n) for n in range(len(sizes.regions)))
+        square = sizes.square
         sample = min(sizes.subjects, ec.SUBJECTS)
         group_ec = 3 * sizes.stack * sample / sizes.subjects if self.ec else 0
         space = len(PRIOR) * square + table
@@ -192,7 +197,8 @@ class Plus(Model):
 
         Those serve unless the `whole` space is asked for.
         """
-        kept, key = inputs.prepared, (self.ec, basis.tobytes())
+        kept = inputs.prepared
+        key = (self.ec, basis.tobytes())
         if (space := kept.get(key)) and (space.values or not whole):
             return space
         if _own_mb(kept) > KEPT_MB:
@@ -253,8 +259,11 @@ class TrainingSet:
     def __init__(
         self, space: ViewKernels, inputs: Inputs, train: Array, graph: bool, started: float
     ) -> None:
-        self.space, self.inputs, self.started = space, inputs, started
-        known, names = space.phenotypes.iloc[train], inputs.neighbours_by if graph else ()
+        self.space = space
+        self.inputs = inputs
+        self.started = started
+        known = space.phenotypes.iloc[train]
+        names = inputs.neighbours_by if graph else ()
         self.graph = usable(Term.of(known[name], GRAPH_SDS, logged=name == "age") for name in names)
         memberships = centred_memberships(self.graph, space.phenotypes)
         self.ridge = ViewRidge(space.kernels, train, memberships, inputs.groups)
@@ -287,15 +296,19 @@ class TrainingSet:
         if not split.explain:
             return fit
         fitted = self.fitted(solution, link)
-        gradients, edges = fitted.gradients(self.inputs, decisions), fitted.edges(self.inputs)
+        gradients = fitted.gradients(self.inputs, decisions)
+        edges = fitted.edges(self.inputs)
         explanation = Explanation.of(gradients, edges, np.arange(edges.count), split)
         parts = self._by_block(fitted, split.held_out(len(self.inputs)))
         return replace(fit, explanation=replace(explanation, parts=parts))
 
     def held_out_scores(self, splits: Sequence[Split]) -> list[Array]:
         """The views' weights, the ridge and the graph are all fitted anew for each outcome."""
-        ridge, target, scores = self.ridge, splits[0].target, []
-        held_out, columns = splits[0].held_out(len(self.inputs)), target.columns.shape[1]
+        ridge = self.ridge
+        target = splits[0].target
+        scores = []
+        held_out = splits[0].held_out(len(self.inputs))
+        columns = target.columns.shape[1]
         size = max(1, COLUMNS_AT_ONCE // columns)
         for start in range(0, len(splits), size):
             truths = np.stack([split.target.columns for split in splits[start : start + size]], 1)
@@ -313,11 +326,14 @@ class TrainingSet:
 
     def _by_block(self, fitted: FittedPlus, subjects: Array) -> Array:
         """(subject, block, column): what each of `Plus.blocks` adds to their decisions."""
-        space, cohort, added = self.space, self.inputs.cohort, []
+        space = self.space
+        cohort = self.inputs.cohort
+        added = []
         for part, values, weights in zip(
             space.encoder.parts, space.values, fitted.weights, strict=True
         ):
-            slopes, by_piece = as_blocks(part.view, part.atlas, weights.T, cohort), []
+            slopes = as_blocks(part.view, part.atlas, weights.T, cohort)
+            by_piece = []
             for some in pieces(len(subjects), values.shape[1]):
                 rows = subjects[some]
                 features = part.features(values[rows], space.phenotypes.iloc[rows])

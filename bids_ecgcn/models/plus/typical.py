@@ -38,7 +38,8 @@ class Typical:
             _similarity(own, pattern - (own - pattern) / (len(pairs) - 1))
             for own in map(at_least_single, pairs)
         ]
-        middle, reach = np.mean(alike), SPREADS * np.std(alike)
+        middle = np.mean(alike)
+        reach = SPREADS * np.std(alike)
         volumes, missing = np.array([_extent(each) for each in series]).T
         usual = float(middle - reach), float(middle + reach)
         return cls(pattern, usual, extremes(volumes)[0], float(np.ceil(extremes(missing)[1])))
@@ -62,8 +63,10 @@ class Typical:
 
     def flags(self, series: Array, pairs: Array) -> dict[str, str]:
         """A sentence under a code for each way in which one person's imaging is unusual."""
-        alike, (low, high) = _similarity(pairs, self.pattern), self.similarity
-        (volumes, missing), found = _extent(series), {}
+        alike = _similarity(pairs, self.pattern)
+        low, high = self.similarity
+        volumes, missing = _extent(series)
+        found = {}
         if not low <= alike <= high:
             found["unusual_connectivity"] = (
                 f"The connectivity correlates {alike:.2f} with the training mean; {low:.2f} to "
@@ -90,7 +93,9 @@ def extremes(values: Array) -> tuple[float, float]:
 
 def phenotype_flags(terms: Sequence[Term], phenotypes: pd.DataFrame) -> dict[str, str]:
     """The same for one person's phenotypes."""
-    unknown, outside, found = set(), set(), {}
+    unknown = set()
+    outside = set()
+    found = {}
     for term in terms:
         if np.isnan(term.known(phenotypes)).any():
             unknown.add(term.name)

@@ -31,7 +31,8 @@ class _Network(NamedTuple):
 
     def __call__(self, states: Array, memberships: Array) -> tuple[Array, Array]:
         """Each person's correction, and its gradient by their state, through their edges too."""
-        sharpness, width = 2 / max(self.positions.shape[1], 1), states.shape[1]
+        sharpness = 2 / max(self.positions.shape[1], 1)
+        width = states.shape[1]
         closeness = states[:, 1:] @ self.positions.T - (self.positions**2).sum(axis=1) / 2
         weights = np.exp(sharpness * (closeness - closeness.max(axis=1, keepdims=True)))
         weights *= memberships @ self.memberships.T
@@ -76,8 +77,10 @@ class VersionOne:
         def named(own: Mapping[str, Any], *keys: str) -> list[Array]:
             return [arrays[own[key]] for key in keys]
 
-        encoder, network = scorer["encoder"], scorer["network"]
-        template, adjusted = encoder["views"]["template"], encoder["adjustment"]
+        encoder = scorer["encoder"]
+        network = scorer["network"]
+        template = encoder["views"]["template"]
+        adjusted = encoder["adjustment"]
         sites = adjusted["sites"]
         return cls(
             template and Template(*named(template, "norms", "penalties")),
@@ -115,7 +118,8 @@ class VersionOne:
         """The scores, their (subject, edge) gradients, and contributions to the log odds."""
         scores, features, missing, slopes, _ = self._forward(inputs)
         gradients = (scores * (1 - scores))[:, None] * slopes * self.deviations * ~missing
-        shares, edges = slopes * features, self.edges(inputs)
+        shares = slopes * features
+        edges = self.edges(inputs)
         if not self.template:
             return scores, gradients, shares
         pairs = edges.count // 2
@@ -132,7 +136,8 @@ class VersionOne:
         return bool(distances.min() < SAME_PERSON)
 
     def _forward(self, inputs: Inputs) -> _ForwardPass:
-        logs, phenotypes = inputs.connectomes.windowed, inputs.cohort.phenotypes
+        logs = inputs.connectomes.windowed
+        phenotypes = inputs.cohort.phenotypes
         values = Edges(logs.shape[1], directed=False).vectorize(logs)
         if self.template:
             weights = self.template.weights(np.nan_to_num(gram_matrices(logs)))
@@ -143,7 +148,8 @@ class VersionOne:
         memberships = np.column_stack([np.ones(len(logs)), *shared])
         logits = np.vecdot(features @ self.maps.T, memberships) + self.intercept
         states = np.column_stack([logits, features @ self.axes])
-        correction, by_state = np.zeros(len(states)), np.zeros_like(states)
+        correction = np.zeros(len(states))
+        by_state = np.zeros_like(states)
         if self.network:
             correction, by_state = self.network(states, memberships)
         slopes = (1 + by_state[:, :1]) * memberships @ self.maps + by_state[:, 1:] @ self.axes.T

@@ -49,8 +49,10 @@ def motion_by_site(people: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
     if "site" in people and people["site"].nunique() > 1:
         largest = people["site"].value_counts().index[:MAX_SITES]
         rows += [(site, members) for site, members in people.groupby("site") if site in largest]
-    drawn, jitter = _groups(people, groups), np.random.default_rng(0)
-    row_height, lane = 0.105 * max(len(drawn), 2), 0.8 / len(drawn)
+    drawn = _groups(people, groups)
+    jitter = np.random.default_rng(0)
+    row_height = 0.105 * max(len(drawn), 2)
+    lane = 0.8 / len(drawn)
     figure, axes = canvas(PAGE, 1 + row_height * len(rows) + 0.4 * (len(rows) < 4))
     for n, (members, colour, marker) in enumerate(drawn):
         values = [own.loc[members, "mean_fd"].dropna() for _, own in rows]
@@ -77,7 +79,8 @@ def motion_by_site(people: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
 def motion_correlations(edges: pd.DataFrame) -> Figure:
     """QC-FC, beside what unrelated motion would give with this many people."""
     figure, axes = canvas(height=2.3)
-    values, people = edges["r"].dropna(), max(edges["n"].median(), 5)
+    values = edges["r"].dropna()
+    people = max(edges["n"].median(), 5)
     reach = min(max(values.abs().max(), 3.5 / np.sqrt(people)), 1)
     axes.hist(
         values, 41, range=(-reach, reach), density=True, histtype="stepfilled", color="#9cc3e0"
@@ -95,7 +98,8 @@ def motion_by_distance(edges: pd.DataFrame) -> Figure:
     figure, axes = canvas(height=2.3)
     known = edges.dropna(subset=["r", "distance"])
     bins = known.groupby(known["distance"].rank(method="first") * 12 // (len(known) + 1))
-    distance, r = bins["distance"].median(), bins["r"]
+    distance = bins["distance"].median()
+    r = bins["r"]
     axes.fill_between(distance, r.quantile(0.25), r.quantile(0.75), color="#cfe2f0", linewidth=0)
     axes.plot(distance, r.median(), "o-", color=CONTROL)
     axes.axhline(0, **GUIDE)
@@ -143,12 +147,14 @@ def force_layout(nodes: int, links: Array) -> Array:
 
     In a large graph, a new sample of the nodes pushes for them all at each step.
     """
-    rng, sampled = np.random.default_rng(0), min(nodes, MOST_PUSHING)
+    rng = np.random.default_rng(0)
+    sampled = min(nodes, MOST_PUSHING)
     places = rng.uniform(-0.5, 0.5, (nodes, 2)).astype(np.float32)
     ideal = np.float32(nodes**-0.5)
     one, other = np.vstack([links, links[:, ::-1]]).T
     for limit in np.geomspace(0.2, 0.004, LAYOUT_STEPS, dtype=np.float32):
-        squares, pushing = (places**2).sum(axis=1), rng.choice(nodes, sampled, replace=False)
+        squares = (places**2).sum(axis=1)
+        pushing = rng.choice(nodes, sampled, replace=False)
         push = places @ (-2 * places[pushing].T)
         push += squares[pushing] + 1e-5
         push += squares[:, None]

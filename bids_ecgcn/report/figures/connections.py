@@ -145,7 +145,8 @@ def networks(pairs: pd.DataFrame, layout: Layout, directed: bool, signs: Sequenc
     names = pd.Index([band.name for band in layout.bands if band.name in known])
     if not directed:
         pairs = pd.concat([pairs, pairs.rename(columns={"source": "target", "target": "source"})])
-    rows, columns = names.get_indexer(pairs["source"]), names.get_indexer(pairs["target"])
+    rows = names.get_indexer(pairs["source"])
+    columns = names.get_indexer(pairs["target"])
     grid = np.full((len(names), len(names)), np.nan)
     grid[rows, columns] = pairs["robust_t"]
     figure, axes = canvas(height=3.6)
@@ -159,7 +160,8 @@ def networks(pairs: pd.DataFrame, layout: Layout, directed: bool, signs: Sequenc
         places = columns[marked] + 0.5, rows[marked] + 0.5
         axes.scatter(*places, size, fc=fill, ec=INK, lw=0.6, label=f"{label} \u2264 0.05")
     figure.legend(loc="outside lower center", ncols=2, handletextpad=0)
-    ticks, labels = np.arange(len(names)) + 0.5, [formats.shortened(name, 14) for name in names]
+    ticks = np.arange(len(names)) + 0.5
+    labels = [formats.shortened(name, 14) for name in names]
     axes.set_xticks(ticks, labels, rotation=90, rotation_mode="anchor", ha="right", va="center")
     axes.set_yticks(ticks, labels)
     axes.tick_params(length=0, labelsize=min(7, 110 / len(names)))
@@ -204,7 +206,8 @@ def _label(axes: Axes, names: Sequence[str], angles: Array, places: Array) -> No
     """Write each name outwards at its place, with a line back to its region's angle."""
     lines = []
     for name, angle, place in zip(names, angles, places, strict=True):
-        start, end = _point(angle), _point(place)
+        start = _point(angle)
+        end = _point(place)
         lines.append([start, 1.065 * start, 1.12 * end, 1.135 * end])
         x, y = 1.15 * end
         turn: dict[str, Any] = {"rotation": place + 180 if x < 0 else place, "va": "center"}
@@ -239,7 +242,8 @@ def outline(view: str) -> Path:
 
 def _view(axes: Axes, view: str, edges: pd.DataFrame, regions: pd.DataFrame, key: Key) -> None:
     coordinates, sides, _, _ = VIEWS[view]
-    drawing, places = outline(view), regions[coordinates]
+    drawing = outline(view)
+    places = regions[coordinates]
     axes.add_artist(PathPatch(drawing, fill=False, edgecolor="#b4bcc5", lw=0.5, in_layout=False))
     axes.update_datalim(drawing.vertices)
     x, y = places.to_numpy().T

@@ -32,7 +32,8 @@ from bids_ecgcn.report.style import INK, MUTED, RULE
 
 COLUMN = 3.5  # A journal's column width, in inches
 NARROWEST_AXES = 0.5  # Beside long labels, on a phone
-PRINT_DPI, SCREEN_DPI = 300, 200
+PRINT_DPI = 300
+SCREEN_DPI = 200
 _STYLE: dict[str, Any] = {
     "font.size": 8,
     "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
@@ -88,7 +89,8 @@ def export(figure: Figure) -> Files:
         figure.savefig(
             pdf := io.BytesIO(), format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None}
         )
-        files, narrow = {"svg": _svg(figure), "pdf": pdf.getvalue(), "png": _png(figure)}, b""
+        files = {"svg": _svg(figure), "pdf": pdf.getvalue(), "png": _png(figure)}
+        narrow = b""
         # A wide chart is laid out again for phones; a drawing of fixed shape only shrinks.
         if figure.get_figwidth() > COLUMN and figure.axes[0].get_aspect() == "auto":
             labels = figure.get_figwidth() * (1 - sum(a.get_position().width for a in figure.axes))
@@ -128,13 +130,15 @@ def use_small_fonts(figure: Figure) -> None:
 
 @cache
 def _small(weight: int | str) -> Path:
-    whole, letters = findfont(FontProperties(weight=weight)), "".join(sorted(LETTERS))
+    whole = findfont(FontProperties(weight=weight))
+    letters = "".join(sorted(LETTERS))
     key = hashlib.sha256(Path(whole).read_bytes() + letters.encode()).hexdigest()[:16]
     path = Path(get_cachedir()) / f"bids_ecgcn-{key}.ttf"
     if not path.exists():
         options = subset.Options(font_number=0, layout_features=[], hinting=False)
         options.drop_tables += ["FFTM", "GDEF", "GPOS", "GSUB", "MATH", "kern", "meta"]
-        cutter, partial = subset.Subsetter(options), path.with_suffix(f".{uuid.uuid4().hex}")
+        cutter = subset.Subsetter(options)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}")
         cutter.populate(text=letters)
         with subset.load_font(whole, options) as font:
             cutter.subset(font)

@@ -40,7 +40,8 @@ MAX_NAMED = 40
 def forest(verdicts: pd.DataFrame, colours: Colours, kind: type[Target]) -> Figure:
     """A point is filled only where the verdict is `shown`."""
     figure, axes = canvas(PAGE, 0.8 + 0.3 * len(verdicts))
-    rows, means = np.arange(len(verdicts)), verdicts[kind.headline]
+    rows = np.arange(len(verdicts))
+    means = verdicts[kind.headline]
     shades = [colours.get(name, MUTED) for name in verdicts["model"]]
     faces = np.where(verdicts["verdict"] == Finding.SHOWN, shades, "white").tolist()
     axes.hlines(rows, verdicts["ci_low"], verdicts["ci_high"], shades, linewidth=1.6)
@@ -99,7 +100,9 @@ def calibration(bins: pd.DataFrame, colours: Colours) -> Figure:
     axes.plot([0, 1], [0, 1], **GUIDE)
     for rank, (model, colour) in enumerate(colours.items()):
         own = bins[bins["model"] == model]
-        x, y, sizes = own["mean_score"], own["share_of_cases"], own["predictions"]
+        x = own["mean_score"]
+        y = own["share_of_cases"]
+        sizes = own["predictions"]
         axes.plot(x, y, color=colour, linewidth=0.6, alpha=0.6)
         axes.scatter(
             x, y, 3 + 110 * sizes / sizes.sum(), colour, lw=0, zorder=20 - rank, clip_on=False
@@ -120,7 +123,8 @@ def confusion(predictions: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
     axes.pcolormesh(shares, cmap="Blues", vmin=-0.1, vmax=1.1, edgecolors="white")
     size = min(9, 50 / len(groups))
     for (row, column), share in np.ndenumerate(shares):
-        text, colour = f"{round(counts[row, column], 1):g}", "white" if share > 0.62 else INK
+        text = f"{round(counts[row, column], 1):g}"
+        colour = "white" if share > 0.62 else INK
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=size, color=colour)
     places = np.arange(len(groups)) + 0.5
     names = [formats.shortened(name, 16) for name in groups.values()]
@@ -170,7 +174,8 @@ def sites(results: pd.DataFrame, colours: Colours, kind: type[Target], units: st
 
 def permutations(null: pd.DataFrame, colour: str, kind: type[Target]) -> Figure:
     figure, axes = canvas(height=2.4)
-    observed, skills = null["permutation"] == 0, null[kind.headline]
+    observed = null["permutation"] == 0
+    skills = null[kind.headline]
     permuted = skills[~observed].dropna().to_numpy()
     axes.hist(permuted, even_bins(permuted).tolist(), histtype="stepfilled", color=RULE)
     axes.axvline(kind.chance_level, **GUIDE)
@@ -216,7 +221,8 @@ def variants_forest(
     """
     labels = [f"{formats.shortened(row.label, 36)} ({row.people})" for row in rows.itertuples()]
     figure, axes = canvas(PAGE, 0.65 + 0.2 * len(rows))
-    places, shades = np.arange(len(rows)), np.where(rows["marked"], CASE, SERIES[0]).tolist()
+    places = np.arange(len(rows))
+    shades = np.where(rows["marked"], CASE, SERIES[0]).tolist()
     axes.hlines(places, rows["ci_low"], rows["ci_high"], shades, linewidth=1.4)
     for marked, marker, colour in ((False, "o", SERIES[0]), (True, "D", CASE)):
         own = rows["marked"].to_numpy() == marked
@@ -257,7 +263,8 @@ def draw_accuracy(axes: Axes, curves: pd.DataFrame, colours: Colours) -> None:
     for number, (method, colour) in enumerate(colours.items()):
         own = curves[curves["method"] == method]
         if number == 0 or len(colours) <= 3:
-            low, high = 100 * own["ci_low"], 100 * own["ci_high"]
+            low = 100 * own["ci_low"]
+            high = 100 * own["ci_high"]
             axes.fill_between(own["frames"], low, high, color=colour, alpha=0.15, linewidth=0)
         marker = "osD^v"[number % 5]
         axes.plot(own["frames"], 100 * own["accuracy"], marker=marker, color=colour, label=method)
@@ -274,7 +281,8 @@ def draw_accuracy(axes: Axes, curves: pd.DataFrame, colours: Colours) -> None:
 def identity_confusion(counts: pd.DataFrame) -> Figure:
     """A square wherever a person's test scan was given to someone."""
     figure, axes = canvas(height=3.5)
-    people, (true, named) = len(counts), np.nonzero(counts.to_numpy())
+    people = len(counts)
+    true, named = np.nonzero(counts.to_numpy())
     for right, colour in ((True, CONTROL), (False, CASE)):
         own = (true == named) == right
         size = np.clip(165 / people, 2, 14)
