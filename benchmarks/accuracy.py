@@ -114,14 +114,14 @@ def fill_cache(folder, sample, folds, raw, check):
         np.savez(folder / f"{number}.npz", order=order, peer=reduced(np.hstack(peer)[order]))
 
 
-def skills(cached, sample, fold, designs):
+def performances(cached, sample, fold, designs):
     """Calibration changes no AUC or r within a fold, so it is left out."""
     train, test = slice(len(fold.train)), np.argsort(cached["order"])[fold.test]
     assert np.array_equal(cached["order"][train], fold.train), "The cache is of other folds."
     inputs, split, tested = sample.inputs, fold.split(sample.target), sample.target[fold.test]
     truth, features = split.target.columns, cached["peer"]
     peer = RidgeCV(np.logspace(-1, 4, 11)).fit(features[train].astype(float), truth[:, 0])
-    found = {"peer": tested.skill(peer.predict(features[test]))}
+    found = {"peer": tested.performance(peer.predict(features[test]))}
     basis = basis_of(split, inputs)
     space = Plus().space(inputs, basis, inputs.compute)
     memberships = TrainingSet(space, inputs, fold.train, True, 0).ridge.memberships
@@ -130,7 +130,7 @@ def skills(cached, sample, fold, designs):
         kernels /= np.einsum("vii->i", kernels)[basis].mean()
         graph = memberships[:, :0] if "graph" in without else memberships
         ridge = ViewRidge(kernels, fold.train, graph, inputs.groups)
-        found[name] = tested.skill(ridge.decisions(ridge.fit(truth), fold.test))
+        found[name] = tested.performance(ridge.decisions(ridge.fit(truth), fold.test))
     return found
 
 
@@ -140,7 +140,9 @@ def measure(task, options):
     if not (folder / f"{len(folds) - 1}.npz").exists():
         fill_cache(folder, sample, folds, raw, options.check)
     designs = DESIGNS | RIVALS if task in DIAGNOSES else DESIGNS
-    rows = [skills(np.load(folder / f"{n}.npz"), sample, f, designs) for n, f in enumerate(folds)]
+    rows = [
+        performances(np.load(folder / f"{n}.npz"), sample, f, designs) for n, f in enumerate(folds)
+    ]
     found = pd.DataFrame(rows).mean()
     if isinstance(sample.target, Number):
         cpm = evaluate("cpm", model_named("cpm"), sample.inputs, folds, sample.target)

@@ -102,7 +102,7 @@ def _announce(study: Study) -> None:
     log.info("%s; %d left out.", sample.target.summary, len(left_out))
     for cause, count in Counter(each.cause for each in left_out.values()).most_common(5):
         log.info("  %d left out: %s", count, cause)
-    if sample.inputs.cohort.ready_made:
+    if sample.inputs.cohort.precomputed:
         log.info("Matrices have no series, so neither directions nor scan lengths are tested.")
     if sample.family_columns:
         log.info("People with the same %s share a fold.", " or ".join(sample.family_columns))
@@ -111,7 +111,7 @@ def _announce(study: Study) -> None:
 
 def _write_connectivity(folder: Path, inputs: Inputs, seed: int) -> dict[str, Any]:
     """Write the whole cohort's group EC and its directions; returns figures for the record."""
-    if inputs.cohort.ready_made:  # Directions are told from the series.
+    if inputs.cohort.precomputed:  # Directions are told from the series.
         return {"GroupEC": results.write_group_ec(folder, inputs, inputs.cohort.atlas)}
     support = inputs.connectomes.ec.template.norms > 0
     atlas = inputs.cohort.atlas

@@ -163,7 +163,7 @@ def cohort_of(
 def checked_models(models: Mapping[str, Model], sample: Sample) -> dict[str, Model]:
     cohort = sample.inputs.cohort
     for name, model in models.items():
-        if model.lagged and cohort.ready_made:
+        if model.lagged and cohort.precomputed:
             raise InputError(
                 f"{name} needs time series, but the input was ready-made correlation matrices. "
                 "Choose other --models, or give the participant level the series."

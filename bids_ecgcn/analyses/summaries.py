@@ -88,7 +88,7 @@ def verdict_row(verdict: Verdict, target: Target, inference: str) -> pd.DataFram
         metric: verdict.headline.mean,
         "ci_low": verdict.headline.low,
         "ci_high": verdict.headline.high,
-        f"{metric}_adjusted": verdict.adjusted.skill,
+        f"{metric}_adjusted": verdict.adjusted.performance,
         "p_adjusted": verdict.adjusted.p,
         "p_permutation": verdict.p_permutation,
         "beats_chance": verdict.shown,

@@ -503,8 +503,10 @@ def _announce(found: Validation) -> None:
 
 def _announce_verdict(found: Validation, verdict: Verdict, target: Target) -> None:
     name = found.model.name
-    skill = verdict.headline
-    figures = f"{skill.mean:.3f} (95% interval {skill.low:.3f} to {skill.high:.3f})"
+    performance = verdict.headline
+    figures = (
+        f"{performance.mean:.3f} (95% interval {performance.low:.3f} to {performance.high:.3f})"
+    )
     log.info("%s: %s %s, %s", name, target.headline_title, figures, found.scores.inference)
     log.info("Verdict on %s: %s. %s", name, verdict.finding, statement(verdict, target))
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bids_ecgcn.cohort.phenotypes import categories, own_measures, warn_of_odd_sexes
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.core.data import Array, AtlasSeries, Scan, is_ready_made
+from bids_ecgcn.core.data import Array, AtlasSeries, Scan, is_precomputed
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.inputs.bids.names import Selection
@@ -349,7 +349,7 @@ def _is_in_table(name: str, table: pd.DataFrame) -> bool:
 def _figures(runs: Sequence[Scan]) -> dict[str, float]:
     """Over a row's runs together; NaN where any run does not say."""
     missing = np.any([np.isnan(run.series).all(axis=0) for run in runs], axis=0).sum()
-    if is_ready_made(runs[0].series):
+    if is_precomputed(runs[0].series):
         return {"missing_regions": float(missing)}
     kept = np.array([run.kept.sum() for run in runs], float)
     seconds = np.array([run.repetition_time for run in runs], float)

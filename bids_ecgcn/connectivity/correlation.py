@@ -52,7 +52,7 @@ class Correlations:
         return result
 
     @classmethod
-    def ready_made(cls, matrices: Sequence[Array]) -> Self:
+    def precomputed(cls, matrices: Sequence[Array]) -> Self:
         given = np.array(matrices, float)
         present = ~np.isnan(np.einsum("nii->ni", given))
         np.nan_to_num(given, copy=False)

@@ -13,7 +13,7 @@ from bids_ecgcn.connectivity.directed import granger, orientation
 from bids_ecgcn.connectivity.group_sem import Factored, sparse_sem, worth_factoring
 from bids_ecgcn.connectivity.series import valid
 from bids_ecgcn.connectivity.views import Views, log_correlation
-from bids_ecgcn.core.data import Array, Edges, is_ready_made
+from bids_ecgcn.core.data import Array, Edges, is_precomputed
 from bids_ecgcn.core.pieces import empty_table, pieces
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EcSettings
@@ -37,8 +37,8 @@ class Connectomes:
 
     @cached_property
     def correlations(self) -> Correlations:
-        if is_ready_made(self.series[0]):
-            return Correlations.ready_made(self.series)
+        if is_precomputed(self.series[0]):
+            return Correlations.precomputed(self.series)
         return Correlations.of(self.series)
 
     @cached_property
@@ -54,7 +54,7 @@ class Connectomes:
     @cached_property
     def present(self) -> Array:
         """(subject, region)"""
-        if is_ready_made(self.series[0]):
+        if is_precomputed(self.series[0]):
             return ~np.isnan([np.diagonal(each) for each in self.series])
         return np.array([valid(np.asarray(each))[1] for each in self.series])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bids_ecgcn.core.data import Array, is_ready_made
+from bids_ecgcn.core.data import Array, is_precomputed
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.pieces import at_least_single, pieces
 
@@ -109,7 +109,7 @@ def pool(runs: Sequence[Array]) -> Array:
     A region that any run lacks is missing throughout. The regions then get back their amplitudes
     relative to each other, as the geometric mean over the runs. Ready-made matrices are averaged.
     """
-    if is_ready_made(runs[0]):
+    if is_precomputed(runs[0]):
         return np.mean(runs, axis=0, dtype=float).astype(np.float32)
     parts = [standardise(run) for run in runs]
     present = ~np.any([np.isnan(part).all(axis=0) for part in parts], axis=0)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from bids_ecgcn.connectivity.series import blank_missing, compact, valid
-from bids_ecgcn.core.data import Array, Edges, is_ready_made
+from bids_ecgcn.core.data import Array, Edges, is_precomputed
 from bids_ecgcn.core.pieces import at_least_single, empty_table
 from bids_ecgcn.parallel.compute import Compute
 
@@ -73,7 +73,7 @@ def log_correlation(series: Array) -> Array:
     C is a window's correlation matrix, after each volume is scaled to length 1 so that a burst of
     motion counts no more than a quiet moment. A missing region's row and column are NaN.
     """
-    if is_ready_made(series):
+    if is_precomputed(series):
         return matrix_log(series)
     values, present = compact(series)
     return blank_missing(windowed_log(_merged(values.astype(np.float32))), present)
@@ -167,7 +167,7 @@ class Views:
 
 
 def _views(series: Array, ordered: bool) -> dict[str, Array]:
-    if is_ready_made(series):
+    if is_precomputed(series):
         return _of_matrix(series)
     volumes, present = valid(series)
     values = series.compress(volumes, axis=0).compress(present, axis=1).astype(float)

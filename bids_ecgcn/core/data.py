@@ -15,7 +15,7 @@ THRESHOLD = 0.5  # A score above this predicts a case
 COLUMN = "column"
 
 
-def is_ready_made(series: Array) -> bool:
+def is_precomputed(series: Array) -> bool:
     """Whether a correlation matrix stands in the place of a series, for want of one.
 
     No series is square and symmetric with ones on its diagonal. A missing region is NaN there too.
@@ -30,7 +30,7 @@ def is_ready_made(series: Array) -> bool:
 
 def take_regions(series: Array, positions: Array) -> Array:
     """Some regions of a series or of a ready-made matrix, in that order."""
-    return series[np.ix_(positions, positions)] if is_ready_made(series) else series[:, positions]
+    return series[np.ix_(positions, positions)] if is_precomputed(series) else series[:, positions]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class Scan:
 
     `series` is (volume, region), with a row of NaN for each dropped volume and a column of NaN for
     each missing region. `gaps_known` is false when another tool removed volumes without saying
-    which, so that neighbouring rows need not be neighbours in time. See also `is_ready_made`.
+    which, so that neighbouring rows need not be neighbours in time. See also `is_precomputed`.
     """
 
     entities: Mapping[str, str]  # Short BIDS keys in file-name order: sub, ses, task, run, ...
@@ -191,9 +191,9 @@ class Cohort:
         return len(self.phenotypes)
 
     @property
-    def ready_made(self) -> bool:
+    def precomputed(self) -> bool:
         """Whether everyone has a correlation matrix, and no series."""
-        return is_ready_made(self.series[0])
+        return is_precomputed(self.series[0])
 
     @property
     def ids(self) -> list[str]:

@@ -54,7 +54,7 @@ class Link:
             return np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
         return sigmoid(values[:, 0]) if self.curve == "logistic" else values[:, 0]
 
-    def steepness(self, decisions: Array) -> Array:
+    def gradient(self, decisions: Array) -> Array:
         """(subject, column): the gradient of each person's score by their decisions.
 
         Among several groups, the score is the probability of the person's likeliest group.
@@ -185,12 +185,12 @@ class Target(ABC):
     def strata(self, folds: int) -> Array:
         """(subject,) classes that each of `folds` folds should have its share of."""
 
-    def skill(self, scores: Array) -> float:
+    def performance(self, scores: Array) -> float:
         """The headline metric of scores or of decisions; NaN where it is not defined."""
-        return float(self.skills(self.values[None], scores[None])[0])
+        return float(self.performances(self.values[None], scores[None])[0])
 
     @abstractmethod
-    def skills(self, outcomes: Array, scores: Array) -> Array:
+    def performances(self, outcomes: Array, scores: Array) -> Array:
         """The same for each row of other (row, subject) outcomes, with its row of scores."""
 
     @abstractmethod
@@ -241,7 +241,7 @@ class Groups(Target):
     def strata(self, folds: int) -> Array:
         return self.values
 
-    def skills(self, outcomes: Array, scores: Array) -> Array:
+    def performances(self, outcomes: Array, scores: Array) -> Array:
         """The AUC; among several groups, the mean over those present of one against the rest."""
         from scipy.stats import rankdata  # Scoring new people must start without scipy
 
@@ -266,7 +266,7 @@ class Groups(Target):
         return {
             "accuracy": np.mean(self.predicted(scores) == self.values),
             "balanced_accuracy": self.recalls(scores).mean(),
-            "auc": self.skill(scores),
+            "auc": self.performance(scores),
             "brier": np.square(errors).sum(axis=1).mean(),
         }
 
@@ -403,7 +403,7 @@ class Number(Target):
         bands = np.clip(len(self) // folds, 1, 10)
         return np.argsort(np.argsort(self.values, stable=True)) * bands // len(self)
 
-    def skills(self, outcomes: Array, scores: Array) -> Array:
+    def performances(self, outcomes: Array, scores: Array) -> Array:
         """Pearson's r. Scores that are all alike say nothing, which counts as 0."""
         if outcomes.shape[1] < self.FEWEST:
             return np.full(len(outcomes), np.nan)
@@ -415,7 +415,7 @@ class Number(Target):
 
     def metrics(self, scores: Array) -> dict[str, float]:
         errors = scores - self.values
-        r = self.skill(scores)
+        r = self.performance(scores)
         r2 = np.nan if np.isnan(r) else 1 - np.mean(errors**2) / self.values.var()
         return {"r": r, "r2": r2, "mae": np.abs(errors).mean()}
 

@@ -30,7 +30,7 @@ LARGEST_STEP = 4  # In anyone's log odds
 FIRST_PRIOR = 0.3
 LEAST_PRIOR = 1e-3
 MOST_PRIOR = 1e3
-RELUCTANCE = 0.3  # Of a parameter. It keeps many parts from fitting a few people by chance.
+HYPERPRIOR = 0.3  # Of a parameter. It keeps many parts from fitting a few people by chance.
 MOST_CROSSED = 30  # Categories of a variable that may each have their own slopes
 # A design cannot tell when the variables leave under this share of the outcome's variance, or
 # under half of it and no more than this many people's worth.
@@ -49,7 +49,7 @@ CROSS_VALIDATION_INFLATION = 2
 class Adjusted:
     """A score's performance among people who are alike."""
 
-    skill: float = np.nan  # The target's headline metric
+    performance: float = np.nan  # The target's headline metric
     p: float = np.nan  # One-sided
 
 
@@ -117,13 +117,13 @@ class Confounds:
                 room -= part.width
         return pd.concat(columns, axis=1)
 
-    def skill(self, scores: Array, subjects: Array) -> float:
+    def performance(self, scores: Array, subjects: Array) -> float:
         """The headline metric of some subjects' scores, among those of them who are alike."""
-        if np.isnan(self.target[subjects].skill(scores)):
+        if np.isnan(self.target[subjects].performance(scores)):
             return np.nan
         columns = scores.reshape(len(subjects), -1).T
         pairs = zip(self._regressions, columns, strict=True)
-        return float(np.nanmean([each.skill_among(score, subjects) for each, score in pairs]))
+        return float(np.nanmean([each.performance_among(score, subjects) for each, score in pairs]))
 
     def test(self, scores: Array, inflation: float = CROSS_VALIDATION_INFLATION) -> Adjusted:
         """Whether held-out scores go with the target among people who are alike."""
@@ -132,18 +132,18 @@ class Confounds:
             return Adjusted(self.target.chance_level, 1.0)
         expected = 0.0
         shares = np.zeros(len(ranks))
-        skills = []
+        performances = []
         for regression, score in zip(self._regressions, stats.zscore(ranks).T, strict=True):
             own = regression.apart(score)
             expected += regression.weights @ own**2
             shares += own * regression.residuals
-            skills.append(regression.skill(score))
-        if len(skills) > 1:  # Being in one group is not being in the others
-            expected *= len(skills) / (len(skills) - 1)
+            performances.append(regression.performance(score))
+        if len(performances) > 1:  # Being in one group is not being in the others
+            expected *= len(performances) / (len(performances) - 1)
         # Relatives and unequal variances show in the observed spread; small samples hide in it.
         observed = np.square(np.bincount(self.groups, shares)).sum()
         z = shares.sum() / np.sqrt(inflation * max(expected, observed))
-        return Adjusted(float(np.mean(skills)), float(stats.norm.sf(z)))
+        return Adjusted(float(np.mean(performances)), float(stats.norm.sf(z)))
 
 
 def divides(values: pd.Series, target: Target) -> bool:
@@ -222,7 +222,7 @@ class _Regression:
             slopes = slopes + step / max(1, np.abs(design @ step).max() / LARGEST_STEP)
             # MacKay's update, from how many parameters the data settle in each part.
             settled = np.bincount(owner, 1 - penalties * inverse.diagonal())
-            priors = np.bincount(owner, slopes**2) / (settled + RELUCTANCE)
+            priors = np.bincount(owner, slopes**2) / (settled + HYPERPRIOR)
             priors = priors.clip(LEAST_PRIOR, MOST_PRIOR)
             if not binary:
                 squares = np.square(outcome - design @ slopes).sum()
@@ -236,7 +236,7 @@ class _Regression:
         slopes = np.linalg.solve(curvature, self.design.T @ (self.weights * score))
         return score - self.design @ slopes
 
-    def skill(self, score: Array) -> float:
+    def performance(self, score: Array) -> float:
         """The partial correlation; for a group, the AUC under weights that balance the variables.
 
         Each person weighs as much as the chance that someone like them is in the other group.
@@ -245,7 +245,7 @@ class _Regression:
             return roc_auc_score(self.outcome, score, sample_weight=np.abs(self.residuals))
         return np.corrcoef(self.apart(score), self.residuals)[0, 1]
 
-    def skill_among(self, score: Array, subjects: Array) -> float:
+    def performance_among(self, score: Array, subjects: Array) -> float:
         """The same for a fold. Too few to regress on, it takes the semipartial correlation."""
         outcome = self.outcome[subjects]
         residuals = self.residuals[subjects]
@@ -253,7 +253,7 @@ class _Regression:
             return np.nan
         if self.binary:
             return roc_auc_score(outcome, score, sample_weight=np.abs(residuals))
-        return Number(residuals).skill(score)
+        return Number(residuals).performance(score)
 
 
 def _regress(target: Target, table: pd.DataFrame) -> list[_Regression]:

@@ -37,7 +37,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from bids_ecgcn.connectivity.series import mean_of_present, standardise
 from bids_ecgcn.connectivity.views import unit
-from bids_ecgcn.core.data import Array, Edges, is_ready_made
+from bids_ecgcn.core.data import Array, Edges, is_precomputed
 from bids_ecgcn.core.pieces import pieces
 
 CHANNELS = 20
@@ -155,7 +155,7 @@ def _copied_runs(runs: Sequence[Array], people: Array) -> list[list[int]]:
     """The sets of runs that are one scan."""
     exact = _members([hashlib.sha256(run[np.isfinite(run)].data).digest() for run in runs])
     distinct = [runs[same[0]] for same in exact]
-    if is_ready_made(runs[0]):
+    if is_precomputed(runs[0]):
         return [[run for each in scan for run in exact[each]] for scan in _rounded_alike(distinct)]
     cosines, nearest = _most_alike(np.array([_signature(run) for run in distinct]))
 

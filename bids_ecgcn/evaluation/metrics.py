@@ -121,7 +121,7 @@ def calibration_slope(scores: Array, target: Target, families: Array) -> Estimat
     binary = isinstance(target, TwoGroups)
     values = logit(scores.astype(float).clip(1e-9, 1 - 1e-9)) if binary else scores.astype(float)
     units = pd.factorize(families)[0]
-    if not np.ptp(values) or units.max() < 2 or (binary and target.skill(scores) in (0, 1)):
+    if not np.ptp(values) or units.max() < 2 or (binary and target.performance(scores) in (0, 1)):
         return Estimate()
     design = np.column_stack([np.ones(len(values)), stats.zscore(values)])
     line = np.zeros(2)

@@ -96,10 +96,10 @@ def permutation_test(
     for start in range(0, count, size):
         name = f"{evaluation.name}_permutation-{start}"
         if not (arrays := store and store.load(name)):
-            arrays = {"skill": _refit(evaluation, inputs, folds, drawn[start : start + size])}
+            arrays = {"performance": _refit(evaluation, inputs, folds, drawn[start : start + size])}
             if store:
                 store.save(name, arrays)
-        permuted.append(arrays["skill"])
+        permuted.append(arrays["performance"])
     observed = evaluation.by_fold[evaluation.target.headline].iloc[: len(folds)].mean()
     # Where sites leave little to exchange, a draw can be the true labelling. It must tie, however
     # a model rounds its permutations.
@@ -144,13 +144,13 @@ def _refit(evaluation: Evaluation, inputs: Inputs, folds: Sequence[Fold], drawn:
     splits = [[fold.split(each, explain=False) for each in targets] for fold in folds]
     usable = [split for own in splits for split in own if split.target.learnable]
     found = dict(zip(usable, evaluation.model.held_out_scores(inputs, usable), strict=True))
-    skills = pd.DataFrame()
+    performances = pd.DataFrame()
     for fold, own in zip(folds, splits, strict=True):
         held_out = own[0].held_out(len(inputs))
         # A draw that leaves a group out of training keeps its place, with scores that say nothing.
         blank = target.guess(len(held_out))
         scores = np.array([found.get(split, blank) for split in own])
-        skills[fold.number] = target.skills(
+        performances[fold.number] = target.performances(
             drawn[:, fold.test], scores[:, np.isin(held_out, fold.test)]
         )
-    return skills.mean(axis=1).to_numpy()
+    return performances.mean(axis=1).to_numpy()

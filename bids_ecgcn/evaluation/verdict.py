@@ -52,7 +52,7 @@ def lead(first: Evaluation, second: Evaluation, confounds: Confounds) -> Lead:
     if not confounds.names:
         return Lead(plain, plain)
     differences = [
-        confounds.skill(ours, fold.test) - confounds.skill(theirs, fold.test)
+        confounds.performance(ours, fold.test) - confounds.performance(theirs, fold.test)
         for fold, ours, theirs in zip(first.folds, first.held_out, second.held_out, strict=True)
     ]
     return Lead(plain, _paired(pd.Series(differences), first))

@@ -86,7 +86,7 @@ def _of_scores(verdict: Verdict, target: Target) -> str:
     if not verdict.adjusted.p < 1 - LEVEL:
         return (
             f"The {metric} is above chance, but among people who are alike in "
-            f"{_variables(verdict)} it is {formats.fixed(verdict.adjusted.skill)} ({p}), so those "
+            f"{_variables(verdict)} it is {formats.fixed(verdict.adjusted.performance)} ({p}), so those "
             "may explain it."
             if verdict.alike_in
             else f"The interval of the {metric} is above chance, but the score test fails ({p})."
@@ -96,7 +96,7 @@ def _of_scores(verdict: Verdict, target: Target) -> str:
     if not verdict.alike_in:
         return f"The {metric} is above chance ({p}). {UNCHECKED}"
     said = (
-        f"The {metric} is above chance, and is {formats.fixed(verdict.adjusted.skill)} among "
+        f"The {metric} is above chance, and is {formats.fixed(verdict.adjusted.performance)} among "
         f"people who are alike in {_variables(verdict)} ({p})."
     )
     return said if people_checked(verdict.alike_in) else f"{said} {ONLY_ACQUISITION}"

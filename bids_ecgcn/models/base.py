@@ -86,7 +86,7 @@ class Inputs:
     def _made(self, measure: str) -> Block:
         people = self.connectomes
         of_series = MEASURES[measure].of_series
-        if of_series is None or self.cohort.ready_made:
+        if of_series is None or self.cohort.precomputed:
             return self.block_of(measure, MEASURES[measure].matrices(people))
         edges = Edges(len(self.cohort.atlas.names), MEASURES[measure].directed)
         return Block(measure, people.table(of_series, edges), self.cohort.atlas, edges)

@@ -161,7 +161,7 @@ class Ridge(OnSelection):
         duals = np.zeros((len(kernel.values), line.duals.shape[1]), np.float32)
         duals[split.train] = line.duals / kernel.scale
         weights = kernel.values.T @ duals
-        gradients = line.link.steepness(decisions).astype(np.float32).dot(weights.T)
+        gradients = line.link.gradient(decisions).astype(np.float32).dot(weights.T)
         fit = replace(fit, explanation=selection.explain(gradients, features, split))
         return fit, LinearRule(selection.columns, weights, line.link)
 

@@ -52,11 +52,12 @@ def inner_folds(inputs: Inputs, split: Split) -> list[tuple[Array, Array]]:
 def best_candidate(
     scores: Sequence[Sequence[Array]], truths: Sequence[Target], default: int = 0
 ) -> int:
-    """The first with the best mean skill, from each fold's scores by each candidate."""
-    skills = [
-        [truth.skill(each) for each in fold] for fold, truth in zip(scores, truths, strict=True)
+    """The first with the best mean performance, from each fold's scores by each candidate."""
+    performances = [
+        [truth.performance(each) for each in fold]
+        for fold, truth in zip(scores, truths, strict=True)
     ]
-    defined = [fold for fold in skills if not np.isnan(fold[0])]
+    defined = [fold for fold in performances if not np.isnan(fold[0])]
     return int(np.argmax(np.mean(defined, axis=0).round(9))) if defined else default
 
 

@@ -21,7 +21,7 @@ def test_without_confounds_it_is_the_rank_sum_test():
     scores = rng.normal(size=400) + 0.25 * labels
     found = confounds(TwoGroups(labels)).test(scores, inflation=1)
     peer = stats.mannwhitneyu(scores[labels == 1], scores[labels == 0], alternative="greater")
-    assert found.skill == pytest.approx(peer.statistic / labels.sum() / (1 - labels).sum())
+    assert found.performance == pytest.approx(peer.statistic / labels.sum() / (1 - labels).sum())
     assert stats.norm.isf(found.p) == pytest.approx(stats.norm.isf(peer.pvalue), abs=0.03)
 
 

@@ -160,10 +160,10 @@ class Network:
         return _decisions(self.head(dropout(hidden), self.laplacians))
 
     @torch.no_grad()
-    def own_gradients(self, values: Tensor, steepness: Tensor) -> Tensor:
+    def own_gradients(self, values: Tensor, gradient: Tensor) -> Tensor:
         """Eq. 6: the gradient of each subject's score by that subject's features alone.
 
-        `steepness` is the (network, subject, column) gradient of each score by its decisions.
+        `gradient` is the (network, subject, column) gradient of each score by its decisions.
 
         Backpropagating the sum over subjects would add in their neighbours' outputs, and one pass
         per subject is slow. So follow the paths that leave a subject and return to it.
@@ -173,12 +173,12 @@ class Network:
         weights = self.first.mixed.unflatten(2, (self.first.order, active.shape[2]))
         outputs = self.head.own.shape[2]
         heads = [_decisions(each) for each in (self.head.own, *self.head.mixed.split(outputs, 2))]
-        direct = active * (steepness @ heads[0].mT)  # d score[n] / d hidden[n], through T_0
+        direct = active * (gradient @ heads[0].mT)  # d score[n] / d hidden[n], through T_0
         gradients = direct @ self.first.own.mT
         reaches = [term.diagonal(dim1=1, dim2=2)[..., None] * direct for term in basis]
-        for back, column in product(range(self.head.order), range(steepness.shape[2])):
+        for back, column in product(range(self.head.order), range(gradient.shape[2])):
             onward = active * heads[back + 1][:, None, :, column]
-            steep = steepness[..., column, None]
+            steep = gradient[..., column, None]
             stay = basis[back].diagonal(dim1=1, dim2=2)
             gradients += (steep * stay[..., None] * onward) @ self.first.own.mT
             for reach, term in zip(reaches, basis, strict=True):
@@ -292,12 +292,12 @@ def train(
     seconds = (trained - start) / len(splits), (time.perf_counter() - trained) / len(splits)
     gradients = None
     if any(split.explain for split in splits):
-        steepness = np.array(
-            [link.steepness(each) for link, each in zip(links, decisions, strict=True)]
+        gradient = np.array(
+            [link.gradient(each) for link, each in zip(links, decisions, strict=True)]
         )
-        # A confident network's steepness would vanish in single precision.
-        sizes = np.abs(steepness).max(axis=2, keepdims=True)
-        shares = torch.tensor(steepness / np.maximum(sizes, np.finfo(float).tiny)).to(values)
+        # A confident network's gradient would vanish in single precision.
+        sizes = np.abs(gradient).max(axis=2, keepdims=True)
+        shares = torch.tensor(gradient / np.maximum(sizes, np.finfo(float).tiny)).to(values)
         gradients = sizes * network.own_gradients(values, shares).cpu().numpy()
     alone = laplacians is None and gradients is not None
     return [

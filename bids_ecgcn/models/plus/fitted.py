@@ -220,10 +220,10 @@ class FittedPlus:
             self.weights[n][:pairs] * self.encoder.parts[n].deviations[:pairs, None]
             for n in self._of_edges()
         )
-        steepness = self.link.steepness(decisions).astype(np.float32)
+        gradient = self.link.gradient(decisions).astype(np.float32)
         correlations = inputs.connectomes.views(self.encoder.ordered)["pearson"]
         for some in pieces(len(decisions), pairs):
-            gradients = np.dot(steepness[some], np.transpose(steps))
+            gradients = np.dot(gradient[some], np.transpose(steps))
             gradients[np.isnan(correlations[some])] = 0
             yield gradients
 

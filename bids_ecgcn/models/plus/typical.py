@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present, valid
-from bids_ecgcn.core.data import Array, is_ready_made
+from bids_ecgcn.core.data import Array, is_precomputed
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.pieces import at_least_single
 from bids_ecgcn.models.adjustment import MIN_MEMBERS, Term
@@ -121,4 +121,4 @@ def _similarity(pairs: Array, pattern: Array) -> float:
 
 def _extent(series: Array) -> tuple[int, int]:
     volumes, regions = valid(series)
-    return 0 if is_ready_made(series) else int(volumes.sum()), int((~regions).sum())
+    return 0 if is_precomputed(series) else int(volumes.sum()), int((~regions).sum())

@@ -159,9 +159,16 @@ def sites(results: pd.DataFrame, colours: Colours, kind: type[Target], units: st
     figure, axes = canvas(PAGE, 1.2 + 0.17 * len(sizes))
     shifts = (np.arange(len(colours)) - (len(colours) - 1) / 2) * 0.18
     for marker, shift, (model, colour) in zip("osD^", shifts, colours.items(), strict=False):
-        skills = results[results["model"] == model].set_index("site")[kind.headline][sizes.index]
+        performances = results[results["model"] == model].set_index("site")[kind.headline][
+            sizes.index
+        ]
         axes.plot(
-            skills, np.arange(len(sizes)) + shift, marker, color=colour, label=model, clip_on=False
+            performances,
+            np.arange(len(sizes)) + shift,
+            marker,
+            color=colour,
+            label=model,
+            clip_on=False,
         )
     axes.axvline(kind.chance_level, **GUIDE)
     label_rows(axes, [f"{formats.shortened(site, 18)} ({n})" for site, n in sizes.items()])
@@ -175,11 +182,11 @@ def sites(results: pd.DataFrame, colours: Colours, kind: type[Target], units: st
 def permutations(null: pd.DataFrame, colour: str, kind: type[Target]) -> Figure:
     figure, axes = canvas(height=2.4)
     observed = null["permutation"] == 0
-    skills = null[kind.headline]
-    permuted = skills[~observed].dropna().to_numpy()
+    performances = null[kind.headline]
+    permuted = performances[~observed].dropna().to_numpy()
     axes.hist(permuted, even_bins(permuted).tolist(), histtype="stepfilled", color=RULE)
     axes.axvline(kind.chance_level, **GUIDE)
-    axes.axvline(skills[observed].iloc[0], color=colour)
+    axes.axvline(performances[observed].iloc[0], color=colour)
     axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     axes.set(xlabel=kind.headline_title, ylabel="Reruns")
     _key(figure, {"Shuffled": RULE, "As observed": colour})
