@@ -86,8 +86,8 @@ def _of_scores(verdict: Verdict, target: Target) -> str:
     if not verdict.adjusted.p < 1 - LEVEL:
         return (
             f"The {metric} is above chance, but among people who are alike in "
-            f"{_variables(verdict)} it is {formats.fixed(verdict.adjusted.performance)} ({p}), so those "
-            "may explain it."
+            f"{_variables(verdict)} it is {formats.fixed(verdict.adjusted.performance)} ({p}), "
+            "so those may explain it."
             if verdict.alike_in
             else f"The interval of the {metric} is above chance, but the score test fails ({p})."
         )

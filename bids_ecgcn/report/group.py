@@ -7,12 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bids_ecgcn.parallel.compute import background
-from bids_ecgcn.report import answer, cohort, connections, models
-from bids_ecgcn.report import cohort as graph
-from bids_ecgcn.report import connections as differences
-from bids_ecgcn.report import models as supplement
-from bids_ecgcn.report.figures.gallery import Gallery
-from bids_ecgcn.report.manuscript import write_manuscript
 from bids_ecgcn.report.methods import methods_of
 from bids_ecgcn.report.neighbours import update_subject_pages
 from bids_ecgcn.report.page import load_templates, render
@@ -65,7 +59,7 @@ def _content(results: WrittenResults, gallery: "Gallery") -> dict[str, Any]:
     elif results.identifies:
         from bids_ecgcn.report.identification import content
     else:
-        pass
+        from bids_ecgcn.report.prediction import content
     return content(results, gallery)
 
 
@@ -77,27 +71,3 @@ def _old_objects_spared() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
-
-
-def content(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
-    """Like the figures, the manuscript's files are written on the way."""
-    write_manuscript(results)
-    groups = results.groups.values()
-    outcome = results.resolved["LabelColumn"]
-    return {
-        "title": " versus ".join(groups) or f"Predicting {outcome}",
-        "primary": results.models[0],
-        "outcome": outcome,
-        "metric": results.kind.headline_title,
-        "unit": results.unit,
-        "units": results.units,
-        "paper": results.settings["discriminant_rule"] == "paper",  # As --preset paper sets it
-        "answer": answer.answer_section(results),
-        "cohort": cohort.cohort_section(results, gallery),
-        "models": models.models_section(results, gallery),
-        "subgroups": supplement.subgroups(results, gallery),
-        "robustness": supplement.robustness(results, gallery),
-        "graph": graph.graph_section(results, gallery),
-        "differences": differences.differences_section(results, gallery),
-        "connections": connections.connections_section(results, gallery),
-    }
