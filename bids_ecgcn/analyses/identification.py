@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,6 +32,7 @@ from bids_ecgcn.models.identifiers import (
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.group import Checkpoints, recorded, staged, write_settings
+from bids_ecgcn.store.record import IdentificationRecord, IdentifierRecord
 from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 from bids_ecgcn.store.schema import sections, write_result
 
@@ -324,8 +324,8 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         counts = confusion(trial, outcomes[0])
         sidecar = sections()["identify/confusion"] | {"Model": primary.name, "K": primary.k}
         write_matrix(folder / "confusion.tsv", counts, trial.ids.tolist(), sidecar)
-        resolved = _resolved(trial, outputs, outcomes, results[JUDGE]) | {"Notes": notes}
-        write_settings(folder, settings, outputs, resolved)
+        record = _record(trial, outputs, outcomes, results[JUDGE], notes)
+        write_settings(folder, settings, outputs, record)
     store.clear()
     _summarise(found["identification"], found["suspects"])
 
@@ -431,35 +431,37 @@ def _announce(trial: Trial, names: Sequence[str], notes: Sequence[str], dry_run:
         log.info("Would train on %s, and test on %s.", listing(training), listing(test))
 
 
-def _resolved(
-    trial: Trial, outputs: ParticipantOutputs, outcomes: Sequence[TrialResult], judge: TrialResult
-) -> dict[str, Any]:
-    def described(outcome: TrialResult) -> dict[str, Any]:
+def _record(
+    trial: Trial,
+    outputs: ParticipantOutputs,
+    outcomes: Sequence[TrialResult],
+    judge: TrialResult,
+    notes: Sequence[str],
+) -> IdentificationRecord:
+    def described(outcome: TrialResult) -> IdentifierRecord:
         method = outcome.method
         trained = outcome.trained
-        return {
-            "Name": method.name,
-            "K": method.k,
-            "Chosen": trained.chosen,
-            "Notes": trained.notes,
-        }
+        return IdentifierRecord(
+            name=method.name, k=method.k, chosen=trained.chosen, notes=trained.notes
+        )
 
     repeats = trial.repeats
     times = {scan.repetition_time for scan in repeats.scans}
-    return {
-        "Models": [described(outcome) for outcome in outcomes],
-        "SuspectsModel": described(judge),
-        "Mismatches": np.count_nonzero(judge.whole.argmax(axis=1) != trial.truth),
-        "Frames": trial.frames,
-        "People": len(repeats.people),
-        "PeopleAcrossSessions": sum(person.across_sessions for person in repeats.people),
-        "TestScans": len(trial.scans),
-        "Atlas": outputs.atlas.name,
-        "Regions": repeats.regions.sum(),
-        "UnusedRegions": np.array(outputs.atlas.names)[~repeats.regions],
-        "RepetitionTime": times.pop() if len(times) == 1 else None,
-        "HeldBack": HELD_BACK,
-    }
+    return IdentificationRecord(
+        models=[described(outcome) for outcome in outcomes],
+        suspects_model=described(judge),
+        mismatches=int(np.sum(judge.whole.argmax(axis=1) != trial.truth)),
+        frames=trial.frames,
+        people=len(repeats.people),
+        people_across_sessions=sum(person.across_sessions for person in repeats.people),
+        test_scans=len(trial.scans),
+        atlas=outputs.atlas.name,
+        regions=repeats.regions.sum(),
+        unused_regions=np.array(outputs.atlas.names)[~repeats.regions].tolist(),
+        repetition_time=times.pop() if len(times) == 1 else None,
+        held_back=HELD_BACK,
+        notes=notes,
+    )
 
 
 def _summarise(accuracy: pd.DataFrame, doubted: pd.DataFrame) -> None:

@@ -35,6 +35,7 @@ from bids_ecgcn.store.group import (
     staged,
     write_settings,
 )
+from bids_ecgcn.store.record import GroupEcRecord, OrientationRecord, PredictionRecord
 from bids_ecgcn.store.saved_model import FOLDER, Parts, TrainingRecord, write_model
 from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 from bids_ecgcn.store.schema import write_result
@@ -55,15 +56,15 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         return
     store = Checkpoints(output_dir, settings.name, _basis(study, settings))
     analysis = Analysis.run(study, settings.permutations, settings.random_seed, store)
-    resolved = _resolved(analysis)
-    resolved["PooledSessions"] = sum(len(sessions.get(n, ())) > 1 for n in sample.inputs.cohort.ids)
+    pooled_sessions = sum(len(sessions.get(n, ())) > 1 for n in sample.inputs.cohort.ids)
+    record = _record(analysis, pooled_sessions)
     with staged(output_dir, settings.name) as folder:
         if settings.robustness:
             robustness = Robustness.run(
                 analysis, settings, strategies(input_dir, output_dir, outputs)
             )
             write_result(folder, "robustness", robustness.table)
-            resolved["RobustnessSkipped"] = robustness.skipped
+            record = replace(record, robustness_skipped=robustness.skipped)
         trained = train_final_model(analysis, settings.random_seed)  # While the views are at hand
         for name, table in (tables := tables_of(analysis, settings)).items():
             write_result(folder, name, split_ids(table))
@@ -73,9 +74,14 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         for gap in gaps(tables.get("subgroups", pd.DataFrame()), type(sample.target)):
             log.warning("%s", gap)
         if any(model.uses_ec for model in study.models.values()):
-            resolved |= _write_connectivity(folder, sample.inputs, settings.random_seed)
+            group_ec = results.write_group_ec(folder, sample.inputs, sample.inputs.cohort.atlas)
+            record = replace(
+                record,
+                group_ec=GroupEcRecord.from_json(group_ec),
+                orientation=_write_orientation(folder, sample.inputs, settings.random_seed),
+            )
         save_final_model(folder, analysis, outputs, trained)
-        write_settings(folder, settings, outputs, resolved)
+        write_settings(folder, settings, outputs, record)
     store.clear()
 
 
@@ -109,55 +115,53 @@ def _announce(study: Study) -> None:
     log.info("%d folds x %d repeats of %s.", last.number, last.repeat, ", ".join(study.models))
 
 
-def _write_connectivity(folder: Path, inputs: Inputs, seed: int) -> dict[str, Any]:
-    """Write the whole cohort's group EC and its directions; returns figures for the record."""
+def _write_orientation(folder: Path, inputs: Inputs, seed: int) -> OrientationRecord | None:
+    """Test and write the directions of the whole cohort's group EC."""
     if inputs.cohort.precomputed:  # Directions are told from the series.
-        return {"GroupEC": results.write_group_ec(folder, inputs, inputs.cohort.atlas)}
+        return None
     support = inputs.connectomes.ec.template.norms > 0
     atlas = inputs.cohort.atlas
     directions = group_orientation(
         inputs.cohort.series, support, inputs.groups, seed, inputs.compute
     )
-    return {
-        "GroupEC": results.write_group_ec(folder, inputs, atlas),
-        "Orientation": results.write_orientation(folder, directions, atlas),
-    }
+    return OrientationRecord.from_json(results.write_orientation(folder, directions, atlas))
 
 
-def _resolved(analysis: Analysis) -> dict[str, Any]:
+def _record(analysis: Analysis, pooled_sessions: int) -> PredictionRecord:
     """What the defaults came to, and all else that the page and the methods text are told."""
     study = analysis.study
     sample = analysis.study.sample
     cohort = sample.inputs.cohort
     models = study.models
     verdicts = analysis.verdicts
-    return {
-        **sample.target.record,
-        "BySession": len(pd.unique(sample.people.people)) < len(cohort),
-        "Models": {each.name: each.inference for each in analysis.evaluations},
-        "ModelParts": {name: model.parts for name, model in models.items()},
-        "ModelMethods": [model.methods for model in models.values() if model.methods],
-        "LinearBaseline": next((n for n, each in models.items() if each == LINEAR_BASELINE), None),
-        "Explainable": [name for name, verdict in verdicts.items() if verdict.explainable],
-        "Phenotypes": sample.inputs.terms,
-        "NeighboursBy": sample.inputs.neighbours_by,
-        "GapsKnown": cohort.gaps_known,
-        "Demographics": Demographics.columns(sample.inputs),
-        "Confounds": study.confounds.names,
-        "EdgesGiven": study.confounds.names,
-        "PermutedWithin": None if study.confounds.batch is None else study.confounds.batch.name,
-        "WithinPeople": sample.people.within_people,
-        "ConfoundedBy": study.confounds.culprits,
-        "TakeFeatures": [name for name, model in models.items() if model.takes_features],
-        "Features": cohort.features.columns if cohort.features else (),
-        "Families": sample.family_columns,
-        "LookAlikes": sample.look_alikes_joined,
-        "Folds": study.folds[-1].number,
-        "Repeats": study.folds[-1].repeat,
-        "Atlas": cohort.atlas.name,
-        "Atlases": [each.atlas.name for each in cohort.atlases],
-        "Regions": len(cohort.atlas.names),
-    }
+    return PredictionRecord.from_json(
+        sample.target.record,
+        by_session=len(pd.unique(sample.people.people)) < len(cohort),
+        models={each.name: each.inference for each in analysis.evaluations},
+        model_parts={name: model.parts for name, model in models.items()},
+        model_methods=[model.methods for model in models.values() if model.methods],
+        linear_baseline=next((n for n, each in models.items() if each == LINEAR_BASELINE), None),
+        explainable=[name for name, verdict in verdicts.items() if verdict.explainable],
+        phenotypes=sample.inputs.terms,
+        neighbours_by=sample.inputs.neighbours_by,
+        gaps_known=cohort.gaps_known,
+        demographics=Demographics.columns(sample.inputs),
+        confounds=study.confounds.names,
+        edges_given=study.confounds.names,
+        permuted_within=None if study.confounds.batch is None else study.confounds.batch.name,
+        within_people=sample.people.within_people,
+        confounded_by=study.confounds.culprits,
+        take_features=[name for name, model in models.items() if model.takes_features],
+        features=cohort.features.columns if cohort.features else (),
+        families=sample.family_columns,
+        look_alikes=sample.look_alikes_joined,
+        folds=study.folds[-1].number,
+        repeats=study.folds[-1].repeat,
+        atlas=cohort.atlas.name,
+        atlases=[each.atlas.name for each in cohort.atlases],
+        regions=len(cohort.atlas.names),
+        pooled_sessions=pooled_sessions,
+    )
 
 
 def train_final_model(analysis: Analysis, seed: int) -> tuple[FittedPlus, Typical] | None:

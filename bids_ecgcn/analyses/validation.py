@@ -51,6 +51,7 @@ from bids_ecgcn.settings.participant import OF_ATLAS
 from bids_ecgcn.store import new_people
 from bids_ecgcn.store.group import check_same_question, staged, write_settings
 from bids_ecgcn.store.new_people import for_data_set, known_to, lacking_columns
+from bids_ecgcn.store.record import ValidationRecord
 from bids_ecgcn.store.saved_model import SavedModel, read_model
 from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs, load_outputs
 from bids_ecgcn.store.schema import write_result
@@ -445,17 +446,22 @@ def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     if settings.dry_run:
         return
     tables = score_tables(found)
-    resolved = _resolved(found)
+    record = _record(found)
     if found.cohort.testable:
         tests, verdict = outcome_tables(found, settings)
         _announce_verdict(found, verdict, found.sample.target)
         tables |= tests
-        resolved |= {"Confounds": verdict.alike_in, "ConfoundedBy": verdict.confounded_by}
-        resolved |= {"TooGood": found.too_good, "MayBeTraining": verdict.may_be_training}
+        record = replace(
+            record,
+            confounds=verdict.alike_in,
+            confounded_by=verdict.confounded_by,
+            too_good=found.too_good,
+            may_be_training=verdict.may_be_training,
+        )
     with staged(output_dir, settings.name) as folder:
         for name, table in tables.items():
             write_result(folder, name, split_ids(table))
-        write_settings(folder, settings, outputs, resolved)
+        write_settings(folder, settings, outputs, record)
 
 
 def _outputs(
@@ -511,24 +517,24 @@ def _announce_verdict(found: Validation, verdict: Verdict, target: Target) -> No
     log.info("Verdict on %s: %s. %s", name, verdict.finding, statement(verdict, target))
 
 
-def _resolved(found: Validation) -> dict[str, Any]:
+def _record(found: Validation) -> ValidationRecord:
     """All that the page and the methods text are told."""
     model = found.model
     sample = found.sample
     cohort = found.cohort
     ids = sample.people.table.index
     target = sample.target if cohort.testable else cohort.outcomes.target(cohort.labelled)
-    return {
-        **target.record,
-        "People": sample.target.headcount,
-        "Scored": len(found.scores.ids),
-        "Labelled": len(target),
-        "Tested": cohort.testable,
-        "NoOutcomeColumn": cohort.lacks_outcome,
-        "BySession": len(set(sample.people.people)) < len(ids),
-        "Models": {model.name: found.scores.inference},
-        "ModelParts": {model.name: ()},
-        "SavedModel": {
+    return ValidationRecord.from_json(
+        target.record,
+        people=sample.target.headcount,
+        scored=len(found.scores.ids),
+        labelled=len(target),
+        tested=cohort.testable,
+        no_outcome_column=cohort.lacks_outcome,
+        by_session=len(set(sample.people.people)) < len(ids),
+        models={model.name: found.scores.inference},
+        model_parts={model.name: ()},
+        saved_model={
             **model.study,
             "People": model.people,
             "Order": model.target.names,
@@ -536,20 +542,17 @@ def _resolved(found: Validation) -> dict[str, Any]:
             "Checksum": model.checksum,
             "Phenotypes": list(dict.fromkeys(term.name for term in model.parts.fitted.terms)),
         },
-        "PhenotypesUsed": found.phenotypes_used,
-        "NoPhenotypeColumn": found.lacking_columns,
-        "ComparedWithTraining": str(found.checked),
-        "Overlapping": overlapping(cohort),
-        "Suspected": suspected(cohort),
-        "Recalled": found.recalled,
-        "AtTrainingSites": int(found.at_known_site[ids].sum()),
-        "Confounds": (),
-        "ConfoundedBy": (),
-        "Features": model.training.features,
-        "Families": sample.family_columns,
-        "LookAlikes": sample.look_alikes_joined,
-        "Repeats": 1,
-        "Atlas": next(iter(model.training.regions)),
-        "Atlases": list(model.training.regions),
-        "Regions": len(model.training.names),
-    }
+        phenotypes_used=found.phenotypes_used,
+        no_phenotype_column=found.lacking_columns,
+        compared_with_training=str(found.checked),
+        overlapping=overlapping(cohort),
+        suspected=suspected(cohort),
+        recalled=found.recalled,
+        at_training_sites=int(found.at_known_site[ids].sum()),
+        features=model.training.features,
+        families=sample.family_columns,
+        look_alikes=sample.look_alikes_joined,
+        atlas=next(iter(model.training.regions)),
+        atlases=list(model.training.regions),
+        regions=len(model.training.names),
+    )

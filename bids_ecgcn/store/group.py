@@ -37,6 +37,7 @@ from bids_ecgcn.store.manifest import (
     sealed,
     users_files,
 )
+from bids_ecgcn.store.record import AnalysisRecord
 from bids_ecgcn.store.scans import ParticipantOutputs
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "torch", "nibabel", "pybids")
@@ -234,7 +235,7 @@ def write_settings(
     folder: Path,
     settings: GroupSettings,
     outputs: ParticipantOutputs,
-    resolved: Mapping[str, Any],
+    resolved: AnalysisRecord,
 ) -> None:
     """Record both levels' settings, and in `resolved` what the defaults came to for this cohort."""
     record = {
@@ -243,7 +244,7 @@ def write_settings(
         "Group": recorded(settings),
         "Participant": outputs.settings,
         "ParticipantOptions": outputs.options,
-        "Resolved": {**resolved, **outputs.runs},
+        "Resolved": resolved.as_json() | outputs.runs,
         "Versions": {"bids_ecgcn": __version__} | {name: version(name) for name in LIBRARIES},
     }
     write_json(folder / "settings.json", record)
