@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from threadpoolctl import threadpool_limits
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.atlases.names import atlas_name
+from bids_ecgcn.inputs.atlases import atlas_name
 from bids_ecgcn.inputs.phenotypes.conditions import Condition
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from bids_ecgcn import __version__
-from bids_ecgcn.cli.descriptor import REPOSITORY, descriptor
+from bids_ecgcn.cli.manual import REPOSITORY, descriptor
 
 ROOT = Path(__file__).parents[1]
 

@@ -40,7 +40,7 @@ from bids_ecgcn.evaluation.subgroups import by_site, subgroups
 from bids_ecgcn.evaluation.table_one import table_one
 from bids_ecgcn.evaluation.verdict import Lead, Verdict, judge_fixed
 from bids_ecgcn.evaluation.wording import statement
-from bids_ecgcn.inputs.phenotypes.cells import label_key
+from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS, series_facts
 from bids_ecgcn.inputs.processing import check_like_training
 from bids_ecgcn.models.baselines import ACQUISITION, DEMOGRAPHICS

@@ -17,8 +17,7 @@ from bids_ecgcn.cohort.enrolment import Candidates, LeftOut, check_enough
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.group import check_adaptation, check_models, name_unused
-from bids_ecgcn.inputs.phenotypes.cells import MISSING_CODES
-from bids_ecgcn.inputs.phenotypes.columns import column
+from bids_ecgcn.inputs.phenotypes.columns import MISSING_CODES, column
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes, read_outcomes
 from bids_ecgcn.models.base import Model
 from bids_ecgcn.models.registry import DEFAULT, models_named

@@ -38,8 +38,7 @@ from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.memory import within_memory
 from bids_ecgcn.group import check_models, name_unused
-from bids_ecgcn.inputs.phenotypes.cells import MISSING_CODES
-from bids_ecgcn.inputs.phenotypes.columns import has_column
+from bids_ecgcn.inputs.phenotypes.columns import MISSING_CODES, has_column
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, number_column, series_facts
 from bids_ecgcn.models.base import Fitted, Inputs, Model, Split
 from bids_ecgcn.models.baselines import Scikit

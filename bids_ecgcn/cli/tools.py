@@ -1,17 +1,25 @@
 """`bids-ecgcn-tools`: what is needed around the app."""
 
 import json
-from collections.abc import Sequence
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from bids_ecgcn import __version__
-from bids_ecgcn.cli.app import run_level
-from bids_ecgcn.cli.command import BidsCommand, run
-from bids_ecgcn.cli.descriptor import descriptor
-from bids_ecgcn.cli.slurm.command import slurm
-from bids_ecgcn.settings import GroupSettings, ParticipantSettings
+from bids_ecgcn.cli.app import run_level, sections
+from bids_ecgcn.cli.command import BidsCommand, run, to_option
+from bids_ecgcn.cli.manual import descriptor
+from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -79,7 +87,131 @@ def print_descriptor(no_container: bool) -> None:
     click.echo(json.dumps(descriptor(container=not no_container), indent=2))
 
 
-tools.add_command(slurm)
+Level = TypeVar("Level", bound=CommonSettings)
+
+_NOT_FOR_JOBS = ("nprocs", "scheduler", "dry_run", "reports_only")
+_OWN_IMAGE = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER")
+_COUNT = click.IntRange(min=1)
+
+
+def _app_options() -> list[click.Parameter]:
+    settings = [setting for each in sections().values() for setting in each]
+    options = [to_option(each) for each in settings if each.name not in _NOT_FOR_JOBS]
+    for option in options:
+        option.hidden = True
+    return [*options, click.Option(["--preset"], type=click.Choice(["paper"]), hidden=True)]
+
+
+def _like(pattern: str, example: str, metavar: str) -> dict[str, Any]:
+    """The details of an option that stands in an #SBATCH line, where nothing can be quoted."""
+
+    def checked(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE):
+            raise click.BadParameter(f"give it as {example}, not {text!r}.")
+        return text
+
+    return {"callback": checked, "metavar": metavar}
+
+
+_TIME = _like(r"(\d+-)?\d+(:\d+){0,2}", "minutes, 2:00:00 or 1-12", "TIME")
+_SIZE = _like(r"0|\d+[KMGT]B?|\d{3,}", "4G or 500M", "SIZE")
+
+
+@tools.command(cls=BidsCommand, params=_app_options(), context_settings={"show_default": True})
+@click.argument("input_dir", type=click.Path(path_type=Path))
+@click.argument("output_dir", type=click.Path(path_type=Path, file_okay=False))
+@click.option("--submit", is_flag=True, help="Also submit the jobs.")
+@click.option(
+    "--scripts",
+    "folder",
+    type=click.Path(path_type=Path, file_okay=False),
+    help="Where scripts and logs go. Default: OUTPUT_DIR_slurm.",
+)
+@click.option(
+    "--image",
+    type=click.Path(path_type=Path, resolve_path=True),
+    envvar=_OWN_IMAGE,
+    help="The Apptainer image. Default: the one that this runs in; with none, this installation.",
+)
+@click.option("--module", multiple=True, metavar="NAME...", help="Modules that jobs load first.")
+@click.option("--partition", metavar="NAME")
+@click.option("--account", metavar="NAME")
+@click.option("--time", help="Of a participant job. Default: 15 minutes a subject.", **_TIME)
+@click.option("--mem", default="4G", help="Of a participant job.", **_SIZE)
+@click.option("--cpus", type=_COUNT, default=1, help="Of a participant job.")
+@click.option("--group-time", default="4:00:00", **_TIME)
+@click.option("--group-mem", default="16G", **_SIZE)
+@click.option("--group-cpus", type=_COUNT, default=4)
+@click.option("--max-jobs", type=_COUNT, default=200, help="With more subjects, jobs take several.")
+@click.option("--at-once", type=_COUNT, help="The most participant jobs that run at one time.")
+@click.option("--no-group", is_flag=True, help="Only the participant level.")
+@click.option("--group-anyway", is_flag=True, help="Run the group job even if subjects fail.")
+@click.option(
+    "--sbatch", multiple=True, metavar="OPTION", help="For every job, as --sbatch=--qos=short."
+)
+@click.option("--group-sbatch", multiple=True, metavar="OPTION", help="For the group job.")
+def slurm(
+    input_dir: Path,
+    output_dir: Path,
+    folder: Path | None,
+    submit: bool,
+    no_group: bool,
+    **options: Any,
+) -> int:
+    """Write Slurm jobs for the subjects that are not finished, and a group job after them.
+
+    Options of bids-ecgcn, such as --atlas or --models, go to the level that takes them. Run the
+    same command again to resubmit what is missing.
+    """
+    from bids_ecgcn.cli.slurm import Site, check_group, missing, scripts, write_scripts
+
+    site = Site(**{each.name: options[each.name] for each in fields(Site)})
+    if stray := [each for each in site.sbatch + site.group_sbatch if not each.startswith("-")]:
+        raise InputError(f"--sbatch takes whole options, as --sbatch=--qos=short, not {stray[0]}.")
+    _check_image(site.image)
+    if submit and not shutil.which("sbatch"):
+        raise InputError("There is no sbatch here; drop --submit, and run submit.sh where it is.")
+    input_dir = _absolute(input_dir)
+    output_dir = _absolute(output_dir)
+    folder = _absolute(folder or output_dir.with_name(f"{output_dir.name}_slurm"))
+    if "\\" in str(folder):
+        raise InputError(f"Slurm cannot log to {folder}; give --scripts a path with no backslash.")
+    group = None if no_group else _settings(GroupSettings, options)
+    subjects, outdated = missing(input_dir, output_dir, _settings(ParticipantSettings, options))
+    if group:
+        check_group(input_dir, output_dir, group, options["pattern"])
+    elif not subjects:
+        click.echo("There is nothing to submit.")
+        return 0
+    write_scripts(folder, scripts(input_dir, output_dir, subjects, outdated, group, site))
+    command = ["bash", str(folder / "submit.sh")]
+    if submit:
+        return subprocess.run(command).returncode
+    click.echo(f"Submit the jobs with: {shlex.join(command)}")
+    return 0
+
+
+def _check_image(image: Path | None) -> None:
+    """From inside a container, the host's files may be out of sight."""
+    if image and image.parent.name.startswith("rootfs-"):
+        raise InputError(
+            f"This container was unpacked to {image}, which goes when it ends; give --image the "
+            "SIF file or a lasting folder."
+        )
+    if image and not image.exists() and os.environ.keys().isdisjoint(_OWN_IMAGE):
+        raise InputError(f"--image {image} does not exist.")
+
+
+def _absolute(path: Path) -> Path:
+    """Links stay as they are named, since nodes may know a folder only by that name."""
+    return path.resolve() if ".." in path.parts else path.absolute()
+
+
+def _settings(kind: type[Level], options: Mapping[str, Any]) -> Level:
+    source = click.get_current_context().get_parameter_source
+    given = [each.name for each in fields(kind) if source(each.name) is ParameterSource.COMMANDLINE]
+    make: Callable[..., Level] = kind.paper if options["preset"] else kind
+    return make(**{name: options[name] for name in given})
 
 
 def main(args: Sequence[str] | None = None) -> None:

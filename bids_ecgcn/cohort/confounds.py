@@ -21,11 +21,11 @@ from bids_ecgcn.core.target import Groups, Number, Target
 from bids_ecgcn.evaluation.confounds import PEOPLE_PER_LEVEL, Confounds, are_bands, divides
 from bids_ecgcn.evaluation.screening import Screened, screen
 from bids_ecgcn.evaluation.wording import allowed_for, way_out
-from bids_ecgcn.inputs.phenotypes.cells import days
 from bids_ecgcn.inputs.phenotypes.columns import (
     bad_rows,
     category_if_coded,
     column,
+    days,
     matching_columns,
     meaning,
 )

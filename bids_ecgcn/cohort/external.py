@@ -18,8 +18,7 @@ from bids_ecgcn.cohort.enrolment import (
 from bids_ecgcn.cohort.phenotypes import columns, known_phenotypes
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Number, TwoGroups
-from bids_ecgcn.inputs.phenotypes.cells import label_key
-from bids_ecgcn.inputs.phenotypes.columns import bad_rows, column, has_column
+from bids_ecgcn.inputs.phenotypes.columns import bad_rows, column, has_column, label_key
 from bids_ecgcn.inputs.phenotypes.diagnoses import (
     LABEL_COLUMNS,
     OTHER_LABEL_COLUMNS,

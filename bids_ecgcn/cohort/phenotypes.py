@@ -12,8 +12,7 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.confounds import divides
 from bids_ecgcn.evaluation.folds import Fold
-from bids_ecgcn.inputs.phenotypes.cells import UNKNOWN, odd_sexes
-from bids_ecgcn.inputs.phenotypes.columns import column, meaning
+from bids_ecgcn.inputs.phenotypes.columns import UNKNOWN, column, meaning, odd_sexes
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.models.adjustment import DEMOGRAPHICS, MIN_MEMBERS, Term

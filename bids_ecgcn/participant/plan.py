@@ -13,7 +13,7 @@ import numpy as np
 
 from bids_ecgcn.core.data import Atlas
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.atlases.described import assign_files
+from bids_ecgcn.inputs.atlases.tables import assign_files
 from bids_ecgcn.inputs.bids.discovery import (
     CIFTI,
     GIFTI,
@@ -29,7 +29,7 @@ from bids_ecgcn.inputs.bids.names import (
     parse,
     subject_folders,
 )
-from bids_ecgcn.inputs.bids.proposal import advice
+from bids_ecgcn.inputs.bids.pattern import advice
 from bids_ecgcn.inputs.bids.runs import AtlasChoice, Chooser, Run, space_of
 from bids_ecgcn.inputs.processing import (
     Processing,
@@ -252,7 +252,7 @@ def _processing(context: Context, run: Run) -> Processing | None:
 
 def _usual_atlases(output_dir: Path, settings: ParticipantSettings) -> tuple[str, ...]:
     """For a call without --atlas. To add the default to others would change the whole study."""
-    from bids_ecgcn.inputs.atlases.names import is_built_in
+    from bids_ecgcn.inputs.atlases import is_built_in
 
     subjects = subject_folders(output_dir, ()) if output_dir.is_dir() else []
     finished = next(filter(None, (status.results(output_dir, name) for name in subjects)), [])
@@ -269,7 +269,8 @@ def _usual_atlases(output_dir: Path, settings: ParticipantSettings) -> tuple[str
 
 def _atlases(settings: ParticipantSettings) -> tuple[list[AtlasChoice], dict[str, "Parcellation"]]:
     """Loading a built-in atlas could start a download, so no dry run does."""
-    from bids_ecgcn.inputs.atlases import load_atlas, names
+    from bids_ecgcn.inputs import atlases as names
+    from bids_ecgcn.inputs.atlases import load_atlas
 
     choices: dict[str, AtlasChoice] = {}
     loaded: dict[str, Parcellation] = {}

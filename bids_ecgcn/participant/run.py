@@ -84,7 +84,7 @@ class Context:
     def asks_for_atlas(self, record: RunRecord) -> bool:
         if record.parcellated:
             return self.settings.atlas == (DEFAULT_ATLAS,) or record.atlas in self.settings.atlas
-        from bids_ecgcn.inputs.atlases.names import atlas_name
+        from bids_ecgcn.inputs.atlases import atlas_name
 
         return record.atlas in map(atlas_name, self.settings.atlas)
 

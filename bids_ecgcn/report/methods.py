@@ -13,7 +13,7 @@ from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core import formats
 from bids_ecgcn.evaluation import adaptation, confounds
 from bids_ecgcn.evaluation.screening import Screened
-from bids_ecgcn.inputs.atlases.names import NAMES
+from bids_ecgcn.inputs.atlases import NAMES
 from bids_ecgcn.report.page import render
 from bids_ecgcn.report.results import WrittenResults
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings

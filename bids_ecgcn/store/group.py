@@ -21,7 +21,7 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, sweep, write_bytes, write_json
 from bids_ecgcn.core.target import Target
-from bids_ecgcn.inputs.phenotypes.cells import label_key
+from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.manifest import (

@@ -15,7 +15,7 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_table
 from bids_ecgcn.inputs.atlases import load_atlas
 from bids_ecgcn.inputs.atlases.builtin import current_names
-from bids_ecgcn.inputs.atlases.described import (
+from bids_ecgcn.inputs.atlases.tables import (
     assign_files,
     described_by,
     from_dataset,

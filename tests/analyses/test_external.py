@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from bids_ecgcn.inputs.phenotypes.cells import odd_sexes
+from bids_ecgcn.inputs.phenotypes.columns import odd_sexes
 from tests.report.test_schema import undescribed
 from tests.studies import Study, brains, ids
 from tests.trees import contents

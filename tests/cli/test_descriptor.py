@@ -10,7 +10,7 @@ import pytest
 
 from bids_ecgcn import GroupSettings, ParticipantSettings
 from bids_ecgcn.cli import app
-from bids_ecgcn.cli.descriptor import descriptor
+from bids_ecgcn.cli.manual import descriptor
 from bids_ecgcn.settings.option import is_list
 from tests.cohorts import people, planted, write_parcellated
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from bids_ecgcn import GroupSettings, ParticipantSettings
 from bids_ecgcn.cli import app
-from bids_ecgcn.cli.slurm import scripts as slurm_scripts
+from bids_ecgcn.cli import slurm as slurm_scripts
 from bids_ecgcn.cli.tools import main
 from tests.cohorts import people, planted, write_parcellated
 

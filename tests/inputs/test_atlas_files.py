@@ -21,7 +21,7 @@ import pytest
 from bids_ecgcn.cli.tools import main
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.atlases import builtin, files, load_atlas
-from bids_ecgcn.inputs.atlases.names import SCHAEFER_SIZES
+from bids_ecgcn.inputs.atlases.builtin import SCHAEFER_SIZES
 
 CONTENT = gzip.compress(b"labels" * 100, mtime=0)
 PINNED = files.AtlasFile("MNI152/pinned.nii.gz", hashlib.sha256(CONTENT).hexdigest())

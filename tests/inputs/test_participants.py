@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.phenotypes import user_tables
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column
-from bids_ecgcn.inputs.phenotypes.participants import read_participants
-from bids_ecgcn.inputs.phenotypes.people import match_ids
+from bids_ecgcn.inputs.phenotypes.participants import match_ids, read_participants
 
 CLEAN = (
     "participant_id\tgroup\tage\tsex\tsite\n"

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases.described import assign_files, described_by, from_dataset
+from bids_ecgcn.inputs.atlases.tables import assign_files, described_by, from_dataset
 from tests.cohorts import people, planted, write_parcellated
 from tests.trees import LABELS, Tree, contents, save
 

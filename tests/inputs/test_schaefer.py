@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 from nibabel.affines import apply_affine
 
-from bids_ecgcn.inputs.atlases import builtin, files, load_atlas
-from bids_ecgcn.inputs.atlases.names import NAMES
+from bids_ecgcn.inputs.atlases import NAMES, builtin, files, load_atlas
 from bids_ecgcn.inputs.atlases.parcellation import NLIN6, NLIN2009, LabelVolume
 from bids_ecgcn.settings import CommonSettings
 from bids_ecgcn.store.scans import load_outputs

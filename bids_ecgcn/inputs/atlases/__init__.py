@@ -4,12 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases.builtin import Schaefer, Tian, Yeo17, Yeo114
+from bids_ecgcn.inputs.atlases.builtin import (
+    NAMES,
+    TEMPLATEFLOW_SIZES,
+    Schaefer,
+    Tian,
+    Yeo17,
+    Yeo114,
+    standard_name,
+)
 from bids_ecgcn.inputs.atlases.files import AtlasFile, atlas_folder
-from bids_ecgcn.inputs.atlases.names import NAMES, parts, standard_name
-from bids_ecgcn.inputs.atlases.parcellation import Joined, Labels, Parcellation
+from bids_ecgcn.inputs.atlases.parcellation import NLIN6, NLIN2009, Joined, Labels, Parcellation
+from bids_ecgcn.inputs.atlases.tables import Custom, custom_name
 
 __all__ = ["NAMES", "Labels", "Parcellation", "fetch_atlases", "load_atlas", "standard_name"]
+
+# The atlases that have labels for each kind of surface file
+FOR_GIFTI = tuple(name for name in NAMES if not name.startswith("Tian"))
+FOR_CIFTI = NAMES
 
 
 def load_atlas(spec: str) -> Parcellation:
@@ -34,8 +46,6 @@ def load_atlas(spec: str) -> Parcellation:
             f"--atlas {spec} is neither a file nor one of {', '.join(NAMES)}. For any other atlas,"
             " give the path of its label image."
         )
-    from bids_ecgcn.inputs.atlases.tables import Custom
-
     return Custom(path)
 
 
@@ -46,6 +56,30 @@ def fetch_atlases(names: Sequence[str] = ()) -> Path:
     for file in files:
         file.keep()
     return atlas_folder()
+
+
+def parts(spec: str) -> list[str]:
+    """The atlases that `A+B` joins. A file's own path may hold a plus."""
+    pieces = spec.split("+")
+    for end in range(1, len(pieces)):
+        head = "+".join(pieces[:end])
+        if standard_name(head) or Path(head).expanduser().is_file():
+            return [head, *parts("+".join(pieces[end:]))]
+    return [spec]
+
+
+def is_built_in(spec: str) -> bool:
+    return all(map(standard_name, parts(spec)))
+
+
+def built_in_space(spec: str) -> str:
+    first = atlas_name(parts(spec)[0])
+    return NLIN2009 if first in [f"Schaefer{size}" for size in TEMPLATEFLOW_SIZES] else NLIN6
+
+
+def atlas_name(spec: str) -> str:
+    """The atlas's name in the outputs."""
+    return "+".join(standard_name(part) or custom_name(Path(part)) for part in parts(spec))
 
 
 def _files(spec: str) -> list[AtlasFile]:

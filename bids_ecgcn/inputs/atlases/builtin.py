@@ -12,7 +12,6 @@ import pandas as pd
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.atlases.files import Archive, AtlasFile, Unavailable
-from bids_ecgcn.inputs.atlases.names import TEMPLATEFLOW_SIZES, built_in_space
 from bids_ecgcn.inputs.atlases.parcellation import (
     NLIN6,
     NLIN2009,
@@ -25,6 +24,9 @@ from bids_ecgcn.inputs.atlases.parcellation import (
     with_centroids,
 )
 
+SCHAEFER_SIZES = tuple(range(100, 1001, 100))
+TEMPLATEFLOW_SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)
+NAMES = ("Yeo114", "Yeo17", *(f"Schaefer{size}" for size in SCHAEFER_SIZES), "TianS1", "TianS2")
 DENSITIES = {10242: "10k", 40962: "41k", 163842: "164k"}
 FSLR_VERTICES = 32492
 
@@ -85,6 +87,12 @@ _SHA256 = {
 }
 
 log = logging.getLogger(__name__)
+
+
+def standard_name(spec: str) -> str | None:
+    """Which of `NAMES` was typed, whatever its case or hyphens."""
+    key = re.sub(r"[-_ ]", "", spec).lower()
+    return next((name for name in NAMES if name.lower() == key), None)
 
 
 def is_fslr(atlas: str, space: str, n_vertices: int) -> bool:
@@ -230,7 +238,7 @@ class Schaefer(Parcellation):
         regions = cbig_regions(_cbig_table(size))
         self.volume = LabelVolume.read(_cbig_image(size).fetch())
         self.atlas = Atlas(name, with_centroids(regions, self.volume))
-        self.space = built_in_space(name)
+        self.space = NLIN2009 if size in TEMPLATEFLOW_SIZES else NLIN6
         self.description = {
             "Name": f"Schaefer 2018, {size} parcels in 17 networks",
             "License": "MIT",

@@ -1,15 +1,51 @@
 """Find a participants table's columns by the names that users type, and read their values."""
 
+import math
 import re
-from collections.abc import Callable
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection
+from functools import lru_cache
 
 import pandas as pd
 
 from bids_ecgcn.core.errors import BadCell, InputError, listing
-from bids_ecgcn.inputs.phenotypes import cells
-from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 
-_UNITS = (*cells.PER_YEAR, *(f"in{unit}" for unit in cells.PER_YEAR if unit))
+MISSING = frozenset({"", "n/a", "#n/a"})
+MISSING_CODES = (-999, -9999)
+# Starts a cell that holds, in place of a value, why there is none that can be trusted. The reason
+# follows the row through any selection, and stops only an analysis that reads that cell.
+UNSETTLED = "\uffff"
+# These mean "not known" where a number or a sex is expected. Elsewhere they are labels.
+UNKNOWN = frozenset(
+    {"na", "n.a.", "nan", "none", "null", "missing", "unknown", "unk", "?", ".", "-", "--"}
+    | {"\u2013", "\u2014"}
+)
+AGE_CODES_FOR_UNKNOWN = (-1, -9, -99, *MISSING_CODES, 999, 9999)
+OLDEST = 125
+PER_YEAR = {
+    **dict.fromkeys(("", "y", "yr", "yrs", "yo", "year", "years"), 1.0),
+    **dict.fromkeys(("m", "mo", "mos", "mth", "mths", "month", "months"), 12.0),
+    **dict.fromkeys(("w", "wk", "wks", "week", "weeks"), 365.25 / 7),
+    **dict.fromkeys(("d", "day", "days"), 365.25),
+}
+SEXES = {
+    **dict.fromkeys(("f", "female", "fem", "woman", "women", "w", "girl"), "F"),
+    **dict.fromkeys(("m", "male", "man", "men", "boy"), "M"),
+    **dict.fromkeys(("o", "other"), "O"),
+}
+
+DATE_FORMATS = (
+    "%Y-%m-%d",
+    *(f"{start}-{year}" for start in ("%d-%m", "%m-%d", "%d-%b", "%b-%d") for year in ("%Y", "%y")),
+)
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?")
+_AGE = re.compile(r"[>\u2265]?=? ?(-?[\d.,]+)(?: ?[-\u2013] ?([\d.,]+))? ?\+? ?([a-z]*)\.?")
+_SWAP = str.maketrans(",.", ".,")
+
+
+_UNITS = (*PER_YEAR, *(f"in{unit}" for unit in PER_YEAR if unit))
 _AGES = ("age{}", "ageatscan{}", "age{}atscan", "scanage{}", "ageatmri{}", "ageatbaseline{}")
 _NDA_AGE = "interviewage"  # The NIMH Data Archive defines it in months.
 SYNONYMS = {
@@ -27,6 +63,116 @@ MOST_CODES = 10
 PEOPLE_PER_CODE = 4
 # Counts and measurements of the scans, as `name_key` spells them
 _QUANTITIES = ("repetitiontime", "tr", "volumes", "runs", "missingregions", "missingfeatures")
+
+
+def parse_number(text: str, decimal_comma: bool = False) -> float | None:
+    """The finite number that `text` spells with the given decimal mark, if any."""
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").removesuffix("%").strip()
+    text = text.translate(_SWAP) if decimal_comma else text
+    if _GROUPED.fullmatch(text):
+        text = re.sub(r"[, '\u2019]", "", text)
+    return float(text) if _PLAIN.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def without_codes(cells: pd.Series, declared: Collection[str] = ()) -> pd.Series:
+    """NaN for what is missing in any kind of column, however a code's number is written."""
+    words = MISSING | {label_key(code) for code in declared}
+    codes = {*MISSING_CODES, *(parse_number(code) for code in declared)} - {None}
+
+    def is_code(text: str) -> bool:
+        readings = {parse_number(text), parse_number(text, decimal_comma="," in text)}
+        return label_key(text) in words or not codes.isdisjoint(readings)
+
+    texts = cells.dropna().unique()
+    if not declared:  # Spares the parsing of nearly every cell
+        texts = [text for text in texts if "9" in text[1:4] and not text[0].isdigit()]
+    return cells.mask(cells.isin(list(filter(is_code, texts))) | cells.str.lower().isin(MISSING))
+
+
+def mostly_numbers(cells: pd.Series) -> bool:
+    known = _known(cells).dropna()
+    return len([text for text in known if _readings(text)]) > len(known) / 2
+
+
+def numbers(cells: pd.Series) -> pd.Series:
+    """Floats. The column's other cells decide whether 1,234 has a decimal comma."""
+    cells = _known(cells)
+    readings = {text: _readings(text) for text in cells.dropna().unique()}
+    # Cells that can be read only one way show which decimal mark the column has.
+    shown = {comma for found in readings.values() if len(found) == 1 for comma in found}
+    decimal_comma = shown == {True}
+    values = {}
+    for text, found in readings.items():
+        if not found:
+            raise _refusal(cells, text, "is not a number. Correct it, or write n/a")
+        if len(set(found.values())) > 1 and len(shown) != 1 and "," in text:
+            raise _refusal(cells, text, "may have a decimal or a thousands comma. Use a point")
+        values[text] = found.get(decimal_comma, found.get(not decimal_comma))
+    parsed = cells.map(values).astype(float)
+    return parsed.mask(parsed.isin(MISSING_CODES))  # Only the column tells that -9.999 is one
+
+
+def ages(cells: pd.Series) -> pd.Series:
+    """Years. `89+` is 89, a band such as `20-25` is its middle, and `18 months` is 1.5."""
+    cells = _known(cells)
+    return cells.map({text: _age(cells, text) for text in cells.dropna().unique()}).astype(float)
+
+
+def age_unit(text: str) -> str:
+    """The one unit other than years that a heading such as `Age (wks) at scan` names, if any."""
+    text = re.sub(r"(?i)age_?(in)?|(?<=[a-z])(?-i:(?=[A-Z][a-z]))", " ", text).lower()
+    units = {PER_YEAR[word]: word for word in re.findall("[a-z]+", text) if word in PER_YEAR}
+    return units.popitem()[1] if len(units) == 1 and 1 not in units else ""
+
+
+def days(cells: pd.Series) -> pd.Series | None:
+    """Days since the first date, if most of the text cells are dates. Others are NaN.
+
+    The whole column decides whether the day or the month comes first.
+    """
+    plain = cells.str.replace(r"[T ]\d+:\d.*", "", regex=True).str.replace(
+        r"[./, -]+", "-", regex=True
+    )
+    readings = [pd.to_datetime(plain, format=each, errors="coerce") for each in DATE_FORMATS]
+    dates = max(readings, key=pd.Series.count)
+    if dates.count() <= cells.count() / 2:
+        return None
+    return (dates - dates.min()) / pd.Timedelta(days=1)
+
+
+def categories(cells: pd.Series) -> pd.Series:
+    """Text, with each label's variants under its commonest spelling."""
+    counts = Counter(cells.dropna())
+    spelling: dict[str, str] = {}
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        spelling.setdefault(label_key(text), text)
+    return cells.map({text: spelling[label_key(text)] for text in counts}).astype("str")
+
+
+def sexes(cells: pd.Series) -> pd.Series:
+    """F, M or O where the cell says so; other codes stay categories of their own."""
+    known = _known(cells)
+    return categories(known.map(lambda text: SEXES.get(label_key(text), text), "ignore"))
+
+
+def odd_sexes(values: pd.Series) -> pd.Series:
+    """Those of `sexes` that may be typing slips. A table's own two codes, as 1 and 2, are not."""
+    counts = values.value_counts()
+    usual = [code for code in counts.index[:2] if counts[code] > min(2, counts.iloc[0] - 1)]
+    return values[~values.isin([*SEXES.values(), *usual])].dropna()
+
+
+def name_key(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+@lru_cache(2**16)
+def label_key(text: str) -> str:
+    """What spellings of one label share: `MDD` and `mdd`, `Site A` and `site_a`, `1` and `1.0`."""
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    text = re.sub(r"^(-?\d+)[.,]0+$|(?<=\w)\.$", r"\1", text)
+    return re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", text)
 
 
 def matching_columns(table: pd.DataFrame, name: str) -> list[str]:
@@ -108,12 +254,6 @@ def bad_rows(table: pd.DataFrame, read: Callable[[pd.DataFrame], object]) -> dic
             return bad
 
 
-def _saved_by_r(table: pd.DataFrame) -> bool:
-    """Whether `NA` stands among numbers, and so is this table's word for missing."""
-    texts = table.select_dtypes("str").items()
-    return any((values == "NA").any() and cells.mostly_numbers(values) for _, values in texts)
-
-
 def meaning(name: str) -> str | None:
     """Which of age, sex, site, meanfd and session a column is, if any."""
     keys = {name_key(name), _bare_key(name)}
@@ -128,6 +268,45 @@ def with_age_unit(values: pd.Series, unit: str) -> pd.Series:
     return values.mask(bare, values + f" {unit}")
 
 
+def _known(cells: pd.Series) -> pd.Series:
+    return cells.mask(cells.str.lower().isin(UNKNOWN))
+
+
+def _readings(text: str) -> dict[bool, float]:
+    """The number without and with a decimal comma, where there is one."""
+    both = {comma: parse_number(text, comma) for comma in (False, True)}
+    return {comma: value for comma, value in both.items() if value is not None}
+
+
+def _age(cells: pd.Series, text: str) -> float:
+    match = _AGE.fullmatch(unicodedata.normalize("NFKC", text).lower())
+    low, high, unit = match.groups() if match else (text, None, "")
+    ends = [parse_number(end.replace(",", ".")) for end in (low, high or low)]
+    if ends[0] is None or ends[1] is None or unit not in PER_YEAR:
+        raise _refusal(cells, text, "is not an age. Give a number of years, or n/a")
+    if ends[0] in AGE_CODES_FOR_UNKNOWN and (ends[0] < 0 or PER_YEAR[unit] == 1):
+        return math.nan
+    years = (ends[0] + ends[1]) / 2 / PER_YEAR[unit]
+    if not 0 <= years <= OLDEST:
+        raise _refusal(
+            cells, text, "is not an age in years. Correct it, or give Units in the table's JSON"
+        )
+    return years
+
+
+def _refusal(cells: pd.Series, text: str, problem: str) -> InputError:
+    row = cells.index[cells == text][0]
+    named = " ses-".join(row) if isinstance(row, tuple) else row
+    source = cells.attrs.get("source", "The participants table")
+    return BadCell(f"{source}, column {cells.name}, row {named}: {text!r} {problem}.", row)
+
+
+def _saved_by_r(table: pd.DataFrame) -> bool:
+    """Whether `NA` stands among numbers, and so is this table's word for missing."""
+    texts = table.select_dtypes("str").items()
+    return any((values == "NA").any() and mostly_numbers(values) for _, values in texts)
+
+
 def _values(values: pd.Series, categorical: bool) -> pd.Series:
     name = str(values.name)
     kind = meaning(name)
@@ -135,27 +314,27 @@ def _values(values: pd.Series, categorical: bool) -> pd.Series:
     if pd.api.types.is_numeric_dtype(values) and not categorical:
         values = values.astype(float)
         if kind != "age":
-            return values.mask(values.isin(cells.MISSING_CODES))
+            return values.mask(values.isin(MISSING_CODES))
     values = values.astype("str").str.strip()
-    for row, reason in values[values.str.startswith(cells.UNSETTLED)].items():
-        raise BadCell(reason.removeprefix(cells.UNSETTLED), row)
-    values = cells.without_codes(values)
+    for row, reason in values[values.str.startswith(UNSETTLED)].items():
+        raise BadCell(reason.removeprefix(UNSETTLED), row)
+    values = without_codes(values)
     if kind == "sex":
-        return cells.sexes(values)
+        return sexes(values)
     if categorical:
-        return cells.categories(values)
+        return categories(values)
     if kind == "age":
-        return cells.ages(with_age_unit(values, _age_unit(name)))
+        return ages(with_age_unit(values, _age_unit(name)))
     if kind == "meanfd":  # Never in the thousands
-        return cells.numbers(values.str.replace(",", "."))
-    if cells.mostly_numbers(values):
-        return cells.numbers(values)
-    return cells.categories(values)
+        return numbers(values.str.replace(",", "."))
+    if mostly_numbers(values):
+        return numbers(values)
+    return categories(values)
 
 
 def _age_unit(name: str) -> str:
     ending = re.search(r"(month|mo|week|wk|day)s?$", name_key(name).replace(_NDA_AGE, "months"))
-    return cells.age_unit(name) or (ending[0] if ending else "")
+    return age_unit(name) or (ending[0] if ending else "")
 
 
 def _bare_key(name: str) -> str:

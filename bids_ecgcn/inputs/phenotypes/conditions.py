@@ -8,8 +8,7 @@ from typing import Self
 import pandas as pd
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.phenotypes.cells import MISSING, label_key
-from bids_ecgcn.inputs.phenotypes.columns import column
+from bids_ecgcn.inputs.phenotypes.columns import MISSING, column, label_key
 
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SIGNS = {"=": "in", "==": "in", "!=": "not in", "<>": "not in", **{each: each for each in ORDERS}}

@@ -16,12 +16,12 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Array, Scan, is_precomputed
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.phenotypes.cells import label_key
 from bids_ecgcn.inputs.phenotypes.columns import (
     as_codes,
     category_if_coded,
     column,
     has_column,
+    label_key,
     meaning,
 )
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key

@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.phenotypes.cells import MISSING, age_unit
+from bids_ecgcn.inputs.phenotypes.columns import MISSING, age_unit, name_key
 
 ENDS = ("tsv", "csv", "xlsx")
 MAX_BYTES = 100_000_000
@@ -34,11 +34,6 @@ def is_table_file(word: str) -> bool:
     """Whether a word that could also name a column is meant as a file."""
     path = Path(word).expanduser()
     return path.is_file() or path.suffix.lower().removeprefix(".") in ENDS
-
-
-def name_key(name: str) -> str:
-    """A name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def find_name(names: Collection[str], keys: Sequence[str]) -> str | None:

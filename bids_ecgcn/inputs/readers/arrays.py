@@ -249,3 +249,23 @@ def _read_cifti(path: Path) -> Numbers:
         plausible = first.step != 1 and PLAUSIBLE_TR[0] <= first.step <= PLAUSIBLE_TR[1]
         seconds = round(float(first.step), 6) if plausible else None
     return Numbers(image.get_fdata(), None, parcels.name.tolist(), True, seconds)
+
+
+def is_matrix(values: Array) -> bool:
+    """Square, and symmetric, a triangle or with a constant diagonal, as no series is."""
+    if values.shape[0] != values.shape[1] or len(values) < 3:
+        return False
+    values = np.where(np.isfinite(values), values, 0)
+    used = values.any(axis=0) | values.any(axis=1)
+    diagonal = values.diagonal()[used]
+    constant = len(diagonal) > 2 and np.allclose(diagonal, diagonal[0], 1e-6, 0)
+    return bool(used.any() and (constant or is_triangle(values != 0) or is_symmetric(values)))
+
+
+def is_triangle(filled: Array) -> bool:
+    return not (np.tril(filled, -1).any() and np.triu(filled, 1).any())
+
+
+def is_symmetric(values: Array) -> bool:
+    spread = np.abs(values - values.mean()).mean() if values.size else 0
+    return bool(np.abs(values - values.T).max(initial=0) <= 0.01 * spread)

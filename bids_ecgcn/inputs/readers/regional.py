@@ -17,7 +17,13 @@ from bids_ecgcn.core.tables import from_text
 from bids_ecgcn.inputs.bids.discovery import MATRICES
 from bids_ecgcn.inputs.bids.names import BidsFile
 from bids_ecgcn.inputs.bids.runs import Run, atlas_of
-from bids_ecgcn.inputs.readers.arrays import Numbers, read_array
+from bids_ecgcn.inputs.readers.arrays import (
+    Numbers,
+    is_matrix,
+    is_symmetric,
+    is_triangle,
+    read_array,
+)
 from bids_ecgcn.inputs.sources import (
     MAX_REGIONS,
     check_length,
@@ -53,24 +59,13 @@ _SIZES = {
 }
 
 
-def is_matrix(values: Array) -> bool:
-    """Square, and symmetric, a triangle or with a constant diagonal, as no series is."""
-    if values.shape[0] != values.shape[1] or len(values) < 3:
-        return False
-    values = np.where(np.isfinite(values), values, 0)
-    used = values.any(axis=0) | values.any(axis=1)
-    diagonal = values.diagonal()[used]
-    constant = len(diagonal) > 2 and np.allclose(diagonal, diagonal[0], 1e-6, 0)
-    return bool(used.any() and (constant or _is_triangle(values != 0) or _is_symmetric(values)))
-
-
 def correlations(values: Array, name: str) -> tuple[Array, str]:
     """With ones on the diagonal and NaN for missing regions; and what the file held."""
     if values.shape[0] != values.shape[1]:
         raise _refusal(name, "has {} rows and {} columns".format(*values.shape))
     edges = np.where(np.eye(len(values), dtype=bool), np.nan, values)
     signal = np.isfinite(edges) & (edges != 0)
-    if _is_triangle(signal):
+    if is_triangle(signal):
         edges = np.where(signal, edges, edges.T)
         signal |= signal.T
     present = signal.any(axis=0)
@@ -79,7 +74,7 @@ def correlations(values: Array, name: str) -> tuple[Array, str]:
     np.fill_diagonal(own, 0)
     if not np.isfinite(own).all():
         raise _refusal(name, "has empty or infinite cells between regions that have data")
-    if not _is_symmetric(own):
+    if not is_symmetric(own):
         raise _refusal(name, "is not symmetric")
     if (own == 0).sum() - len(own) > MOST_ZEROS * own.size:
         raise _refusal(name, "has so many zeros that it must be thresholded")
@@ -116,15 +111,6 @@ def _as_correlations(edges: Array) -> Array:
 
 def _is_possible(matrix: Array) -> bool:
     return bool(np.linalg.eigvalsh(matrix)[0] > LEAST_EIGENVALUE * np.sqrt(len(matrix)))
-
-
-def _is_triangle(filled: Array) -> bool:
-    return not (np.tril(filled, -1).any() and np.triu(filled, 1).any())
-
-
-def _is_symmetric(values: Array) -> bool:
-    spread = np.abs(values - values.mean()).mean() if values.size else 0
-    return bool(np.abs(values - values.T).max(initial=0) <= 0.01 * spread)
 
 
 def _refusal(name: str, fault: str) -> InputError:

@@ -1,0 +1,262 @@
+"""What a study's Slurm jobs have to do. Mistakes are caught here, not after hours in the queue."""
+
+import logging
+import os
+import re
+import shlex
+import shutil
+import sysconfig
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from bids_ecgcn.cohort.enrolment import read_tables
+from bids_ecgcn.cohort.phenotypes import categories
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.tables import read_json, sweep, write_text
+from bids_ecgcn.group import check_analysis
+from bids_ecgcn.inputs.atlases import parts, standard_name
+from bids_ecgcn.inputs.atlases.files import FOLDER_VARIABLE, atlas_folder, templateflow_home
+from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
+from bids_ecgcn.inputs.bids.names import Selection
+from bids_ecgcn.inputs.phenotypes.participants import table_roots
+from bids_ecgcn.participant.plan import Job, Plan
+from bids_ecgcn.participant.run import Context, kept_result
+from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
+from bids_ecgcn.store import runs as status
+from bids_ecgcn.store.group import check_replaceable, check_same_question
+from bids_ecgcn.store.manifest import Writer, has_page
+from bids_ecgcn.store.runs import Status
+
+MINUTES_PER_SUBJECT = 15
+
+
+SCRIPTS = ("participant.sh", "group.sh", "submit.sh")
+MARKER = ".bids_ecgcn_slurm"
+
+log = logging.getLogger(__name__)
+
+
+def missing(
+    input_dir: Path, output_dir: Path, settings: ParticipantSettings
+) -> tuple[list[ParticipantSettings], list[Path]]:
+    """A call's settings for each unfinished subject, and the status files that it will renew."""
+    plan = Plan.of(input_dir, output_dir, settings)
+    if idle := [job.subject.name for job in plan.jobs if not (job.runs or job.subject.ambiguous)]:
+        log.warning("No run to take: %s.", listing(idle))
+    jobs = [job for job in plan.jobs if job.runs or job.subject.ambiguous]
+    model = plan.predictor.model.checksum if plan.predictor else None
+    to_do = [job for job in jobs if not _finished(plan.context, model, job)]
+    log.info("Subjects: %d finished, %d to do.", len(jobs) - len(to_do), len(to_do))
+    outdated = {
+        status.status_path(output_dir, job.subject.name, run.entities.get("ses"))
+        for job in to_do
+        for run in job.runs
+    }
+    return [_for_one(settings, job) for job in to_do], sorted(filter(Path.exists, outdated))
+
+
+def check_group(
+    input_dir: Path, output_dir: Path, settings: GroupSettings, pattern: str | None
+) -> None:
+    from bids_ecgcn.models.baselines import ACQUISITION
+    from bids_ecgcn.models.identifiers import method_names
+    from bids_ecgcn.models.registry import models_named
+
+    check_analysis(settings)
+    check_replaceable(output_dir, settings)
+    if settings.analysis == "identify":
+        method_names(settings.models)
+        return
+    if settings.model:  # It needs no table, and the participant level has checked the model
+        return
+    models_named(settings.models)
+    dataset = find_dataset(input_dir, pattern)
+    selection = Selection.of(settings)
+    scanned = {}
+    for subject in dataset.subjects(settings.participant_label):
+        runs = find_subject(dataset, subject, selection).selected
+        scanned[subject] = {run.entities["ses"] for run in runs if "ses" in run.entities}
+    table, outcomes, _ = read_tables(input_dir, scanned, settings)
+    check_same_question(output_dir, settings, outcomes.target([]))
+    named = (*settings.phenotypes, *settings.adjusted_for, *settings.describe)
+    for name in filter(None, (*named, settings.fold_column, settings.keep_together)):
+        # Motion and the like are yet to be measured.
+        if name.lower() not in ("none", "mean_fd", *ACQUISITION):
+            categories(table, name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """The options of `slurm` that are not the app's."""
+
+    image: Path | None
+    partition: str | None
+    account: str | None
+    time: str | None
+    mem: str
+    cpus: int
+    group_time: str
+    group_mem: str
+    group_cpus: int
+    max_jobs: int
+    at_once: int | None
+    group_anyway: bool
+    module: tuple[str, ...]
+    sbatch: tuple[str, ...]
+    group_sbatch: tuple[str, ...]
+
+
+def scripts(
+    input_dir: Path,
+    output_dir: Path,
+    subjects: Sequence[ParticipantSettings],
+    outdated: Sequence[Path],
+    group: GroupSettings | None,
+    site: Site,
+) -> dict[str, str]:
+    """Each script's text by its name. A level with nothing to do has none."""
+    named = {"--partition": site.partition, "--account": site.account}
+    gpu = bool(group and group.device == "cuda")
+    values = {
+        "site": site,
+        "subjects": [_arguments(each) for each in subjects],
+        "group": group and _arguments(group),
+        "outdated": outdated if site.group_anyway else [],
+        "has_group": group is not None,
+        "folders": [input_dir, output_dir],
+        "output_dir": output_dir,
+        "gpu": gpu,
+        "participant_mem": not _sets_memory(site.sbatch),
+        "group_mem": not _sets_memory(site.sbatch + site.group_sbatch),
+        "jobs": min(len(subjects), site.max_jobs),
+        "minutes": MINUTES_PER_SUBJECT,
+        "sbatch": [*(f"{name}={value}" for name, value in named.items() if value), *site.sbatch],
+    }
+    if site.image:
+        levels = [*subjects[:1], *([group] if group else [])]
+        paths = [path for each in levels for path in (*_paths(each).values(), *_atlas_files(each))]
+        paths += [path.absolute() for each in levels for path in each.regions]
+        needed = [path if path.is_dir() else path.parent for path in paths]
+        values["binds"] = _binds([*table_roots(input_dir), output_dir, *needed])
+    else:
+        atlases = {FOLDER_VARIABLE: atlas_folder(), "TEMPLATEFLOW_HOME": templateflow_home()}
+        values["exports"] = [f"{name}={path.absolute()}" for name, path in atlases.items()]
+        values["program"] = _program()
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        finalize=_quoted,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        comment_start_string="{##",  # Bash has ${#array[@]}
+    )
+    wanted = {"participant.sh": subjects, "group.sh": group, "submit.sh": True}
+    return {n: templates.get_template(f"{n}.jinja").render(values) for n in wanted if wanted[n]}
+
+
+def write_scripts(folder: Path, texts: Mapping[str, str]) -> None:
+
+    marker = folder / MARKER
+    own = [name for name in SCRIPTS if (folder / name).exists()]
+    if own and not marker.exists():
+        raise InputError(f"{folder / own[0]} was not written by this tool; give another --scripts.")
+    earlier = marker.read_text(encoding="utf-8") if marker.exists() else ""
+    write = Writer(dict(re.findall(r"^(\S+) (\S+)$", earlier, re.MULTILINE)))
+    write_text(marker, earlier)
+    sweep(folder.iterdir())
+    for name, text in texts.items():
+        write(folder / name, text.encode())
+        (folder / name).chmod(0o755)
+    write.remove_outdated(folder)
+    write_text(marker, "".join(f"{name} {checksum}\n" for name, checksum in write.written.items()))
+
+
+def _finished(context: Context, model: str | None, job: Job) -> bool:
+    """Whether the subject's job would change nothing. `model` is the checksum of --model."""
+    output_dir = context.output_dir
+    subject = job.subject
+    earlier = status.read_status(output_dir, subject.name)
+    if subject.ambiguous or not earlier.finished:
+        return False
+    if not context.settings.no_reports and not has_page(output_dir, subject.name):
+        return False
+    results = [kept_result(c, run) for c in (context, *context.further()) for run in job.runs]
+    records = [result.record if result else None for result in results]
+    if job.withdrawn or not all(record in (*earlier.runs, *earlier.further) for record in records):
+        return False
+    if model is None or not any(record and record.status is Status.DONE for record in records):
+        return True
+    prediction = output_dir / subject.name / f"{subject.name}_prediction.json"
+    return prediction.is_file() and read_json(prediction).get("ModelChecksum") == model
+
+
+def _for_one(settings: ParticipantSettings, job: Job) -> ParticipantSettings:
+    """A call refuses a session or task that none of its subjects has, so name only this one's."""
+
+    def own(key: str, labels: tuple[str, ...]) -> tuple[str, ...]:
+        present = {entities.get(key) for entities in job.entities}
+        return tuple(label for label in labels if label in present) or labels
+
+    return replace(
+        settings,
+        participant_label=(job.subject.name,),
+        session_label=own("ses", settings.session_label),
+        task_id=own("task", settings.task_id),
+    )
+
+
+def _sets_memory(options: Sequence[str]) -> bool:
+    """sbatch stops if --mem, even in a script, meets --mem-per-cpu or --mem-per-gpu."""
+    return any(option.startswith("--mem-per-") for option in options)
+
+
+def _quoted(value: Any) -> str:
+    return shlex.join(map(str, value if isinstance(value, list | tuple) else [value]))
+
+
+def _arguments(settings: CommonSettings) -> list[str]:
+    """The options that give these settings, in whatever folder they are run."""
+    paths: dict[str, Any] = _paths(settings)
+    paths["regions"] = tuple(path.absolute() for path in settings.regions)
+    if isinstance(settings, ParticipantSettings):
+        joined = ([_atlas_file(part) or part for part in parts(spec)] for spec in settings.atlas)
+        paths["atlas"] = tuple("+".join(map(str, each)) for each in joined)
+    return settings.arguments(vars(settings) | paths, attached=True)
+
+
+def _paths(settings: CommonSettings) -> dict[str, Path]:
+    return {
+        name: each.absolute() for name, each in vars(settings).items() if isinstance(each, Path)
+    }
+
+
+def _atlas_files(settings: CommonSettings) -> list[Path]:
+    specs = settings.atlas if isinstance(settings, ParticipantSettings) else ()
+    return list(filter(None, (_atlas_file(part) for spec in specs for part in parts(spec))))
+
+
+def _atlas_file(spec: str) -> Path | None:
+    """For parcellated input, an atlas is a name, of no file."""
+    path = Path(spec).expanduser()
+    return path.absolute() if path.is_file() and not standard_name(spec) else None
+
+
+def _binds(folders: Sequence[Path]) -> list[str]:
+    """The outermost of the folders, both as named and where their links lead."""
+    both = {form for each in folders for form in (Path(os.path.abspath(each)), each.resolve())}  # noqa: PTH100
+    outermost = sorted(str(each) for each in both if both.isdisjoint(each.parents))
+    if unusable := [each for each in outermost if set(each) & set(',:"\\\n')]:
+        raise InputError(
+            f"Apptainer cannot bind {unusable[0]!r}; rename it without commas, colons, double "
+            "quotes, backslashes or line breaks."
+        )
+    return [word for each in outermost for word in ("--bind", each)]
+
+
+def _program() -> str:
+    beside = shutil.which("bids-ecgcn", path=sysconfig.get_path("scripts"))
+    return beside or shutil.which("bids-ecgcn") or "bids-ecgcn"

@@ -1,1 +1,0 @@
-"""Job scripts for a Slurm cluster."""
