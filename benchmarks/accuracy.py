@@ -21,12 +21,11 @@ from sklearn.linear_model import RidgeCV
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import shared_tool
-from bids_ecgcn.analyses.study import Sample
-from bids_ecgcn.cohort.enrolment import Candidates
+from bids_ecgcn.analyses.study import Study
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.connectivity.tangent import embed_at_mean
-from bids_ecgcn.core.data import Atlas, AtlasSeries
+from bids_ecgcn.core.data import Atlas, AtlasSeries, Cohort
 from bids_ecgcn.core.target import Number, TwoGroups
 from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import plan_folds
@@ -49,7 +48,7 @@ RIVALS = {f"no {one} or {other}": (one, other) for one, other in combinations(PR
 
 
 def load(task, seed):
-    """The sample as `group` would have it, its folds, and each atlas's series as they come."""
+    """The study as `group` would have it, its folds, and each atlas's series as they come."""
     task, _, left_out = task.partition("@")
     names, _, column = task.partition(":")
     cohorts = [shared_tool("cohorts").load(name) for name in names.split("+")]
@@ -68,17 +67,12 @@ def load(task, seed):
         AtlasSeries(Atlas.of(str(n), each.regions), [pool([each.scans[row]]) for row in ids])
         for n, each in enumerate(cohorts)
     )
-    runs, people = [[each] for each in atlases[0].series], ids.str.partition("_").codes[0]
     settings = GroupSettings(repeats=1 if len(ids) > 300 else 3)
-    candidates = Candidates(atlases, table, target, table[[]], runs, np.asarray(people))
-    sample = Sample.of(candidates, settings, Compute())
-    sites = sample.people.table[left_out] if left_out else None
-    folds = plan_folds(sample.target, sample.inputs.groups, sites, settings, seed)
-    return (
-        sample,
-        folds,
-        [[each.scans[row] for row in sample.inputs.cohort.ids] for each in cohorts],
-    )
+    cohort = Cohort.from_arrays(atlases, table, np.asarray(ids.str.partition("_").codes[0]))
+    study = Study.of(cohort, target, {"ecgcn-plus": Plus()}, settings, Compute())
+    sites = study.cohort.table[left_out] if left_out else None
+    folds = plan_folds(study.target, study.cohort.families, sites, settings, seed)
+    return study, folds, [[each.scans[row] for row in study.cohort.ids] for each in cohorts]
 
 
 def reduced(features):
@@ -105,20 +99,20 @@ def peer_features(series, folds, check):
         yield features
 
 
-def fill_cache(folder, sample, folds, raw, check):
+def fill_cache(folder, study, folds, raw, check):
     """The peer's features in each fold, with its training subjects first."""
     peers = zip(*(peer_features(series, folds, check) for series in raw), strict=True)
     folder.mkdir(parents=True, exist_ok=True)
     for number, (fold, peer) in enumerate(zip(folds, peers, strict=True)):
-        order = np.concat([fold.train, np.setdiff1d(np.arange(len(sample.target)), fold.train)])
+        order = np.concat([fold.train, np.setdiff1d(np.arange(len(study.target)), fold.train)])
         np.savez(folder / f"{number}.npz", order=order, peer=reduced(np.hstack(peer)[order]))
 
 
-def performances(cached, sample, fold, designs):
+def performances(cached, study, fold, designs):
     """Calibration changes no AUC or r within a fold, so it is left out."""
     train, test = slice(len(fold.train)), np.argsort(cached["order"])[fold.test]
     assert np.array_equal(cached["order"][train], fold.train), "The cache is of other folds."
-    inputs, split, tested = sample.inputs, fold.split(sample.target), sample.target[fold.test]
+    inputs, split, tested = study.inputs, fold.split(study.target), study.target[fold.test]
     truth, features = split.target.columns, cached["peer"]
     peer = RidgeCV(np.logspace(-1, 4, 11)).fit(features[train].astype(float), truth[:, 0])
     found = {"peer": tested.performance(peer.predict(features[test]))}
@@ -135,20 +129,20 @@ def performances(cached, sample, fold, designs):
 
 
 def measure(task, options):
-    sample, folds, raw = load(task, options.seed)
+    study, folds, raw = load(task, options.seed)
     folder = options.cache / f"{task}-{options.seed}"
     if not (folder / f"{len(folds) - 1}.npz").exists():
-        fill_cache(folder, sample, folds, raw, options.check)
+        fill_cache(folder, study, folds, raw, options.check)
     designs = DESIGNS | RIVALS if task in DIAGNOSES else DESIGNS
     rows = [
-        performances(np.load(folder / f"{n}.npz"), sample, f, designs) for n, f in enumerate(folds)
+        performances(np.load(folder / f"{n}.npz"), study, f, designs) for n, f in enumerate(folds)
     ]
     found = pd.DataFrame(rows).mean()
-    if isinstance(sample.target, Number):
-        cpm = evaluate("cpm", model_named("cpm"), sample.inputs, folds, sample.target)
+    if isinstance(study.target, Number):
+        cpm = evaluate("cpm", model_named("cpm"), study.inputs, folds, study.target)
         found["cpm"] = cpm.headline.mean
     print(f"{task}: {found['ecgcn-plus']:.3f}, peer {found['peer']:.3f}", flush=True)
-    return pd.concat([pd.Series({"people": len(sample.target)}), found])
+    return pd.concat([pd.Series({"people": len(study.target)}), found])
 
 
 def summarise(table):

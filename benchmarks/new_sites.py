@@ -25,8 +25,8 @@ def main():
     parser.add_argument("task", nargs="?", default="abide@site")
     parser.add_argument("--model", default="ecgcn-plus")
     args = parser.parse_args()
-    sample, folds, _ = load(args.task, seed=0)
-    inputs, target = sample.inputs, sample.target
+    study, folds, _ = load(args.task, seed=0)
+    inputs, target = study.inputs, study.target
     inputs.run_on(Compute(1))
     plain = evaluate(args.model, model_named(args.model), inputs, folds, target)
     ways = {"not adapted": plain}

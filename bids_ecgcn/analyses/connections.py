@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import stats
 
 from bids_ecgcn.analyses.study import Study
+from bids_ecgcn.cohort.enrolment import within_people
 from bids_ecgcn.core.data import Array, Block
 from bids_ecgcn.core.pieces import at_least_single, column_pieces, pieces
 from bids_ecgcn.core.target import Number, SeveralGroups, Target
@@ -41,11 +42,11 @@ log = logging.getLogger(__name__)
 
 def design_of(study: Study) -> Design:
     """The outcome given the study's confounds, and given the person where visits are compared."""
-    inputs = study.sample.inputs
-    target = study.sample.target
+    inputs = study.inputs
+    target = study.target
     covariates = study.confounds.covariates
-    if study.sample.people.within_people:
-        people = pd.Series(study.sample.people.people, covariates.index).astype(str)
+    if within_people(target, study.cohort.people):
+        people = pd.Series(study.cohort.people, covariates.index).astype(str)
         covariates = pd.concat([covariates, people], axis=1)
     tested = indicators(target.values) if isinstance(target, SeveralGroups) else target.values
     return Design.of(tested, covariates, inputs.groups)
@@ -59,7 +60,7 @@ def for_testing(kind: str, values: Array) -> Array:
 
 def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
     """Of Pearson correlation, and of group EC if a model uses it, in the first atlas."""
-    inputs = study.sample.inputs
+    inputs = study.inputs
     uses_ec = any(model.uses_ec for model in study.models.values())
     networks = inputs.cohort.atlas.regions.get("network")
     parts = defaultdict(list, extreme_outcomes=[_extreme_outcomes(study)])
@@ -78,10 +79,10 @@ def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
 
 
 def _extreme_outcomes(study: Study) -> pd.DataFrame:
-    target = study.sample.target
+    target = study.target
     if not isinstance(target, Number):
         return pd.DataFrame()
-    table = extreme_outcomes(target.values, list(study.sample.inputs.cohort.ids))
+    table = extreme_outcomes(target.values, study.cohort.ids)
     if len(table):
         log.warning("%s", extremes_in_words(table, target.column))
     return table

@@ -3,7 +3,7 @@
 No label is read, so choosing a strategy by this table cannot flatter a model.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +22,9 @@ FEWEST_PEOPLE = 4
 
 
 def compare_strategies(
-    output_dir: Path, outputs: ParticipantOutputs, rows: Collection[str]
+    output_dir: Path, outputs: ParticipantOutputs, people: set[str]
 ) -> pd.DataFrame:
     """A row for each strategy, over the analysed people whose runs pass under all of them."""
-    people = {row.partition("_")[0] for row in rows}
     usable = {name: people & each.keys() for name, each in outputs.strategies.items()}
     # One strategy that suits hardly anyone must not leave the others without figures.
     compared = [name for name in usable if len(usable[name]) >= len(people) / 2]

@@ -1,7 +1,7 @@
 """`group --analysis classify`: cross-validate the models, and write what they found."""
 
 import logging
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,18 @@ import pandas as pd
 
 from bids_ecgcn.analyses.denoising import compare_strategies
 from bids_ecgcn.analyses.robustness import Robustness, strategies
-from bids_ecgcn.analyses.study import Analysis, Sample, Study
+from bids_ecgcn.analyses.study import Analysis, Study
 from bids_ecgcn.analyses.summaries import tables_of
-from bids_ecgcn.cohort.enrolment import enrol, split_ids
+from bids_ecgcn.cohort.enrolment import (
+    EnrolmentSettings,
+    announce_left_out,
+    enrol,
+    with_session_ids,
+    within_people,
+)
+from bids_ecgcn.cohort.phenotypes import encoder_of
 from bids_ecgcn.connectivity.group_sem import Template
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, Scan
 from bids_ecgcn.evaluation.direction import group_orientation
 from bids_ecgcn.evaluation.wording import gaps, statement
 from bids_ecgcn.models.adjustment import MIN_MEMBERS
@@ -27,6 +34,7 @@ from bids_ecgcn.models.plus.typical import Typical, extremes
 from bids_ecgcn.models.registry import LINEAR_BASELINE, models_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.group import CohortSettings
 from bids_ecgcn.store import results
 from bids_ecgcn.store.group import (
     Checkpoints,
@@ -37,7 +45,7 @@ from bids_ecgcn.store.group import (
 )
 from bids_ecgcn.store.record import GroupEcRecord, OrientationRecord, PredictionRecord
 from bids_ecgcn.store.saved_model import FOLDER, Parts, TrainingRecord, write_model
-from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
+from bids_ecgcn.store.scans import ParticipantOutputs
 from bids_ecgcn.store.schema import write_result
 
 log = logging.getLogger(__name__)
@@ -45,19 +53,15 @@ log = logging.getLogger(__name__)
 
 def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     models = models_named(settings.models)
-    outputs = load_outputs(output_dir, settings, input_dir)
-    compute = Compute.from_settings(settings)
-    sessions = outputs.sessions
-    sample = Sample.of(enrol(input_dir, outputs, settings), settings, compute)
-    check_same_question(output_dir, settings, sample.target)
-    study = Study.of(sample, models, settings)
+    cohort, target, outputs = enrol(input_dir, output_dir, settings.only(EnrolmentSettings))
+    check_same_question(output_dir, settings, target)
+    study = Study.of(cohort, target, models, settings, Compute.from_settings(settings))
     _announce(study)
     if settings.dry_run:
         return
     store = Checkpoints(output_dir, settings.name, _basis(study, settings))
     analysis = Analysis.run(study, settings.permutations, settings.random_seed, store)
-    pooled_sessions = sum(len(sessions.get(n, ())) > 1 for n in sample.inputs.cohort.ids)
-    record = _record(analysis, pooled_sessions)
+    record = _record(analysis)
     with staged(output_dir, settings.name) as folder:
         if settings.robustness:
             robustness = Robustness.run(
@@ -66,34 +70,35 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             write_result(folder, "robustness", robustness.table)
             record = replace(record, robustness_skipped=robustness.skipped)
         trained = train_final_model(analysis, settings.random_seed)  # While the views are at hand
-        for name, table in (tables := tables_of(analysis, settings)).items():
-            write_result(folder, name, split_ids(table))
+        tables = tables_of(analysis, settings, settings.random_seed, settings.post_hoc_power)
+        for name, table in tables.items():
+            write_result(folder, name, with_session_ids(table, study.cohort.visits))
         if outputs.strategies:
-            compared = compare_strategies(output_dir, outputs, sample.inputs.cohort.ids)
+            compared = compare_strategies(output_dir, outputs, set(study.cohort.participants))
             write_result(folder, "strategies", compared)
-        for gap in gaps(tables.get("subgroups", pd.DataFrame()), type(sample.target)):
+        for gap in gaps(tables.get("subgroups", pd.DataFrame()), type(study.target)):
             log.warning("%s", gap)
         if any(model.uses_ec for model in study.models.values()):
-            group_ec = results.write_group_ec(folder, sample.inputs, sample.inputs.cohort.atlas)
+            group_ec = results.write_group_ec(folder, study.inputs, study.cohort.atlas)
             record = replace(
                 record,
                 group_ec=GroupEcRecord.from_json(group_ec),
-                orientation=_write_orientation(folder, sample.inputs, settings.random_seed),
+                orientation=_write_orientation(folder, study.inputs, settings.random_seed),
             )
-        save_final_model(folder, analysis, outputs, trained)
+        save_final_model(folder, analysis, outputs, trained, settings)
         write_settings(folder, settings, outputs, record)
     store.clear()
 
 
 def _basis(study: Study, settings: GroupSettings) -> list[Array | str]:
     """All that a fold's result depends on."""
-    inputs = study.sample.inputs
+    inputs = study.inputs
     cohort = inputs.cohort
     device = inputs.compute.with_device_resolved().device
     return [
         f"{recorded(settings)} {device} {inputs.terms}",
         cohort.phenotypes.to_csv(),
-        study.sample.target.values,
+        study.target.values,
         inputs.groups,
         *(part for fold in study.folds for part in (fold.train, fold.test)),
         *(series for each in cohort.atlases for series in each.series),
@@ -102,16 +107,13 @@ def _basis(study: Study, settings: GroupSettings) -> list[Array | str]:
 
 
 def _announce(study: Study) -> None:
-    sample = study.sample
     last = study.folds[-1]
-    left_out = sample.people.left_out
-    log.info("%s; %d left out.", sample.target.summary, len(left_out))
-    for cause, count in Counter(each.cause for each in left_out.values()).most_common(5):
-        log.info("  %d left out: %s", count, cause)
-    if sample.inputs.cohort.precomputed:
+    log.info("%s; %d left out.", study.target.summary, len(study.cohort.left_out))
+    announce_left_out(study.cohort)
+    if study.cohort.precomputed:
         log.info("Matrices have no series, so neither directions nor scan lengths are tested.")
-    if sample.family_columns:
-        log.info("People with the same %s share a fold.", " or ".join(sample.family_columns))
+    if study.cohort.kinship.columns:
+        log.info("People with the same %s share a fold.", " or ".join(study.cohort.kinship.columns))
     log.info("%d folds x %d repeats of %s.", last.number, last.repeat, ", ".join(study.models))
 
 
@@ -127,51 +129,54 @@ def _write_orientation(folder: Path, inputs: Inputs, seed: int) -> OrientationRe
     return OrientationRecord.from_json(results.write_orientation(folder, directions, atlas))
 
 
-def _record(analysis: Analysis, pooled_sessions: int) -> PredictionRecord:
+def _record(analysis: Analysis) -> PredictionRecord:
     """What the defaults came to, and all else that the page and the methods text are told."""
     study = analysis.study
-    sample = analysis.study.sample
-    cohort = sample.inputs.cohort
+    cohort = study.cohort
     models = study.models
     verdicts = analysis.verdicts
     return PredictionRecord.from_json(
-        sample.target.record,
-        by_session=len(pd.unique(sample.people.people)) < len(cohort),
+        study.target.record,
+        by_session=cohort.headcount < len(cohort),
         models={each.name: each.inference for each in analysis.evaluations},
         model_parts={name: model.parts for name, model in models.items()},
         model_methods=[model.methods for model in models.values() if model.methods],
         linear_baseline=next((n for n, each in models.items() if each == LINEAR_BASELINE), None),
         explainable=[name for name, verdict in verdicts.items() if verdict.explainable],
-        phenotypes=sample.inputs.terms,
-        neighbours_by=sample.inputs.neighbours_by,
+        phenotypes=study.inputs.terms,
+        neighbours_by=study.inputs.neighbours_by,
         gaps_known=cohort.gaps_known,
-        demographics=Demographics.columns(sample.inputs),
+        demographics=Demographics.columns(study.inputs),
         confounds=study.confounds.names,
         edges_given=study.confounds.names,
         permuted_within=None if study.confounds.batch is None else study.confounds.batch.name,
-        within_people=sample.people.within_people,
+        within_people=within_people(study.target, cohort.people),
         confounded_by=study.confounds.culprits,
         take_features=[name for name, model in models.items() if model.takes_features],
         features=cohort.features.columns if cohort.features else (),
-        families=sample.family_columns,
-        look_alikes=sample.look_alikes_joined,
+        families=study.cohort.kinship.columns,
+        look_alikes=cohort.kinship.look_alikes_joined,
         folds=study.folds[-1].number,
         repeats=study.folds[-1].repeat,
         atlas=cohort.atlas.name,
         atlases=[each.atlas.name for each in cohort.atlases],
         regions=len(cohort.atlas.names),
-        pooled_sessions=pooled_sessions,
+        pooled_sessions=sum(map(_spans_sessions, cohort.scans)),
     )
+
+
+def _spans_sessions(runs: Sequence[Scan]) -> bool:
+    return len({scan.entities["ses"] for scan in runs if "ses" in scan.entities}) > 1
 
 
 def train_final_model(analysis: Analysis, seed: int) -> tuple[FittedPlus, Typical] | None:
     """None for a model that is not saved."""
     model = analysis.evaluations[0].model
-    sample = analysis.study.sample
-    if not isinstance(model, Plus) or len(set(sample.people.people)) < MIN_MEMBERS:
+    study = analysis.study
+    if not isinstance(model, Plus) or study.cohort.headcount < MIN_MEMBERS:
         return None
-    inputs = sample.inputs
-    fitted = model.fit(inputs, Split(np.arange(len(inputs)), sample.target, seed))
+    inputs = study.inputs
+    fitted = model.fit(inputs, Split(np.arange(len(inputs)), study.target, seed))
     pairs = inputs.connectomes.views(fitted.encoder.ordered)["pearson"]
     return fitted, Typical.of(inputs.cohort.series, pairs)
 
@@ -181,12 +186,13 @@ def save_final_model(
     analysis: Analysis,
     outputs: ParticipantOutputs,
     trained: tuple[FittedPlus, Typical] | None,
+    settings: CohortSettings,
 ) -> None:
     """A model that cannot be saved leaves a record that says why."""
     primary = analysis.evaluations[0]
-    sample = analysis.study.sample
+    study = analysis.study
     model = primary.model
-    target = sample.target
+    target = study.target
     verdict = analysis.verdicts[primary.name]
     found = np.round([verdict.headline.mean, verdict.headline.low, verdict.headline.high], 6)
     about: dict[str, Any] = {
@@ -198,7 +204,7 @@ def save_final_model(
         "Statement": statement(verdict, target),
         "BeatsChance": verdict.shown,
         "ConnectivityAdds": verdict.explainable if verdict.over_features else None,
-        **_training(sample, outputs).record(),
+        **_training(study, outputs).record(),
     }
     if not isinstance(model, Plus):
         why = "only scores people who were there when it was trained"
@@ -212,12 +218,13 @@ def save_final_model(
         write_model(folder / FOLDER, about, None)
     else:
         fitted, typical = trained
-        parts = Parts(fitted, _template(sample), typical, sample.encoder.only(fitted.terms))
+        encoder = encoder_of(study.cohort, settings, target.column).only(fitted.terms)
+        parts = Parts(fitted, _template(study), typical, encoder)
         write_model(folder / FOLDER, about, parts)
 
 
-def _template(sample: Sample) -> Template:
-    people = sample.inputs.connectomes
+def _template(study: Study) -> Template:
+    people = study.inputs.connectomes
     present = people.present.astype(np.float32)
     template = people.ec.template
     # An edge that few people have would have a norm of only their weights.
@@ -227,8 +234,8 @@ def _template(sample: Sample) -> Template:
     )
 
 
-def _training(sample: Sample, outputs: ParticipantOutputs) -> TrainingRecord:
-    cohort = sample.inputs.cohort
+def _training(study: Study, outputs: ParticipantOutputs) -> TrainingRecord:
+    cohort = study.cohort
     times = cohort.phenotypes.reindex(columns=["repetition_time"]).iloc[:, 0].dropna().to_numpy()
     return TrainingRecord(
         outputs.settings,
@@ -237,6 +244,6 @@ def _training(sample: Sample, outputs: ParticipantOutputs) -> TrainingRecord:
         list(cohort.features.columns) if cohort.features else [],
         outputs.runs["Tasks"],
         [round(each, 3) for each in extremes(times)] if len(times) >= MIN_MEMBERS else [],
-        sample.inputs.settings.ec_alpha,
+        study.inputs.settings.ec_alpha,
         outputs.simulated,
     )

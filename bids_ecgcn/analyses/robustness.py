@@ -12,11 +12,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.analyses.study import Analysis, Sample, Study, cohort_of
+from bids_ecgcn.analyses.study import Analysis, Study, folds_for, model_inputs, prepare
 from bids_ecgcn.cohort import phenotypes as tables
-from bids_ecgcn.cohort.enrolment import Candidates, LeftOut, enrol
+from bids_ecgcn.cohort.enrolment import EnrolmentSettings, enrol
 from bids_ecgcn.core import formats
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.evaluation import folds as subsets
@@ -28,7 +28,7 @@ from bids_ecgcn.evaluation.metrics import Estimate, estimate, summarise
 from bids_ecgcn.models.base import Fit, Inputs
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.common import Strategy
-from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
+from bids_ecgcn.store.scans import ParticipantOutputs
 from bids_ecgcn.store.schema import VariantKind
 
 NUISANCES = ("age", "sex", "mean_fd")
@@ -57,7 +57,7 @@ Plan = Callable[[Study, GroupSettings], Iterator[Variant]]  # It raises why it c
 
 
 def _atlases(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs = study.sample.inputs
+    inputs = study.inputs
     if len(inputs.by_atlas) < 2:
         raise InputError("Only one atlas was extracted; the participant level's --atlas adds more.")
     for atlas, connectomes in zip(inputs.cohort.atlases, inputs.by_atlas, strict=True):
@@ -70,45 +70,46 @@ def strategies(input_dir: Path, output_dir: Path, outputs: ParticipantOutputs) -
     """A plan for each other strategy that was extracted. Its series are read only in its turn."""
 
     def plan(name: str, study: Study, settings: GroupSettings) -> Iterator[Variant]:
-        own = replace(settings, denoise=(name,))
-        people = enrol(input_dir, load_outputs(output_dir, own, input_dir), own)
-        yield _denoised(name, people, study, settings)
+        own = replace(settings.only(EnrolmentSettings), denoise=(name,))
+        cohort, target, _ = enrol(input_dir, output_dir, own)
+        yield _denoised(name, cohort, target, study, settings)
 
     analysed = Strategy.recorded(outputs.settings)
     others = [name for name in outputs.strategies if Strategy.named(name) != analysed]
     return {f"{VariantKind.DENOISING} {name}": partial(plan, name) for name in others}
 
 
-def _denoised(name: str, people: Candidates, study: Study, settings: GroupSettings) -> Variant:
+def _denoised(
+    name: str, cohort: Cohort, target: Target, study: Study, settings: GroupSettings
+) -> Variant:
     """Of the study's people, those who pass the quality rules under this strategy too."""
-    ids = study.sample.people.table.index
-    people = _only(people, people.table.index.isin(ids))
+    kept = cohort.index.isin(study.cohort.index)
     title = f"denoising {name}"
-    lost = len(ids) - len(people.table)
+    lost = len(study.cohort) - kept.sum()
     if lost:
-        note = f"The quality rules left out {lost} more."
-        return _separate_run(VariantKind.DENOISING, title, people, study, settings, note)
-    inputs = replace(study.sample.inputs, cohort=cohort_of(people, settings)[0])
+        variant = _separate_run(VariantKind.DENOISING, title, cohort, target, kept, study, settings)
+        return replace(variant, note=f"The quality rules left out {lost} more.")
+    cohort = tables.with_phenotypes(cohort.take(np.flatnonzero(kept)), settings, target.column)
+    inputs = replace(study.inputs, cohort=cohort.for_models())
     return Variant(VariantKind.DENOISING, title, inputs, study.folds)
 
 
 def _motion(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs = study.sample.inputs
+    inputs = study.inputs
     if "mean_fd" not in inputs.cohort.phenotypes:
         raise InputError("Motion is not known, or is the outcome.")
     motion = inputs.cohort.phenotypes["mean_fd"]
     limit = subsets.stricter_limit(motion)
     if not (motion > limit).any():
         raise InputError("Motion hardly differs between people.")
-    people = _only(study.sample.people, (motion <= limit).to_numpy())
-    yield _separate_run(
-        VariantKind.MOTION, f"mean FD at most {limit:g} mm", people, study, settings
-    )
+    name = f"mean FD at most {limit:g} mm"
+    kept = (motion <= limit).to_numpy()
+    yield _separate_run(VariantKind.MOTION, name, study.cohort, study.target, kept, study, settings)
 
 
 def _matching(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs = study.sample.inputs
-    target = study.sample.target
+    inputs = study.inputs
+    target = study.target
     if not isinstance(target, Groups):
         raise InputError("A number has no groups to match.")
     known = inputs.cohort.phenotypes[_nuisances(inputs)]
@@ -116,17 +117,19 @@ def _matching(study: Study, settings: GroupSettings) -> Iterator[Variant]:
     note = f"The matching was on {formats.variables(known)}."
     if len(known.select_dtypes("number").columns):
         note += f" The groups' means differed by at most {left:.2f} SD."
-    people = _only(study.sample.people, kept)
-    yield _separate_run(VariantKind.MATCHING, "matched groups", people, study, settings, note)
+    variant = _separate_run(
+        VariantKind.MATCHING, "matched groups", study.cohort, target, kept, study, settings
+    )
+    yield replace(variant, note=note)
 
 
 def _covariates(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs = study.sample.inputs
+    inputs = study.inputs
     if settings.covariates:
         yield _adjusted(study, VariantKind.COVARIATES, "without covariates", covariates=())
         return
     known = inputs.cohort.phenotypes
-    names = [name for name in _nuisances(inputs) if not divides(known[name], study.sample.target)]
+    names = [name for name in _nuisances(inputs) if not divides(known[name], study.target)]
     if not names:
         raise InputError("They would hand held-out people's outcomes to the model.")
     variant = _adjusted(study, VariantKind.COVARIATES, "with covariates", covariates=tuple(names))
@@ -137,18 +140,18 @@ def _harmonisation(study: Study, settings: GroupSettings) -> Iterator[Variant]:
     if settings.harmonize:
         yield _adjusted(study, VariantKind.HARMONISATION, "without harmonisation", harmonize=None)
         return
-    known = study.sample.inputs.cohort.phenotypes
+    known = study.inputs.cohort.phenotypes
     asked = replace(settings, harmonize="site")
     _check_sites(study)
     tables.check_sites(known["site"])
-    tables.refuse_giveaways("--harmonize", known[["site"]], study.sample.target)
+    tables.refuse_giveaways("--harmonize", known[["site"]], study.target)
     tables.check_harmonizable(known, study.folds, asked)
     yield _adjusted(study, VariantKind.HARMONISATION, "with harmonisation", harmonize="site")
 
 
 def _sites(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs = study.sample.inputs
-    target = study.sample.target
+    inputs = study.inputs
+    target = study.target
     seed = settings.random_seed
     _check_sites(study)
     sites = inputs.cohort.phenotypes["site"]
@@ -169,8 +172,8 @@ def _sites(study: Study, settings: GroupSettings) -> Iterator[Variant]:
 
 
 def _learning_curve(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs = study.sample.inputs
-    target = study.sample.target
+    inputs = study.inputs
+    target = study.target
     curve = {
         share: [subsets.thinned(fold, share, target, inputs.groups) for fold in study.folds]
         for share in SHARES
@@ -204,46 +207,36 @@ def _nuisances(inputs: Inputs) -> list[str]:
 def _adjusted(study: Study, kind: VariantKind, name: str, **changes: Any) -> Variant:
     if not next(iter(study.models.values())).adjusts:
         raise InputError("The primary model reads no connectivity, so there is none to adjust.")
-    inputs = study.sample.inputs
+    inputs = study.inputs
     changed = replace(inputs, settings=replace(inputs.settings, **changes))
     changed.by_atlas = inputs.by_atlas  # With all that has been computed of them
     return Variant(kind, name, changed, study.folds)
 
 
 def _check_sites(study: Study) -> None:
-    known = study.sample.inputs.cohort.phenotypes
+    known = study.inputs.cohort.phenotypes
     if "site" not in known or known["site"].nunique() < 2:
         raise InputError("There is only one site, or site is not known or is the outcome.")
-
-
-def _only(people: Candidates, kept: Array) -> Candidates:
-    others = people.table.index[~kept]
-    return people.without(dict.fromkeys(others, LeftOut.of("not in this variant")))
-
-
-def inputs_among(sample: Sample, rows: Array, settings: GroupSettings) -> Inputs:
-    """The inputs of some rows, in the sample's order, with nothing computed from the others."""
-    people = _only(sample.people, np.isin(np.arange(len(sample.target)), rows))
-    cohort = cohort_of(people, settings)[0]
-    return replace(sample.inputs, cohort=cohort, families=sample.inputs.groups[rows])
 
 
 def _separate_run(
     kind: VariantKind,
     name: str,
-    people: Candidates,
+    cohort: Cohort,
+    target: Target,
+    kept: Array,
     study: Study,
     settings: GroupSettings,
-    note: str | None = None,
 ) -> Variant:
-    """The sample and the folds that `--include` would give for these people."""
-    if len(people.target) < FEWEST_PEOPLE or not people.target.learnable:
+    """The families and the folds that `--include` would give for the rows that are `kept`."""
+    rows = np.flatnonzero(kept)
+    if len(rows) < FEWEST_PEOPLE or not target[rows].learnable:
         raise InputError(TOO_FEW)
-    sample = Sample.of(people, settings, study.sample.inputs.compute)
-    target = sample.target
-    values = tables.categories(sample.people.table, settings.fold_column)
-    folds = plan_folds(target, sample.inputs.groups, values, settings, settings.random_seed)
-    return Variant(kind, name, sample.inputs, _trainable(folds, target), note, target)
+    compute = study.inputs.compute
+    cohort, target = prepare(cohort.take(rows), target[rows], settings, compute)
+    inputs = model_inputs(cohort, target, settings, study.inputs.settings, compute)
+    folds = folds_for(cohort, target, settings, settings.random_seed)
+    return Variant(kind, name, inputs, _trainable(folds, target), target=target)
 
 
 def _trainable(folds: list[Fold], target: Target) -> list[Fold]:
@@ -270,7 +263,7 @@ class Robustness:
     ) -> Self:
         study = analysis.study
         primary = analysis.evaluations[0]
-        first = Variant(VariantKind.PRIMARY, "primary", study.sample.inputs, study.folds)
+        first = Variant(VariantKind.PRIMARY, "primary", study.inputs, study.folds)
         rows = [_rows(first, primary, primary)]
         sharing = []
         skipped: dict[str, str] = {}
@@ -328,12 +321,14 @@ def _needs_own_inputs(variant: Variant, primary: Evaluation) -> bool:
 
 def _fit_without_the_rest(fold: Fold, analysis: Analysis, settings: GroupSettings) -> Fit:
     """Fit on the inputs of the fold's people alone. Everyone else's score is NaN."""
-    sample = analysis.study.sample
+    study = analysis.study
     rows = np.union1d(fold.train, fold.test)
     own = fold.among(np.searchsorted(rows, fold.train), np.searchsorted(rows, fold.test))
-    split = own.split(sample.target[rows], explain=False)
-    (fit,) = analysis.evaluations[0].model.fit_many(inputs_among(sample, rows, settings), [split])
-    scores = np.full((len(sample.target), *fit.scores.shape[1:]), np.nan)
+    split = own.split(study.target[rows], explain=False)
+    cohort = tables.with_phenotypes(study.cohort.take(rows), settings, study.target.column)
+    inputs = replace(study.inputs, cohort=cohort.for_models(), families=cohort.families)
+    (fit,) = analysis.evaluations[0].model.fit_many(inputs, [split])
+    scores = np.full((len(study.target), *fit.scores.shape[1:]), np.nan)
     scores[rows] = fit.scores
     return replace(fit, scores=scores)
 

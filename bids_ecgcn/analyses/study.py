@@ -1,20 +1,25 @@
-"""A study's people, folds and models, cross-validated and judged. Python callers come here too."""
+"""A study: a cohort with a target, folds, models and confounds. `Analysis` runs and judges it.
+
+The command line and `cross_validate` both come here. On the way to a `Study`, `prepare` reads the
+phenotypes and finds who must share a fold, and `model_inputs` makes what the models are given.
+Whatever cannot work is refused by then, before any training.
+"""
 
 import logging
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from bids_ecgcn.cohort import phenotypes as tables
-from bids_ecgcn.cohort.confounds import find_confounds
-from bids_ecgcn.cohort.enrolment import Candidates, LeftOut, check_enough, who_is_left_out
+from bids_ecgcn.cohort.confounds import NamingSettings, find_confounds
+from bids_ecgcn.cohort.enrolment import check_enough, who_is_left_out
 from bids_ecgcn.connectivity.measures import Connectomes
-from bids_ecgcn.core.data import Array, Block, Cohort, Store
+from bids_ecgcn.core.data import Array, Cohort, Kinship, LeftOut, Store
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.adaptation import Adaptation
@@ -26,155 +31,134 @@ from bids_ecgcn.evaluation.memory import within_memory
 from bids_ecgcn.evaluation.permutation import PermutationTest, permutation_test, permutations_for
 from bids_ecgcn.evaluation.verdict import Verdict, judge
 from bids_ecgcn.evaluation.wording import statement
-from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, series_facts
 from bids_ecgcn.models import registry
 from bids_ecgcn.models.base import Inputs, Model
 from bids_ecgcn.models.baselines import Demographics
 from bids_ecgcn.models.registry import FEATURES_ALONE
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
+from bids_ecgcn.settings.group import CohortSettings, FoldSettings, TrainingSettings
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
-    """The included people, in one order throughout, as the models take them."""
-
-    people: Candidates
-    inputs: Inputs
-    twins: Mapping[str, list[str]]  # By id: the ids with the same scan, or of the same person
-    family_columns: tuple[str, ...]
-    encoder: PhenotypeEncoder  # What read their phenotypes
-    look_alikes_joined: bool = False  # Whether they count as families
-
-    @classmethod
-    def of(cls, people: Candidates, settings: GroupSettings, compute: Compute) -> Self:
-        logs = Connectomes(people.atlases[0].series, compute=compute).log_correlations()
-        everyone = people.table.index
-        repeats = find_repeats(people.runs, logs, people.people)
-        matches = list(repeats.matches)
-        if len(set(people.people)) < len(everyone):  # One scan can be filed as two sessions too
-            copies = [match for match in find_copies(people.runs, logs) if match.same_scan]
-            matches += [match for match in copies if match not in matches]
-        twins = _twins(matches, everyone)
-        if conflicts := _conflicting_copies(matches, people):
-            people = people.without(conflicts)
-            check_enough(people.target, people.left_out)
-
-        cohort, asked, encoder = cohort_of(people, settings)
-        terms, neighbours_by = tables.graph_terms(cohort.phenotypes, asked, people.target, settings)
-        tables.check_gamma(terms, settings)
-        if people.features is not None:
-            tables.refuse_giveaways("--features", people.features, people.target)
-        families = tables.families(people.table, settings.keep_together)
-        same_person = pd.Series(independent_units(len(everyone), pairs=matches), everyone)
-        shared = [people.people, same_person[people.table.index], *families.values()]
-        groups = known_groups = independent_units(len(cohort), shared)
-        if repeats.look_alikes:
-            groups = _with_look_alikes(groups, repeats.look_alikes, everyone, people, settings)
-        inputs = Inputs(
-            cohort, settings.only(TrainingSettings), compute, groups, terms, neighbours_by
-        )
-        joined = not np.array_equal(groups, known_groups)
-        return cls(people, inputs, twins, tuple(families), encoder, joined)
-
-    @property
-    def target(self) -> Target:
-        return self.people.target
-
-    @property
-    def ledger(self) -> pd.DataFrame:
-        """A row for everyone in the table or on disk."""
-        phenotypes = self.inputs.cohort.phenotypes
-        left_out = self.people.left_out
-        everyone = pd.Index(sorted({*phenotypes.index, *left_out}), name="participant_id")
-        truth = self.target.table(self.target.guess(len(phenotypes)))["truth"]
-        front = pd.DataFrame(index=everyone).assign(
-            included=everyone.isin(phenotypes.index),
-            reason=pd.Series({row: each.reason for row, each in left_out.items()}, dtype="str"),
-            cause=pd.Series({row: each.cause for row, each in left_out.items()}, dtype="str"),
-            label=self.people.labels,
-            truth=truth.set_axis(phenotypes.index),
-        )
-        twins = pd.Series({row: " ".join(ids) for row, ids in self.twins.items()}, dtype="str")
-        details = phenotypes.drop(columns=front.columns, errors="ignore")
-        return front.join(details).assign(identical_to=twins).reset_index()
-
-
-@dataclass(frozen=True, eq=False)
 class Study:
-    """A sample, and how it is to be tested. Whatever cannot work is refused on the way here."""
-
-    sample: Sample
-    models: Mapping[str, Model]  # The primary one first
+    cohort: Cohort
+    target: Target
     folds: Sequence[Fold]
+    models: Mapping[str, Model]  # The primary one first
     confounds: Confounds
+    inputs: Inputs  # The cohort as the models get it
     described: pd.DataFrame  # The columns of Table 1
     adaptation: Adaptation | None = None  # To each site that is left out
 
     @classmethod
-    def of(cls, sample: Sample, models: Mapping[str, Model], settings: GroupSettings) -> Self:
+    def of(
+        cls,
+        cohort: Cohort,
+        target: Target,
+        models: Mapping[str, Model],
+        settings: GroupSettings,
+        compute: Compute,
+    ) -> Self:
         """With no `models`, the default ones for the target."""
-        inputs = sample.inputs
-        target = sample.target
-        table = sample.people.table
-        models = checked_models(models or registry.default_models(target), sample)
-        if inputs.cohort.features and registry.FEATURES_ALONE not in models.values():
+        cohort, target = prepare(cohort, target, settings, compute)
+        inputs = model_inputs(cohort, target, settings, settings.only(TrainingSettings), compute)
+        models = dict(models or registry.default_models(target))
+        check_models_suit(models, cohort, target)
+        if cohort.features and FEATURES_ALONE not in models.values():
             models |= registry.models_named(["features+ridge"])
-        fold_values = tables.categories(table, settings.fold_column)
+        seed = settings.random_seed
         try:
-            folds = plan_folds(target, inputs.groups, fold_values, settings, settings.random_seed)
+            folds = folds_for(cohort, target, settings, seed)
         except InputError as error:
-            raise InputError(f"{error}{who_is_left_out(sample.people.left_out)}") from error
-        tables.check_harmonizable(inputs.cohort.phenotypes, folds, settings)
+            raise InputError(f"{error}{who_is_left_out(cohort.left_out)}") from error
+        tables.check_harmonizable(cohort.phenotypes, folds, settings)
         inputs.run_on(within_memory(inputs, list(models.values()), folds, settings))
-        confounds = find_confounds(sample.people, inputs, settings)
-        known = inputs.cohort.phenotypes
-        further = [name for name in confounds.names if name in table and name not in known]
-        described = known.join(
-            confounds.table.loc[:, ~confounds.table.columns.duplicated()][further]
-        )
-        described = described.assign(**tables.columns(table, settings.describe))
+        confounds = find_confounds(cohort, target, inputs, settings.only(NamingSettings), seed)
+        described = _described(cohort, confounds, settings.describe)
         adaptation = Adaptation.asked_for(settings, target)
         if adaptation:
             adaptation.check(target.values[fold.test] for fold in folds)
-        return cls(sample, models, folds, confounds, described, adaptation)
+        return cls(cohort, target, folds, models, confounds, inputs, described, adaptation)
 
 
-def cohort_of(
-    people: Candidates, settings: CohortSettings
-) -> tuple[Cohort, tuple[str, ...], PhenotypeEncoder]:
-    """The cohort, the phenotypes that the settings name for its graph, and their encoder."""
-    recorded = people.recorded.assign(**series_facts(people.atlases[0].series))
-    if "protocol" in recorded and recorded["protocol"].nunique() < 2:
-        recorded = recorded.drop(columns="protocol")
-    known, asked, encoder = tables.known_phenotypes(
-        people.table, recorded, settings, people.target.column
-    )
-    features = None
-    if people.features is not None:
-        names = tuple(map(str, people.features.columns))
-        features = Block("features", people.features.to_numpy(np.float32), columns=names)
-    return Cohort(people.atlases, known, people.gaps_known, features), asked, encoder
+def prepare(
+    cohort: Cohort, target: Target, settings: GroupSettings, compute: Compute
+) -> tuple[Cohort, Target]:
+    """The cohort with its phenotypes and families, and without copies whose outcomes conflict.
+
+    Rows are of one family if they are of one person, share a family id, or have matching scans.
+    """
+    everyone = cohort.index
+    logs = Connectomes(cohort.series, compute=compute).log_correlations()
+    repeats = find_repeats(cohort.runs, logs, cohort.people)
+    matches = list(repeats.matches)
+    if cohort.headcount < len(cohort):  # One scan can also be filed as two sessions.
+        copies = [match for match in find_copies(cohort.runs, logs) if match.same_scan]
+        matches += [match for match in copies if match not in matches]
+    twins = _twins(matches, everyone)
+    conflicts = _conflicting_copies(matches, everyone, target)
+    cohort = cohort.without(conflicts)
+    kept = everyone.get_indexer(cohort.index)
+    target = replace(target[kept], people=cohort.people)
+    if conflicts:
+        check_enough(target, cohort.left_out)
+
+    cohort = tables.with_phenotypes(cohort, settings, target.column)
+    family_ids = tables.families(cohort.table, settings.keep_together)
+    same_person = independent_units(len(everyone), pairs=matches)[kept]
+    known = independent_units(len(cohort), [cohort.people, same_person, *family_ids.values()])
+    cohort = replace(cohort, families=known)
+    families = _with_look_alikes(cohort, target, repeats.look_alikes, everyone, settings)
+    kinship = Kinship(tuple(family_ids), twins, not np.array_equal(families, known))
+    return replace(cohort, families=families, kinship=kinship), target
 
 
-def checked_models(models: Mapping[str, Model], sample: Sample) -> dict[str, Model]:
-    cohort = sample.inputs.cohort
+def model_inputs(
+    cohort: Cohort,
+    target: Target,
+    settings: CohortSettings,
+    training: TrainingSettings,
+    compute: Compute,
+) -> Inputs:
+    """What models get of a prepared cohort. `target` only serves to refuse what gives it away."""
+    terms, neighbours_by = tables.graph_terms(cohort.phenotypes, target, settings)
+    tables.check_gamma(terms, training)
+    if cohort.features:
+        measures = pd.DataFrame(cohort.features.values, cohort.index, list(cohort.features.columns))
+        tables.refuse_giveaways("--features", measures.astype(float), target)
+    return Inputs(cohort.for_models(), training, compute, cohort.families, terms, neighbours_by)
+
+
+def folds_for(cohort: Cohort, target: Target, settings: FoldSettings, seed: int) -> list[Fold]:
+    fold_values = tables.categories(cohort.table, settings.fold_column)
+    return plan_folds(target, cohort.families, fold_values, settings, seed)
+
+
+def check_models_suit(models: Mapping[str, Model], cohort: Cohort, target: Target) -> None:
+    """Refuse a model that cannot learn this target from these data."""
     for name, model in models.items():
         if model.lagged and cohort.precomputed:
             raise InputError(
                 f"{name} needs time series, but the input was ready-made correlation matrices. "
                 "Choose other --models, or give the participant level the series."
             )
-        registry.check_model(name, model, sample.target, cohort.gaps_known)
-        if model == registry.FEATURES_ALONE and not cohort.features:
+        registry.check_model(name, model, target, cohort.gaps_known)
+        if model == FEATURES_ALONE and not cohort.features:
             raise InputError(f"{name} takes the measures of --features; give those too.")
     name, primary = next(iter(models.items()))
     if cohort.features and not primary.takes_features:
         raise InputError(f"{name} cannot take --features; put another model first in --models.")
-    return dict(models)
+
+
+def _described(cohort: Cohort, confounds: Confounds, asked: Sequence[str]) -> pd.DataFrame:
+    """The phenotypes, the table's other confounds, and the columns of --describe."""
+    known = cohort.phenotypes
+    further = [name for name in confounds.names if name in cohort.table and name not in known]
+    values = confounds.table.loc[:, ~confounds.table.columns.duplicated()]
+    return known.join(values[further]).assign(**tables.columns(cohort.table, asked))
 
 
 def _twins(matches: Sequence[Match], ids: pd.Index) -> dict[str, list[str]]:
@@ -193,32 +177,30 @@ def _twins(matches: Sequence[Match], ids: pd.Index) -> dict[str, list[str]]:
 
 
 def _with_look_alikes(
-    groups: Array,
-    pairs: Sequence[Match],
-    ids: pd.Index,
-    people: Candidates,
-    settings: GroupSettings,
+    cohort: Cohort, target: Target, pairs: Sequence[Match], ids: pd.Index, settings: GroupSettings
 ) -> Array:
-    """Look-alikes count as families too, from the closest `pairs` of `ids` on.
+    """The families, with look-alikes joined too. `pairs` are positions in `ids`, closest first.
 
     A suspicion is no reason to refuse a study, so they are joined only while folds can be filled.
     """
-    fold_values = tables.categories(people.table, settings.fold_column)
+    if not pairs:
+        return cohort.families
 
     def joined(count: int) -> Array:
         alike = pd.Series(independent_units(len(ids), pairs=pairs[:count]), ids)
-        return independent_units(len(groups), [groups, alike[people.table.index]])
+        return independent_units(len(cohort), [cohort.families, alike[cohort.index]])
 
     def too_many(count: int) -> bool:
+        larger = replace(cohort, families=joined(count))
         try:
-            plan_folds(people.target, joined(count), fold_values, settings, settings.random_seed)
+            folds_for(larger, target, settings, settings.random_seed)
         except InputError:
             return True
         return False
 
     count = len(pairs)
-    if np.array_equal(joined(count), groups):
-        return groups
+    if np.array_equal(joined(count), cohort.families):
+        return cohort.families
     handling = "Meanwhile, each set of look-alikes counts as one family."
     if settings.model is None and too_many(count):  # A saved model is tested without folds
         count = bisect_left(range(1, count), True, key=too_many)
@@ -234,10 +216,10 @@ def _with_look_alikes(
     return joined(count)
 
 
-def _conflicting_copies(matches: Sequence[Match], people: Candidates) -> dict[str, LeftOut]:
+def _conflicting_copies(
+    matches: Sequence[Match], ids: pd.Index, target: Target
+) -> dict[str, LeftOut]:
     """One scan under ids with different outcomes. Nothing says which of them is right."""
-    ids = people.table.index
-    target = people.target
     copies = independent_units(len(ids), pairs=[match for match in matches if match.same_scan])
     conflicting = pd.Series(target.values).groupby(copies).transform("nunique") > 1
     cause = f"the same scan as someone with another {target.column}"
@@ -262,8 +244,8 @@ class Analysis:
         cls, study: Study, permutations: int | None, seed: int, store: Store | None = None
     ) -> Self:
         """Every model gets the same folds, and any permutations are the same too."""
-        inputs = study.sample.inputs
-        target = study.sample.target
+        inputs = study.inputs
+        target = study.target
         inputs.run_on(inputs.compute.with_device_resolved())
         evaluations = []
         unadapted = []

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bids_ecgcn.analyses.connections import Explainer, design_of, difference_tables
 from bids_ecgcn.analyses.study import Analysis
+from bids_ecgcn.cohort.enrolment import ledger
 from bids_ecgcn.core.pieces import at_least_single, column_pieces
 from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import explanation
@@ -20,24 +21,26 @@ from bids_ecgcn.evaluation.table_one import table_one
 from bids_ecgcn.evaluation.verdict import Verdict, compare
 from bids_ecgcn.evaluation.wording import statement
 from bids_ecgcn.models.base import Inputs
-from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.group import RelevanceSettings
 
 Tables = dict[str, pd.DataFrame]
 _ALWAYS = ("confounds", "comparisons", "relevance", "edges", "networks")  # Written even when empty
 
 
-def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
-    sample = analysis.study.sample
+def tables_of(
+    analysis: Analysis, settings: RelevanceSettings, seed: int, post_hoc_power: bool
+) -> Tables:
+    study = analysis.study
     evaluations = analysis.evaluations
-    inputs = sample.inputs
-    target = sample.target
-    ids = np.array(sample.inputs.cohort.ids, object)
+    inputs = study.inputs
+    target = study.target
+    ids = np.array(study.cohort.ids, object)
 
     def by_model(table: Callable[[Evaluation], pd.DataFrame]) -> pd.DataFrame:
         return _stacked({evaluation.name: table(evaluation) for evaluation in evaluations})
 
     tables = {
-        "cohort": sample.ledger,
+        "cohort": ledger(study.cohort, target),
         "confounds": analysis.study.confounds.reasons,
         "regions": inputs.cohort.atlas.regions,
         "demographics": table_one(analysis.study.described, target),
@@ -52,14 +55,14 @@ def tables_of(analysis: Analysis, settings: GroupSettings) -> Tables:
         "timing": by_model(_timing),
         "training": by_model(_training),
         "graph": by_model(lambda each: _graph(each, ids)),
-        **_relevance(analysis, settings),
+        **_relevance(analysis, settings, seed),
     }
     inputs.connectomes.forget_views()  # To make room for group EC
     tables["motion"] = _motion(inputs)
-    tables |= difference_tables(analysis.study, settings.random_seed)
+    tables |= difference_tables(analysis.study, seed)
     if isinstance(target, TwoGroups):
         tables["calibration"] = by_model(_calibration)
-        if settings.post_hoc_power:
+        if post_hoc_power:
             tables["power"] = by_model(_power)
     if "site" in inputs.cohort.phenotypes:
         sites = inputs.cohort.phenotypes["site"]
@@ -183,14 +186,14 @@ def _graph(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"participant_id": own, "neighbour": other, "weight": edges[:, 2]})
 
 
-def _relevance(analysis: Analysis, settings: GroupSettings) -> Tables:
-    inputs = analysis.study.sample.inputs
+def _relevance(analysis: Analysis, settings: RelevanceSettings, seed: int) -> Tables:
+    inputs = analysis.study.inputs
     by_file: dict[str, Tables] = {}
     for each in analysis.evaluations:
         if each.model.explains and explanation.explanations(each):
             design = design_of(analysis.study)
             explainer = Explainer(each, analysis.verdicts[each.name], inputs, design, settings)
-            for name, table in explainer.tables(settings.random_seed).items():
+            for name, table in explainer.tables(seed).items():
                 by_file.setdefault(name, {})[each.name] = table
             inputs.forget()
     columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]

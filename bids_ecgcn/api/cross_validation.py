@@ -12,10 +12,11 @@ from bids_ecgcn.analyses.study import Analysis, Study
 from bids_ecgcn.analyses.summaries import tables_of
 from bids_ecgcn.api.estimators import SETTING_OF, ConnectomeEstimator, model_of
 from bids_ecgcn.api.messages import python_messages
-from bids_ecgcn.api.people import GivenPeople, sample_of
-from bids_ecgcn.cohort.enrolment import Candidates, LeftOut, check_enough
+from bids_ecgcn.api.people import GivenData, compute_of, warn_of_left_out
+from bids_ecgcn.cohort.enrolment import check_enough
+from bids_ecgcn.core.data import Cohort, LeftOut
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.core.target import Target, TwoGroups
 from bids_ecgcn.group import check_adaptation, check_models, name_unused
 from bids_ecgcn.inputs.phenotypes.columns import MISSING_CODES, column
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes, read_outcomes
@@ -102,16 +103,17 @@ def cross_validate(
     settings = GroupSettings.given(settings)
     _refuse_ignored(settings)
     chosen = _models(models, settings)
-    people = GivenPeople.of(series, phenotypes)
+    people = GivenData.of(series, phenotypes)
     check_adaptation(settings)
     name_unused(check_models(chosen or models_named(DEFAULT), settings))
     people = people if regions is None else people.with_regions(regions)
     outcomes = outcomes_of(people, labels, target, settings.only(TargetSettings))
-    candidates = _labelled(people, outcomes, groups, settings)
+    cohort, known = _labelled(people.cohort(groups, settings.features), outcomes)
     with threadpool_limits(1):  # So that no sum depends on the machine's cores
-        study = Study.of(sample_of(candidates, settings), chosen, settings)
+        study = Study.of(cohort, known, chosen, settings, compute_of(settings))
+        warn_of_left_out(study.cohort)
         analysis = Analysis.run(study, settings.permutations, settings.random_seed)
-        tables = tables_of(analysis, settings)
+        tables = tables_of(analysis, settings, settings.random_seed, settings.post_hoc_power)
     main = {each.name: tables[each.name] for each in fields(Results) if each.name != "tables"}
     return Results(**main, tables=tables)
 
@@ -152,23 +154,18 @@ def _model(given: Any) -> tuple[str, Model]:
     return model_of(given.model, given.measure, given.lasso)
 
 
-def _labelled(
-    people: GivenPeople, outcomes: Outcomes, groups: Any, settings: GroupSettings
-) -> Candidates:
-    """The rows that have an outcome."""
-    rows = list(outcomes.labels.index)
-    ids = people.ids
-    # The zeros only hold the places of those who are about to be left out.
-    target = replace(outcomes, values=dict.fromkeys(rows, 0.0) | outcomes.values).target(rows)
+def _labelled(cohort: Cohort, outcomes: Outcomes) -> tuple[Cohort, Target]:
+    """The rows that have an outcome, and their target. `outcomes` is by position."""
+    ids = cohort.index
     left_out = {ids[int(row)]: LeftOut.of(reason) for row, reason in outcomes.left_out.items()}
-    everyone = people.candidates(target, groups, settings.features)
-    candidates = replace(everyone, labels=outcomes.labels.set_axis(ids)).without(left_out)
-    check_enough(candidates.target, left_out)
-    return candidates
+    target = outcomes.target([row for row in outcomes.labels.index if row in outcomes.values])
+    check_enough(target, left_out)
+    cohort = replace(cohort, labels=outcomes.labels.set_axis(ids))
+    return cohort.without(left_out), target
 
 
 def outcomes_of(
-    people: GivenPeople, labels: Any, kind: Kind | None, settings: TargetSettings
+    people: GivenData, labels: Any, kind: Kind | None, settings: TargetSettings
 ) -> Outcomes:
     """By each row's position, as text. Without `labels`, they are a column of the phenotypes."""
     if kind not in (None, "classes", "number"):

@@ -26,20 +26,22 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from bids_ecgcn.analyses.study import Sample, checked_models
+from bids_ecgcn.analyses.study import check_models_suit, model_inputs, prepare
 from bids_ecgcn.api.connectivity import Connectivity, GroupSparseEC
 from bids_ecgcn.api.messages import python_errors, python_messages
-from bids_ecgcn.api.people import GivenPeople, compute_of, sample_of
+from bids_ecgcn.api.people import GivenData, compute_of, warn_of_left_out
 from bids_ecgcn.api.series import Series, taking_series
+from bids_ecgcn.cohort.phenotypes import encoder_of
+from bids_ecgcn.cohort.scoring import InputSchema, new_inputs
 from bids_ecgcn.connectivity.measures import MEASURES
-from bids_ecgcn.core.data import Array, Block, Cohort
+from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.memory import within_memory
 from bids_ecgcn.group import check_models, name_unused
 from bids_ecgcn.inputs.phenotypes.columns import MISSING_CODES, has_column
-from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, number_column, series_facts
+from bids_ecgcn.inputs.phenotypes.encoder import series_facts
 from bids_ecgcn.models.base import Fitted, Inputs, Model, Split
 from bids_ecgcn.models.baselines import Scikit
 from bids_ecgcn.models.registry import DEFAULT, LINEAR_BASELINE, model_named, models_named
@@ -123,83 +125,65 @@ def _check_estimator(model: Any) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Needs:
-    """What a model must be told of a new person."""
-
-    regions: Mapping[str, Sequence[str]]  # By atlas, in the model's order
-    phenotypes: PhenotypeEncoder
-    features: Sequence[str] = ()
-    strict: bool = True  # Whether a phenotype that is absent is refused, or counts as unknown
-    check_order: Callable[[Sequence[Array]], None] | None = None  # Of unnamed regions
-
-    @classmethod
-    def of(cls, sample: Sample) -> Self:
-        cohort = sample.inputs.cohort
-        return cls(
-            {each.atlas.name: each.atlas.names for each in cohort.atlases},
-            sample.encoder,
-            cohort.features.columns if cohort.features else (),
+def _in_models_atlases(schema: InputSchema, given: Mapping[str, Series]) -> dict[str, Series]:
+    """The series under the model's names, in its order of atlases. A single atlas needs no name."""
+    if len(given) == len(schema.regions) == 1:
+        given = dict(zip(schema.regions, given.values(), strict=True))
+    absent = [name for name in schema.regions if name not in given]
+    if absent:
+        raise InputError(
+            f"There are no series in {listing(absent)}. Give each person as a dict with the "
+            f"keys {listing(schema.regions)}."
         )
+    for name, regions in schema.regions.items():
+        given[name].check_against(regions)
+    return {name: Series(given[name].values, tuple(own)) for name, own in schema.regions.items()}
 
-    def cohort(self, people: GivenPeople) -> Cohort:
-        """Each person is read in the training set's terms, whoever else is among them."""
-        atlases = replace(people, atlases=self._atlases(people.atlases)).pooled()
-        if self.check_order and any(each.unnamed for each in people.atlases.values()):
-            self.check_order(atlases[0].series)
-        phenotypes = self._phenotypes(people.table, series_facts(atlases[0].series))
-        if absent := [name for name in self.features if not has_column(people.table, name)]:
-            raise InputError(f"phenotypes lacks {listing(absent)}, the model's own features.")
-        features = None
-        if self.features:
-            values = np.column_stack([number_column(people.table, name) for name in self.features])
-            features = Block("features", values.astype(np.float32), columns=tuple(self.features))
-        return Cohort(atlases, phenotypes, features=features)
 
-    def _atlases(self, given: Mapping[str, Series]) -> dict[str, Series]:
-        if len(given) == len(self.regions) == 1:
-            given = dict(zip(self.regions, given.values(), strict=True))
-        if absent := [name for name in self.regions if name not in given]:
-            raise InputError(
-                f"There are no series in {listing(absent)}. Give each person as a dict with the "
-                f"keys {listing(self.regions)}."
+def _stated(
+    schema: InputSchema, table: pd.DataFrame, series: list[Array], strict: bool
+) -> pd.DataFrame:
+    """`schema.stated`. If `strict`, an absent phenotype is refused; otherwise it is unknown."""
+    absent = [name for name in schema.features if not has_column(table, name)]
+    if absent:
+        raise InputError(f"phenotypes lacks {listing(absent)}, the model's own features.")
+    stated = schema.stated(table)
+    given = {*stated, *series_facts(series[:1])}
+    absent = [name for name in schema.encoder.kinds if name not in given]
+    if absent and strict:
+        raise InputError(
+            f"phenotypes lacks {listing(absent)}, which fit had. Give them to both fit and "
+            "predict, with NaN if unknown; in cross-validation, as columns beside the series."
+        )
+    if absent:
+        log.warning("phenotypes lacks %s, so that counts as unknown.", listing(absent))
+    stated = stated.reset_index(drop=True)
+    note = schema.encoder.note_on_sites(stated)
+    if note:
+        log.warning("%s", note)
+    return stated
+
+
+def _warn_of_new_categories(schema: InputSchema, phenotypes: pd.DataFrame) -> None:
+    for name, levels in schema.encoder.levels.items():
+        new = set(phenotypes[name].dropna()) - set(levels)
+        if levels and new:
+            log.warning(
+                "The model was trained on nobody whose %s is %s.", name, listing(sorted(new))
             )
-        for name, regions in self.regions.items():
-            given[name].check_against(regions)
-        return {name: Series(given[name].values, tuple(own)) for name, own in self.regions.items()}
-
-    def _phenotypes(self, table: pd.DataFrame, facts: Mapping[str, list[float]]) -> pd.DataFrame:
-        encoder = self.phenotypes
-        stated = encoder.stated(table).reset_index(drop=True)
-        absent = [name for name in encoder.kinds if name not in stated and name not in facts]
-        if absent and self.strict:
-            raise InputError(
-                f"phenotypes lacks {listing(absent)}, which fit had. Give them to both fit and "
-                "predict, with NaN if unknown; in cross-validation, as columns beside the series."
-            )
-        if absent:
-            log.warning("phenotypes lacks %s, so that counts as unknown.", listing(absent))
-        if note := encoder.note_on_sites(stated):
-            log.warning("%s", note)
-        known = encoder.with_scans(stated, pd.DataFrame(facts))
-        for name, levels in encoder.levels.items():
-            if levels and (new := sorted(set(known[name].dropna()) - set(levels))):
-                log.warning("The model was trained on nobody whose %s is %s.", name, listing(new))
-        return known
 
 
-def train(model: Model, sample: Sample, settings: GroupSettings) -> Fitted:
-    """On everyone in the sample."""
-    inputs = sample.inputs
-    split = Split(np.arange(len(inputs)), sample.target, settings.random_seed, explain=False)
+def _train(model: Model, inputs: Inputs, target: Target, settings: GroupSettings) -> Fitted:
+    """Train on everyone."""
+    split = Split(np.arange(len(inputs)), target, settings.random_seed, explain=False)
     if model.transductive:
-        return Waiting(model, inputs.cohort, inputs.groups, inputs.terms, split, settings)
+        return DeferredFit(model, inputs.cohort, inputs.groups, inputs.terms, split, settings)
     _prepare(inputs, model, split, settings)
     return model.fit(inputs, split)
 
 
 @dataclass(frozen=True, eq=False)
-class Waiting:
+class DeferredFit:
     """A transductive model with its training set. It trains once the new people are there."""
 
     model: Model
@@ -234,7 +218,7 @@ def _joined(known: Cohort, new: Cohort) -> Cohort:
     if features and new.features:
         features = replace(features, values=np.vstack([features.values, new.features.values]))
     phenotypes = pd.concat([known.phenotypes, new.phenotypes], ignore_index=True)
-    return Cohort(atlases, phenotypes, features=features)
+    return replace(known, atlases=atlases, phenotypes=phenotypes, features=features)
 
 
 class ConnectomeEstimator(BaseEstimator):
@@ -289,7 +273,7 @@ class ConnectomeEstimator(BaseEstimator):
         """
         self.__dict__.pop("fitted_", None)  # A fit that fails must not leave the last model
         settings = self._settings()
-        people = GivenPeople.of(X, phenotypes)
+        people = GivenData.of(X, phenotypes)
         name, model = self._model(settings)
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
@@ -297,11 +281,22 @@ class ConnectomeEstimator(BaseEstimator):
         if labels.isna().any():
             raise InputError(f"y is missing in rows {listing(labels.index[labels.isna()])}.")
         target = self._target(labels, people.column_of(labels))
+        cohort = people.cohort(groups, settings.features)
+        compute = compute_of(settings)
+        training = settings.only(TrainingSettings)
         with threadpool_limits(1):
-            sample = sample_of(people.candidates(target, groups, settings.features), settings)
-            checked_models({name: model}, sample)
-            self.fitted_ = train(model, sample, settings)
-        self.needs_ = Needs.of(sample)
+            cohort, target = prepare(cohort, target, settings, compute)
+            inputs = model_inputs(cohort, target, settings, training, compute)
+            warn_of_left_out(cohort)
+            check_models_suit({name: model}, cohort, target)
+            self.fitted_ = _train(model, inputs, target, settings)
+        self.schema_ = InputSchema(
+            {each.atlas.name: each.atlas.names for each in cohort.atlases},
+            encoder_of(cohort, settings, target.column),
+            cohort.features.columns if cohort.features else (),
+        )
+        self._needs_phenotypes = True
+        self._check_order: Callable[[Sequence[Array]], None] | None = None
         self.settings_ = settings
         self._had_phenotypes = len(people.table.columns) > 0
         return self
@@ -311,7 +306,8 @@ class ConnectomeEstimator(BaseEstimator):
         cls,
         fitted: Fitted,
         classes: Sequence[Any] | None,
-        needs: Needs,
+        schema: InputSchema,
+        check_order: Callable[[Sequence[Array]], None] | None = None,
         **parameters: Any,
     ) -> "ConnectomeClassifier | ConnectomeRegressor":
         """An estimator around a model that was trained elsewhere, such as a saved one.
@@ -321,8 +317,10 @@ class ConnectomeEstimator(BaseEstimator):
         fitted : Fitted
         classes : list or None
             The labels in the order of the scores, so controls first. None gives a regressor.
-        needs : Needs
-            The regions, phenotypes and own measures that it reads.
+        schema : InputSchema
+            The regions, phenotypes and own measures that it reads. Absent phenotypes are unknown.
+        check_order : callable, optional
+            Refuses series without region names whose columns seem to be in another order.
         **parameters
             The estimator's own, such as `model` and `ec_alpha`.
         """
@@ -333,7 +331,9 @@ class ConnectomeEstimator(BaseEstimator):
             estimator.classes_ = np.sort(classes)
         estimator.fitted_ = fitted
         estimator.settings_ = estimator._settings()
-        estimator.needs_ = needs
+        estimator.schema_ = schema
+        estimator._needs_phenotypes = False
+        estimator._check_order = check_order
         estimator._had_phenotypes = True
         return estimator
 
@@ -354,13 +354,21 @@ class ConnectomeEstimator(BaseEstimator):
 
     def _scores(self, X: Any, phenotypes: pd.DataFrame | None) -> Array:
         check_is_fitted(self)
-        people = GivenPeople.of(X, phenotypes)
+        people = GivenData.of(X, phenotypes)
         if len(people.table.columns) and not self._had_phenotypes:
             raise InputError("Give phenotypes to both fit and predict, or to neither.")
+        schema = self.schema_
         training = self.settings_.only(TrainingSettings)
         compute = compute_of(self._settings())
         with threadpool_limits(1):
-            scores = self.fitted_.predict(Inputs(self.needs_.cohort(people), training, compute))
+            cohort = replace(people, atlases=_in_models_atlases(schema, people.atlases)).cohort()
+            if self._check_order and any(each.unnamed for each in people.atlases.values()):
+                self._check_order(cohort.series)
+            stated = _stated(schema, people.table, cohort.series, self._needs_phenotypes)
+            series = [each.series for each in cohort.atlases]
+            inputs = new_inputs(schema, series, stated, cohort.scans, training, compute)
+            _warn_of_new_categories(schema, inputs.cohort.phenotypes)
+            scores = self.fitted_.predict(inputs)
         if not np.isfinite(scores).all():
             raise InputError("Training diverged. Lower --learning-rate.")
         return scores.astype(float)
@@ -527,17 +535,14 @@ def load_model(
     saved = python_errors(read_model, {"model": "path"})(Path(path))
     if not same_sites:
         saved = saved.for_other_data_set()
-    training = saved.training
-    needs = Needs(
-        training.regions,
-        saved.parts.phenotypes,
-        training.features,
-        strict=False,
-        check_order=saved.check_order,
-    )
     classes = _as_read_from_a_table(saved.target.names) or None
     return ConnectomeEstimator._from_fitted(
-        saved.parts.fitted, classes, needs, model=saved.name, ec_alpha=training.ec_alpha
+        saved.parts.fitted,
+        classes,
+        InputSchema.of(saved),
+        saved.check_order,
+        model=saved.name,
+        ec_alpha=saved.training.ec_alpha,
     )
 
 

@@ -9,26 +9,23 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from bids_ecgcn.analyses.study import Sample
 from bids_ecgcn.api.series import Series, by_atlas
-from bids_ecgcn.cohort.enrolment import Candidates
 from bids_ecgcn.cohort.phenotypes import own_measures
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.core.data import Atlas, AtlasSeries
+from bids_ecgcn.core.data import Atlas, AtlasSeries, Cohort
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.folds import independent_units
 from bids_ecgcn.inputs.phenotypes.columns import meaning
 from bids_ecgcn.parallel.compute import Compute
-from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings import CommonSettings
 
 ID = "participant_id"
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class GivenPeople:
-    """Series and phenotypes, matched by position."""
+class GivenData:
+    """The series and phenotypes that a caller passed, checked and matched by position."""
 
     atlases: Mapping[str, Series]
     table: pd.DataFrame  # With the caller's index; it has no columns if none were given
@@ -104,7 +101,7 @@ class GivenPeople:
             return ids
         return pd.Index([f"{each}_row-{row}" for row, each in enumerate(ids)], name=ID)
 
-    def pooled(self) -> tuple[AtlasSeries, ...]:
+    def _pooled(self) -> tuple[AtlasSeries, ...]:
         for each in self.atlases.values():
             count = each.values[0].shape[1]
             names = each.regions
@@ -118,22 +115,14 @@ class GivenPeople:
             for name, each in self.atlases.items()
         )
 
-    def candidates(self, target: Target, groups: Any, features: Sequence[str]) -> Candidates:
+    def cohort(self, groups: Any = None, features: Sequence[str] = ()) -> Cohort:
         """Rows with one value of `groups`, or one participant_id, are never split up."""
         shared = [] if groups is None else [self.one_each(groups, "groups")]
         if ID in self.table:
             shared.append(self.table[ID])
-        atlases = self.pooled()
         table = self.table.set_axis(self.ids)
-        return Candidates(
-            atlases,
-            table,
-            target,
-            pd.DataFrame(index=table.index),
-            [[each] for each in atlases[0].series],
-            independent_units(len(self), shared),
-            own_measures(table, features) if features else None,
-        )
+        cohort = Cohort.from_arrays(self._pooled(), table, independent_units(len(self), shared))
+        return replace(cohort, features=own_measures(table, features)) if features else cohort
 
 
 def _same(one: pd.Series, other: pd.Series) -> bool:
@@ -142,14 +131,14 @@ def _same(one: pd.Series, other: pd.Series) -> bool:
     return one.dropna().tolist() == other.dropna().tolist()
 
 
-def sample_of(candidates: Candidates, settings: GroupSettings) -> Sample:
-    """The command line's sample. A caller has no cohort.tsv to read, so is told who is left out."""
-    sample = Sample.of(candidates, settings, compute_of(settings))
-    if left_out := sample.people.left_out:
+def warn_of_left_out(cohort: Cohort) -> None:
+    """A caller has no cohort.tsv to read, and so is told who is left out."""
+    left_out = cohort.left_out
+    if left_out:
         reasons = listing((f"{row} ({each.reason})" for row, each in left_out.items()), 6)
-        log.warning("%d of %d rows were left out: %s.", len(left_out), len(sample.ledger), reasons)
-    return sample
+        everyone = len(cohort) + len(left_out)
+        log.warning("%d of %d rows were left out: %s.", len(left_out), everyone, reasons)
 
 
-def compute_of(settings: GroupSettings) -> Compute:
+def compute_of(settings: CommonSettings) -> Compute:
     return replace(Compute.from_settings(settings), progress=False)

@@ -13,7 +13,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bids_ecgcn.cohort.enrolment import read_tables
+from bids_ecgcn.cohort.enrolment import EnrolmentSettings, read_roster
 from bids_ecgcn.cohort.phenotypes import categories
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_json, sweep, write_text
@@ -80,13 +80,13 @@ def check_group(
     for subject in dataset.subjects(settings.participant_label):
         runs = find_subject(dataset, subject, selection).selected
         scanned[subject] = {run.entities["ses"] for run in runs if "ses" in run.entities}
-    table, outcomes, _ = read_tables(input_dir, scanned, settings)
-    check_same_question(output_dir, settings, outcomes.target([]))
+    roster = read_roster(input_dir, scanned, settings.only(EnrolmentSettings))
+    check_same_question(output_dir, settings, roster.outcomes.target([]))
     named = (*settings.phenotypes, *settings.adjusted_for, *settings.describe)
     for name in filter(None, (*named, settings.fold_column, settings.keep_together)):
         # Motion and the like are yet to be measured.
         if name.lower() not in ("none", "mean_fd", *ACQUISITION):
-            categories(table, name)
+            categories(roster.table, name)
 
 
 @dataclass(frozen=True, kw_only=True)

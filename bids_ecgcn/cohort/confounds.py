@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.cohort.enrolment import Candidates
+from bids_ecgcn.cohort.enrolment import within_people
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError, listing
@@ -34,7 +34,7 @@ from bids_ecgcn.inputs.phenotypes.encoder import SCANNER_COLUMN
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.models.baselines import ACQUISITION, DEMOGRAPHICS
-from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.group import CohortSettings, ConfoundSettings, FoldSettings
 from bids_ecgcn.settings.option import as_words, flag
 
 NAMING_OPTIONS = ("confounds", "covariates", "phenotypes", "harmonize", "fold_column")
@@ -49,6 +49,11 @@ _BATCH_WORDS = re.compile(
 _NUISANCE_WORDS = re.compile(r"\b((pt)?age\b|(mean)?fd|motion)")
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamingSettings(FoldSettings, ConfoundSettings, CohortSettings):
+    """The settings with an option that can name a confound."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,22 +75,24 @@ class _Variable:
 
 
 def find_confounds(
-    people: Candidates,
+    cohort: Cohort,
+    target: Target,
     inputs: Inputs,
-    settings: GroupSettings,
+    settings: NamingSettings,
+    seed: int,
     of_model: Sequence[str] = (),
 ) -> Confounds:
-    """`of_model` names the phenotypes that a saved model is given."""
-    target = people.target
-    known = list(_known(people, inputs.cohort, settings, of_model))
-    others = list(_other_columns(people, known, settings))
-    excused = _excused(settings, [*known, *others], people.table)
+    """The study's confounds. `of_model` names the phenotypes that a saved model is given."""
+    known = list(_known(cohort, target, settings, of_model))
+    others = list(_other_columns(cohort, target, known, settings))
+    excused = _excused(settings, [*known, *others], cohort.table)
     known += [each for each in others if each.name in excused]
-    known = [_checked(each, people, excused) for each in known]
-    others = [_checked(each, people, excused) for each in others if each.name not in excused]
+    others = [each for each in others if each.name not in excused]
+    known = [_checked(each, target, cohort.people, excused) for each in known]
+    others = [_checked(each, target, cohort.people, excused) for each in others]
 
     given = [each for each in known if each.used or each.name in excused]
-    variables = known + _screened(others, given, people, inputs, settings.random_seed)
+    variables = known + _screened(others, given, target, inputs, seed)
     used = [each for each in variables if each.used]
     # A variable may have several columns. The first one that is used speaks for it.
     reasons = pd.DataFrame(
@@ -94,7 +101,7 @@ def find_confounds(
     )
     confounds = Confounds(
         target,
-        _table(used, people.table.index),
+        _table(used, cohort.index),
         inputs.groups,
         diagnoses=tuple(each.name for each in used if each.is_diagnosis),
         batch=next((each.values for each in used if each.is_batch), None),
@@ -105,14 +112,14 @@ def find_confounds(
 
 
 def _known(
-    people: Candidates, cohort: Cohort, settings: GroupSettings, of_model: Sequence[str]
+    cohort: Cohort, target: Target, settings: NamingSettings, of_model: Sequence[str]
 ) -> Iterator[_Variable]:
     """The variables that need no test, because of their source or their name."""
-    table = people.table
+    table = cohort.table
     named = _named(settings)
     found = dict(cohort.phenotypes.items())
-    if "session" in people.recorded and meaning(people.target.column) != "session":
-        found["session"] = people.recorded["session"]
+    if "session" in cohort.recorded and meaning(target.column) != "session":
+        found["session"] = cohort.recorded["session"]
     for name, values in found.items():
         option = named.pop(_key(name), None)
         if option:
@@ -139,11 +146,11 @@ def _known(
             yield _Variable(_named_column(table, name, False), "The saved model takes it.")
 
 
-def _names(settings: GroupSettings) -> list[str]:
+def _names(settings: NamingSettings) -> list[str]:
     return [word for option in NAMING_OPTIONS for word in as_words(getattr(settings, option))]
 
 
-def _named(settings: GroupSettings) -> dict[str, str]:
+def _named(settings: NamingSettings) -> dict[str, str]:
     """The option that names each column, by the column's `_key`."""
     named: dict[str, str] = {}
     for option in NAMING_OPTIONS:
@@ -184,19 +191,17 @@ def _coverage(cohort: Cohort) -> Iterator[_Variable]:
 
 
 def _other_columns(
-    people: Candidates, known: Sequence[_Variable], settings: GroupSettings
+    cohort: Cohort, target: Target, known: Sequence[_Variable], settings: NamingSettings
 ) -> Iterator[_Variable]:
     """The rest of the table. Those that are `used` are still to be tested."""
-    table = people.table
-    target = people.target
+    table = cohort.table
     named = _named(settings)
     spoken_for = {target.column, "participant_id", *matching_columns(table, "session")}
     for each in known:
         if each.name not in ACQUISITION and _key(each.name) not in named:
             spoken_for.update(matching_columns(table, each.name))
     spoken_for.update(name for name in table if SCANNER_COLUMN.fullmatch(name_key(name)))
-    features = () if people.features is None else people.features.columns
-    features = set(map(name_key, features))
+    features = set(map(name_key, cohort.features.columns if cohort.features else ()))
     is_known = {each.name for each in known}
     for name in table.columns.drop(list(spoken_for), errors="ignore"):
         values = _readable(table, name)
@@ -255,7 +260,7 @@ def _is_diagnosis(values: pd.Series, target: Target) -> bool:
 
 
 def _excused(
-    settings: GroupSettings, variables: Sequence[_Variable], table: pd.DataFrame
+    settings: NamingSettings, variables: Sequence[_Variable], table: pd.DataFrame
 ) -> set[str]:
     """The variables that --not-confounds names."""
     keys = set(map(_key, settings.not_confounds))
@@ -275,7 +280,7 @@ def _excused(
     return {name for name in names if _key(name) in keys}
 
 
-def _checked(variable: _Variable, people: Candidates, excused: set[str]) -> _Variable:
+def _checked(variable: _Variable, target: Target, people: Array, excused: set[str]) -> _Variable:
     """Left out, or changed, where allowing for it as it is would be wrong."""
     if variable.name in excused:
         return variable.left_out("It is named by --not-confounds.")
@@ -288,7 +293,7 @@ def _checked(variable: _Variable, people: Candidates, excused: set[str]) -> _Var
     # Allowing for a column of ids would take nothing out, and would be reported as a check.
     like_ids = not _has_few_values(values) if unasked else values.nunique() > len(values) / 2
     obstacle = ""
-    if _key(variable.name) == _key(people.target.column):
+    if _key(variable.name) == _key(target.column):
         obstacle = "It is the outcome."
     elif like_ids and not numeric:
         obstacle = "Too few people share each of its values."
@@ -299,22 +304,22 @@ def _checked(variable: _Variable, people: Candidates, excused: set[str]) -> _Var
     if values.nunique(dropna=False) < 2:
         return variable.left_out("It is the same for everyone.")
     variable = replace(variable, values=values)
-    if not people.within_people:
+    if not within_people(target, people):
         return variable
-    if variable.name == "session" and divides(values, people.target):
+    if variable.name == "session" and divides(values, target):
         return variable.left_out("It is the visit that is being compared.")
-    if variable.name == "age" or (unasked and numeric and _follows_visit(values, people)):
-        own_mean = values.groupby(people.people).transform("mean")
+    if variable.name == "age" or (unasked and numeric and _follows_visit(values, target, people)):
+        own_mean = values.groupby(people).transform("mean")
         reason = variable.reason and f"{variable.reason[:-1]}, and counts by each person's mean."
         return replace(variable, values=own_mean, reason=reason)
     return variable
 
 
-def _follows_visit(values: pd.Series, people: Candidates) -> bool:
+def _follows_visit(values: pd.Series, target: Target, people: Array) -> bool:
     """Whether a number changes with the outcome within nearly everyone, as time does."""
-    outcome = pd.Series(people.target.values, values.index, float)
-    changes = [each - each.groupby(people.people).transform("mean") for each in (values, outcome)]
-    products = (changes[0] * changes[1]).groupby(people.people).sum()
+    outcome = pd.Series(target.values, values.index, float)
+    changes = [each - each.groupby(people).transform("mean") for each in (values, outcome)]
+    products = (changes[0] * changes[1]).groupby(people).sum()
     signs = np.sign(products[products != 0])
     return len(signs) > 0 and max((signs > 0).mean(), (signs < 0).mean()) >= IN_STEP
 
@@ -322,7 +327,7 @@ def _follows_visit(values: pd.Series, people: Candidates) -> bool:
 def _screened(
     variables: Sequence[_Variable],
     given: Sequence[_Variable],
-    people: Candidates,
+    target: Target,
     inputs: Inputs,
     seed: int,
 ) -> list[_Variable]:
@@ -341,8 +346,8 @@ def _screened(
     nuisances = [name for name in words if _NUISANCE_WORDS.search(words[name])]
     results = screen(
         [each.values.iloc[rows] for each in untested],
-        people.target[rows],
-        _table(settled, people.table.index).iloc[rows],
+        target[rows],
+        _table(settled, inputs.cohort.index).iloc[rows],
         _views(inputs, rows),
         suspected=batches + nuisances,
     )
@@ -354,7 +359,7 @@ def _screened(
         elif is_category and each.name in batches and result is not Screened.UNRELATED:
             reason = "It goes with the outcome, and is named like a site."
             decided[each] = replace(each, reason=reason, is_batch=True)
-        elif _nearly_outcome(each.values, people.target):
+        elif _nearly_outcome(each.values, target):
             decided[each] = each.left_out(
                 "It nearly repeats the outcome, so the scans cannot tell. If it is a nuisance, "
                 "name it with --confounds."

@@ -1,18 +1,33 @@
-"""Join the participant outputs to the participants table, accounting for everyone."""
+"""Join the participant outputs to the participants table, and account for everyone.
+
+`enrol` gives a `Cohort` and its target. A row is a person with their runs pooled or, if the outcome
+changes between a person's sessions, one session. Everyone who is in the table or on disk ends up
+either as a row or in `Cohort.left_out`. The last part of the file applies `--include`.
+"""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bids_ecgcn.cohort.phenotypes import categories, own_measures, warn_of_odd_sexes
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.core.data import Array, AtlasSeries, Scan, is_precomputed
+from bids_ecgcn.core.data import (
+    Array,
+    AtlasSeries,
+    Block,
+    Cohort,
+    LeftOut,
+    Scan,
+    Visit,
+    participants_of,
+)
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.inputs.bids.names import Selection
@@ -28,121 +43,151 @@ from bids_ecgcn.inputs.phenotypes.participants import (
     read_visits,
 )
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
-from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs
+from bids_ecgcn.settings import CommonSettings
+from bids_ecgcn.settings.group import CohortSettings, FoldSettings, TargetSettings
+from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs, load_outputs
 
-# As in cohort.tsv, what was measured of these comes before what the table says.
+# For these, as in cohort.tsv, what the scans record comes before what the table says.
 _MEASURED = {"meanfd": "mean_fd", "repetitiontime": "repetition_time", "tr": "repetition_time"}
 _IDS = ("participantid", "participant", "subject", "sub")
 
 log = logging.getLogger(__name__)
 
 
-class LeftOut(NamedTuple):
-    cause: str  # The same words for everyone who is left out for it
-    reason: str  # With this person's figures
-
-    @classmethod
-    def of(cls, reason: str) -> Self:
-        return cls(reason, reason)
+@dataclass(frozen=True, kw_only=True)
+class EnrolmentSettings(FoldSettings, CohortSettings, TargetSettings, CommonSettings):
+    """All that decides who is analysed."""
 
 
-@dataclass(frozen=True, eq=False)
-class Candidates:
-    """The rows of an analysis, from files or from arrays. A row is a person, or one session."""
+class Roster(NamedTuple):
+    """The participants table, with a row for each person or for each session."""
 
-    atlases: tuple[AtlasSeries, ...]
-    table: pd.DataFrame  # As the user gave it, indexed by the rows' ids
-    target: Target
-    recorded: pd.DataFrame  # What the scans themselves say of motion and acquisition
-    runs: list[list[Array]]  # Each row's runs in the first atlas
-    people: Array  # (row,): whose it is
-    features: pd.DataFrame | None = None
-    gaps_known: bool = True
-    left_out: Mapping[str, LeftOut] = field(default_factory=dict)
-    labels: pd.Series | None = None  # The target as the table has it, of those left out too
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "target", replace(self.target, people=self.people))
-
-    @property
-    def within_people(self) -> bool:
-        return _within_people(self.target, self.people)
-
-    def without(self, left_out: Mapping[str, LeftOut]) -> Self:
-        kept = np.flatnonzero(~self.table.index.isin(list(left_out)))
-        return replace(
-            self,
-            atlases=tuple(
-                replace(each, series=[each.series[n] for n in kept]) for each in self.atlases
-            ),
-            table=self.table.iloc[kept],
-            target=self.target[kept],
-            recorded=self.recorded.iloc[kept],
-            runs=[self.runs[n] for n in kept],
-            people=self.people[kept],
-            features=None if self.features is None else self.features.iloc[kept],
-            left_out={**self.left_out, **left_out},
-        )
+    table: pd.DataFrame
+    outcomes: Outcomes
+    sessions: Scanned  # Each person on disk, with the sessions of their usable runs
+    visits: Mapping[str, Visit]  # By row id; empty if the rows are people
 
 
-def enrol(input_dir: Path, outputs: ParticipantOutputs, settings: GroupSettings) -> Candidates:
-    """Takes the included people's scans out of `outputs`, so that no series is held twice."""
-    return joined(*read_tables(input_dir, outputs.sessions, settings), outputs, settings)
+def enrol(
+    input_dir: Path, output_dir: Path, settings: EnrolmentSettings
+) -> tuple[Cohort, Target, ParticipantOutputs]:
+    """The cohort, its target, and the record of the outputs, whose scans the cohort now holds."""
+    outputs = load_outputs(output_dir, settings, input_dir)
+    roster = read_roster(input_dir, outputs.sessions, settings)
+    scans, outputs = separate_scans(outputs, roster)
+    cohort = join(roster, scans, outputs, settings)
+    return cohort, roster.outcomes.target(cohort.ids), outputs
 
 
-def joined(
-    table: pd.DataFrame,
-    outcomes: Outcomes,
-    by_session: bool,
+def read_roster(
+    input_dir: Path,
+    sessions: Scanned,
+    settings: EnrolmentSettings,
+    read: Callable[[pd.DataFrame, EnrolmentSettings], Outcomes] = read_outcomes,
+) -> Roster:
+    """The rows are sessions if the outcome that `read` finds changes within any person."""
+    file = settings.participants_file
+    if any(len(own) > 1 for own in sessions.values()):
+        by_visit = read_visits(input_dir, file, sessions, settings.key_columns)
+        scanned = [(person, session) for person in sessions for session in sessions[person]]
+        visits = {visit.id: visit for visit in starmap(Visit, [*scanned, *by_visit.index])}
+        table = _with_row_ids(by_visit)
+        outcomes = read(table, settings)
+        known = outcomes.labels.dropna()
+        if known.groupby(participants_of(known.index, visits)).nunique().max() > 1:
+            log.info(
+                "%s differs between a person's sessions, so each session is scored on its own, "
+                "and a person's sessions share a fold.",
+                outcomes.column,
+            )
+            return Roster(table, outcomes, sessions, visits)
+    table = read_participants(input_dir, file, sessions, settings.key_columns)
+    outcomes = read(table, settings)
+    labelled = {person: own for person, own in sessions.items() if person in outcomes.values}
+    refuse_unasked_pooling(labelled, settings)
+    return Roster(table, outcomes, sessions, {})
+
+
+def separate_scans(
+    outputs: ParticipantOutputs, roster: Roster
+) -> tuple[list[AtlasScans], ParticipantOutputs]:
+    """Each atlas's scans by row id, and a copy of `outputs` without scans.
+
+    The caller keeps that copy in place of `outputs`, so that `join` can free the scans.
+    """
+    by_atlas = []
+    for each in (AtlasScans(outputs.atlas, outputs.scans), *outputs.other_atlases):
+        by_row = defaultdict(list)
+        for person, scans in each.scans.items():
+            for scan in scans:
+                session = scan.entities.get("ses", "") if roster.visits else ""
+                by_row[Visit(person, session).id].append(scan)
+        by_atlas.append(AtlasScans(each.atlas, dict(by_row)))
+    others = [replace(each, scans={}) for each in outputs.other_atlases]
+    return by_atlas, replace(outputs, scans={}, other_atlases=others)
+
+
+def join(
+    roster: Roster,
+    by_atlas: Sequence[AtlasScans],
     outputs: ParticipantOutputs,
-    settings: GroupSettings,
-) -> Candidates:
-    sessions = outputs.sessions
-    by_atlas = [AtlasScans(outputs.atlas, outputs.scans), *outputs.other_atlases]
-    scans = [_rows(each.scans, by_session) for each in by_atlas]
-    recorded = pd.DataFrame(map(recorded_of, scans[0].values()), list(scans[0]))
-    warn_of_odd_sexes(table[table.index.isin(list(scans[0]))])
-    left_out = _left_out(table, set(scans[0]), outputs, outcomes, settings)
-    left_out = _movers(table, recorded, outputs.settings.get("max_mean_fd")) | left_out
+    settings: EnrolmentSettings,
+) -> Cohort:
+    """The cohort of those who have scans and an outcome, and pass all conditions.
+
+    `by_atlas` is the working copy of `separate_scans`. Each row is removed from it as its runs are
+    pooled, because a large cohort's series do not fit in memory twice.
+    """
+    table = roster.table
+    scans = by_atlas[0].scans
+    recorded = pd.DataFrame(map(recorded_of, scans.values()), list(scans))
+    warn_of_odd_sexes(table[table.index.isin(list(scans))])
+    left_out = _too_much_motion(table, recorded, outputs.settings.get("max_mean_fd"))
+    left_out |= _incomplete(roster, set(scans), outputs, settings)
     eligible = recorded.drop(list(left_out), errors="ignore")
-    for row, why in not_included(settings.include, table, eligible, scans[0]).items():
-        left_out[row] = LeftOut(*why)
-    ids = sorted(set(scans[0]) - set(left_out))
-    target = outcomes.target(ids)
+    left_out |= not_included(settings.include, table, eligible, scans, roster.visits)
+    ids = sorted(set(scans) - set(left_out))
+    target = roster.outcomes.target(ids)
     check_enough(target, left_out)
-    people = np.array([row.partition("_")[0] for row in ids])
-    if _within_people(target, people):  # The task may be the very difference between the visits.
+    people = pd.factorize(participants_of(ids, roster.visits))[0]
+    if within_people(target, people):  # The task may be the very difference between the visits.
         recorded["protocol"] = recorded["protocol"].str.replace(r"task-[^_ ]*_?", "", regex=True)
-    gaps_known = all(scan.gaps_known for row in ids for scan in scans[0][row])
-    several = {
-        row: [scan.series for scan in scans[0][row]] for row in ids if len(scans[0][row]) > 1
-    }
-    atlases = tuple(
-        AtlasSeries(each.atlas, [pool([scan.series for scan in own.pop(row)]) for row in ids])
-        for each, own in zip(by_atlas, scans, strict=True)
-    )
-    return Candidates(
-        atlases,
-        table.loc[ids],
-        target,
-        recorded.loc[ids],
-        [several.get(row, [only]) for row, only in zip(ids, atlases[0].series, strict=True)],
-        pd.factorize(people)[0],
-        _features(table.loc[ids], sessions, by_session, settings),
-        gaps_known,
-        left_out,
-        outcomes.labels,
+
+    series = []
+    own_scans = []
+    for row in ids:
+        runs = scans.pop(row)
+        series.append(_pooled(runs))
+        own_scans.append(runs if len(runs) > 1 else [replace(runs[0], series=series[-1])])
+    atlases = [AtlasSeries(by_atlas[0].atlas, series)]
+    for each in by_atlas[1:]:
+        atlases.append(AtlasSeries(each.atlas, [_pooled(each.scans.pop(row)) for row in ids]))
+    included = table.loc[ids]
+    return Cohort(
+        tuple(atlases),
+        pd.DataFrame(index=included.index),
+        gaps_known=all(scan.gaps_known for runs in own_scans for scan in runs),
+        features=_features(included, roster, settings),
+        precomputed=own_scans[0][0].precomputed,
+        scans=own_scans,
+        recorded=recorded.loc[ids],
+        whole_table=table,
+        labels=roster.outcomes.labels,
+        visits=roster.visits,
+        people=people,
+        families=people,
+        left_out=left_out,
     )
 
 
-def _within_people(target: Target, people: Array) -> bool:
+def within_people(target: Target, people: Array) -> bool:
     """Whether most rows are of someone who has several outcomes, as before and after a drug."""
     outcomes = pd.Series(target.values).groupby(people)
     return bool((outcomes.transform("nunique") > 1).mean() > 0.5)
 
 
 def check_enough(target: Target, left_out: Mapping[str, LeftOut]) -> None:
+    """Refuse a target that nothing can be learnt from, and say who was left out."""
     if isinstance(target, Groups):
         enough = target.sizes.min() >= 2
         counts = zip(target.sizes[::-1], target.names[::-1], strict=True)
@@ -163,35 +208,18 @@ def who_is_left_out(left_out: Mapping[str, LeftOut]) -> str:
     return f" Left out are {why}." if why else ""
 
 
-def read_tables(
-    input_dir: Path,
-    sessions: Scanned,
-    settings: GroupSettings,
-    read: Callable[[pd.DataFrame, GroupSettings], Outcomes] = read_outcomes,
-) -> tuple[pd.DataFrame, Outcomes, bool]:
-    """The table and its outcomes; by session, if the outcome changes between anyone's sessions."""
-    file = settings.participants_file
-    named = settings.key_columns
-    if any(len(own) > 1 for own in sessions.values()):
-        visits = _by_scan(read_visits(input_dir, file, sessions, named))
-        outcomes = read(visits, settings)
-        known = outcomes.labels.dropna()
-        if known.groupby(lambda row: row.partition("_")[0]).nunique().max() > 1:
-            log.info(
-                "%s differs between a person's sessions, so each session is scored on its own, "
-                "and a person's sessions share a fold.",
-                outcomes.column,
-            )
-            return visits, outcomes, True
-    table = read_participants(input_dir, file, sessions, named)
-    outcomes = read(table, settings)
-    refuse_unasked_pooling({p: sessions[p] for p in sessions if p in outcomes.values}, settings)
-    return table, outcomes, False
+def announce_left_out(cohort: Cohort) -> None:
+    """Log the most common causes."""
+    causes = Counter(each.cause for each in cohort.left_out.values())
+    for cause, count in causes.most_common(5):
+        log.info("  %d left out: %s", count, cause)
 
 
-def refuse_unasked_pooling(sessions: Scanned, settings: GroupSettings) -> None:
+def refuse_unasked_pooling(sessions: Scanned, settings: CommonSettings) -> None:
+    """Refuse people with several sessions, unless the user has chosen sessions."""
     asked = any(key == "ses" for key, _ in Selection.of(settings).conditions)
-    if not asked and (repeated := [person for person, own in sessions.items() if len(own) > 1]):
+    repeated = [person for person, own in sessions.items() if len(own) > 1]
+    if repeated and not asked:
         labels = sorted(set().union(*sessions.values()))
         raise InputError(
             f"Some people have several sessions ({listing(repeated, 3)}), and a later scan can "
@@ -200,59 +228,72 @@ def refuse_unasked_pooling(sessions: Scanned, settings: GroupSettings) -> None:
         )
 
 
-def _row_id(person: str, session: str) -> str:
-    return f"{person}_ses-{session}" if session else person
+def ledger(cohort: Cohort, target: Target) -> pd.DataFrame:
+    """The table of cohort.tsv, with a row for everyone in the user's table or on disk."""
+    left_out = cohort.left_out
+    everyone = pd.Index(sorted({*cohort.index, *left_out}), name="participant_id")
+    truth = target.table(target.guess(len(cohort)))["truth"]
+    front = pd.DataFrame(index=everyone).assign(
+        included=everyone.isin(cohort.index),
+        reason=pd.Series({row: each.reason for row, each in left_out.items()}, dtype="str"),
+        cause=pd.Series({row: each.cause for row, each in left_out.items()}, dtype="str"),
+        label=cohort.labels,
+        truth=truth.set_axis(cohort.index),
+    )
+    twins = {row: " ".join(ids) for row, ids in cohort.kinship.twins.items()}
+    details = cohort.phenotypes.drop(columns=front.columns, errors="ignore")
+    return front.join(details).assign(identical_to=pd.Series(twins, dtype="str")).reset_index()
 
 
-def split_ids(table: pd.DataFrame) -> pd.DataFrame:
-    """Where rows are sessions, give their ids as BIDS does: a participant_id and a session_id."""
-    if "participant_id" not in table or not table["participant_id"].str.contains("_ses-").any():
+def with_session_ids(table: pd.DataFrame, visits: Mapping[str, Visit]) -> pd.DataFrame:
+    """Where a result's rows are sessions, name them as BIDS does: participant_id and session_id."""
+    if not visits or "participant_id" not in table:
         return table
-    parts = table["participant_id"].str.partition("_")
-    table = table.drop(columns="session_id", errors="ignore").assign(participant_id=parts[0])
-    place = list(table.columns).index("participant_id") + 1
-    table.insert(place, "session_id", parts[2].where(parts[2] != ""))
+    rows = [visits.get(row, Visit(row)) for row in table["participant_id"]]
+    sessions = [f"ses-{row.session}" if row.session else None for row in rows]
+    if not any(sessions):
+        return table
+    table = table.drop(columns="session_id", errors="ignore")
+    table["participant_id"] = [row.participant for row in rows]
+    table.insert(list(table.columns).index("participant_id") + 1, "session_id", sessions)
     return table
 
 
-def _by_scan(visits: pd.DataFrame) -> pd.DataFrame:
-    return visits.set_axis([_row_id(*each) for each in visits.index])
+def _with_row_ids(by_visit: pd.DataFrame) -> pd.DataFrame:
+    """From an index of (participant, session) to one of row ids."""
+    return by_visit.set_axis([Visit(*each).id for each in by_visit.index])
 
 
-def _rows(scans: dict[str, list[Scan]], by_session: bool) -> dict[str, list[Scan]]:
-    """Empties `scans`."""
-    rows = defaultdict(list)
-    for person in list(scans):
-        for scan in scans.pop(person):
-            rows[_row_id(person, scan.entities.get("ses", "") if by_session else "")].append(scan)
-    return dict(rows)
+def _pooled(runs: Sequence[Scan]) -> Array:
+    return pool([scan.series for scan in runs])
 
 
-def _left_out(
-    table: pd.DataFrame,
-    scanned: set[str],
-    outputs: ParticipantOutputs,
-    outcomes: Outcomes,
-    settings: GroupSettings,
+def _incomplete(
+    roster: Roster, scanned: set[str], outputs: ParticipantOutputs, settings: EnrolmentSettings
 ) -> dict[str, LeftOut]:
-    """Why each one who is left out is; a later cause takes the place of an earlier one."""
+    """Those who lack a fold, scans, a row or an outcome. A later cause replaces an earlier one."""
+    table = roster.table
     reasons: dict[str, str] = {}
     fold_values = categories(table, settings.fold_column)
     if fold_values is not None:
         unplaced = fold_values.index[fold_values.isna()]
         reasons |= dict.fromkeys(unplaced, f"no {fold_values.name} in the participants table")
+    selected = settings.participant_label
     for row in set(table.index) - scanned:
-        asked = not settings.participant_label or row[4:] in settings.participant_label
+        asked = not selected or row.removeprefix("sub-") in selected
         reasons[row] = "no participant outputs" if asked else "not selected"
     reasons |= dict.fromkeys(scanned - set(table.index), "not in the participants table")
-    left_out = {row: LeftOut.of(reason) for row, reason in (reasons | outcomes.left_out).items()}
+    reasons |= roster.outcomes.left_out
+    left_out = {row: LeftOut.of(reason) for row, reason in reasons.items()}
     for person, reason in outputs.left_out.items():
         left_out[person] = LeftOut(outputs.causes.get(person, reason), reason)
     return left_out
 
 
-def _movers(table: pd.DataFrame, recorded: pd.DataFrame, limit: float | None) -> dict[str, LeftOut]:
-    """The participant level could not apply its limit to motion that only the table knows."""
+def _too_much_motion(
+    table: pd.DataFrame, recorded: pd.DataFrame, limit: float | None
+) -> dict[str, LeftOut]:
+    """Apply --max-mean-fd to motion that only the table states. The participant level could not."""
     if not limit or not has_column(table, "mean_fd"):
         return {}
     stated = column(table, "mean_fd").reindex(recorded.index)[recorded["mean_fd"].isna()]
@@ -266,9 +307,7 @@ def _movers(table: pd.DataFrame, recorded: pd.DataFrame, limit: float | None) ->
     }
 
 
-def _features(
-    table: pd.DataFrame, sessions: Scanned, by_session: bool, settings: GroupSettings
-) -> pd.DataFrame | None:
+def _features(table: pd.DataFrame, roster: Roster, settings: EnrolmentSettings) -> Block | None:
     """The columns that --features names, or all those of the file that it names."""
     names = settings.features
     if not names:
@@ -276,8 +315,8 @@ def _features(
     path = Path(names[0]).expanduser()
     if len(names) > 1 or has_column(table, names[0]) or not is_table_file(names[0]):
         return own_measures(table, names)
-    visits = read_one_table(path, sessions, settings.key_columns)
-    own = _by_scan(visits) if by_session else pooled(visits)
+    visits = read_one_table(path, roster.sessions, settings.key_columns)
+    own = _with_row_ids(visits) if roster.visits else pooled(visits)
     own.attrs["source"] = path.name
     return own_measures(own.reindex(table.index), own.columns)
 
@@ -287,24 +326,28 @@ def not_included(
     table: pd.DataFrame,
     recorded: pd.DataFrame,
     scans: Mapping[str, Sequence[Scan]],
-) -> dict[str, tuple[str, str]]:
-    """The cause and the reason of each row that fails a condition, by the first.
+    visits: Mapping[str, Visit],
+) -> dict[str, LeftOut]:
+    """The rows that fail a condition of --include, each with the first that it fails.
 
-    The rows of `table` that are left out already are judged by the conditions on its own columns,
-    so that only the chosen people count as excluded for motion or any other cause.
+    `recorded` has the rows that are still in. The other rows of `table` are judged by conditions
+    on the table's own columns, so that only the chosen people count as excluded for motion or for
+    any other cause.
     """
     if not texts or recorded.empty:
         return {}
     figures = pd.DataFrame([_figures(scans[row]) for row in recorded.index], recorded.index)
     figures = recorded.join(figures).dropna(axis=1, how="all")
-    left_out: dict[str, tuple[str, str]] = {}
+    participants = participants_of(table.index, visits)
+    left_out: dict[str, LeftOut] = {}
     for condition in map(Condition.parse, texts):
         try:
-            failing = _failing(condition, table, figures)
+            failing = _failing(condition, table, participants, figures)
         except InputError as error:
             raise InputError(f'--include "{condition.text}": {error}') from None
         if all(_is_in_table(name, table) for name in condition.columns):
-            failing |= _failing_if_readable(condition, table, table.index.drop(figures.index))
+            others = table.index.drop(figures.index)
+            failing |= _failing_if_readable(condition, table, participants, others)
         if not failing:
             log.info('Everyone meets --include "%s".', condition.text)
         left_out = failing | left_out
@@ -312,33 +355,34 @@ def not_included(
 
 
 def _failing(
-    condition: Condition, table: pd.DataFrame, figures: pd.DataFrame
-) -> dict[str, tuple[str, str]]:
-    """Among the rows of `figures`."""
+    condition: Condition, table: pd.DataFrame, participants: pd.Series, figures: pd.DataFrame
+) -> dict[str, LeftOut]:
+    """The rows of `figures` that meet none of the condition's alternatives."""
     cause = f'Excluded by --include "{condition.text}"'
-    values = {name: _values(name, table, figures) for name in condition.columns}
-    met = [
-        np.all([_holds(each, values[each.column], table) for each in own], axis=0)
-        for own in condition.alternatives
-    ]
+    values = {name: _values(name, table, participants, figures) for name in condition.columns}
+    met = np.zeros(len(figures), bool)
+    for comparisons in condition.alternatives:
+        holding = [_holds(each, values[each.column], table, participants) for each in comparisons]
+        met |= np.all(holding, axis=0)
     failing = {}
-    for row in figures.index[~np.any(met, axis=0)]:
+    for row in figures.index[~met]:
         stated = " and ".join(_stated(name, each[row]) for name, each in values.items())
-        failing[row] = (cause, f"{cause}: {stated}.")
+        failing[row] = LeftOut(cause, f"{cause}: {stated}.")
     return failing
 
 
 def _failing_if_readable(
-    condition: Condition, table: pd.DataFrame, rows: pd.Index
-) -> dict[str, tuple[str, str]]:
-    """A bad cell of someone who is left out anyway stops nothing; they keep their own cause."""
+    condition: Condition, table: pd.DataFrame, participants: pd.Series, rows: pd.Index
+) -> dict[str, LeftOut]:
+    """As `_failing`, but rows with an unreadable cell are found by bisection and passed over."""
     try:
-        return _failing(condition, table, pd.DataFrame(index=rows))
+        return _failing(condition, table, participants, pd.DataFrame(index=rows))
     except InputError:
-        failing: dict[str, tuple[str, str]] = {}
-        for half in (rows[::2], rows[1::2]) if len(rows) > 1 else ():
-            failing |= _failing_if_readable(condition, table, half)
-        return failing
+        if len(rows) < 2:
+            return {}
+        even = _failing_if_readable(condition, table, participants, rows[::2])
+        odd = _failing_if_readable(condition, table, participants, rows[1::2])
+        return even | odd
 
 
 def _is_in_table(name: str, table: pd.DataFrame) -> bool:
@@ -347,9 +391,9 @@ def _is_in_table(name: str, table: pd.DataFrame) -> bool:
 
 
 def _figures(runs: Sequence[Scan]) -> dict[str, float]:
-    """Over a row's runs together; NaN where any run does not say."""
+    """A row's quality figures, over all its runs; NaN where any run lacks the figure."""
     missing = np.any([np.isnan(run.series).all(axis=0) for run in runs], axis=0).sum()
-    if is_precomputed(runs[0].series):
+    if runs[0].precomputed:
         return {"missing_regions": float(missing)}
     kept = np.array([run.kept.sum() for run in runs], float)
     seconds = np.array([run.repetition_time for run in runs], float)
@@ -364,12 +408,14 @@ def _figures(runs: Sequence[Scan]) -> dict[str, float]:
     }
 
 
-def _values(name: str, table: pd.DataFrame, figures: pd.DataFrame) -> pd.Series:
-    """Of the rows of `figures`."""
+def _values(
+    name: str, table: pd.DataFrame, participants: pd.Series, figures: pd.DataFrame
+) -> pd.Series:
+    """The ids, table column or quality figure that `name` means, for the rows of `figures`."""
     key = name_key(name)
     own = table.loc[figures.index]
     if key in _IDS and not has_column(own, name):
-        return _people(own)
+        return participants[own.index]
     stated = column(own, name) if has_column(own, name) else None
     if stated is not None and key not in _MEASURED:
         return stated
@@ -386,21 +432,18 @@ def _values(name: str, table: pd.DataFrame, figures: pd.DataFrame) -> pd.Series:
     return stated
 
 
-def _holds(comparison: Comparison, values: pd.Series, table: pd.DataFrame) -> pd.Series:
+def _holds(
+    comparison: Comparison, values: pd.Series, table: pd.DataFrame, participants: pd.Series
+) -> pd.Series:
+    """Which `values` meet the comparison. Its labels are looked up in the whole table."""
     known = values
     if values.name == "participant_id":
         ids = tuple(f"sub-{each.removeprefix('sub-')}" for each in comparison.values)
         comparison = Comparison(comparison.column, comparison.relation, ids)
-        known = _people(table)
+        known = participants
     elif has_column(table, comparison.column) and not pd.api.types.is_numeric_dtype(values):
         known = column(table, comparison.column, categorical=True)
     return comparison.holds(values, known)
-
-
-def _people(table: pd.DataFrame) -> pd.Series:
-    """A row can be one session of a person."""
-    people = [row.partition("_")[0] for row in table.index]
-    return pd.Series(people, table.index, name="participant_id")
 
 
 def _stated(name: str, value: object) -> str:

@@ -1,23 +1,30 @@
-"""The cohort that a saved model is tested on: everyone with a scan and a readable row."""
+"""The cohort that `group --model` tests a saved model on, and its outcomes.
+
+Everyone with a scan and a readable row is scored, whether or not they have an outcome. The outcomes
+are read in the model's terms: its column, and its groups in its order.
+"""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from bids_ecgcn.cohort.enrolment import (
-    Candidates,
-    LeftOut,
-    joined,
-    read_tables,
+    EnrolmentSettings,
+    Roster,
+    join,
+    read_roster,
     refuse_unasked_pooling,
+    separate_scans,
 )
-from bids_ecgcn.cohort.phenotypes import columns, known_phenotypes
+from bids_ecgcn.cohort.phenotypes import columns, fit_encoder, with_phenotypes
+from bids_ecgcn.cohort.scoring import InputSchema, check_outputs
+from bids_ecgcn.core.data import Cohort, LeftOut
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.target import Groups, Number, TwoGroups
+from bids_ecgcn.core.target import Groups, Number, Target, TwoGroups
 from bids_ecgcn.inputs.phenotypes.columns import bad_rows, column, has_column, label_key
 from bids_ecgcn.inputs.phenotypes.diagnoses import (
     LABEL_COLUMNS,
@@ -29,15 +36,67 @@ from bids_ecgcn.inputs.phenotypes.diagnoses import (
 )
 from bids_ecgcn.inputs.phenotypes.participants import NoParticipants, Scanned
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
-from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import TargetSettings
-from bids_ecgcn.store.new_people import stated_in
 from bids_ecgcn.store.saved_model import SavedModel
-from bids_ecgcn.store.scans import ParticipantOutputs
+from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 
 BAD_CELL = "A cell of the participants table cannot be read"
 FEWEST_OF_A_GROUP = 2
 FEWEST_FOR_A_NUMBER = 5
+
+
+def enrol_external(
+    model: SavedModel, input_dir: Path, output_dir: Path, settings: EnrolmentSettings
+) -> tuple[Cohort, Outcomes, ParticipantOutputs]:
+    """As `enrol`, but the cohort includes those who have no outcome."""
+    outputs = _load_outputs(model, input_dir, output_dir, settings)
+    check_outputs(model, outputs)
+    roster = _read_roster(model, input_dir, outputs.sessions, settings)
+    unreadable = {row: LeftOut(BAD_CELL, why) for row, why in roster.outcomes.left_out.items()}
+    roster = roster._replace(table=roster.table.drop(index=list(unreadable)))
+    scans, outputs = separate_scans(outputs, roster)
+    cohort = join(roster, scans, outputs, settings)
+    schema = InputSchema.of(model)
+    cohort = replace(
+        cohort,
+        left_out={**cohort.left_out, **unreadable},
+        features=schema.measures(schema.stated(cohort.table)),
+    )
+    outcomes = outcomes_for(model, roster.table, settings.only(TargetSettings))
+    return with_phenotypes(cohort, settings, outcomes.column), outcomes, outputs
+
+
+def known_outcomes(cohort: Cohort, outcomes: Outcomes) -> Target:
+    """The target of those rows that have an outcome."""
+    return outcomes.target([row for row in cohort.index if row in outcomes.values])
+
+
+def is_testable(cohort: Cohort, outcomes: Outcomes) -> bool:
+    """Whether enough people have an outcome to test the scores."""
+    target = known_outcomes(cohort, outcomes)
+    if isinstance(target, Groups):
+        return bool(target.sizes.min() >= FEWEST_OF_A_GROUP)
+    return len(target) >= FEWEST_FOR_A_NUMBER and target.learnable
+
+
+def rows_to_test(cohort: Cohort, outcomes: Outcomes) -> tuple[Cohort, Target]:
+    """Those with an outcome. If nothing can be tested, everyone, with a constant target."""
+    if not is_testable(cohort, outcomes):
+        return replace(cohort, features=None), Number(np.zeros(len(cohort)), outcomes.column, ())
+    cohort = cohort.without({row: LeftOut.of(why) for row, why in outcomes.left_out.items()})
+    return cohort, known_outcomes(cohort, outcomes)
+
+
+def note_on_outcome(table: pd.DataFrame, outcomes: Outcomes) -> str | None:
+    """What to tell someone whose table has no column of outcomes, perhaps through a typing slip."""
+    if table.columns.empty or has_column(table, outcomes.column):
+        return None
+    what = "outcome" if outcomes.kind is Number else "diagnosis"
+    option = "--outcome" if outcomes.kind is Number else "--label-column"
+    return (
+        f"No {what} column was found: the model's is {outcomes.column}, and the participants table "
+        f"has {listing(table.columns, 30)}. To test the scores, name it with {option}."
+    )
 
 
 def outcomes_for(model: SavedModel, table: pd.DataFrame, settings: TargetSettings) -> Outcomes:
@@ -130,96 +189,39 @@ def _in_models_order(outcomes: Outcomes, target: Groups) -> Outcomes:
     return outcomes if isinstance(target, TwoGroups) else replace(outcomes, names=target.names)
 
 
-@dataclass(frozen=True, eq=False)
-class NewCohort:
-    table: pd.DataFrame  # Every readable row, whether scanned or not
-    outcomes: Outcomes
-    people: Candidates  # Their target only holds the places
-
-    @classmethod
-    def read(
-        cls,
-        model: SavedModel,
-        input_dir: Path,
-        outputs: ParticipantOutputs,
-        settings: GroupSettings,
-    ) -> Self:
-        table, places, by_session = _tables(model, input_dir, outputs.sessions, settings)
-        table = table.drop(index=list(places.left_out))
-        people = joined(table, places, by_session, outputs, settings)
-        bad = {row: LeftOut(BAD_CELL, reason) for row, reason in places.left_out.items()}
-        people = replace(people, left_out={**people.left_out, **bad})
-        if model.training.features:
-            people = replace(
-                people, features=stated_in(model, people.table)[model.training.features]
-            )
-        return cls(table, outcomes_for(model, table, settings.only(TargetSettings)), people)
-
-    def without(self, left_out: dict[str, LeftOut]) -> Self:
-        """Whoever is left out already keeps their reason."""
-        own = {row: why for row, why in left_out.items() if row in self.people.table.index}
-        return replace(self, people=self.people.without(own))
-
-    @property
-    def labelled(self) -> list[str]:
-        return [row for row in self.people.table.index if row in self.outcomes.values]
-
-    @property
-    def lacks_outcome(self) -> str | None:
-        """What to tell someone whose table has no column for it, perhaps through a typing slip."""
-        name = self.outcomes.column
-        if self.table.columns.empty or has_column(self.table, name):
-            return None
-        what = "diagnosis"
-        option = "--label-column"
-        if self.outcomes.kind is Number:
-            what = "outcome"
-            option = "--outcome"
-        return (
-            f"No {what} column was found: the model's is {name}, and the participants table has "
-            f"{listing(self.table.columns, 30)}. To test the scores, name it with {option}."
-        )
-
-    @property
-    def testable(self) -> bool:
-        target = self.outcomes.target(self.labelled)
-        if isinstance(target, Groups):
-            return bool(target.sizes.min() >= FEWEST_OF_A_GROUP)
-        return len(target) >= FEWEST_FOR_A_NUMBER and target.learnable
-
-    @property
-    def analysed(self) -> Candidates:
-        """Those with an outcome. If nothing can be tested, everyone, with one outcome for all."""
-        people = self.people
-        if not self.testable:
-            alike = replace(people.target, values=0 * people.target.values)
-            return replace(people, target=alike, features=None)
-        unlabelled = {row: LeftOut.of(why) for row, why in self.outcomes.left_out.items()}
-        people = self.without(unlabelled).people
-        return replace(people, target=self.outcomes.target(self.labelled))
+def _load_outputs(
+    model: SavedModel, input_dir: Path, output_dir: Path, settings: EnrolmentSettings
+) -> ParticipantOutputs:
+    """Those of the model's denoising strategy. Without them, the checks will say what differs."""
+    if model.training.denoise and not settings.denoise:
+        with suppress(InputError):
+            own = replace(settings, denoise=model.training.denoise)
+            return load_outputs(output_dir, own, input_dir)
+    return load_outputs(output_dir, settings, input_dir)
 
 
-def _tables(
-    model: SavedModel, input_dir: Path, sessions: Scanned, settings: GroupSettings
-) -> tuple[pd.DataFrame, Outcomes, bool]:
+def _read_roster(
+    model: SavedModel, input_dir: Path, sessions: Scanned, settings: EnrolmentSettings
+) -> Roster:
+    """Without a participants table, it has everyone on disk and no columns."""
     with suppress(NoParticipants):
-        return read_tables(input_dir, sessions, settings, partial(_places, model))
+        return read_roster(input_dir, sessions, settings, partial(_placeholders, model))
     refuse_unasked_pooling(sessions, settings)
     table = pd.DataFrame(index=pd.Index(sorted(sessions), name="participant_id"))
-    return table, _places(model, table, settings), False
+    return Roster(table, _placeholders(model, table, settings), sessions, {})
 
 
-def _places(model: SavedModel, table: pd.DataFrame, settings: GroupSettings) -> Outcomes:
-    """Outcomes that let every readable row in: who is scored must not depend on who has one."""
+def _placeholders(model: SavedModel, table: pd.DataFrame, settings: EnrolmentSettings) -> Outcomes:
+    """Each readable row's position as its outcome, so that `join` drops nobody for lack of one."""
     asked = settings.only(TargetSettings)
 
     def read(rows: pd.DataFrame) -> None:
-        stated_in(model, rows)
-        known_phenotypes(rows, rows[[]], settings, None)
+        InputSchema.of(model).stated(rows)
+        fit_encoder(rows, rows[[]], settings, None)
         columns(rows, settings.describe)
         outcomes_for(model, rows, asked)
 
     bad = bad_rows(table, read)
     readable = table.drop(index=list(bad))
-    places = {str(row): float(place) for place, row in enumerate(readable.index)}
-    return Outcomes(Number, outcomes_for(model, readable, asked).labels, (), places, bad)
+    positions = {str(row): float(position) for position, row in enumerate(readable.index)}
+    return Outcomes(Number, outcomes_for(model, readable, asked).labels, (), positions, bad)

@@ -16,12 +16,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bids_ecgcn.cohort.enrolment import Candidates, LeftOut
 from bids_ecgcn.cohort.phenotypes import families
+from bids_ecgcn.cohort.scoring import positions
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import mean_of_present, pool
 from bids_ecgcn.connectivity.views import OF_EDGES, unit
-from bids_ecgcn.core.data import Array, take_regions
+from bids_ecgcn.core.data import Array, Cohort, LeftOut, participants_of, take_regions
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.core.target import Target
@@ -30,7 +30,6 @@ from bids_ecgcn.evaluation.folds import independent_units
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import CommonSettings
-from bids_ecgcn.store.new_people import positions
 from bids_ecgcn.store.saved_model import FOLDER, RECORD, SavedModel
 from bids_ecgcn.store.scans import load_outputs
 from bids_ecgcn.store.schema import text_columns
@@ -77,12 +76,13 @@ class Overlap:
     checked: Checked
     resembles: Mapping[str, str] = field(default_factory=dict)  # The same, for mere suspicions
 
-    def left_out(self, table: pd.DataFrame, keep_together: str | None) -> dict[str, LeftOut]:
+    def left_out(self, cohort: Cohort, keep_together: str | None) -> dict[str, LeftOut]:
         """Those people's rows of the whole table, and their relatives'.
 
         Suspects go too: to leave out a stranger by their scan alone cannot bias the test.
         """
-        persons = _persons(table)
+        table = cohort.whole_table
+        persons = participants_of(table.index, cohort.visits)
         units = independent_units(len(table), [persons, *families(table, keep_together).values()])
         inside = persons.isin(list(self.trained_as)).to_numpy()
         found = {}
@@ -141,19 +141,18 @@ class TrainingCohort:
 def find_overlap(
     model: SavedModel,
     training: TrainingCohort,
-    people: Candidates,
-    phenotypes: pd.DataFrame,
+    cohort: Cohort,
     same_folder: bool,
     compute: Compute,
 ) -> Overlap:
     """By the scans where they are at hand, and by ids only where more than the id agrees."""
     trained = training.people.drop_duplicates("participant_id").set_index("participant_id")
-    persons = _persons(people.table)
+    persons = cohort.participants
     shared = persons[persons.isin(trained.index)]
-    here = phenotypes.loc[shared.index]
+    here = cohort.phenotypes.loc[shared.index]
     there = trained.loc[shared].set_axis(shared.index)
     first = next(iter(model.training.regions))
-    series = next(each for each in people.atlases if each.atlas.name == first)
+    series = next(each for each in cohort.atlases if each.atlas.name == first)
     runs = training.runs(model, series.atlas.columns)
 
     checked = Checked.SCANS if len(runs) == len(trained) else Checked.IDS
@@ -171,7 +170,7 @@ def find_overlap(
     logs = Connectomes(pooled, compute=compute).log_correlations()
     if _scans_agree(logs, persons, trained.loc[list(runs)]):
         found = by_id
-    own = people.runs if series is people.atlases[0] else [[each] for each in series.series]
+    own = cohort.runs if series is cohort.atlases[0] else [[each] for each in series.series]
     copies, resembles = _repeats(own, persons, runs, logs)
     return Overlap(copies | found, checked, resembles)
 
@@ -258,11 +257,6 @@ def refuse_training_mean(model: SavedModel, pairs: Array) -> None:
             "was trained on. Test it on other people; for these, read the cross-validation of the "
             "analysis that trained it."
         )
-
-
-def _persons(table: pd.DataFrame) -> pd.Series:
-    """Whose each row is."""
-    return table.index.to_series().str.partition("_")[0]
 
 
 def _ids_agree(here: pd.DataFrame, there: pd.DataFrame) -> bool:

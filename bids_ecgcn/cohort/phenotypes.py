@@ -1,19 +1,24 @@
-"""What the models may know of people besides imaging. Nothing that spells out the target."""
+"""Read what models may know of people besides imaging: phenotypes, own measures and families.
+
+A column that would give the target away is refused if the user named it, and dropped otherwise.
+"""
 
 import logging
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.core.data import Block, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.confounds import divides
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.inputs.phenotypes.columns import UNKNOWN, column, meaning, odd_sexes
-from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
+from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, series_facts
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.models.adjustment import DEMOGRAPHICS, MIN_MEMBERS, Term
 from bids_ecgcn.models.gcn import DEFAULT_TERMS
@@ -84,25 +89,52 @@ def families(table: pd.DataFrame, keep_together: str | None) -> dict[str, pd.Ser
     return found
 
 
-def known_phenotypes(
+def with_phenotypes(cohort: Cohort, settings: CohortSettings, withheld: str) -> Cohort:
+    """The cohort with its `phenotypes` read. `withheld` is the column that is predicted."""
+    recorded = recorded_facts(cohort)
+    encoder = fit_encoder(cohort.table, recorded, settings, withheld)
+    return replace(cohort, phenotypes=encoder.transform(cohort.table, recorded))
+
+
+def encoder_of(cohort: Cohort, settings: CohortSettings, withheld: str) -> PhenotypeEncoder:
+    """The encoder that `with_phenotypes` uses. A trained model needs it to read new people."""
+    return fit_encoder(cohort.table, recorded_facts(cohort), settings, withheld)
+
+
+def recorded_facts(cohort: Cohort) -> pd.DataFrame:
+    """(row, fact): what the sidecars and the series say. A protocol that all share is no fact."""
+    recorded = cohort.recorded.assign(**series_facts(cohort.series))
+    if "protocol" in recorded and recorded["protocol"].nunique() < 2:
+        return recorded.drop(columns="protocol")
+    return recorded
+
+
+def fit_encoder(
     table: pd.DataFrame, recorded: pd.DataFrame, settings: CohortSettings, withheld: str | None
-) -> tuple[pd.DataFrame, tuple[str, ...], PhenotypeEncoder]:
-    """The phenotypes, those of them that --phenotypes names, and the encoder that read them."""
-    asked = {_standard_name(name): name for name in settings.phenotypes if name.lower() != "none"}
+) -> PhenotypeEncoder:
+    """An encoder of the usual phenotypes, and of those that the settings name."""
+    asked = _asked_for(settings)
     names = asked | {name: asked.get(name, name) for name in settings.adjusted_for}
     encoder = PhenotypeEncoder.fit(table, recorded, names, settings.harmonize, withheld)
-    if empty := [name for name in names if name not in encoder.kinds]:
+    empty = [name for name in names if name not in encoder.kinds]
+    if empty:
         raise InputError(f"Cannot use {listing(empty)}: no included person has a value of it.")
-    return encoder.transform(table, recorded), tuple(asked), encoder
+    return encoder
+
+
+def _asked_for(settings: CohortSettings) -> dict[str, str]:
+    """The columns of --phenotypes, by their standard names."""
+    return {_standard_name(name): name for name in settings.phenotypes if name.lower() != "none"}
 
 
 def graph_terms(
-    phenotypes: pd.DataFrame, asked: tuple[str, ...], target: Target, settings: CohortSettings
+    phenotypes: pd.DataFrame, target: Target, settings: CohortSettings
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The terms of the paper's graph and of the default model's: those asked for, or the usual.
 
     A column that gives the target away never is one.
     """
+    asked = tuple(_asked_for(settings))
     if settings.harmonize:
         check_sites(phenotypes[settings.harmonize])
         refuse_giveaways("--harmonize", phenotypes[[settings.harmonize]], target)
@@ -142,7 +174,7 @@ def refuse_giveaways(option: str, named: pd.DataFrame, target: Target) -> None:
             )
 
 
-def own_measures(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+def own_measures(table: pd.DataFrame, names: Iterable[str]) -> Block:
     """The columns of --features."""
     found = {name: column(table, name) for name in names}
     for name, values in found.items():
@@ -166,7 +198,7 @@ def own_measures(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
         )
     if (measures.abs() > np.finfo(np.float32).max ** 0.4).any(axis=None):
         raise InputError("--features holds numbers too large to square; rescale them.")
-    return measures
+    return Block.of_measures(measures)
 
 
 def check_sites(sites: pd.Series) -> None:

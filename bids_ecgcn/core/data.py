@@ -1,9 +1,14 @@
-"""The core types that carry data from the files to the models."""
+"""The types that carry data from the files to the models.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Protocol, Self
+A `Scan` is one run, and a `Cohort` is everyone in an analysis. A series is always (volume, region),
+in the order of its `Atlas`. `Edges` maps a (source, target) matrix to a vector of features, and a
+`Block` holds such a vector for each person.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -16,9 +21,10 @@ COLUMN = "column"
 
 
 def is_precomputed(series: Array) -> bool:
-    """Whether a correlation matrix stands in the place of a series, for want of one.
+    """Whether an array is a precomputed correlation matrix, and not a time series.
 
     No series is square and symmetric with ones on its diagonal. A missing region is NaN there too.
+    This is for arrays of unknown origin; a `Scan` and a `Cohort` have the field `precomputed`.
     """
     values = np.asarray(series)
     if values.ndim != 2 or values.shape[0] != values.shape[1]:
@@ -29,7 +35,7 @@ def is_precomputed(series: Array) -> bool:
 
 
 def take_regions(series: Array, positions: Array) -> Array:
-    """Some regions of a series or of a ready-made matrix, in that order."""
+    """Some regions of a series or of a precomputed matrix, in that order."""
     return series[np.ix_(positions, positions)] if is_precomputed(series) else series[:, positions]
 
 
@@ -73,7 +79,7 @@ class Scan:
 
     `series` is (volume, region), with a row of NaN for each dropped volume and a column of NaN for
     each missing region. `gaps_known` is false when another tool removed volumes without saying
-    which, so that neighbouring rows need not be neighbours in time. See also `is_precomputed`.
+    which, so that neighbouring rows need not be neighbours in time.
     """
 
     entities: Mapping[str, str]  # Short BIDS keys in file-name order: sub, ses, task, run, ...
@@ -84,6 +90,7 @@ class Scan:
     censored_volumes: int | None = None
     degrees_of_freedom: int | None = None
     scanner: str = ""  # What the sidecars say of it, as one text
+    precomputed: bool = False  # Whether `series` is a (region, region) correlation matrix instead
 
     @property
     def name(self) -> str:
@@ -151,6 +158,12 @@ class Block:
     edges: Edges = Edges(0, directed=False)  # Which connection each feature is
     columns: tuple[str, ...] = ()  # The names of features that are no connections
 
+    @classmethod
+    def of_measures(cls, measures: pd.DataFrame) -> Self:
+        """The user's own measures, from a (subject, measure) table of numbers."""
+        names = tuple(map(str, measures.columns))
+        return cls("features", measures.to_numpy(np.float32), columns=names)
+
     def ends(self, features: Array) -> pd.DataFrame:
         """The source and the target of some of the connections."""
         assert self.atlas is not None
@@ -169,35 +182,157 @@ class AtlasSeries:
     series: list[Array]  # Each subject's runs, pooled: (volume, region)
 
 
+class Visit(NamedTuple):
+    """Whose a row of a cohort is, and which session if sessions are analysed separately."""
+
+    participant: str  # As in `sub-01`
+    session: str = ""  # The label, without `ses-`
+
+    @property
+    def id(self) -> str:
+        """The row's name in indices and messages. Nothing parses it."""
+        return f"{self.participant}_ses-{self.session}" if self.session else self.participant
+
+
+def participants_of(ids: Iterable[str], visits: Mapping[str, Visit]) -> pd.Series:
+    """The participant of each row, by the row's id. A row that is not in `visits` is a person."""
+    participants = {row: visits.get(row, Visit(row)).participant for row in ids}
+    return pd.Series(participants, dtype="str", name="participant_id")
+
+
+class LeftOut(NamedTuple):
+    """Why a row is not analysed."""
+
+    cause: str  # The same words for everyone who is left out for it
+    reason: str  # With this person's figures
+
+    @classmethod
+    def of(cls, reason: str) -> Self:
+        return cls(reason, reason)
+
+
+@dataclass(frozen=True)
+class Kinship:
+    """What the families of a cohort rest on."""
+
+    columns: tuple[str, ...] = ()  # The table's columns of family ids
+    twins: Mapping[str, list[str]] = field(default_factory=dict)  # By id: ids with a matching scan
+    look_alikes_joined: bool = False  # Whether people with very similar scans count as relatives
+
+
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """All that is known of the subjects, aligned once.
+    """The people of an analysis and their scans. A row is a person, or one session of a person.
 
-    The target travels separately, so that code which takes a cohort cannot see it.
+    Everything with a value for each row is in the order of `ids`. A cohort has no target, but the
+    user's table holds the labels, and a session or a task can be the label. So a model is only
+    given `for_models()`, which has the first five fields and nothing else.
     """
 
     atlases: tuple[AtlasSeries, ...]  # Models that take one atlas take the first
-    phenotypes: pd.DataFrame  # Indexed by participant id; numbers are floats, missing is NaN
+    phenotypes: pd.DataFrame  # Indexed by the rows' ids; numbers are floats, missing is NaN
     gaps_known: bool = True
     features: Block | None = None  # The user's own measures
+    precomputed: bool = False  # Whether everyone has a correlation matrix in place of a series
+
+    # Each row's runs in the first atlas. A single run shares its array with `series`.
+    scans: Sequence[Sequence[Scan]] = ()
+    # What the scans say of motion and acquisition, as (row, fact)
+    recorded: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # The user's table by id, and its column of outcomes. Both include those who are left out.
+    whole_table: pd.DataFrame = field(default_factory=pd.DataFrame)
+    labels: pd.Series | None = None
+    visits: Mapping[str, Visit] = field(default_factory=dict)  # By id, of rows that are sessions
+    # (row,) integer codes. Rows of one family, as of one person, always share a fold.
+    people: Array = field(default_factory=lambda: np.empty(0, int))
+    families: Array = field(default_factory=lambda: np.empty(0, int))
+    kinship: Kinship = Kinship()
+    left_out: Mapping[str, LeftOut] = field(default_factory=dict)  # By id
 
     @classmethod
     def of(cls, series: list[Array], phenotypes: pd.DataFrame) -> Self:
-        """A cohort with one atlas, whose regions are numbered from 0."""
+        """A cohort for the models, with one atlas whose regions are numbered from 0."""
         atlas = Atlas.of("Custom", [str(region) for region in range(series[0].shape[1])])
-        return cls((AtlasSeries(atlas, series),), phenotypes)
+        atlases = (AtlasSeries(atlas, series),)
+        return cls(atlases, phenotypes, precomputed=is_precomputed(series[0]))
+
+    @classmethod
+    def from_arrays(
+        cls, atlases: tuple[AtlasSeries, ...], table: pd.DataFrame, people: Array
+    ) -> Self:
+        """A cohort with one run for each row of `table`, whose phenotypes are still to be read."""
+        precomputed = is_precomputed(atlases[0].series[0])
+        return cls(
+            atlases,
+            pd.DataFrame(index=table.index),
+            precomputed=precomputed,
+            scans=[[Scan({}, each, precomputed=precomputed)] for each in atlases[0].series],
+            recorded=pd.DataFrame(index=table.index),
+            whole_table=table,
+            people=people,
+            families=people,
+        )
+
+    def for_models(self) -> Self:
+        """The same rows, without anything that could hold their labels."""
+        return type(self)(
+            self.atlases, self.phenotypes, self.gaps_known, self.features, self.precomputed
+        )
+
+    def take(self, rows: Array) -> Self:
+        """The rows at these positions. No series is copied."""
+        atlases = tuple(
+            replace(each, series=[each.series[row] for row in rows]) for each in self.atlases
+        )
+        features = self.features
+        if features:
+            features = replace(features, values=features.values[rows])
+        return replace(
+            self,
+            atlases=atlases,
+            phenotypes=self.phenotypes.iloc[rows],
+            features=features,
+            scans=[self.scans[row] for row in rows],
+            recorded=self.recorded.iloc[rows],
+            people=self.people[rows],
+            families=self.families[rows],
+        )
+
+    def without(self, left_out: Mapping[str, LeftOut]) -> Self:
+        """The other rows. Whoever is left out already keeps their reason."""
+        added = {row: why for row, why in left_out.items() if row in self.index}
+        kept = np.flatnonzero(~self.index.isin(list(added)))
+        return replace(self.take(kept), left_out={**self.left_out, **added})
 
     def __len__(self) -> int:
         return len(self.phenotypes)
 
     @property
-    def precomputed(self) -> bool:
-        """Whether everyone has a correlation matrix, and no series."""
-        return is_precomputed(self.series[0])
+    def index(self) -> pd.Index:
+        return self.phenotypes.index
 
     @property
     def ids(self) -> list[str]:
-        return self.phenotypes.index.tolist()
+        return self.index.tolist()
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The user's table, for these rows."""
+        return self.whole_table.loc[self.index]
+
+    @property
+    def participants(self) -> pd.Series:
+        return participants_of(self.index, self.visits)
+
+    @property
+    def headcount(self) -> int:
+        """The number of people, which is below the number of rows if some have several."""
+        return len(np.unique(self.people))
+
+    @property
+    def runs(self) -> list[list[Array]]:
+        """Each row's series in the first atlas, run by run."""
+        return [[scan.series for scan in own] for own in self.scans]
 
     @property
     def atlas(self) -> Atlas:
@@ -209,6 +344,8 @@ class Cohort:
 
 
 class Store(Protocol):
+    """Where finished work is kept by name, so that an interrupted analysis can resume."""
+
     def load(self, name: str) -> Mapping[str, Array] | None: ...
 
     def save(self, name: str, arrays: Mapping[str, Array]) -> None: ...

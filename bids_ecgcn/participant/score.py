@@ -4,15 +4,25 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.cohort.scoring import (
+    InputSchema,
+    check_atlases,
+    check_kind,
+    check_settings,
+    flags_of,
+    for_data_set,
+    lacking_columns,
+    new_inputs,
+    positions,
+)
 from bids_ecgcn.connectivity.measures import Connectomes
-from bids_ecgcn.connectivity.series import blank_missing
+from bids_ecgcn.connectivity.series import blank_missing, pool
 from bids_ecgcn.core.data import Array, Edges, Scan, take_regions
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.runs import Run
@@ -23,17 +33,6 @@ from bids_ecgcn.inputs.readers.regional import read_parcellated
 from bids_ecgcn.participant.run import Context, kept_result
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store.derivatives import RunFiles
-from bids_ecgcn.store.new_people import (
-    check_atlases,
-    check_kind,
-    check_settings,
-    flags_of,
-    for_data_set,
-    lacking_columns,
-    new_person,
-    positions,
-    stated_in,
-)
 from bids_ecgcn.store.runs import GROUP_SEM, RunRecord, write_prediction
 from bids_ecgcn.store.saved_model import PEOPLE_CHECKED, SavedModel, read_model
 from bids_ecgcn.store.scans import read_run, scan_of
@@ -45,7 +44,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, eq=False)
 class Predictor:
     model: SavedModel
-    known: pd.DataFrame  # By participant id: the model's phenotypes and measures, where given
+    stated: pd.DataFrame  # By participant id: the model's phenotypes and measures, where given
     strategy: str  # As the records of the model's denoising strategy name it
     lacking: str | None  # In words: the model's phenotypes that the table does not have
     unreadable: Mapping[str, str]  # By participant id: what is wrong with a cell of their row
@@ -71,11 +70,12 @@ class Predictor:
                 table = read_participants(input_dir, file, scanned, named)
             except NoParticipants:
                 log.info("There is no participants table, so people are scored without phenotypes.")
-        unreadable = bad_rows(table, partial(stated_in, model))
+        schema = InputSchema.of(model)
+        unreadable = bad_rows(table, schema.stated)
         table = table.drop(index=list(unreadable))
         if lacking := lacking_columns(model, table, OF_SCANS):
             log.warning("%s", lacking)
-        stated = stated_in(model, table)
+        stated = schema.stated(table)
         if note := model.parts.phenotypes.note_on_sites(stated):
             log.warning("%s", note)
         return cls(model, stated, context.strategy, lacking, unreadable)
@@ -94,10 +94,12 @@ class Predictor:
         scans = [[self._scan(output_dir, r) for r in own] for own in by_atlas]
         for run, scan in zip(first, scans[0], strict=True):
             self._write_ec(output_dir, run, scan.series, facts)
-        person = new_person(model, self.known.reindex([subject]), scans)
+        series = [[pool([scan.series for scan in own])] for own in scans]
+        stated = self.stated.reindex([subject])
+        person = new_inputs(InputSchema.of(model), series, stated, [scans[0]])
         fitted = model.parts.fitted
         scores, (gradients,), (shares,) = fitted.explain(person)
-        flags = flags_of(model, person, scans[0], all(run.simulated for run in first))
+        flags = flags_of(model, person, stated, scans[0], all(run.simulated for run in first))
         edges = _top_edges(gradients, shares, fitted.edges(person), model.training.names)
         about = {**facts, **model.study, "Runs": [run.name for run in first]}
         if self.lacking:

@@ -322,7 +322,16 @@ def scan_of(run: RunRecord, series: Array) -> Scan:
     motion = quality.mean_framewise_displacement
     denoising = quality.censored_volumes, quality.degrees_of_freedom
     scanner = " ".join(run.scanner[key] for key in SCANNER_FIELDS if key in run.scanner)
-    return Scan(run.entities, series, timing, motion, quality.censoring_known, *denoising, scanner)
+    return Scan(
+        run.entities,
+        series,
+        timing,
+        motion,
+        quality.censoring_known,
+        *denoising,
+        scanner,
+        precomputed=bool(quality.input_matrix),
+    )
 
 
 def read_run(output_dir: Path, run: RunRecord) -> tuple[Array, list[str]]:

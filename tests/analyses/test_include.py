@@ -31,7 +31,7 @@ SCANS = {
 
 
 def kept(*texts):
-    left_out = not_included(texts, TABLE, RECORDED, SCANS)
+    left_out = not_included(texts, TABLE, RECORDED, SCANS, {})
     return "".join(row[-1] for row in IDS if row not in left_out)
 
 
@@ -66,7 +66,7 @@ def test_conditions_as_people_type_them(text, people):
 
 
 def test_everyone_must_meet_all_conditions_and_is_told_the_first_they_fail():
-    left_out = not_included(["age > 12", "sex == F"], TABLE, RECORDED, SCANS)
+    left_out = not_included(["age > 12", "sex == F"], TABLE, RECORDED, SCANS, {})
     assert {row: reason for row, (_, reason) in left_out.items()} == {
         "sub-1": 'Excluded by --include "age > 12": age is 10 years.',
         "sub-4": 'Excluded by --include "age > 12": age is not known.',

@@ -9,10 +9,10 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn.analyses import robustness
-from bids_ecgcn.analyses.robustness import Kind, Variant
-from bids_ecgcn.analyses.study import Analysis, Sample
+from bids_ecgcn.analyses.robustness import Variant
+from bids_ecgcn.analyses.study import Analysis
 from bids_ecgcn.analyses.study import Study as PredictionStudy
-from bids_ecgcn.cohort.enrolment import Candidates
+from bids_ecgcn.core.data import Cohort
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.evaluation import folds
 from bids_ecgcn.evaluation.folds import repeated_folds
@@ -20,6 +20,7 @@ from bids_ecgcn.evaluation.wording import gaps, learning
 from bids_ecgcn.models.registry import models_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.store.schema import VariantKind
 from tests.cohorts import inputs_of, planted
 from tests.report.pages import ODD, Page, svg_texts
 from tests.studies import Study, ids
@@ -96,8 +97,8 @@ def test_five_sites_are_one_variant(new_study):
 
 
 def with_first_fold_thinned(study, settings):
-    fold = folds.thinned(study.folds[0], 0.5, study.sample.target, study.sample.inputs.groups)
-    yield Variant(Kind.LEARNING_CURVE, "half", study.sample.inputs, [fold])
+    fold = folds.thinned(study.folds[0], 0.5, study.target, study.inputs.groups)
+    yield Variant(VariantKind.LEARNING_CURVE, "half", study.inputs, [fold])
 
 
 @pytest.mark.parametrize("model", ["ecgcn-plus", "tangent+ridge", "ec+ridge"])
@@ -110,10 +111,9 @@ def test_the_learning_curve_sees_nothing_of_those_it_takes_out(model, monkeypatc
     def analysed():
         table = pd.DataFrame(index=ids(140))
         atlases = inputs_of(series).cohort.atlases
-        runs = [[each] for each in series]
-        people = Candidates(atlases, table, TwoGroups(labels), table, runs, np.arange(140))
-        sample = Sample.of(people, settings, Compute())
-        study = PredictionStudy.of(sample, models_named([model]), settings)
+        cohort = Cohort.from_arrays(atlases, table, np.arange(140))
+        models = models_named([model])
+        study = PredictionStudy.of(cohort, TwoGroups(labels), models, settings, Compute())
         found = robustness.Robustness.run(Analysis.run(study, 0, 0), settings, {}).table
         return study, found.query("metric == 'brier'")["mean"].tolist()
 

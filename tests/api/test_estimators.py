@@ -216,8 +216,8 @@ def test_groups_keep_relatives_out_of_each_others_tuning():
 
 def test_an_estimator_is_built_around_a_fitted_model():
     trained = ConnectomeClassifier(harmonize="site").fit(SERIES, LABELS, TABLE)
-    needs = replace(trained.needs_, regions={"Test": list("ABCDEF")}, strict=False)
-    built = ConnectomeClassifier._from_fitted(trained.fitted_, ["HC", "AD"], needs)
+    schema = replace(trained.schema_, regions={"Test": list("ABCDEF")})
+    built = ConnectomeClassifier._from_fitted(trained.fitted_, ["HC", "AD"], schema)
     scores = trained.predict_proba(SERIES, TABLE)
     np.testing.assert_array_equal(built.predict_proba(SERIES, TABLE), scores[:, ::-1])
     assert (built.predict(SERIES, TABLE) == "AD").tolist() == (scores[:, 1] > 0.5).tolist()
