@@ -12,9 +12,8 @@ from bids_ecgcn.core.pieces import at_least_single, column_pieces
 from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import explanation
 from bids_ecgcn.evaluation.adaptation import changes_by_fold
-from bids_ecgcn.evaluation.confounds import CROSS_VALIDATION_INFLATION
 from bids_ecgcn.evaluation.cross_validation import Evaluation
-from bids_ecgcn.evaluation.metrics import calibration, power
+from bids_ecgcn.evaluation.metrics import CROSS_VALIDATION_INFLATION, calibration, power
 from bids_ecgcn.evaluation.permutation import PermutationTest
 from bids_ecgcn.evaluation.subgroups import by_site, subgroups
 from bids_ecgcn.evaluation.table_one import table_one

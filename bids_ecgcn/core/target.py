@@ -1,4 +1,11 @@
-"""What is predicted: two groups, several groups or a number, and how it is scored."""
+"""What is predicted (two groups, several groups or a number), and how predictions are judged.
+
+A `Target` holds some people's outcomes, and owns all that depends on their kind: the coding for a
+linear model, the strata of folds, the metrics and the effect sizes.
+
+A model's raw outputs are its decisions, (subject, column of the target). A `Link` calibrates them
+into scores, which are probabilities for groups (Platt 1999) and predictions for a number.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -10,16 +17,17 @@ import pandas as pd
 from bids_ecgcn.core.data import THRESHOLD, Array
 
 Curve = Literal["logistic", "softmax", "identity"]
-MIN_SLOPE = 0.01
+MIN_SLOPE = 0.01  # For each SD of the decisions
 NEWTON_STEPS = 100
 LONGEST_STEP = 1.0
-SETTLED = 1e-5
-DAMPING = 1e-6  # Among several groups, one number added to all intercepts changes nothing
+TOLERANCE = 1e-5  # Newton's method ends with a step shorter than this
+# Keeps the Hessian invertible: among several groups, adding to all intercepts changes nothing.
+DAMPING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """A curve of slope x decision + intercept. Decisions are (subject, column of the target)."""
+    """The inverse link function of a GLM: score = curve(slope x decision + intercept)."""
 
     curve: Curve
     slope: float
@@ -27,9 +35,10 @@ class Link:
 
     @classmethod
     def fit(cls, curve: Curve, decisions: Array, truth: Array) -> Self:
-        """Calibrate out-of-sample decisions against `Target.columns`; for groups, as Platt did.
+        """Calibrate out-of-sample decisions against `Target.columns`, both (subject, column).
 
-        The slope stays positive, so a model that looks useless is flattened but never turned round.
+        Groups get Platt scaling, and a number least squares. The slope stays positive, so a model
+        that looks useless is flattened but never reversed.
         """
         if curve != "identity":
             return cls.fit_each(curve, decisions[None], truth[None])[0]
@@ -40,7 +49,7 @@ class Link:
 
     @classmethod
     def fit_each(cls, curve: Curve, decisions: Array, truths: Array) -> list[Self]:
-        """The same for many (fit, subject, column) decisions about groups."""
+        """Platt scaling of many (fit, subject, column) decisions at once, as permutations need."""
         spreads = decisions.std(axis=(1, 2), dtype=float)
         spreads[spreads == 0] = 1
         lines = _platt(decisions / spreads[:, None, None], truths)
@@ -52,7 +61,9 @@ class Link:
         values = self.slope * decisions + self.intercept
         if self.curve == "softmax":
             return np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
-        return sigmoid(values[:, 0]) if self.curve == "logistic" else values[:, 0]
+        if self.curve == "logistic":
+            return sigmoid(values[:, 0])
+        return values[:, 0]
 
     def gradient(self, decisions: Array) -> Array:
         """(subject, column): the gradient of each person's score by their decisions.
@@ -73,15 +84,19 @@ def sigmoid(logits: Array) -> Array:
 
 
 def _platt(decisions: Array, truths: Array) -> Array:
-    """Each fit's slope and intercepts of the log odds. Smoothed labels keep them finite."""
+    """(fit, 1 + column): the slope and intercepts of each fit's logistic regression.
+
+    Platt's smoothed labels keep them finite where the decisions separate the groups.
+    """
     columns = truths.shape[2]
     if columns == 1:  # Controls are a second group, whose log odds stay at zero
         decisions = np.concat([decisions, 0 * decisions], axis=2)
         truths = np.concat([truths, 1 - truths], axis=2)
-    sizes = truths @ truths.sum(axis=1)[..., None]
-    smoothed = (truths * sizes + 1) / (sizes + truths.shape[2])
+    own_group_sizes = truths @ truths.sum(axis=1)[..., None]
+    smoothed = (truths * own_group_sizes + 1) / (own_group_sizes + truths.shape[2])
     # Subjects go last, so that sums over the few groups are quick.
-    decisions, smoothed = (np.ascontiguousarray(each.mT, float) for each in (decisions, smoothed))
+    decisions = np.ascontiguousarray(decisions.mT, float)
+    smoothed = np.ascontiguousarray(smoothed.mT, float)
     lines = _newton(decisions, smoothed, columns, free_slope=True)
     flat = lines[:, 0] < MIN_SLOPE
     if flat.any():
@@ -90,33 +105,38 @@ def _platt(decisions: Array, truths: Array) -> Array:
 
 
 def _newton(decisions: Array, labels: Array, columns: int, free_slope: bool) -> Array:
-    """Minimise the cross-entropy of (fit, group, subject) decisions, from the flattest line."""
+    """Newton's method on the cross-entropy of (fit, group, subject) decisions and labels.
+
+    It starts from the least slope, which it keeps unless the slope is free.
+    """
     lines = np.zeros((len(decisions), 1 + columns))
-    own = np.arange(1, 1 + columns)
     lines[:, 0] = MIN_SLOPE
+    intercepts = np.arange(1, 1 + columns)
     for _ in range(NEWTON_STEPS):
         logits = lines[:, :1, None] * decisions
         logits[:, :columns] += lines[:, 1:, None]
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         chances = odds / odds.sum(axis=1, keepdims=True)
         errors = chances - labels
+        by_slope = (errors * decisions).sum(axis=(1, 2))
+        gradient = np.column_stack([by_slope, errors[:, :columns].sum(axis=2)])
+        # The Hessian is the regressors' covariance over the groups that each subject might be in:
+        # their expected products, less the products of their expectations.
         weighted = chances * decisions
-        gradient = np.column_stack(
-            [(errors * decisions).sum(axis=(1, 2)), errors[:, :columns].sum(axis=2)]
-        )
-        # The curvature is a covariance, over the groups that each subject might be in.
         means = np.concat([weighted.sum(axis=1, keepdims=True), chances[:, :columns]], axis=1)
-        curvature = -means @ means.mT
-        curvature[:, 0, 0] += (weighted * decisions).sum(axis=(1, 2))
-        curvature[:, own, own] += chances[:, :columns].sum(axis=2)
-        curvature[:, 0, 1:] += weighted[:, :columns].sum(axis=2)
-        curvature[:, 1:, 0] = curvature[:, 0, 1:]
+        hessian = -means @ means.mT
+        hessian[:, 0, 0] += (weighted * decisions).sum(axis=(1, 2))
+        hessian[:, intercepts, intercepts] += chances[:, :columns].sum(axis=2)
+        hessian[:, 0, 1:] += weighted[:, :columns].sum(axis=2)
+        hessian[:, 1:, 0] = hessian[:, 0, 1:]
         if not free_slope:
-            curvature[:, 0] = curvature[:, :, 0] = gradient[:, 0] = 0
-        step = np.linalg.solve(curvature + DAMPING * np.eye(1 + columns), gradient[..., None])
+            hessian[:, 0] = 0
+            hessian[:, :, 0] = 0
+            gradient[:, 0] = 0
+        step = np.linalg.solve(hessian + DAMPING * np.eye(1 + columns), gradient[..., None])
         longest = np.abs(step).max(axis=1)
         lines -= step[..., 0] * LONGEST_STEP / np.maximum(longest, LONGEST_STEP)
-        if longest.max() < SETTLED:
+        if longest.max() < TOLERANCE:
             break
     return lines
 
@@ -128,7 +148,7 @@ class Target(ABC):
     values: Array  # (subject,): a number, or a position in `names`
     column: str = "label"  # Of the participants table
     names: tuple[str, ...] = ()  # Of the groups
-    people: Array | None = None  # (subject,): whose each is, where a person can be several
+    people: Array | None = None  # (subject,): each one's person, if people have several sessions
 
     kind: ClassVar[str]
     curve: ClassVar[Curve]
@@ -160,7 +180,9 @@ class Target(ABC):
     def record(self) -> dict[str, Any]:
         """What was predicted, for settings.json and model.json. It holds nobody's value."""
         record = {"Target": self.kind, "LabelColumn": self.column, "People": self.headcount}
-        return record | ({"Scans": len(self)} if self.headcount < len(self) else {})
+        if self.headcount < len(self):
+            record["Scans"] = len(self)
+        return record
 
     @property
     def summary(self) -> str:
@@ -169,7 +191,8 @@ class Target(ABC):
         return f"{self.headcount} people, in {len(self)} scans: {self._counts('scans')}"
 
     @abstractmethod
-    def _counts(self, units: str) -> str: ...
+    def _counts(self, units: str) -> str:
+        """The sample in words. `units` is "people" or "scans"."""
 
     @property
     @abstractmethod
@@ -191,14 +214,15 @@ class Target(ABC):
 
     @abstractmethod
     def performances(self, outcomes: Array, scores: Array) -> Array:
-        """The same for each row of other (row, subject) outcomes, with its row of scores."""
+        """The headline metric of each row of (permutation, subject) outcomes and scores."""
 
     @abstractmethod
-    def metrics(self, scores: Array) -> dict[str, float]: ...
+    def metrics(self, scores: Array) -> dict[str, float]:
+        """Every metric by its name, as the tables have them."""
 
     @abstractmethod
     def information(self) -> dict[str, float]:
-        """For each rate or correlation, how many independent observations it rests on."""
+        """For each rate or correlation, its effective number of independent observations."""
 
     @abstractmethod
     def chance(self) -> dict[str, float]:
@@ -214,6 +238,8 @@ class Target(ABC):
 
 
 class Groups(Target):
+    """A classification. Each value is a position in `names`."""
+
     headline = "auc"
     headline_title = "AUC"
     chance_level = 0.5
@@ -231,7 +257,7 @@ class Groups(Target):
 
     @property
     def pairs(self) -> int:
-        """Of people from different groups: the comparisons that an AUC rests on."""
+        """How many pairs of people are from different groups. An AUC rests on those."""
         return (len(self) ** 2 - self.sizes @ self.sizes) // 2
 
     @property
@@ -242,7 +268,10 @@ class Groups(Target):
         return self.values
 
     def performances(self, outcomes: Array, scores: Array) -> Array:
-        """The AUC; among several groups, the mean over those present of one against the rest."""
+        """The AUC, from the Mann-Whitney U.
+
+        Among several groups it is the mean AUC of one against the rest, over those present.
+        """
         from scipy.stats import rankdata  # Scoring new people must start without scipy
 
         members = replace(self, values=outcomes.ravel()).columns.reshape(*outcomes.shape, -1)
@@ -259,7 +288,7 @@ class Groups(Target):
     def recalls(self, scores: Array) -> Array:
         """(group,): the share of its people who were put in it; NaN for a group with nobody."""
         right = np.bincount(self.values, self.predicted(scores) == self.values, len(self.names))
-        return right / np.where(self.sizes > 0, self.sizes, np.nan)
+        return _ratio(right, self.sizes)
 
     def metrics(self, scores: Array) -> dict[str, float]:
         errors = scores.reshape(len(self), -1) - self.columns
@@ -271,7 +300,7 @@ class Groups(Target):
         }
 
     def information(self) -> dict[str, float]:
-        """As many coin tosses as would give each rate its variance at chance."""
+        """The size of a binomial sample that has each rate's variance at chance."""
         return {
             "accuracy": len(self),
             "balanced_accuracy": len(self.names) ** 2 / np.sum(1 / self.sizes),
@@ -286,7 +315,7 @@ class Groups(Target):
             "brier": self.columns.var(axis=0).sum(),
         }
 
-    def _spreads(self, values: Array) -> tuple[Array, Array, Array]:
+    def _moments(self, values: Array) -> tuple[Array, Array, Array]:
         """Each group's (group, feature) means and counts, and the sum of squares within groups."""
         means = []
         counts = []
@@ -345,13 +374,15 @@ class TwoGroups(Groups):
         )
 
     def effects(self, values: Array) -> dict[str, Array]:
-        (controls, cases), counts, squares = self._spreads(values)
+        means, counts, squares = self._moments(values)
         pooled_sd = np.sqrt(squares / np.maximum(counts.sum(axis=0) - 2, 1))
-        difference = cases - controls
+        difference = means[1] - means[0]
         return {"group_difference": difference, "cohens_d": _ratio(difference, pooled_sd)}
 
 
 class SeveralGroups(Groups):
+    """Scores are (subject, group) probabilities."""
+
     kind = "several groups"
     curve = "softmax"
 
@@ -370,7 +401,7 @@ class SeveralGroups(Groups):
         return pd.DataFrame(columns | by_group)
 
     def effects(self, values: Array) -> dict[str, Array]:
-        means, counts, within = self._spreads(values)
+        means, counts, within = self._moments(values)
         overall = _ratio(np.nansum(means * counts, axis=0), counts.sum(axis=0))
         between = np.nansum(counts * (means - overall) ** 2, axis=0)
         return {"eta_squared": _ratio(between, between + within)}
@@ -401,17 +432,20 @@ class Number(Target):
     def strata(self, folds: int) -> Array:
         """Bands of the outcome's ranks, so that every fold spans its range."""
         bands = np.clip(len(self) // folds, 1, 10)
-        return np.argsort(np.argsort(self.values, stable=True)) * bands // len(self)
+        ranks = np.argsort(np.argsort(self.values, stable=True))
+        return ranks * bands // len(self)
 
     def performances(self, outcomes: Array, scores: Array) -> Array:
         """Pearson's r. Scores that are all alike say nothing, which counts as 0."""
         if outcomes.shape[1] < self.FEWEST:
             return np.full(len(outcomes), np.nan)
         both = np.array([outcomes, scores.reshape(outcomes.shape)], float)
-        varies = np.ptp(both, axis=2) > 0
+        outcomes_vary, scores_vary = np.ptp(both, axis=2) > 0
         both -= both.mean(axis=2, keepdims=True)
         r = _ratio(np.vecdot(*both), np.linalg.norm(both, axis=2).prod(axis=0)).clip(-1, 1)
-        return np.where(varies[0], np.where(varies[1], r, 0), np.nan)
+        r[~scores_vary] = 0
+        r[~outcomes_vary] = np.nan
+        return r
 
     def metrics(self, scores: Array) -> dict[str, float]:
         errors = scores - self.values
@@ -438,13 +472,16 @@ TARGETS: tuple[type[Target], ...] = (TwoGroups, SeveralGroups, Number)
 def correlate(values: Array, other: Array) -> Array:
     """Pearson's r of each column of (subject, feature) values with `other`, skipping NaN."""
     known = np.isfinite(values) & np.isfinite(other)[:, None]
+    counts = np.maximum(known.sum(axis=0), 1)
     x = np.where(known, values, 0)
-    x -= known * (x.sum(axis=0, dtype=float) / np.maximum(known.sum(axis=0), 1)).astype(x.dtype)
+    x -= known * (x.sum(axis=0, dtype=float) / counts).astype(x.dtype)
     y = np.nan_to_num(other - np.nanmean(other)).astype(x.dtype)
+    # Each column lacks other subjects, so y has a sum of squares for each.
     counted = known.astype(x.dtype)
-    y_squares = y**2 @ counted - (y @ counted) ** 2 / np.maximum(known.sum(axis=0), 1)
+    y_squares = y**2 @ counted - (y @ counted) ** 2 / counts
     return _ratio(y @ x, np.sqrt(np.einsum("nf,nf->f", x, x) * y_squares.clip(0)))
 
 
 def _ratio(part: Array, whole: Array) -> Array:
+    """NaN where the whole is zero."""
     return part / np.where(whole > 0, whole, np.nan)

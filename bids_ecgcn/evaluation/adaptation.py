@@ -1,8 +1,9 @@
-"""Remove the shift that a site which training did not have gives to all of its scores.
+"""Adaptation to a new site, by recalibrating the intercept of its scores.
 
 A site adds much the same to everyone's connectivity, and so to a linear model's log odds. One
-number for each site takes that away again, and leaves its people in the order they were in.
-Only where it comes from the controls does it differ a little from family to family.
+number for each site takes that away again, and leaves its people in the order they were in. For
+groups it is the shift that makes all groups equally probable on average, which needs no labels. It
+can also come from the site's known controls, and then differs a little from family to family.
 
 The number comes from the new site's people alone. Centring training and test people together
 would hand the training labels' balance to the test scores, so a site of training is never adapted.
@@ -24,14 +25,16 @@ from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.settings.group import NewSiteSettings
 
 FEWEST = 10  # The mean of fewer scans says more about those people than about their site
-SUREST = 1e-9  # A probability's least distance from 0 and from 1
+LEAST_PROBABILITY = 1e-9  # So that log odds are finite
 MOVED = ("sensitivity", "specificity", "balanced_accuracy", "mae")  # Metrics that a shift changes
 
 
 @dataclass(frozen=True)
 class Adaptation:
-    of_groups: bool
-    by_controls: bool
+    """What --adapt-to-site and --adapt-with ask for."""
+
+    of_groups: bool  # Otherwise the target is a number
+    by_controls: bool  # Otherwise by everyone's scans
 
     @classmethod
     def asked_for(cls, settings: NewSiteSettings, target: Target) -> Self | None:
@@ -56,7 +59,7 @@ class Adaptation:
             )
 
     def __call__(self, scores: Array, trained_mean: float, labels: Array, families: Array) -> Array:
-        """One site's scores. Only those of a number need its mean in training.
+        """One site's adapted scores. Those of a number are moved to its `trained_mean`.
 
         Groups get the probabilities that hold where all are equally common, whatever their shares
         in training. That puts the threshold where it balances sensitivity and specificity.
@@ -72,7 +75,7 @@ class Adaptation:
         return _equally_common(np.column_stack([1 - scores, scores]))[:, 1]
 
     def of_folds(self, evaluation: Evaluation, families: Array) -> Evaluation:
-        """Each fold leaves one site out."""
+        """Adapt the test scores of a cross-validation in which each fold leaves one site out."""
         target = evaluation.target
         fits = []
         for fold, fit in zip(evaluation.folds, evaluation.fits, strict=True):
@@ -85,8 +88,11 @@ class Adaptation:
 
 
 def _equally_common(scores: Array) -> Array:
-    """Add to each group's log odds what gives all groups the same mean probability."""
-    logs = np.log(scores.clip(SUREST))
+    """Shift the logs of (subject, group) probabilities, so that all groups have the same mean.
+
+    The shifts minimise a convex loss, whose gradient is each group's excess over an equal share.
+    """
+    logs = np.log(scores.clip(LEAST_PROBABILITY))
 
     def loss(shifts: Array) -> tuple[float, Array]:
         moved = logs + shifts
@@ -103,13 +109,13 @@ def _by_controls(scores: Array, controls: Array, families: Array) -> Array:
     For normal log odds, the logarithm of that mean is their mean plus half their variance. Each
     person's shift comes from the controls of other families, so nobody's own label moves it.
     """
-    odds = logit(scores.astype(float).clip(SUREST, 1 - SUREST))
-    shifts = np.zeros(len(odds))
+    log_odds = logit(scores.astype(float).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+    shifts = np.zeros(len(log_odds))
     for family in np.unique(families):
-        others = odds[controls & (families != family)]
+        others = log_odds[controls & (families != family)]
         if len(others) > 1:
             shifts[families == family] = others.mean() + others.var(ddof=1) / 2
-    return expit(odds - shifts)
+    return expit(log_odds - shifts)
 
 
 def change(before: Array, after: Array, target: Target) -> dict[str, float]:
@@ -122,9 +128,9 @@ def change(before: Array, after: Array, target: Target) -> dict[str, float]:
 
 
 def changes_by_fold(before: Evaluation, after: Evaluation) -> pd.DataFrame:
-    rows = [
-        {"site": fold.left_out, "people": len(old), "adapted": not np.array_equal(old, new)}
-        | change(old, new, before.target[fold.test])
-        for fold, old, new in zip(before.folds, before.held_out, after.held_out, strict=True)
-    ]
+    """A row of adaptation.tsv for each left-out site."""
+    rows = []
+    for fold, old, new in zip(before.folds, before.held_out, after.held_out, strict=True):
+        site = {"site": fold.left_out, "people": len(old), "adapted": not np.array_equal(old, new)}
+        rows.append(site | change(old, new, before.target[fold.test]))
     return pd.DataFrame(rows)

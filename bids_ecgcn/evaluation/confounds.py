@@ -1,12 +1,15 @@
-"""How far site, scan and demographics predict an outcome, and whether a score knows more.
+"""Whether a model's scores go with the outcome among people who are alike in the confounds.
 
-The outcome is regressed on those variables, with a smooth curve for each number and with their
-interactions. Each part is shrunk by as much as its marginal likelihood asks for. The same parts are
-taken out of a score, and what is left of the two is compared, as in Rao's score test.
+The null model regresses the outcome on the confounds: logistic for a group, linear for a number.
+Its terms are each variable's main effect, a linear spline of each number, and the interactions of
+pairs. Each term has a Gaussian prior of its own variance, found by MacKay's (1992) evidence updates
+(empirical Bayes). A model's scores are then tested as one more regressor, by Rao's score test.
 
 Shrinking is what keeps the test unbiased. Holding a case out tips the training set of their site
 towards the controls, so a plain comparison within small sites is biased against any model. A
 residual under the fitted prior is uncorrelated with everybody else's outcome.
+
+Where the null model all but predicts the outcome, groups do not overlap and no test is possible.
 """
 
 from dataclasses import dataclass, field
@@ -22,17 +25,20 @@ from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Groups, Number, Target
+from bids_ecgcn.evaluation.metrics import CROSS_VALIDATION_INFLATION, sandwich_variance
 
 KNOTS = 7
 STEPS = 40
 LARGEST_STEP = 4  # In anyone's log odds
-# A part's prior variance, in squared log odds or squared SDs of the outcome.
+# A term's prior variance, in squared log odds or squared SDs of the outcome.
 FIRST_PRIOR = 0.3
 LEAST_PRIOR = 1e-3
 MOST_PRIOR = 1e3
-HYPERPRIOR = 0.3  # Of a parameter. It keeps many parts from fitting a few people by chance.
+# Added to a term's effective number of parameters in the update of its prior. It keeps many terms
+# from fitting a few people by chance.
+HYPERPRIOR = 0.3
 MOST_CROSSED = 30  # Categories of a variable that may each have their own slopes
-# A design cannot tell when the variables leave under this share of the outcome's variance, or
+# No test is possible when the variables leave under this share of the outcome's variance, or
 # under half of it and no more than this many people's worth.
 LEAST_OVERLAP = 0.1
 FEWEST_COMPARABLE = 8
@@ -41,13 +47,11 @@ LEAST_WITHIN = 0.01  # Of a number's variance, that must lie within the diagnose
 PILE_UP = 0.2  # A value that this share of people have, such as a dose of 0, is a category too
 # Effective parameters, for a curve or an interaction to enter the tests of connections
 SUPPORTED = 0.85
-# Two people in different folds each train the other's model, so every pair counts twice.
-CROSS_VALIDATION_INFLATION = 2
 
 
 @dataclass(frozen=True)
 class Adjusted:
-    """A score's performance among people who are alike."""
+    """The score test's result: how a model does among people who are alike in the confounds."""
 
     performance: float = np.nan  # The target's headline metric
     p: float = np.nan  # One-sided
@@ -69,12 +73,12 @@ class Confounds:
         return list(dict.fromkeys(map(str, self.table.columns)))
 
     @cached_property
-    def _regressions(self) -> list["_Regression"]:
-        return _regress(self.target, self.table)
+    def _null_models(self) -> list["_NullModel"]:
+        return _fit_null_models(self.target, self.table)
 
     @cached_property
     def culprits(self) -> list[str]:
-        """The variables that leave no way to tell. Empty if people can be compared."""
+        """The variables that leave too little overlap for a test. Empty if there is enough."""
         dividing = [
             str(name) for name, column in self.table.items() if divides(column, self.target)
         ]
@@ -84,7 +88,7 @@ class Confounds:
         within = self._overlap(list(self.diagnoses)) if self.diagnoses else 1.0
         if within < LEAST_WITHIN:
             return list(self.diagnoses)
-        overlap = min(each.overlap for each in self._regressions) / within
+        overlap = min(each.overlap for each in self._null_models) / within
         few = overlap < 0.5 and overlap * len(self.target) <= FEWEST_COMPARABLE
         if overlap >= LEAST_OVERLAP and not few:
             return []
@@ -95,7 +99,8 @@ class Confounds:
         return [name for name in ranked if alone[name] < 0.5] or ranked[:2]
 
     def _overlap(self, names: list[str]) -> float:
-        return min(each.overlap for each in _regress(self.target, self.table[names]))
+        """The share of the outcome's variance that these variables alone leave."""
+        return min(each.overlap for each in _fit_null_models(self.target, self.table[names]))
 
     @cached_property
     def covariates(self) -> pd.DataFrame:
@@ -104,56 +109,63 @@ class Confounds:
         Every variable is there. So are the curves and interactions that the outcome follows, best
         supported first, up to a column for every two people. Leaving out the others biases no test.
         """
-        parts = _parts(self.table)
-        fits = [_Regression.fit(each, parts, binary=False) for each in self.target.columns.T]
+        terms = _terms(self.table)
+        fits = [_NullModel.fit(each, terms, binary=False) for each in self.target.columns.T]
         support = np.max([each.parameters for each in fits], axis=0)
-        plain = sum(_width(column) for _, column in self.table.items())
-        room = len(self.table) // 2 - plain
+        main_effects = sum(_width(column) for _, column in self.table.items())
+        room = len(self.table) // 2 - main_effects
         columns = [self.table]
         for number in np.argsort(-support, kind="stable"):
-            part = parts[number]
-            if not part.main_effect and support[number] >= SUPPORTED and part.width <= room:
-                columns.append(pd.DataFrame(part.columns, self.table.index))
-                room -= part.width
+            term = terms[number]
+            if not term.main_effect and support[number] >= SUPPORTED and term.width <= room:
+                columns.append(pd.DataFrame(term.columns, self.table.index))
+                room -= term.width
         return pd.concat(columns, axis=1)
 
     def performance(self, scores: Array, subjects: Array) -> float:
-        """The headline metric of some subjects' scores, among those of them who are alike."""
+        """The headline metric of one fold's scores of `subjects`, adjusted for the confounds."""
         if np.isnan(self.target[subjects].performance(scores)):
             return np.nan
         columns = scores.reshape(len(subjects), -1).T
-        pairs = zip(self._regressions, columns, strict=True)
-        return float(np.nanmean([each.performance_among(score, subjects) for each, score in pairs]))
+        pairs = zip(self._null_models, columns, strict=True)
+        return float(np.nanmean([model.fold_performance(own, subjects) for model, own in pairs]))
 
     def test(self, scores: Array, inflation: float = CROSS_VALIDATION_INFLATION) -> Adjusted:
-        """Whether held-out scores go with the target among people who are alike."""
+        """Rao's score test of everyone's held-out scores, which enter by their ranks.
+
+        The statistic is the sum of the products of the residuals of scores and outcome, over people
+        and over the target's columns. `inflation` multiplies its variance.
+        """
         ranks = stats.rankdata(scores.reshape(len(scores), -1), axis=0)
         if not np.ptp(ranks, axis=0).all():
             return Adjusted(self.target.chance_level, 1.0)
-        expected = 0.0
-        shares = np.zeros(len(ranks))
-        performances = []
-        for regression, score in zip(self._regressions, stats.zscore(ranks).T, strict=True):
-            own = regression.apart(score)
-            expected += regression.weights @ own**2
-            shares += own * regression.residuals
-            performances.append(regression.performance(score))
-        if len(performances) > 1:  # Being in one group is not being in the others
-            expected *= len(performances) / (len(performances) - 1)
-        # Relatives and unequal variances show in the observed spread; small samples hide in it.
-        observed = np.square(np.bincount(self.groups, shares)).sum()
-        z = shares.sum() / np.sqrt(inflation * max(expected, observed))
-        return Adjusted(float(np.mean(performances)), float(stats.norm.sf(z)))
+        model_variance = 0.0
+        products = np.zeros(len(ranks))
+        by_column = []
+        for model, score in zip(self._null_models, stats.zscore(ranks).T, strict=True):
+            residuals = model.residualise(score)
+            model_variance += model.weights @ residuals**2
+            products += residuals * model.residuals
+            by_column.append(model.performance(score))
+        if len(by_column) > 1:  # Being in one group is not being in the others
+            model_variance *= len(by_column) / (len(by_column) - 1)
+        # The sandwich allows for relatives and unequal variances, but is too low in small samples.
+        variance = max(model_variance, sandwich_variance(products, self.groups))
+        z = products.sum() / np.sqrt(inflation * variance)
+        return Adjusted(float(np.mean(by_column)), float(stats.norm.sf(z)))
 
 
 def divides(values: pd.Series, target: Target) -> bool:
-    """Whether a variable's values, or who has one, mark out a group exactly or are the number."""
+    """Complete separation: whether a variable's values, or its gaps, mark out a group exactly.
+
+    For a number, it is whether the variable puts people in the very same order.
+    """
     known = values.notna().to_numpy()
     numeric = pd.api.types.is_numeric_dtype(values)
     if not isinstance(target, Groups):
-        varies = numeric and known.sum() > 4 and values.nunique() > 1
-        ranks = stats.rankdata([values[known], target.values[known]], axis=1) if varies else None
-        return ranks is not None and bool(np.array_equal(ranks[0], ranks[1]))
+        if not numeric or known.sum() <= 4 or values.nunique() < 2:
+            return False
+        return np.array_equal(stats.rankdata(values[known]), stats.rankdata(target.values[known]))
     few_levels = values.nunique() <= max(2, known.sum() / PEOPLE_PER_LEVEL)
     for member in target.columns.T.astype(bool):
         if (known == member).all() or (known != member).all():
@@ -173,12 +185,12 @@ def divides(values: pd.Series, target: Target) -> bool:
 def are_bands(values: pd.Series, target: Target) -> bool:
     """Whether categories only cut a number into ranges, as mild, moderate and severe do."""
     ranges = pd.Series(target.values, values.index).groupby(values).agg(["min", "max"])
-    ranges = ranges.sort_values("min")
-    return len(ranges) > 1 and (ranges["min"].to_numpy()[1:] >= ranges["max"].to_numpy()[:-1]).all()
+    lows, highs = ranges.sort_values("min").to_numpy().T
+    return len(lows) > 1 and (lows[1:] >= highs[:-1]).all()
 
 
 @dataclass(frozen=True, eq=False)
-class _Part:
+class _Term:
     """Regressors that share one prior variance."""
 
     columns: Array  # (subject, column)
@@ -190,63 +202,65 @@ class _Part:
 
 
 @dataclass(frozen=True, eq=False)
-class _Regression:
+class _NullModel:
     """One column of the target on the variables: logistic for a group, linear for a number."""
 
     outcome: Array
     binary: bool
     design: Array  # (subject, column)
-    penalties: Array  # (column,)
-    weights: Array  # (subject,): the log-likelihood's curvature
-    residuals: Array  # (subject,): its slope
+    penalties: Array  # (column,): the prior precisions
+    weights: Array  # (subject,): the working weights, or minus the log-likelihood's 2nd derivative
+    residuals: Array  # (subject,): the log-likelihood's gradient by the linear predictor
     overlap: float  # The share of the outcome's variance that is left among people who are alike
-    parameters: Array  # (part,): each one's effective number of them
+    parameters: Array  # (term,): each one's effective number of parameters
 
     @classmethod
-    def fit(cls, outcome: Array, parts: list[_Part], binary: bool) -> Self:
-        design = np.column_stack([np.ones(len(outcome)), *(part.columns for part in parts)])
-        owner = np.repeat(np.arange(len(parts) + 1), [1, *(part.width for part in parts)])
+    def fit(cls, outcome: Array, terms: list[_Term], binary: bool) -> Self:
+        """Alternate a Newton step on the coefficients with MacKay's update of the priors."""
+        design = np.column_stack([np.ones(len(outcome)), *(term.columns for term in terms)])
+        term_of_column = np.repeat(np.arange(len(terms) + 1), [1, *(term.width for term in terms)])
         outcome = outcome if binary else stats.zscore(outcome)
-        slopes = np.zeros(len(owner))
-        priors = np.full(len(parts) + 1, FIRST_PRIOR)
+        coefficients = np.zeros(len(term_of_column))
+        priors = np.full(len(terms) + 1, FIRST_PRIOR)
         noise = 1.0
         for _ in range(STEPS):
             priors[0] = MOST_PRIOR  # The intercept's
-            penalties = 1 / priors[owner]
-            fitted = expit(design @ slopes) if binary else design @ slopes
+            penalties = 1 / priors[term_of_column]
+            fitted = expit(design @ coefficients) if binary else design @ coefficients
             variances = fitted * (1 - fitted) if binary else np.full(len(outcome), noise)
             weights = variances / noise**2
             residuals = (outcome - fitted) / noise
-            inverse = np.linalg.inv(design.T * weights @ design + np.diag(penalties))
-            step = inverse @ (design.T @ residuals - penalties * slopes)
-            slopes = slopes + step / max(1, np.abs(design @ step).max() / LARGEST_STEP)
-            # MacKay's update, from how many parameters the data settle in each part.
-            settled = np.bincount(owner, 1 - penalties * inverse.diagonal())
-            priors = np.bincount(owner, slopes**2) / (settled + HYPERPRIOR)
+            covariance = np.linalg.inv(design.T * weights @ design + np.diag(penalties))
+            step = covariance @ (design.T @ residuals - penalties * coefficients)
+            coefficients = coefficients + step / max(1, np.abs(design @ step).max() / LARGEST_STEP)
+            # A term's prior variance is its squared coefficients for each effective parameter.
+            effective = np.bincount(term_of_column, 1 - penalties * covariance.diagonal())
+            priors = np.bincount(term_of_column, coefficients**2) / (effective + HYPERPRIOR)
             priors = priors.clip(LEAST_PRIOR, MOST_PRIOR)
             if not binary:
-                squares = np.square(outcome - design @ slopes).sum()
-                noise = max(squares / max(len(outcome) - settled.sum(), 1), LEAST_PRIOR)
+                squares = np.square(outcome - design @ coefficients).sum()
+                noise = max(squares / max(len(outcome) - effective.sum(), 1), LEAST_PRIOR)
         overlap = float(variances.mean() / outcome.var())
-        return cls(outcome, binary, design, penalties, weights, residuals, overlap, settled[1:])
+        return cls(outcome, binary, design, penalties, weights, residuals, overlap, effective[1:])
 
-    def apart(self, score: Array) -> Array:
-        """What the variables leave of a score."""
-        curvature = self.design.T * self.weights @ self.design + np.diag(self.penalties)
-        slopes = np.linalg.solve(curvature, self.design.T @ (self.weights * score))
-        return score - self.design @ slopes
+    def residualise(self, score: Array) -> Array:
+        """The residuals of a (subject,) score, under the same weights and penalties."""
+        hessian = self.design.T * self.weights @ self.design + np.diag(self.penalties)
+        coefficients = np.linalg.solve(hessian, self.design.T @ (self.weights * score))
+        return score - self.design @ coefficients
 
     def performance(self, score: Array) -> float:
         """The partial correlation; for a group, the AUC under weights that balance the variables.
 
-        Each person weighs as much as the chance that someone like them is in the other group.
+        These are overlap weights (Li et al. 2018): each person weighs as much as the chance that
+        someone like them is in the other group.
         """
         if self.binary:
             return roc_auc_score(self.outcome, score, sample_weight=np.abs(self.residuals))
-        return np.corrcoef(self.apart(score), self.residuals)[0, 1]
+        return np.corrcoef(self.residualise(score), self.residuals)[0, 1]
 
-    def performance_among(self, score: Array, subjects: Array) -> float:
-        """The same for a fold. Too few to regress on, it takes the semipartial correlation."""
+    def fold_performance(self, score: Array, subjects: Array) -> float:
+        """A fold has too few people to regress on, so a number gets the semipartial correlation."""
         outcome = self.outcome[subjects]
         residuals = self.residuals[subjects]
         if not np.ptp(outcome):
@@ -256,24 +270,25 @@ class _Regression:
         return Number(residuals).performance(score)
 
 
-def _regress(target: Target, table: pd.DataFrame) -> list[_Regression]:
-    parts = _parts(table)
+def _fit_null_models(target: Target, table: pd.DataFrame) -> list[_NullModel]:
+    """One for each column of the target."""
+    terms = _terms(table)
     binary = isinstance(target, Groups)
-    regressions = [_Regression.fit(each, parts, binary) for each in target.columns.T]
-    if len(regressions) == 1:
-        return regressions
+    models = [_NullModel.fit(each, terms, binary) for each in target.columns.T]
+    if len(models) == 1:
+        return models
     # A group can lie between two others, on a scale that only their regressions have found.
     # Unrounded, the last bit of equal fitted values would give each person's outcome away.
-    scales = [stats.rankdata((each.outcome - each.residuals).round(9)) for each in regressions]
-    parts += _scaled([_Part(linear_spline(scale)) for scale in scales])
-    return [_Regression.fit(each, parts, binary) for each in target.columns.T]
+    scales = [stats.rankdata((each.outcome - each.residuals).round(9)) for each in models]
+    terms += _scaled([_Term(_linear_spline(scale)) for scale in scales])
+    return [_NullModel.fit(each, terms, binary) for each in target.columns.T]
 
 
-def _parts(table: pd.DataFrame) -> list[_Part]:
+def _terms(table: pd.DataFrame) -> list[_Term]:
     """Each variable's main effect, each number's curve, and the interactions."""
-    parts = []
-    lines = []
-    factors = []
+    terms = []
+    lines = []  # (subject, 1): centred numbers, and variables of two values
+    factors = []  # (subject, category): the indicators of other variables
     for _, column in table.items():
         if column.nunique(dropna=False) < 2:
             continue
@@ -281,22 +296,22 @@ def _parts(table: pd.DataFrame) -> list[_Part]:
             values = column.to_numpy(float)
             line = np.nan_to_num(values - np.nanmean(values))[:, None]
             lines.append(line)
-            parts.append(_Part(line, main_effect=True))
-            parts.append(_Part(linear_spline(values)))
-            parts.append(_Part(np.isnan(values)[:, None], main_effect=True))
+            terms.append(_Term(line, main_effect=True))
+            terms.append(_Term(_linear_spline(values)))
+            terms.append(_Term(np.isnan(values)[:, None], main_effect=True))
             commonest = values == column.mode().iloc[0]
             if commonest.mean() >= PILE_UP:
-                parts.append(_Part(commonest[:, None]))
+                terms.append(_Term(commonest[:, None]))
             continue
         members = pd.get_dummies(column.factorize()[0]).to_numpy(float)
-        parts.append(_Part(members, main_effect=True))
+        terms.append(_Term(members, main_effect=True))
         if members.shape[1] == 2:
             lines.append(members[:, :1] - members[:, 0].mean())
         elif members.shape[1] <= MOST_CROSSED:
             factors.append(members)
-    parts += [_Part(members * line) for members in factors for line in lines]
-    parts += [_Part(one * other) for one, other in combinations(lines, 2)]
-    return _scaled(parts)
+    terms += [_Term(members * line) for members in factors for line in lines]
+    terms += [_Term(one * other) for one, other in combinations(lines, 2)]
+    return _scaled(terms)
 
 
 def _width(column: pd.Series) -> int:
@@ -304,19 +319,18 @@ def _width(column: pd.Series) -> int:
     return 1 if pd.api.types.is_numeric_dtype(column) else column.nunique(dropna=False) - 1
 
 
-def linear_spline(values: Array) -> Array:
-    """A basis of the curves that are straight between the values' quantiles."""
+def _linear_spline(values: Array) -> Array:
+    """(subject, knot): B-splines of degree 1, with knots at quantiles. NaN gets zeros."""
     knots = np.unique(np.nanquantile(values, np.linspace(0, 1, KNOTS)))
     return np.nan_to_num([np.interp(values, knots, heights) for heights in np.eye(len(knots))]).T
 
 
-def _scaled(parts: list[_Part]) -> list[_Part]:
+def _scaled(terms: list[_Term]) -> list[_Term]:
     """Centred, and with a total variance of 1. Parts that do not vary are dropped."""
     scaled = []
-    for part in parts:
-        size = np.sqrt(part.columns.var(axis=0).sum())
+    for term in terms:
+        size = np.sqrt(term.columns.var(axis=0).sum())
         if size > 1e-9:
-            scaled.append(
-                _Part((part.columns - part.columns.mean(axis=0)) / size, part.main_effect)
-            )
+            centred = term.columns - term.columns.mean(axis=0)
+            scaled.append(_Term(centred / size, term.main_effect))
     return scaled

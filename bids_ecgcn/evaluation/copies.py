@@ -6,7 +6,7 @@ survive cropping. The two series are shifted to their best fit, and correlated a
 leading spatial components. Their agreement is the median of these correlations, because an artefact
 or a task design that people share fills only a few components. It must be 0.7 or more, and far
 beyond chance. Short of 0.99 it must also leave under a third of the disagreement with the fourth
-most alike run: what many people share is a stimulus. Ready-made correlation matrices are one scan
+most alike run: what many people share is a stimulus. Precomputed correlation matrices are one scan
 if they differ by no more than rounding.
 
 **One person scanned twice.** People are compared by the cosine between their centred edges, with
@@ -38,15 +38,15 @@ from sklearn.utils.extmath import randomized_svd
 from bids_ecgcn.connectivity.series import mean_of_present, standardise
 from bids_ecgcn.connectivity.views import unit
 from bids_ecgcn.core.data import Array, Edges, is_precomputed
-from bids_ecgcn.core.pieces import pieces
+from bids_ecgcn.core.pieces import largest, pieces
 
 CHANNELS = 20
 SIGNATURE_SIZE = 1500
 MOST_LAGS = 32
 LAG_STEP = 2
-WORTH_A_LOOK = 0.35  # The cosine of signatures; a half of a scan has about 0.6 with the whole
+LEAST_LIKENESS = 0.35  # The cosine of signatures; a half of a scan has about 0.6 with the whole
 CANDIDATES = 8
-CROWD = 4
+CROWD = 4  # The rank of the run that shows what many people share
 COMPONENTS = 9
 FEWEST_VOLUMES = 10
 AGREEMENT = 0.7
@@ -118,7 +118,9 @@ def find_repeats(
     people = np.arange(len(runs)) if people is None else np.asarray(people)
     owners = np.repeat(np.arange(len(runs)), [len(own) for own in runs])
     scans = _copied_runs([run for own in runs for run in own], people[owners])
-    copies = {pair for scan in scans for pair in combinations(np.unique(owners[scan]).tolist(), 2)}
+    copies: set[tuple[int, int]] = set()
+    for scan in scans:
+        copies.update(combinations(np.unique(owners[scan]).tolist(), 2))
     known = DisjointSet(people.tolist())
     for first, second in copies:
         known.merge(people[first], people[second])
@@ -137,10 +139,34 @@ def find_repeats(
     return RepeatedPeople(sorted(matches), alike)
 
 
+def checksum(run: Array) -> bytes:
+    """Equal for two runs with the very same values."""
+    return hashlib.sha256(run[np.isfinite(run)].data).digest()
+
+
+def similarity(logs: Array, persons: list[list[int]]) -> Array:
+    """(person, person) cosines of centred edges, with the strongest modes cut down.
+
+    `logs` is (subject, edge), and each of `persons` lists the subjects that are one person.
+    """
+    products = np.zeros((len(persons), len(persons)), np.float32)
+    for edges in _centred_edges(logs, persons):
+        products += edges @ edges.T
+    _to_cosines(products)
+    modes = min(MOST_MODES, len(persons) // PEOPLE_PER_MODE)
+    vectors, spectrum, _ = randomized_svd(products, modes + 1, n_iter=7, random_state=0)
+    products -= vectors * (spectrum - spectrum[-1]) @ vectors.T
+    _to_cosines(products)
+    return products
+
+
 def _of_subjects(pairs: Array, persons: list[list[int]]) -> list[Match]:
-    """From (pair, 2) positions in `persons`."""
-    subjects = (pair for one, other in pairs for pair in product(persons[one], persons[other]))
-    return [Match(min(pair), max(pair), False) for pair in subjects]
+    """Every pair of subjects, from (pair, 2) positions in `persons`."""
+    matches = []
+    for one, other in pairs:
+        for subjects in product(persons[one], persons[other]):
+            matches.append(Match(min(subjects), max(subjects), False))
+    return matches
 
 
 def _members(keys: Sequence[object]) -> list[list[int]]:
@@ -153,36 +179,45 @@ def _members(keys: Sequence[object]) -> list[list[int]]:
 
 def _copied_runs(runs: Sequence[Array], people: Array) -> list[list[int]]:
     """The sets of runs that are one scan."""
-    exact = _members([hashlib.sha256(run[np.isfinite(run)].data).digest() for run in runs])
+    exact = _members([checksum(run) for run in runs])
     distinct = [runs[same[0]] for same in exact]
     if is_precomputed(runs[0]):
-        return [[run for each in scan for run in exact[each]] for scan in _rounded_alike(distinct)]
-    cosines, nearest = _most_alike(np.array([_signature(run) for run in distinct]))
+        scans = _copied_matrices(distinct)
+    else:
+        scans = _copied_series(distinct, [set(people[same]) for same in exact])
+    return [np.concat([exact[each] for each in scan]).tolist() for scan in scans]
+
+
+def _copied_series(runs: Sequence[Array], people: list[set[int]]) -> list[set[int]]:
+    """The sets of series that agree as only one scan can. `people` has the owners of each."""
+    signatures = np.array([_signature(run) for run in runs])
+    nearest, cosines = _most_alike(signatures)
 
     @cache
     def agreement(one: int, other: int) -> float:
-        return _agreement(distinct[one], distinct[other])
+        return _agreement(runs[one], runs[other])
 
     def crowd(run: int) -> float:
         found = sorted(agreement(*sorted((run, other))) for other in nearest[run].tolist())
         return found[-CROWD] if len(found) >= CROWD else 0
 
-    scans = DisjointSet(range(len(distinct)))
-    for one, rank in np.argwhere(cosines > WORTH_A_LOOK).tolist():
+    scans = DisjointSet(range(len(runs)))
+    for one, rank in np.argwhere(cosines > LEAST_LIKENESS).tolist():
         other = int(nearest[one, rank])
-        if scans.connected(one, other) or len(set(people[exact[one] + exact[other]])) == 1:
+        if scans.connected(one, other) or len(people[one] | people[other]) == 1:
             continue
         found = agreement(*sorted((one, other)))
-        if found >= NEAR_EXACT or (
-            found >= AGREEMENT
-            and CLOSER_THAN_CROWD * (1 - found) < 1 - max(crowd(one), crowd(other))
+        if found < AGREEMENT:
+            continue
+        if found >= NEAR_EXACT or CLOSER_THAN_CROWD * (1 - found) < 1 - max(
+            crowd(one), crowd(other)
         ):
             scans.merge(one, other)
-    return [[run for each in scan for run in exact[each]] for scan in scans.subsets()]
+    return scans.subsets()
 
 
-def _rounded_alike(matrices: Sequence[Array]) -> list[set[int]]:
-    """The sets of matrices that are one. Among few regions, two people could be as close."""
+def _copied_matrices(matrices: Sequence[Array]) -> list[set[int]]:
+    """The sets of matrices that differ by rounding. With few regions, two people could too."""
     scans = DisjointSet(range(len(matrices)))
     regions = len(matrices[0])
     if regions < FEWEST_REGIONS or len(matrices) < 2:
@@ -191,7 +226,7 @@ def _rounded_alike(matrices: Sequence[Array]) -> list[set[int]]:
     sources, targets = Edges(regions, directed=False).cells
     step = 1 + len(sources) // SIGNATURE_SIZE
     edges = np.array([each[sources[::step], targets[::step]] for each in matrices], np.float32)
-    _, nearest = _most_alike(unit(np.nan_to_num(edges - mean_of_present(edges))))
+    nearest, _ = _most_alike(unit(np.nan_to_num(edges - mean_of_present(edges))))
     for one, others in enumerate(nearest.tolist()):
         for other in others:
             differences = (matrices[one] - matrices[other])[sources, targets]
@@ -211,7 +246,7 @@ def _signature(run: Array) -> Array:
 
 
 def _channels(values: Array) -> Array:
-    """A few uncorrelated mixtures of the regions, with every volume of one length."""
+    """(volume, channel): a random projection of the regions, whitened, with unit-length volumes."""
     channels = np.where(np.isnan(values), 0, values) @ _mixture(values.shape[1])
     spectrum, vectors = np.linalg.eigh(channels.T @ channels)
     whitening = vectors / np.sqrt(spectrum + 0.1 * spectrum.mean() + TINY) @ vectors.T
@@ -224,24 +259,28 @@ def _mixture(regions: int) -> Array:
 
 
 def _most_alike(signatures: Array) -> tuple[Array, Array]:
-    """Each run's highest cosines with other runs, and which runs those are."""
-    cosines = []
-    nearest = []
-    for start in range(0, len(signatures), BLOCK):
-        block = signatures[start : start + BLOCK] @ signatures.T
-        nearest.append(_nearest(block, start, CANDIDATES))
-        cosines.append(np.take_along_axis(block, nearest[-1], axis=1))
-    return np.concat(cosines), np.concat(nearest)
+    """The `_neighbours` of (run, feature) unit vectors, without the whole matrix of cosines."""
+    starts = range(0, len(signatures), BLOCK)
+    blocks = [
+        _neighbours(signatures[at : at + BLOCK] @ signatures.T, CANDIDATES, at) for at in starts
+    ]
+    nearest, cosines = zip(*blocks, strict=True)
+    return np.concat(nearest), np.concat(cosines)
 
 
-def _nearest(cosines: Array, start: int, count: int) -> Array:
-    """The `count` nearest others, in order, for the rows of a square matrix from `start` on."""
-    distance = -cosines
-    np.fill_diagonal(distance[:, start:], np.inf)
-    count = min(count, distance.shape[1] - 1)
-    best = np.argpartition(distance, count, axis=1)[:, :count]
-    order = np.take_along_axis(distance, best, axis=1).argsort(axis=1, kind="stable")
-    return np.take_along_axis(best, order, axis=1)
+def _neighbours(cosines: Array, count: int, start: int = 0) -> tuple[Array, Array]:
+    """(row, rank): who the `count` nearest others are, and their cosines.
+
+    `cosines` holds the rows of a square matrix from `start` on.
+    """
+    count = min(count, cosines.shape[1] - 1)
+    blocks = []
+    for at in range(0, len(cosines), BLOCK):
+        block = cosines[at : at + BLOCK].copy()
+        np.fill_diagonal(block[:, start + at :], -np.inf)
+        blocks.append(largest(block, count))
+    nearest = np.concat(blocks)
+    return nearest, np.take_along_axis(cosines, nearest, axis=1)
 
 
 def _agreement(one: Array, other: Array) -> float:
@@ -249,27 +288,36 @@ def _agreement(one: Array, other: Array) -> float:
     one, other = _aligned(standardise(one), standardise(other))
     if len(one) < FEWEST_VOLUMES or one.shape[1] < 2:
         return 0
-    # Volumes of one length keep a spike, which any shift can line up, from counting for much.
-    one, other = (unit(standardise(each)) for each in (one, other))
-    one, other = (np.nan_to_num(each - each.mean(axis=0)) for each in (one, other))
+    one = _equalised(one)
+    other = _equalised(other)
     count = min(COMPONENTS, one.shape[1], len(one) // 2)
     components = np.linalg.svd(one, full_matrices=False).Vh[:count]
     one = unit(components @ one.T)
     other = unit(components @ other.T)
     found = np.quantile(np.vecdot(one, other), 0.5, method="lower")
     # Bartlett's effective number of volumes, from the autocorrelations at lag 1
-    memory = np.vecdot(one[:, 1:], one[:, :-1]) * np.vecdot(other[:, 1:], other[:, :-1])
-    independent = one.shape[1] * np.sum((1 - abs(memory)) / (1 + abs(memory)))
+    autocorrelation = np.vecdot(one[:, 1:], one[:, :-1]) * np.vecdot(other[:, 1:], other[:, :-1])
+    independent = one.shape[1] * np.sum((1 - abs(autocorrelation)) / (1 + abs(autocorrelation)))
     return float(found) if found >= np.tanh(BEYOND_CHANCE / np.sqrt(independent)) else 0
 
 
+def _equalised(series: Array) -> Array:
+    """Unit-length volumes keep a spike, which any shift can line up, from counting for much."""
+    volumes = unit(standardise(series))
+    return np.nan_to_num(volumes - volumes.mean(axis=0))
+
+
 def _aligned(one: Array, other: Array) -> tuple[Array, Array]:
-    """The volumes and regions that both series hold, at the shift where they fit best."""
+    """The volumes and regions that both series hold, at the peak of their cross-correlation."""
     size = fft.next_fast_len(len(one) + len(other), real=True)
     spectra = [fft.rfft(_channels(each), size, axis=0) for each in (one, other)]
     shift = int(fft.irfft(np.vecdot(spectra[1], spectra[0]), size).argmax())
-    one, other = (one[shift:], other) if shift < len(one) else (one, other[size - shift :])
-    one, other = one[: len(other)], other[: len(one)]
+    if shift < len(one):
+        one = one[shift:]
+    else:  # The transform is circular, so this shift is negative
+        other = other[size - shift :]
+    one = one[: len(other)]
+    other = other[: len(one)]
     both = np.isfinite(one + other)
     cells = np.ix_(both.any(axis=1), both.any(axis=0))
     return one[cells], other[cells]
@@ -277,8 +325,10 @@ def _aligned(one: Array, other: Array) -> tuple[Array, Array]:
 
 def _rescanned(cosines: Array, logs: Array, persons: list[list[int]]) -> Array:
     """(pair, 2) of `persons`, each a list of subjects, whose connectivity is that of one brain."""
-    sets = _close_sets(cosines)
-    pairs = np.array(sorted({pair for each in sets for pair in combinations(each, 2)}))
+    close: set[tuple[int, int]] = set()
+    for members in _close_sets(cosines):
+        close.update(combinations(members, 2))
+    pairs = np.array(sorted(close))
     if not len(pairs):
         return pairs
     # A sum of products over its own standard error is large only if many edges add to it.
@@ -291,7 +341,10 @@ def _rescanned(cosines: Array, logs: Array, persons: list[list[int]]) -> Array:
 
 
 def _look_alikes(cosines: Array, sides: Array) -> Array:
-    """(pair, 2) people from different `sides`, closest first; none among strangers."""
+    """(pair, 2) people from different `sides`, closest first; none among strangers.
+
+    A binomial test counts the wide gaps after near neighbours, against Weissman's exponential law.
+    """
     nobody = np.empty((0, 2), int)
     ranks = np.arange(1, min(NEIGHBOURS, len(cosines) // 2) + 1)
     if len(ranks) < 2 * NEAR:
@@ -306,6 +359,7 @@ def _look_alikes(cosines: Array, sides: Array) -> Array:
     found = ((gaps > WIDE) & tried).sum(axis=0) // sizes
     if stats.binom.sf(found - 1, tried.sum(axis=0) // sizes, np.exp(-WIDE)).min() > TOO_MANY:
         return nobody
+    # A neighbour is linked if a very wide gap comes after them, at once or later.
     linked = np.logical_or.accumulate(gaps[:, ::-1] > VERY_WIDE, axis=1)[:, ::-1]
     mutual = nearest[nearest[:, 0], 0] == np.arange(len(cosines))
     linked[:, 0] |= mutual | (mutual.mean() > MOSTLY_PAIRED)
@@ -323,33 +377,10 @@ def _centred_edges(logs: Array, persons: list[list[int]]) -> Iterator[Array]:
         yield total @ np.where(np.isnan(edges), 0, edges)
 
 
-def similarity(logs: Array, persons: list[list[int]]) -> Array:
-    """(person, person) cosines of centred edges, with the strongest modes cut down.
-
-    `logs` is (subject, edge), and each of `persons` lists the subjects that are one person.
-    """
-    products = np.zeros((len(persons), len(persons)), np.float32)
-    for edges in _centred_edges(logs, persons):
-        products += edges @ edges.T
-    _to_cosines(products)
-    modes = min(MOST_MODES, len(persons) // PEOPLE_PER_MODE)
-    vectors, spectrum, _ = randomized_svd(products, modes + 1, n_iter=7, random_state=0)
-    products -= vectors * (spectrum - spectrum[-1]) @ vectors.T
-    _to_cosines(products)
-    return products
-
-
 def _to_cosines(products: Array) -> None:
     lengths = np.sqrt(np.maximum(products.diagonal(), TINY))
     products /= lengths
     products /= lengths[:, None]
-
-
-def _neighbours(cosines: Array, count: int) -> tuple[Array, Array]:
-    """(person, rank): who the `count` nearest are, and how close."""
-    starts = range(0, len(cosines), BLOCK)
-    nearest = np.concat([_nearest(cosines[at : at + BLOCK], at, count) for at in starts])
-    return nearest, np.take_along_axis(cosines, nearest, axis=1)
 
 
 def _close_sets(cosines: Array) -> Iterator[list[int]]:

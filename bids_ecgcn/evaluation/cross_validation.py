@@ -1,4 +1,8 @@
-"""One model's cross-validation, from which every table, test and figure derives."""
+"""One model's cross-validation, from which every table, test and figure derives.
+
+`evaluate` trains the model once for each fold. With a store, the fits are saved as they come, so
+that a run that was killed goes on where it stopped.
+"""
 
 import json
 import logging
@@ -19,13 +23,15 @@ from bids_ecgcn.models.base import Explanation, Fit, Inputs, Model, Split
 from bids_ecgcn.parallel.compute import SECONDS_BETWEEN_LINES
 
 ROUND_SECONDS = 60  # About the most work that a kill loses, unless one fold takes longer
-_ARRAYS = [field.name for field in fields(Explanation) if field.name != "edges"]
+_EXPLANATION_ARRAYS = [field.name for field in fields(Explanation) if field.name != "edges"]
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """A model's fit in each fold, and the metrics of its held-out scores."""
+
     name: str
     model: Model
     folds: Sequence[Fold]
@@ -103,19 +109,25 @@ def fit_in_rounds(
     workers: int,
 ) -> list[Fit]:
     """`fit(splits)`, saved as it goes. No split depends on another, so rounds change no result."""
-    saved = {n: store.load(f"{name}_fold-{n}") for n in range(len(splits))}
-    fits = {n: _unpacked(arrays) for n, arrays in saved.items() if arrays}
-    waiting = [n for n in saved if n not in fits]
+    fits = {}
+    waiting = []
+    for n in range(len(splits)):
+        arrays = store.load(f"{name}_fold-{n}")
+        if arrays:
+            fits[n] = _unpacked(arrays)
+        else:
+            waiting.append(n)
     size = workers
     while waiting:
         current = waiting[:size]
         waiting = waiting[size:]
         start = time.monotonic()
         for n, result in zip(current, fit([splits[n] for n in current]), strict=True):
-            fits[n] = replace(result, graph=None) if n else result
+            fits[n] = replace(result, graph=None) if n else result  # Only the first is shown
             store.save(f"{name}_fold-{n}", _packed(fits[n]))
-        pace = (time.monotonic() - start + 1e-3) / len(current)
-        if waiting and pace * len(current) > SECONDS_BETWEEN_LINES:
+        seconds = time.monotonic() - start + 1e-3
+        pace = seconds / len(current)
+        if waiting and seconds > SECONDS_BETWEEN_LINES:
             left = pace * len(waiting) / 60
             log.info("%s: %d of %d folds, about %.0f min left", name, len(fits), len(splits), left)
         size = workers * max(1, int(ROUND_SECONDS / pace / workers))
@@ -123,6 +135,7 @@ def fit_in_rounds(
 
 
 def _packed(fit: Fit) -> dict[str, Array]:
+    """A store takes arrays alone, so the other fields go into one array of JSON bytes."""
     arrays = {"scores": fit.scores, "losses": fit.losses, "graph": fit.graph}
     rest = {
         "chosen": dict(fit.chosen),
@@ -132,7 +145,7 @@ def _packed(fit: Fit) -> dict[str, Array]:
         "edges": astuple(fit.explanation.edges) if fit.explanation else None,
     }
     if fit.explanation:
-        arrays |= {name: getattr(fit.explanation, name) for name in _ARRAYS}
+        arrays |= {name: getattr(fit.explanation, name) for name in _EXPLANATION_ARRAYS}
     text = json.dumps(rest, default=lambda value: value.item())
     arrays["rest"] = np.frombuffer(text.encode(), np.uint8)
     return {name: values for name, values in arrays.items() if values is not None}
@@ -140,8 +153,9 @@ def _packed(fit: Fit) -> dict[str, Array]:
 
 def _unpacked(arrays: Mapping[str, Array]) -> Fit:
     rest = json.loads(arrays["rest"].tobytes())
-    if edges := rest.pop("edges"):
-        parts = {name: arrays[name] for name in _ARRAYS if name in arrays}
+    edges = rest.pop("edges")
+    if edges:
+        parts = {name: arrays[name] for name in _EXPLANATION_ARRAYS if name in arrays}
         rest["explanation"] = Explanation(Edges(*edges), **parts)
     rest["notes"] = tuple(rest["notes"])
     return Fit(arrays["scores"], losses=arrays.get("losses"), graph=arrays.get("graph"), **rest)

@@ -1,9 +1,16 @@
-"""Which way the group's edges point, where the subjects agree on it."""
+"""Which way the group's edges point, where the subjects agree on it.
+
+Each subject gives each pair of regions a signed measure of direction from the skew of its signals
+(`connectivity/directed.py`), whose meaning depends on the sign of the inputs' skew. One-sample
+t-tests across subjects test both. An arrow needs the two together (an intersection-union test),
+and Benjamini and Hochberg's procedure controls the false discovery rate over pairs.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from bids_ecgcn.connectivity.directed import input_skew, unbiased_orientation
@@ -73,11 +80,11 @@ def group_orientation(
     """
     check_series(series)
     regions = np.shape(series[0])[1]
-    if support is not None and (
-        np.shape(support) != (regions,) * 2 or np.asarray(support).dtype != bool
-    ):
-        raise InputError(f"support must be {regions} x {regions} booleans, as `support_` is.")
-    joined = np.ones((regions, regions), bool) if support is None else support | support.T
+    joined = np.ones((regions, regions), bool)
+    if support is not None:
+        if np.shape(support) != joined.shape or np.asarray(support).dtype != bool:
+            raise InputError(f"support must be {regions} x {regions} booleans, as `support_` is.")
+        joined = support | support.T
     first, second = np.nonzero(np.triu(joined, 1))
 
     rows = np.empty((len(series), len(first) + 1), np.float32)
@@ -87,11 +94,12 @@ def group_orientation(
         rows[subject, -1] = input_skew(series[subject])
 
     (compute or Compute()).map(measure, range(len(series)))
-    if groups is not None and len(units := np.unique(groups)) < len(groups):
-        rows = np.array([_mean_or_nan(rows[groups == unit]) for unit in units])
+    if groups is not None and len(np.unique(groups)) < len(groups):
+        rows = np.array([_mean_or_nan(rows[groups == group]) for group in np.unique(groups)])
     evidence, t, p, q = _test(rows)
     forward = evidence >= 0
     skew = rows[:, -1:].astype(float)
+    _, _, skew_p = _t_test(skew)
     return Directions(
         np.where(forward, first, second),
         np.where(forward, second, first),
@@ -100,7 +108,7 @@ def group_orientation(
         p,
         q,
         float(skew.mean()),
-        float(_t_test(skew)[2][0]),
+        float(skew_p[0]),
         *_split_half(rows, seed),
     )
 
@@ -115,6 +123,7 @@ def _test(rows: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def _t_test(rows: Array) -> tuple[Array, Array, Array]:
+    """The mean, t and two-sided p of each column against zero, skipping NaN."""
     count = np.isfinite(rows).sum(axis=0)
     mean = mean_of_present(rows)
     freedom = np.maximum(count - 1, 1)
@@ -124,11 +133,13 @@ def _t_test(rows: Array) -> tuple[Array, Array, Array]:
 
 
 def _split_half(rows: Array, seed: int) -> tuple[float, float]:
+    """Split-half reliability: the share of all pairs, and of oriented ones, that keep their way."""
     halves = np.array_split(np.random.default_rng(seed).permutation(len(rows)), 2)
-    (one, _, _, one_q), (other, _, _, other_q) = (_test(rows[half]) for half in halves)
+    one, _, _, one_q = _test(rows[halves[0]])
+    other, _, _, other_q = _test(rows[halves[1]])
     agree = one * other > 0
     oriented = np.concat([agree[one_q <= FDR], agree[other_q <= FDR]])
-    return agree.mean() if len(agree) else np.nan, oriented.mean() if len(oriented) else np.nan
+    return pd.Series(agree).mean(), pd.Series(oriented).mean()  # NaN where there are none
 
 
 def _mean_or_nan(rows: Array) -> Array:

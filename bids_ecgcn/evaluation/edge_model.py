@@ -1,17 +1,16 @@
-"""The linear model of each connection, and its design.
+"""A linear model of each connection, with cluster-robust tests.
 
-Numbers so far from the others that one person would decide a slope.
+Each column of (subject, column) values is regressed on the tested columns and the covariates, over
+the subjects who have it. The p-value assumes neither equal variances nor unrelated subjects. It
+takes the sandwich variance over families, with the leverage correction of Bell and McCaffrey (2002;
+CR2), and Satterthwaite's degrees of freedom in the form that Pustejovsky and Tipton (2018) give for
+several tested columns. For two plain groups that is Welch's statistic; for two rows of each person,
+the paired t.
 
-A sandwich variance then rests on that person's residual, and has less than one degree of freedom.
-Such values are winsorised (Dixon 1960). No connection has a say in that, so the tests stay valid,
-and a slope keeps its units.
-
-A linear model for each column of values, fitted to the subjects who have that column.
-
-The p-value assumes neither equal variances nor unrelated subjects. It takes the sandwich variance
-over families, with the leverage correction of Bell and McCaffrey (2002), and Satterthwaite's
-degrees of freedom in the form that Pustejovsky and Tipton (2018) give for several tested columns.
-For two plain groups that is Welch's statistic; for two rows of each person, the paired t.
+A number can lie so far from the others that one person decides a slope. The sandwich then rests on
+that person's residual, and has less than one degree of freedom. So such values of the design are
+winsorised (Dixon 1960). No connection has a say in that, so the tests stay valid, and a slope keeps
+its units.
 """
 
 from dataclasses import dataclass
@@ -36,6 +35,134 @@ ROUNDING = 1e-9
 TINY = 1e-30
 
 
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The regressors, which are the same for every connection."""
+
+    tested: Array  # (subject, column)
+    nuisance: Array  # (subject, column): orthonormal, and spanning the constant
+    families: Array  # (subject,): numbers from 0, shared by relatives and by one person's rows
+
+    @classmethod
+    def of(
+        cls, tested: Array, covariates: pd.DataFrame | None = None, families: Array | None = None
+    ) -> Self:
+        """`tested` is a number or 0/1 for each subject, or the `indicators` of several groups.
+
+        Covariates that are not numbers are categories. They may repeat each other, and have gaps.
+        """
+        tested = np.apply_along_axis(winsorised, 0, np.asarray(tested, float))
+        subjects = len(tested)
+        columns = [] if covariates is None else [_coded(each) for _, each in covariates.items()]
+        return cls(
+            tested.reshape(subjects, -1),
+            orth(np.column_stack([np.ones(subjects), *columns]), rcond=1e-6),
+            np.arange(subjects) if families is None else pd.factorize(np.asarray(families))[0],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """The working covariance of the errors, estimated from the residuals of many columns.
+
+    It changes no effect and no t. A few noisy subjects leave fewer degrees of freedom than the
+    design alone suggests (Imbens and Kolesár 2016), and one column is too little to tell.
+    """
+
+    scales: Array  # (subject,): SDs, with the smallest at 1
+    correlation: float  # Between the errors of relatives
+
+    @staticmethod
+    def sample(values: Array) -> Array:
+        """An evenly spaced sample of the columns that vary."""
+        varies = []
+        for some in column_pieces(values.shape[1], len(values)):
+            piece = at_least_single(values[:, some])
+            varies.append(np.fmax.reduce(piece) > np.fmin.reduce(piece))
+        varying = np.flatnonzero(np.concat(varies))
+        return values[:, varying[:: 1 + len(varying) // SAMPLED_COLUMNS]]
+
+    @classmethod
+    def of(cls, values: Array, design: Design) -> Self:
+        sample = cls.sample(values).astype(float)
+        missing = np.isnan(sample)
+        basis = _orthonormal(np.column_stack([design.nuisance, _centred_unit(design.tested)]))
+        residuals = residualise(basis, np.where(missing, mean_of_present(sample), sample))
+        residuals /= np.linalg.norm(residuals, axis=0) + TINY
+        residuals[missing] = 0
+        lengths = np.linalg.norm(residuals, axis=1) + TINY
+        # Each subject's residual degrees of freedom, summed over the columns that they have
+        free = np.maximum(1 - np.vecdot(basis, basis), 0) * np.sum(~missing, axis=1)
+        typical = lengths @ lengths / max(free.sum(), 1)
+        scales = np.sqrt((lengths**2 + PRIOR_COLUMNS * typical) / (free + PRIOR_COLUMNS))
+        totals = _family_sums(design.families) @ (residuals / lengths[:, None])
+        sizes = np.bincount(design.families)
+        correlation = (np.vdot(totals, totals) - len(values)) / max(sizes @ (sizes - 1), 1)
+        return cls(scales / scales.min(), float(np.clip(correlation, 0, 0.99)))
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeFit:
+    """A row for each column of values; NaN where it cannot be tested."""
+
+    coefficients: Array  # (column, tested)
+    t: Array  # Of ordinary least squares; the root of F for several tested columns
+    robust_t: Array
+    p: Array
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreContributions:
+    """Each family's term of the score statistic, whitened so that their squares sum to 1."""
+
+    by_family: Array  # (tested, family, column)
+    observed: Array  # (column,): the squared length of their sum
+    residuals: Array  # (subject, column), of the null model; NaN where missing or not tested
+
+
+def fit_columns(values: Array, design: Design, noise: Noise) -> tuple[EdgeFit, ScoreContributions]:
+    """Test (subject, column) values. Columns that lack the same subjects share one model."""
+    columns = values.shape[1]
+    tested = design.tested.shape[1]
+    fit = EdgeFit(np.full((columns, tested), np.nan), *np.full((3, columns), np.nan))
+    by_family = np.zeros((tested, design.families.max() + 1, columns), np.float32)
+    scores = ScoreContributions(by_family, np.full(columns, np.nan), np.full(values.shape, np.nan))
+    for alike in by_missing_subjects(values):
+        rows = np.flatnonzero(~np.isnan(values[:, alike[0]]))
+        model = _LinearModel.of(design, noise, rows)
+        if model is None:
+            continue
+        own = values[np.ix_(rows, alike)].astype(float)
+        residuals = residualise(model.nuisance, own)
+        varies = np.linalg.norm(residuals, axis=0) > ROUNDING * np.linalg.norm(own, axis=0)
+        kept = alike[varies]
+        residuals = residuals[:, varies]
+        fit.coefficients[kept], fit.t[kept], fit.robust_t[kept], fit.p[kept] = model.test(residuals)
+        by_family[..., kept], scores.observed[kept] = model.scores(residuals)
+        scores.residuals[np.ix_(rows, kept)] = residuals
+    return fit, scores
+
+
+def by_missing_subjects(values: Array) -> list[Array]:
+    """The sets of columns that lack the same subjects."""
+    alike: dict[bytes, list[int]] = {}
+    for some in column_pieces(values.shape[1], len(values)):
+        patterns = np.packbits(np.isnan(values[:, some]), axis=0).T
+        for column, pattern in enumerate(patterns, some.start):
+            alike.setdefault(pattern.tobytes(), []).append(column)
+    return [np.array(columns) for columns in alike.values()]
+
+
+def residualise(basis: Array, values: Array) -> Array:
+    """(subject, column) values less their projection on the orthonormal columns of `basis`."""
+    return values - basis @ (basis.T @ values)
+
+
+def indicators(groups: Array) -> Array:
+    """A 0/1 column for each group but the first in sorted order, which is the reference."""
+    return np.equal.outer(groups, np.unique(groups)[1:]).astype(float)
+
+
 def winsorised(values: Array) -> Array:
     """(subject,) values, each extreme one set to the nearest that is not. NaN stays NaN.
 
@@ -54,23 +181,6 @@ def winsorised(values: Array) -> Array:
     return values.clip(rest[0], rest[-1]) if len(rest) else values
 
 
-def with_extremes_apart(covariates: pd.DataFrame) -> pd.DataFrame:
-    """A number with extreme values becomes two columns: itself winsorised, and what that removed.
-
-    All of it is still allowed for, but the extreme values no longer set everyone else's slope.
-    """
-    columns = []
-    for _, covariate in covariates.items():
-        if pd.api.types.is_numeric_dtype(covariate):
-            values = covariate.to_numpy(float, na_value=np.nan)
-            excess = pd.Series(values - winsorised(values), covariate.index, name="excess")
-            if excess.any():
-                columns.append(excess.fillna(0))
-                covariate = pd.Series(winsorised(values), covariate.index, name=covariate.name)
-        columns.append(covariate)
-    return pd.concat(columns, axis=1) if columns else covariates
-
-
 def extreme_outcomes(values: Array, ids: list[str]) -> pd.DataFrame:
     """extreme_outcomes.tsv: whose value is extreme, and what the tests took in its place."""
     tested = winsorised(values.astype(float))
@@ -78,175 +188,72 @@ def extreme_outcomes(values: Array, ids: list[str]) -> pd.DataFrame:
     return table[values != tested].reset_index(drop=True)
 
 
-@dataclass(frozen=True, eq=False)
-class Design:
-    tested: Array  # (subject, column)
-    nuisance: Array  # (subject, column): orthonormal, and spanning the constant
-    families: Array  # (subject,): numbers from 0, shared by relatives and by one person's rows
-
-    @classmethod
-    def of(
-        cls, tested: Array, covariates: pd.DataFrame | None = None, families: Array | None = None
-    ) -> Self:
-        """`tested` is a number or 0/1 for each subject, or the `indicators` of several groups.
-
-        Covariates that are not numbers are categories. They may repeat each other, and have gaps.
-        """
-        tested = np.apply_along_axis(winsorised, 0, np.asarray(tested, float))
-        covariates = None if covariates is None else with_extremes_apart(covariates)
-        subjects = len(tested)
-        columns = [] if covariates is None else [_coded(each) for _, each in covariates.items()]
-        return cls(
-            tested.reshape(subjects, -1),
-            orth(np.column_stack([np.ones(subjects), *columns]), rcond=1e-6),
-            np.arange(subjects) if families is None else pd.factorize(np.asarray(families))[0],
-        )
-
-
-def indicators(groups: Array) -> Array:
-    """A 0/1 column for each group but the first in sorted order, which is the reference."""
-    return np.equal.outer(groups, np.unique(groups)[1:]).astype(float)
-
-
 def _coded(covariate: pd.Series) -> Array:
-    """Those who lack a value get a mean of their own, so that nobody is lost to a covariate."""
+    """(subject, column): a category's indicators, or a number's z-scores and who lacks it.
+
+    Those who lack a value thus get a mean of their own, and nobody is lost to a covariate. What
+    winsorising takes from a number becomes one more column before it. So all of the number is
+    allowed for, but its extreme values do not set everyone else's slope.
+    """
     if not pd.api.types.is_numeric_dtype(covariate):
         return pd.get_dummies(covariate).to_numpy(float)
-    values = covariate.astype(float)
-    scaled = (values - values.mean()) / (values.std() or 1)
-    return np.column_stack([scaled.fillna(0), values.isna()])
-
-
-@dataclass(frozen=True, eq=False)
-class Noise:
-    """How noisy each subject is, and how alike relatives are, over many columns.
-
-    It changes no effect and no t. A few noisy subjects leave fewer degrees of freedom than the
-    design alone suggests (Imbens and Kolesár 2016), and one column is too little to tell.
-    """
-
-    scales: Array  # (subject,): SDs, with the smallest at 1
-    likeness: float
-
-    @staticmethod
-    def sample(values: Array) -> Array:
-        """As many of the columns that vary as are needed."""
-        chunks = (
-            at_least_single(values[:, some]) for some in column_pieces(values.shape[1], len(values))
-        )
-        varying = np.flatnonzero(np.concat([np.fmax.reduce(c) > np.fmin.reduce(c) for c in chunks]))
-        return values[:, varying[:: 1 + len(varying) // SAMPLED_COLUMNS]]
-
-    @classmethod
-    def of(cls, values: Array, design: Design) -> Self:
-        sample = cls.sample(values).astype(float)
-        missing = np.isnan(sample)
-        basis = _basis(np.column_stack([design.nuisance, _spread_evenly(design.tested)]))
-        residuals = _without(basis, np.where(missing, mean_of_present(sample), sample))
-        residuals /= np.linalg.norm(residuals, axis=0) + TINY
-        residuals[missing] = 0
-        lengths = np.linalg.norm(residuals, axis=1) + TINY
-        free = np.maximum(1 - np.vecdot(basis, basis), 0) * np.sum(~missing, axis=1)
-        typical = lengths @ lengths / max(free.sum(), 1)
-        scales = np.sqrt((lengths**2 + PRIOR_COLUMNS * typical) / (free + PRIOR_COLUMNS))
-        totals = _summing(design.families) @ (residuals / lengths[:, None])
-        sizes = np.bincount(design.families)
-        likeness = (np.vdot(totals, totals) - len(values)) / max(sizes @ (sizes - 1), 1)
-        return cls(scales / scales.min(), float(np.clip(likeness, 0, 0.99)))
-
-
-@dataclass(frozen=True, eq=False)
-class EdgeFit:
-    """A row for each column of values; NaN where it cannot be tested."""
-
-    coefficients: Array  # (column, tested)
-    t: Array  # Of ordinary least squares; the root of F for several tested columns
-    robust_t: Array
-    p: Array
-
-
-@dataclass(frozen=True, eq=False)
-class ScoreContributions:
-    """Each family's evidence against the null model, scaled so that their squares sum to 1."""
-
-    by_family: Array  # (tested, family, column)
-    observed: Array  # (column,): the squared length of their sum
-    residuals: Array  # (subject, column), of the null model; NaN where missing or not tested
-
-
-def fit_columns(values: Array, design: Design, noise: Noise) -> tuple[EdgeFit, ScoreContributions]:
-    """Columns that lack the same subjects share one model."""
-    columns = values.shape[1]
-    tested = design.tested.shape[1]
-    fit = EdgeFit(np.full((columns, tested), np.nan), *np.full((3, columns), np.nan))
-    by_family = np.zeros((tested, design.families.max() + 1, columns), np.float32)
-    scores = ScoreContributions(by_family, np.full(columns, np.nan), np.full(values.shape, np.nan))
-    for alike in by_missing_subjects(values):
-        rows = np.flatnonzero(~np.isnan(values[:, alike[0]]))
-        model = _LinearModel.of(design, noise, rows)
-        if model is None:
-            continue
-        own = values[np.ix_(rows, alike)].astype(float)
-        residuals = _without(model.nuisance, own)
-        varies = np.linalg.norm(residuals, axis=0) > ROUNDING * np.linalg.norm(own, axis=0)
-        kept = alike[varies]
-        residuals = residuals[:, varies]
-        fit.coefficients[kept], fit.t[kept], fit.robust_t[kept], fit.p[kept] = model.test(residuals)
-        by_family[..., kept], scores.observed[kept] = model.scores(residuals)
-        scores.residuals[np.ix_(rows, kept)] = residuals
-    return fit, scores
-
-
-def by_missing_subjects(values: Array) -> list[Array]:
-    """The sets of columns that lack the same subjects."""
-    alike: dict[bytes, list[int]] = {}
-    for some in column_pieces(values.shape[1], len(values)):
-        for column, pattern in enumerate(
-            np.packbits(np.isnan(values[:, some]), axis=0).T, some.start
-        ):
-            alike.setdefault(pattern.tobytes(), []).append(column)
-    return [np.array(columns) for columns in alike.values()]
+    values = covariate.to_numpy(float, na_value=np.nan)
+    kept = winsorised(values)
+    excess = np.nan_to_num(values - kept)
+    columns = []
+    for each in map(pd.Series, [excess, kept] if excess.any() else [kept]):
+        scaled = (each - each.mean()) / (each.std() or 1)
+        columns += [scaled.fillna(0), each.isna()]
+    return np.column_stack(columns)
 
 
 @dataclass(frozen=True, eq=False)
 class _LinearModel:
+    """The design of the subjects who have some columns, ready for any number of those columns."""
+
     nuisance: Array  # (row, column), orthonormal
     tested: Array  # (row, column), orthonormal, and at right angles to the nuisance
-    to_coefficients: Array
-    sums: list[sparse.csc_array]  # For each tested column, from residuals to families' scores
+    to_coefficients: Array  # (tested, tested): back from that basis to the columns as given
+    sums: list[sparse.csc_array]  # (family, row) for each tested column: residuals to CR2 scores
     scales: Array  # (row, 1): each row's noise
     weighted: Array  # The nuisance over the scales, orthonormal
     null_sums: list[sparse.csc_array]  # Like `sums`, from the residuals of that weighted null model
-    freedom: float
+    freedom: float  # Of the denominator of F
 
     @classmethod
     def of(cls, design: Design, noise: Noise, rows: Array) -> Self | None:
         """None if these rows cannot tell the tested columns from the nuisance, or from noise."""
-        nuisance = _basis(design.nuisance[rows])
+        nuisance = _orthonormal(design.nuisance[rows])
         raw = design.tested[rows]
         count = raw.shape[1]
         if len(rows) <= nuisance.shape[1] + count:
             return None
-        tested = _basis(_without(nuisance, _spread_evenly(raw)))
+        tested = _orthonormal(residualise(nuisance, _centred_unit(raw)))
         if tested.shape[1] < count:
             return None
         families = design.families[rows]
         size = design.families.max() + 1
-        raised = _for_leverage(tested, np.column_stack([nuisance, tested]), families)
+        corrected = _cr2_weights(tested, np.column_stack([nuisance, tested]), families)
         scales = noise.scales[rows, None]
-        freedom = _freedom(tested, raised, tested * scales, noise.likeness, families) - count + 1
+        freedom = (
+            _satterthwaite(tested, corrected, tested * scales, noise.correlation, families)
+            - count
+            + 1
+        )
         if freedom < 1:
             return None
         weighted = np.linalg.qr(nuisance / scales).Q
-        sums, null_sums = (
-            [_summing(families, column, size) for column in weights.T]
-            for weights in (raised, _for_leverage(tested * scales, weighted, families))
-        )
+        null_corrected = _cr2_weights(tested * scales, weighted, families)
+        sums = [_family_sums(families, column, size) for column in corrected.T]
+        null_sums = [_family_sums(families, column, size) for column in null_corrected.T]
         to_coefficients = np.linalg.inv(tested.T @ raw)
         return cls(nuisance, tested, to_coefficients, sums, scales, weighted, null_sums, freedom)
 
     def test(self, null_residuals: Array) -> tuple[Array, Array, Array, Array]:
-        """The fields of a `EdgeFit`."""
+        """The fields of `EdgeFit`, from the (row, column) residuals given the nuisance.
+
+        The robust statistic is Wald's, which is referred to F as Hotelling's T-squared is.
+        """
         rows, count = self.tested.shape
         along = self.tested.T @ null_residuals
         residuals = null_residuals - self.tested @ along
@@ -265,38 +272,47 @@ class _LinearModel:
         Unweighted, the null model would follow a small noisy group, shrink its residuals just when
         it stands out by chance, and so make the data look more extreme than their permutations.
         """
-        residuals = _without(self.weighted, null_residuals / self.scales)
+        residuals = residualise(self.weighted, null_residuals / self.scales)
         by_family = np.array([each @ residuals for each in self.null_sums])
         whitening = _whitening(by_family)
         total = np.einsum("cst,tc->sc", whitening, self.tested.T @ null_residuals)
         return np.einsum("cst,tfc->sfc", whitening, by_family), np.sum(total**2, axis=0)
 
 
-def _for_leverage(weights: Array, basis: Array, families: Array) -> Array:
-    """Weights raised by (I - H)^-1/2 within each family: fitting shrinks its residuals so much."""
+def _cr2_weights(weights: Array, basis: Array, families: Array) -> Array:
+    """(row, column) weights times (I - H)^-1/2 within each family, H being the hat matrix.
+
+    That undoes what fitting the orthonormal `basis` takes from the variance of the residuals.
+    """
     order = np.argsort(families, kind="stable")
     sizes = np.bincount(families)[families]
-    raised = weights / np.sqrt(np.maximum(1 - np.vecdot(basis, basis), ROUNDING))[:, None]
+    corrected = weights / np.sqrt(np.maximum(1 - np.vecdot(basis, basis), ROUNDING))[:, None]
     for size in np.unique(sizes[sizes > 1]):
-        members = order[sizes[order] == size].reshape(-1, size)
+        members = order[sizes[order] == size].reshape(-1, size)  # (family, member)
         leverages, vectors = np.linalg.eigh(basis[members] @ basis[members].mT)
         gains = np.maximum(1 - leverages, ROUNDING)[..., None] ** -0.5
-        raised[members] = vectors @ (gains * (vectors.mT @ weights[members]))
-    return raised
+        corrected[members] = vectors @ (gains * (vectors.mT @ weights[members]))
+    return corrected
 
 
-def _freedom(
-    weights: Array, raised: Array, scaled: Array, likeness: float, families: Array
+def _satterthwaite(
+    weights: Array, corrected: Array, scaled: Array, correlation: float, families: Array
 ) -> float:
-    """The degrees of freedom of the Wishart that varies as much as the sandwich would."""
-    summing = _summing(families)
+    """The degrees of freedom of the Wishart that varies as much as the sandwich would.
+
+    The (row, tested) `weights` are also given `corrected` by CR2, and `scaled` by each row's noise.
+    """
+    summing = _family_sums(families)
     count = weights.shape[1]
     totals = summing @ scaled
-    apart = summing @ np.einsum("ns,nt->nst", scaled, scaled).reshape(len(scaled), -1)
-    shares = (1 - likeness) * apart.reshape(-1, count, count)
-    shares += likeness * np.einsum("fs,ft->fst", totals, totals)
+    own_products = summing @ np.einsum("ns,nt->nst", scaled, scaled).reshape(len(scaled), -1)
+    # Each family's (tested, tested) part of the variance under the working covariance
+    shares = (1 - correlation) * own_products.reshape(-1, count, count)
+    shares += correlation * np.einsum("fs,ft->fst", totals, totals)
     shares = np.linalg.pinv(shares.sum(axis=0)) @ shares
-    inflation = summing @ np.vecdot(raised, raised) / (summing @ np.vecdot(weights, weights) + TINY)
+    inflation = (
+        summing @ np.vecdot(corrected, corrected) / (summing @ np.vecdot(weights, weights) + TINY)
+    )
     variances = np.einsum("fss->f", shares) ** 2 + np.einsum("fst,fts->f", shares, shares)
     return float(count * (count + 1) / (inflation @ variances))
 
@@ -307,7 +323,7 @@ def _whitening(by_family: Array) -> Array:
     return vectors.mT / np.sqrt(np.maximum(spectrum, ROUNDING * spectrum[:, -1:] + TINY))[..., None]
 
 
-def _summing(
+def _family_sums(
     families: Array, weights: Array | None = None, size: int | None = None
 ) -> sparse.csc_array:
     """The (family, row) matrix that takes a weighted sum within each family."""
@@ -316,17 +332,14 @@ def _summing(
     return sparse.csc_array((weights, families, np.arange(len(families) + 1)), shape)
 
 
-def _basis(columns: Array) -> Array:
+def _orthonormal(columns: Array) -> Array:
     """Orthonormal columns with the span of `columns`, whose lengths are 1 at most."""
     spectrum, vectors = np.linalg.eigh(columns.T @ columns)
     kept = spectrum > ROUNDING
     return columns @ (vectors[:, kept] / np.sqrt(spectrum[kept]))
 
 
-def _spread_evenly(columns: Array) -> Array:
+def _centred_unit(columns: Array) -> Array:
+    """Each column centred, and scaled to a length of 1."""
     centred = columns - columns.mean(axis=0)
     return centred / (np.linalg.norm(centred, axis=0) + TINY)
-
-
-def _without(basis: Array, values: Array) -> Array:
-    return values - basis @ (basis.T @ values)

@@ -1,11 +1,13 @@
-"""The tests of edges, of pairs of networks and of the mean, with their corrections.
+"""Mass-univariate tests of edges, of pairs of networks and of the mean edge.
 
-The null distribution of the largest statistic, and of the largest connected set of edges.
+`edge_model.py` gives each test's own p-value. Here they are corrected for their number: by the
+false discovery rate (Benjamini and Hochberg 1995), by the family-wise error of the largest
+statistic (Westfall and Young 1993), and by the network-based statistic (Zalesky et al. 2010).
 
-This is the sign-flipping score test of Hemerik et al. (2020): each permutation gives every family's
-score a random sign. Everybody keeps their own site, covariates, noise level and missing regions.
-Exchanging residuals between people would keep neither of the last two, and finds differences that
-are not there when a small group is the noisier one.
+The last two take their null distributions from the sign-flipping score test of Hemerik et al.
+(2020): each permutation gives every family's score a random sign. Everybody keeps their own site,
+covariates, noise level and missing regions. Exchanging residuals between people would keep neither
+of the last two, and finds differences that are not there when a small group is the noisier one.
 """
 
 from collections.abc import Sequence
@@ -27,9 +29,8 @@ from bids_ecgcn.evaluation.edge_model import (
 )
 from bids_ecgcn.parallel.compute import Compute
 
-PERMUTATIONS_PER_STEP = 500
-
 PERMUTATIONS = 1000
+PERMUTATIONS_PER_STEP = 500
 COMPONENT_THRESHOLD = 0.005  # The p below which an edge joins a component
 VALUES_PER_BLOCK = 2**19
 MOST_COLUMNS = 4096
@@ -82,70 +83,6 @@ class Differences:
     mean: Tests  # Of the mean of all edges: one row, or none if no edge could be tested
 
 
-@dataclass(frozen=True, eq=False)
-class SignFlips:
-    largest: Array  # (permutation,)
-    passing: sparse.csr_array  # (permutation, column): which statistics have a p under the level
-
-
-def draw_signs(permutations: int, families: int, seed: int) -> Array:
-    """(permutation, family) of 1 and -1."""
-    return (
-        2 * np.random.default_rng(seed).integers(2, size=(permutations, families), dtype="i1") - 1
-    )
-
-
-def critical_values(by_family: Array, level: float) -> Array:
-    """(column,): the statistic that a share `level` of all flips of `by_family` exceed.
-
-    A flipped statistic is bounded, so the quantile of chi-squared is too high for few families.
-    This is the quantile of the scaled beta distribution with the flips' exact mean and variance
-    (Pitman 1937).
-    """
-    tested = len(by_family)
-    fourth_powers = np.sum(np.sum(by_family.astype(float) ** 2, axis=0) ** 2, axis=0)
-    # A column that was not tested has scores of 0, and any threshold will do.
-    bound = tested * (tested + 2) / np.where(fourth_powers > 0, fourth_powers, 1) - 2
-    rest = np.maximum(bound - tested, ROUNDING)
-    return bound * special.betainccinv(tested / 2, rest / 2, level)
-
-
-def resample(scores: ScoreContributions, signs: Array, level: float) -> SignFlips:
-    threshold = critical_values(scores.by_family, level)
-    largest = []
-    passing = []
-    for start in range(0, len(signs), PERMUTATIONS_PER_STEP):
-        step = signs[start : start + PERMUTATIONS_PER_STEP].astype(np.float32)
-        statistics = np.sum((step @ scores.by_family) ** 2, axis=0)
-        largest.append(statistics.max(axis=1, initial=0))
-        passing.append(sparse.csr_array(statistics > threshold))
-    return SignFlips(np.concat(largest), sparse.vstack(passing))
-
-
-def exceeded(observed: Array, null: Array) -> Array:
-    """The share of permutations, the data's own among them, that reach each observed value."""
-    below = np.searchsorted(np.sort(null), observed * (1 - 1e-5))  # Ties, up to float32's rounding
-    return (1 + len(null) - below) / (1 + len(null))
-
-
-def components(sources: Array, targets: Array) -> Array:
-    """A number for each edge, shared by those that are connected, whatever their direction."""
-    size = max(sources.max(initial=0), targets.max(initial=0)) + 1
-    graph = sparse.coo_array((np.ones(len(sources)), (sources, targets)), (size, size))
-    return sparse.csgraph.connected_components(graph, directed=False)[1][sources]
-
-
-def largest_components(passing: sparse.csr_array, sources: Array, targets: Array) -> Array:
-    """The number of edges in each permutation's largest component."""
-    permutations, edges = passing.nonzero()
-    # One graph holds them all, with separate nodes for each permutation.
-    offsets = permutations * (max(sources.max(), targets.max()) + 1)
-    found = components(offsets + sources[edges], offsets + targets[edges])
-    largest = np.zeros(passing.shape[0], int)
-    np.maximum.at(largest, permutations, np.bincount(found)[found])
-    return largest
-
-
 def fisher_z(correlations: Array) -> Array:
     return np.arctanh(np.clip(correlations, -LARGEST_CORRELATION, LARGEST_CORRELATION))
 
@@ -170,13 +107,13 @@ def find_differences(
     codes, names = pd.factorize(pd.Series([None] * edges.regions if networks is None else networks))
     pairs, members = _network_pairs(codes, edges)
     everything = sparse.csr_array(np.ones((values.shape[1], 1)))
-    outcome = tester.run(values, sparse.hstack([members, everything], format="csr"))
+    by_edge = tester.run(values, sparse.hstack([members, everything], format="csr"))
     return Differences(
-        outcome.tests(*edges.cells),
-        outcome.components(*edges.cells),
-        tester.run(outcome.means[:, :-1]).tests(*pairs.T),
+        by_edge.tests(*edges.cells),
+        by_edge.components(*edges.cells),
+        tester.run(by_edge.means[:, :-1]).tests(*pairs.T),
         [str(name) for name in names],
-        tester.run(outcome.means[:, -1:]).tests(*np.zeros((2, 1), int)),
+        tester.run(by_edge.means[:, -1:]).tests(*np.zeros((2, 1), int)),
     )
 
 
@@ -190,10 +127,20 @@ def _network_pairs(networks: Array, edges: Edges) -> tuple[Array, sparse.csr_arr
 
 
 @dataclass(frozen=True, eq=False)
-class _Outcome:
+class _SignFlips:
+    """The null distributions that the corrections need."""
+
+    largest: Array  # (permutation,): the largest statistic of any column
+    passing: sparse.csr_array  # (permutation, column): which statistics have a p under the level
+
+
+@dataclass(frozen=True, eq=False)
+class _ColumnTests:
+    """The tests of some columns, with the null distributions that correct them."""
+
     fit: EdgeFit
-    observed: Array
-    null: SignFlips
+    observed: Array  # (column,): the score statistic without any flip
+    null: _SignFlips
     means: Array  # (subject, set of columns)
 
     @property
@@ -201,21 +148,25 @@ class _Outcome:
         return np.flatnonzero(~np.isnan(self.fit.p))
 
     def tests(self, sources: Array, targets: Array) -> Tests:
-        coefficients, t, robust_t, p = (each[self.tested] for each in astuple(self.fit))
+        """`sources` and `targets` have the ends of every column, tested or not."""
+        tested = self.tested
+        coefficients, t, robust_t, p = (each[tested] for each in astuple(self.fit))
         spread = coefficients.max(axis=1, initial=0) - coefficients.min(axis=1, initial=0)
         effect = coefficients[:, 0] if coefficients.shape[1] == 1 else spread
-        p_fwe = np.maximum(exceeded(self.observed[self.tested], self.null.largest), p)
-        places = sources[self.tested], targets[self.tested]
+        p_fwe = np.maximum(_permutation_p(self.observed[tested], self.null.largest), p)
         q = stats.false_discovery_control(p)
-        return Tests(*places, coefficients, effect, t, robust_t, p, q, p_fwe)
+        return Tests(
+            sources[tested], targets[tested], coefficients, effect, t, robust_t, p, q, p_fwe
+        )
 
     def components(self, sources: Array, targets: Array) -> list[Component]:
         """The network-based statistic of Zalesky et al. (2010), by the number of edges."""
         rows = np.flatnonzero(self.fit.p[self.tested] < COMPONENT_THRESHOLD)
-        found = components(sources[self.tested[rows]], targets[self.tested[rows]])
+        columns = self.tested[rows]
+        found = _component_labels(sources[columns], targets[columns])
         numbers, sizes = np.unique(found, return_counts=True)
         null = largest_components(self.null.passing, sources, targets)
-        p = exceeded(sizes, null)
+        p = _permutation_p(sizes, null)
         order = np.argsort(-sizes, kind="stable")
         return [Component(rows[found == numbers[each]], float(p[each])) for each in order]
 
@@ -224,37 +175,98 @@ class _Outcome:
 class _Tester:
     design: Design
     noise: Noise
-    signs: Array
+    signs: Array  # (permutation, family) of 1 and -1
     compute: Compute
 
-    def run(self, values: Array, sets: sparse.csr_array | None = None) -> _Outcome:
+    def run(self, values: Array, sets: sparse.csr_array | None = None) -> _ColumnTests:
         """Test each column, and average the columns of each of the (column, set) `sets`.
 
         It is residuals that are averaged, so that lacking a strong edge does not lower a mean.
         """
         members = sparse.csr_array((values.shape[1], 0)) if sets is None else sets
+        # Columns that lack the same subjects go into the same blocks, where they share a model.
         order = np.concat([np.arange(0), *by_missing_subjects(values)])
         size = int(np.clip(VALUES_PER_BLOCK // len(values), 1, MOST_COLUMNS))
         blocks = np.array_split(order, 1 + len(order) // size)
 
-        def test(block: Array) -> tuple[EdgeFit, Array, SignFlips, Array, Array]:
+        def test(block: Array) -> tuple[EdgeFit, Array, _SignFlips, Array, Array]:
             fit, scores = fit_columns(values[:, block], self.design, self.noise)
-            used = np.unique(members[block].indices)
+            used = np.unique(members[block].indices)  # The sets that this block adds to
             present = ~np.isnan(scores.residuals)
             own = members[block][:, used]
             sums = np.array([np.where(present, scores.residuals, 0) @ own, present @ own])
-            null = resample(scores, self.signs, COMPONENT_THRESHOLD)
+            null = _flip(scores, self.signs, COMPONENT_THRESHOLD)
             return fit, scores.observed, null, used, sums
 
         fits, observed, nulls, used, sums = zip(*self.compute.map(test, blocks), strict=True)
-        totals, counts = both = np.zeros((2, len(values), members.shape[1]))
-        for columns, each in zip(used, sums, strict=True):
-            both[..., columns] += each
+        totals, counts = np.zeros((2, len(values), members.shape[1]))
+        for columns, (total, count) in zip(used, sums, strict=True):
+            totals[:, columns] += total
+            counts[:, columns] += count
         back = np.argsort(order)
+        by_field = zip(*map(astuple, fits), strict=True)
         passing = sparse.hstack([null.passing for null in nulls], format="csr")[:, back]
-        return _Outcome(
-            EdgeFit(*(np.concat(parts)[back] for parts in zip(*map(astuple, fits), strict=True))),
+        return _ColumnTests(
+            EdgeFit(*(np.concat(parts)[back] for parts in by_field)),
             np.concat(observed)[back],
-            SignFlips(np.max([null.largest for null in nulls], axis=0), passing),
+            _SignFlips(np.max([null.largest for null in nulls], axis=0), passing),
             totals / np.where(counts > 0, counts, np.nan),
         )
+
+
+def draw_signs(permutations: int, families: int, seed: int) -> Array:
+    """(permutation, family) of 1 and -1."""
+    bits = np.random.default_rng(seed).integers(2, size=(permutations, families), dtype="i1")
+    return 2 * bits - 1
+
+
+def critical_values(by_family: Array, level: float) -> Array:
+    """(column,): the statistic that a share `level` of all flips of `by_family` exceed.
+
+    A flipped statistic is bounded, so the quantile of chi-squared is too high for few families.
+    This is the quantile of the scaled beta distribution with the flips' exact mean and variance
+    (Pitman 1937).
+    """
+    tested = len(by_family)
+    fourth_powers = np.sum(np.sum(by_family.astype(float) ** 2, axis=0) ** 2, axis=0)
+    # A column that was not tested has scores of 0, and any threshold will do.
+    bound = tested * (tested + 2) / np.where(fourth_powers > 0, fourth_powers, 1) - 2
+    rest = np.maximum(bound - tested, ROUNDING)
+    return bound * special.betainccinv(tested / 2, rest / 2, level)
+
+
+def _flip(scores: ScoreContributions, signs: Array, level: float) -> _SignFlips:
+    """The score statistic of each column under each row of (permutation, family) `signs`."""
+    threshold = critical_values(scores.by_family, level)
+    largest = []
+    passing = []
+    for start in range(0, len(signs), PERMUTATIONS_PER_STEP):
+        step = signs[start : start + PERMUTATIONS_PER_STEP].astype(np.float32)
+        statistics = np.sum((step @ scores.by_family) ** 2, axis=0)
+        largest.append(statistics.max(axis=1, initial=0))
+        passing.append(sparse.csr_array(statistics > threshold))
+    return _SignFlips(np.concat(largest), sparse.vstack(passing))
+
+
+def _permutation_p(observed: Array, null: Array) -> Array:
+    """The share of permutations, the data's own among them, that reach each observed value."""
+    below = np.searchsorted(np.sort(null), observed * (1 - 1e-5))  # Ties, up to float32's rounding
+    return (1 + len(null) - below) / (1 + len(null))
+
+
+def _component_labels(sources: Array, targets: Array) -> Array:
+    """A number for each edge, shared by those that are connected, whatever their direction."""
+    size = max(sources.max(initial=0), targets.max(initial=0)) + 1
+    graph = sparse.coo_array((np.ones(len(sources)), (sources, targets)), (size, size))
+    return sparse.csgraph.connected_components(graph, directed=False)[1][sources]
+
+
+def largest_components(passing: sparse.csr_array, sources: Array, targets: Array) -> Array:
+    """The number of edges in each permutation's largest component."""
+    permutations, edges = passing.nonzero()
+    # One graph holds them all, with separate nodes for each permutation.
+    offsets = permutations * (max(sources.max(), targets.max()) + 1)
+    found = _component_labels(offsets + sources[edges], offsets + targets[edges])
+    largest = np.zeros(passing.shape[0], int)
+    np.maximum.at(largest, permutations, np.bincount(found)[found])
+    return largest

@@ -1,13 +1,15 @@
-"""What a model used: sensitivity analysis (Eq. 6), and the activation pattern.
+"""Which connections a model used, in two ways.
 
-The activation pattern (Haufe et al. 2014): how each input goes with a model's scores.
+**Relevance** is the paper's sensitivity analysis (Eq. 6): the size of the gradient of each
+subject's score by their own connections, pooled over subjects and folds.
 
-A weight or a gradient also serves to cancel noise, so it need not mark an effect, and it changes
-from one sample to the next. The pattern of a fit is each input's correlation with the scores over
-that fit's training subjects, given the covariates.
+**The activation pattern** (Haufe et al. 2014) is each input's correlation with the scores over a
+fit's training subjects, given the covariates. A weight or a gradient also serves to cancel noise,
+so it need not mark an effect, and it changes from one sample to the next. Fits on two halves of the
+cohort show how well a pattern replicates.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,6 +22,8 @@ from bids_ecgcn.core.data import Array, Block
 from bids_ecgcn.core.pieces import at_least_single, column_pieces
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.cross_validation import Evaluation
+from bids_ecgcn.evaluation.edge_model import residualise
+from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.models.base import Explanation, Fit, Split
 from bids_ecgcn.models.selection import stratified_folds
 from bids_ecgcn.settings.group import RelevanceSettings
@@ -76,7 +80,8 @@ def network_relevance(edges: pd.DataFrame) -> pd.DataFrame:
     ends = ["source_network", "target_network"]
     edges = edges.dropna(subset=ends)
     if not edges["directed"].all():
-        edges = edges.assign(**dict(zip(ends, np.sort(edges[ends].to_numpy()).T, strict=True)))
+        first, second = np.sort(edges[ends].to_numpy()).T
+        edges = edges.assign(source_network=first, target_network=second)
     summed = edges.groupby(ends, as_index=False).agg(
         relevance=("relevance", "sum"),
         mean_relevance=("relevance", "mean"),
@@ -90,19 +95,15 @@ def network_relevance(edges: pd.DataFrame) -> pd.DataFrame:
 def subject_relevance(evaluation: Evaluation, block: Block, ids: Sequence[str]) -> pd.DataFrame:
     """Each subject's most relevant edges, from the first repeat's fold that held them out."""
     parts = []
-    for fold, fit in zip(evaluation.folds, evaluation.fits, strict=True):
-        if fold.repeat > 1 or (each := fit.explanation) is None:
-            continue
-        held_out = np.setdiff1d(np.arange(len(ids)), fold.train)
-        tested = np.isin(held_out, fold.test)
+    for fold, each, tested in _first_repeat(evaluation):
         top = each.strongest[tested]
         signed = each.held_out[tested].ravel()
         part = block.ends(top.ravel())
         part.insert(0, "participant_id", np.repeat(np.array(ids, object)[fold.test], top.shape[1]))
         parts.append(part.assign(relevance=np.abs(signed), gradient=signed))
-    return (
-        pd.concat(parts).sort_values("participant_id", kind="stable") if parts else pd.DataFrame()
-    )
+    if not parts:
+        return pd.DataFrame()
+    return pd.concat(parts).sort_values("participant_id", kind="stable")
 
 
 def held_out_parts(evaluation: Evaluation) -> Array | None:
@@ -111,27 +112,10 @@ def held_out_parts(evaluation: Evaluation) -> Array | None:
     if found is None:
         return None
     parts = np.zeros((len(evaluation.target), *found.shape[1:]))
-    for fold, fit in zip(evaluation.folds, evaluation.fits, strict=True):
-        if fold.repeat == 1 and fit.explanation and fit.explanation.parts is not None:
-            held_out = np.setdiff1d(np.arange(len(parts)), fold.train)
-            parts[np.intersect1d(held_out, fold.test)] = fit.explanation.parts[
-                np.isin(held_out, fold.test)
-            ]
+    for fold, each, tested in _first_repeat(evaluation):
+        if each.parts is not None:
+            parts[np.sort(fold.test)] = each.parts[tested]
     return parts
-
-
-def _networks(block: Block, features: Array) -> dict[str, Array]:
-    assert block.atlas is not None
-    regions = block.atlas.regions.reindex(columns=["index", "network"])
-    return {
-        f"{end}_{column}": regions[column].to_numpy()[cells[features]]
-        for column in ("network", "index")
-        for end, cells in zip(("source", "target"), block.edges.cells, strict=True)
-    }
-
-
-def _outstanding(relevance: Array, threshold: float) -> Array:
-    return relevance > relevance.mean() + threshold * relevance.std()
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,28 +134,29 @@ class TrainingScores:
         for number, train in enumerate(trains):
             own = scores[number, train]
             known = nuisance[train]
-            left = own - known @ np.linalg.lstsq(known, own, ROUNDING)[0]
-            lengths = np.linalg.norm(left, axis=0)
+            residuals = own - known @ np.linalg.lstsq(known, own, ROUNDING)[0]
+            lengths = np.linalg.norm(residuals, axis=0)
             varies = lengths > ROUNDING**2 * np.linalg.norm(own, axis=0)
-            values[number][:, train] = (left / np.where(varies, lengths, np.inf)).T
+            values[number][:, train] = (residuals / np.where(varies, lengths, np.inf)).T
             trained[number, train] = 1
         return cls(values, trained, nuisance)
 
     def patterns(self, values: Array) -> Array:
         """(fit, column of the target, feature), from (subject, feature) values with NaN as mean."""
         columns = column_pieces(values.shape[1], len(values))
-        return np.concat([self._of(at_least_single(values[:, some])) for some in columns], axis=2)
+        pieces = [self._correlations(at_least_single(values[:, some])) for some in columns]
+        return np.concat(pieces, axis=2)
 
-    def _of(self, values: Array) -> Array:
+    def _correlations(self, values: Array) -> Array:
         mean = mean_of_present(values)
         nuisance = self.nuisance.astype(np.float32)
-        left = values - mean
-        left[np.isnan(left)] = 0
-        sizes = np.sqrt(np.einsum("nf,nf->f", left, left) + len(left) * mean**2)
-        left -= nuisance @ (nuisance.T @ left)
-        lengths = np.sqrt(self.trained @ np.square(left))
+        residuals = values - mean
+        residuals[np.isnan(residuals)] = 0
+        sizes = np.sqrt(np.einsum("nf,nf->f", residuals, residuals) + len(residuals) * mean**2)
+        residuals = residualise(nuisance, residuals)
+        lengths = np.sqrt(self.trained @ np.square(residuals))
         varies = lengths > ROUNDING * sizes
-        products = np.tensordot(self.values, left, 1)
+        products = np.tensordot(self.values, residuals, 1)
         return products / np.where(varies, lengths, np.inf)[:, None]
 
 
@@ -203,7 +188,10 @@ class ActivationPattern:
         return self.by_column[self.columns, np.arange(len(self.views))]
 
     def stands_out(self, threshold: float) -> Array:
-        """By robust SDs above the median size, which a widespread effect does not raise much."""
+        """(feature,): whether its size is `threshold` robust SDs (from the MAD) above the median.
+
+        A widespread effect raises neither of those much.
+        """
         sizes = np.abs(self.values)
         defined = sizes[sizes > 0]
         if not len(defined):
@@ -224,7 +212,7 @@ class ActivationPattern:
 
 
 def halves(target: Target, groups: Array, divisions: int, seed: int) -> list[Split]:
-    """Pairs of training sets that share nobody, and no family. None in a very small cohort.
+    """For split-half replication: pairs of training sets that share no family, if there are enough.
 
     Nobody is tested, so work without labels may be done on everyone.
     """
@@ -240,3 +228,27 @@ def halves(target: Target, groups: Array, divisions: int, seed: int) -> list[Spl
         if all(target[half].learnable for half in pair):
             splits += [Split(half, target[half], own_seed, False, everyone) for half in pair]
     return splits
+
+
+def _first_repeat(evaluation: Evaluation) -> Iterator[tuple[Fold, Explanation, Array]]:
+    """Each fold with its explanation, and which of its held-out subjects it tests."""
+    for fold, fit in zip(evaluation.folds, evaluation.fits, strict=True):
+        if fold.repeat == 1 and fit.explanation:
+            held_out = np.setdiff1d(np.arange(len(evaluation.target)), fold.train)
+            yield fold, fit.explanation, np.isin(held_out, fold.test)
+
+
+def _networks(block: Block, features: Array) -> dict[str, Array]:
+    """The network and the index of the regions at both ends of some edges."""
+    assert block.atlas is not None
+    regions = block.atlas.regions.reindex(columns=["index", "network"])
+    columns = {}
+    for column in ("network", "index"):
+        for end, cells in zip(("source", "target"), block.edges.cells, strict=True):
+            columns[f"{end}_{column}"] = regions[column].to_numpy()[cells[features]]
+    return columns
+
+
+def _outstanding(relevance: Array, threshold: float) -> Array:
+    """The paper's rule: more than `threshold` SDs above the mean."""
+    return relevance > relevance.mean() + threshold * relevance.std()

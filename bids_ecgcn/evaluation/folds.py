@@ -1,6 +1,13 @@
-"""Who is held out when. Every model of an analysis gets the same folds."""
+"""Who is held out when, and the subsamples on which a result is tried again.
 
-import hashlib
+Cross-validation is repeated stratified k-fold, or leaves out one value of a column (such as a site)
+at a time. Either way it is grouped: relatives, and one person's scans, stay on one side of every
+split. Every model of an analysis gets the same folds.
+
+The checks of robustness take subsamples: people who moved little, groups matched within calipers
+by optimal assignment (Rosenbaum 1989), and nested shares of a training set for a learning curve.
+"""
+
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,20 +23,22 @@ from scipy.spatial.distance import cdist
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Groups, Number, Target
-from bids_ecgcn.evaluation.copies import Match
+from bids_ecgcn.evaluation.copies import Match, checksum
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.selection import stratified_folds
 from bids_ecgcn.settings.group import FoldSettings
 
-FEWEST_IN_COMMON = 64
+FEWEST_IN_COMMON = 64  # For `Split.common` to be of use
 
-USUAL_LIMIT = 0.2  # mm
+USUAL_LIMIT = 0.2  # Of mean framewise displacement, in mm
 CALIPERS = (1.0, 0.5, 0.25, 0.1, 0.05)  # In SDs of each number
 BALANCED = 0.1  # The standardised difference in means that is usually called negligible
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """One division into training and test subjects, both given by their positions."""
+
     repeat: int  # From 1
     number: int  # From 1
     train: Array
@@ -43,7 +52,7 @@ class Fold:
         return Split(self.train, target[self.train], self.seed, explain, common=self.common)
 
     def among(self, train: Array, test: Array) -> "Fold":
-        """The same fold of other subjects, with whom it has nothing in `common`."""
+        """The fold with the same number and seed, but other subjects."""
         return replace(self, train=train, test=test, common=None)
 
 
@@ -52,7 +61,7 @@ def identical(runs: Sequence[Sequence[Array]]) -> list[list[int]]:
     owners = defaultdict(set)
     for subject, own in enumerate(runs):
         for series in own:
-            owners[hashlib.sha256(series[np.isfinite(series)].data).digest()].add(subject)
+            owners[checksum(series)].add(subject)
     return [sorted(subjects) for subjects in owners.values() if len(subjects) > 1]
 
 
@@ -85,7 +94,9 @@ def plan_folds(
 
 def default_repeats(subjects: int) -> int:
     """The luck of one division into folds matters most in small cohorts."""
-    return 5 if subjects < 100 else 3 if subjects < 300 else 1
+    if subjects < 100:
+        return 5
+    return 3 if subjects < 300 else 1
 
 
 def repeated_folds(
@@ -119,8 +130,57 @@ def leave_out_folds(values: pd.Series, target: Target, groups: Array, seed: int)
     return _trainable(_with_common(result), target)
 
 
+def stricter_limit(motion: pd.Series) -> float:
+    """A limit on (subject,) mean FD, for the subsample of people who moved little.
+
+    It is the usual one if that removes from a twentieth to half of them, or else the top quartile.
+    """
+    if 0.05 <= (motion.dropna() > USUAL_LIMIT).mean() <= 0.5:
+        return USUAL_LIMIT
+    return float(f"{motion.quantile(0.75):.2g}")
+
+
+def matched(target: Groups, known: pd.DataFrame) -> tuple[Array, float]:
+    """A (subject,) mask of matched groups, and the largest standardised difference that is left.
+
+    Each member of the smallest group gets a partner in every other: the same in each category, and
+    near in each number. The caliper narrows until the means are balanced. No score plays a part.
+    """
+    numbers = known.select_dtypes("number")
+    standard = ((numbers - numbers.mean()) / numbers.std()).to_numpy()
+    cells = np.zeros(len(known), int)  # One number for each combination of categories
+    for _, labels in known.drop(columns=numbers.columns).items():
+        cells = cells * (labels.nunique() + 1) + labels.factorize()[0]
+    complete = known.notna().all(axis=1).to_numpy()
+    members = [np.flatnonzero(complete & (target.values == n)) for n in range(len(target.names))]
+    anchors, *others = sorted(members, key=len)
+    for caliper in CALIPERS:
+        partners = [_partners(anchors, own, standard, cells, caliper) for own in others]
+        sets = np.array([anchors, *partners])  # (group, matched set)
+        sets = sets[:, (sets >= 0).all(axis=0)]
+        if not sets.size:
+            return np.zeros(len(target), bool), np.nan
+        imbalance = np.ptp(standard[sets].mean(axis=1), axis=0).max(initial=0)
+        if np.isnan(imbalance) or imbalance < BALANCED:
+            break
+    return np.isin(np.arange(len(target)), sets), float(imbalance)
+
+
+def thinned(fold: Fold, share: float, target: Target, families: Array) -> Fold:
+    """The same test people, and a random share of each stratum's training families.
+
+    A smaller share is part of a larger one, so that a learning curve differs only in size.
+    """
+    shuffled = np.random.default_rng(fold.seed).permutation(fold.train)
+    strata = pd.Series(target[shuffled].strata(10)).groupby(families[shuffled], sort=False).first()
+    by_stratum = strata.groupby(strata)
+    places = (by_stratum.cumcount() + 0.5) / by_stratum.transform("size")
+    chosen = np.isin(families[fold.train], places.index[places < share])
+    return fold.among(fold.train[chosen], fold.test)
+
+
 def _with_common(folds: list[Fold]) -> list[Fold]:
-    """Each half of a repeat's folds trains on all the people whom the other half tests."""
+    """Give each half of a repeat's folds the people whom all of that half train on."""
     result = []
     for half in (folds[: len(folds) // 2], folds[len(folds) // 2 :]):
         if len(half) > 1:
@@ -163,57 +223,14 @@ def _seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
-def stricter_limit(motion: pd.Series) -> float:
-    """The usual one if it removes from a twentieth to half of the people; else the top quartile."""
-    if 0.05 <= (motion.dropna() > USUAL_LIMIT).mean() <= 0.5:
-        return USUAL_LIMIT
-    return float(f"{motion.quantile(0.75):.2g}")
-
-
-def matched(target: Groups, known: pd.DataFrame) -> tuple[Array, float]:
-    """Who is in equally large groups, with the largest standardised difference that is left.
-
-    Each member of the smallest group gets a partner in every other: the same in each category, and
-    near in each number. The caliper narrows until the means are balanced. No score plays a part.
-    """
-    numbers = known.select_dtypes("number")
-    standard = ((numbers - numbers.mean()) / numbers.std()).to_numpy()
-    cells = np.zeros(len(known), int)
-    for _, labels in known.drop(columns=numbers.columns).items():
-        cells = cells * (labels.nunique() + 1) + labels.factorize()[0]
-    complete = known.notna().all(axis=1).to_numpy()
-    members = [np.flatnonzero(complete & (target.values == n)) for n in range(len(target.names))]
-    anchors, *others = sorted(members, key=len)
-    for caliper in CALIPERS:
-        partners = [_partners(anchors, own, standard, cells, caliper) for own in others]
-        sets = np.array([anchors, *partners])
-        sets = sets[:, (sets >= 0).all(axis=0)]
-        left = np.ptp(standard[sets].mean(axis=1), axis=0).max(initial=0) if sets.size else np.nan
-        if not left >= BALANCED:
-            break
-    return np.isin(np.arange(len(target)), sets), float(left)
-
-
 def _partners(anchors: Array, pool: Array, numbers: Array, cells: Array, caliper: float) -> Array:
-    """Each anchor's, or -1: as many pairs as there can be, and then the nearest ones."""
+    """Each anchor's partner in the `pool`, or -1: the most pairs, at the least distance."""
     distances = np.zeros((len(anchors), len(pool)))
     if numbers.size:
         distances = cdist(numbers[anchors], numbers[pool], "chebyshev")
     allowed = (distances <= caliper) & (cells[anchors, None] == cells[pool])
-    rows, columns = linear_sum_assignment(np.where(allowed, distances, caliper * len(anchors) + 1))
+    forbidden = caliper * len(anchors) + 1  # Costs more than all allowed pairs together
+    rows, columns = linear_sum_assignment(np.where(allowed, distances, forbidden))
     partners = np.full(len(anchors), -1)
     partners[rows] = np.where(allowed[rows, columns], pool[columns], -1)
     return partners
-
-
-def thinned(fold: Fold, share: float, target: Target, families: Array) -> Fold:
-    """The same test people, and a random share of each stratum's training families.
-
-    A smaller share is part of a larger one, so that a learning curve differs only in size.
-    """
-    shuffled = np.random.default_rng(fold.seed).permutation(fold.train)
-    strata = pd.Series(target[shuffled].strata(10)).groupby(families[shuffled], sort=False).first()
-    by_stratum = strata.groupby(strata)
-    places = (by_stratum.cumcount() + 0.5) / by_stratum.transform("size")
-    chosen = np.isin(families[fold.train], places.index[places < share])
-    return fold.among(fold.train[chosen], fold.test)

@@ -1,4 +1,9 @@
-"""A permutation test of the whole pipeline: selection, tuning and training are all redone."""
+"""A permutation test of the whole pipeline (Ojala and Garriga 2010).
+
+Selection, tuning and training are all redone for each shuffle of the outcome. Shuffles respect
+exchangeability blocks (Winkler et al. 2015): they stay within sites, and move families whole. The
+p-value counts the true labels as one of the permutations (Phipson and Smyth 2010).
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,8 +30,8 @@ MOST_SUBJECTS = 2000  # Beyond so many, the default permutations would take most
 
 @dataclass(frozen=True, eq=False)
 class PermutationTest:
-    observed: float
-    permuted: Array
+    observed: float  # The headline metric, as a mean over folds
+    permuted: Array  # (permutation,): the same under each shuffle
 
     @property
     def contradicts(self) -> bool:
@@ -42,7 +47,8 @@ class PermutationTest:
     def p(self) -> float:
         if np.isnan(self.observed):
             return np.nan
-        return (1 + np.sum(~(self.permuted < self.observed - 1e-12))) / (1 + len(self.permuted))
+        below = self.permuted < self.observed - 1e-12  # Ties and NaN count against the model
+        return (1 + np.sum(~below)) / (1 + len(self.permuted))
 
 
 def permutations_for(model: Model, subjects: int, asked: int | None) -> int:
@@ -67,10 +73,12 @@ def permute(labels: Array, strata: Array, groups: Array, count: int, seed: int) 
     generator = np.random.default_rng(seed)
     result = np.empty((count, len(labels)), labels.dtype)
     for key, rows in exchangeable.items():
-        block = np.array(rows)
+        block = np.array(rows)  # (group, member)
         order = generator.permuted(np.tile(np.arange(len(block)), (count, 1)), axis=1)
         drawn = labels[block][order]
-        result[:, block] = generator.permuted(drawn, axis=2) if len(set(key)) == 1 else drawn
+        if len(set(key)) == 1:  # Members of one stratum can change places too
+            drawn = generator.permuted(drawn, axis=2)
+        result[:, block] = drawn
     return result
 
 
@@ -95,7 +103,8 @@ def permutation_test(
     permuted = []
     for start in range(0, count, size):
         name = f"{evaluation.name}_permutation-{start}"
-        if not (arrays := store and store.load(name)):
+        arrays = store.load(name) if store else None
+        if not arrays:
             arrays = {"performance": _refit(evaluation, inputs, folds, drawn[start : start + size])}
             if store:
                 store.save(name, arrays)
@@ -121,14 +130,14 @@ def _draws(
     group alone, and a mean over the remaining few would vary more than the true one could. So more
     shuffles are drawn than needed, and those that spoil the fewest folds are kept.
     """
-    place = np.empty(len(target), int)
+    fold_of = np.empty(len(target), int)
     for fold in folds:
-        place[fold.test] = fold.number
+        fold_of[fold.test] = fold.number
     if batch is None:
-        return permute(target.values, place, groups, count, seed)
+        return permute(target.values, fold_of, groups, count, seed)
     strata = batch.factorize()[0]
     if folds[0].left_out is not None:  # A column that is left out value by value is a batch too.
-        return permute(target.values, strata + len(target) * place, groups, count, seed)
+        return permute(target.values, strata + len(target) * fold_of, groups, count, seed)
     draws = int(np.clip(LABELS_DRAWN // (count * len(target)), 1, MOST_DRAWS))
     drawn = permute(target.values, strata, groups, count * draws, seed)
     labellings = np.vstack([target.values, drawn])
@@ -138,19 +147,18 @@ def _draws(
 
 
 def _refit(evaluation: Evaluation, inputs: Inputs, folds: Sequence[Fold], drawn: Array) -> Array:
-    """The mean over folds of the headline metric, for each row of outcomes."""
+    """The mean over folds of the headline metric, for (permutation, subject) outcomes."""
     target = evaluation.target
     targets = [replace(target, values=values) for values in drawn]
     splits = [[fold.split(each, explain=False) for each in targets] for fold in folds]
     usable = [split for own in splits for split in own if split.target.learnable]
     found = dict(zip(usable, evaluation.model.held_out_scores(inputs, usable), strict=True))
-    performances = pd.DataFrame()
+    by_fold = pd.DataFrame()
     for fold, own in zip(folds, splits, strict=True):
         held_out = own[0].held_out(len(inputs))
         # A draw that leaves a group out of training keeps its place, with scores that say nothing.
         blank = target.guess(len(held_out))
         scores = np.array([found.get(split, blank) for split in own])
-        performances[fold.number] = target.performances(
-            drawn[:, fold.test], scores[:, np.isin(held_out, fold.test)]
-        )
-    return performances.mean(axis=1).to_numpy()
+        tested = scores[:, np.isin(held_out, fold.test)]
+        by_fold[fold.number] = target.performances(drawn[:, fold.test], tested)
+    return by_fold.mean(axis=1).to_numpy()

@@ -1,8 +1,13 @@
-"""Which of each person's scans train an identifier, and which test it."""
+"""Which of each person's scans train an identifier, and which test it.
+
+Identification is tested across sessions where a person has several, and otherwise across runs.
+Scans that were filed twice, or that lack too many regions, are set aside first.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -17,6 +22,8 @@ MIN_SHARED = 0.5  # Of the regions that a typical scan has, the share that all s
 
 @dataclass(frozen=True, eq=False)
 class Person:
+    """Someone who can be identified, with their scans on each side."""
+
     id: str
     training: list[Scan]
     test: list[Scan]
@@ -28,6 +35,8 @@ class Person:
 
 @dataclass(frozen=True, eq=False)
 class Repeats:
+    """The division of a cohort's scans into training and test."""
+
     people: list[Person]
     left_out: dict[str, str]  # Why each other person is not among them
     unused: dict[str, str]  # The same for single scans, by name
@@ -35,7 +44,7 @@ class Repeats:
 
     @property
     def scans(self) -> list[Scan]:
-        return [scan for person in self.people for scan in person.training + person.test]
+        return _scans(self.people)
 
     def table(self) -> pd.DataFrame:
         """A row for everyone, included or not."""
@@ -75,18 +84,21 @@ def find_repeats(
                 f"the sessions are: {listing(known) or 'none'}."
             )
     ordered = {subject: sorted(scans[subject], key=_order) for subject in sorted(scans)}
-    unused = {name: why for runs in ordered.values() for name, why in _copies(runs).items()}
+    unused: dict[str, str] = {}
+    for runs in ordered.values():
+        unused |= _copies(runs)
     people, _ = _people(ordered, unused, session)
-    unused |= _poorly_covered([scan for each in people for scan in each.training + each.test])
+    unused |= _poorly_covered(_scans(people))
     people, reasons = _people(ordered, unused, session)
     if len(people) < 2:
         found = f"only {people[0].id} has" if people else "nobody has"
-        example = "".join(f" For example, {who}: {why}" for who, why in list(reasons.items())[:1])
+        first = next(iter(reasons), None)
+        example = f" For example, {first}: {reasons[first]}" if first else ""
         raise InputError(
             f"Identification needs repeated scans (two sessions, or two runs) of at least 2 "
             f"people, but {found} them.{example}"
         )
-    shared = np.all([_present(s) for each in people for s in each.training + each.test], axis=0)
+    shared = np.all([_present(scan) for scan in _scans(people)], axis=0)
     if shared.sum() < MIN_REGIONS:
         raise InputError(
             f"Identification needs {MIN_REGIONS} regions that every scan has, not {shared.sum()}."
@@ -94,9 +106,14 @@ def find_repeats(
     return Repeats(people, {**left_out, **reasons}, unused, shared)
 
 
+def _scans(people: Sequence[Person]) -> list[Scan]:
+    return [scan for person in people for scan in person.training + person.test]
+
+
 def _people(
     scans: Mapping[str, list[Scan]], unused: Mapping[str, str], session: str | None
 ) -> tuple[list[Person], dict[str, str]]:
+    """Those who have scans to train and to test on, and why each of the others has not."""
     people = []
     reasons = {}
     for subject, every in scans.items():
@@ -111,18 +128,18 @@ def _people(
         if not training:
             reasons[subject] = " ".join([f"No usable run in session {session}.", *lost])
             continue
-        training = training[:1] if len(training) == len(runs) else training
+        if len(training) == len(runs):  # All are of one session
+            training = training[:1]
         people.append(Person(subject, training, [scan for scan in runs if scan not in training]))
     return people, reasons
 
 
 def _copies(runs: Sequence[Scan]) -> dict[str, str]:
     """A scan that was filed twice would be recognised for the wrong reason."""
-    copies = {}
-    for position, scan in enumerate(runs):
-        same = (s for s in runs[:position] if np.array_equal(s.series, scan.series, equal_nan=True))
-        if original := next(same, None):
-            copies[scan.name] = f"holds the same values as {original.name}."
+    copies: dict[str, str] = {}
+    for earlier, later in combinations(runs, 2):
+        if np.array_equal(earlier.series, later.series, equal_nan=True):
+            copies.setdefault(later.name, f"holds the same values as {earlier.name}.")
     return copies
 
 
@@ -151,7 +168,9 @@ def _session(scan: Scan) -> str:
 def _order(scan: Scan) -> list[list[str | int]]:
     """By session, then run, with numbers as numbers: ses-2 comes before ses-10."""
     texts = (_session(scan), scan.entities.get("run", ""), scan.name)
-    return [
-        [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", text))]
-        for text in texts
-    ]
+    return [_natural(text) for text in texts]
+
+
+def _natural(text: str) -> list[str | int]:
+    parts = re.split(r"([0-9]+)", text)  # Every second part is a number
+    return [int(part) if n % 2 else part for n, part in enumerate(parts)]

@@ -28,8 +28,9 @@ from scipy.linalg import orth
 
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.target import Groups, Target
+from bids_ecgcn.core.target import Groups, Target, TwoGroups
 from bids_ecgcn.evaluation.confounds import are_bands, divides
+from bids_ecgcn.evaluation.edge_model import residualise
 
 LEVEL = 0.05
 STRICT_LEVEL = 0.005
@@ -40,7 +41,7 @@ STRONGEST_CONNECTIONS = 10
 LARGEST_Z = 4  # Of one person's connection, so that no outlier decides a test
 MOST_TAKEN = 20
 MOST_RETESTED = 50  # After the first round, of the columns that came nearest
-FEWEST_DEGREES = 10  # Of freedom
+FEWEST_DEGREES_OF_FREEDOM = 10
 ROUNDING = 1e-6
 
 
@@ -75,7 +76,7 @@ def screen(
     waiting = candidates
     for _ in range(MOST_TAKEN):
         comparison = _Comparison.of(scans, target, np.hstack(taken))
-        if comparison.freedom < FEWEST_DEGREES:
+        if comparison.freedom < FEWEST_DEGREES_OF_FREEDOM:
             break
         margins = {each: comparison.margin(each) * tests for each in waiting}
         for each, margin in margins.items():
@@ -94,6 +95,8 @@ def screen(
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
+    """A column that may be a confound."""
+
     coded: Array  # (subject, column), as `_coded` gives it
     known: Array  # (subject,): who has a value
     associated: bool  # With the outcome
@@ -110,6 +113,8 @@ class _Candidate:
 
 @dataclass(frozen=True, eq=False)
 class _Scans:
+    """What the tests need of everyone's scans."""
+
     kernel: Array  # (subject, subject): the sum over views, each with the same weight
     connections: Array  # (subject, connection), z-scored
 
@@ -140,7 +145,7 @@ class _Comparison:
         if not isinstance(target, Groups):  # A freer curve could follow the sites' own means.
             curve = np.vander(stats.zscore(target.values), 3)
         basis = orth(np.hstack([taken, curve]), ROUNDING)
-        outcome = _residuals(orth(taken, ROUNDING), target.columns)
+        outcome = residualise(orth(taken, ROUNDING), target.columns)
         effects = scans.connections.T @ outcome.astype(np.float32)
         sizes = np.abs(effects)
         threshold = np.sort(sizes, axis=0)[-min(STRONGEST_CONNECTIONS, len(sizes))]
@@ -157,7 +162,7 @@ class _Comparison:
         basis = self.basis
         if not candidate.known.all():
             basis = orth(basis * candidate.known[:, None], ROUNDING)
-        residuals = _residuals(basis, candidate.coded * candidate.known[:, None])
+        residuals = residualise(basis, candidate.coded * candidate.known[:, None])
         if np.abs(residuals).max() < ROUNDING:
             return np.nan
         p_kernel = _kernel_test(self.kernel, residuals)
@@ -171,7 +176,7 @@ class _Comparison:
 
     def _partial_correlation(self, predicted: Array, pattern: Array) -> float:
         """The one-sided p-value, from two (subject, column of the target) arrays."""
-        pattern = _residuals(self.basis, pattern)
+        pattern = residualise(self.basis, pattern)
         lengths = np.linalg.norm(predicted) * np.linalg.norm(pattern)
         r = np.vdot(predicted, pattern) / (lengths or np.inf)
         t = r * np.sqrt((self.freedom - 1) / max(1 - r**2, ROUNDING))
@@ -179,9 +184,10 @@ class _Comparison:
 
 
 def _kernel_test(kernel: Array, residuals: Array) -> float:
-    """The p-value of the sum over pairs of people of their likeness in both, under sign flips.
+    """The p-value of HSIC: the sum over pairs of people of their likeness in scans and residuals.
 
-    The flips' first three moments are exact, and a Pearson type III curve gives the tail.
+    Its null distribution is that of random sign flips of the residuals. Their first three moments
+    are exact, and a Pearson type III curve gives the tail.
     """
     pairs = kernel * (residuals @ residuals.T)
     spread = np.sqrt(2 * np.vdot(pairs, pairs))
@@ -198,10 +204,10 @@ def _hollow_kernel(kernel: Array, basis: Array) -> Array:
     Projecting spreads that likeness over the other cells, where it would bias the test. So it is
     estimated from the projected diagonal, and its projection is taken away too.
     """
-    projected = _residuals(basis, _residuals(basis, kernel).T)
+    projected = residualise(basis, residualise(basis, kernel).T)
     leverage = np.vecdot(basis, basis)
     own = np.diag(projected.diagonal() / np.maximum(1 - leverage, ROUNDING))
-    hollow = projected - _residuals(basis, _residuals(basis, own).T)
+    hollow = projected - residualise(basis, residualise(basis, own).T)
     np.fill_diagonal(hollow, 0)
     return hollow
 
@@ -228,9 +234,8 @@ def _restates(column: pd.Series, target: Target) -> bool:
     outcome = target[known]
     if not isinstance(outcome, Groups):
         return abs(stats.spearmanr(values, outcome.values).statistic) >= RESTATING_CORRELATION
-    for member in outcome.columns.T.astype(bool):
-        wins = stats.mannwhitneyu(values[member], values[~member], method="asymptotic").statistic
-        auc = wins / member.sum() / (~member).sum()
+    for member in outcome.columns.T.astype(int):
+        auc = TwoGroups(member).performance(values)
         if max(auc, 1 - auc) >= RESTATING_AUC:
             return True
     return False
@@ -248,7 +253,3 @@ def _standardised(values: Array) -> Array:
     centred = np.nan_to_num(values.astype(np.float32) - mean_of_present(values))
     spreads = centred.std(axis=0)
     return np.clip(centred / np.where(spreads > 0, spreads, np.inf), -LARGEST_Z, LARGEST_Z)
-
-
-def _residuals(basis: Array, values: Array) -> Array:
-    return values - basis @ (basis.T @ values)

@@ -1,4 +1,12 @@
-"""How well a model's scores do by sex, age band, site and motion, and where they fall short."""
+"""How well a model's scores do by sex, age band, site and motion, and where they fall short.
+
+Each subgroup gets the metrics and intervals of `metrics.py`. It is then compared with the
+inverse-variance weighted mean of the other subgroups by a z-test, on a variance-stabilising scale:
+the arcsine for an AUC or a rate, and Fisher's z for r. Bonferroni's correction covers the table.
+
+Each site is also tested for leaning: for predictions that favour one group, or that are too high or
+too low throughout. Holm's correction covers the sites.
+"""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -12,7 +20,6 @@ from bids_ecgcn.core.target import Groups, Target, TwoGroups
 from bids_ecgcn.evaluation.metrics import LEVEL, Estimate, estimates
 from bids_ecgcn.evaluation.verdict import holm
 
-CATEGORIES = ("sex", "site")
 NUMBERS = ("age", "mean_fd")
 ORDER = ("sex", "age", "site", "mean_fd")
 MOST_BANDS = 3
@@ -24,15 +31,14 @@ ALPHA = 0.05
 RATES = ("sensitivity", "specificity")  # A threshold can suit one subgroup and not another
 UNITS = {"mean_fd": " mm"}
 COLUMNS = ["column", "value", "people", "metric", "mean", "ci_low", "ci_high"]
+GAP_COLUMNS = ["column", "value", "metric", "others", "p_gap"]
 
 # Of the predictions, beyond a group's fair share. With two groups, 0.2 is a gap of 0.4 between
 # sensitivity and specificity.
 FAR_IN_SHARE = 0.2
 FAR_IN_SDS = 0.5  # Of a number, over all sites
-FEWEST = 5
+FEWEST_AT_A_SITE = 5
 
-
-COLUMNS += ["others", "p_gap", "clear_gap"]
 Subgroups = Mapping[str, tuple[Mapping[str, Estimate], Target]]  # The metrics and people of each
 Gaps = dict[str, tuple[float, float]]  # For each subgroup, the others' figure and p
 
@@ -51,25 +57,24 @@ def subgroups(
     for name, values in divisions(phenotypes).items():
         testable = {}
         for value in values.cat.categories:
-            own = np.flatnonzero(values == value)
-            found = estimates(scores[own], target[own], families[own], inflation)
-            rows += [
-                (name, value, target[own].headcount, m, e.mean, e.low, e.high)
-                for m, e in found.items()
-            ]
-            if _large_enough(target[own]) and np.isfinite(found[target.headline].sd):
-                testable[value] = found, target[own]
+            members = np.flatnonzero(values == value)
+            own = target[members]
+            found = estimates(scores[members], own, families[members], inflation)
+            for metric, each in found.items():
+                rows.append((name, value, own.headcount, metric, each.mean, each.low, each.high))
+            if _large_enough(own) and np.isfinite(found[target.headline].sd):
+                testable[value] = (found, own)
         if len(testable) > 1:
             compared[name, target.headline] = _headline_gaps(testable, target, inflation)
-            for rate in RATES if isinstance(target, TwoGroups) else ():
-                compared[name, rate] = _rate_gaps(testable, rate, inflation)
-    gaps = [
-        (name, value, metric, others, min(p * len(compared), 1.0))
-        for (name, metric), own in compared.items()
-        for value, (others, p) in own.items()
-    ]
-    tests = pd.DataFrame(gaps, columns=["column", "value", "metric", "others", "p_gap"])
-    table = pd.DataFrame(rows, columns=COLUMNS[:7]).merge(tests, how="left")
+            if isinstance(target, TwoGroups):
+                for rate in RATES:
+                    compared[name, rate] = _rate_gaps(testable, rate, inflation)
+    gaps = []
+    for (name, metric), by_value in compared.items():
+        for value, (others, p) in by_value.items():
+            gaps.append((name, value, metric, others, min(p * len(compared), 1.0)))
+    tests = pd.DataFrame(gaps, columns=GAP_COLUMNS)
+    table = pd.DataFrame(rows, columns=COLUMNS).merge(tests, how="left")
     table = table.astype({"others": float, "p_gap": float})
     return table.assign(clear_gap=table["p_gap"] < ALPHA)
 
@@ -77,12 +82,30 @@ def subgroups(
 def divisions(phenotypes: pd.DataFrame) -> dict[str, pd.Series]:
     """Each person's subgroup, by the columns that have two or more. No outcome sets a cut."""
     found = {}
-    for name in (name for name in ORDER if name in phenotypes):
+    for name in ORDER:
+        if name not in phenotypes:
+            continue
         values = phenotypes[name]
         parts = _bands(values) if name in NUMBERS else values.astype("str").astype("category")
         if parts.nunique() > 1:
             found[name] = parts.cat.remove_unused_categories()
     return found
+
+
+def by_site(scores: Array, target: Target, sites: pd.Series) -> pd.DataFrame:
+    """sites.tsv without its `model`. Everything has a row per person."""
+    rows = []
+    leanings = []
+    for site, members in sites.groupby(sites).indices.items():
+        own = target[members]
+        rows.append({"site": site, **_counts(own), **own.metrics(scores[members])})
+        if isinstance(own, Groups):
+            leanings.append(_favoured_group(scores[members], own))
+        else:
+            leanings.append(_offset(scores[members] - own.values, target.values.std()))
+    clear = holm(np.array([p for _, p in leanings])) < 1 - LEVEL
+    leans_to = pd.Series([side for side, _ in leanings], dtype="str").where(clear)
+    return pd.DataFrame(rows).assign(leans_to=leans_to)
 
 
 def _bands(values: pd.Series) -> pd.Series:
@@ -108,8 +131,8 @@ def _large_enough(target: Target) -> bool:
     return len(target) >= FEWEST_PEOPLE and target.learnable
 
 
-def _evened(found: Estimate, target: Target, inflation: float) -> tuple[float, float]:
-    """The AUC or r, and its variance, on a scale where luck is as large at any level of it."""
+def _stabilised(found: Estimate, target: Target, inflation: float) -> tuple[float, float]:
+    """The AUC or r, and its variance, on the variance-stabilising scale (by the delta method)."""
     if isinstance(target, Groups):
         value = 2 * np.arcsin(np.sqrt(found.mean))
         slope = np.sqrt(found.mean * (1 - found.mean))
@@ -121,9 +144,11 @@ def _evened(found: Estimate, target: Target, inflation: float) -> tuple[float, f
 
 
 def _headline_gaps(testable: Subgroups, target: Target, inflation: float) -> Gaps:
-    """Comparing within subgroups keeps a difference in their share of cases out of it."""
-    evened = [_evened(found[target.headline], own, inflation) for found, own in testable.values()]
-    others, p = _against_the_rest(*np.array(evened).T)
+    """Each AUC or r is taken within its subgroup, so that shares of cases play no part."""
+    stabilised = [
+        _stabilised(found[target.headline], own, inflation) for found, own in testable.values()
+    ]
+    others, p = _against_the_rest(*np.array(stabilised).T)
     others = np.sin(others / 2) ** 2 if isinstance(target, Groups) else np.tanh(others)
     return dict(zip(testable, zip(others, p, strict=True), strict=True))
 
@@ -134,12 +159,12 @@ def _rate_gaps(testable: Subgroups, rate: str, inflation: float) -> Gaps:
     errors = np.array([found[rate].sd for found, _ in testable.values()])
     sizes = np.array([own.information()[rate] for _, own in testable.values()])
     right = shares * sizes
-    evened = 2 * np.arcsin(np.sqrt((right + 3 / 8) / (sizes + 3 / 4)))
+    stabilised = 2 * np.arcsin(np.sqrt((right + 3 / 8) / (sizes + 3 / 4)))
     # Relatives who are right or wrong together count as fewer people.
     binomial = np.maximum(shares * (1 - shares) / sizes, 1e-12)
     variances = np.maximum(errors**2 / inflation / binomial, 1) / (sizes + 1 / 2)
     others = (right.sum() - right) / (sizes.sum() - sizes)
-    p = _against_the_rest(evened, variances)[1]
+    p = _against_the_rest(stabilised, variances)[1]
     return dict(zip(testable, zip(others, p, strict=True), strict=True))
 
 
@@ -150,22 +175,6 @@ def _against_the_rest(values: Array, variances: Array) -> tuple[Array, Array]:
     others = (weights @ values - weights * values) / rest
     p = 2 * stats.norm.sf(np.abs(values - others) / np.sqrt(variances + 1 / rest))
     return others, p * (len(values) if len(values) > 2 else 1)
-
-
-def by_site(scores: Array, target: Target, sites: pd.Series) -> pd.DataFrame:
-    """sites.tsv without its `model`. Everything has a row per person."""
-    rows = []
-    leanings = []
-    for site, members in sites.groupby(sites).indices.items():
-        own = target[members]
-        rows.append({"site": site, **_counts(own), **own.metrics(scores[members])})
-        if isinstance(own, Groups):
-            leanings.append(_favoured_group(scores[members], own))
-        else:
-            leanings.append(_offset(scores[members] - own.values, target.values.std()))
-    clear = holm(np.array([p for _, p in leanings])) < 1 - LEVEL
-    leans_to = pd.Series([side for side, _ in leanings], dtype="str").where(clear)
-    return pd.DataFrame(rows).assign(leans_to=leans_to)
 
 
 def _counts(target: Target) -> dict[str, int]:
@@ -192,8 +201,8 @@ def _favoured_group(scores: Array, target: Groups) -> tuple[str | None, float]:
 
 
 def _offset(errors: Array, spread: float) -> tuple[str | None, float]:
-    """The same for predictions of a number that are too high or too low."""
-    if len(errors) < FEWEST or not np.ptp(errors):
+    """Whether predictions of a number are far too "high" or "low", and the t-test's p-value."""
+    if len(errors) < FEWEST_AT_A_SITE or not np.ptp(errors):
         return None, np.nan
     side = "high" if errors.mean() > 0 else "low"
     far = abs(errors.mean()) >= FAR_IN_SDS * spread

@@ -1,4 +1,9 @@
-"""The paper's Table 1: how each phenotype goes with the target."""
+"""The paper's Table 1: how each phenotype goes with the target.
+
+A number is compared between two groups by Student's and Welch's t, between several by one-way
+ANOVA, and with a numeric target by Pearson's r. A category is compared between groups by Pearson's
+chi-square, and with a numeric target by one-way ANOVA. Each person counts once.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,10 +24,9 @@ def table_one(phenotypes: pd.DataFrame, target: Target) -> pd.DataFrame:
     """A row per variable, with its test, and under a categorical one a row of counts per level."""
     if target.headcount < len(target):
         phenotypes, target = _by_person(phenotypes, target)
-    members = sides(target)
-    rows = [
-        {"variable": "participants"} | {f"{side}_n": own.sum() for side, own in members.items()}
-    ]
+    members = _sides(target)
+    sizes = {f"{side}_n": own.sum() for side, own in members.items()}
+    rows = [{"variable": "participants"} | sizes]
     if not isinstance(target, Groups):
         spread = {"all_mean": target.values.mean(), "all_sd": target.values.std(ddof=1)}
         rows.append({"variable": target.column, "all_n": len(target), **spread})
@@ -57,7 +61,7 @@ def _by_person(phenotypes: pd.DataFrame, target: Target) -> tuple[pd.DataFrame, 
     return pd.DataFrame(columns), replace(target, values=outcomes, people=None)
 
 
-def sides(target: Target) -> dict[str, Array]:
+def _sides(target: Target) -> dict[str, Array]:
     """The prefix of each set of columns, and who is described in it."""
     if isinstance(target, TwoGroups):
         return {"case": target.values == 1, "control": target.values == 0}
@@ -82,8 +86,10 @@ def _t_tests(cases: pd.Series, controls: pd.Series) -> Row:
     counts = np.array([len(cases), len(controls)])
     if counts.min() < 2 or max(cases.nunique(), controls.nunique()) < 2:
         return {}
-    figures = [f for each in (cases, controls) for f in (each.mean(), each.std(), len(each))]
-    pooled, welch = (stats.ttest_ind_from_stats(*figures, equal_var=same) for same in (True, False))
+    # `ttest_ind` itself warns where one group does not vary.
+    figures = [cases.mean(), cases.std(), counts[0], controls.mean(), controls.std(), counts[1]]
+    pooled = stats.ttest_ind_from_stats(*figures)
+    welch = stats.ttest_ind_from_stats(*figures, equal_var=False)
     errors = np.array([cases.var(), controls.var()]) / counts
     return {
         "test": "Student's t",

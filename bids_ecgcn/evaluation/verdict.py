@@ -1,4 +1,12 @@
-"""The one verdict on each model, and whether it is better than another."""
+"""The one verdict on each model, and the comparison of two models.
+
+A model is shown to work if the interval of its headline metric lies above chance (`metrics.py`),
+its scores pass the score test given the confounds (`confounds.py`), and no permutation test
+contradicts them (`permutation.py`).
+
+Two models are compared on the same folds, by Nadeau and Bengio's corrected t of their paired
+differences, and by McNemar's exact test. Holm's correction allows for several comparisons.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -16,19 +24,10 @@ from bids_ecgcn.evaluation.metrics import LEVEL, Estimate, estimate
 from bids_ecgcn.evaluation.permutation import PermutationTest
 
 
-def mcnemar(first_only: int, second_only: int) -> float:
-    """The exact two-sided p-value, from the subjects whom only one of two models got right."""
-    smaller = min(first_only, second_only)
-    total = first_only + second_only
-    return min(1.0, 2 * stats.binom.cdf(smaller, total, 0.5))
-
-
-def holm(p: Array) -> Array:
-    """Holm's adjustment of the p-values that are not NaN."""
-    order = np.argsort(p)[: np.isfinite(p).sum()]
-    adjusted = np.full(len(p), np.nan)
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1)
+class Finding(StrEnum):
+    SHOWN = "shown"  # The score goes with the target among people who are alike in the confounds
+    CONFOUNDED = "confounded"  # The design leaves no way to tell
+    NOT_SHOWN = "not shown"
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,7 @@ class Lead:
     """One model's headline metric minus another's, paired by fold."""
 
     plain: Estimate = field(default_factory=Estimate)  # Over everyone
-    adjusted: Estimate = field(
-        default_factory=Estimate
-    )  # Among people who are alike in the confounds
+    adjusted: Estimate = field(default_factory=Estimate)  # Adjusted for the confounds
 
     @property
     def significant(self) -> bool:
@@ -46,7 +43,88 @@ class Lead:
         return all(each.mean > 0 and each.p < 1 - LEVEL for each in (self.plain, self.adjusted))
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """A finding, with all that it rests on."""
+
+    finding: Finding
+    alike_in: tuple[str, ...]  # The confounds that are known, and vary
+    confounded_by: tuple[str, ...]
+    headline: Estimate  # The target's metric, over everyone
+    adjusted: Adjusted  # The same among people who are alike
+    p_permutation: float
+    over_demographics: Lead  # NaN where no such baseline applies
+    over_features: Lead | None  # None without --features
+    may_be_training: bool = False  # Not shown, only because these may be the people of training
+
+    @property
+    def shown(self) -> bool:
+        return self.finding is Finding.SHOWN
+
+    def beats(self, baseline: Lead) -> bool | None:
+        """Whether the model is shown and leads the baseline; None if they were not compared.
+
+        In matched groups a baseline scores below chance, so a lead alone proves nothing.
+        """
+        return None if np.isnan(baseline.plain.p) else self.shown and baseline.significant
+
+    @property
+    def explainable(self) -> bool:
+        """Whether what the model found in the connections may be reported."""
+        return self.shown and (not self.over_features or bool(self.beats(self.over_features)))
+
+
+def judge(
+    evaluation: Evaluation,
+    confounds: Confounds,
+    null: PermutationTest | None = None,
+    demographics: Evaluation | None = None,
+    features: Evaluation | None = None,
+) -> Verdict:
+    """The verdict on a cross-validated model.
+
+    `demographics` and `features` are the baselines without connectivity, on the same folds.
+    """
+    adjusted = Adjusted()
+    if evaluation.model.uses_imaging and not confounds.culprits:
+        adjusted = confounds.test(evaluation.subject_scores)
+
+    def lead_over(baseline: Evaluation | None) -> Lead:
+        if baseline is None or baseline.model == evaluation.model:
+            return Lead()
+        return lead(evaluation, baseline, confounds)
+
+    return Verdict(
+        _finding(evaluation.headline, adjusted, confounds, null),
+        tuple(confounds.names),
+        tuple(confounds.culprits),
+        evaluation.headline,
+        adjusted,
+        null.p if null else np.nan,
+        lead_over(demographics),
+        lead_over(features) if features else None,
+    )
+
+
+def judge_fixed(
+    scores: Array, headline: Estimate, confounds: Confounds, too_good: bool = False
+) -> Verdict:
+    """The verdict on a model that was trained on other people, so that no folds share data.
+
+    A result is `too_good` if nothing tells it from a test on the people of training.
+    """
+    adjusted = Adjusted() if confounds.culprits else confounds.test(scores, inflation=1)
+    finding = _finding(headline, adjusted, confounds)
+    alike_in = tuple(confounds.names)
+    culprits = tuple(confounds.culprits)
+    verdict = Verdict(finding, alike_in, culprits, headline, adjusted, np.nan, Lead(), None)
+    if verdict.shown and too_good:
+        return replace(verdict, finding=Finding.NOT_SHOWN, may_be_training=True)
+    return verdict
+
+
 def lead(first: Evaluation, second: Evaluation, confounds: Confounds) -> Lead:
+    """By how much `first` does better than `second`, which had the same folds."""
     metric = first.target.headline
     plain = _paired(first.by_fold[metric] - second.by_fold[metric], first)
     if not confounds.names:
@@ -56,12 +134,6 @@ def lead(first: Evaluation, second: Evaluation, confounds: Confounds) -> Lead:
         for fold, ours, theirs in zip(first.folds, first.held_out, second.held_out, strict=True)
     ]
     return Lead(plain, _paired(pd.Series(differences), first))
-
-
-def _paired(differences: pd.Series, evaluation: Evaluation) -> Estimate:
-    found = estimate(differences, evaluation.folds)
-    # Folds that all agree give no measure of error, and so no interval.
-    return replace(found, low=np.nan, high=np.nan) if found.sd < 1e-12 else found
 
 
 def compare(
@@ -89,9 +161,8 @@ def compare(
     )
     if not isinstance(target, Groups):
         return table
-    ours, *theirs = (
-        target.predicted(each.subject_scores) == target.values for each in (primary, *others)
-    )
+    ours = target.predicted(primary.subject_scores) == target.values
+    theirs = [target.predicted(other.subject_scores) == target.values for other in others]
     only_ours = [(ours & ~each).sum() for each in theirs]
     only_theirs = [(~ours & each).sum() for each in theirs]
     p = np.array(list(map(mcnemar, only_ours, only_theirs)))
@@ -103,81 +174,25 @@ def compare(
     )
 
 
-class Finding(StrEnum):
-    SHOWN = "shown"  # The score goes with the target among people who are alike in the confounds
-    CONFOUNDED = "confounded"  # The design leaves no way to tell
-    NOT_SHOWN = "not shown"
+def mcnemar(first_only: int, second_only: int) -> float:
+    """McNemar's exact two-sided p, from the subjects whom only one of two models got right."""
+    smaller = min(first_only, second_only)
+    total = first_only + second_only
+    return min(1.0, 2 * stats.binom.cdf(smaller, total, 0.5))
 
 
-@dataclass(frozen=True)
-class Verdict:
-    finding: Finding
-    alike_in: tuple[str, ...]  # The confounds that are known, and vary
-    confounded_by: tuple[str, ...]
-    headline: Estimate  # The target's metric, over everyone
-    adjusted: Adjusted  # The same among people who are alike
-    p_permutation: float
-    over_demographics: Lead  # NaN where no such baseline applies
-    over_features: Lead | None  # None without --features
-    may_be_training: bool = False  # Not shown, only because these may be the people of training
-
-    @property
-    def shown(self) -> bool:
-        return self.finding is Finding.SHOWN
-
-    def beats(self, baseline: Lead) -> bool | None:
-        """In matched groups a baseline scores below chance, so a lead alone proves nothing."""
-        return None if np.isnan(baseline.plain.p) else self.shown and baseline.significant
-
-    @property
-    def explainable(self) -> bool:
-        """Whether what the model found in the connections may be reported."""
-        return self.shown and (not self.over_features or bool(self.beats(self.over_features)))
+def holm(p: Array) -> Array:
+    """Holm's step-down adjustment of the p-values that are not NaN."""
+    order = np.argsort(p)[: np.isfinite(p).sum()]
+    adjusted = np.full(len(p), np.nan)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)
 
 
-def judge(
-    evaluation: Evaluation,
-    confounds: Confounds,
-    null: PermutationTest | None = None,
-    demographics: Evaluation | None = None,
-    features: Evaluation | None = None,
-) -> Verdict:
-    """`demographics` and `features` are the baselines without connectivity, on the same folds."""
-    adjusted = Adjusted()
-    if evaluation.model.uses_imaging and not confounds.culprits:
-        adjusted = confounds.test(evaluation.subject_scores)
-
-    def lead_over(baseline: Evaluation | None) -> Lead:
-        applies = baseline is not None and baseline.model != evaluation.model
-        return lead(evaluation, baseline, confounds) if baseline and applies else Lead()
-
-    return Verdict(
-        _finding(evaluation.headline, adjusted, confounds, null),
-        tuple(confounds.names),
-        tuple(confounds.culprits),
-        evaluation.headline,
-        adjusted,
-        null.p if null else np.nan,
-        lead_over(demographics),
-        lead_over(features) if features else None,
-    )
-
-
-def judge_fixed(
-    scores: Array, headline: Estimate, confounds: Confounds, too_good: bool = False
-) -> Verdict:
-    """The same verdict on a model that was trained on other people, so that no folds share data.
-
-    A result is `too_good` if nothing tells it from a test on the people of training.
-    """
-    adjusted = Adjusted() if confounds.culprits else confounds.test(scores, inflation=1)
-    finding = _finding(headline, adjusted, confounds)
-    alike_in = tuple(confounds.names)
-    culprits = tuple(confounds.culprits)
-    verdict = Verdict(finding, alike_in, culprits, headline, adjusted, np.nan, Lead(), None)
-    if verdict.shown and too_good:
-        return replace(verdict, finding=Finding.NOT_SHOWN, may_be_training=True)
-    return verdict
+def _paired(differences: pd.Series, evaluation: Evaluation) -> Estimate:
+    found = estimate(differences, evaluation.folds)
+    # Folds that all agree give no measure of error, and so no interval.
+    return replace(found, low=np.nan, high=np.nan) if found.sd < 1e-12 else found
 
 
 def _finding(
