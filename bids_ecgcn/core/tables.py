@@ -138,7 +138,7 @@ def read_table(path: Path, text: Sequence[str] = ()) -> pd.DataFrame:
     for name in table.select_dtypes("str"):
         table[name] = table[name].map(from_text, na_action="ignore")
     for name in table.columns.intersection(_REGION_COLUMNS).intersection(list(text)):
-        table[name] = table[name].fillna(MISSING)  # Format 1 wrote the name n/a like a gap.
+        table[name] = table[name].fillna(MISSING)  # A region has a name, even if that is n/a.
     return table.rename(columns=from_text)
 
 

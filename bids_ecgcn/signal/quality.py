@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from typing import Any, Self
 
 import numpy as np
 
@@ -146,6 +147,23 @@ class Quality:
     missing_regions: list[str] | None = None
     skipped_measures: dict[str, str] = field(default_factory=dict)
     unconverged_measures: list[str] = field(default_factory=list)
+
+    def facts(self) -> dict[str, Any]:
+        """What is known, under the keys of the status file and the sidecar."""
+        return {_KEYS[name]: value for name, value in vars(self).items() if value is not None}
+
+    @classmethod
+    def from_facts(cls, facts: Mapping[str, Any]) -> Self:
+        return cls(**{name: facts[key] for name, key in _KEYS.items() if key in facts})
+
+
+_KEYS = {each.name: each.name.title().replace("_", "") for each in fields(Quality)}
+
+
+def rules_in(settings: Mapping[str, Any]) -> QualityRules:
+    """The quality rules among a run's recorded settings."""
+    names = [each.name for each in fields(QualityRules) if each.name in settings]
+    return QualityRules(**{name: settings[name] for name in names})
 
 
 def volume_rules(quality: Quality, rules: QualityRules) -> dict[Rule, str]:

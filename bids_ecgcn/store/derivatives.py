@@ -1,7 +1,12 @@
-"""Write the participant level's files. Every job writes the same bytes to the shared ones."""
+"""The participant level's output folder: a BIDS derivative, with its files' names and sidecars.
+
+Each run has files of its own (`RunFiles`). The descriptions of the data set and of the atlases are
+shared, and every job writes the same bytes to them, so that jobs may run side by side.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +18,10 @@ from bids_ecgcn.core import tables
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.discovery import Dataset
-from bids_ecgcn.inputs.bids.names import PYBIDS_CONFIG, stem
+from bids_ecgcn.inputs.bids.names import PYBIDS_CONFIG, stem, subject_folders
 from bids_ecgcn.inputs.sources import read_object
-from bids_ecgcn.store.manifest import Writer
+from bids_ecgcn.store import migrate
+from bids_ecgcn.store.manifest import Manifest
 from bids_ecgcn.store.schema import write_described
 
 APP = "bids_ecgcn"
@@ -42,17 +48,28 @@ _AXES = [{"Name": "source", "Along": "rows"}, {"Name": "target", "Along": "colum
 
 @dataclass(frozen=True)
 class RunFiles:
-    """Where one run's outputs go."""
+    """Where the outputs of one run go, under one atlas and one denoising strategy."""
 
     output_dir: Path
     entities: Mapping[str, str]
     atlas: str
-    strategy: str = ""  # Empty for the first
-    write: Writer = field(default_factory=Writer)
+    strategy: str = ""  # Empty for the first, whose files' names do not mention it
+    recorded: Mapping[str, str] = field(default_factory=dict)  # Checksums of earlier outputs
+
+    @property
+    def folder(self) -> Path:
+        return func_folder(self.output_dir, self.entities)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest(self.folder, self.recorded)
 
     def path(self, ending: str) -> Path:
-        name = f"{stem(self.entities)}_atlas-{self.atlas}_{ending_under(self.strategy, ending)}"
-        return func_folder(self.output_dir, self.entities) / name
+        """`ending` is that of the first strategy's file, such as `SERIES`."""
+        if self.strategy:
+            *entities, suffix = (part for part in ending.split("_") if part != desc_of(""))
+            ending = "_".join([*entities, desc_of(self.strategy), suffix])
+        return self.folder / f"{stem(self.entities)}_atlas-{self.atlas}_{ending}"
 
     def write_series(self, series: Array, names: Sequence[str], facts: Mapping[str, Any]) -> None:
         seconds = facts.get("RepetitionTime")
@@ -62,11 +79,12 @@ class RunFiles:
             "SamplingFrequency": 1 / seconds if seconds else "TR",
             **{key: value for key, value in facts.items() if value is not None},
         }
-        tables.write_series(self.path(SERIES), series, names, sidecar, self.write)
+        tables.write_series(self.path(SERIES), series, names, sidecar, self.manifest.write)
 
     def write_matrix(
         self, measure: str, matrix: Array, names: Sequence[str], facts: Mapping[str, Any]
-    ) -> Path:
+    ) -> None:
+        series = self.path(SERIES).relative_to(self.output_dir).as_posix()
         sidecar = {
             **facts,
             "Description": "Each row is a source and each column a target.",
@@ -74,17 +92,15 @@ class RunFiles:
             "Weighted": True,
             "StorageFormat": "Full",
             "NodeFiles": [f"bids::atlas-{self.atlas}_dseg.tsv"],
-            "Sources": [f"bids::{self.path(SERIES).relative_to(self.output_dir).as_posix()}"],
+            "Sources": facts.get("Sources", [f"bids::{series}"]),
             "Software": f"{APP} {__version__}",
         }
-        sidecar["Sources"] = facts.get("Sources", sidecar["Sources"])
         path = self.path(f"meas-{measure}_relmat.tsv")
-        tables.write_matrix(path, matrix, names, sidecar, self.write)
-        return path
+        tables.write_matrix(path, matrix, names, sidecar, self.manifest.write)
 
     def write_quality(self, arrays: Mapping[str, Array]) -> None:
         packed = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
-        self.write(self.path(QUALITY), safetensors.numpy.save(packed))
+        self.manifest.write(self.path(QUALITY), safetensors.numpy.save(packed))
 
 
 def desc_of(strategy: str) -> str:
@@ -92,17 +108,14 @@ def desc_of(strategy: str) -> str:
     return "desc-denoised" + "".join(word.capitalize() for word in strategy.split("+"))
 
 
-def ending_under(strategy: str, ending: str) -> str:
-    """The end of a file's name, given that of the first strategy's file."""
-    if not strategy:
-        return ending
-    *entities, suffix = (part for part in ending.split("_") if part != desc_of(""))
-    return "_".join([*entities, desc_of(strategy), suffix])
-
-
 def func_folder(output_dir: Path, entities: Mapping[str, str]) -> Path:
     levels = [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]
     return output_dir.joinpath(*levels, "func")
+
+
+def subjects_in(output_dir: Path, labels: Collection[str] = ()) -> list[str]:
+    """The `sub-X` folders of an output folder, which may not exist yet."""
+    return subject_folders(output_dir, labels) if output_dir.is_dir() else []
 
 
 def read_quality(path: Path) -> dict[str, Array]:
@@ -135,12 +148,13 @@ def read_description(output_dir: Path) -> dict[str, Any]:
 
 
 def atlas_order(output_dir: Path, atlases: Collection[str]) -> list[str]:
-    """In the order that the user named them. One of format 1, which kept no list, came first."""
+    """In the order that the user named them, after any that the description does not list."""
     named = read_description(output_dir).get("Atlases", [])
     return [*sorted(set(atlases) - set(named)), *(name for name in named if name in atlases)]
 
 
 def check_format(content: Mapping[str, Any], name: str) -> None:
+    """Refuse a JSON file of a later release."""
     version = content.get("FormatVersion", 0)
     if version > tables.FORMAT_VERSION:
         raise InputError(
@@ -150,7 +164,7 @@ def check_format(content: Mapping[str, Any], name: str) -> None:
 
 
 def write_dataset(output_dir: Path, dataset: Dataset, atlases: Sequence[str]) -> None:
-    """What users have added to the description, or changed in it, stays."""
+    """Describe the data set. What users have added to its files, or changed in them, stays."""
     description: dict[str, Any] = {
         "Name": f"{APP} outputs",
         "BIDSVersion": "1.11.0",
@@ -168,11 +182,10 @@ def write_dataset(output_dir: Path, dataset: Dataset, atlases: Sequence[str]) ->
     if dataset.simulated:
         description["Simulated"] = True
     tables.write_json(output_dir / "dataset_description.json", description)
-    Writer()(output_dir / PYBIDS_CONFIG.name, PYBIDS_CONFIG.read_bytes())
-    # Lines that users have added stay.
+    Manifest(output_dir).write(output_dir / PYBIDS_CONFIG.name, PYBIDS_CONFIG.read_bytes())
     ignore = output_dir / ".bidsignore"
     lines = ignore.read_text(encoding="utf-8").splitlines() if ignore.exists() else []
-    tables.write_text(ignore, "".join(f"{line}\n" for line in dict.fromkeys([*_IGNORED, *lines])))
+    tables.write_text(ignore, "\n".join(dict.fromkeys([*_IGNORED, *lines])) + "\n")
 
 
 def atlas_table(output_dir: Path, name: str) -> Path:
@@ -184,7 +197,7 @@ def atlas_description(output_dir: Path, name: str) -> Path:
 
 
 def write_atlas(output_dir: Path, atlas: Atlas, description: Mapping[str, Any]) -> None:
-    """While the regions are the same, so is what users may have added to the JSON files."""
+    """Write an atlas's table and JSON files. If the regions are unchanged, users' additions stay."""
     table = atlas_table(output_dir, atlas.name)
     files = dict[Path, bytes]()
     write_described(table, "regions", atlas.regions, write=files.__setitem__)
@@ -196,15 +209,13 @@ def write_atlas(output_dir: Path, atlas: Atlas, description: Mapping[str, Any]) 
         tables.write_json(credit, description, files.__setitem__)
     for path, content in files.items():
         if not (unchanged and path.exists()):
-            Writer()(path, content)
+            Manifest(output_dir).write(path, content)
 
 
 def _update_description(path: Path, description: Mapping[str, Any]) -> None:
     """Every earlier key stays, but for the names of the files that gave the regions."""
     earlier = read_object(path)
-    merged = dict(earlier)
-    if "Name" not in merged:  # 0.1.0 wrote another key.
-        merged = {"Name": merged.pop("AtlasName", description["Name"]), **merged}
+    merged = migrate.atlas_description(earlier, description["Name"])
     if REGIONS_FILES in description:
         merged[REGIONS_FILES] = description[REGIONS_FILES]
     if merged != earlier:

@@ -1,4 +1,9 @@
-"""The folder of one group analysis, which appears whole or not at all."""
+"""The folder of one group analysis, group/<name>, which appears whole or not at all.
+
+A call locks the name (`reserved`), checks that it may replace what is there, and writes into a
+hidden folder that is renamed at the end (`staged`). Files that a user has added or edited are
+carried over. Finished folds are kept in `Checkpoints`, so that a killed call can resume.
+"""
 
 import hashlib
 import logging
@@ -24,19 +29,8 @@ from bids_ecgcn.core.target import Target
 from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.manifest import (
-    WRITTEN,
-    checksum,
-    files_in,
-    has_seal,
-    in_the_way,
-    is_as_sealed,
-    keep_copy,
-    keep_edits,
-    note_written,
-    sealed,
-    users_files,
-)
+from bids_ecgcn.store import migrate
+from bids_ecgcn.store.manifest import (WRITTEN, Manifest, checksums_of, files_in, in_the_way, sealed)
 from bids_ecgcn.store.record import AnalysisRecord
 from bids_ecgcn.store.scans import ParticipantOutputs
 
@@ -66,7 +60,7 @@ def page_path(output_dir: Path, name: str) -> Path:
 
 @contextmanager
 def reserved(output_dir: Path, name: str) -> Iterator[None]:
-    """Keep other calls off this name, and put right what a killed one left."""
+    """Lock this name against other calls, and clean up after one that was killed."""
     path = output_dir / f".group_{name}.lock"
     try:
         held = FileLock(path).acquire(blocking=False)
@@ -87,11 +81,11 @@ def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
     """A rerun replaces an analysis of its own kind, and nothing that others wrote."""
     folder = group_folder(output_dir, settings.name)
     page = page_path(output_dir, settings.name)
-    if page.exists() and not _is_our_page(page) and not settings.no_reports:
+    if page.exists() and not Manifest.of_page(page).recorded and not settings.no_reports:
         raise in_the_way(page)
     if settings.reports_only:
         return
-    if folder.is_file() or (users_files(folder) and not (folder / WRITTEN).is_file()):
+    if folder.is_file() or (Manifest.read(folder).users_files() and not (folder / WRITTEN).is_file()):
         raise in_the_way(folder)
     if settings.model and settings.model.resolve().is_relative_to(folder.resolve()):
         raise InputError(
@@ -99,8 +93,9 @@ def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
             "test its own --name, such as --name external."
         )
     earlier = earlier_settings(output_dir, settings.name)
-    if earlier and _kind(earlier) != _kind(recorded(settings)):
-        _refuse_unless_overwriting(settings, _kind(earlier), _kind(recorded(settings)))
+    asked = _kind_of_analysis(recorded(settings))
+    if earlier and _kind_of_analysis(earlier) != asked:
+        _refuse_unless_overwriting(settings, _kind_of_analysis(earlier), asked)
 
 
 def check_same_question(output_dir: Path, settings: GroupSettings, target: Target) -> None:
@@ -109,17 +104,14 @@ def check_same_question(output_dir: Path, settings: GroupSettings, target: Targe
     if "LabelColumn" not in earlier or not earlier.get("Tested", True):
         return
     column = earlier["LabelColumn"]
-    # The first release knew only cases and controls.
-    groups = earlier.get("Groups") or [
-        earlier[key] for key in ("Control", "Case") if key in earlier
-    ]
+    groups = migrate.groups_analysed(earlier)
     if name_key(column) != name_key(target.column) or _labels(groups) != _labels(target.names):
         _refuse_unless_overwriting(
             settings, _question(column, groups), _question(target.column, target.names)
         )
 
 
-def _kind(settings: Mapping[str, Any]) -> str:
+def _kind_of_analysis(settings: Mapping[str, Any]) -> str:
     if settings.get("model"):
         return "a test of a saved --model"
     return f"a run of --analysis {settings.get('analysis')}"
@@ -161,20 +153,24 @@ def staged(output_dir: Path, name: str) -> Iterator[Path]:
     """
     final = group_folder(output_dir, name).resolve()
     page = page_path(output_dir, name)
-    stage, old = (final.with_name(f".{final.name}.{uuid.uuid4().hex}") for _ in range(2))
+    stage = _hidden_beside(final)
     stage.mkdir(parents=True)
     try:
         yield stage
-        ours = {name: checksum((stage / name).read_bytes()) for name in files_in(stage)}
-        keep_edits(final)
-        _carry_over(final, stage)
-        note_written(stage, ours)
-        _remove_page(page)
+        manifest = Manifest(stage, checksums_of(stage, files_in(stage)))
+        _carry_over(Manifest.read(final), stage)
+        manifest.save()
+        if Manifest.of_page(page).recorded:
+            _remove_page(page)
         if final.exists():
-            final.rename(old)
+            final.rename(_hidden_beside(final))
         stage.rename(final)
     finally:
         _recover(final)
+
+
+def _hidden_beside(final: Path) -> Path:
+    return final.with_name(f".{final.name}.{uuid.uuid4().hex}")
 
 
 def _recover(final: Path) -> None:
@@ -183,7 +179,7 @@ def _recover(final: Path) -> None:
     for folder in sorted(final.parent.glob(".*")):
         if not hidden.fullmatch(folder.name):
             continue
-        # A stage gets its record last, and an old folder loses it first.
+        # A stage gets its manifest last, and an old folder loses it first.
         if not final.exists() and (folder / WRITTEN).is_file():
             folder.rename(final)
         else:
@@ -191,36 +187,26 @@ def _recover(final: Path) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _carry_over(old: Path, new: Path) -> None:
-    """Copies, so that the old folder stays whole until the new one is."""
-    for name in sorted(users_files(old)):
-        if (new / name).exists():
-            raise in_the_way(old / name)
-        (new / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(old / name, new / name, follow_symlinks=False)
+def _carry_over(old: Manifest, stage: Path) -> None:
+    """Copy the user's files and edited results. The old folder stays whole until the new one is."""
+    for name in old.recorded:
+        old.keep_users_work(old.folder / name)
+    for name in sorted(old.users_files()):
+        if (stage / name).exists():
+            raise in_the_way(old.folder / name)
+        (stage / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(old.folder / name, stage / name, follow_symlinks=False)
 
 
 def save_group_page(path: Path, text: str) -> None:
-    _keep_if_edited(path)
+    _remove_page(path)
     write_bytes(path, sealed(text.encode()))
 
 
 def _remove_page(path: Path) -> None:
-    if path.exists() and _is_our_page(path):
-        _keep_if_edited(path)
-        path.unlink()
-
-
-def _keep_if_edited(page: Path) -> None:
-    """The pages of earlier releases have no checksum, so any of them may have been edited."""
-    if page.is_file() and not is_as_sealed(page.read_bytes()):
-        log.info("%s may hold your edits, and is kept as %s.", page.name, keep_copy(page).name)
-
-
-def _is_our_page(path: Path) -> bool:
-    """By its content, since a page outlives a folder that is deleted, and the record in it."""
-    content = path.read_bytes()
-    return has_seal(content) or " \u00b7 bids_ecgcn</title>".encode() in content[:4096]
+    copy = Manifest.of_page(path).remove(path)
+    if copy:
+        log.info("%s may hold your edits, and is kept as %s.", path.name, copy.name)
 
 
 def recorded(settings: GroupSettings) -> dict[str, Any]:
@@ -251,14 +237,19 @@ def write_settings(
 
 
 class Checkpoints:
-    """A hidden folder beside the analysis. Work done on other data or settings is never taken."""
+    """Finished pieces of work, in a hidden folder beside the analysis.
+
+    The folder is named by a hash of `basis`, so work on other data or settings is never taken.
+    """
 
     def __init__(self, output_dir: Path, name: str, basis: Iterable[Array | str]) -> None:
         digest = hashlib.sha256(__version__.encode())
         for part in basis:
-            text = part if isinstance(part, str) else f"{part.shape}"
-            digest.update(text.encode() + b"\0")
-            digest.update(b"" if isinstance(part, str) else np.ascontiguousarray(part).data)
+            if isinstance(part, str):
+                digest.update(f"{part}\0".encode())
+            else:
+                digest.update(f"{part.shape}\0".encode())
+                digest.update(np.ascontiguousarray(part).data)
         self.root = group_folder(output_dir, f".{name}.unfinished")
         self.folder = self.root / digest.hexdigest()[:16]
         if self.folder.is_dir():

@@ -1,42 +1,141 @@
-"""Which files are this app's, by their checksums. Only those may be replaced or removed."""
+"""Which files are the app's, told by a checksum of each file that it wrote.
+
+The app replaces or removes a file only while the file has its recorded checksum. Anything else is
+the user's work, and a copy of it is kept as NAME.yours-<checksum>.EXTENSION.
+
+One `Manifest` applies this rule everywhere. Each is stored with what it describes, so that parallel
+jobs never write to the same one:
+
+- a run's in its receipt, and a prediction's beside it (see `store.runs`);
+- a group analysis's in `.written.json` in its folder;
+- a page's in its own last line, the seal, because a page outlives a folder that is deleted.
+"""
 
 import hashlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.tables import (
-    HALF_WRITTEN,
-    read_json,
-    read_table,
-    sweep,
-    write_bytes,
-    write_json,
-)
-
-COPY_MARK = ".yours-"
+from bids_ecgcn.core.tables import HALF_WRITTEN, read_json, sweep, write_bytes, write_json
+from bids_ecgcn.store import migrate
 
 WRITTEN = ".written.json"
-
-# Added to the page's name where another tool's page, or an edited one, has the plain name
+COPY_MARK = ".yours-"
+# Added to a subject's page's name where another tool's page, or an edited one, has the plain name
 SECOND_NAME = "_bids_ecgcn"
+
 _SEAL = b"<!-- bids_ecgcn checksum "
 _LINKS = re.compile(rb'(?<=<p class="links">).*?(?=</p>)', re.DOTALL)
 _STANDING = re.compile(
     rb'<p class="answer">.*?</p>(\s*<p class="note left-out">.*?</p>)*', re.DOTALL
 )
-_FORMAT_1_TITLE = " · bids_ecgcn</title>".encode()
+
+
+@dataclass
+class Manifest:
+    """The app's files in one folder, each with its checksum under its relative path."""
+
+    folder: Path
+    # From earlier calls. None: the file is the app's, but nothing can show an edit.
+    recorded: Mapping[str, str | None] = field(default_factory=dict)
+    written: dict[str, str] = field(default_factory=dict)  # By this call
+    created: list[Path] = field(default_factory=list)  # Those of `written` that replaced nothing
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """That of a group analysis, which is empty if the folder has none."""
+        path = folder / WRITTEN
+        if not path.is_file():
+            return cls(folder)
+        try:
+            record = migrate.group_manifest(read_json(path), path)
+            return cls(folder, {name: record["Checksums"].get(name) for name in record["Files"]})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"{path} is damaged, so your files there cannot be told from results. "
+                "Give another --name, or move that folder away."
+            ) from error
+
+    @classmethod
+    def of_page(cls, path: Path) -> Self:
+        """That in a page's seal, which is empty if the page is absent or another tool's."""
+        try:
+            content = path.read_bytes()
+        except OSError:
+            return cls(path.parent)
+        page, seal, _ = content.rpartition(_SEAL)
+        if seal:
+            return cls(path.parent, {path.name: checksum(sealed(page))})
+        if migrate.is_unsealed_page(path, content):
+            return cls(path.parent, {path.name: None})
+        return cls(path.parent)
+
+    def save(self) -> None:
+        """Store it for `read`."""
+        files = {**self.recorded, **self.written}
+        names = sorted(files.keys() - {WRITTEN})
+        checksums = {name: files[name] for name in names if files[name]}
+        write_json(self.folder / WRITTEN, {"Files": names, "Checksums": checksums})
+
+    def is_intact(self, path: Path) -> bool:
+        """Whether the file has its recorded checksum."""
+        try:
+            return checksum(path.read_bytes()) == self.recorded.get(self._name(path))
+        except (FileNotFoundError, IsADirectoryError):  # Another job may just have removed it.
+            return False
+
+    def may_replace(self, path: Path) -> bool:
+        """Whether the file is the app's, and is not known to have been edited."""
+        name = self._name(path)
+        return name in self.recorded and (self.recorded[name] is None or self.is_intact(path))
+
+    def users_files(self) -> set[str]:
+        """The files that the app did not write, at any depth."""
+        others = files_in(self.folder) - {WRITTEN, *self.recorded}
+        return {name for name in others if not HALF_WRITTEN.fullmatch(Path(name).name)}
+
+    def keep_users_work(self, path: Path, replacement: bytes | None = None) -> None:
+        """Copy a file that is about to be replaced, if the user's work would be lost with it."""
+        if path.is_file() and not self.may_replace(path) and path.read_bytes() != replacement:
+            keep_copy(path)
+
+    def write(self, path: Path, content: bytes) -> None:
+        if not path.exists():
+            self.created.append(path)
+        self.keep_users_work(path, content)
+        write_bytes(path, content)
+        self.written[self._name(path)] = checksum(content)
+
+    def remove(self, path: Path) -> Path | None:
+        """Delete a file. One that may have been edited is copied first; the copy is returned."""
+        copy = keep_copy(path) if path.is_file() and not self.is_intact(path) else None
+        path.unlink(missing_ok=True)
+        return copy
+
+    def remove_outdated(self) -> None:
+        """Delete the recorded files that were not written again. Edited ones stay in place."""
+        for name in self.recorded.keys() - self.written.keys():
+            if self.is_intact(self.folder / name):
+                (self.folder / name).unlink()
+
+    def remove_created(self) -> None:
+        """Take back the files of a failed attempt, without deleting any that was there before."""
+        for path in self.created:
+            path.unlink(missing_ok=True)
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
 
 
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def is_unchanged(path: Path, recorded: Mapping[str, str]) -> bool:
-    """Whether the file has the checksum that is `recorded` under its name."""
-    return path.is_file() and checksum(path.read_bytes()) == recorded.get(path.name)
+def checksums_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    return {name: checksum((folder / name).read_bytes()) for name in names}
 
 
 def keep_copy(path: Path) -> Path:
@@ -47,103 +146,10 @@ def keep_copy(path: Path) -> Path:
     return copy
 
 
-def keep_unless(path: Path, *known: str | None) -> None:
-    """Keep a copy of a file that is about to be replaced, unless it has a `known` checksum."""
-    if path.is_file() and checksum(path.read_bytes()) not in known:
-        keep_copy(path)
-
-
-@dataclass
-class Writer:
-    """Writes files in the place of the `recorded` ones. Of any other in its way it keeps a copy."""
-
-    recorded: Mapping[str, str] = field(default_factory=dict)  # A checksum by file name
-    written: dict[str, str] = field(default_factory=dict)  # The same
-    created: list[Path] = field(default_factory=list)  # Those that replaced nothing
-
-    def __call__(self, path: Path, content: bytes) -> None:
-        new = checksum(content)
-        if not path.exists():
-            self.created.append(path)
-        keep_unless(path, new, self.recorded.get(path.name))
-        write_bytes(path, content)
-        self.written[path.name] = new
-
-    def remove_outdated(self, folder: Path) -> None:
-        """Delete the recorded files that were not written again, unless they have been edited."""
-        for name in self.recorded.keys() - self.written.keys():
-            if is_unchanged(folder / name, self.recorded):
-                (folder / name).unlink()
-
-    def remove_created(self) -> None:
-        for path in self.created:
-            path.unlink(missing_ok=True)
-
-
 def files_in(folder: Path) -> set[str]:
     """Relative paths at any depth. A link counts as a file, whatever it leads to."""
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     return {path.relative_to(folder).as_posix() for path in paths}
-
-
-def users_files(folder: Path) -> set[str]:
-    others = files_in(folder) - {WRITTEN, *_recorded(folder)}
-    return {name for name in others if not HALF_WRITTEN.fullmatch(Path(name).name)}
-
-
-def _recorded(folder: Path) -> dict[str, str | None]:
-    """A checksum by relative path. The first release recorded none."""
-    if not (folder / WRITTEN).is_file():
-        return {}
-    try:
-        record = read_json(folder / WRITTEN)
-        names = record["Files"] if "Files" in record else _of_format_1(folder, record["Entries"])
-        return {name: record.get("Checksums", {}).get(name) for name in names}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{folder / WRITTEN} is damaged, so your files there cannot be told from results. "
-            "Give another --name, or move that folder away."
-        ) from error
-
-
-def note_written(folder: Path, files: Mapping[str, str | None]) -> None:
-    """Record all of the app's files, each with its checksum."""
-    names = sorted(files.keys() - {WRITTEN})
-    checksums = {name: files[name] for name in names if files[name]}
-    write_json(folder / WRITTEN, {"Files": names, "Checksums": checksums})
-
-
-def keep_edits(folder: Path) -> None:
-    """Copy the results that have changed since they were written. The copies are the user's."""
-    for name, recorded in _recorded(folder).items():
-        if recorded:
-            keep_unless(folder / name, recorded)
-
-
-def add_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write more files into a finished analysis. The record comes first, in case of a kill."""
-    recorded = _recorded(folder)
-    new = {name: checksum(files[name]) for name in files}
-    for name, content in files.items():
-        path = folder / name
-        if name not in recorded and path.exists() and path.read_bytes() != content:
-            raise in_the_way(path)
-        if recorded.get(name):
-            keep_unless(path, recorded[name], new[name])
-    note_written(folder, recorded | new)
-    for name, content in files.items():
-        write_bytes(folder / name, content)
-
-
-def remove_others(folder: Path, subfolder: str, current: Collection[str]) -> None:
-    """Remove the app's files in `subfolder` that are not `current`. Edited ones are copied."""
-    recorded = _recorded(folder)
-    outdated = {name for name in recorded if name.startswith(f"{subfolder}/")} - set(current)
-    for name in outdated:
-        keep_unless(folder / name, recorded.pop(name))
-        (folder / name).unlink(missing_ok=True)
-    if outdated:
-        note_written(folder, recorded)
 
 
 def in_the_way(path: Path) -> InputError:
@@ -153,50 +159,64 @@ def in_the_way(path: Path) -> InputError:
     )
 
 
-def _of_format_1(folder: Path, entries: list[str]) -> list[str]:
-    """The first release named its folders, and not the files in them, which are these."""
-    names = [name for name in entries if name not in ("model", "connectivity")]
-    if "model" in entries:
-        names += ["model/model.json", "model/model.safetensors"]
-    if "connectivity" in entries and all(
-        (folder / n).is_file() for n in ("cohort.tsv", "settings.json")
-    ):
-        atlas = read_json(folder / "settings.json")["Resolved"]["Atlas"]
-        for person in read_table(folder / "cohort.tsv")["participant_id"]:
-            stem = f"connectivity/{person}_atlas-{atlas}_meas-groupsem_relmat"
-            names += [f"{stem}.tsv", f"{stem}.json"]
-    if (figures := folder / "figures" / WRITTEN).is_file():
-        names += [f"figures/{name}" for name in (WRITTEN, *read_json(figures)["Entries"])]
-    return names
+def add_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write more files into a finished analysis."""
+    manifest = Manifest.read(folder)
+    for name, content in files.items():
+        path = folder / name
+        if name not in manifest.recorded and path.exists() and path.read_bytes() != content:
+            raise in_the_way(path)
+        manifest.keep_users_work(path, content)
+        manifest.written[name] = checksum(content)
+    manifest.save()  # First, so that a killed call leaves no file that would pass for the user's.
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+
+
+def remove_others(folder: Path, subfolder: str, current: Collection[str]) -> None:
+    """Remove an analysis's files in `subfolder` that are not `current`. Edited ones are copied."""
+    manifest = Manifest.read(folder)
+    staying = dict(manifest.recorded)
+    for name in manifest.recorded:
+        if name.startswith(f"{subfolder}/") and name not in current:
+            manifest.remove(folder / name)
+            del staying[name]
+    if staying != manifest.recorded:
+        Manifest(folder, staying).save()
+
+
+def sealed(page: bytes) -> bytes:
+    """The page with its checksum in a last line."""
+    return page + _SEAL + f"{checksum(page)} -->\n".encode()
 
 
 def save_page(output_dir: Path, subject: str, text: str) -> None:
+    """Write a subject's page. A page that the user has edited stays, under its name."""
     remove_page(output_dir, subject)
-    plain, second = _paths(output_dir, subject)
-    Writer()(second if plain.exists() else plain, sealed(text.encode()))
+    plain, second = _page_paths(output_dir, subject)
+    Manifest(output_dir).write(second if plain.exists() else plain, sealed(text.encode()))
 
 
 def replace_parts(path: Path, links: str, standing: str) -> None:
-    """What depends on the group level, in a page that is as the app wrote it."""
-    content = path.read_bytes()
-    page = content.rpartition(_SEAL)[0]
+    """Update what depends on the group level in a subject's page, unless the page was edited."""
+    page = path.read_bytes().rpartition(_SEAL)[0]
     updated = _LINKS.sub(lambda _: links.encode(), page, count=1)
     updated = _STANDING.sub(lambda _: standing.encode(), updated, count=1)
-    if updated != page and is_as_sealed(content):
+    if updated != page and Manifest.of_page(path).is_intact(path):
         write_bytes(path, sealed(updated))
 
 
 def has_page(output_dir: Path, subject: str) -> bool:
-    return any(map(_is_ours, _paths(output_dir, subject)))
+    return bool(_own_pages(output_dir, subject))
 
 
 def remove_page(output_dir: Path, subject: str) -> None:
-    for path in filter(_is_ours, _paths(output_dir, subject)):
+    for path in _own_pages(output_dir, subject):
         path.unlink(missing_ok=True)
 
 
 def remove_orphan_pages(output_dir: Path) -> None:
-    """Those of subjects whose folders have been deleted, and what killed jobs left beside them."""
+    """Remove the pages of subjects whose folders are gone, and killed jobs' half-written files."""
     sweep(output_dir.glob("*.partial"))
     for subject in page_names(output_dir):
         if not (output_dir / subject).exists():
@@ -209,27 +229,10 @@ def page_names(output_dir: Path) -> dict[str, str]:
     return {path.stem.removesuffix(SECOND_NAME): path.name for path in paths}
 
 
-def _paths(output_dir: Path, subject: str) -> tuple[Path, Path]:
+def _page_paths(output_dir: Path, subject: str) -> tuple[Path, Path]:
     return output_dir / f"{subject}.html", output_dir / f"{subject}{SECOND_NAME}.html"
 
 
-def sealed(page: bytes) -> bytes:
-    return page + _SEAL + f"{checksum(page)} -->\n".encode()
-
-
-def has_seal(content: bytes) -> bool:
-    return _SEAL in content
-
-
-def is_as_sealed(content: bytes) -> bool:
-    return content == sealed(content.rpartition(_SEAL)[0])
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return False
-    if has_seal(content):
-        return is_as_sealed(content)
-    return f"<title>{path.stem}".encode() + _FORMAT_1_TITLE in content
+def _own_pages(output_dir: Path, subject: str) -> list[Path]:
+    paths = _page_paths(output_dir, subject)
+    return [path for path in paths if Manifest.of_page(path).may_replace(path)]

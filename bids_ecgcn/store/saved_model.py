@@ -1,4 +1,9 @@
-"""A trained model on disk: its arrays in safetensors, and all else in JSON. Nothing is pickled."""
+"""A trained model on disk, in group/<name>/model. Nothing is pickled.
+
+model.safetensors holds the arrays, and model.json all else: the predictor's state, what it was
+trained on (`TrainingRecord`), its study's result, and a checksum of both files. `store.migrate`
+brings the models of earlier releases to this form.
+"""
 
 import hashlib
 import json
@@ -14,16 +19,15 @@ import safetensors.numpy
 from bids_ecgcn import __version__
 from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import pool
-from bids_ecgcn.core.data import Array, Cohort, Edges
+from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_json, write_bytes, write_json
-from bids_ecgcn.core.target import TARGETS, Target, TwoGroups
-from bids_ecgcn.inputs.atlases.builtin import current_names
+from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
 from bids_ecgcn.models.base import Inputs, State
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.typical import Typical, phenotype_flags
-from bids_ecgcn.models.plus.version1 import VersionOne
+from bids_ecgcn.store import migrate
 from bids_ecgcn.settings.common import Strategy
 
 # Raise this with any change to the keys below, or to what the forward pass makes of them.
@@ -45,13 +49,12 @@ HOLDS = (
     "For the flags: the mean connectivity, and means over the 5 shortest or least covered scans.",
     "No row for any person, no extreme value, and no mean of fewer than 5 people.",
 )
+# The keys of model.json that describe its study, and are repeated beside each score
 _STUDY = (
     *("Target", "LabelColumn", "People", "Scans"),
     *("Groups", "Case", "Control", "Cases", "Controls"),
+    *("AUC", "R", "Verdict", "Statement", "ConnectivityAdds"),
 )
-# Before version 3, only the verdict's statement said that connectivity adds nothing.
-_ADDS_NOTHING = "connectivity is not shown to add"
-_RESULT = ("AUC", "R", "Verdict", "Statement", "ConnectivityAdds")
 
 
 @dataclass(frozen=True)
@@ -89,16 +92,13 @@ class TrainingRecord:
 
     @classmethod
     def read(cls, record: Mapping[str, Any]) -> Self:
-        others = {each["Name"]: each["Regions"] for each in record.get("OtherAtlases", ())}
         made = record["Participant"]
-        first = record["Regions"]
-        if made["input"] == "images":
-            first = current_names(made["atlas"], first)
+        others = {each["Name"]: each["Regions"] for each in record["OtherAtlases"]}
         return cls(
             made,
-            {made["atlas"]: first, **others},
-            first if made["input"] == "images" else record.get("RegionNames", first),
-            record.get("Features", []),
+            {made["atlas"]: record["Regions"], **others},
+            record["RegionNames"],
+            record["Features"],
             record["Tasks"],
             record["RepetitionTimeRange"],
             record["Alpha"],
@@ -108,7 +108,9 @@ class TrainingRecord:
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    fitted: FittedPlus | VersionOne
+    """All that scoring a new person takes."""
+
+    fitted: FittedPlus | migrate.VersionOne
     template: Template  # Of Eq. 1 over the whole cohort, as in group/<name>/connectivity
     typical: Typical
     phenotypes: PhenotypeEncoder
@@ -118,12 +120,13 @@ class Parts:
 class SavedModel:
     name: str
     checksum: str
-    target: Target  # Of nobody: it says what the scores are of
-    shown: bool  # Its own study's verdict
+    target: Target  # Without values: it only says what the scores predict
+    shown: bool  # Whether its own study showed it to beat chance
     training: TrainingRecord
     parts: Parts
     study: Mapping[str, Any]  # Its groups and its result, to be repeated beside each score
     folder: Path  # Where it was read from
+    people: int  # How many it was trained on
 
     @property
     def connectivity_adds(self) -> bool | None:
@@ -143,24 +146,18 @@ class SavedModel:
     def pairs(self, person: Inputs) -> Array:
         """One person's connectivity, of the kind whose training mean the model holds."""
         fitted = self.parts.fitted
-        if isinstance(fitted, VersionOne):
-            logs = person.connectomes.windowed[0]
-            return Edges(len(logs), directed=False).vectorize(logs)
+        if not isinstance(fitted, FittedPlus):
+            return fitted.pairs(person)
         return person.connectomes.views(fitted.encoder.ordered)["pearson"][0]
 
     def check_order(self, series: Sequence[Array]) -> None:
         """Refuse people whose regions, in the first atlas, are not in the model's order.
 
-        Columns that have no names, or only numbers, show that in nothing but their connectivity.
+        Where columns have no names, or only numbers, only their connectivity can show the order.
         """
         some = series[:: max(1, len(series) // PEOPLE_CHECKED)][:PEOPLE_CHECKED]
         cohorts = (Cohort.of([pool([each])], pd.DataFrame(index=[0])) for each in some)
         self.parts.typical.check_order(np.array([self.pairs(Inputs(each)) for each in cohorts]))
-
-    @property
-    def people(self) -> int:
-        """How many it was trained on. Version 1 counted only the groups."""
-        return self.study.get("People") or self.study["Cases"] + self.study["Controls"]
 
     @property
     def scans(self) -> int:
@@ -172,21 +169,10 @@ class SavedModel:
         fitted = self.parts.fitted
         cohort = person.cohort
         found = phenotype_flags(fitted.terms, cohort.phenotypes)
-        if isinstance(fitted, VersionOne):
-            if fitted.was_trained_on(person):
-                found["in_training"] = (
-                    "The model was trained on this scan, so the score tests nothing."
-                )
-        elif fitted.encoder.ordered and not cohort.gaps_known:
-            found["unknown_gaps"] = (
-                "Censored volumes were removed without a record of which, so frequencies and "
-                "autocorrelations may be off."
-            )
-        if isinstance(fitted, FittedPlus) and (far := fitted.far_measures(person)):
-            found["feature_out_of_range"] = (
-                f"Far outside the training range: {listing(far)}. Check the units; the score is "
-                "an extrapolation."
-            )
+        if isinstance(fitted, FittedPlus):
+            found |= _predictor_flags(fitted, person)
+        else:
+            found |= fitted.flags(person)
         if cohort.features and np.isnan(cohort.features.values).any():
             found["missing_features"] = "Some of the model's own measures count as average."
         return self.parts.typical.flags(cohort.series[0], self.pairs(person)) | found
@@ -238,57 +224,64 @@ def read_model(given: Path) -> SavedModel:
 
 
 def _read(folder: Path) -> SavedModel:
-    record = read_json(folder / RECORD)
-    if (version := record["ModelVersion"]) > MODEL_VERSION:
+    stored = read_json(folder / RECORD)
+    version = stored["ModelVersion"]
+    if version > MODEL_VERSION:
         raise InputError(
             f"The model in {folder} has version {version}, and this bids_ecgcn reads up to version "
             f"{MODEL_VERSION}; upgrade it."
         )
-    if not record["CanScore"]:
-        raise InputError(f"--model {folder}: {record['Reason']}")
+    if not stored["CanScore"]:
+        raise InputError(f"--model {folder}: {stored['Reason']}")
     content = (folder / ARRAYS).read_bytes()
-    if record["Checksum"] != _checksum(record, content):
+    if stored["Checksum"] != _checksum(stored, content):
         raise ValueError("The checksum differs.")
-    arrays = safetensors.numpy.load(content)
-    if version == 1:
-        parts = _parts_of_version_1(record["Parts"], arrays)
-        target: Target = TwoGroups(np.empty(0, int), names=(record["Control"], record["Case"]))
-    else:
-        usual = record["Typical"]
-        limits = tuple(usual["Similarity"]), usual["FewestVolumes"], usual["MostMissingRegions"]
-        fitted = FittedPlus.from_state(State(record["State"], arrays))
-        phenotypes = PhenotypeEncoder.of_terms(fitted.terms)
-        if version > 2:
-            phenotypes = PhenotypeEncoder.from_state(record["Phenotypes"])
-        parts = Parts(
-            fitted,
-            Template(arrays["cohort/norms"], arrays["cohort/penalties"]),
-            Typical(arrays["cohort/pattern"], *limits),
-            phenotypes,
-        )
-        kind = {each.kind: each for each in TARGETS}[record["Target"]]
-        target = kind(np.empty(0, int), record["LabelColumn"], tuple(record["Order"]))
-    study = {key: record[key] for key in (*_STUDY, *_RESULT) if key in record}
-    name = record["Model"]
-    checksum = record["Checksum"]
-    shown = record["BeatsChance"]
-    training = TrainingRecord.read(record)
-    if version == 2 and training.features:
-        study["ConnectivityAdds"] = shown and _ADDS_NOTHING not in record["Statement"]
-    return SavedModel(name, checksum, target, shown, training, parts, study, folder.resolve())
-
-
-def _parts_of_version_1(parts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Parts:
-    template = parts["template"]
-    usual = parts["typical"]
-    limits = tuple(usual["similarity"]), usual["fewest_volumes"], usual["most_missing"]
-    fitted = VersionOne.read(parts["scorer"], arrays)
-    return Parts(
-        fitted,
-        Template(arrays[template["norms"]], arrays[template["penalties"]]),
-        Typical(arrays[usual["pattern"]], *limits),
-        PhenotypeEncoder.of_terms(fitted.terms),
+    record, arrays = migrate.model_record(stored, safetensors.numpy.load(content))
+    kind = {each.kind: each for each in TARGETS}[record["Target"]]
+    study = {key: stored[key] for key in _STUDY if key in stored}
+    return SavedModel(
+        name=record["Model"],
+        checksum=record["Checksum"],
+        target=kind(np.empty(0, int), record["LabelColumn"], tuple(record["Order"])),
+        shown=record["BeatsChance"],
+        training=TrainingRecord.read(record),
+        parts=_read_parts(record, arrays),
+        study=study | migrate.unrecorded_findings(record),
+        folder=folder.resolve(),
+        people=record["People"],
     )
+
+
+def _read_parts(record: Mapping[str, Any], arrays: Mapping[str, Array]) -> Parts:
+    fitted: FittedPlus | migrate.VersionOne
+    if "State" in record:
+        fitted = FittedPlus.from_state(State(record["State"], arrays))
+    else:
+        fitted = migrate.VersionOne.read(record, arrays)
+    if "Phenotypes" in record:
+        phenotypes = PhenotypeEncoder.from_state(record["Phenotypes"])
+    else:
+        phenotypes = migrate.phenotype_encoder(fitted.terms)
+    usual = record["Typical"]
+    limits = tuple(usual["Similarity"]), usual["FewestVolumes"], usual["MostMissingRegions"]
+    template = Template(arrays["cohort/norms"], arrays["cohort/penalties"])
+    return Parts(fitted, template, Typical(arrays["cohort/pattern"], *limits), phenotypes)
+
+
+def _predictor_flags(fitted: FittedPlus, person: Inputs) -> dict[str, str]:
+    found = {}
+    if fitted.encoder.ordered and not person.cohort.gaps_known:
+        found["unknown_gaps"] = (
+            "Censored volumes were removed without a record of which, so frequencies and "
+            "autocorrelations may be off."
+        )
+    far = fitted.far_measures(person)
+    if far:
+        found["feature_out_of_range"] = (
+            f"Far outside the training range: {listing(far)}. Check the units; the score is "
+            "an extrapolation."
+        )
+    return found
 
 
 def _checksum(record: Mapping[str, Any], arrays: bytes) -> str:

@@ -1,10 +1,14 @@
-"""Load the participant level's outputs for the group level. Needs neither input nor images."""
+"""Load the participant level's outputs for the group level. Needs neither input nor images.
+
+`load_outputs` selects the runs, checks that they were all made alike, and reads each usable one as
+a (volume, region) series, with the regions in one order. The functions at the end read and write
+the atlases' tables that describe those regions.
+"""
 
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +18,17 @@ from bids_ecgcn.core.data import COLUMN, Array, Atlas, Scan, take_regions
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_table
 from bids_ecgcn.inputs.atlases import load_atlas
-from bids_ecgcn.inputs.atlases.builtin import current_names
 from bids_ecgcn.inputs.atlases.tables import (
     assign_files,
     described_by,
     from_dataset,
     undescribed,
 )
-from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.names import (
     ACQUISITION,
     Selection,
     check_filter,
     check_labels,
-    subject_folders,
     written_entities,
 )
 from bids_ecgcn.inputs.processing import (
@@ -39,29 +40,24 @@ from bids_ecgcn.inputs.processing import (
 )
 from bids_ecgcn.inputs.sources import read_object
 from bids_ecgcn.settings import CommonSettings
-from bids_ecgcn.settings.participant import OF_ATLAS, OF_FILES, QualityRules, differences
-from bids_ecgcn.store import usable
+from bids_ecgcn.settings.participant import OF_ATLAS, OF_FILES, differences
+from bids_ecgcn.store import migrate, usable
 from bids_ecgcn.store.derivatives import (
     REGIONS_FILES,
     atlas_description,
     atlas_order,
     atlas_table,
     read_description,
+    subjects_in,
     write_atlas,
 )
-from bids_ecgcn.store.runs import RunRecord, Status, SubjectStatus, asked_with, read_status
+from bids_ecgcn.store.runs import RunRecord, Status, SubjectStatus, last_result, read_status
 from bids_ecgcn.store.usable import (
     REDO,
     Usable,
     check_same_study,
     source_dataset,
-    unrecorded_processing,
     usable_runs,
-)
-
-FOR_PARCELLATED = (
-    "--regions describes parcellated input, and these series come from images. Leave it out; the "
-    "table beside your own --atlas names its regions."
 )
 
 log = logging.getLogger(__name__)
@@ -69,6 +65,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class AtlasScans:
+    """Everyone's series in one atlas."""
+
     atlas: Atlas
     scans: dict[str, list[Scan]]  # The finished runs of each `sub-X`
 
@@ -106,8 +104,10 @@ def load_outputs(
     """
     output_dir = Path(output_dir)
     on_disk = _statuses(output_dir, settings)
+    strategies = usable.extracted(on_disk.values())
     statuses = usable.chosen(on_disk, settings.denoise)
     dataset = source_dataset(input_dir, output_dir)
+    root = dataset.root if dataset else None
     if dataset:
         remedy = (
             "Give the INPUT_DIR that the participant level had, or this study's own OUTPUT_DIR."
@@ -125,66 +125,71 @@ def load_outputs(
         raise InputError(
             f"{output_dir} has no usable run. For example, {subject}: {example.reason}"
         )
-    done = [record for each in used.values() for run in each.runs for record in run.values()]
-    if processing := _shared_processing(done, atlases, dataset):
-        shared["input_processing"] = processing
-    if held := _shared_matrix(done):
-        shared["input_matrix"] = held
-    denoising = done[0].denoising
-    if denoising and len(usable.extracted(on_disk.values())) > 1:
-        log.info("Analysing the series of --denoise %s.", denoising.name)
+    runs = [run for person in used.values() for run in person.runs]
+    done = [record for by_atlas in runs for record in by_atlas.values()]
+    of_input = {
+        "input_processing": _shared_processing(done, atlases, root),
+        "input_matrix": _shared_matrix(done),
+    }
+    shared |= {name: value for name, value in of_input.items() if value}
+    options = _options(output_dir, done, atlases)
+    by_strategy = {}
+    if len(strategies) > 1:
+        if done[0].denoising:
+            log.info("Analysing the series of --denoise %s.", done[0].denoising.name)
+        options["denoise"] = strategies
+        for name in strategies:
+            by_strategy[name] = _runs_under(name, output_dir, on_disk, used, atlases[0])
     check_parcellated(settings.regions, done[0].parcellated)
     files = assign_files(settings.regions, atlases)
-    root = dataset.root if dataset else None
     first, *others = (_read_atlas(output_dir, a, used, files.get(a), root) for a in atlases)
     return ParticipantOutputs(
-        first.atlas,
-        first.scans,
-        {subject: each.reason for subject, each in left_out.items()},
-        shared,
-        any(run.simulated for run in judged),
-        _described(done),
-        {subject: each.cause for subject, each in left_out.items()},
-        others,
-        _by_strategy(output_dir, on_disk, used, atlases[0]),
-        _options(output_dir, done, atlases, usable.extracted(on_disk.values())),
+        atlas=first.atlas,
+        scans=first.scans,
+        left_out={subject: each.reason for subject, each in left_out.items()},
+        causes={subject: each.cause for subject, each in left_out.items()},
+        settings=shared,
+        simulated=any(run.simulated for run in judged),
+        runs=_described(done),
+        other_atlases=others,
+        strategies=by_strategy,
+        options=options,
     )
 
 
-def _options(
-    output_dir: Path, runs: Sequence[RunRecord], atlases: Sequence[str], denoise: list[str]
-) -> dict[str, Any]:
-    """Those that describe files count only where all runs were read alike."""
-    made = [asked_with(output_dir, run) for run in runs if run.parcellated]
-    found: dict[str, Any] = {"regions": regions_files(output_dir, atlases)}
+def _options(output_dir: Path, runs: Sequence[RunRecord], atlases: Sequence[str]) -> dict[str, Any]:
+    """The options that said how to read parcellated input, where all runs were read alike."""
+    receipts = (last_result(run.files(output_dir)) for run in runs if run.parcellated)
+    made = [each.fingerprint for each in receipts if each and each.fingerprint]
+    asked = [each.settings | each.choices for each in made]
+    found: dict[str, Any] = {"regions": _regions_files(output_dir, atlases)}
     for name in ("pattern", *OF_FILES):
-        values = {each.get(name) for each in made if each}
+        values = {each.get(name) for each in asked}
         if len(values) == 1:
             found[name] = values.pop()
-    if len(denoise) > 1:
-        found["denoise"] = denoise
     return {name: value for name, value in found.items() if value}
 
 
-def _by_strategy(
-    output_dir: Path, statuses: Mapping[str, SubjectStatus], used: Mapping[str, Usable], atlas: str
-) -> dict[str, dict[str, list[RunRecord]]]:
-    def is_usable(run: RunRecord) -> bool:
-        path = run.data_path(output_dir)
-        return run.status is Status.DONE and path is not None and run.is_intact(path)
-
-    names = usable.extracted(statuses.values())
-    found: dict[str, dict[str, list[RunRecord]]] = {name: {} for name in names if len(names) > 1}
-    for name, subject in product(found, used):
-        wanted = {(run[atlas].name, atlas) for run in used[subject].runs}
-        own = [r for r in usable.under(statuses[subject], name) if (r.name, r.atlas) in wanted]
-        if all(map(is_usable, own)):
-            found[name][subject] = own
+def _runs_under(
+    strategy: str,
+    output_dir: Path,
+    statuses: Mapping[str, SubjectStatus],
+    used: Mapping[str, Usable],
+    atlas: str,
+) -> dict[str, list[RunRecord]]:
+    """The `used` runs under one denoising strategy, of the people for whom all are usable there."""
+    found = {}
+    for subject, person in used.items():
+        wanted = {run[atlas].name for run in person.runs}
+        records = usable.under(statuses[subject], strategy)
+        own = [run for run in records if run.name in wanted and run.atlas == atlas]
+        if all(r.status is Status.DONE and r.is_intact(r.data_path(output_dir)) for r in own):
+            found[subject] = own
     return found
 
 
 def _described(runs: Sequence[RunRecord]) -> dict[str, list[Any]]:
-    """A task or session is an empty text where a run's name has none."""
+    """The distinct values among the runs. An empty text stands for no task or no session."""
     measured = [run.quality for run in runs]
     return {
         "Spaces": sorted(filter(None, {each.space for each in measured})),
@@ -197,14 +202,14 @@ def _described(runs: Sequence[RunRecord]) -> dict[str, list[Any]]:
 
 
 def _statuses(output_dir: Path, settings: CommonSettings) -> dict[str, SubjectStatus]:
-    subjects = subject_folders(output_dir, ()) if output_dir.is_dir() else []
+    subjects = subjects_in(output_dir)
     if not subjects:
         raise InputError(
             f"{output_dir} has no participant outputs; run the participant level first."
         )
     read_description(output_dir)  # Refuses a newer format
     if settings.participant_label:
-        subjects = subject_folders(output_dir, settings.participant_label)
+        subjects = subjects_in(output_dir, settings.participant_label)
     return {subject: read_status(output_dir, subject) for subject in subjects}
 
 
@@ -213,13 +218,14 @@ def _selected(
 ) -> dict[str, list[RunRecord]]:
     """Each subject's runs that are asked for."""
     selection = Selection.of(settings)
-    runs = [run.entities for status in statuses.values() for run in status.runs]
+    records = [run for status in statuses.values() for run in status.runs]
+    runs = [run.entities for run in records]
 
     def everyones_runs() -> Iterator[Mapping[str, str]]:
-        for run in (run for status in statuses.values() for run in status.runs):
+        for run in records:
             source = Path((run.quality.source_files or [""])[0])
             yield {**written_entities(source.name), **run.entities}
-        for subject in set(subject_folders(output_dir, ())) - statuses.keys():
+        for subject in set(subjects_in(output_dir)) - statuses.keys():
             yield from (run.entities for run in read_status(output_dir, subject).runs)
 
     if runs:
@@ -237,12 +243,16 @@ def _selected(
 
 
 def _shared_settings(runs: Sequence[RunRecord], atlases: Sequence[str]) -> dict[str, Any]:
-    """Excluded runs count too: under the others' settings they might have stayed."""
+    """The settings of all the runs, which must agree.
+
+    Excluded runs count too: under the others' settings they might have stayed.
+    """
     if not runs:
         return {}
     firsts = {atlas: next(run for run in runs if run.atlas == atlas) for atlas in atlases}
     main = firsts[atlases[0]]
     for run in runs:
+        # An atlas's first run is compared with the main atlas's, and the others with it.
         first = main if run is firsts[run.atlas] else firsts[run.atlas]
         texts = [
             f"{name} is {one} for {first.name} but {other} for {run.name}"
@@ -255,8 +265,8 @@ def _shared_settings(runs: Sequence[RunRecord], atlases: Sequence[str]) -> dict[
                 f"{'; '.join(texts[:4])}. Rerun the participant level with one set of options."
             )
     shared = dict(main.settings)
-    shared.setdefault("min_regions", QualityRules.min_regions)  # Format 1 is judged by it too.
-    if others := {name: firsts[name].settings.get("atlas_fingerprint") for name in atlases[1:]}:
+    if len(atlases) > 1:
+        others = {name: firsts[name].settings.get("atlas_fingerprint") for name in atlases[1:]}
         shared["other_atlases"] = others
     return shared
 
@@ -277,18 +287,16 @@ def _shared_matrix(runs: Sequence[RunRecord]) -> str | None:
 
 
 def _shared_processing(
-    runs: Sequence[RunRecord], atlases: Sequence[str], dataset: Dataset | None
+    runs: Sequence[RunRecord], atlases: Sequence[str], root: Path | None
 ) -> Processing:
-    """That of the first atlas. Another may have been read from other files, but for everyone."""
+    """How the first atlas's input was processed. Within each atlas, all runs must agree."""
     stated: dict[str, dict[str, Processing]] = defaultdict(dict)
     spaces: dict[str, dict[str, Processing]] = defaultdict(dict)
     for run in runs:
-        own = run.processing
-        if own is None and dataset:
-            own = unrecorded_processing(dataset, run)
+        own = migrate.input_processing(run, root)
         if own is not None:
             stated[run.atlas][run.name] = own
-        if run.quality.space:  # Format 1 recorded at least this.
+        if run.quality.space:  # Known even where the processing is not
             spaces[run.atlas][run.name] = {SAMPLING: sampling(run.quality.space)}
     checked = [shared_processing(spaces[a]) | shared_processing(stated[a]) for a in atlases]
     return checked[0]
@@ -300,7 +308,7 @@ def _read_atlas(
     """Every run, with its regions in one order. `file` and `root` describe parcellated input."""
     scans: dict[str, list[Scan]] = defaultdict(list)
     first = next(iter(people.values())).runs[0][name]
-    columns = read_run(output_dir, first)[1]
+    columns = first.read_data(output_dir)[1]
     if first.parcellated:
         atlas = input_atlas(output_dir, name, columns, file, root)
     else:
@@ -308,7 +316,7 @@ def _read_atlas(
     order = atlas.columns
     for subject, person in people.items():
         for run in (each[name] for each in person.runs):
-            series, names = read_run(output_dir, run)
+            series, names = run.read_data(output_dir)
             if names != order:
                 _check_regions(run, names, first, order)
                 series = take_regions(series, pd.Index(names).get_indexer(order))
@@ -334,13 +342,9 @@ def scan_of(run: RunRecord, series: Array) -> Scan:
     )
 
 
-def read_run(output_dir: Path, run: RunRecord) -> tuple[Array, list[str]]:
-    series, names = run.read_data(output_dir)
-    return series, names if run.parcellated else current_names(run.atlas, names)
-
-
 def _check_regions(run: RunRecord, names: list[str], first: RunRecord, order: list[str]) -> None:
-    if odd := sorted(set(names) ^ set(order)):
+    odd = sorted(set(names) ^ set(order))
+    if odd:
         raise InputError(
             f"{run.name} and {first.name} have different regions: only one of them has "
             f"{listing(odd)}. Give every run the same columns, with n/a for a missing region; "
@@ -368,9 +372,9 @@ def listed_atlas(output_dir: Path, name: str) -> Atlas | None:
 
 
 def image_atlas(output_dir: Path, name: str) -> Atlas | None:
-    """That of series from images, under today's names."""
+    """The atlas of series from images."""
     atlas = listed_atlas(output_dir, name)
-    if atlas and current_names(name, atlas.names) != atlas.names:
+    if atlas and migrate.region_names(name, atlas.names) != atlas.names:
         return load_atlas(name).atlas
     return atlas
 
@@ -378,7 +382,7 @@ def image_atlas(output_dir: Path, name: str) -> Atlas | None:
 def input_atlas(
     output_dir: Path, name: str, columns: Sequence[str], file: Path | None, root: Path | None
 ) -> Atlas:
-    """That of parcellated input, by `--regions`, else the output's table, else the input's."""
+    """The atlas of parcellated input: by `--regions`, else the output's table, else the input's."""
     if file:
         return described_by(file, name, columns)
     listed = listed_atlas(output_dir, name)
@@ -389,7 +393,10 @@ def input_atlas(
 
 
 def write_input_atlas(output_dir: Path, atlas: Atlas, files: Sequence[Path] = ()) -> None:
-    """Another job may have seen the columns in another order, which is no reason to write."""
+    """Describe parcellated input, unless the output's table already says as much.
+
+    Another job may have seen the columns in another order, which is no reason to write.
+    """
     listed = listed_atlas(output_dir, atlas.name)
     same = listed.in_order(atlas.columns) if listed else None
     if same and (_is_bare(atlas) or same.regions.equals(atlas.regions)):
@@ -408,7 +415,7 @@ def write_input_atlas(output_dir: Path, atlas: Atlas, files: Sequence[Path] = ()
     write_atlas(output_dir, atlas, description)
 
 
-def regions_files(output_dir: Path, atlases: Sequence[str]) -> list[str]:
+def _regions_files(output_dir: Path, atlases: Sequence[str]) -> list[str]:
     """The names of the files that the participant level's `--regions` gave for these atlases."""
     paths = (atlas_description(output_dir, name) for name in atlases)
     given = (read_object(path).get(REGIONS_FILES, []) for path in paths if path.is_file())
@@ -417,7 +424,10 @@ def regions_files(output_dir: Path, atlases: Sequence[str]) -> list[str]:
 
 def check_parcellated(files: Sequence[Path], parcellated: bool) -> None:
     if files and not parcellated:
-        raise InputError(FOR_PARCELLATED)
+        raise InputError(
+            "--regions describes parcellated input, and these series come from images. Leave it "
+            "out; the table beside your own --atlas names its regions."
+        )
 
 
 def _is_bare(atlas: Atlas) -> bool:

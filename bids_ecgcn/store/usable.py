@@ -1,4 +1,9 @@
-"""Which of each person's runs the group level can use, and why it leaves the others out."""
+"""Which of each person's runs the group level can use, and why it leaves the others out.
+
+A run is usable if it is done under the chosen denoising strategy and under every atlas, its series
+is as it was written, and it was made from the data that the input holds now. The same comparison
+of digests tells whether a whole output folder belongs to another study (`check_same_study`).
+"""
 
 import logging
 import os
@@ -11,18 +16,20 @@ from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.discovery import Dataset, find_dataset, find_subject
-from bids_ecgcn.inputs.bids.names import Selection, acquisition, subject_folders
-from bids_ecgcn.inputs.processing import Processing, processing_of
+from bids_ecgcn.inputs.bids.names import Selection, acquisition
 from bids_ecgcn.inputs.sources import Sameness, compare
 from bids_ecgcn.settings.common import GSR, RAW
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.signal.quality import Rule, region_rules
+from bids_ecgcn.store.derivatives import subjects_in
 from bids_ecgcn.store.runs import RunKey, RunRecord, Status, SubjectStatus, results
 
 # A study is judged by a few people, the same for every job of an array.
 PEOPLE_COMPARED = 20
 PEOPLE_TRIED = 200
 MOST_CORRECTED = 0.75  # With a larger share of people changed, it is another study
+
+_ALIKE = {Sameness.SAME, Sameness.UNSURE}  # Not shown to differ
 
 REDO = "run the participant level again"
 _RULE_NAMES = {
@@ -35,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def extracted(statuses: Iterable[SubjectStatus]) -> list[str]:
-    """Their names, the first strategy first. Parcellated input has none."""
+    """The names of the denoising strategies in the outputs, in order; none for parcellated input."""
     records = [run for status in statuses for run in (*status.runs, *status.further)]
     records.sort(key=lambda record: record.strategy)
     return list(dict.fromkeys(run.denoising.name for run in records if run.denoising))
@@ -50,32 +57,36 @@ def chosen(
         return dict(statuses)
     # One set of options serves both levels, and --gsr may have been among them.
     names = [name + GSR if name not in known and name + GSR in known else name for name in denoise]
-    if absent := [name for name in names if name not in known]:
-        name = absent[0]
-        how = f"with {listing(known)}" if known else "without it"
-        raise InputError(
-            f"--denoise applies at the participant level, and the outputs were made {how}, not "
-            f"with {name}. Leave it out"
-            + (f", or add it there with --denoise {known[0]} {name}." if known else ".")
-        )
+    for name in names:
+        if name not in known:
+            how = f"with {listing(known)}" if known else "without it"
+            remedy = f", or add it there with --denoise {known[0]} {name}." if known else "."
+            raise InputError(
+                f"--denoise applies at the participant level, and the outputs were made {how}, not "
+                f"with {name}. Leave it out{remedy}"
+            )
     return {
         subject: replace(each, runs=under(each, names[0])) for subject, each in statuses.items()
     }
 
 
 def under(status: SubjectStatus, name: str) -> list[RunRecord]:
-    """A record of each run and atlas. One that lacks the strategy counts as failed."""
-    further = {(run.name, run.atlas): run for run in status.further if run.strategy == name}
-    return [_own(first, further.get((first.name, first.atlas)), name) for first in status.runs]
-
-
-def _own(first: RunRecord, further: RunRecord | None, name: str) -> RunRecord:
-    if first.denoising and first.denoising.name == name:
-        return first
-    if further or first.status is Status.FAILED:
-        return further or first
+    """Each run and atlas under one strategy. A run that lacks the strategy counts as failed."""
+    having = {
+        (run.name, run.atlas): run
+        for run in (*status.further, *status.runs)
+        if run.denoising and run.denoising.name == name
+    }
     reason = f"It has no series of {name}; name that in --denoise at the participant level."
-    return RunRecord(first.entities, first.atlas, Status.FAILED, reason, strategy=name)
+    records = []
+    for run in status.runs:
+        if (run.name, run.atlas) in having:
+            records.append(having[run.name, run.atlas])
+        elif run.status is Status.FAILED:
+            records.append(run)
+        else:
+            records.append(RunRecord(run.entities, run.atlas, Status.FAILED, reason, strategy=name))
+    return records
 
 
 def source_dataset(input_dir: Path | str | None, output_dir: Path) -> Dataset | None:
@@ -93,21 +104,21 @@ def check_same_study(dataset: Dataset, output_dir: Path, remedy: str, may_grow: 
 
     If the outputs `may_grow`, new sessions can stand where the finished ones have been deleted.
     """
-    finished = subject_folders(output_dir, ()) if output_dir.is_dir() else []
-    spread = sorted(finished, key=lambda name: zlib.crc32(name.encode()))
-    tried = islice((name for name in spread if holds(dataset, output_dir, name)), PEOPLE_TRIED)
-    matches = (
-        (name, _compare_person(dataset, name, results(output_dir, name), may_grow))
-        for name in tried
-    )
-    known = dict(
-        islice((each for each in matches if each[1] is not Sameness.ABSENT), PEOPLE_COMPARED)
-    )
+    finished = subjects_in(output_dir)
+    shuffled = sorted(finished, key=lambda name: zlib.crc32(name.encode()))
+    present = (name for name in shuffled if holds(dataset, output_dir, name))
+    known = {}
+    for name in islice(present, PEOPLE_TRIED):
+        match = _compare_person(dataset, name, results(output_dir, name), may_grow)
+        if match is not Sameness.ABSENT:
+            known[name] = match
+        if len(known) == PEOPLE_COMPARED:
+            break
     changed = sorted(name for name, match in known.items() if match is Sameness.CHANGED)
     if len(changed) <= MOST_CORRECTED * len(known):
         return
-    if finished == changed[:1] == dataset.subjects():
-        return  # One person alone is no study, and was corrected.
+    if len(finished) == 1 and finished == dataset.subjects():
+        return  # With only one person, changed data are a correction and not another study.
     raise InputError(
         f"{output_dir} was made from other data than {dataset.root} holds under the same ids: "
         f"{len(changed)} of the {len(known)} people compared differ ({listing(changed, 3)}). "
@@ -117,7 +128,7 @@ def check_same_study(dataset: Dataset, output_dir: Path, remedy: str, may_grow: 
 
 def shares_data(dataset: Dataset, output_dir: Path) -> bool:
     """Whether the input holds any of the very files that those outputs were made from."""
-    present = (name for name in subject_folders(output_dir, ()) if holds(dataset, output_dir, name))
+    present = (name for name in subjects_in(output_dir) if holds(dataset, output_dir, name))
     runs = (run for name in islice(present, PEOPLE_COMPARED) for run in results(output_dir, name))
     return any(compare_run(dataset, run) is Sameness.SAME for run in runs if run.fingerprint)
 
@@ -131,7 +142,11 @@ def holds(dataset: Dataset, output_dir: Path, subject: str) -> bool:
 
 
 def compare_run(dataset: Dataset, record: RunRecord) -> Sameness:
-    """By its data or, failing that, its confounds. Sidecars and masks can be alike in any study."""
+    """Whether the input still holds what a run was made from.
+
+    It is judged by its data or, failing that, its confounds. Sidecars and masks can be alike in
+    any study.
+    """
     assert record.fingerprint is not None
     data, *others = record.fingerprint.files
     confounds = [name for name in others if "_desc-confounds" in name and name.endswith(".tsv")]
@@ -145,38 +160,26 @@ def compare_run(dataset: Dataset, record: RunRecord) -> Sameness:
     return result
 
 
-def unrecorded_processing(dataset: Dataset, record: RunRecord) -> Processing | None:
-    """Format 1 did not record it, but the input may still tell."""
-    paths = [dataset.root / name for name in record.quality.source_files or ()]
-    # Of XCP-D's sidecars, format 1 could take one that states neither the TR nor the denoising.
-    if record.quality.repetition_time is None and any("_bold.json" in p.name for p in paths):
-        return None
-    try:
-        return processing_of(paths) if paths else None
-    except InputError:
-        return None
-
-
 def _compare_person(
     dataset: Dataset, name: str, records: Sequence[RunRecord], may_grow: bool
 ) -> Sameness:
     matches = {compare_run(dataset, record) for record in records}
-    if matches & {Sameness.SAME, Sameness.UNSURE}:
+    if matches & _ALIKE:
         return Sameness.SAME
     if Sameness.CHANGED in matches:
         return Sameness.CHANGED
     # No file has its old name. The folder may hold the same data under new names, or other data.
     made = [record.fingerprint for record in records if record.fingerprint]
+    if not made:
+        return Sameness.ABSENT
     sessions = {record.entities.get("ses") for record in records}
     new = []
-    for run in find_subject(dataset, name, Selection()).found if made else ():
+    for run in find_subject(dataset, name, Selection()).found:
         session = run.entities.get("ses")
         if may_grow and session and None not in sessions and session not in sessions:
             continue
         for file in run.series if records[0].parcellated else run.images:
-            if any(
-                compare(file.path, e.data_digest) in (Sameness.SAME, Sameness.UNSURE) for e in made
-            ):
+            if any(compare(file.path, each.data_digest) in _ALIKE for each in made):
                 return Sameness.SAME
             new.append(file.path.relative_to(dataset.root).as_posix())
     known = {path for each in made for path in (*each.files, *each.alternatives)}
@@ -185,6 +188,8 @@ def _compare_person(
 
 @dataclass(frozen=True)
 class Problem:
+    """Why a run, or all of a person's, cannot be used."""
+
     cause: str  # In words that all people with this problem share
     reason: str  # With this person's runs and figures, and the remedy
     expected: bool = False  # A quality rule at work, which needs no warning
@@ -192,6 +197,8 @@ class Problem:
 
 @dataclass
 class Usable:
+    """One person's usable runs, and what is wrong with the others."""
+
     runs: list[dict[str, RunRecord]] = field(default_factory=list)  # Each one's record by atlas
     problems: list[Problem] = field(default_factory=list)
 
@@ -216,7 +223,7 @@ def usable_runs(
     if dataset:
         made = [record for subject in selected for record in results(output_dir, subject)]
         matches = {record.key: compare_run(dataset, record) for record in made}
-    holds_the_data = bool({Sameness.SAME, Sameness.UNSURE} & set(matches.values()))
+    holds_the_data = not _ALIKE.isdisjoint(matches.values())
     taken = [run for runs in selected.values() for run in runs if run.status is not Status.FAILED]
     people = {}
     for subject, status in statuses.items():
@@ -229,7 +236,8 @@ def usable_runs(
             )
             people[subject] = Usable([], [Problem("No longer in the input", reason)])
             continue
-        people[subject] = person = _person(output_dir, selected[subject], atlases, matches)
+        person = _person(output_dir, selected[subject], atlases, matches)
+        people[subject] = person
         if not status.finished:
             person.problems.insert(
                 0, Problem("Job not finished", f"Its job has not finished; {REDO}.")
@@ -293,8 +301,7 @@ def _problem(
             "may not be the whole atlas. Give the input's columns their regions' names."
         )
         return Problem("Regions not known", reason)
-    path = run.data_path(output_dir)
-    if path is None or not run.is_intact(path):
+    if not run.is_intact(run.data_path(output_dir)):
         reason = f"{name} has a series that is missing or has changed since it was written; {REDO}."
         return Problem("Series missing or changed", reason)
     return None
@@ -305,7 +312,7 @@ def _pooling_problem(output_dir: Path, runs: Sequence[RunRecord]) -> Problem | N
     missing = {name for run in runs for name in run.quality.missing_regions or ()}
     if not missing:
         return None
-    regions = runs[0].count_regions(output_dir)
+    regions = len(runs[0].read_data(output_dir)[1])
     broken = region_rules(regions - len(missing), regions, runs[0].rules)
     if not broken:
         return None
@@ -321,7 +328,8 @@ def _excluded_by(run: RunRecord, rules: Sequence[Rule]) -> str:
 def _why_none(status: SubjectStatus, taken: Sequence[RunRecord]) -> Problem:
     if status.reason:
         return Problem("No run to take", status.reason)
-    own, tasks = ({run.entities.get("task", "") for run in runs} for runs in (status.runs, taken))
+    own = {run.entities.get("task", "") for run in status.runs}
+    tasks = {run.entities.get("task", "") for run in taken}
     if tasks and own.isdisjoint(tasks):
         reason = (
             f"Its task is {listing(sorted(own))}, not {listing(sorted(tasks))}; to take it too, "
