@@ -10,7 +10,7 @@ import pandas as pd
 
 from bids_ecgcn.participant.level import run_participant
 from bids_ecgcn.settings import CommonSettings, ParticipantSettings
-from bids_ecgcn.store.runs import facts, read_status
+from bids_ecgcn.store.runs import read_status
 from bids_ecgcn.store.scans import load_outputs
 
 SPACE = "space-MNI152NLin6Asym"
@@ -120,7 +120,7 @@ class Tree:
         return reason
 
     def facts(self, subject="sub-01"):
-        return facts(read_status(self.out, subject).runs[0].quality)
+        return read_status(self.out, subject).runs[0].quality.facts()
 
 
 def contents(folder):

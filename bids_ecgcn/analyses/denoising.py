@@ -16,7 +16,7 @@ from bids_ecgcn.core.data import Array, Atlas, Edges
 from bids_ecgcn.core.target import correlate
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store.runs import RunRecord
-from bids_ecgcn.store.scans import ParticipantOutputs, read_run
+from bids_ecgcn.store.scans import ParticipantOutputs
 
 FEWEST_PEOPLE = 4
 
@@ -80,5 +80,5 @@ def _motion(
 
 
 def _series(output_dir: Path, run: RunRecord, atlas: Atlas) -> Array:
-    series, names = read_run(output_dir, run)
+    series, names = run.read_data(output_dir)
     return series[:, pd.Index(names).get_indexer(atlas.columns)]

@@ -28,7 +28,7 @@ from bids_ecgcn.participant.run import Context, kept_result
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.store import runs as status
 from bids_ecgcn.store.group import check_replaceable, check_same_question
-from bids_ecgcn.store.manifest import Writer, has_page
+from bids_ecgcn.store.manifest import Manifest, has_page
 from bids_ecgcn.store.runs import Status
 
 MINUTES_PER_SUBJECT = 15
@@ -165,14 +165,14 @@ def write_scripts(folder: Path, texts: Mapping[str, str]) -> None:
     if own and not marker.exists():
         raise InputError(f"{folder / own[0]} was not written by this tool; give another --scripts.")
     earlier = marker.read_text(encoding="utf-8") if marker.exists() else ""
-    write = Writer(dict(re.findall(r"^(\S+) (\S+)$", earlier, re.MULTILINE)))
+    manifest = Manifest(folder, dict(re.findall(r"^(\S+) (\S+)$", earlier, re.MULTILINE)))
     write_text(marker, earlier)
     sweep(folder.iterdir())
     for name, text in texts.items():
-        write(folder / name, text.encode())
+        manifest.write(folder / name, text.encode())
         (folder / name).chmod(0o755)
-    write.remove_outdated(folder)
-    write_text(marker, "".join(f"{name} {checksum}\n" for name, checksum in write.written.items()))
+    manifest.remove_outdated()
+    write_text(marker, "".join(f"{name} {digest}\n" for name, digest in manifest.written.items()))
 
 
 def _finished(context: Context, model: str | None, job: Job) -> bool:
@@ -184,7 +184,7 @@ def _finished(context: Context, model: str | None, job: Job) -> bool:
         return False
     if not context.settings.no_reports and not has_page(output_dir, subject.name):
         return False
-    results = [kept_result(c, run) for c in (context, *context.further()) for run in job.runs]
+    results = [kept_result(c, run) for c in context.under_each_strategy() for run in job.runs]
     records = [result.record if result else None for result in results]
     if job.withdrawn or not all(record in (*earlier.runs, *earlier.further) for record in records):
         return False

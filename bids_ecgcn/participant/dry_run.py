@@ -51,10 +51,11 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
                 ready.append((source, f"{seconds:g} s" if seconds else "unknown"))
                 name = f"{run.name}_atlas-{run.atlas}" if len(atlases) > 1 else run.name
                 log.info("%s: %s, TR %s%s", name, *ready[-1], length)
-    counts = f"{len(ready)} ready, {f'{kept} kept, ' if kept else ''}{troubled} would fail"
+    also_kept = f"{kept} kept, " if kept else ""
+    counts = f"{len(ready)} ready, {also_kept}{troubled} would fail"
     log.info("Subjects: %d. Runs: %s.", len(plan.jobs), counts)
     log.info("Read from: %s.", _tally(source for source, _ in ready))
-    if context.further():
+    if len(context.settings.strategies) > 1:
         log.info("Strategies: %s.", ", ".join(each.name for each in context.settings.strategies))
     log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
     scanned = {
@@ -66,6 +67,7 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
 
 
 def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
+    """What would be read, its TR, and its size in words. Raises if the run would fail."""
     if run.problem:
         raise InputError(run.problem)
     for path in run.paths:
@@ -75,7 +77,8 @@ def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
     if file.matched or file.suffix in MATRICES:  # Only the content shows what such a file is.
         read = read_parcellated(run, context.dataset.generator, settings)
         rows, regions = read.series.shape
-        size = f", {read.matrix or f'{rows} volumes'} of {regions} regions"
+        held = read.matrix or f"{rows} volumes"
+        size = f", {held} of {regions} regions"
         kind = "matrix" if read.matrix else "series"
         return f"{kind} of atlas {run.atlas}", read.repetition_time, size
     if run.parcellated:
@@ -85,10 +88,12 @@ def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
         "confounds": not all(each.raw for each in settings.strategies),
         "mask": file.extension in VOLUMES,
     }
-    if absent := [role for role, needed in needs.items() if needed and role not in run.companions]:
+    absent = [role for role, needed in needs.items() if needed and role not in run.companions]
+    if absent:
         raise InputError(f"Missing beside {file.path.name}: {listing(absent)}.")
     bold = open_bold(run)
-    if table := run.companions.get("confounds"):
+    table = run.companions.get("confounds")
+    if table:
         ConfoundRegressors.read(table, bold.volumes, run.companions.get("confounds sidecar"))
     seconds = timing(run, bold, needs["confounds"])["repetition_time"]
     resolution = f":res-{file.entities['res']}" if "res" in file.entities else ""

@@ -1,4 +1,9 @@
-"""The participant level: from each subject's runs to regional series and connectivity."""
+"""The participant level: from each subject's runs to regional series and connectivity.
+
+`run_participant` plans the call, writes the files that all subjects share, and runs one job for
+each subject. A job (`process_subject`) writes only its subject's files, so jobs may run side by
+side in threads, in processes or on other machines.
+"""
 
 import logging
 from collections import defaultdict
@@ -6,29 +11,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import sweep
-from bids_ecgcn.inputs.bids.names import subject_folders
-from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.plan import Job, Plan, finished_atlases
-from bids_ecgcn.participant.run import (
-    Context,
-    add_strategies,
-    explain,
-    kept_result,
-    outdated,
-    process_run,
-)
-from bids_ecgcn.report.neighbours import of_subjects
+from bids_ecgcn.participant.run import Context, explain, kept_result, process_file
+from bids_ecgcn.report.neighbours import Neighbours, of_subjects
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.participant import LONGEST_TR
 from bids_ecgcn.signal.quality import Quality
 from bids_ecgcn.store import derivatives
 from bids_ecgcn.store import runs as status
-from bids_ecgcn.store.derivatives import desc_of
+from bids_ecgcn.store.derivatives import desc_of, subjects_in
 from bids_ecgcn.store.manifest import COPY_MARK, remove_orphan_pages
 from bids_ecgcn.store.runs import (
     RunRecord,
@@ -41,12 +37,12 @@ from bids_ecgcn.store.scans import write_input_atlas
 
 if TYPE_CHECKING:
     from bids_ecgcn.participant.score import Predictor
-    from bids_ecgcn.report.neighbours import Neighbours
 
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
 MAX_THREADS = 4
 FEW_TABLES = 50  # So few parcellated runs are done before worker processes would have started
+# A warning, and the test of the runs that it names
 NOTES: dict[str, Callable[[Quality], object]] = {
     "TR taken from the image header, for want of a sidecar": (
         lambda run: run.repetition_time_source == "header"
@@ -68,142 +64,9 @@ NOTES: dict[str, Callable[[Quality], object]] = {
     "No Granger matrix, for want of volumes known to be neighbours": lambda r: r.skipped_measures,
     "The SEM did not reach --ec-tolerance": lambda run: run.unconverged_measures,
 }
+_COPIES = f"*{COPY_MARK}*"
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class SubjectResult:
-    """What a job tells the caller. Workers do not log: their messages would be lost."""
-
-    records: list[RunRecord] = field(default_factory=list)
-    reused: int = 0
-    absent: list[str] = field(default_factory=list)  # Kept, though inputs are out of reach
-    forgotten: list[str] = field(default_factory=list)  # Runs or atlases that were withdrawn
-    errors: dict[str, str] = field(default_factory=dict)  # Of steps that belong to no one run
-    flags: list[str] = field(default_factory=list)  # Reasons to doubt --model's score
-    unscored: bool = False  # An earlier score was withdrawn, and none took its place
-    copies: list[str] = field(default_factory=list)  # Of the user's files that were in the way
-
-
-def process_subject(
-    context: Context,
-    predictor: "Predictor | None",
-    workers: int,
-    task: tuple[Job, "Neighbours | None"],
-) -> SubjectResult:
-    """Do a subject's steps in order, with its runs on up to `workers` threads."""
-    job, around = task
-    output_dir = context.output_dir
-    subject = job.subject
-    outcome = SubjectResult()
-    gone = job.withdrawn
-    folder = output_dir / subject.name
-    copies = set(folder.rglob(f"*{COPY_MARK}*"))
-    if predictor or gone:
-        outcome.unscored = withdraw_prediction(folder)
-    _withdraw(output_dir, gone, outcome)
-    _process_runs(context, job.runs, workers, outcome)
-    if subject.ambiguous:
-        outcome.errors[subject.name] = subject.reason
-    # As at the group level, a run counts only if it is done under every atlas.
-    own = [each for each in outcome.records if predictor and each.strategy == predictor.strategy]
-    unusable = {record.name for record in own if record.status is not Status.DONE}
-    done = [record for record in own if record.name not in unusable]
-    if predictor and done:
-        try:
-            outcome.flags = list(predictor.predict(output_dir, subject.name, done))
-            outcome.unscored = False
-        except Exception as error:
-            outcome.errors[f"{subject.name}_prediction.tsv"] = explain(error, context)
-        record_prediction(folder)
-
-    sweep(folder.rglob("*.partial"))
-    for session in {record.entities.get("ses") for record in (*outcome.records, *gone)}:
-        status.write_status(output_dir, subject.name, session)
-    no_runs = not status.current_records(output_dir, subject.name)
-    status.write_status(output_dir, subject.name, None, subject.reason if no_runs else "")
-
-    if not context.settings.no_reports:
-        try:
-            write_page(output_dir, (subject.name, around))
-        except Exception as error:
-            outcome.errors[f"{subject.name}.html"] = explain(error, context)
-    outcome.copies = sorted(path.name for path in set(folder.rglob(f"*{COPY_MARK}*")) - copies)
-    return outcome
-
-
-def write_page(output_dir: Path, task: tuple[str, "Neighbours | None"]) -> None:
-    from bids_ecgcn.report.subject import write_subject_page
-
-    write_subject_page(output_dir, *task)
-
-
-def _withdraw(output_dir: Path, records: Sequence[RunRecord], outcome: SubjectResult) -> None:
-    for record in records:
-        status.withdraw(output_dir, record)
-        outcome.forgotten.append(label(record, with_atlas=bool(record.atlas)))
-
-
-def label(record: RunRecord, with_atlas: bool) -> str:
-    """A record as messages name it."""
-    atlas = f"_atlas-{record.atlas}" if with_atlas else ""
-    return record.name + atlas + (f"_{desc_of(record.strategy)}" if record.strategy else "")
-
-
-def _by_file(run: Run) -> tuple[str, Path | None]:
-    return run.name, run.data[0].path if run.data else None
-
-
-def _on_threads(work: Callable[[Any], list[Any]], tasks: Sequence[Any], workers: int) -> list[Any]:
-    done = Compute(workers).map(work, tasks) if min(workers, len(tasks)) > 1 else map(work, tasks)
-    return [each for results in done for each in results]
-
-
-def _add_strategies(
-    context: Context, runs: Sequence[Run], workers: int, outcome: SubjectResult
-) -> None:
-    tasks = defaultdict(list)
-    for run, first in zip(runs, outcome.records, strict=True):
-        if context.further() and run.atlas:
-            tasks[_by_file(run)].append((run, first))
-    work = partial(add_strategies, context)
-    for record, reused in _on_threads(work, list(tasks.values()), workers):
-        outcome.records.append(record)
-        if reused:
-            outcome.reused += 1
-
-
-def _process_runs(
-    context: Context, runs: Sequence[Run], workers: int, outcome: SubjectResult
-) -> None:
-    records = {}
-    to_do = defaultdict(list)
-    if not runs:
-        return
-    subject = f"sub-{runs[0].entities['sub']}"
-    earlier_atlases = {record.atlas for record in status.results(context.output_dir, subject)}
-    for run in runs:
-        kept = kept_result(context, run)
-        if kept is None:
-            status.begin(context.output_dir, run.entities, run.atlas)
-            to_do[_by_file(run)].append(run)
-            continue
-        status.write_receipt(context.output_dir, kept.record)
-        records[run.name, run.atlas] = kept.record
-        if kept.absent:
-            outcome.absent.append(run.name)
-    outcome.reused = len(records)
-    # A score of the earlier series would no longer hold. A new atlas changes none of them.
-    if any(run.atlas in {"", *earlier_atlases} for each in to_do.values() for run in each):
-        outcome.unscored |= withdraw_prediction(context.output_dir / subject)
-    fresh = _on_threads(partial(process_run, context), list(to_do.values()), workers)
-    records |= {(record.name, record.atlas): record for record in fresh}
-    outcome.records = [records[run.name, run.atlas] for run in runs]
-    _add_strategies(context, runs, workers, outcome)
-    redone = [run for each in to_do.values() for run in each]
-    stale = list(outdated(context.output_dir, subject, redone, outcome.records))
-    _withdraw(context.output_dir, stale, outcome)
 
 
 @dataclass(frozen=True)
@@ -240,7 +103,7 @@ def run_participant(
     dataset = plan.context.dataset
     parcellations = plan.context.parcellations
     remove_orphan_pages(output_dir)
-    copies = set(output_dir.glob(f"*{COPY_MARK}*")) if output_dir.is_dir() else None
+    copies = set(output_dir.glob(_COPIES)) if output_dir.is_dir() else None
     derivatives.write_dataset(output_dir, dataset, plan.atlases)
     for parcellation in parcellations.values():
         derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
@@ -251,6 +114,7 @@ def run_participant(
         log.info("The input is already parcellated, so it is not denoised again.")
 
     threads = 1 if settings.scheduler else min(MAX_THREADS, compute.workers // len(jobs))
+    # Light work is done on threads, and spares the start of worker processes.
     if parcellations:
         light = settings.no_reports and compute.workers <= MAX_THREADS
     else:
@@ -262,17 +126,144 @@ def run_participant(
     tasks = [(job, around.get(job.subject.name)) for job in jobs]
     outcomes = compute.map(work, tasks, "Subjects", processes, folders=folders)
     times = {r.name: r.quality.repetition_time for each in outcomes for r in each.records}
-    if settings.tr and (own := [n for n, tr in times.items() if tr not in (None, settings.tr)]):
+    own = [name for name, seconds in times.items() if seconds not in (None, settings.tr)]
+    if settings.tr and own:
         log.warning("These state another TR than --tr, and keep their own: %s.", listing(own))
     if copies is not None:
-        outcomes[0].copies += [p.name for p in output_dir.glob(f"*{COPY_MARK}*") if p not in copies]
+        outcomes[0].copies += [p.name for p in output_dir.glob(_COPIES) if p not in copies]
     return _summarise(jobs, outcomes, len(plan.atlases) > 1)
 
 
+@dataclass
+class SubjectResult:
+    """What a job tells the caller. Workers do not log: their messages would be lost."""
+
+    records: list[RunRecord] = field(default_factory=list)
+    reused: int = 0
+    absent: list[str] = field(default_factory=list)  # Kept, though inputs are out of reach
+    forgotten: list[str] = field(default_factory=list)  # Runs or atlases that were withdrawn
+    errors: dict[str, str] = field(default_factory=dict)  # Of steps that belong to no one run
+    flags: list[str] = field(default_factory=list)  # Reasons to doubt --model's score
+    unscored: bool = False  # An earlier score was withdrawn, and none took its place
+    copies: list[str] = field(default_factory=list)  # Of the user's files that were in the way
+
+
+def process_subject(
+    context: Context,
+    predictor: "Predictor | None",
+    workers: int,
+    task: tuple[Job, Neighbours | None],
+) -> SubjectResult:
+    """Do a subject's steps in order, with its runs on up to `workers` threads."""
+    job, around = task
+    output_dir = context.output_dir
+    subject = job.subject
+    outcome = SubjectResult()
+    folder = output_dir / subject.name
+    copies = set(folder.rglob(_COPIES))
+    if predictor or job.withdrawn:
+        outcome.unscored = withdraw_prediction(folder)
+    _withdraw(output_dir, job.withdrawn, outcome)
+    _process_runs(context, job, workers, outcome)
+    if subject.ambiguous:
+        outcome.errors[subject.name] = subject.reason
+    if predictor:
+        _score(context, predictor, folder, outcome)
+
+    sweep(folder.rglob("*.partial"))
+    for session in {record.entities.get("ses") for record in (*outcome.records, *job.withdrawn)}:
+        status.write_status(output_dir, subject.name, session)
+    no_runs = not status.current_records(output_dir, subject.name)
+    status.write_status(output_dir, subject.name, None, subject.reason if no_runs else "")
+
+    if not context.settings.no_reports:
+        try:
+            write_page(output_dir, (subject.name, around))
+        except Exception as error:
+            outcome.errors[f"{subject.name}.html"] = explain(error, context)
+    outcome.copies = sorted(path.name for path in set(folder.rglob(_COPIES)) - copies)
+    return outcome
+
+
+def write_page(output_dir: Path, task: tuple[str, Neighbours | None]) -> None:
+    from bids_ecgcn.report.subject import write_subject_page
+
+    write_subject_page(output_dir, *task)
+
+
+def _process_runs(context: Context, job: Job, workers: int, outcome: SubjectResult) -> None:
+    """Keep or make the result of each run under each denoising strategy."""
+    output_dir = context.output_dir
+    subject = job.subject.name
+    earlier_atlases = {record.atlas for record in status.results(output_dir, subject)}
+    strategies = context.under_each_strategy()
+    kept = {}
+    to_do = defaultdict(list)  # By file, so that its atlases share one reading
+    for run in job.runs:
+        missing = []
+        for own in strategies:
+            result = kept_result(own, run)
+            if result:
+                status.write_receipt(output_dir, result.record)
+                kept[own.key(run)] = result
+            else:
+                missing.append(own)
+        if missing:
+            status.begin(missing[0].files(run))  # So that a killed job leaves every run marked.
+            to_do[run.name, run.data[0].path if run.data else None].append(run)
+    outcome.reused = len(kept)
+    outcome.absent = [each.record.name for each in kept.values() if each.absent]
+
+    redone = {(run.name, run.atlas) for run in job.runs if context.key(run) not in kept}
+    # A score of the earlier series would no longer hold. A new atlas changes none of them.
+    if any(atlas in {"", *earlier_atlases} for _, atlas in redone):
+        outcome.unscored |= withdraw_prediction(output_dir / subject)
+
+    records = {key: each.record for key, each in kept.items()}
+    work = partial(process_file, context, kept)
+    tasks = list(to_do.values())
+    threaded = min(workers, len(tasks)) > 1
+    for made in Compute(workers).map(work, tasks) if threaded else map(work, tasks):
+        records |= {record.key: record for record in made}
+    keys = [own.key(run) for own in strategies for run in job.runs]
+    outcome.records = [records[key] for key in keys if key in records]
+
+    # Of a run that was redone, a strategy that this call did not renew is out of date.
+    listed = status.current_records(output_dir, subject)
+    outdated = [r for r in listed if (r.name, r.atlas) in redone and r.key not in records]
+    _withdraw(output_dir, outdated, outcome)
+
+
+def _score(context: Context, predictor: "Predictor", folder: Path, outcome: SubjectResult) -> None:
+    """As at the group level, a run counts only if it is done under every atlas."""
+    own = [record for record in outcome.records if record.strategy == predictor.strategy]
+    unusable = {record.name for record in own if record.status is not Status.DONE}
+    done = [record for record in own if record.name not in unusable]
+    if not done:
+        return
+    try:
+        outcome.flags = list(predictor.predict(context.output_dir, folder.name, done))
+        outcome.unscored = False
+    except Exception as error:
+        outcome.errors[f"{folder.name}_prediction.tsv"] = explain(error, context)
+    record_prediction(folder)
+
+
+def _withdraw(output_dir: Path, records: Sequence[RunRecord], outcome: SubjectResult) -> None:
+    for record in records:
+        status.withdraw(record.files(output_dir))
+        outcome.forgotten.append(_label(record, with_atlas=bool(record.atlas)))
+
+
+def _label(record: RunRecord, with_atlas: bool) -> str:
+    """A record as messages name it."""
+    atlas = f"_atlas-{record.atlas}" if with_atlas else ""
+    strategy = f"_{desc_of(record.strategy)}" if record.strategy else ""
+    return record.name + atlas + strategy
+
+
 def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compute) -> Summary:
-    subjects = (
-        subject_folders(output_dir, settings.participant_label) if output_dir.is_dir() else []
-    )
+    subjects = subjects_in(output_dir, settings.participant_label)
     if not subjects:
         raise InputError(f"{output_dir} has no participant outputs; run without --reports-only.")
     if not settings.dry_run:
@@ -282,7 +273,7 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
             for atlas in finished_atlases(output_dir, runs, settings.regions):
                 write_input_atlas(output_dir, atlas, settings.regions)
         work = partial(write_page, output_dir)
-        around = of_subjects(subject_folders(output_dir, ()))
+        around = of_subjects(subjects_in(output_dir))
         tasks = [(subject, around[subject]) for subject in subjects]
         compute.map(work, tasks, "Pages", processes=True, folders=[output_dir])
     log.info("Pages %s: %d.", "to write" if settings.dry_run else "written", len(subjects))
@@ -292,18 +283,18 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
 def _summarise(
     jobs: Sequence[Job], outcomes: Sequence[SubjectResult], several_atlases: bool
 ) -> Summary:
+    """Log what became of the runs, and what the user should know about them."""
     records = [record for outcome in outcomes for record in outcome.records]
-    done, excluded, failed = (
-        {
-            label(record, several_atlases): record.reason
-            for record in records
-            if record.status is state
-        }
-        for state in (Status.DONE, Status.EXCLUDED, Status.FAILED)
-    )
-    failed |= {name: error for outcome in outcomes for name, error in outcome.errors.items()}
-    for state, reasons in ((Status.EXCLUDED, excluded), (Status.FAILED, failed)):
-        for name, reason in reasons.items():
+    reasons: dict[Status, dict[str, str]] = {state: {} for state in Status}
+    for record in records:
+        reasons[record.status][_label(record, several_atlases)] = record.reason
+    done = reasons[Status.DONE]
+    excluded = reasons[Status.EXCLUDED]
+    failed = reasons[Status.FAILED]
+    for outcome in outcomes:
+        failed |= outcome.errors
+    for state in (Status.EXCLUDED, Status.FAILED):
+        for name, reason in reasons[state].items():
             log.warning("%s %s: %s", name, state, reason)
     notes = {
         "No run to take": [job.subject.name for job in jobs if not job.runs],
@@ -311,7 +302,7 @@ def _summarise(
             name for each in outcomes for name in each.absent
         ],
         "No longer in the input, --atlas or --denoise, so withdrawn": [
-            n for each in outcomes for n in each.forgotten
+            name for each in outcomes for name in each.forgotten
         ],
         "Files that were edited or are not the app's stood in its way, and are kept as": [
             name for each in outcomes for name in each.copies

@@ -1,4 +1,8 @@
-"""What a participant-level call is to do. A bad call is refused before anything is written."""
+"""What a participant-level call is to do. A bad call is refused before anything is written.
+
+`Plan.of` finds the subjects and their runs, and compares them with the receipts in the output
+folder. Each subject becomes a `Job`: the runs to keep or make, and the earlier results to withdraw.
+"""
 
 import logging
 import re
@@ -13,6 +17,8 @@ import numpy as np
 
 from bids_ecgcn.core.data import Atlas
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs import atlases
+from bids_ecgcn.inputs.atlases import Parcellation
 from bids_ecgcn.inputs.atlases.tables import assign_files
 from bids_ecgcn.inputs.bids.discovery import (
     CIFTI,
@@ -24,10 +30,10 @@ from bids_ecgcn.inputs.bids.discovery import (
 )
 from bids_ecgcn.inputs.bids.names import (
     Selection,
+    acquisition,
     check_filter,
     check_labels,
     parse,
-    subject_folders,
 )
 from bids_ecgcn.inputs.bids.pattern import advice
 from bids_ecgcn.inputs.bids.runs import AtlasChoice, Chooser, Run, space_of
@@ -38,48 +44,56 @@ from bids_ecgcn.inputs.processing import (
     shared_processing,
 )
 from bids_ecgcn.inputs.readers.regional import Transposed, read_parcellated, read_regional
-from bids_ecgcn.participant import run as reuse
-from bids_ecgcn.participant.run import Context, result_as_asked, with_models_strategy
+from bids_ecgcn.inputs.sources import Sameness, compare
+from bids_ecgcn.participant.run import Context, kept_result, result_as_asked
+from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.option import flag
-from bids_ecgcn.settings.participant import DEFAULT_ATLAS, OF_FILES, ParticipantSettings
+from bids_ecgcn.settings.participant import (
+    DEFAULT_ATLAS,
+    OF_ATLAS,
+    OF_FILES,
+    ParticipantSettings,
+    described,
+    differences,
+)
 from bids_ecgcn.store import runs as status
-from bids_ecgcn.store.derivatives import atlas_order, check_output_dir
-from bids_ecgcn.store.runs import RunRecord, Status
+from bids_ecgcn.store.derivatives import atlas_order, check_output_dir, subjects_in
+from bids_ecgcn.store.runs import Fingerprint, RunRecord, Status
 from bids_ecgcn.store.scans import check_parcellated, input_atlas
 from bids_ecgcn.store.usable import check_same_study
 
 if TYPE_CHECKING:
-    from bids_ecgcn.inputs.atlases import Parcellation
     from bids_ecgcn.participant.score import Predictor
 
 LEAST_MB = 200
-
-
-FILES_TRIED = 8
-# As shares
-FEW_REGIONS = 0.05
+FILES_TRIED = 8  # To see whether the files are transposed
+# Files are transposed if more than this share of them ...
 FEW_FILES = 0.2
-_FLAGGED = re.compile(r"20\.(1\.[0-3]|2\.[01])(?!\d)")
+# ... differ by more than this share from the median number of regions.
+FEW_REGIONS = 0.05
+_FLAGGED_FMRIPREP = re.compile(r"20\.(1\.[0-3]|2\.[01])(?!\d)")
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Job:
+    """One subject's share of the call."""
+
     subject: Subject
     runs: Sequence[Run]  # With the finished ones whose files are all gone
-    withdrawn: Sequence[
-        RunRecord
-    ]  # Runs that were renamed or taken out, dropped atlases and strategies
+    withdrawn: Sequence[RunRecord]  # Runs that left the input, and dropped atlases and strategies
 
     @property
     def entities(self) -> list[Mapping[str, str]]:
-        """Of every run that a label may name: those in the input, and the finished ones."""
+        """Those of every run that a label may name: those in the input, and the finished ones."""
         return [run.entities for runs in (self.subject.found, self.runs) for run in runs]
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A call that has passed its checks."""
+
     context: Context
     jobs: Sequence[Job]
     predictor: "Predictor | None"
@@ -98,17 +112,17 @@ class Plan:
         selection = Selection.of(settings)
         check_output_dir(output_dir, input_dir, dataset)
         subjects = _find_subjects(dataset, settings, selection)
-        check_input(dataset, subjects, settings, output_dir)
+        _check_input(dataset, subjects, settings, output_dir)
         settings = replace(settings, atlas=settings.atlas or _usual_atlases(output_dir, settings))
         choices, parcellations = _atlases(settings) if _has_images(subjects, settings) else ([], {})
         if not any(subject.parcellated for subject in subjects):
-            settings = with_models_strategy(settings, output_dir)
+            settings = _with_models_strategy(settings, output_dir)
         chooser = Chooser(dataset, settings, selection, choices)
         context = Context(dataset, output_dir, settings, selection, parcellations)
         jobs = [_job(context, chooser, subject) for subject in subjects]
         _check_runs(context, jobs)
         runs = [run for job in jobs for run in job.runs]
-        check_time_axis(runs, settings)
+        _check_time_axis(runs, settings)
         if not settings.dry_run:
             _check_each_atlas(context, runs)
         if not settings.overwrite:
@@ -119,9 +133,9 @@ class Plan:
 
             predictor = Predictor.prepare(input_dir, context, runs)
             _check_for_scoring(context, jobs, predictor.model.training.settings)
-        if not settings.participant_label and output_dir.is_dir():
+        if not settings.participant_label:
             _warn_of_strays(dataset, output_dir)
-        return cls(context, jobs, predictor, planned_atlases(context, runs))
+        return cls(context, jobs, predictor, _input_atlases(context, runs))
 
 
 def _find_subjects(
@@ -147,41 +161,91 @@ def _has_images(subjects: Sequence[Subject], settings: ParticipantSettings) -> b
 def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
     receipts = status.receipts(context.output_dir, subject.name)
     listed = [each.current for each in receipts if each.current]
-    records = [record for record in listed if not record.strategy]
     finished = [each.result for each in receipts if each.result and not each.result.strategy]
-    runs = [
-        each
-        for run in chooser.runs(subject)
-        for each in reuse.with_known_atlas(context, run, finished)
-    ]
-    withdrawn, absent = reuse.left_input(context, subject, runs, records)
+    runs = []
+    for run in chooser.runs(subject):
+        runs += _with_known_atlas(context, run, finished)
+    gone, absent = _left_input(context, subject, runs, listed)
     runs += absent
-    if context.settings.overwrite:
-        asked = {(run.name, run.atlas) for run in runs}
-        names = {run.name for run in runs if run.atlas}
-        others = [each for each in records if each.atlas and (each.name, each.atlas) not in asked]
-        withdrawn += [each for each in others if each.name in names and each not in withdrawn]
-    withdrawn += _strategies_to_drop(context, listed, runs, withdrawn)
-    return Job(subject, runs, withdrawn)
-
-
-def _strategies_to_drop(
-    context: Context, listed: Sequence[RunRecord], runs: Sequence[Run], gone: Sequence[RunRecord]
-) -> list[RunRecord]:
-    """Further strategies go with their first, and when --overwrite does not name them."""
-    with_first = {(record.name, record.atlas) for record in gone}
-    covered = {(run.name, run.atlas) for run in runs if context.settings.overwrite}
-    named = {"", *(each.strategy for each in context.further())}
-    return [
+    # What --overwrite does not name again is dropped: an atlas, or a strategy.
+    asked = {own.key(run) for own in context.under_each_strategy() for run in runs}
+    overwritten = {run.name for run in runs if run.atlas and context.settings.overwrite}
+    withdrawn = [
         record
         for record in listed
-        if (record.strategy and (record.name, record.atlas) in with_first)
-        or (record.strategy not in named and (record.name, record.atlas) in covered)
+        if (record.name, record.atlas) in gone
+        or (record.atlas and record.name in overwritten and record.key not in asked)
     ]
+    return Job(subject, runs, sorted(withdrawn, key=lambda record: bool(record.strategy)))
+
+
+def _with_known_atlas(context: Context, run: Run, finished: Sequence[RunRecord]) -> list[Run]:
+    """A run whose data are all gone shows its atlases only in its earlier results."""
+    if run.atlas or run.alternatives:
+        return [run]
+    earlier = [each for each in finished if each.name == run.name and context.asks_for_atlas(each)]
+    return [replace(run, atlas=each.atlas) for each in earlier] or [run]
+
+
+def _left_input(
+    context: Context, subject: Subject, runs: Sequence[Run], listed: Sequence[RunRecord]
+) -> tuple[set[tuple[str, str]], list[Run]]:
+    """The earlier runs that this call covers and no longer finds: the gone, and the absent.
+
+    A run is gone, and given by its name and atlas, when it was renamed or taken out of a session
+    that still has others. When its whole session is missing, it is merely absent.
+    """
+    if subject.ambiguous:
+        return set(), []
+    gone = set()
+    absent = []
+    found = {acquisition(run.entities) for run in subject.found}
+    names = {acquisition(run.entities): run.name for run in runs}
+    for record in listed:
+        key = acquisition(record.entities)
+        present = key in found and names.get(key, record.name) == record.name
+        if present or record.strategy or not context.selection.takes(record.entities):
+            continue
+        last = status.intact_result(record.files(context.output_dir))
+        if not last or _is_replaced(last, subject):
+            gone.add((record.name, record.atlas))
+        elif context.asks_for_atlas(last):
+            problem = f"{record.name} is no longer in the input."
+            absent.append(Run(record.entities, record.atlas, problem=problem))
+    return gone, absent
+
+
+def _is_replaced(record: RunRecord, subject: Subject) -> bool:
+    """Whether the run's session is still in the input, or its data are, under another name."""
+    assert record.fingerprint is not None
+    own = record.entities.get("ses")
+    sessions = {run.entities.get("ses") for run in subject.found}
+    if sessions and (own is None or sessions & {own, None}):
+        return True
+    files = (file for run in subject.found for file in (*run.images, *run.series))
+    return any(
+        compare(file.path, record.fingerprint.data_digest) is Sameness.SAME for file in files
+    )
+
+
+def _with_models_strategy(settings: ParticipantSettings, output_dir: Path) -> ParticipantSettings:
+    """Unless told otherwise, denoise as `--model` needs, after what the folder has first."""
+    if settings.model is None or settings.denoise or settings.gsr:
+        return settings
+    from bids_ecgcn.store.saved_model import read_model
+
+    needed = Strategy.recorded(read_model(settings.model).training.settings)
+    if needed is None:
+        return settings
+    subjects = subjects_in(output_dir)
+    finished = (run for subject in subjects for run in status.results(output_dir, subject))
+    first = next((run.denoising for run in finished if not run.strategy), None)
+    return replace(settings, denoise=((first or needed).name, needed.name))
 
 
 def _check_runs(context: Context, jobs: Sequence[Job]) -> None:
-    if known := [entities for job in jobs for entities in job.entities]:
+    known = [entities for job in jobs for entities in job.entities]
+    if known:
         check_labels(context.settings, known)
         check_filter(context.settings.bids_filter_file, _file_entities(context, jobs))
     if not any(job.runs for job in jobs):
@@ -190,7 +254,7 @@ def _check_runs(context: Context, jobs: Sequence[Job]) -> None:
 
 
 def _file_entities(context: Context, jobs: Sequence[Job]) -> Iterator[Mapping[str, str]]:
-    """Of this call's files, then everyone's: one filter file serves every job of an array."""
+    """The entities of this call's files, then everyone's: one filter file serves all jobs."""
     own = {job.subject.name: job.subject for job in jobs}
 
     def of(subject: Subject) -> Iterator[Mapping[str, str]]:
@@ -211,7 +275,7 @@ def _check_each_atlas(context: Context, runs: Sequence[Run]) -> None:
     """Refuse a call that could do nothing for one of its atlases."""
     for atlas in dict.fromkeys(run.atlas for run in runs if run.atlas) or [""]:
         own = [run for run in runs if run.atlas == atlas]
-        if not any(not run.problem or reuse.result_as_asked(context, run) for run in own):
+        if not any(not run.problem or result_as_asked(context, run) for run in own):
             raise InputError(own[0].problem)
 
 
@@ -220,8 +284,50 @@ def _check_nothing_is_replaced(context: Context, jobs: Sequence[Job]) -> None:
     check_same_study(context.dataset, context.output_dir, remedy, may_grow=True)
     for job in jobs:
         receipts = status.receipts(context.output_dir, job.subject.name)
-        for own in (context, *context.further()):
-            reuse.check_settings(own, job.runs, receipts)
+        for own in context.under_each_strategy():
+            _check_settings(own, job.runs, receipts)
+
+
+def _check_settings(
+    context: Context, runs: Sequence[Run], receipts: Sequence[status.Receipt]
+) -> None:
+    """Refuse to replace one subject's results, or to add an atlas to them, under other settings."""
+    for receipt in receipts:
+        last = receipt.result
+        if not (last and last.fingerprint) or last.strategy != context.strategy:
+            continue
+        if last.strategy and not receipt.current:
+            continue
+        for run in runs:
+            if acquisition(run.entities) != acquisition(last.entities):
+                continue
+            if run.atlas != last.atlas and not receipt.current:
+                continue
+            changed = _other_settings(context, run, last.fingerprint, last)
+            if changed:
+                raise InputError(
+                    f"{context.output_dir} holds results of other settings: for {last.name}, "
+                    f"{described(changed)}. Repeat those settings, choose another OUTPUT_DIR, or "
+                    "give --overwrite to replace them." + _how_to_add(context, last, changed)
+                )
+
+
+def _how_to_add(context: Context, last: RunRecord, changed: dict) -> str:
+    if last.denoising is None or not changed.keys() <= {"denoise", "gsr"}:
+        return ""
+    names = dict.fromkeys(each.name for each in (last.denoising, *context.settings.strategies))
+    return f" To add a strategy, name theirs first: --denoise {' '.join(names)}."
+
+
+def _other_settings(context: Context, run: Run, made: Fingerprint, last: RunRecord) -> dict:
+    changed = differences(made.settings, context.rerun_key(run, last.parcellated))
+    if run.atlas != last.atlas:
+        return {name: values for name, values in changed.items() if name not in OF_ATLAS}
+    if run.data and context.relative(run.data[0].path) not in made.files:
+        changed |= differences(made.choices, context.choices)
+        if not (context.dataset.root / next(iter(made.files))).exists():
+            changed.pop("input_desc", None)  # The input was corrected; no other file was chosen.
+    return changed
 
 
 def _check_for_scoring(context: Context, jobs: Sequence[Job], trained: Mapping[str, Any]) -> None:
@@ -246,20 +352,19 @@ def _processing(context: Context, run: Run) -> Processing | None:
     if not run.problem:
         with suppress(InputError):  # The run will fail on its own.
             return processing_of(run.paths)
-    kept = reuse.kept_result(context, run)
+    kept = kept_result(context, run)
     return kept.record.processing if kept else None
 
 
 def _usual_atlases(output_dir: Path, settings: ParticipantSettings) -> tuple[str, ...]:
-    """For a call without --atlas. To add the default to others would change the whole study."""
-    from bids_ecgcn.inputs.atlases import is_built_in
-
-    subjects = subject_folders(output_dir, ()) if output_dir.is_dir() else []
+    """For a call without --atlas: the output's, since adding another would change the study."""
+    subjects = subjects_in(output_dir)
     finished = next(filter(None, (status.results(output_dir, name) for name in subjects)), [])
     if settings.overwrite or not finished:
         return (DEFAULT_ATLAS,)
     names = atlas_order(output_dir, {record.atlas for record in finished})
-    if not finished[0].parcellated and (own := [n for n in names if not is_built_in(n)]):
+    own = [name for name in names if not atlases.is_built_in(name)]
+    if own and not finished[0].parcellated:
         raise InputError(
             f"{output_dir} was made with your own atlas {listing(own)}. Give its file with "
             f"--atlas again or, to add the default atlas, give --atlas {DEFAULT_ATLAS}."
@@ -267,32 +372,30 @@ def _usual_atlases(output_dir: Path, settings: ParticipantSettings) -> tuple[str
     return tuple(names)
 
 
-def _atlases(settings: ParticipantSettings) -> tuple[list[AtlasChoice], dict[str, "Parcellation"]]:
-    """Loading a built-in atlas could start a download, so no dry run does."""
-    from bids_ecgcn.inputs import atlases as names
-    from bids_ecgcn.inputs.atlases import load_atlas
-
+def _atlases(settings: ParticipantSettings) -> tuple[list[AtlasChoice], dict[str, Parcellation]]:
+    """The atlases of --atlas. A dry run loads no built-in one, which could start a download."""
     choices: dict[str, AtlasChoice] = {}
     loaded: dict[str, Parcellation] = {}
     for spec in settings.atlas:
-        name = names.atlas_name(spec)
-        space: str | None = names.built_in_space(spec)
-        if not (settings.dry_run and names.is_built_in(spec)):
-            atlas = load_atlas(spec)
+        name = atlases.atlas_name(spec)
+        space: str | None = atlases.built_in_space(spec)
+        if not (settings.dry_run and atlases.is_built_in(spec)):
+            atlas = atlases.load_atlas(spec)
             if loaded.setdefault(name, atlas).fingerprint != atlas.fingerprint:
                 raise InputError(
                     f"--atlas names two atlases that are both called {name}; rename one."
                 )
             space = atlas.space
-        built_in = {names.standard_name(part) for part in names.parts(spec)}
-        kinds = {GIFTI: names.FOR_GIFTI, CIFTI: names.FOR_CIFTI}
+        built_in = {atlases.standard_name(part) for part in atlases.parts(spec)}
+        kinds = {GIFTI: atlases.FOR_GIFTI, CIFTI: atlases.FOR_CIFTI}
         surfaces = tuple(kind for kind, able in kinds.items() if built_in <= set(able))
         choices[name] = AtlasChoice(name, space, surfaces)
     return list(choices.values()), loaded
 
 
 def _warn_of_strays(dataset: Dataset, output_dir: Path) -> None:
-    if strays := set(subject_folders(output_dir, ())) - set(dataset.subjects()):
+    strays = set(subjects_in(output_dir)) - set(dataset.subjects())
+    if strays:
         log.warning(
             "In the output but not in the input: %s. The group level leaves them out, "
             "unless its INPUT_DIR holds no data.",
@@ -300,7 +403,7 @@ def _warn_of_strays(dataset: Dataset, output_dir: Path) -> None:
         )
 
 
-def check_input(
+def _check_input(
     dataset: Dataset, subjects: Sequence[Subject], settings: ParticipantSettings, output_dir: Path
 ) -> None:
     found = [run for subject in subjects for run in subject.found]
@@ -312,7 +415,8 @@ def check_input(
     elif not any(run.series for run in found):
         # Inputs may have been deleted once their runs were finished.
         finished = any(status.results(output_dir, subject.name) for subject in subjects)
-        if not finished and not dataset.derivatives and (remedy := advice(dataset.root)):
+        remedy = "" if finished or dataset.derivatives else advice(dataset.root)
+        if remedy:
             raise InputError(f"{dataset.root} is not laid out as a BIDS derivative; {remedy}")
     if not subjects:
         raise InputError(
@@ -322,11 +426,12 @@ def check_input(
 
 
 def _check_for_images(dataset: Dataset, settings: ParticipantSettings) -> None:
-    if given := [flag(name) for name in settings.chosen() if name in OF_FILES]:
+    given = [flag(name) for name in settings.chosen() if name in OF_FILES]
+    if given:
         raise InputError(
             f"{listing(given)} cannot apply to images, whose sidecars give the TR; leave that out."
         )
-    if dataset.generator == "fmriprep" and _FLAGGED.match(dataset.version):
+    if dataset.generator == "fmriprep" and _FLAGGED_FMRIPREP.match(dataset.version):
         log.warning(
             "fMRIPrep's authors have flagged version %s: its BOLD in a standard space can be "
             "wrong. Check each subject's atlas alignment, or rerun with 20.2.2 or later.",
@@ -334,7 +439,7 @@ def _check_for_images(dataset: Dataset, settings: ParticipantSettings) -> None:
         )
 
 
-def check_time_axis(runs: Sequence[Run], settings: ParticipantSettings) -> None:
+def _check_time_axis(runs: Sequence[Run], settings: ParticipantSettings) -> None:
     """Refuse the whole call if a few of its files show that they are transposed."""
     files = [run.data[0] for run in runs if run.atlas == runs[0].atlas and run.parcellated]
     paths = [file.path for file in files if file.matched]
@@ -366,24 +471,27 @@ def _vary_in_regions(shapes: Sequence[tuple[int, ...]]) -> bool:
     return bool(np.mean(np.abs(regions / np.median(regions) - 1) > FEW_REGIONS) > FEW_FILES)
 
 
-def planned_atlases(context: Context, runs: Sequence[Run]) -> list[Atlas]:
-    """By the first run of each that can be read, before any page needs them."""
-    names = list(dict.fromkeys(run.atlas for run in runs if run.atlas))
+def _input_atlases(context: Context, runs: Sequence[Run]) -> list[Atlas]:
+    """The atlases of parcellated input, each by the columns of its first run that can be read."""
     check_parcellated(context.settings.regions, not context.parcellations)
+    if context.parcellations:
+        return []
+    names = list(dict.fromkeys(run.atlas for run in runs if run.atlas))
     files = assign_files(context.settings.regions, names)
-    atlases = []
-    for name in () if context.parcellations else names:
-        found = (_columns(context, run) for run in runs if run.atlas == name)
-        if columns := next(filter(None, found), None):
-            place = files.get(name), context.dataset.root
-            atlases.append(input_atlas(context.output_dir, name, columns, *place))
-    return atlases
+    root = context.dataset.root
+    found = []
+    for name in names:
+        headers = (_columns(context, run) for run in runs if run.atlas == name)
+        columns = next(filter(None, headers), None)
+        if columns:
+            found.append(input_atlas(context.output_dir, name, columns, files.get(name), root))
+    return found
 
 
 def finished_atlases(
     output_dir: Path, records: Iterable[RunRecord], tables: Sequence[Path]
 ) -> list[Atlas]:
-    """Those that `--regions` describes, by the series that are in the output."""
+    """The atlases that `--regions` describes, by the series that are in the output."""
     done: Mapping[str, RunRecord] = {r.atlas: r for r in records if r.status is Status.DONE}
     check_parcellated(tables, all(record.parcellated for record in done.values()))
     files = assign_files(tables, atlas_order(output_dir, done))

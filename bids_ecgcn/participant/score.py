@@ -35,7 +35,7 @@ from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store.derivatives import RunFiles
 from bids_ecgcn.store.runs import GROUP_SEM, RunRecord, write_prediction
 from bids_ecgcn.store.saved_model import PEOPLE_CHECKED, SavedModel, read_model
-from bids_ecgcn.store.scans import read_run, scan_of
+from bids_ecgcn.store.scans import scan_of
 
 TOP_EDGES = 20
 log = logging.getLogger(__name__)
@@ -58,7 +58,9 @@ class Predictor:
         model = for_data_set(model, input_dir, context.output_dir, settings.same_sites)
         table = pd.DataFrame()
         needed = Strategy.recorded(model.training.settings)
-        context = next((c for c in context.further() if c.settings.strategy == needed), context)
+        context = next(
+            (c for c in context.under_each_strategy() if c.settings.strategy == needed), context
+        )
         _check_runs(model, context, runs)
         if model.parts.fitted.terms or model.training.features:
             scanned: dict[str, set[str]] = {name: set() for name in context.dataset.subjects()}
@@ -112,7 +114,7 @@ class Predictor:
         quality = run.quality
         regions = self.model.training.regions[run.atlas]
         check_kind(self.model, run.name, quality.input_matrix)
-        series, names = read_run(output_dir, run)
+        series, names = run.read_data(output_dir)
         order = positions(regions, names, run.name, quality.regions_known)
         return scan_of(run, take_regions(series, order))
 

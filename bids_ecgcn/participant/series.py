@@ -1,4 +1,9 @@
-"""From one run's files to its denoised regional series."""
+"""From one run's files to its denoised (volume, region) series, or to the rule that excludes it.
+
+An image is parcellated first. Its regional means are then censored, filtered and freed of confounds
+(`from_images`; see `signal.denoise`). The means come from a `Source`: the image itself, or the QC
+file that an earlier strategy stored. Parcellated input is only judged (`from_table`).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,6 +16,7 @@ import numpy as np
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases import Parcellation
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
 from bids_ecgcn.inputs.readers.regional import read_parcellated
@@ -24,26 +30,28 @@ from bids_ecgcn.signal import denoise
 from bids_ecgcn.signal import quality as motion
 from bids_ecgcn.signal.means import Means
 from bids_ecgcn.signal.quality import Quality, Rule, RunExcluded, region_rules, volume_rules
+from bids_ecgcn.store import migrate
 from bids_ecgcn.store.derivatives import QUALITY, read_quality
 from bids_ecgcn.store.runs import RunRecord, Status
-from bids_ecgcn.store.scans import listed_atlas, read_run
+from bids_ecgcn.store.scans import listed_atlas
 
 if TYPE_CHECKING:
-    from bids_ecgcn.inputs.atlases import Parcellation
     from bids_ecgcn.inputs.readers.images import SharedImage
 
 # Fields of `Quality` that no strategy changes
 _OF_TIMING = ("space", "repetition_time", "repetition_time_source", "slice_timing_corrected")
 _OF_MEANS = ("atlas_space", "template_correction", "surface_labels", "voxel_size")
 
-# Of a raw series' spread. Less is rounding error: the confounds explained all of it.
+# As a share of a raw series' standard deviation. A smaller residual is rounding error.
 MIN_RESIDUAL = 1e-9
 
 
 @dataclass(frozen=True)
 class ImageSource:
+    """A run's image under one atlas."""
+
     image: "SharedImage"
-    parcellation: "Parcellation"
+    parcellation: Parcellation
 
     @property
     def names(self) -> list[str]:
@@ -74,41 +82,43 @@ class ImageSource:
 
 @dataclass(frozen=True)
 class StoredSource:
-    """Strategies that denoise all keep the same volumes, and so share the `first` one's means."""
+    """The raw means in a finished run's QC file.
 
-    first: RunRecord
+    Strategies that denoise all keep the same volumes, so they can share them without the image.
+    """
+
+    record: RunRecord
     output_dir: Path
     input_root: Path
     image: ImageSource | None  # For what the stored means cannot give
-    read_confounds: Callable[
-        [Path, int, Path | None], ConfoundRegressors
-    ]  # Cached among a run's atlases
+    read_confounds: Callable[..., ConfoundRegressors]  # Cached among a run's atlases
 
     @staticmethod
-    def can_serve(first: RunRecord) -> bool:
-        denoising = first.denoising
-        return bool(denoising and not denoising.raw and first.quality.volumes)
+    def can_serve(record: RunRecord) -> bool:
+        """Whether the record's strategy denoises, and has stored a QC file."""
+        stored = any(name.endswith(QUALITY) for name in record.outputs)
+        return stored and record.denoising is not None and not record.denoising.raw
 
     @cached_property
     def names(self) -> list[str]:
-        if self.first.status is Status.DONE:
-            return read_run(self.output_dir, self.first)[1]
+        if self.record.status is Status.DONE:
+            return self.record.read_data(self.output_dir)[1]
         if self.image:
             return self.image.names
-        listed = listed_atlas(self.output_dir, self.first.atlas)
+        listed = listed_atlas(self.output_dir, self.record.atlas)
         if listed is None:
-            raise InputError(f"atlas-{self.first.atlas}_dseg.tsv is missing; restore it.")
+            raise InputError(f"atlas-{self.record.atlas}_dseg.tsv is missing; restore it.")
         return listed.names
 
     @property
     def volumes(self) -> int:
-        return self.first.quality.volumes or 0
+        return self.record.quality.volumes or 0
 
     def timing(self, needed: bool) -> dict[str, Any]:
-        return {name: getattr(self.first.quality, name) for name in _OF_TIMING}
+        return {name: getattr(self.record.quality, name) for name in _OF_TIMING}
 
     def confounds(self, needed: bool) -> ConfoundRegressors:
-        read = [self.input_root / name for name in self.first.quality.source_files or ()]
+        read = [self.input_root / name for name in self.record.quality.source_files or ()]
         own = {path.suffix: path for path in read if "_desc-confounds" in path.name}
         if not own[".tsv"].exists():
             raise InputError(
@@ -119,28 +129,19 @@ class StoredSource:
 
     def means(self, kept: Array, raw: bool) -> Means:
         arrays = self._arrays
-        quality = self.first.quality
-        # Format 1 did not store which volumes were empty.
-        whole = "raw" in arrays and ("filled" in arrays or not quality.empty_volumes)
-        if whole and (not raw or arrays.get("of_all_volumes", arrays["kept"]).all()):
-            facts = {name: getattr(quality, name) for name in _OF_MEANS}
-            filled = arrays.get("filled", np.ones(self.volumes))
-            return Means(arrays["raw"].astype(float), self._coverage, filled, facts)
+        if "raw" in arrays and (not raw or arrays["of_all_volumes"].all()):
+            facts = {name: getattr(self.record.quality, name) for name in _OF_MEANS}
+            return Means(arrays["raw"].astype(float), arrays["coverage"], arrays["filled"], facts)
         if self.image is None:
             raise InputError(
                 "Its stored means do not serve this strategy, and its image is gone; restore that."
             )
         return self.image.means(kept, raw)
 
-    @property
-    def _coverage(self) -> Array:
-        stored = self._arrays["coverage"]  # In format 1, 0.7 was stored as 0.69999999.
-        return stored if stored.dtype == float else stored.astype(float).round(6)
-
     @cached_property
     def _arrays(self) -> dict[str, Array]:
-        path = self.first.output(self.output_dir, QUALITY)
-        return read_quality(path) if path else {}
+        path = self.record.output(self.output_dir, QUALITY)
+        return migrate.stored_means(read_quality(path), self.record.quality) if path else {}
 
 
 Source = ImageSource | StoredSource
@@ -204,7 +205,7 @@ def from_images(source: Source, settings: ImageSettings, found: Measured) -> Arr
         found.empty = means.empty(kept)
         kept = keep(dummies)
         means = source.means(kept, raw)  # Which voxels are usable depends on `kept`.
-    _note_means(means, found)  # Before the design can exclude the run: other strategies need them.
+    _note_means(means, found)  # Now, since other strategies need them even if this one excludes it.
     present = (means.coverage > 0) & (means.coverage >= settings.min_coverage)
     _judge_regions(present, settings, found)
     series = np.where(present, means.series, np.nan)
@@ -230,6 +231,7 @@ def _note_means(means: Means, found: Measured) -> None:
 def _displacement(
     confounds: ConfoundRegressors, settings: Denoising, quality: Quality
 ) -> Array | None:
+    """Framewise displacement in mm, without breathing if --motion-filter is given."""
     parameters = confounds.motion()
     seconds = quality.repetition_time
     if settings.strategy.raw or seconds is None:
@@ -273,6 +275,7 @@ def _keep(
 def _cleaner(
     kept: Array, confounds: ConfoundRegressors, settings: Denoising, quality: Quality
 ) -> denoise.Cleaner:
+    """The strategy's projection. Excludes a run that it would leave too few degrees of freedom."""
     assert quality.repetition_time is not None
     nyquist = 0.5 / quality.repetition_time
     if settings.band_pass[0] >= nyquist:

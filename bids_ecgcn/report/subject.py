@@ -10,16 +10,16 @@ import pandas as pd
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.tables import MISSING, read_json, read_series, read_table
-from bids_ecgcn.inputs.atlases.builtin import current_names
 from bids_ecgcn.inputs.bids.names import subject_folders
 from bids_ecgcn.report import panels
 from bids_ecgcn.report.neighbours import Neighbours, group_pages, links, of_subjects, standing
 from bids_ecgcn.report.page import Column, Table, render, table
 from bids_ecgcn.report.style import Layout
 from bids_ecgcn.signal.quality import dvars
+from bids_ecgcn.store import migrate
 from bids_ecgcn.store.derivatives import QUALITY, SERIES, read_quality
 from bids_ecgcn.store.manifest import save_page
-from bids_ecgcn.store.runs import RunRecord, Status, facts, read_status
+from bids_ecgcn.store.runs import RunRecord, Status, read_status
 from bids_ecgcn.store.scans import image_atlas, listed_atlas
 
 # Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
@@ -94,7 +94,7 @@ def _run(
         "label": record.name.partition("_")[2] or record.name,
         "status": record.status,
         "reason": record.reason,
-        "facts": facts(record.quality),
+        "facts": record.quality.facts(),
         "settings": record.settings,
         "processing": record.processing,
         "changed": changed,
@@ -163,7 +163,7 @@ def _atlas(
         return None
     listed = (listed_atlas if record.parcellated else image_atlas)(output_dir, record.atlas)
     if names is not None:
-        names = names if record.parcellated else current_names(record.atlas, names)
+        names = names if record.parcellated else migrate.region_names(record.atlas, names)
         return (listed and listed.in_order(names)) or Atlas.of(record.atlas, names)
     count = len(arrays["coverage"])
     if listed and len(listed.regions) == count:

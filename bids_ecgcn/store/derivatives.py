@@ -197,7 +197,7 @@ def atlas_description(output_dir: Path, name: str) -> Path:
 
 
 def write_atlas(output_dir: Path, atlas: Atlas, description: Mapping[str, Any]) -> None:
-    """Write an atlas's table and JSON files. If the regions are unchanged, users' additions stay."""
+    """Write an atlas's table and JSON files. With unchanged regions, users' additions stay."""
     table = atlas_table(output_dir, atlas.name)
     files = dict[Path, bytes]()
     write_described(table, "regions", atlas.regions, write=files.__setitem__)

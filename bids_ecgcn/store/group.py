@@ -30,7 +30,7 @@ from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store import migrate
-from bids_ecgcn.store.manifest import (WRITTEN, Manifest, checksums_of, files_in, in_the_way, sealed)
+from bids_ecgcn.store.manifest import WRITTEN, Manifest, checksums_of, files_in, in_the_way, sealed
 from bids_ecgcn.store.record import AnalysisRecord
 from bids_ecgcn.store.scans import ParticipantOutputs
 
@@ -85,7 +85,9 @@ def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
         raise in_the_way(page)
     if settings.reports_only:
         return
-    if folder.is_file() or (Manifest.read(folder).users_files() and not (folder / WRITTEN).is_file()):
+    if folder.is_file() or (
+        Manifest.read(folder).users_files() and not (folder / WRITTEN).is_file()
+    ):
         raise in_the_way(folder)
     if settings.model and settings.model.resolve().is_relative_to(folder.resolve()):
         raise InputError(

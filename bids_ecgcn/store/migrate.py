@@ -18,18 +18,16 @@ import numpy as np
 from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array, Edges
-from bids_ecgcn.core.target import sigmoid
-from bids_ecgcn.models.adjustment import Adjustment, Sites, Term
-from bids_ecgcn.models.base import Inputs
-from bids_ecgcn.models.plus.fitted import gram_matrices
-
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
-from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.core.target import TwoGroups, sigmoid
 from bids_ecgcn.inputs.atlases.builtin import current_names
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
 from bids_ecgcn.inputs.processing import Processing, processing_of, scanner_of
+from bids_ecgcn.models.adjustment import Adjustment, Sites, Term
+from bids_ecgcn.models.base import Inputs
+from bids_ecgcn.models.plus.fitted import gram_matrices
 from bids_ecgcn.settings.participant import QualityRules
 from bids_ecgcn.signal.quality import Quality, Rule, region_rules, rules_in, volume_rules
 
@@ -145,7 +143,7 @@ def stored_means(arrays: dict[str, Array], quality: Quality) -> dict[str, Array]
         return {}
     return arrays | {
         "filled": np.ones(len(arrays["kept"])),
-        "of_all_volumes": arrays["kept"].all(keepdims=True),
+        "of_all_volumes": np.array([arrays["kept"].all()]),
         "coverage": arrays["coverage"].astype(float).round(6),  # 0.7 was stored as 0.69999999.
     }
 
@@ -164,7 +162,7 @@ def atlas_description(description: Json, name: str) -> dict[str, Any]:
 
 
 def is_unsealed_page(path: Path, content: bytes) -> bool:
-    """Whether an earlier release wrote this page, which has no checksum but is known by its title."""
+    """Whether an earlier release wrote this page. It has no seal, and is known by its title."""
     if path.name.startswith("sub-"):
         return f"<title>{path.stem}{_TITLE_END}".encode() in content
     return _TITLE_END.encode() in content[:4096]
@@ -373,7 +371,9 @@ class VersionOne:
             return {}
         distances = np.linalg.norm(self.network.positions - self._forward(person).positions, axis=1)
         if distances.min() < _SAME_PERSON:
-            return {"in_training": "The model was trained on this scan, so the score tests nothing."}
+            return {
+                "in_training": "The model was trained on this scan, so the score tests nothing."
+            }
         return {}
 
     def _forward(self, inputs: Inputs) -> _ForwardPass:

@@ -30,6 +30,7 @@ from bids_ecgcn.inputs.processing import Processing
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.participant import QualityRules
 from bids_ecgcn.signal.quality import Quality, Rule, rules_in
+from bids_ecgcn.store import migrate
 from bids_ecgcn.store.derivatives import (
     PEARSON,
     SERIES,
@@ -38,7 +39,6 @@ from bids_ecgcn.store.derivatives import (
     desc_of,
     func_folder,
 )
-from bids_ecgcn.store import migrate
 from bids_ecgcn.store.manifest import Manifest, checksum, keep_copy, remove_page
 from bids_ecgcn.store.schema import write_described
 
@@ -418,7 +418,7 @@ def _model_files(folder: Path) -> list[Path]:
     for receipt in receipts(folder.parent, folder.name):
         if receipt.result:
             tables.append(receipt.result.files(folder.parent).path("meas-groupsem_relmat.tsv"))
-    paths = []
+    paths: list[Path] = []
     for table in tables:
         sidecar = table.with_suffix(".json")
         if sidecar.is_file() and b'"Model":' in sidecar.read_bytes():

@@ -27,8 +27,8 @@ from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
 from bids_ecgcn.models.base import Inputs, State
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.typical import Typical, phenotype_flags
-from bids_ecgcn.store import migrate
 from bids_ecgcn.settings.common import Strategy
+from bids_ecgcn.store import migrate
 
 # Raise this with any change to the keys below, or to what the forward pass makes of them.
 MODEL_VERSION = 3

@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def extracted(statuses: Iterable[SubjectStatus]) -> list[str]:
-    """The names of the denoising strategies in the outputs, in order; none for parcellated input."""
+    """The names of the outputs' denoising strategies, in order. Parcellated input has none."""
     records = [run for status in statuses for run in (*status.runs, *status.further)]
     records.sort(key=lambda record: record.strategy)
     return list(dict.fromkeys(run.denoising.name for run in records if run.denoising))
