@@ -25,7 +25,7 @@ from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.kernel import RIDGE_PENALTIES, SVM_COSTS
 from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.models.selection import MAX_ITERATIONS, PATH_TOLERANCE, SHARES, inner_folds, select
-from bids_ecgcn.participant.plan import Plan
+from bids_ecgcn.participant.plan import ParticipantPlan
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 from tests.cohorts import inputs_of
@@ -39,7 +39,7 @@ def means(values, rows):
 
 
 def surface(kind, tree, atlas, volumes, peer):
-    (run,) = Plan.of(tree.root, tree.out, ParticipantSettings()).jobs[0].runs
+    (run,) = ParticipantPlan.of(tree.root, tree.out, ParticipantSettings()).jobs[0].runs
     kept = RNG.random(volumes) > 0.05
     work = f"{kind} to regional means, {volumes} volumes"
     compare(work, lambda: open_bold(run).means([atlas], kept), "nibabel", peer, 3)

@@ -44,7 +44,7 @@ from bids_ecgcn.store.group import (
     write_settings,
 )
 from bids_ecgcn.store.record import GroupEcRecord, OrientationRecord, PredictionRecord
-from bids_ecgcn.store.saved_model import FOLDER, Parts, TrainingRecord, write_model
+from bids_ecgcn.store.saved_model import FOLDER, ModelParts, TrainingRecord, write_model
 from bids_ecgcn.store.scans import ParticipantOutputs
 from bids_ecgcn.store.schema import write_result
 
@@ -219,7 +219,7 @@ def save_final_model(
     else:
         fitted, typical = trained
         encoder = encoder_of(study.cohort, settings, target.column).only(fitted.terms)
-        parts = Parts(fitted, _template(study), typical, encoder)
+        parts = ModelParts(fitted, _template(study), typical, encoder)
         write_model(folder / FOLDER, about, parts)
 
 

@@ -23,8 +23,8 @@ from bids_ecgcn.inputs.atlases.files import FOLDER_VARIABLE, atlas_folder, templ
 from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
 from bids_ecgcn.inputs.bids.names import Selection
 from bids_ecgcn.inputs.phenotypes.participants import table_roots
-from bids_ecgcn.participant.plan import Job, Plan
-from bids_ecgcn.participant.run import Context, kept_result
+from bids_ecgcn.participant.plan import ParticipantPlan, SubjectJob
+from bids_ecgcn.participant.run import ParticipantCall, kept_result
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.store import runs as status
 from bids_ecgcn.store.group import check_replaceable, check_same_question
@@ -44,12 +44,12 @@ def missing(
     input_dir: Path, output_dir: Path, settings: ParticipantSettings
 ) -> tuple[list[ParticipantSettings], list[Path]]:
     """A call's settings for each unfinished subject, and the status files that it will renew."""
-    plan = Plan.of(input_dir, output_dir, settings)
+    plan = ParticipantPlan.of(input_dir, output_dir, settings)
     if idle := [job.subject.name for job in plan.jobs if not (job.runs or job.subject.ambiguous)]:
         log.warning("No run to take: %s.", listing(idle))
     jobs = [job for job in plan.jobs if job.runs or job.subject.ambiguous]
     model = plan.predictor.model.checksum if plan.predictor else None
-    to_do = [job for job in jobs if not _finished(plan.context, model, job)]
+    to_do = [job for job in jobs if not _finished(plan.call, model, job)]
     log.info("Subjects: %d finished, %d to do.", len(jobs) - len(to_do), len(to_do))
     outdated = {
         status.status_path(output_dir, job.subject.name, run.entities.get("ses"))
@@ -175,7 +175,7 @@ def write_scripts(folder: Path, texts: Mapping[str, str]) -> None:
     write_text(marker, "".join(f"{name} {digest}\n" for name, digest in manifest.written.items()))
 
 
-def _finished(context: Context, model: str | None, job: Job) -> bool:
+def _finished(context: ParticipantCall, model: str | None, job: SubjectJob) -> bool:
     """Whether the subject's job would change nothing. `model` is the checksum of --model."""
     output_dir = context.output_dir
     subject = job.subject
@@ -194,7 +194,7 @@ def _finished(context: Context, model: str | None, job: Job) -> bool:
     return prediction.is_file() and read_json(prediction).get("ModelChecksum") == model
 
 
-def _for_one(settings: ParticipantSettings, job: Job) -> ParticipantSettings:
+def _for_one(settings: ParticipantSettings, job: SubjectJob) -> ParticipantSettings:
     """A call refuses a session or task that none of its subjects has, so name only this one's."""
 
     def own(key: str, labels: tuple[str, ...]) -> tuple[str, ...]:

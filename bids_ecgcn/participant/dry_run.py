@@ -14,15 +14,15 @@ from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
 from bids_ecgcn.inputs.readers.images import open_bold, timing
 from bids_ecgcn.inputs.readers.regional import read_parcellated
 from bids_ecgcn.inputs.sources import read_sidecars, require, sidecar_repetition_time
-from bids_ecgcn.participant.plan import Plan
-from bids_ecgcn.participant.run import Context, kept_result
+from bids_ecgcn.participant.plan import ParticipantPlan
+from bids_ecgcn.participant.run import ParticipantCall, kept_result
 from bids_ecgcn.settings.participant import ParticipantSettings
 
 log = logging.getLogger(__name__)
 
 
-def show_plan(input_dir: Path, plan: Plan) -> None:
-    context = plan.context
+def show_plan(input_dir: Path, plan: ParticipantPlan) -> None:
+    call = plan.call
     atlases = plan.atlases
     if plan.predictor:
         log.info("Model: %s, for %s.", plan.predictor.model.name, plan.predictor.model.target.kind)
@@ -39,9 +39,9 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
             log.info("%s: %s, so it would be withdrawn.", record.name, why)
         for run in job.runs:
             try:
-                source, seconds, length = _describe(run, context)
+                source, seconds, length = _describe(run, call)
             except InputError as error:
-                if kept_result(context, run):
+                if kept_result(call, run):
                     kept += 1
                     log.info("%s: would be kept as finished, though inputs are absent.", run.name)
                 else:
@@ -55,27 +55,27 @@ def show_plan(input_dir: Path, plan: Plan) -> None:
     counts = f"{len(ready)} ready, {also_kept}{troubled} would fail"
     log.info("Subjects: %d. Runs: %s.", len(plan.jobs), counts)
     log.info("Read from: %s.", _tally(source for source, _ in ready))
-    if len(context.settings.strategies) > 1:
-        log.info("Strategies: %s.", ", ".join(each.name for each in context.settings.strategies))
+    if len(call.settings.strategies) > 1:
+        log.info("Strategies: %s.", ", ".join(each.name for each in call.settings.strategies))
     log.info("TRs: %s.", _tally(seconds for _, seconds in ready))
     scanned = {
         job.subject.name: {run.entities.get("ses", "") for run in job.runs} - {""}
         for job in plan.jobs
         if job.runs
     }
-    log.info("Labels: %s", _labels(input_dir, context.settings, scanned))
+    log.info("Labels: %s", _labels(input_dir, call.settings, scanned))
 
 
-def _describe(run: Run, context: Context) -> tuple[str, float | None, str]:
+def _describe(run: Run, call: ParticipantCall) -> tuple[str, float | None, str]:
     """What would be read, its TR, and its size in words. Raises if the run would fail."""
     if run.problem:
         raise InputError(run.problem)
     for path in run.paths:
         require(path)
     file = run.data[0]
-    settings = context.settings
+    settings = call.settings
     if file.matched or file.suffix in MATRICES:  # Only the content shows what such a file is.
-        read = read_parcellated(run, context.dataset.generator, settings)
+        read = read_parcellated(run, call.dataset.generator, settings)
         rows, regions = read.series.shape
         held = read.matrix or f"{rows} volumes"
         size = f", {held} of {regions} regions"

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import sweep
 from bids_ecgcn.parallel.compute import Compute
-from bids_ecgcn.participant.plan import Job, Plan, finished_atlases
-from bids_ecgcn.participant.run import Context, explain, kept_result, process_file
+from bids_ecgcn.participant.plan import ParticipantPlan, SubjectJob, finished_atlases
+from bids_ecgcn.participant.run import ParticipantCall, explain, kept_result, process_file
 from bids_ecgcn.report.neighbours import Neighbours, of_subjects
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.participant import LONGEST_TR
@@ -92,7 +92,7 @@ def run_participant(
     compute = Compute.from_settings(settings)
     if settings.reports_only:
         return _write_pages(output_dir, settings, compute)
-    plan = Plan.of(input_dir, output_dir, settings)
+    plan = ParticipantPlan.of(input_dir, output_dir, settings)
     if settings.dry_run:
         from bids_ecgcn.participant.dry_run import show_plan
 
@@ -100,8 +100,8 @@ def run_participant(
         return Summary()
 
     jobs = plan.jobs
-    dataset = plan.context.dataset
-    parcellations = plan.context.parcellations
+    dataset = plan.call.dataset
+    parcellations = plan.call.parcellations
     remove_orphan_pages(output_dir)
     copies = set(output_dir.glob(_COPIES)) if output_dir.is_dir() else None
     derivatives.write_dataset(output_dir, dataset, plan.atlases)
@@ -119,7 +119,7 @@ def run_participant(
         light = settings.no_reports and compute.workers <= MAX_THREADS
     else:
         light = sum(len(job.runs) for job in jobs) <= FEW_TABLES
-    work = partial(process_subject, plan.context, plan.predictor, threads)
+    work = partial(process_subject, plan.call, plan.predictor, threads)
     processes = bool(settings.scheduler or not light)
     folders = (dataset.root, output_dir)
     around = {} if settings.no_reports else of_subjects(dataset.subjects())
@@ -140,7 +140,7 @@ class SubjectResult:
 
     records: list[RunRecord] = field(default_factory=list)
     reused: int = 0
-    absent: list[str] = field(default_factory=list)  # Kept, though inputs are out of reach
+    absent: list[str] = field(default_factory=list)  # KeptResult, though inputs are out of reach
     forgotten: list[str] = field(default_factory=list)  # Runs or atlases that were withdrawn
     errors: dict[str, str] = field(default_factory=dict)  # Of steps that belong to no one run
     flags: list[str] = field(default_factory=list)  # Reasons to doubt --model's score
@@ -149,14 +149,14 @@ class SubjectResult:
 
 
 def process_subject(
-    context: Context,
+    call: ParticipantCall,
     predictor: "Predictor | None",
     workers: int,
-    task: tuple[Job, Neighbours | None],
+    task: tuple[SubjectJob, Neighbours | None],
 ) -> SubjectResult:
     """Do a subject's steps in order, with its runs on up to `workers` threads."""
     job, around = task
-    output_dir = context.output_dir
+    output_dir = call.output_dir
     subject = job.subject
     outcome = SubjectResult()
     folder = output_dir / subject.name
@@ -164,11 +164,11 @@ def process_subject(
     if predictor or job.withdrawn:
         outcome.unscored = withdraw_prediction(folder)
     _withdraw(output_dir, job.withdrawn, outcome)
-    _process_runs(context, job, workers, outcome)
+    _process_runs(call, job, workers, outcome)
     if subject.ambiguous:
         outcome.errors[subject.name] = subject.reason
     if predictor:
-        _score(context, predictor, folder, outcome)
+        _score(call, predictor, folder, outcome)
 
     sweep(folder.rglob("*.partial"))
     for session in {record.entities.get("ses") for record in (*outcome.records, *job.withdrawn)}:
@@ -176,11 +176,11 @@ def process_subject(
     no_runs = not status.current_records(output_dir, subject.name)
     status.write_status(output_dir, subject.name, None, subject.reason if no_runs else "")
 
-    if not context.settings.no_reports:
+    if not call.settings.no_reports:
         try:
             write_page(output_dir, (subject.name, around))
         except Exception as error:
-            outcome.errors[f"{subject.name}.html"] = explain(error, context)
+            outcome.errors[f"{subject.name}.html"] = explain(error, call)
     outcome.copies = sorted(path.name for path in set(folder.rglob(_COPIES)) - copies)
     return outcome
 
@@ -191,12 +191,14 @@ def write_page(output_dir: Path, task: tuple[str, Neighbours | None]) -> None:
     write_subject_page(output_dir, *task)
 
 
-def _process_runs(context: Context, job: Job, workers: int, outcome: SubjectResult) -> None:
+def _process_runs(
+    call: ParticipantCall, job: SubjectJob, workers: int, outcome: SubjectResult
+) -> None:
     """Keep or make the result of each run under each denoising strategy."""
-    output_dir = context.output_dir
+    output_dir = call.output_dir
     subject = job.subject.name
     earlier_atlases = {record.atlas for record in status.results(output_dir, subject)}
-    strategies = context.under_each_strategy()
+    strategies = call.under_each_strategy()
     kept = {}
     to_do = defaultdict(list)  # By file, so that its atlases share one reading
     for run in job.runs:
@@ -214,13 +216,13 @@ def _process_runs(context: Context, job: Job, workers: int, outcome: SubjectResu
     outcome.reused = len(kept)
     outcome.absent = [each.record.name for each in kept.values() if each.absent]
 
-    redone = {(run.name, run.atlas) for run in job.runs if context.key(run) not in kept}
+    redone = {(run.name, run.atlas) for run in job.runs if call.key(run) not in kept}
     # A score of the earlier series would no longer hold. A new atlas changes none of them.
     if any(atlas in {"", *earlier_atlases} for _, atlas in redone):
         outcome.unscored |= withdraw_prediction(output_dir / subject)
 
     records = {key: each.record for key, each in kept.items()}
-    work = partial(process_file, context, kept)
+    work = partial(process_file, call, kept)
     tasks = list(to_do.values())
     threaded = min(workers, len(tasks)) > 1
     for made in Compute(workers).map(work, tasks) if threaded else map(work, tasks):
@@ -234,7 +236,9 @@ def _process_runs(context: Context, job: Job, workers: int, outcome: SubjectResu
     _withdraw(output_dir, outdated, outcome)
 
 
-def _score(context: Context, predictor: "Predictor", folder: Path, outcome: SubjectResult) -> None:
+def _score(
+    call: ParticipantCall, predictor: "Predictor", folder: Path, outcome: SubjectResult
+) -> None:
     """As at the group level, a run counts only if it is done under every atlas."""
     own = [record for record in outcome.records if record.strategy == predictor.strategy]
     unusable = {record.name for record in own if record.status is not Status.DONE}
@@ -242,10 +246,10 @@ def _score(context: Context, predictor: "Predictor", folder: Path, outcome: Subj
     if not done:
         return
     try:
-        outcome.flags = list(predictor.predict(context.output_dir, folder.name, done))
+        outcome.flags = list(predictor.predict(call.output_dir, folder.name, done))
         outcome.unscored = False
     except Exception as error:
-        outcome.errors[f"{folder.name}_prediction.tsv"] = explain(error, context)
+        outcome.errors[f"{folder.name}_prediction.tsv"] = explain(error, call)
     record_prediction(folder)
 
 
@@ -281,7 +285,7 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
 
 
 def _summarise(
-    jobs: Sequence[Job], outcomes: Sequence[SubjectResult], several_atlases: bool
+    jobs: Sequence[SubjectJob], outcomes: Sequence[SubjectResult], several_atlases: bool
 ) -> Summary:
     """Log what became of the runs, and what the user should know about them."""
     records = [record for outcome in outcomes for record in outcome.records]

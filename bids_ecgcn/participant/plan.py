@@ -1,7 +1,7 @@
 """What a participant-level call is to do. A bad call is refused before anything is written.
 
-`Plan.of` finds the subjects and their runs, and compares them with the receipts in the output
-folder. Each subject becomes a `Job`: the runs to keep or make, and the earlier results to withdraw.
+`ParticipantPlan.of` finds the subjects and their runs, and compares them with the receipts in the output
+folder. Each subject becomes a `SubjectJob`: the runs to keep or make, and the earlier results to withdraw.
 """
 
 import logging
@@ -45,7 +45,7 @@ from bids_ecgcn.inputs.processing import (
 )
 from bids_ecgcn.inputs.readers.regional import Transposed, read_parcellated, read_regional
 from bids_ecgcn.inputs.sources import Sameness, compare
-from bids_ecgcn.participant.run import Context, kept_result, result_as_asked
+from bids_ecgcn.participant.run import ParticipantCall, kept_result, result_as_asked
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.settings.participant import (
@@ -77,7 +77,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Job:
+class SubjectJob:
     """One subject's share of the call."""
 
     subject: Subject
@@ -91,11 +91,11 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ParticipantPlan:
     """A call that has passed its checks."""
 
-    context: Context
-    jobs: Sequence[Job]
+    call: ParticipantCall
+    jobs: Sequence[SubjectJob]
     predictor: "Predictor | None"
     input_atlases: Sequence[Atlas]  # Of parcellated input
 
@@ -118,24 +118,24 @@ class Plan:
         if not any(subject.parcellated for subject in subjects):
             settings = _with_models_strategy(settings, output_dir)
         chooser = Chooser(dataset, settings, selection, choices)
-        context = Context(dataset, output_dir, settings, selection, parcellations)
-        jobs = [_job(context, chooser, subject) for subject in subjects]
-        _check_runs(context, jobs)
+        call = ParticipantCall(dataset, output_dir, settings, selection, parcellations)
+        jobs = [_job(call, chooser, subject) for subject in subjects]
+        _check_runs(call, jobs)
         runs = [run for job in jobs for run in job.runs]
         _check_time_axis(runs, settings)
         if not settings.dry_run:
-            _check_each_atlas(context, runs)
+            _check_each_atlas(call, runs)
         if not settings.overwrite:
-            _check_nothing_is_replaced(context, jobs)
+            _check_nothing_is_replaced(call, jobs)
         predictor = None
         if settings.model:
             from bids_ecgcn.participant.score import Predictor
 
-            predictor = Predictor.prepare(input_dir, context, runs)
-            _check_for_scoring(context, jobs, predictor.model.training.settings)
+            predictor = Predictor.prepare(input_dir, call, runs)
+            _check_for_scoring(call, jobs, predictor.model.training.settings)
         if not settings.participant_label:
             _warn_of_strays(dataset, output_dir)
-        return cls(context, jobs, predictor, _input_atlases(context, runs))
+        return cls(call, jobs, predictor, _input_atlases(call, runs))
 
 
 def _find_subjects(
@@ -158,37 +158,37 @@ def _has_images(subjects: Sequence[Subject], settings: ParticipantSettings) -> b
     return False
 
 
-def _job(context: Context, chooser: Chooser, subject: Subject) -> Job:
-    receipts = status.receipts(context.output_dir, subject.name)
+def _job(call: ParticipantCall, chooser: Chooser, subject: Subject) -> SubjectJob:
+    receipts = status.receipts(call.output_dir, subject.name)
     listed = [each.current for each in receipts if each.current]
     finished = [each.result for each in receipts if each.result and not each.result.strategy]
     runs = []
     for run in chooser.runs(subject):
-        runs += _with_known_atlas(context, run, finished)
-    gone, absent = _left_input(context, subject, runs, listed)
+        runs += _with_known_atlas(call, run, finished)
+    gone, absent = _left_input(call, subject, runs, listed)
     runs += absent
     # What --overwrite does not name again is dropped: an atlas, or a strategy.
-    asked = {own.key(run) for own in context.under_each_strategy() for run in runs}
-    overwritten = {run.name for run in runs if run.atlas and context.settings.overwrite}
+    asked = {own.key(run) for own in call.under_each_strategy() for run in runs}
+    overwritten = {run.name for run in runs if run.atlas and call.settings.overwrite}
     withdrawn = [
         record
         for record in listed
         if (record.name, record.atlas) in gone
         or (record.atlas and record.name in overwritten and record.key not in asked)
     ]
-    return Job(subject, runs, sorted(withdrawn, key=lambda record: bool(record.strategy)))
+    return SubjectJob(subject, runs, sorted(withdrawn, key=lambda record: bool(record.strategy)))
 
 
-def _with_known_atlas(context: Context, run: Run, finished: Sequence[RunRecord]) -> list[Run]:
+def _with_known_atlas(call: ParticipantCall, run: Run, finished: Sequence[RunRecord]) -> list[Run]:
     """A run whose data are all gone shows its atlases only in its earlier results."""
     if run.atlas or run.alternatives:
         return [run]
-    earlier = [each for each in finished if each.name == run.name and context.asks_for_atlas(each)]
+    earlier = [each for each in finished if each.name == run.name and call.asks_for_atlas(each)]
     return [replace(run, atlas=each.atlas) for each in earlier] or [run]
 
 
 def _left_input(
-    context: Context, subject: Subject, runs: Sequence[Run], listed: Sequence[RunRecord]
+    call: ParticipantCall, subject: Subject, runs: Sequence[Run], listed: Sequence[RunRecord]
 ) -> tuple[set[tuple[str, str]], list[Run]]:
     """The earlier runs that this call covers and no longer finds: the gone, and the absent.
 
@@ -204,12 +204,12 @@ def _left_input(
     for record in listed:
         key = acquisition(record.entities)
         present = key in found and names.get(key, record.name) == record.name
-        if present or record.strategy or not context.selection.takes(record.entities):
+        if present or record.strategy or not call.selection.takes(record.entities):
             continue
-        last = status.intact_result(record.files(context.output_dir))
+        last = status.intact_result(record.files(call.output_dir))
         if not last or _is_replaced(last, subject):
             gone.add((record.name, record.atlas))
-        elif context.asks_for_atlas(last):
+        elif call.asks_for_atlas(last):
             problem = f"{record.name} is no longer in the input."
             absent.append(Run(record.entities, record.atlas, problem=problem))
     return gone, absent
@@ -243,58 +243,60 @@ def _with_models_strategy(settings: ParticipantSettings, output_dir: Path) -> Pa
     return replace(settings, denoise=((first or needed).name, needed.name))
 
 
-def _check_runs(context: Context, jobs: Sequence[Job]) -> None:
+def _check_runs(call: ParticipantCall, jobs: Sequence[SubjectJob]) -> None:
     known = [entities for job in jobs for entities in job.entities]
     if known:
-        check_labels(context.settings, known)
-        check_filter(context.settings.bids_filter_file, _file_entities(context, jobs))
+        check_labels(call.settings, known)
+        check_filter(call.settings.bids_filter_file, _file_entities(call, jobs))
     if not any(job.runs for job in jobs):
         subjects = (job.subject for job in jobs)
         raise InputError(max(subjects, key=lambda each: (each.ambiguous, bool(each.found))).reason)
 
 
-def _file_entities(context: Context, jobs: Sequence[Job]) -> Iterator[Mapping[str, str]]:
+def _file_entities(
+    call: ParticipantCall, jobs: Sequence[SubjectJob]
+) -> Iterator[Mapping[str, str]]:
     """The entities of this call's files, then everyone's: one filter file serves all jobs."""
     own = {job.subject.name: job.subject for job in jobs}
 
     def of(subject: Subject) -> Iterator[Mapping[str, str]]:
         for file in (file for run in subject.found for file in run.files):
             yield {"space": space_of(file), **file.named}
-        for record in status.results(context.output_dir, subject.name):
+        for record in status.results(call.output_dir, subject.name):
             file = parse(Path((record.quality.source_files or [""])[0]))
             yield {"space": space_of(file), **file.named, **record.entities}
 
     for subject in own.values():
         yield from of(subject)
-    for name in context.dataset.subjects():
+    for name in call.dataset.subjects():
         if name not in own:
-            yield from of(find_subject(context.dataset, name, Selection()))
+            yield from of(find_subject(call.dataset, name, Selection()))
 
 
-def _check_each_atlas(context: Context, runs: Sequence[Run]) -> None:
+def _check_each_atlas(call: ParticipantCall, runs: Sequence[Run]) -> None:
     """Refuse a call that could do nothing for one of its atlases."""
     for atlas in dict.fromkeys(run.atlas for run in runs if run.atlas) or [""]:
         own = [run for run in runs if run.atlas == atlas]
-        if not any(not run.problem or result_as_asked(context, run) for run in own):
+        if not any(not run.problem or result_as_asked(call, run) for run in own):
             raise InputError(own[0].problem)
 
 
-def _check_nothing_is_replaced(context: Context, jobs: Sequence[Job]) -> None:
+def _check_nothing_is_replaced(call: ParticipantCall, jobs: Sequence[SubjectJob]) -> None:
     remedy = "Choose another OUTPUT_DIR, or give --overwrite to replace those results."
-    check_same_study(context.dataset, context.output_dir, remedy, may_grow=True)
+    check_same_study(call.dataset, call.output_dir, remedy, may_grow=True)
     for job in jobs:
-        receipts = status.receipts(context.output_dir, job.subject.name)
-        for own in context.under_each_strategy():
+        receipts = status.receipts(call.output_dir, job.subject.name)
+        for own in call.under_each_strategy():
             _check_settings(own, job.runs, receipts)
 
 
 def _check_settings(
-    context: Context, runs: Sequence[Run], receipts: Sequence[status.Receipt]
+    call: ParticipantCall, runs: Sequence[Run], receipts: Sequence[status.Receipt]
 ) -> None:
     """Refuse to replace one subject's results, or to add an atlas to them, under other settings."""
     for receipt in receipts:
         last = receipt.result
-        if not (last and last.fingerprint) or last.strategy != context.strategy:
+        if not (last and last.fingerprint) or last.strategy != call.strategy:
             continue
         if last.strategy and not receipt.current:
             continue
@@ -303,56 +305,58 @@ def _check_settings(
                 continue
             if run.atlas != last.atlas and not receipt.current:
                 continue
-            changed = _other_settings(context, run, last.fingerprint, last)
+            changed = _other_settings(call, run, last.fingerprint, last)
             if changed:
                 raise InputError(
-                    f"{context.output_dir} holds results of other settings: for {last.name}, "
+                    f"{call.output_dir} holds results of other settings: for {last.name}, "
                     f"{described(changed)}. Repeat those settings, choose another OUTPUT_DIR, or "
-                    "give --overwrite to replace them." + _how_to_add(context, last, changed)
+                    "give --overwrite to replace them." + _how_to_add(call, last, changed)
                 )
 
 
-def _how_to_add(context: Context, last: RunRecord, changed: dict) -> str:
+def _how_to_add(call: ParticipantCall, last: RunRecord, changed: dict) -> str:
     if last.denoising is None or not changed.keys() <= {"denoise", "gsr"}:
         return ""
-    names = dict.fromkeys(each.name for each in (last.denoising, *context.settings.strategies))
+    names = dict.fromkeys(each.name for each in (last.denoising, *call.settings.strategies))
     return f" To add a strategy, name theirs first: --denoise {' '.join(names)}."
 
 
-def _other_settings(context: Context, run: Run, made: Fingerprint, last: RunRecord) -> dict:
-    changed = differences(made.settings, context.rerun_key(run, last.parcellated))
+def _other_settings(call: ParticipantCall, run: Run, made: Fingerprint, last: RunRecord) -> dict:
+    changed = differences(made.settings, call.rerun_key(run, last.parcellated))
     if run.atlas != last.atlas:
         return {name: values for name, values in changed.items() if name not in OF_ATLAS}
-    if run.data and context.relative(run.data[0].path) not in made.files:
-        changed |= differences(made.choices, context.choices)
-        if not (context.dataset.root / next(iter(made.files))).exists():
+    if run.data and call.relative(run.data[0].path) not in made.files:
+        changed |= differences(made.choices, call.choices)
+        if not (call.dataset.root / next(iter(made.files))).exists():
             changed.pop("input_desc", None)  # The input was corrected; no other file was chosen.
     return changed
 
 
-def _check_for_scoring(context: Context, jobs: Sequence[Job], trained: Mapping[str, Any]) -> None:
+def _check_for_scoring(
+    call: ParticipantCall, jobs: Sequence[SubjectJob], trained: Mapping[str, Any]
+) -> None:
     """Refuse to pool sessions unasked, or to score input that was processed in another way."""
     stated: dict[str, dict[str, Processing]] = defaultdict(dict)
     for job in jobs:
         sessions = sorted({run.entities.get("ses", "") for run in job.runs})
-        if len(sessions) > 1 and not context.selection.names_several("ses"):
+        if len(sessions) > 1 and not call.selection.names_several("ses"):
             raise InputError(
                 f"{job.subject.name} has several sessions ({listing(sessions)}), and --model gives "
                 "one score. Name the one to score with --session-label, or several to pool them."
             )
         for run in job.runs:
-            processing = _processing(context, run)
+            processing = _processing(call, run)
             if processing is not None:
                 stated[run.atlas][run.name] = processing
     shared = {atlas: shared_processing(runs) for atlas, runs in stated.items()}
     check_like_training(trained.get("input_processing", {}), shared.get(trained["atlas"], {}))
 
 
-def _processing(context: Context, run: Run) -> Processing | None:
+def _processing(call: ParticipantCall, run: Run) -> Processing | None:
     if not run.problem:
         with suppress(InputError):  # The run will fail on its own.
             return processing_of(run.paths)
-    kept = kept_result(context, run)
+    kept = kept_result(call, run)
     return kept.record.processing if kept else None
 
 
@@ -471,20 +475,20 @@ def _vary_in_regions(shapes: Sequence[tuple[int, ...]]) -> bool:
     return bool(np.mean(np.abs(regions / np.median(regions) - 1) > FEW_REGIONS) > FEW_FILES)
 
 
-def _input_atlases(context: Context, runs: Sequence[Run]) -> list[Atlas]:
+def _input_atlases(call: ParticipantCall, runs: Sequence[Run]) -> list[Atlas]:
     """The atlases of parcellated input, each by the columns of its first run that can be read."""
-    check_parcellated(context.settings.regions, not context.parcellations)
-    if context.parcellations:
+    check_parcellated(call.settings.regions, not call.parcellations)
+    if call.parcellations:
         return []
     names = list(dict.fromkeys(run.atlas for run in runs if run.atlas))
-    files = assign_files(context.settings.regions, names)
-    root = context.dataset.root
+    files = assign_files(call.settings.regions, names)
+    root = call.dataset.root
     found = []
     for name in names:
-        headers = (_columns(context, run) for run in runs if run.atlas == name)
+        headers = (_columns(call, run) for run in runs if run.atlas == name)
         columns = next(filter(None, headers), None)
         if columns:
-            found.append(input_atlas(context.output_dir, name, columns, files.get(name), root))
+            found.append(input_atlas(call.output_dir, name, columns, files.get(name), root))
     return found
 
 
@@ -501,13 +505,13 @@ def finished_atlases(
     ]
 
 
-def _columns(context: Context, run: Run) -> list[str]:
-    finished = result_as_asked(context, run) if run.problem else None
+def _columns(call: ParticipantCall, run: Run) -> list[str]:
+    finished = result_as_asked(call, run) if run.problem else None
     if finished and finished.parcellated:
-        return _written_columns(context.output_dir, finished)
+        return _written_columns(call.output_dir, finished)
     if run.parcellated:
         with suppress(InputError, OSError):  # That run will fail on its own.
-            return read_parcellated(run, context.dataset.generator, context.settings).names
+            return read_parcellated(run, call.dataset.generator, call.settings).names
     return []
 
 

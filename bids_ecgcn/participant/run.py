@@ -26,8 +26,8 @@ from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
 from bids_ecgcn.inputs.sources import Sameness, compare, file_digest
 from bids_ecgcn.participant.series import (
     ImageSource,
-    Measured,
-    Source,
+    MeansSource,
+    Measurements,
     StoredSource,
     from_images,
     from_table,
@@ -58,7 +58,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Context:
+class ParticipantCall:
     """What every run of one participant-level call shares."""
 
     dataset: Dataset
@@ -127,51 +127,51 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Kept:
+class KeptResult:
     """An earlier result that still holds."""
 
     record: RunRecord
     absent: bool  # Some of its inputs are out of reach now
 
 
-def kept_result(context: Context, run: Run) -> Kept | None:
+def kept_result(call: ParticipantCall, run: Run) -> KeptResult | None:
     """The result that makes the run needless, even if a failed attempt has come since."""
-    last = result_as_asked(context, run)
+    last = result_as_asked(call, run)
     if not (last and last.fingerprint):
         return None
     made = last.fingerprint
-    root = context.dataset.root
-    now = context.fingerprint(run, last.parcellated)
+    root = call.dataset.root
+    now = call.fingerprint(run, last.parcellated)
     alike = {name for name, digest in made.files.items() if now.files.get(name, "") == digest}
     matches = {compare(root / name, made.files[name]) for name in made.files.keys() - alike}
     same_files = made.files.keys() == now.files.keys() and matches <= {Sameness.SAME}
     if same_files and made.circumstances == now.circumstances:
         record = migrate.with_facts_of_input(replace(last, fingerprint=now), run)
-        return Kept(record, absent=False)
+        return KeptResult(record, absent=False)
     absent = Sameness.ABSENT in matches or not all((root / name).exists() for name in made.files)
     if absent and Sameness.CHANGED not in matches and _nothing_new(made, now):
-        return Kept(last, absent=True)
+        return KeptResult(last, absent=True)
     return None
 
 
-def result_as_asked(context: Context, run: Run) -> RunRecord | None:
+def result_as_asked(call: ParticipantCall, run: Run) -> RunRecord | None:
     """The run's result under this call's settings, whether its inputs have changed or not."""
-    last = status.intact_result(context.files(run))
+    last = status.intact_result(call.files(run))
     if not (last and last.fingerprint):
         return None
-    changed = differences(last.fingerprint.settings, context.rerun_key(run, last.parcellated))
+    changed = differences(last.fingerprint.settings, call.rerun_key(run, last.parcellated))
     return None if changed else last
 
 
 def process_file(
-    context: Context, kept: Mapping[RunKey, Kept], runs: Sequence[Run]
+    call: ParticipantCall, kept: Mapping[RunKey, KeptResult], runs: Sequence[Run]
 ) -> list[RunRecord]:
     """Make the results that are not `kept`. `runs` is one run under each atlas, all of one file."""
     made = []
     read_confounds = cache(ConfoundRegressors.read)
-    for run, image in zip(runs, _image_sources(context, runs), strict=True):
-        source: Source | None = image
-        for own in context.under_each_strategy():
+    for run, image in zip(runs, _image_sources(call, runs), strict=True):
+        source: MeansSource | None = image
+        for own in call.under_each_strategy():
             if own.key(run) in kept:
                 record = kept[own.key(run)].record
             else:
@@ -180,17 +180,17 @@ def process_file(
             if source is None and record.status is Status.FAILED and not record.strategy:
                 break  # The run has neither data nor a result, so one failure says it all.
             if StoredSource.can_serve(record):
-                root = context.dataset.root
-                source = StoredSource(record, context.output_dir, root, image, read_confounds)
+                root = call.dataset.root
+                source = StoredSource(record, call.output_dir, root, image, read_confounds)
     return made
 
 
-def explain(error: Exception, context: Context) -> str:
+def explain(error: Exception, call: ParticipantCall) -> str:
     """One line, with no absolute path: reasons are written to the outputs."""
     known = isinstance(error, InputError | OSError)
     text = str(error) if known else f"Unexpected {type(error).__name__}: {error}"
     text = " ".join(text.split())
-    folders = [str(context.dataset.root), str(context.output_dir)]
+    folders = [str(call.dataset.root), str(call.output_dir)]
     for folder in sorted(folders, key=len, reverse=True):  # One may lie within the other.
         text = text.replace(f"{folder}/", "")
     return text
@@ -202,43 +202,41 @@ def _nothing_new(made: Fingerprint, now: Fingerprint) -> bool:
     return (not new or new[0] in made.alternatives) and not differences(made.choices, now.choices)
 
 
-def _image_sources(context: Context, runs: Sequence[Run]) -> Sequence[ImageSource | None]:
+def _image_sources(call: ParticipantCall, runs: Sequence[Run]) -> Sequence[ImageSource | None]:
     """One for each atlas. They share one reading, which happens only when means are asked for."""
     if not runs[0].data or runs[0].parcellated:
         return [None] * len(runs)
     from bids_ecgcn.inputs.readers.images import SharedImage  # Tables need no nibabel.
 
-    image = SharedImage(runs[0], [context.parcellations[run.atlas] for run in runs])
+    image = SharedImage(runs[0], [call.parcellations[run.atlas] for run in runs])
     return [ImageSource(image, each) for each in image.parcellations]
 
 
-def _process(context: Context, run: Run, source: Source | None) -> RunRecord:
+def _process(call: ParticipantCall, run: Run, source: MeansSource | None) -> RunRecord:
     """Never raises for what is wrong with the run itself: one bad run must not stop the others."""
-    files = context.files(run)
+    files = call.files(run)
     status.begin(files)
     earlier = status.last_result(files)
     if earlier:
         files = replace(files, recorded=earlier.outputs)
-    record = RunRecord(
-        run.entities, run.atlas, Status.FAILED, run.problem, strategy=context.strategy
-    )
+    record = RunRecord(run.entities, run.atlas, Status.FAILED, run.problem, strategy=call.strategy)
     if source or not run.problem:
         try:
-            made = _attempt(context, run, source, files)
+            made = _attempt(call, run, source, files)
             files.manifest.remove_outdated()
             record = made
         except Exception as error:
             log.debug("%s failed", run.name, exc_info=True)
-            record = replace(record, reason=explain(error, context))
+            record = replace(record, reason=explain(error, call))
             files.manifest.remove_created()
     if record.status is Status.FAILED and status.intact_result(files):
         note = "Its earlier outputs, of other inputs or settings, are kept but unused."
         record = replace(record, reason=f"{record.reason} {note}")
-    status.write_receipt(context.output_dir, record)
+    status.write_receipt(call.output_dir, record)
     return record
 
 
-def _blank_record(context: Context, run: Run, source: Source | None) -> RunRecord:
+def _blank_record(call: ParticipantCall, run: Run, source: MeansSource | None) -> RunRecord:
     """A record of what the result will be made from. Stored means stand for their own files."""
     if isinstance(source, StoredSource):
         made = source.record.fingerprint
@@ -246,9 +244,9 @@ def _blank_record(context: Context, run: Run, source: Source | None) -> RunRecor
         scanner = source.record.scanner
         assert made is not None
         of_atlas = {name: value for name, value in made.settings.items() if name in OF_ATLAS}
-        made = replace(made, settings={"input": "images", **of_atlas, **context.rerun_key(run)})
+        made = replace(made, settings={"input": "images", **of_atlas, **call.rerun_key(run)})
     else:
-        made = context.fingerprint(run)
+        made = call.fingerprint(run)
         processing = processing_of(run.paths)
         scanner = scanner_of(run.sidecars)
     return RunRecord(
@@ -258,8 +256,8 @@ def _blank_record(context: Context, run: Run, source: Source | None) -> RunRecor
         settings=_of_series(made.settings),
         quality=Quality(list(made.files)),
         processing=processing,
-        simulated=context.dataset.simulated,
-        strategy=context.strategy,
+        simulated=call.dataset.simulated,
+        strategy=call.strategy,
         fingerprint=made,
         scanner=scanner,
     )
@@ -269,13 +267,15 @@ def _of_series(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in (*SOLVER, *OF_FILES)}
 
 
-def _attempt(context: Context, run: Run, source: Source | None, files: RunFiles) -> RunRecord:
-    settings = context.settings
-    record = _blank_record(context, run, source)
-    found = Measured(record.quality)
+def _attempt(
+    call: ParticipantCall, run: Run, source: MeansSource | None, files: RunFiles
+) -> RunRecord:
+    settings = call.settings
+    record = _blank_record(call, run, source)
+    found = Measurements(record.quality)
     try:
         if source is None:
-            series = from_table(run, context.dataset.generator, settings, found)
+            series = from_table(run, call.dataset.generator, settings, found)
         else:
             series = from_images(source, settings, found)
     except RunExcluded as error:
@@ -289,14 +289,14 @@ def _attempt(context: Context, run: Run, source: Source | None, files: RunFiles)
             _write_measures(series, files, settings, found)
             sidecar = facts | {"RegionCoverage": found.coverage, "Settings": record.settings}
             files.write_series(series, found.names, sidecar)
-    if found.arrays and not context.strategy:  # One QC file serves all strategies.
+    if found.arrays and not call.strategy:  # One QC file serves all strategies.
         files.write_quality(found.arrays)
     outputs = dict(sorted(files.manifest.written.items()))
     return replace(record, quality=found.quality, outputs=outputs)
 
 
 def _write_measures(
-    series: Array, files: RunFiles, settings: ParticipantSettings, found: Measured
+    series: Array, files: RunFiles, settings: ParticipantSettings, found: Measurements
 ) -> None:
     """Write each measure's matrix. Under a further strategy, only Pearson's is written."""
     estimates = {}  # All are made before the first replaces an earlier output.

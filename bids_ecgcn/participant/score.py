@@ -30,7 +30,7 @@ from bids_ecgcn.inputs.phenotypes.columns import bad_rows
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
 from bids_ecgcn.inputs.phenotypes.participants import NoParticipants, read_participants
 from bids_ecgcn.inputs.readers.regional import read_parcellated
-from bids_ecgcn.participant.run import Context, kept_result
+from bids_ecgcn.participant.run import ParticipantCall, kept_result
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store.derivatives import RunFiles
 from bids_ecgcn.store.runs import GROUP_SEM, RunRecord, write_prediction
@@ -50,7 +50,7 @@ class Predictor:
     unreadable: Mapping[str, str]  # By participant id: what is wrong with a cell of their row
 
     @classmethod
-    def prepare(cls, input_dir: Path, context: Context, runs: Sequence[Run]) -> Self:
+    def prepare(cls, input_dir: Path, context: ParticipantCall, runs: Sequence[Run]) -> Self:
         """Load `--model`, and refuse it unless the `runs` are, or will be, like its own."""
         settings = context.settings
         assert settings.model is not None
@@ -129,7 +129,7 @@ class Predictor:
         files.write_matrix("groupsem", weights, training.regions[run.atlas], sidecar)
 
 
-def _check_runs(model: SavedModel, context: Context, runs: Sequence[Run]) -> None:
+def _check_runs(model: SavedModel, context: ParticipantCall, runs: Sequence[Run]) -> None:
     trained = model.training
     first = next(iter(model.training.regions))
     for run in [run for run in runs if run.atlas == first] or runs:
@@ -150,7 +150,7 @@ def _check_runs(model: SavedModel, context: Context, runs: Sequence[Run]) -> Non
     model.check_order([each for each in series if each is not None])
 
 
-def _read_checked(model: SavedModel, run: Run, context: Context) -> Array | None:
+def _read_checked(model: SavedModel, run: Run, context: ParticipantCall) -> Array | None:
     """In the model's order of regions. Parcellated input shows its atlas only in its columns."""
     try:
         table = read_parcellated(run, context.dataset.generator, context.settings)

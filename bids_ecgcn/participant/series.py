@@ -1,7 +1,7 @@
 """From one run's files to its denoised (volume, region) series, or to the rule that excludes it.
 
 An image is parcellated first. Its regional means are then censored, filtered and freed of confounds
-(`from_images`; see `signal.denoise`). The means come from a `Source`: the image itself, or the QC
+(`from_images`; see `signal.denoise`). The means come from a `MeansSource`: the image itself, or the QC
 file that an earlier strategy stored. Parcellated input is only judged (`from_table`).
 """
 
@@ -144,11 +144,11 @@ class StoredSource:
         return migrate.stored_means(read_quality(path), self.record.quality) if path else {}
 
 
-Source = ImageSource | StoredSource
+MeansSource = ImageSource | StoredSource
 
 
 @dataclass
-class Measured:
+class Measurements:
     """What is known of a run so far. It outlives an exclusion, so that reports can show why."""
 
     quality: Quality
@@ -158,7 +158,7 @@ class Measured:
     empty: Array | None = None  # (volume,): found to hold no image
 
 
-def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Measured) -> Array:
+def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Measurements) -> Array:
     """Parcellated input is judged, but never denoised again."""
     if run.repeats_others:
         reason = (
@@ -185,7 +185,7 @@ def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Meas
     return table.series
 
 
-def from_images(source: Source, settings: ImageSettings, found: Measured) -> Array:
+def from_images(source: MeansSource, settings: ImageSettings, found: Measurements) -> Array:
     """Parcellate, then denoise the means: every step is linear, so the order does not matter."""
     raw = settings.strategy.raw
     found.names = source.names
@@ -221,7 +221,7 @@ def from_images(source: Source, settings: ImageSettings, found: Measured) -> Arr
     return np.where(present, series, np.nan)
 
 
-def _note_means(means: Means, found: Measured) -> None:
+def _note_means(means: Means, found: Measurements) -> None:
     found.quality = replace(found.quality, **means.quality)
     found.coverage = dict(zip(found.names, means.coverage.round(4).tolist(), strict=True))
     found.arrays |= {**means.pictures, "raw": means.series, "coverage": means.coverage}
@@ -250,7 +250,7 @@ def _displacement(
 
 
 def _keep(
-    volumes: int, dummies: int, displacement: Array | None, settings: Denoising, found: Measured
+    volumes: int, dummies: int, displacement: Array | None, settings: Denoising, found: Measurements
 ) -> Array:
     """Which volumes are neither dummies, censored nor empty."""
     steady = np.arange(volumes) >= dummies
@@ -298,7 +298,7 @@ def _cleaner(
     return cleaner
 
 
-def _judge_volumes(kept: Array, rules: QualityRules, found: Measured) -> None:
+def _judge_volumes(kept: Array, rules: QualityRules, found: Measurements) -> None:
     found.arrays["kept"] = kept
     found.quality.volumes = len(kept)
     found.quality.kept_volumes = int(kept.sum())
@@ -306,7 +306,7 @@ def _judge_volumes(kept: Array, rules: QualityRules, found: Measured) -> None:
         raise RunExcluded(broken)
 
 
-def _judge_regions(present: Array, rules: QualityRules, found: Measured) -> None:
+def _judge_regions(present: Array, rules: QualityRules, found: Measurements) -> None:
     found.quality.missing_regions = list(compress(found.names, ~present))
     if broken := region_rules(int(present.sum()), len(present), rules):
         raise RunExcluded(broken)

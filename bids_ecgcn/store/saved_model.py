@@ -107,7 +107,7 @@ class TrainingRecord:
 
 
 @dataclass(frozen=True, eq=False)
-class Parts:
+class ModelParts:
     """All that scoring a new person takes."""
 
     fitted: FittedPlus | migrate.VersionOne
@@ -123,7 +123,7 @@ class SavedModel:
     target: Target  # Without values: it only says what the scores predict
     shown: bool  # Whether its own study showed it to beat chance
     training: TrainingRecord
-    parts: Parts
+    parts: ModelParts
     study: Mapping[str, Any]  # Its groups and its result, to be repeated beside each score
     folder: Path  # Where it was read from
     people: int  # How many it was trained on
@@ -178,7 +178,7 @@ class SavedModel:
         return self.parts.typical.flags(cohort.series[0], self.pairs(person)) | found
 
 
-def write_model(folder: Path, about: Mapping[str, Any], parts: Parts | None) -> None:
+def write_model(folder: Path, about: Mapping[str, Any], parts: ModelParts | None) -> None:
     """Without `parts`, only the record is written, and `about` gives the `Reason`."""
     record = {"ModelVersion": MODEL_VERSION, "Software": f"bids_ecgcn {__version__}"}
     record |= {"CanScore": parts is not None, **about}
@@ -252,7 +252,7 @@ def _read(folder: Path) -> SavedModel:
     )
 
 
-def _read_parts(record: Mapping[str, Any], arrays: Mapping[str, Array]) -> Parts:
+def _read_parts(record: Mapping[str, Any], arrays: Mapping[str, Array]) -> ModelParts:
     fitted: FittedPlus | migrate.VersionOne
     if "State" in record:
         fitted = FittedPlus.from_state(State(record["State"], arrays))
@@ -265,7 +265,7 @@ def _read_parts(record: Mapping[str, Any], arrays: Mapping[str, Array]) -> Parts
     usual = record["Typical"]
     limits = tuple(usual["Similarity"]), usual["FewestVolumes"], usual["MostMissingRegions"]
     template = Template(arrays["cohort/norms"], arrays["cohort/penalties"])
-    return Parts(fitted, template, Typical(arrays["cohort/pattern"], *limits), phenotypes)
+    return ModelParts(fitted, template, Typical(arrays["cohort/pattern"], *limits), phenotypes)
 
 
 def _predictor_flags(fitted: FittedPlus, person: Inputs) -> dict[str, str]:

@@ -54,7 +54,7 @@ from bids_ecgcn.store.derivatives import (
 from bids_ecgcn.store.runs import RunRecord, Status, SubjectStatus, last_result, read_status
 from bids_ecgcn.store.usable import (
     REDO,
-    Usable,
+    UsableRuns,
     check_same_study,
     source_dataset,
     usable_runs,
@@ -174,7 +174,7 @@ def _runs_under(
     strategy: str,
     output_dir: Path,
     statuses: Mapping[str, SubjectStatus],
-    used: Mapping[str, Usable],
+    used: Mapping[str, UsableRuns],
     atlas: str,
 ) -> dict[str, list[RunRecord]]:
     """The `used` runs under one denoising strategy, of the people for whom all are usable there."""
@@ -303,7 +303,11 @@ def _shared_processing(
 
 
 def _read_atlas(
-    output_dir: Path, name: str, people: Mapping[str, Usable], file: Path | None, root: Path | None
+    output_dir: Path,
+    name: str,
+    people: Mapping[str, UsableRuns],
+    file: Path | None,
+    root: Path | None,
 ) -> AtlasScans:
     """Every run, with its regions in one order. `file` and `root` describe parcellated input."""
     scans: dict[str, list[Scan]] = defaultdict(list)

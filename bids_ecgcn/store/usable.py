@@ -187,7 +187,7 @@ def _compare_person(
 
 
 @dataclass(frozen=True)
-class Problem:
+class RunProblem:
     """Why a run, or all of a person's, cannot be used."""
 
     cause: str  # In words that all people with this problem share
@@ -196,11 +196,11 @@ class Problem:
 
 
 @dataclass
-class Usable:
+class UsableRuns:
     """One person's usable runs, and what is wrong with the others."""
 
     runs: list[dict[str, RunRecord]] = field(default_factory=list)  # Each one's record by atlas
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[RunProblem] = field(default_factory=list)
 
     @property
     def reason(self) -> str:
@@ -217,7 +217,7 @@ def usable_runs(
     selected: Mapping[str, Sequence[RunRecord]],
     atlases: Sequence[str],
     dataset: Dataset | None,
-) -> dict[str, Usable]:
+) -> dict[str, UsableRuns]:
     """A run is usable when it is done under every atlas, from the data that `dataset` has now."""
     matches: dict[RunKey, Sameness] = {}
     if dataset:
@@ -234,13 +234,13 @@ def usable_runs(
                 "It is no longer in INPUT_DIR. To take it all the same, restore its files, or "
                 "give an INPUT_DIR that holds only the participants table."
             )
-            people[subject] = Usable([], [Problem("No longer in the input", reason)])
+            people[subject] = UsableRuns([], [RunProblem("No longer in the input", reason)])
             continue
         person = _person(output_dir, selected[subject], atlases, matches)
         people[subject] = person
         if not status.finished:
             person.problems.insert(
-                0, Problem("Job not finished", f"Its job has not finished; {REDO}.")
+                0, RunProblem("Job not finished", f"Its job has not finished; {REDO}.")
             )
         if not person.runs and not person.problems:
             person.problems.append(_why_none(status, taken))
@@ -254,12 +254,12 @@ def _person(
     records: Sequence[RunRecord],
     atlases: Sequence[str],
     matches: Mapping[RunKey, Sameness],
-) -> Usable:
+) -> UsableRuns:
     runs: dict[tuple[str, ...], dict[str, RunRecord]] = defaultdict(dict)
     # One acquisition counts once, even if it is there under two spellings of its name.
     for record in sorted(records, key=lambda record: record.status is Status.DONE):
         runs[acquisition(record.entities)][record.atlas] = record
-    person = Usable()
+    person = UsableRuns()
     for _, run in sorted(runs.items()):
         found = [_problem(output_dir, run, a, len(atlases) > 1, matches) for a in atlases or run]
         person.problems += filter(None, found)
@@ -268,7 +268,7 @@ def _person(
     if len(person.runs) > 1:
         found = [_pooling_problem(output_dir, [run[a] for run in person.runs]) for a in atlases]
         if any(found):
-            return Usable([], list(filter(None, found)))
+            return UsableRuns([], list(filter(None, found)))
     return person
 
 
@@ -278,7 +278,7 @@ def _problem(
     atlas: str,
     several: bool,
     matches: Mapping[RunKey, Sameness],
-) -> Problem | None:
+) -> RunProblem | None:
     run = records.get(atlas) or records.get("")
     if run is None:
         reason = (
@@ -286,28 +286,28 @@ def _problem(
             f"have. Run the participant level with --atlas {atlas}, or without it and with "
             "--overwrite to drop that atlas."
         )
-        return Problem(f"No series of atlas {atlas}", reason)
+        return RunProblem(f"No series of atlas {atlas}", reason)
     name = f"{run.name} (atlas {atlas})" if several and run.atlas else run.name
     if run.status is Status.FAILED:
-        return Problem("The participant level failed", f"{name} failed: {run.reason}")
+        return RunProblem("The participant level failed", f"{name} failed: {run.reason}")
     if matches.get(run.key) is Sameness.CHANGED:
         reason = f"{name} was made from other data than INPUT_DIR has now; {REDO}."
-        return Problem("Input changed since it was processed", reason)
+        return RunProblem("Input changed since it was processed", reason)
     if run.status is Status.EXCLUDED:
-        return Problem(_excluded_by(run, run.exclusions), f"{name} excluded: {run.reason}", True)
+        return RunProblem(_excluded_by(run, run.exclusions), f"{name} excluded: {run.reason}", True)
     if not run.quality.regions_known:
         reason = (
             f"{name} cannot be compared with other runs: its columns are numbered by position and "
             "may not be the whole atlas. Give the input's columns their regions' names."
         )
-        return Problem("Regions not known", reason)
+        return RunProblem("Regions not known", reason)
     if not run.is_intact(run.data_path(output_dir)):
         reason = f"{name} has a series that is missing or has changed since it was written; {REDO}."
-        return Problem("Series missing or changed", reason)
+        return RunProblem("Series missing or changed", reason)
     return None
 
 
-def _pooling_problem(output_dir: Path, runs: Sequence[RunRecord]) -> Problem | None:
+def _pooling_problem(output_dir: Path, runs: Sequence[RunRecord]) -> RunProblem | None:
     """A region that any of a person's runs lacks is missing from the pooled series."""
     missing = {name for run in runs for name in run.quality.missing_regions or ()}
     if not missing:
@@ -316,7 +316,9 @@ def _pooling_problem(output_dir: Path, runs: Sequence[RunRecord]) -> Problem | N
     broken = region_rules(regions - len(missing), regions, runs[0].rules)
     if not broken:
         return None
-    return Problem(_excluded_by(runs[0], list(broken)), "In all its runs, " + broken[Rule.REGIONS])
+    return RunProblem(
+        _excluded_by(runs[0], list(broken)), "In all its runs, " + broken[Rule.REGIONS]
+    )
 
 
 def _excluded_by(run: RunRecord, rules: Sequence[Rule]) -> str:
@@ -325,9 +327,9 @@ def _excluded_by(run: RunRecord, rules: Sequence[Rule]) -> str:
     return "Excluded by " + (" and ".join(names) or "a quality rule")
 
 
-def _why_none(status: SubjectStatus, taken: Sequence[RunRecord]) -> Problem:
+def _why_none(status: SubjectStatus, taken: Sequence[RunRecord]) -> RunProblem:
     if status.reason:
-        return Problem("No run to take", status.reason)
+        return RunProblem("No run to take", status.reason)
     own = {run.entities.get("task", "") for run in status.runs}
     tasks = {run.entities.get("task", "") for run in taken}
     if tasks and own.isdisjoint(tasks):
@@ -335,7 +337,7 @@ def _why_none(status: SubjectStatus, taken: Sequence[RunRecord]) -> Problem:
             f"Its task is {listing(sorted(own))}, not {listing(sorted(tasks))}; to take it too, "
             f"give --task-id {' '.join(sorted(own | tasks))}."
         )
-        return Problem("Another task", reason)
+        return RunProblem("Another task", reason)
     names = listing(dict.fromkeys(run.name for run in status.runs), 3)
     reason = f"--session-label, --task-id and the filter select none of its runs ({names})."
-    return Problem("No run selected", reason)
+    return RunProblem("No run selected", reason)
