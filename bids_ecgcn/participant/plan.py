@@ -1,7 +1,8 @@
 """What a participant-level call is to do. A bad call is refused before anything is written.
 
-`ParticipantPlan.of` finds the subjects and their runs, and compares them with the receipts in the output
-folder. Each subject becomes a `SubjectJob`: the runs to keep or make, and the earlier results to withdraw.
+`ParticipantPlan.of` finds the subjects and their runs, and compares them with the receipts in
+the output folder. Each subject becomes a `SubjectJob`: the runs to keep or make, and the earlier
+results to withdraw.
 """
 
 import logging

@@ -1,8 +1,8 @@
 """From one run's files to its denoised (volume, region) series, or to the rule that excludes it.
 
 An image is parcellated first. Its regional means are then censored, filtered and freed of confounds
-(`from_images`; see `signal.denoise`). The means come from a `MeansSource`: the image itself, or the QC
-file that an earlier strategy stored. Parcellated input is only judged (`from_table`).
+(`from_images`; see `signal.denoise`). The means come from a `MeansSource`: the image itself, or
+the QC file that an earlier strategy stored. Parcellated input is only judged (`from_table`).
 """
 
 from collections.abc import Callable
