@@ -1,24 +1,24 @@
-"""Other tools' files: read the small ones, and tell whether one has changed."""
+"""Other tools' files: open them with clear errors, decode their text, and notice changes.
 
-import csv
+A run's record keeps a digest of each file that it was read from. The digest is the SHA-256 of a
+small file, of samples of a large one, or the git-annex key of a file that DataLad manages.
+"""
+
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 
 MAX_VOLUMES = 20_000
 MAX_REGIONS = 2000
 MAX_TEXT_BYTES = 100 * 2**20
 PLAUSIBLE_TR = (0.05, 15.0)
-EMPTY_CELLS = frozenset({"", "n/a", "N/A", "NA", "#N/A"})
 _POINTERS = (b"/annex/objects/", b"version https://git-lfs")
 
 HASHED_BYTES = 2**22  # A larger file is known by samples
@@ -29,7 +29,10 @@ _ANNEX_KEY_MARK = "--"  # As in MD5E-s123--ab12.nii.gz
 
 
 def require(path: Path) -> Path:
-    """Refuse a file whose content is not there. Links are never resolved: names carry meaning."""
+    """Refuse a file that is absent, empty, or a git-annex or LFS pointer.
+
+    Links are never resolved, because their names carry the BIDS entities.
+    """
     if not path.exists() and not path.is_symlink():
         raise InputError(f"{path.name} does not exist; check the path.")
     if path.exists():
@@ -61,6 +64,33 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+def decode(content: bytes) -> str:
+    """The text of a file as Linux, macOS or Windows saved it. Binary content keeps its NULs."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(
+                f"{path.name} is over the limit of {MAX_TEXT_BYTES >> 20} MB for text."
+            )
+        text = decode(path.read_bytes())
+    if "\0" in text:
+        raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8.")
+    return text
+
+
+def read_description(path: Path) -> dict[str, Any]:
+    """The JSON that describes a user's table or atlas. An error gives its whole path."""
+    try:
+        return dict(json.loads(decode(path.read_bytes())))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not a JSON object ({error}); correct it.") from error
+
+
 def read_object(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(read_text(path))
@@ -87,7 +117,7 @@ def sidecar_repetition_time(metadata: Mapping[str, Any], name: str) -> float | N
     try:
         seconds = 1 / float(str(rate)) if stated in (None, "n/a") else float(str(stated))
     except (ValueError, ZeroDivisionError):
-        seconds = np.nan
+        seconds = math.nan
     if not PLAUSIBLE_TR[0] <= seconds <= PLAUSIBLE_TR[1]:
         given = f"SamplingFrequency {rate!r}" if stated is None else f"RepetitionTime {stated!r}"
         raise InputError(
@@ -102,60 +132,6 @@ def check_length(name: str, volumes: int) -> None:
         raise InputError(f"{name} declares {volumes:,} volumes; the limit is {MAX_VOLUMES:,}.")
 
 
-def check_shape(name: str, rows: int, columns: int) -> None:
-    """Refuse an array that is past the limits whichever of its axes is time."""
-    check_length(name, rows)
-    if columns > MAX_VOLUMES or min(rows, columns) > MAX_REGIONS:
-        raise InputError(
-            f"{name} has too many rows or columns: the limit is {MAX_VOLUMES:,} volumes of "
-            f"{MAX_REGIONS:,} regions. Give regional means, of one run in a file."
-        )
-
-
-def read_numbers(path: Path) -> tuple[list[str], Array]:
-    """A TSV's header and its (volume, column) numbers, with NaN for `n/a`."""
-    lines = read_text(path).splitlines()
-    filled = [number for number, line in enumerate(lines) if line.strip()]
-    if len(filled) < 2:
-        raise InputError(f"{path.name} needs a header and a row for each volume.")
-    check_length(path.name, filled[-1] - filled[0])
-    with reading(path):
-        rows = csv.reader(lines[filled[0] : filled[-1] + 1], delimiter="\t")
-        header = [name.strip() for name in next(rows)]
-        if len(header) == 1 and any(mark in header[0] for mark in ",; "):
-            raise InputError(f"{path.name} has no tabs in its first line; save it tab-separated.")
-        # A blank line is no volume, but a row of empty cells is one that was dropped.
-        body = ((n, row) for n, row in enumerate(rows, filled[0] + 2) if "\t".join(row).strip(" "))
-        return header, np.array([row_numbers(path, n, row, len(header)) for n, row in body])
-
-
-def row_numbers(path: Path, line: int, row: list[str], width: int, skip: int = 0) -> Array:
-    """A line's cells as numbers, but for the first `skip`."""
-    if len(row) != width:
-        raise InputError(
-            f"Line {line} of {path.name} has {len(row)} cells, but the table has {width}; "
-            "the file may be truncated, so copy or make it again."
-        )
-    try:
-        return np.array(["nan" if c.strip() in EMPTY_CELLS else c for c in row[skip:]], float)
-    except ValueError as error:
-        raise InputError(
-            f"Line {line} of {path.name}: {error}. Expected numbers with a decimal point, or n/a."
-        ) from error
-
-
-def read_text(path: Path) -> str:
-    with reading(path):
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(
-                f"{path.name} is over the limit of {MAX_TEXT_BYTES >> 20} MB for text."
-            )
-        try:
-            return path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8.") from error
-
-
 class Sameness(Enum):
     SAME = auto()
     UNSURE = auto()  # Most likely a copy, but its digest cannot show that
@@ -164,7 +140,7 @@ class Sameness(Enum):
 
 
 def file_digest(path: Path) -> str | None:
-    """None when the content is out of reach."""
+    """A digest of the file's content, or None if the content cannot be read."""
     # An annexed file's link names its content, so `datalad drop` leaves its results standing.
     with suppress(OSError):
         target = path.readlink()
@@ -174,6 +150,7 @@ def file_digest(path: Path) -> str | None:
 
 
 def compare(path: Path, before: str | None) -> Sameness:
+    """Compare a file with its earlier `file_digest`."""
     now = file_digest(path)
     if now == before:
         return Sameness.SAME

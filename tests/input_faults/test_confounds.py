@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bids_ecgcn.core.tables import read_matrix
+from bids_ecgcn.inputs.readers.arrays import read_numbers
 from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
-from bids_ecgcn.inputs.sources import read_numbers
 from tests.trees import BASIC, MOTION, confounds, means, voxels
 
 FD = "framewise_displacement"

@@ -11,7 +11,6 @@ import pandas as pd
 
 from bids_ecgcn.core.data import COLUMN, Array, Atlas
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.inputs.atlases.parcellation import (
     NLIN6,
     LabelVolume,
@@ -28,8 +27,8 @@ from bids_ecgcn.inputs.phenotypes.user_tables import (
     read_rows,
     read_user_table,
 )
+from bids_ecgcn.inputs.sources import MAX_REGIONS, read_description
 
-MAX_REGIONS = 2000
 INDEX_NAMES = (
     *("index", "id", "roi_id", "roi_index", "label_id", "value", "number", "label", "roi"),
     *("label_value", "voxel_value", "intensity", "label_index", "label_number", "code"),
@@ -321,10 +320,7 @@ def _description(image: Path, stem: str, name: str) -> dict[str, Any]:
     ]
     for path in (image.with_name(f"{stem}.json"), *shared):
         if path.is_file():
-            try:
-                given = dict(read_json(path))
-            except (ValueError, TypeError) as error:
-                raise InputError(f"{path} is not a JSON object ({error}); correct it.") from error
+            given = read_description(path)
             given.setdefault("Name", given.get("AtlasName"))  # As drafts of BIDS had it
             keys = ("Name", "License", "Description", "Authors", "ReferencesAndLinks")
             description |= {key: given[key] for key in keys if given.get(key)}

@@ -1,21 +1,25 @@
-"""Find a participants table's columns by the names that users type, and read their values."""
+"""Find a table's columns by the names that users type, and read their cells as values.
+
+A table of people is a DataFrame of cells as they were typed: text, NaN, or a `Conflict`. Nothing is
+parsed until `column` is asked for it, so a bad cell stops only an analysis that reads that cell.
+`column` returns floats (ages in years) or text, with NaN for every spelling of "missing".
+"""
 
 import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from bids_ecgcn.core.errors import BadCell, InputError, listing
 
 MISSING = frozenset({"", "n/a", "#n/a"})
 MISSING_CODES = (-999, -9999)
-# Starts a cell that holds, in place of a value, why there is none that can be trusted. The reason
-# follows the row through any selection, and stops only an analysis that reads that cell.
-UNSETTLED = "\uffff"
 # These mean "not known" where a number or a sex is expected. Elsewhere they are labels.
 UNKNOWN = frozenset(
     {"na", "n.a.", "nan", "none", "null", "missing", "unknown", "unk", "?", ".", "-", "--"}
@@ -65,6 +69,116 @@ PEOPLE_PER_CODE = 4
 _QUANTITIES = ("repetitiontime", "tr", "volumes", "runs", "missingregions", "missingfeatures")
 
 
+@dataclass(frozen=True)
+class Conflict:
+    """A cell whose value the study's tables do not settle, as when two of them disagree.
+
+    It stays with its row through any selection or new index. `column` refuses it with `reason`.
+    """
+
+    reason: str
+
+
+def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Series:
+    """A column under the table's own name for it: floats if it holds numbers, else text.
+
+    Ages are in years. Sex, site and session are always text, as is any column with `categorical`.
+    """
+    found = [_values(table[name], categorical) for name in matching_columns(table, name)]
+    source = table.attrs.get("source", "The participants table")
+    if not found:
+        present = listing(table.columns, 30) or "none"
+        raise InputError(f"{source} has no column {name!r}; it has {present}.")
+    if not all(values.equals(found[0]) for values in found):
+        names = listing(str(values.name).strip() for values in found)
+        raise InputError(
+            f"{source} has several columns for {name!r} ({names}); rename or drop one."
+        )
+    if meaning(str(found[0].name)) == "site" and _saved_by_r(table):
+        return found[0].mask(found[0] == "NA")
+    return found[0]
+
+
+def has_column(table: pd.DataFrame, name: str) -> bool:
+    return bool(matching_columns(table, name))
+
+
+def matching_columns(table: pd.DataFrame, name: str) -> list[str]:
+    """The columns that `name` means: by its own spelling if there are any, else by a synonym."""
+    names = [str(found) for found in table.columns]
+    exact = [found for found in names if found.strip() == name.strip()]
+    if exact:
+        return exact
+    # A remark in brackets, as in "Sex (1 = male)", is not part of the name.
+    keys = {found: (name_key(found), _bare_key(found)) for found in names}
+    for key in SYNONYMS.get(name_key(name), (name_key(name),)):
+        same = [found for found in names if key in keys[found]]
+        if same:
+            return same
+    return []
+
+
+def meaning(name: str) -> str | None:
+    """Which of age, sex, site, meanfd and session a column is, if any."""
+    keys = {name_key(name), _bare_key(name)}
+    return next((known for known, names in SYNONYMS.items() if keys.intersection(names)), None)
+
+
+def with_names_of(names: Iterable[str], table: pd.DataFrame) -> pd.DataFrame:
+    """Spell the columns of `table` as `names` do, where only case or punctuation differs.
+
+    Synonyms stay apart, since their units or codes may differ.
+    """
+    own = {name_key(name): name for name in names}
+    table = table.rename(columns=lambda name: own.get(name_key(str(name)), name))
+    return table.loc[:, ~table.columns.duplicated()]
+
+
+def category_if_coded(values: pd.Series) -> pd.Series:
+    """A few distinct whole numbers, such as batches 1, 2 and 3, as text. Any other column as it is.
+
+    A column that is a quantity by its name, such as age or the number of runs, stays one.
+    """
+    name = str(values.name)
+    if not is_numeric_dtype(values) or meaning(name) in ("age", "meanfd"):
+        return values
+    known = values.dropna().astype(float)
+    few = 0 < known.nunique() <= min(MOST_CODES, len(known) / PEOPLE_PER_CODE)
+    if not few or (known % 1).any() or name_key(name) in _QUANTITIES:
+        return values
+    return as_codes(values)
+
+
+def as_codes(values: pd.Series) -> pd.Series:
+    """Numbers as text, with no decimals after a whole number."""
+    return values.astype(float).map("{:.15g}".format, na_action="ignore").astype("str")
+
+
+def bad_rows(table: pd.DataFrame, read: Callable[[pd.DataFrame], object]) -> dict[str, str]:
+    """The error message of each row in which `read` meets a bad cell.
+
+    If there are more than a few, the whole column is at fault, and the error is raised.
+    """
+    bad: dict[str, str] = {}
+    while True:
+        try:
+            read(table.drop(index=list(bad)))
+        except BadCell as error:
+            too_many = len(bad) >= max(FEW_BAD_ROWS, SHARE_OF_BAD_ROWS * len(table))
+            if too_many or error.row not in table.index:
+                raise
+            bad[str(error.row)] = str(error)
+        else:
+            return bad
+
+
+def conflicts_in(cells: pd.Series) -> pd.Series:
+    """The cells that are a `Conflict`. Only a column of dtype object can hold one."""
+    if cells.dtype != object:
+        return cells.iloc[:0]
+    return cells[[isinstance(cell, Conflict) for cell in cells]]
+
+
 def parse_number(text: str, decimal_comma: bool = False) -> float | None:
     """The finite number that `text` spells with the given decimal mark, if any."""
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").removesuffix("%").strip()
@@ -75,7 +189,7 @@ def parse_number(text: str, decimal_comma: bool = False) -> float | None:
 
 
 def without_codes(cells: pd.Series, declared: Collection[str] = ()) -> pd.Series:
-    """NaN for what is missing in any kind of column, however a code's number is written."""
+    """Replace missing-value codes (n/a, -999 and the `declared` ones) by NaN, however spelt."""
     words = MISSING | {label_key(code) for code in declared}
     codes = {*MISSING_CODES, *(parse_number(code) for code in declared)} - {None}
 
@@ -84,14 +198,14 @@ def without_codes(cells: pd.Series, declared: Collection[str] = ()) -> pd.Series
         return label_key(text) in words or not codes.isdisjoint(readings)
 
     texts = cells.dropna().unique()
-    if not declared:  # Spares the parsing of nearly every cell
+    if not declared:  # Only a sign followed by nines can be a code, so parse no other cell.
         texts = [text for text in texts if "9" in text[1:4] and not text[0].isdigit()]
     return cells.mask(cells.isin(list(filter(is_code, texts))) | cells.str.lower().isin(MISSING))
 
 
 def mostly_numbers(cells: pd.Series) -> bool:
     known = _known(cells).dropna()
-    return len([text for text in known if _readings(text)]) > len(known) / 2
+    return sum(bool(_readings(text)) for text in known) > len(known) / 2
 
 
 def numbers(cells: pd.Series) -> pd.Series:
@@ -109,7 +223,7 @@ def numbers(cells: pd.Series) -> pd.Series:
             raise _refusal(cells, text, "may have a decimal or a thousands comma. Use a point")
         values[text] = found.get(decimal_comma, found.get(not decimal_comma))
     parsed = cells.map(values).astype(float)
-    return parsed.mask(parsed.isin(MISSING_CODES))  # Only the column tells that -9.999 is one
+    return parsed.mask(parsed.isin(MISSING_CODES))  # Under decimal commas, -9.999 is -9999.
 
 
 def ages(cells: pd.Series) -> pd.Series:
@@ -130,9 +244,8 @@ def days(cells: pd.Series) -> pd.Series | None:
 
     The whole column decides whether the day or the month comes first.
     """
-    plain = cells.str.replace(r"[T ]\d+:\d.*", "", regex=True).str.replace(
-        r"[./, -]+", "-", regex=True
-    )
+    dates_only = cells.str.replace(r"[T ]\d+:\d.*", "", regex=True)
+    plain = dates_only.str.replace(r"[./, -]+", "-", regex=True)
     readings = [pd.to_datetime(plain, format=each, errors="coerce") for each in DATE_FORMATS]
     dates = max(readings, key=pd.Series.count)
     if dates.count() <= cells.count() / 2:
@@ -156,7 +269,7 @@ def sexes(cells: pd.Series) -> pd.Series:
 
 
 def odd_sexes(values: pd.Series) -> pd.Series:
-    """Those of `sexes` that may be typing slips. A table's own two codes, as 1 and 2, are not."""
+    """The values from `sexes` that may be typing slips. A table's own two codes are not."""
     counts = values.value_counts()
     usual = [code for code in counts.index[:2] if counts[code] > min(2, counts.iloc[0] - 1)]
     return values[~values.isin([*SEXES.values(), *usual])].dropna()
@@ -169,95 +282,13 @@ def name_key(name: str) -> str:
 
 @lru_cache(2**16)
 def label_key(text: str) -> str:
-    """What spellings of one label share: `MDD` and `mdd`, `Site A` and `site_a`, `1` and `1.0`."""
+    """The key that a label's spellings share: `MDD` and `mdd`, `Site A` and `site_a`.
+
+    Whole numbers lose their decimals, so `1.0` is `1`.
+    """
     text = unicodedata.normalize("NFKC", text).strip().casefold()
     text = re.sub(r"^(-?\d+)[.,]0+$|(?<=\w)\.$", r"\1", text)
     return re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", text)
-
-
-def matching_columns(table: pd.DataFrame, name: str) -> list[str]:
-    """The columns that `name` means: by its own spelling if there are any, else by a synonym."""
-    names = [str(found) for found in table.columns]
-    if exact := [found for found in names if found.strip() == name.strip()]:
-        return exact
-    # A remark in brackets, as in "Sex (1 = male)", is not part of the name.
-    keys = {found: (name_key(found), _bare_key(found)) for found in names}
-    for key in SYNONYMS.get(name_key(name), (name_key(name),)):
-        if same := [found for found in names if key in keys[found]]:
-            return same
-    return []
-
-
-def has_column(table: pd.DataFrame, name: str) -> bool:
-    return bool(matching_columns(table, name))
-
-
-def with_names_of(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """`Age` and `age` are one column. Synonyms are not, since their units or codes may differ."""
-    own = {name_key(str(name)): name for name in first.columns}
-    second = second.rename(columns=lambda name: own.get(name_key(str(name)), name))
-    return second.loc[:, ~second.columns.duplicated()]
-
-
-def column(table: pd.DataFrame, name: str, categorical: bool = False) -> pd.Series:
-    """A column under the table's own name for it: floats if it holds numbers, else text.
-
-    Ages are in years. Sex, site and session are always text, as is any column with `categorical`.
-    """
-    found = [_values(table[name], categorical) for name in matching_columns(table, name)]
-    source = table.attrs.get("source", "The participants table")
-    if not found:
-        present = listing(table.columns, 30) or "none"
-        raise InputError(f"{source} has no column {name!r}; it has {present}.")
-    if not all(values.equals(found[0]) for values in found):
-        names = listing(str(values.name).strip() for values in found)
-        raise InputError(
-            f"{source} has several columns for {name!r} ({names}); rename or drop one."
-        )
-    if meaning(str(found[0].name)) == "site" and _saved_by_r(table):
-        return found[0].mask(found[0] == "NA")
-    return found[0]
-
-
-def category_if_coded(values: pd.Series) -> pd.Series:
-    """A few distinct whole numbers, such as batches 1, 2 and 3, as text. Any other column as it is.
-
-    A column that is a quantity by its name, such as age or the number of runs, stays one.
-    """
-    name = str(values.name)
-    if not pd.api.types.is_numeric_dtype(values) or meaning(name) in ("age", "meanfd"):
-        return values
-    known = values.dropna().astype(float)
-    few = 0 < known.nunique() <= min(MOST_CODES, len(known) / PEOPLE_PER_CODE)
-    if not few or (known % 1).any() or name_key(name) in _QUANTITIES:
-        return values
-    return as_codes(values)
-
-
-def as_codes(numbers: pd.Series) -> pd.Series:
-    """As text, with no decimals after a whole number."""
-    return numbers.astype(float).map("{:.15g}".format, na_action="ignore").astype("str")
-
-
-def bad_rows(table: pd.DataFrame, read: Callable[[pd.DataFrame], object]) -> dict[str, str]:
-    """The rows that `read` refuses a cell of, with the refusal."""
-    bad: dict[str, str] = {}
-    while True:
-        try:
-            read(table.drop(index=list(bad)))
-        except BadCell as error:
-            too_many = len(bad) >= max(FEW_BAD_ROWS, SHARE_OF_BAD_ROWS * len(table))
-            if too_many or error.row not in table.index:
-                raise
-            bad[str(error.row)] = str(error)
-        else:
-            return bad
-
-
-def meaning(name: str) -> str | None:
-    """Which of age, sex, site, meanfd and session a column is, if any."""
-    keys = {name_key(name), _bare_key(name)}
-    return next((known for known, names in SYNONYMS.items() if keys.intersection(names)), None)
 
 
 def with_age_unit(values: pd.Series, unit: str) -> pd.Series:
@@ -273,20 +304,21 @@ def _known(cells: pd.Series) -> pd.Series:
 
 
 def _readings(text: str) -> dict[bool, float]:
-    """The number without and with a decimal comma, where there is one."""
+    """The numbers that `text` can be, keyed by whether the comma is the decimal mark."""
     both = {comma: parse_number(text, comma) for comma in (False, True)}
     return {comma: value for comma, value in both.items() if value is not None}
 
 
 def _age(cells: pd.Series, text: str) -> float:
     match = _AGE.fullmatch(unicodedata.normalize("NFKC", text).lower())
-    low, high, unit = match.groups() if match else (text, None, "")
-    ends = [parse_number(end.replace(",", ".")) for end in (low, high or low)]
-    if ends[0] is None or ends[1] is None or unit not in PER_YEAR:
+    first, last, unit = match.groups() if match else (text, None, "")
+    low = parse_number(first.replace(",", "."))
+    high = parse_number((last or first).replace(",", "."))
+    if low is None or high is None or unit not in PER_YEAR:
         raise _refusal(cells, text, "is not an age. Give a number of years, or n/a")
-    if ends[0] in AGE_CODES_FOR_UNKNOWN and (ends[0] < 0 or PER_YEAR[unit] == 1):
+    if low in AGE_CODES_FOR_UNKNOWN and (low < 0 or PER_YEAR[unit] == 1):
         return math.nan
-    years = (ends[0] + ends[1]) / 2 / PER_YEAR[unit]
+    years = (low + high) / 2 / PER_YEAR[unit]
     if not 0 <= years <= OLDEST:
         raise _refusal(
             cells, text, "is not an age in years. Correct it, or give Units in the table's JSON"
@@ -303,29 +335,29 @@ def _refusal(cells: pd.Series, text: str, problem: str) -> InputError:
 
 def _saved_by_r(table: pd.DataFrame) -> bool:
     """Whether `NA` stands among numbers, and so is this table's word for missing."""
-    texts = table.select_dtypes("str").items()
-    return any((values == "NA").any() and mostly_numbers(values) for _, values in texts)
+    with_na = (cells for _, cells in table.items() if (cells == "NA").any())
+    return any(mostly_numbers(cells.astype("str")) for cells in with_na)
 
 
 def _values(values: pd.Series, categorical: bool) -> pd.Series:
     name = str(values.name)
     kind = meaning(name)
     categorical = categorical or kind in ("sex", "site", "session")
-    if pd.api.types.is_numeric_dtype(values) and not categorical:
+    if is_numeric_dtype(values) and not categorical:
         values = values.astype(float)
         if kind != "age":
             return values.mask(values.isin(MISSING_CODES))
-    values = values.astype("str").str.strip()
-    for row, reason in values[values.str.startswith(UNSETTLED)].items():
-        raise BadCell(reason.removeprefix(UNSETTLED), row)
-    values = without_codes(values)
+    conflicts = conflicts_in(values)
+    if len(conflicts):
+        raise BadCell(conflicts.iloc[0].reason, conflicts.index[0])
+    values = without_codes(values.astype("str").str.strip())
     if kind == "sex":
         return sexes(values)
     if categorical:
         return categories(values)
     if kind == "age":
         return ages(with_age_unit(values, _age_unit(name)))
-    if kind == "meanfd":  # Never in the thousands
+    if kind == "meanfd":  # Motion is never in the thousands, so a comma is a decimal mark.
         return numbers(values.str.replace(",", "."))
     if mostly_numbers(values):
         return numbers(values)

@@ -1,4 +1,8 @@
-"""Conditions on people, such as `mean_fd <= 0.2`. They are parsed, and never run as code."""
+"""Parse the conditions of `--include`, such as `mean_fd <= 0.2 and site in NYU, UCLA`.
+
+A condition is in disjunctive normal form: comparisons joined by `and`, in alternatives joined by
+`or`, without brackets. It is parsed, and never run as code.
+"""
 
 import operator
 import re
@@ -47,10 +51,11 @@ class Comparison:
             listed = keys.isin([self._label(text, known) for text in texts])
         if self.relation == "not in":
             return ~listed & values.notna()
-        return listed | values.isna() if len(texts) < len(self.values) else listed
+        lists_missing = len(texts) < len(self.values)
+        return listed | (values.isna() & lists_missing)
 
     def _read(self, text: str) -> pd.Series:
-        """As a cell of the column would be: `female` is F, and 24 under `age_months` is 2 years."""
+        """Read as a cell of the column: `female` is F, and 24 under `age_months` is 2 years."""
         return column(pd.DataFrame({self.column: [text]}), self.column)
 
     def _number(self, text: str) -> float:
@@ -67,7 +72,8 @@ class Comparison:
         labels = {label_key(each): each for each in sorted(known.dropna().unique())}
         if label_key(text) in labels:
             return label_key(text)
-        if (key := label_key(str(self._read(text).iloc[0]))) in labels:
+        key = label_key(str(self._read(text).iloc[0]))
+        if key in labels:
             return key
         found = listing(labels.values(), 30) or "none"
         raise InputError(f"{self.column} has no value {text!r}; it has {found}.")
@@ -82,14 +88,11 @@ class Condition:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        plain = text.translate(_TYPOGRAPHY)
         try:
-            alternatives = tuple(
-                tuple(each for part in _split(_AND, either)[::2] for each in _comparisons(part))
-                for either in _split(_OR, text.translate(_TYPOGRAPHY))[::2]
-            )
+            alternatives = tuple(map(_conjunction, _parts(_OR, plain)))
         except ValueError:
-            cause = _fault(text.translate(_TYPOGRAPHY))
-            raise InputError(f"--include cannot read {text!r}. {cause}") from None
+            raise InputError(f"--include cannot read {text!r}. {_fault(plain)}") from None
         return cls(" ".join(text.split()), alternatives)
 
     @property
@@ -99,15 +102,16 @@ class Condition:
 
 def _fault(text: str) -> str:
     """Why a condition could not be parsed, and the remedy."""
-    if unknown := [sign for sign in _split(_SIGN, text)[1::2] if sign not in _SIGNS]:
+    unknown = [sign for sign in _split(_SIGN, text)[1::2] if sign not in _SIGNS]
+    if unknown:
         meant = unknown[0][::-1] if unknown[0][::-1] in _SIGNS else "<, <=, >, >=, == or !="
         return f"{unknown[0]} is not a comparison; write {meant}."
-    parts = _split(f"{_OR}|{_AND}", text)[::2]
+    parts = _parts(f"{_OR}|{_AND}", text)
     if any(part.strip().startswith("(") for part in parts):
         return "Remove the brackets, which cannot group conditions; give each group on its own."
-    if any(sum(map(_compares, _split(",", part)[::2])) > 1 for part in parts):
+    if any(sum(map(_compares, _parts(",", part))) > 1 for part in parts):
         return 'A comma cannot join conditions; write "and" or "or" between them.'
-    if len(text.split()) == 1:  # As the shell leaves the words of one without quotes
+    if len(text.split()) == 1:  # The shell splits a condition that has no quotes into words.
         return 'Put each whole condition in quotes, as in "mean_fd <= 0.2".'
     return (
         'Each part needs a column, a comparison and a value, as in "mean_fd <= 0.2", '
@@ -117,6 +121,10 @@ def _fault(text: str) -> str:
 
 def _compares(text: str) -> bool:
     return len(_split(f"{_SIGN}|{_IN}", text)) > 1
+
+
+def _conjunction(text: str) -> tuple[Comparison, ...]:
+    return tuple(each for part in _parts(_AND, text) for each in _comparisons(part))
 
 
 def _comparisons(text: str) -> list[Comparison]:
@@ -134,9 +142,13 @@ def _comparisons(text: str) -> list[Comparison]:
         case [whole]:
             *before, word, listed = _split(_IN, whole)
             listed = re.sub(r"^\((.*)\)$|^\[(.*)\]$", r"\1\2", listed.strip())
-            values = tuple(map(_bare, _split(",", listed)[::2]))
+            values = tuple(map(_bare, _parts(",", listed)))
             return [Comparison(_bare("".join(before)), " ".join(word.lower().split()), values)]
     raise ValueError(text)
+
+
+def _parts(separator: str, text: str) -> list[str]:
+    return _split(separator, text)[::2]
 
 
 def _split(separator: str, text: str) -> list[str]:

@@ -26,7 +26,7 @@ MOST_CLASSES_LIKELY = 8  # A column with more values is likelier to hold a numbe
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Everyone in the table is in `values` or in `left_out` (why)."""
+    """Each row's outcome. A row is either in `values`, or in `left_out` with the reason."""
 
     kind: type[Target]
     labels: pd.Series  # The column as the table has it
@@ -44,17 +44,17 @@ class Outcomes:
 
 
 def read_outcomes(table: pd.DataFrame, settings: TargetSettings | None = None) -> Outcomes:
-    """By default, two labels of which one plainly means control."""
+    """The outcome that the settings name; by default a diagnosis with a plain control label."""
     settings = settings or TargetSettings()
     if settings.outcome:
         return _numbers(column(table, settings.outcome))
     name = settings.label_column
     labels = column(table, name, categorical=True) if name else diagnosis_column(table)
-    cases, controls, classes = (
-        _spelled(labels, typed) for typed in (settings.case, settings.control, settings.classes)
-    )
     if not settings.classes:
-        return grouped(TwoGroups, labels, _pair(labels, cases, controls)[::-1])
+        cases = _spelled(labels, settings.case)
+        controls = _spelled(labels, settings.control)
+        return grouped(TwoGroups, labels, _controls_and_cases(labels, cases, controls))
+    classes = _spelled(labels, settings.classes)
     if len(classes) < 3:
         raise InputError(
             f"--classes takes three or more different labels; {_counts(labels)}. For two, use "
@@ -63,23 +63,8 @@ def read_outcomes(table: pd.DataFrame, settings: TargetSettings | None = None) -
     return grouped(SeveralGroups, labels, [[label] for label in classes])
 
 
-def _numbers(values: pd.Series) -> Outcomes:
-    if values.notna().any() and not pd.api.types.is_numeric_dtype(values):
-        raise InputError(
-            f"--outcome takes a column of numbers, but {_counts(values)}. For groups, use "
-            f"--label-column {values.name}."
-        )
-    if values.nunique() == 2:
-        raise InputError(
-            f"--outcome needs more than two values, but {_counts(values)}. For two groups, use "
-            f"--label-column {values.name} with --case and --control."
-        )
-    missing = f"no {values.name} in the participants table"
-    left_out = dict.fromkeys(values.index[values.isna()], missing)
-    return Outcomes(Number, values, (), values.dropna().to_dict(), left_out)
-
-
 def grouped(kind: type[Target], labels: pd.Series, groups: Sequence[list[str]]) -> Outcomes:
+    """Code each row by the position of its label in `groups`, each of which pools labels."""
     codes = {label: code for code, pooled in enumerate(groups) for label in pooled}
     wanted = " nor ".join(reversed(codes)) if kind is TwoGroups else " nor ".join(codes)
     values = {}
@@ -95,7 +80,7 @@ def grouped(kind: type[Target], labels: pd.Series, groups: Sequence[list[str]]) 
 
 
 def diagnosis_column(table: pd.DataFrame) -> pd.Series:
-    """The participants table's own columns come before those of other tables."""
+    """The column that is named as a diagnosis. The participants table's own comes first."""
     own = table[[name for name in table.attrs.get("own", ()) if name in table]]
     for part, names in product((own, table), (LABEL_COLUMNS, OTHER_LABEL_COLUMNS)):
         found = [column(part, name, categorical=True) for name in names if has_column(part, name)]
@@ -114,15 +99,31 @@ def diagnosis_column(table: pd.DataFrame) -> pd.Series:
 
 
 def holds_diagnoses(values: pd.Series) -> bool:
-    """Whether a column does, by its name or by a label that plainly means control."""
+    """Whether a column is named as a diagnosis, or has a label that plainly means control."""
     named = name_key(str(values.name)) in map(name_key, (*LABEL_COLUMNS, *OTHER_LABEL_COLUMNS))
     return named or names_controls(values)
 
 
 def names_controls(values: pd.Series) -> bool:
-    """`none` and `normal` also describe medication and eyesight."""
+    """Whether a label means control. `none` and `normal` do not count: eyesight has them too."""
     labels = {name_key(str(label)) for label in values.dropna().unique()}
     return bool(labels & (CONTROLS - {"none", "normal"}))
+
+
+def _numbers(values: pd.Series) -> Outcomes:
+    if values.notna().any() and not pd.api.types.is_numeric_dtype(values):
+        raise InputError(
+            f"--outcome takes a column of numbers, but {_counts(values)}. For groups, use "
+            f"--label-column {values.name}."
+        )
+    if values.nunique() == 2:
+        raise InputError(
+            f"--outcome needs more than two values, but {_counts(values)}. For two groups, use "
+            f"--label-column {values.name} with --case and --control."
+        )
+    missing = f"no {values.name} in the participants table"
+    left_out = dict.fromkeys(values.index[values.isna()], missing)
+    return Outcomes(Number, values, (), values.dropna().to_dict(), left_out)
 
 
 def _spelled(values: pd.Series, typed: Sequence[str]) -> list[str]:
@@ -136,19 +137,26 @@ def _spelled(values: pd.Series, typed: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(spellings[label_key(label)] for label in typed))
 
 
-def _pair(values: pd.Series, cases: list[str], controls: list[str]) -> list[list[str]]:
-    """The labels of the cases and of the controls, with either found where it is plain."""
+def _controls_and_cases(
+    values: pd.Series, cases: list[str], controls: list[str]
+) -> list[list[str]]:
+    """The labels of the two groups. A group that was not named is inferred, if it is plain."""
     labels = sorted(values.dropna().unique())
     if len(labels) < 2:
         raise InputError(f"Two labels are needed, but {_counts(values)}. Check --label-column.")
-    if both := [label for label in cases if label in controls]:
+    both = [label for label in cases if label in controls]
+    if both:
         raise InputError(f"--case and --control both name {listing(both)}; {_counts(values)}.")
     # Beside two real labels, R's NA or a question mark is no third diagnosis.
     real = [label for label in labels if label.lower() not in UNKNOWN - {"none"}]
-    free = [label for label in (real if len(real) > 1 else labels) if label not in cases + controls]
+    candidates = real if len(real) > 1 else labels
+    free = [label for label in candidates if label not in cases + controls]
     if not controls:
         plain = [label for label in free if name_key(label) in CONTROLS]
-        controls = free if cases and len(free) == 1 else plain if len(plain) == 1 else []
+        if cases and len(free) == 1:
+            controls = free
+        elif len(plain) == 1:
+            controls = plain
     others = [label for label in free if label not in controls]
     if not cases and len(others) == 1 and others[0] in real:
         cases = others
@@ -160,7 +168,7 @@ def _pair(values: pd.Series, cases: list[str], controls: list[str]) -> list[list
             f"Cannot tell patients from controls: {_counts(values)}. Name two of these labels with"
             f" --case and --control{several}."
         )
-    return [cases, controls]
+    return [controls, cases]
 
 
 def _counts(values: pd.Series) -> str:

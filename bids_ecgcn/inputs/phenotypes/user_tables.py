@@ -1,4 +1,8 @@
-"""Read a table as people save it: TSV, CSV or xlsx, with titles, blank rows and notes around it."""
+"""Read a table as people save it: TSV, CSV or xlsx, with titles, blank rows and notes around it.
+
+The header is the first row that names one of the caller's `keys`, such as participant_id. A text
+file is split at each usual delimiter in turn, until such a row appears. Cells stay text.
+"""
 
 import csv
 import io
@@ -16,12 +20,14 @@ import pandas as pd
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.phenotypes.columns import MISSING, age_unit, name_key
+from bids_ecgcn.inputs.sources import decode
 
 ENDS = ("tsv", "csv", "xlsx")
 MAX_BYTES = 100_000_000
 MAX_CELLS = 20_000_000
 HEADER_WITHIN = 50  # Rows
 FIRST_COLUMN = "column 1"  # As the first key, it finds a first column that has no name
+_XLSX = b"PK\x03\x04"  # How a zip archive begins
 
 Rows = Iterator[list[str]]
 
@@ -53,7 +59,7 @@ def read_user_table(path: Path, keys: Sequence[str]) -> pd.DataFrame:
 def read_rows(path: Path) -> list[Rows]:
     """Each way to read a file that has no header: by sheet, or by delimiter."""
     content = _read_bytes(path)
-    if content.startswith(b"PK\x03\x04"):
+    if content.startswith(_XLSX):
         return list(_sheets(path, content).values())
     return _splittings(path, content)
 
@@ -61,10 +67,13 @@ def read_rows(path: Path) -> list[Rows]:
 def read_sheets(
     path: Path, keys: Sequence[str], ids_alone: bool = False
 ) -> dict[str, pd.DataFrame]:
-    """Every such table, by its sheet's title. A text file has one, perhaps of `ids_alone`."""
+    """The table of each sheet whose header holds one of `keys`, by the sheet's title.
+
+    A text file has one sheet, titled "". With `ids_alone`, it may be a single column of ids.
+    """
     content = _read_bytes(path)
     try:
-        if content.startswith(b"PK\x03\x04"):
+        if content.startswith(_XLSX):
             found = {t: _table(path, rows, keys) for t, rows in _sheets(path, content).items()}
         else:
             readings = (_table(path, rows, keys) for rows in _splittings(path, content))
@@ -81,7 +90,8 @@ def read_sheets(
             f"{path} has no column named {keys[0]} with others beside it. Give that name to the"
             " column that identifies the rows, in a header row with tabs, commas or semicolons."
         )
-    if not (filled := {title: table for title, table in tables.items() if len(table)}):
+    filled = {title: table for title, table in tables.items() if len(table)}
+    if not filled:
         raise InputError(f"{path} has a header but no rows.")
     data = {title: t for title, t in filled.items() if not _is_dictionary(t, filled, keys)}
     return data or filled
@@ -90,27 +100,32 @@ def read_sheets(
 def _is_dictionary(
     table: pd.DataFrame, sheets: dict[str, pd.DataFrame], keys: Sequence[str]
 ) -> bool:
-    """Under the key, it lists the columns of another sheet."""
+    """Whether a sheet is a data dictionary: its key column lists another sheet's columns."""
     others = {name_key(name) for each in sheets.values() if each is not table for name in each}
     listed = table[find_name(table.columns, keys)].dropna().map(name_key)
     return bool(listed.isin(others - set(map(name_key, table.columns))).any())
 
 
 def _table(path: Path, rows: Rows, keys: Sequence[str]) -> pd.DataFrame | None:
+    """The table under the first header row, or None if there is no such row."""
     for number, header in zip(range(1, HEADER_WITHIN + 1), rows, strict=False):
         if keys[0] == FIRST_COLUMN and header[:1] == [""]:
             header[0] = FIRST_COLUMN
         if _is_header(header, keys):
             body = (each for each in enumerate(rows, number + 1) if any(each[1]))
             first = next(body, (0, []))
-            if joined := _two_rows(header, first[1], keys):
+            joined = _two_rows(header, first[1], keys)
+            if joined:
                 return _frame(path, joined, body, header)
             return _frame(path, header, chain([first], body), header)
     return None
 
 
 def _two_rows(header: list[str], below: list[str], keys: Sequence[str]) -> list[str] | None:
-    """The names, if the row below the header holds units, descriptions or the rest of them."""
+    """The column names of a two-row header, or None if `below` is the first row of data.
+
+    The second row may hold units, descriptions, or names under a heading that spans columns.
+    """
     pairs = list(zip_longest(header, below[: len(header)], fillvalue=""))
     key, under = pairs[header.index(find_name(header, keys) or "")]
     numeric = any(re.fullmatch(r"[\d.,]+", cell) for cell in below)
@@ -120,14 +135,15 @@ def _two_rows(header: list[str], below: list[str], keys: Sequence[str]) -> list[
     for (upper, lower), after in zip(pairs, [*pairs[1:], ("", "")], strict=True):
         spanning = not upper or (not after[0] and after[1])
         if "age" in upper.lower():
-            names.append(f"{upper} ({unit})" if (unit := age_unit(lower)) else upper)
+            unit = age_unit(lower)
+            names.append(f"{upper} ({unit})" if unit else upper)
         else:
             names.append(lower if lower and (spanning or under == key) else upper)
     return names if find_name(names, keys) else header
 
 
 def _is_header(row: list[str], keys: Sequence[str]) -> bool:
-    """A title such as `Subjects, 40` or `Subject:, Depression` has a key but names no column."""
+    """Whether a row names a key and another column, unlike the title `Subjects, 40`."""
     names = [cell for cell in row if re.search(r"[^\W\d]", cell) and not cell.endswith(":")]
     return len(names) > 1 and find_name(names, keys) is not None
 
@@ -153,11 +169,9 @@ def _check_cells(path: Path, cells: int) -> None:
 
 def _splittings(path: Path, content: bytes) -> list[Rows]:
     """The text's rows under each delimiter."""
-    from bs4 import UnicodeDammit
-
     _check_cells(path, max(map(content.count, b"\t;,|")))  # Before they take any memory
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
-    if text is None or "\0" in text:
+    text = decode(content)
+    if "\0" in text:
         raise InputError(
             f"{path} is in an encoding or format that cannot be read. Save it again as xlsx, or as"
             ' "CSV UTF-8" (in Excel: File, Save As).'
@@ -191,7 +205,7 @@ def _sheets(path: Path, content: bytes) -> dict[str, Rows]:
 
 
 def _sheet_rows(sheet: Any) -> Rows:
-    """Cells merged down a column all hold their value."""
+    """A sheet's rows as text. Cells that are merged down a column all get their value."""
     filled: dict[int, dict[int, str]] = defaultdict(dict)
     # The public iterators would create every empty cell up to the furthest formatted one.
     for (row, position), cell in sheet._cells.items():
@@ -227,6 +241,7 @@ def _clean(cell: str) -> str:
 def _frame(
     path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]], typed: list[str]
 ) -> pd.DataFrame:
+    """The rows under `header`, without comments and repeats of the header as it was `typed`."""
     body: dict[int, list[str | None]] = {}
     width = len(header)
     for number, row in rows:

@@ -1,4 +1,8 @@
-"""One two-dimensional array from a file, as MATLAB, AFNI, R, numpy or a spreadsheet saves it."""
+"""Read one two-dimensional array, as MATLAB, AFNI, R, numpy or a spreadsheet saves it.
+
+`read_array` takes any such file, and finds its delimiter, header and row names. `read_numbers`
+takes only a TSV with a header, as fMRIPrep and XCP-D write them. Missing values become NaN.
+"""
 
 import csv
 import re
@@ -12,17 +16,16 @@ import numpy as np
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.sources import (
-    EMPTY_CELLS,
+    MAX_REGIONS,
     MAX_VOLUMES,
     PLAUSIBLE_TR,
     check_length,
-    check_shape,
     read_text,
     reading,
-    row_numbers,
 )
 
 Names = list[str] | None
+EMPTY_CELLS = frozenset({"", "n/a", "N/A", "NA", "#N/A"})
 MOST_LABELS = 2  # Columns of text before the numbers, as AFNI's 3dROIstats writes
 _WHOLE = re.compile(r"\d+(\.0)?")
 
@@ -34,45 +37,118 @@ _MATLAB_NUMBERS = ("double", "single", *(f"{u}int{n}" for u in ("", "u") for n i
 _USUAL_VARIABLE = "ROISignals"
 
 
-def read_text_table(path: Path) -> tuple[Array, Names, Names]:
-    """Its numbers, and the names of its rows and of its columns where it has them."""
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """An array with the names of its rows and columns, where the file has them."""
+
+    values: Array  # (row, column), as the program that saved it showed it
+    rows: Names = None
+    columns: Names = None
+    time_in_rows: bool = False  # The format itself says so
+    repetition_time: float | None = None
+
+
+def read_array(path: Path) -> Numbers:
+    """Read a file in any of `FORMATS`. Its size is checked before its values are read."""
+    name = path.name.lower()
+    with reading(path):
+        if name.endswith(PARCELLATED_CIFTI):
+            return _read_cifti(path)
+        if name.endswith(".mat"):
+            return Numbers(_read_mat(path))
+        if name.endswith(".npy"):
+            return Numbers(_read_npy(path))
+        if name.endswith(_OTHER_FORMATS):
+            raise InputError(
+                f"{path.name} is no text, .mat, .npy or parcellated CIFTI file; save its regional "
+                "series as one of these, or narrow --pattern."
+            )
+        return _read_text_array(path)
+
+
+def is_matrix(values: Array) -> bool:
+    """Whether an array is a connectivity matrix, and no series.
+
+    It must be square, and symmetric, triangular or constant along its diagonal.
+    """
+    if values.shape[0] != values.shape[1] or len(values) < 3:
+        return False
+    values = np.where(np.isfinite(values), values, 0)
+    used = values.any(axis=0) | values.any(axis=1)
+    diagonal = values.diagonal()[used]
+    constant = len(diagonal) > 2 and np.allclose(diagonal, diagonal[0], 1e-6, 0)
+    return bool(used.any() and (constant or is_triangle(values != 0) or is_symmetric(values)))
+
+
+def is_triangle(filled: Array) -> bool:
+    return not (np.tril(filled, -1).any() and np.triu(filled, 1).any())
+
+
+def is_symmetric(values: Array) -> bool:
+    spread = np.abs(values - values.mean()).mean() if values.size else 0
+    return bool(np.abs(values - values.T).max(initial=0) <= 0.01 * spread)
+
+
+def read_numbers(path: Path) -> tuple[list[str], Array]:
+    """A TSV's header and its (volume, column) numbers, with NaN for `n/a`."""
+    lines = read_text(path).splitlines()
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    if len(filled) < 2:
+        raise InputError(f"{path.name} needs a header and a row for each volume.")
+    check_length(path.name, filled[-1] - filled[0])
+    with reading(path):
+        rows = csv.reader(lines[filled[0] : filled[-1] + 1], delimiter="\t")
+        header = [name.strip() for name in next(rows)]
+        if len(header) == 1 and any(mark in header[0] for mark in ",; "):
+            raise InputError(f"{path.name} has no tabs in its first line; save it tab-separated.")
+        # A blank line is no volume, but a row of empty cells is one that was dropped.
+        body = ((n, row) for n, row in enumerate(rows, filled[0] + 2) if "\t".join(row).strip(" "))
+        return header, np.array([_row_numbers(path, n, row, len(header)) for n, row in body])
+
+
+def _read_text_array(path: Path) -> Numbers:
+    """Up to `MOST_LABELS` leading columns of text name the rows. The header is optional."""
     lines, comments = _lines(path)
-    second = list(lines.values())[1]  # The first may be a header
-    delimiter = next((mark for mark in "\t;," if mark in second), " ")
-    check_shape(path.name, len(lines) - 1, len(_cells(second, delimiter)) - MOST_LABELS)
-    # Plain numbers need no look at each cell. The first two lines then show all that there is.
-    _, *below = lines.values()
+    first_line, *below = lines.values()
+    delimiter = next((mark for mark in "\t;," if mark in below[0]), " ")
+    _check_shape(path.name, len(below), len(_cells(below[0], delimiter)) - MOST_LABELS)
+
+    # Most files hold only numbers below their first line, and numpy reads those much faster. Two
+    # lines are then enough to find the header.
     plain = _plain_numbers(below, delimiter)
     looked_at = islice(lines.items(), None if plain is None else 2)
-    rows = {n: _cells(line, delimiter) for n, line in looked_at}
+    rows = {number: _cells(line, delimiter) for number, line in looked_at}
     if not any(row and row[-1] for row in rows.values()):  # Each line ends in the delimiter.
-        rows = {n: row[:-1] for n, row in rows.items()}
+        rows = {number: row[:-1] for number, row in rows.items()}
     top = next(iter(rows))
     first, *others = rows.values()
     width = len(others[0])
     skip = 0
     while skip < MOST_LABELS and all(len(row) > skip and _is_name(row[skip]) for row in others):
         skip += 1
-    if len(first) != width and len(lines[top].split()) == width:
-        first = rows[top] = lines[top].split()  # A header that was typed with other separators
+    if len(first) != width and len(first_line.split()) == width:
+        first[:] = first_line.split()  # A header that was typed with other separators
     if len(first) == width - 1 and any(map(_is_name, first)):  # R leaves the corner out.
         first.insert(0, "")
-    if _is_header(first[skip:], others if plain is None else (_cells(e, delimiter) for e in below)):
+    body = others if plain is None else (_cells(line, delimiter) for line in below)
+    if _is_header(first[skip:], body):
         header: Names = rows.pop(top)
     else:
         header = _commented_header(comments, delimiter, width)
+
     width = len(header) if header else width
-    values = np.array([row_numbers(path, n, row, width, skip) for n, row in rows.items()])
+    values = np.array([_row_numbers(path, n, row, width, skip) for n, row in rows.items()])
     if plain is not None:
         values = np.concatenate([values[:-1], plain])
     row_names = [row[skip - 1] for row in rows.values()] if skip else None
-    return values, row_names, header and header[skip:]
+    return Numbers(values, row_names, header and header[skip:])
 
 
 def _lines(path: Path) -> tuple[dict[int, str], list[str]]:
     """The table's lines by their numbers, and the comments above it."""
     text = read_text(path)
-    if (count := text.count("\n")) > 3 * MAX_VOLUMES:  # Even with blank lines and comments
+    count = max(text.count("\n"), text.count("\r"))
+    if count > 3 * MAX_VOLUMES:  # Even with blank lines and comments
         check_length(path.name, count)
     lines = dict(enumerate(text.splitlines(), 1))
     filled = [n for n, line in lines.items() if line.strip() and not _is_comment(line)]
@@ -95,7 +171,7 @@ def _plain_numbers(lines: list[str], delimiter: str) -> Array | None:
 
 
 def _is_comment(line: str) -> bool:
-    """Or the `sep=,` that tells Excel the delimiter."""
+    """Whether a line is a comment, or the `sep=,` that tells Excel the delimiter."""
     return line.lstrip().startswith(("#", "sep=")) and not line.startswith("#N/A")
 
 
@@ -115,9 +191,13 @@ def _is_name(cell: str) -> bool:
 
 
 def _is_header(cells: list[str], others: Iterable[list[str]]) -> bool:
-    """Names, or the regions' numbers: whole and all different, as no volume's values are."""
+    """Whether a first line is a header: it has names, or whole numbers that all differ.
+
+    If the `others` hold only whole numbers too, those of the header must count up from 0 or 1.
+    """
     cells = [cell for cell in cells if cell]
-    if names := sum(map(_is_name, cells)):
+    names = sum(map(_is_name, cells))
+    if names:
         fractions = sum("." in c and not _is_name(c) and not _WHOLE.fullmatch(c) for c in cells)
         return names > fractions  # Else it is a row of data with a damaged cell.
     if not cells or not all(map(_WHOLE.fullmatch, cells)) or len(set(cells)) < len(cells):
@@ -137,33 +217,6 @@ def _commented_header(comments: list[str], delimiter: str, width: int) -> Names:
     return None
 
 
-@dataclass(frozen=True, eq=False)
-class Numbers:
-    values: Array  # (row, column), as the program that saved it showed it
-    rows: Names = None
-    columns: Names = None
-    time_in_rows: bool = False  # The format itself says so
-    repetition_time: float | None = None
-
-
-def read_array(path: Path) -> Numbers:
-    """A size past the limits is refused before the values are read."""
-    name = path.name.lower()
-    with reading(path):
-        if name.endswith(PARCELLATED_CIFTI):
-            return _read_cifti(path)
-        if name.endswith(".mat"):
-            return Numbers(_read_mat(path))
-        if name.endswith(".npy"):
-            return Numbers(_read_npy(path))
-        if name.endswith(_OTHER_FORMATS):
-            raise InputError(
-                f"{path.name} is no text, .mat, .npy or parcellated CIFTI file; save its regional "
-                "series as one of these, or narrow --pattern."
-            )
-        return Numbers(*read_text_table(path))
-
-
 def _check(path: Path, shape: tuple[int, ...], dtype: np.dtype | None = None) -> None:
     sizes = [size for size in shape if size != 1]
     if len(sizes) != 2 or 0 in sizes:
@@ -171,7 +224,7 @@ def _check(path: Path, shape: tuple[int, ...], dtype: np.dtype | None = None) ->
             f"{path.name} holds an array of shape {shape}; save one run in a file, as volumes by "
             "regions."
         )
-    check_shape(path.name, *sizes)
+    _check_shape(path.name, *sizes)
     if dtype is not None and dtype.kind not in "fiu":
         raise InputError(f"{path.name} holds no real numbers, but {dtype}; save it as floats.")
 
@@ -209,19 +262,19 @@ def _read_mat_73(path: Path) -> Array:
 
     with h5py.File(path, "r", locking=False) as file:
         own = [name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink)]
-        held = {
-            name: file[name].shape[::-1]
-            for name in own
-            if isinstance(file[name], h5py.Dataset)
-            and not (file[name].external or file[name].is_virtual)  # These read other files.
-            and np.bytes_(file[name].attrs.get("MATLAB_class", "double")).decode()
-            in _MATLAB_NUMBERS
-        }
+        held = {}
+        for name in own:
+            item = file[name]
+            # External and virtual data sets would read other files.
+            if not isinstance(item, h5py.Dataset) or item.external or item.is_virtual:
+                continue
+            if np.bytes_(item.attrs.get("MATLAB_class", "double")).decode() in _MATLAB_NUMBERS:
+                held[name] = item.shape[::-1]
         return _floats(path, file[_variable(path, held)][()].T)
 
 
 def _variable(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> str:
-    """The one that is a matrix. Scalars and vectors, such as a TR, may stand beside it."""
+    """The name of the variable that is a matrix. Scalars and vectors may stand beside it."""
     names = [name for name, shape in shapes.items() if sum(size > 1 for size in shape) > 1]
     names = [_USUAL_VARIABLE] if _USUAL_VARIABLE in names else names
     if len(names) != 1:
@@ -251,21 +304,26 @@ def _read_cifti(path: Path) -> Numbers:
     return Numbers(image.get_fdata(), None, parcels.name.tolist(), True, seconds)
 
 
-def is_matrix(values: Array) -> bool:
-    """Square, and symmetric, a triangle or with a constant diagonal, as no series is."""
-    if values.shape[0] != values.shape[1] or len(values) < 3:
-        return False
-    values = np.where(np.isfinite(values), values, 0)
-    used = values.any(axis=0) | values.any(axis=1)
-    diagonal = values.diagonal()[used]
-    constant = len(diagonal) > 2 and np.allclose(diagonal, diagonal[0], 1e-6, 0)
-    return bool(used.any() and (constant or is_triangle(values != 0) or is_symmetric(values)))
+def _row_numbers(path: Path, line: int, row: list[str], width: int, skip: int = 0) -> Array:
+    """A line's cells as numbers, but for the first `skip`."""
+    if len(row) != width:
+        raise InputError(
+            f"Line {line} of {path.name} has {len(row)} cells, but the table has {width}; "
+            "the file may be truncated, so copy or make it again."
+        )
+    try:
+        return np.array(["nan" if c.strip() in EMPTY_CELLS else c for c in row[skip:]], float)
+    except ValueError as error:
+        raise InputError(
+            f"Line {line} of {path.name}: {error}. Expected numbers with a decimal point, or n/a."
+        ) from error
 
 
-def is_triangle(filled: Array) -> bool:
-    return not (np.tril(filled, -1).any() and np.triu(filled, 1).any())
-
-
-def is_symmetric(values: Array) -> bool:
-    spread = np.abs(values - values.mean()).mean() if values.size else 0
-    return bool(np.abs(values - values.T).max(initial=0) <= 0.01 * spread)
+def _check_shape(name: str, rows: int, columns: int) -> None:
+    """Refuse an array that is past the limits whichever of its axes is time."""
+    check_length(name, rows)
+    if columns > MAX_VOLUMES or min(rows, columns) > MAX_REGIONS:
+        raise InputError(
+            f"{name} has too many rows or columns: the limit is {MAX_VOLUMES:,} volumes of "
+            f"{MAX_REGIONS:,} regions. Give regional means, of one run in a file."
+        )

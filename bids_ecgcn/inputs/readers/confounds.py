@@ -10,7 +10,8 @@ import numpy as np
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.sources import read_numbers, read_object
+from bids_ecgcn.inputs.readers.arrays import read_numbers
+from bids_ecgcn.inputs.sources import read_object
 from bids_ecgcn.signal.quality import framewise_displacement
 
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")

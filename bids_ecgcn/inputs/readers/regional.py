@@ -23,11 +23,11 @@ from bids_ecgcn.inputs.readers.arrays import (
     is_symmetric,
     is_triangle,
     read_array,
+    read_numbers,
 )
 from bids_ecgcn.inputs.sources import (
     MAX_REGIONS,
     check_length,
-    read_numbers,
     read_sidecars,
     sidecar_repetition_time,
 )
