@@ -68,7 +68,13 @@ def _lacking() -> list[str]:
         ("MPLCONFIGDIR", given("MPLCONFIGDIR") or f"{config}/matplotlib"),
         ("CUDA_CACHE_PATH", given("CUDA_CACHE_PATH") or "~/.nv"),
     ]
-    return [name for name, folder in folders if not _can_write(folder)]
+    lacking = [name for name, folder in folders if not _can_write(folder)]
+    try:
+        # pybids looks for this file on import, and fails where there is no home to look in.
+        (Path.home() / "pybids_config.json").exists()
+    except (RuntimeError, PermissionError):
+        lacking.append("HOME")
+    return lacking
 
 
 def _scratch_parent(output_dir: Path | None) -> Path | None:

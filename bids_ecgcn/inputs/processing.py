@@ -46,13 +46,13 @@ _NOT_A_STEP = re.compile(
     r"|volumes|frames|timepoints|indices|mask|freedom|dof|known|constant|files?|paths?|sources?"
     r"|date|hardware|image filter)\b"
 )
-# A run has as many of these regressors as its data call for; of spikes, perhaps none.
+# The number of these regressors varies by run, so components count by family and spikes not at all.
 _COMPONENTS = re.compile(r"(.*(?:comp_?cor|cosine|aroma\D*?|ica|pca|dct))[_-]?\d+", re.IGNORECASE)
 _SPIKES = re.compile(r"(outlier|spike|scrub|censor|non_?steady)\D*\d+$", re.IGNORECASE)
 
 
 def processing_of(paths: Sequence[Path]) -> Processing:
-    """From the files that a run is read from, the data first."""
+    """The steps that a run's name and sidecars state. `paths` are its files, the data first."""
     entities = written_entities(paths[0].name)
     found = {key: value for key, value in entities.items() if key not in _PLAIN_ENTITIES}
     if "space" in entities or paths[0].name.endswith(".dtseries.nii"):
@@ -84,7 +84,8 @@ def shared_processing(runs: Mapping[str, Processing]) -> Processing:
     shared: Processing = {}
     first = next(iter(runs), "")
     for name, own in runs.items():
-        if differing := _differences(runs[first], own, f"for {first}", f"for {name}"):
+        differing = _differences(runs[first], own, f"for {first}", f"for {name}")
+        if differing:
             raise InputError(
                 f"The input was not processed alike for everyone: {differing}. That alone can tell "
                 "groups apart. Process everyone in one way, or choose like files with --space or "
@@ -95,12 +96,12 @@ def shared_processing(runs: Mapping[str, Processing]) -> Processing:
 
 
 def check_like_training(trained: Processing, given: Processing) -> None:
-    """Where either data set is silent about its processing, only the sampling can be compared."""
+    """Refuse data processed unlike a model's. If either states no steps, compare the sampling."""
     if not all(each.keys() - {SAMPLING} for each in (trained, given)):
-        trained, given = (
-            {SAMPLING: e[SAMPLING]} if SAMPLING in e else {} for e in (trained, given)
-        )
-    if differing := _differences(trained, given, "there", "here"):
+        trained = {key: trained[key] for key in trained.keys() & {SAMPLING}}
+        given = {key: given[key] for key in given.keys() & {SAMPLING}}
+    differing = _differences(trained, given, "there", "here")
+    if differing:
         raise InputError(
             f"--model was trained on data processed in another way: {differing}. Process these "
             "runs as the model's were, or train a model on data like them."
@@ -127,7 +128,7 @@ def _words(key: str) -> str:
 
 
 def _flattened(key: str, value: Any) -> Processing:
-    """As text that is the same however a number is written or a list is ordered."""
+    """A JSON value as text by key path, whatever its numbers' spelling or its lists' order."""
     if isinstance(value, dict):
         parts = (_flattened(f"{key}/{name}", value[name]) for name in sorted(value))
         return {name: text for part in parts for name, text in part.items()}

@@ -127,6 +127,13 @@ def sidecar_repetition_time(metadata: Mapping[str, Any], name: str) -> float | N
     return round(seconds, 6)
 
 
+def trusted_repetition_time(seconds: float | None) -> float | None:
+    """An image header's TR, if plausible. Writers that know no TR leave exactly 1 there."""
+    if seconds and seconds != 1 and PLAUSIBLE_TR[0] <= seconds <= PLAUSIBLE_TR[1]:
+        return round(float(seconds), 6)
+    return None
+
+
 def check_length(name: str, volumes: int) -> None:
     if volumes > MAX_VOLUMES:
         raise InputError(f"{name} declares {volumes:,} volumes; the limit is {MAX_VOLUMES:,}.")
@@ -166,9 +173,8 @@ def compare(path: Path, before: str | None) -> Sameness:
         return Sameness.SAME if before == _format_1_digest(path) else Sameness.UNSURE
     if now == before:
         return Sameness.SAME
-    return (
-        Sameness.UNSURE if now.partition("@")[0] == before.partition("@")[0] else Sameness.CHANGED
-    )
+    same_samples = now.partition("@")[0] == before.partition("@")[0]
+    return Sameness.UNSURE if same_samples else Sameness.CHANGED
 
 
 def _content_digest(path: Path) -> str | None:

@@ -48,6 +48,18 @@ def test_read_only_folders_are_replaced_for_the_run(machine, tmp_path, tmp, pare
     assert not scratch.exists() and dict(os.environ) == before
 
 
+def test_a_user_without_a_home_can_import_pybids(machine, monkeypatch):
+    """As in a container that runs under a bare user id."""
+    machine(home=True, tmp=True)
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    with pytest.raises(RuntimeError):
+        Path.home()
+    with prepared(None):
+        assert Path.home().is_dir()
+    assert "HOME" not in os.environ
+
+
 def test_a_folder_that_the_user_names_is_kept(machine, tmp_path, monkeypatch):
     machine(home=False, tmp=True)
     monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path / "mine"))

@@ -1,25 +1,31 @@
-"""File names are read as pybids reads them."""
+"""File names give back the entities that were written into them."""
 
 from pathlib import Path
 
-from bids.layout import parse_file_entities
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_ecgcn.inputs.bids.names import PYBIDS_CONFIG, parse
+from bids_ecgcn.inputs.bids.names import parse
 
-KEYS = {"ses": "session", "acq": "acquisition", "dir": "direction", "rec": "reconstruction"}
-KEYS |= {key: key for key in ("task", "run", "echo", "space", "res", "atlas", "desc", "meas")}
+KEYS = ("ses", "acq", "dir", "rec", "task", "space", "res", "atlas", "desc", "meas")
 
 
 @given(
-    st.dictionaries(st.sampled_from(list(KEYS)), st.sampled_from(["1", "01", "rest", "a2B"])),
-    st.sampled_from(["bold.nii.gz", "bold.dtseries.nii", "timeseries.tsv", "relmat.json"]),
+    st.dictionaries(st.sampled_from(KEYS), st.sampled_from(["1", "01", "rest", "a2B"])),
+    st.dictionaries(st.sampled_from(["run", "echo"]), st.sampled_from(["1", "01"])),
+    st.sampled_from(["bold", "timeseries", "relmat"]),
+    st.sampled_from([".nii.gz", ".dtseries.nii", ".tsv", ".json"]),
 )
-def test_entities_are_those_of_pybids(entities, ending):
-    name = "_".join(["sub-007", *(f"{key}-{value}" for key, value in entities.items()), ending])
-    known = parse_file_entities(f"/{name}", config=["bids", "derivatives", str(PYBIDS_CONFIG)])
-    file = parse(Path(name))
-    expected = {key: str(known[long]) for key, long in KEYS.items() if long in known}
-    assert file.entities == {"sub": "007", **expected}
-    assert (file.suffix, file.extension) == (known["suffix"], known["extension"])
+def test_entities_are_read_as_written(labels, indices, suffix, extension):
+    entities = {"sub": "007", **labels, **indices}
+    stem = "_".join(f"{key}-{value}" for key, value in entities.items())
+    file = parse(Path(f"{stem}_{suffix}{extension}"))
+    assert file.entities == entities
+    assert (file.suffix, file.extension) == (suffix, extension)
+
+
+@pytest.mark.parametrize("desc", ["scrubbing.5", "a::b.5"])
+def test_a_dot_in_a_label_starts_no_extension(desc):
+    file = parse(Path(f"sub-1_desc-{desc}_timeseries.tsv"))
+    assert (file.desc, file.suffix, file.extension) == (desc, "timeseries", ".tsv")

@@ -1,4 +1,8 @@
-"""Find the data set in INPUT_DIR, and each subject's runs in it."""
+"""Find the data set in INPUT_DIR, and each subject's runs in it.
+
+A `Dataset` has `Subject`s, and each of them has `Acquisition`s: all the files of one scan. Only
+names are read here. `runs.Chooser` then decides which of an acquisition's files are used.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -20,8 +24,8 @@ from bids_ecgcn.inputs.sources import read_object
 VOLUMES = (".nii.gz", ".nii")
 CIFTI = ".dtseries.nii"
 GIFTI = ".func.gii"
-# Besides series, these show that a run was acquired, so that it must be accounted for.
-_TRACES = ("bold", "boldref", "preproc", "confounds", "regressors", "timeseries")
+# A file with one of these suffixes shows that a run was acquired, even if its data are missing.
+_RUN_SUFFIXES = ("bold", "boldref", "preproc", "confounds", "regressors", "timeseries")
 MATRICES = ("relmat", "conmat")
 
 
@@ -40,7 +44,8 @@ class Dataset:
         if not self.pattern.subjects:
             return []  # The pattern is at fault, and not the labels.
         names = sorted({f"sub-{label(each)}" for each in labels} or self.pattern.subjects)
-        if absent := [name for name in names if not self.has(name)]:
+        absent = [name for name in names if not self.has(name)]
+        if absent:
             raise InputError(
                 f"--pattern finds no {listing(absent)} in {self.root}; check --participant-label."
             )
@@ -56,10 +61,9 @@ class Dataset:
     @property
     def remedy(self) -> str:
         """What to give in place of a folder that holds nothing preprocessed."""
-        if folders := self.derivatives:
-            return (
-                f"give a derivative as INPUT_DIR: {listing(f'derivatives/{f}' for f in folders)}."
-            )
+        folders = [f"derivatives/{name}" for name in self.derivatives]
+        if folders:
+            return f"give a derivative as INPUT_DIR: {listing(folders)}."
         return "run fMRIPrep first, and give its output folder."
 
 
@@ -80,7 +84,7 @@ class Acquisition:
 
     @property
     def series(self) -> list[BidsFile]:
-        """Its regional series or, for want of any, its ready-made correlations."""
+        """Its regional series or, if it has none, its precomputed correlation matrices."""
         series = [file for file in self.files if _is_series(file)]
         return series or [file for file in self.files if _is_matrix(file)]
 
@@ -120,9 +124,8 @@ def find_dataset(input_dir: Path, pattern: str | None = None) -> Dataset:
     simulated = any(each.get("Simulated") is True for each in (outer, description))
     name = str(tool.get("Name", "")).lower()
     version = str(tool.get("Version", ""))
-    return Dataset(
-        root, name, version, simulated, None if pattern is None else FilePattern(root, pattern)
-    )
+    file_pattern = None if pattern is None else FilePattern(root, pattern)
+    return Dataset(root, name, version, simulated, file_pattern)
 
 
 def find_subject(dataset: Dataset, name: str, selection: Selection) -> Subject:
@@ -146,15 +149,16 @@ def find_subject(dataset: Dataset, name: str, selection: Selection) -> Subject:
 
 def _why_empty(dataset: Dataset, name: str) -> str:
     files = sorted((dataset.root / name).glob("**/func/sub-*"))
-    if strays := [path.name for path in files if not path.name.startswith(f"{name}_")]:
+    strays = [path.name for path in files if not path.name.startswith(f"{name}_")]
+    if strays:
         return (
             f"The folder {name} holds files of another name, such as {strays[0]}; "
             "give the folder and its files the same label."
         )
     reason = f"{name} has no preprocessed BOLD and no *_timeseries.tsv in a func folder"
-    return (
-        f"{reason}; {dataset.remedy}" if (dataset.root / "derivatives").is_dir() else f"{reason}."
-    )
+    if (dataset.root / "derivatives").is_dir():
+        return f"{reason}; {dataset.remedy}"
+    return f"{reason}."
 
 
 def _bids_files(folder: Path) -> list[BidsFile]:
@@ -174,7 +178,7 @@ def _acquisitions(files: list[BidsFile]) -> tuple[Acquisition, ...]:
     return tuple(
         Acquisition(tuple(group), sidecars)
         for _, group in sorted(runs.items())
-        if any(f.matched or f.suffix in _TRACES or _is_image(f) or _is_matrix(f) for f in group)
+        if any(map(_shows_a_run, group))
     )
 
 
@@ -185,6 +189,10 @@ def _files(level: Path, subject: str, implied: dict[str, str]) -> list[BidsFile]
     paths = [path for each in folders for path in sorted(each.iterdir())]
     files = [parse(path) for path in paths if path.name.startswith(f"{subject}_")]
     return [replace(file, entities={**implied, **file.entities}) for file in files]
+
+
+def _shows_a_run(file: BidsFile) -> bool:
+    return file.matched or file.suffix in _RUN_SUFFIXES or _is_image(file) or _is_matrix(file)
 
 
 def _is_image(file: BidsFile) -> bool:

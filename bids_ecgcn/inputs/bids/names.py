@@ -1,19 +1,15 @@
-"""BIDS file names, and which of them a call asks for. Both levels choose by the same rules.
+"""BIDS file names, and which of them a call selects. Both levels select by the same rules.
 
-BIDS file names, read by pybids' own definitions of the entities.
-
-pybids itself is not imported: that loads a database library, which takes longer than all of a
-parcellated subject's work.
+Each name is parsed by pybids' `parse_file_entities`. No `BIDSLayout` is built, since that would
+index subjects who were not asked for. Entities are known by their keys in names, such as `acq`.
 """
 
-import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,12 +28,14 @@ _NOT_ENTITIES = ("datatype", "suffix", "extension")
 
 @dataclass(frozen=True)
 class BidsFile:
+    """A file, and what its name says."""
+
     path: Path
     entities: Mapping[str, str]  # By short key, as written: `run-01` keeps its padding
     suffix: str
     extension: str
     others: Mapping[str, str] = field(default_factory=dict)  # Entities outside BIDS: `feature`
-    matched: bool = False  # By --pattern, which makes it a run's data whatever its name
+    matched: bool = False  # Found by --pattern, and so a run's data whatever its name
 
     @property
     def named(self) -> dict[str, str]:
@@ -55,15 +53,18 @@ class BidsFile:
 
 
 def parse(path: Path) -> BidsFile:
+    from bids.layout import parse_file_entities  # Slow to import, and workers parse no names
+
     # pybids would take a dot in a label, as in `desc-denoiseScrubbing.5`, for the extension's.
     head, mark, last = path.name.rpartition("_")
     plain = f"/{head.replace('.', '')}{mark}{last}"
-    matches = ((name, pattern.search(plain)) for name, pattern in _patterns())
-    found = {name: match[1] for name, match in matches if match and match[1] is not None}
+    found = parse_file_entities(plain, _pybids_entities())
     keys = short_keys()
-    entities = {keys[name]: value for name, value in found.items() if name in keys}
+    # pybids gives `run-01` as an int that prints with its padding.
+    entities = {keys[name]: str(value) for name, value in found.items() if name in keys}
     written = written_entities(path.name)
-    entities |= {key: written[key] for key in ("desc",) if "." in written.get(key, "")}
+    if "." in written.get("desc", ""):
+        entities["desc"] = written["desc"]
     if "+" in entities.get("space", ""):  # The later spelling of a template's cohort
         entities["space"], _, entities["cohort"] = entities["space"].partition("+")
     others = {key: value for key, value in written.items() if key not in keys.values()}
@@ -86,7 +87,7 @@ def stem(entities: Mapping[str, str]) -> str:
 
 
 def acquisition(entities: Mapping[str, str]) -> tuple[str, ...]:
-    """What all files of one run share. Some fMRIPrep versions write `run-01` as `run-1`."""
+    """The key that all files of one run share. Some fMRIPreps write `run-01` as `run-1`."""
     return tuple(
         entities[key].zfill(9) if key == "run" and key in entities else entities.get(key, "")
         for key in ACQUISITION
@@ -96,19 +97,8 @@ def acquisition(entities: Mapping[str, str]) -> tuple[str, ...]:
 @cache
 def short_keys() -> Mapping[str, str]:
     """Each entity's key in file names, by its name in pybids: `acq` for `acquisition`."""
-    found = {name: re.search(r"([a-z]+)-\(", each.pattern) for name, each in _patterns()}
+    found = {each.name: re.search(r"([a-z]+)-\(", each.pattern) for each in _pybids_entities()}
     return {name: match[1] for name, match in found.items() if match}
-
-
-@cache
-def _patterns() -> tuple[tuple[str, re.Pattern[str]], ...]:
-    """Each entity's name in pybids, and what finds its value in a path."""
-    package = find_spec("bids")
-    assert package and package.origin
-    folder = Path(package.origin).with_name("layout") / "config"
-    configs = (folder / "bids.json", folder / "derivatives.json", PYBIDS_CONFIG)
-    entities = (each for path in configs for each in json.loads(path.read_bytes())["entities"])
-    return tuple((each["name"], re.compile(each["pattern"])) for each in entities)
 
 
 @dataclass(frozen=True)
@@ -150,11 +140,12 @@ class Selection:
         )
 
     def tasks(self, present: Collection[str]) -> set[str]:
-        """Of the tasks that pass the conditions: those asked for, the only one, or rest."""
+        """Which of the `present` tasks to take: those asked for, the only one, or rest."""
         tasks = set(present)
         if len(tasks) < 2 or any(key == "task" for key, _ in self.conditions):
             return tasks
-        if resting := {task for task in tasks if _is_rest(task)}:
+        resting = set(filter(_is_rest, tasks))
+        if resting:
             return resting
         raise InputError(
             f"There are several tasks ({listing(sorted(tasks))}) and none is named rest; "
@@ -163,17 +154,22 @@ class Selection:
 
 
 def subject_folders(root: Path, labels: Collection[str]) -> list[str]:
-    """The `sub-X` folders asked for. With labels, no other subject is so much as listed."""
+    """The `sub-X` folders asked for. With labels, `root` is not listed."""
     if not labels:
         with os.scandir(root) as entries:
             return sorted(e.name for e in entries if e.name.startswith("sub-") and e.is_dir())
-    # Files outside BIDS have ids such as S1-1-0001, which their outputs' names cannot have.
-    names = [f"sub-{each}" for each in labels]
-    bare = {n: f"sub-{label(n)}" for n in names if Path(n).name == n and not (root / n).is_dir()}
-    names = sorted({bare[n] if n in bare and (root / bare[n]).is_dir() else n for n in names})
-    if absent := [n for n in names if Path(n).name != n or not (root / n).is_dir()]:
-        raise InputError(f"{root} has no {listing(absent)}; check --participant-label.")
-    return names
+    found = set()
+    absent = set()
+    for name in (f"sub-{each}" for each in labels):
+        # Files outside BIDS have ids such as S1-1-0001, which their outputs' names cannot have.
+        folders = [each for each in (name, f"sub-{label(name)}") if (root / each).is_dir()]
+        if folders and Path(name).name == name:
+            found.add(folders[0])
+        else:
+            absent.add(name)
+    if absent:
+        raise InputError(f"{root} has no {listing(sorted(absent))}; check --participant-label.")
+    return sorted(found)
 
 
 def check_labels(settings: CommonSettings, runs: Collection[Mapping[str, str]]) -> None:
@@ -183,7 +179,8 @@ def check_labels(settings: CommonSettings, runs: Collection[Mapping[str, str]]) 
         ("task", "--task-id", settings.task_id),
     ):
         present = {run[key] for run in runs if key in run}
-        if unknown := [f"{key}-{each}" for each in labels if each not in present]:
+        unknown = [f"{key}-{each}" for each in labels if each not in present]
+        if unknown:
             found = listing(sorted(present)) or "none"
             raise InputError(f"No run has {listing(unknown)} (found: {found}); check {option}.")
 
@@ -191,7 +188,10 @@ def check_labels(settings: CommonSettings, runs: Collection[Mapping[str, str]]) 
 def check_filter(
     path: Path | None, files: Iterable[Mapping[str, str]], keys: Collection[str] | None = None
 ) -> None:
-    """Refuse a value, of any entity or of `keys`, that no file has. Takes no more than it needs."""
+    """Refuse a value in --bids-filter-file that no file has, of any entity or only of `keys`.
+
+    `files` is consumed only until every value has been found.
+    """
     query = _read_filter(path) if path else []
     # A key outside BIDS that no name has is most likely mistyped, whatever is asked of it.
     foreign = [key for key, _ in query if key not in short_keys().values()]
@@ -222,6 +222,15 @@ def check_filter(
     )
 
 
+@cache
+def _pybids_entities() -> tuple[Any, ...]:
+    """Loaded once. Given only their names, pybids would read its configurations for each file."""
+    from bids.layout import Config
+
+    configs = map(Config.load, ("bids", "derivatives", str(PYBIDS_CONFIG)))
+    return tuple(entity for config in configs for entity in config.entities.values())
+
+
 def _is_label(value: Any) -> bool:
     return value not in (None, "*") and "Query." not in str(value)
 
@@ -232,6 +241,7 @@ def _is_rest(task: str) -> bool:
 
 
 def _matches(key: str, found: str | None, wanted: Any) -> bool:
+    """Whether an entity's value meets one of a query's, as in fMRIPrep's filter files."""
     if wanted is None or "Query.NONE" in str(wanted):
         return found is None
     if wanted == "*" or "Query.ANY" in str(wanted) or "Query.REQUIRED" in str(wanted):

@@ -1,4 +1,9 @@
-"""`--pattern`: find files outside BIDS, and give them the entities that BIDS names would have."""
+"""`--pattern`: find files outside BIDS, and give them the entities that BIDS names would have.
+
+A pattern is a glob with fields in braces, such as `*_{subject}_rois.1D`. The glob lists the files,
+and the same text as a regular expression reads the fields. For a folder without BIDS names,
+`advice` proposes a pattern, by trying candidates on its files.
+"""
 
 import glob
 import os
@@ -90,7 +95,7 @@ class FilePattern:
         return dict(found)
 
     def files(self, subject: str) -> list[BidsFile]:
-        """Those that match and, beside any that has a BIDS name, the sidecars and the motion."""
+        """A subject's matching files, and the sidecars and motion beside any with a BIDS name."""
         files: dict[Path, BidsFile] = {}
         for name, entities in self.subjects.get(subject, {}).items():
             path = self.root / name
@@ -137,7 +142,8 @@ def advice(root: Path) -> str:
         for path in listed
         if path.lower().endswith(FORMATS) and not _NO_SERIES.search(path.rpartition("/")[2])
     ]
-    if found := _best(root, paths):
+    found = _best(root, paths)
+    if found:
         text, files = found
         example, subject = next(iter(files.items()))
         more = f" ({len(files)} of the {len(paths)} files that could be series)"
@@ -151,7 +157,7 @@ def advice(root: Path) -> str:
 
 
 def _named(path: Path, entities: Mapping[str, str]) -> BidsFile:
-    """What the pattern says comes before what the name does."""
+    """Parse a BIDS name. The pattern's `entities` override the name's."""
     file = parse(path)
     own = {k: v for k, v in file.entities.items() if k != "seg" or "atlas" not in entities}
     return replace(file, entities={**own, **entities})
@@ -165,10 +171,14 @@ def _walk(root: Path) -> Iterator[str]:
 
 
 def _best(root: Path, paths: Sequence[str]) -> tuple[str, dict[str, str]] | None:
-    """Series come before matrices; then the most files, the most regions, the plainest pattern."""
+    """The best pattern, and the subject of each file that it finds.
+
+    Series rank above matrices. Then more files, more regions and the plainer pattern win.
+    """
 
     @cache
     def kind(path: str) -> tuple[bool, int] | None:
+        """Whether a file holds series, and its width. None if it holds no usable array."""
         with suppress(InputError, OSError):
             values = read_array(root / path).values
             if min(values.shape) >= FEWEST_VALUES:
@@ -182,7 +192,8 @@ def _best(root: Path, paths: Sequence[str]) -> tuple[str, dict[str, str]] | None
     best_score = (False, 0, 0)
     for members in sorted(alike.values(), key=len, reverse=True)[:MOST_KINDS]:
         example = next(filter(kind, members[:MOST_COMPARED]), "")
-        if not (own := example and kind(example)):
+        own = kind(example) if example else None
+        if own is None:
             continue
         for text, takes_prefix in _candidates(example):
             files = _one_for_each_run(root, text, paths)
@@ -198,7 +209,7 @@ def _best(root: Path, paths: Sequence[str]) -> tuple[str, dict[str, str]] | None
 
 
 def _one_for_each_run(root: Path, text: str, paths: Sequence[str]) -> dict[str, str]:
-    """Whose each file is, if the pattern leaves no choice."""
+    """The subject of each file that the pattern finds; nothing if it finds two for one run."""
     try:
         subjects = FilePattern(root, text).among(paths)
     except InputError:
@@ -210,7 +221,7 @@ def _one_for_each_run(root: Path, text: str, paths: Sequence[str]) -> dict[str, 
 
 
 def _candidates(path: str) -> Iterator[tuple[str, bool]]:
-    """The likeliest first, each with whether the id takes in what stands before its number."""
+    """Patterns that match `path`, the likeliest first, and whether the id includes a prefix."""
     ending = next(path[-len(each) :] for each in FORMATS if path.lower().endswith(each))
     text = _VISIT.sub(_visit_field, glob.escape(path.removesuffix(ending)))
     ids = sorted(dict.fromkeys(_ID.findall(text)), key=lambda each: -_likelihood(each, text))

@@ -1,4 +1,9 @@
-"""Choose which of a run's data files to read, and the files that belong with it."""
+"""Choose which of a run's data files to read, and find the files that belong with it.
+
+fMRIPrep writes one scan in several spaces, resolutions and echoes, and XCP-D under several atlases.
+`Chooser.runs` ranks them, and gives a `Run` for each acquisition and atlas. A run that cannot be
+read has a `problem` in place of data, so that the subject's other runs go on.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -28,7 +33,7 @@ _SPACE_ORDER = (
     "fsaverage5",
     "fsaverage",
 )
-# The ranks of other spaces, which are read only on request
+# The rank of any other space: it is usable only if the user asked for a space.
 _ASKED_FOR = 98
 _UNFIT = 99
 _WRONG_CIFTI = re.compile(r"20\.0\.[012](?!\d)")  # With the release candidates
@@ -82,7 +87,7 @@ class Chooser:
     atlases: Sequence[AtlasChoice]  # For images
 
     def runs(self, subject: Subject) -> list[Run]:
-        """Each selected run under each atlas. An atlas gets its file whatever others are named."""
+        """Each selected run under each atlas. No atlas affects the choice of another's file."""
         images = {atlas.name: atlas for atlas in self.atlases}
         if subject.parcellated:
             names = [""] if self.settings.atlas == (DEFAULT_ATLAS,) else list(self.settings.atlas)
@@ -127,14 +132,14 @@ class Chooser:
                 "with a Yeo or Schaefer atlas (on CIFTI also Tian's), or give MNI152 volumes."
             )
         companions = {"confounds": _confounds(best, run), "mask": _mask(best, run)}
-        if table := companions["confounds"]:
+        table = companions["confounds"]
+        if table:
             described = [file.path for file in run.sidecars if file.path.stem == table.stem]
             companions["confounds sidecar"] = next(iter(described), None)
         sidecars = self._sidecars(best, run)
         others = tuple(file.path for file in run.images)
-        return Run(
-            best.source, atlas.name, data, sidecars, _present(companions), alternatives=others
-        )
+        present = {role: path for role, path in companions.items() if path}
+        return Run(best.source, atlas.name, data, sidecars, present, alternatives=others)
 
     def _series(self, run: Acquisition, subject: Subject, wanted: str) -> Run:
         files = [
@@ -164,8 +169,15 @@ class Chooser:
         companions = {f.suffix: f.path for f in own if f.suffix in ("outliers", "motion")}
         sidecars = (*_denoised_sidecar(best, run), *self._sidecars(best, run))
         others = tuple(file.path for file in run.series)
-        joins = _joins(run, subject)
-        return Run(best.source, atlas, (best,), sidecars, companions, "", joins, others)
+        return Run(
+            best.source,
+            atlas,
+            (best,),
+            sidecars,
+            companions,
+            repeats_others=_joins(run, subject),
+            alternatives=others,
+        )
 
     def _why_several(self, files: Sequence[BidsFile]) -> str:
         if self.dataset.pattern:
@@ -181,6 +193,7 @@ class Chooser:
         return f"One run has several series ({names}); choose with --bids-filter-file{example}."
 
     def _allowed(self, files: list[BidsFile]) -> list[BidsFile]:
+        """The files that pass --space and the filter file."""
         space, *details = (self.settings.space or "").removeprefix("space-").split(":")
         space, _, cohort = space.partition("+")
         details += [f"cohort-{cohort}"] if cohort else []
@@ -194,7 +207,7 @@ class Chooser:
         ]
 
     def _rank(self, file: BidsFile, atlas_space: str | None = None) -> tuple:
-        """Lower is better. The space counts first."""
+        """A sort key, best first: by space, echo, resolution (2 mm) and density (91k)."""
         space = space_of(file)
         asked = self.settings.space or any(key == "space" for key, _ in self.selection.conditions)
         known = (n for n, start in enumerate(_SPACE_ORDER) if space.startswith(start))
@@ -214,7 +227,7 @@ class Chooser:
     def _sidecars(self, file: BidsFile, run: Acquisition) -> tuple[Path, ...]:
         """The JSON files that apply by BIDS inheritance."""
         if file.matched and not file.suffix:
-            own = file.path.with_name(f"{file.path.name.removesuffix('.nii')}").with_suffix(".json")
+            own = file.path.with_name(file.path.name.removesuffix(".nii")).with_suffix(".json")
             return (own,) if own.exists() else ()
         suffix = file.suffix if file.matched or file.extension == ".tsv" else "bold"
         # A matrix was made of a series, whose sidecar tells of the motion and the denoising.
@@ -265,7 +278,7 @@ def _with_cohort(file: BidsFile) -> str:
 
 
 def _same_scan(one: BidsFile, other: BidsFile) -> bool:
-    """The names of surfaces have no place for the `part-mag` that the run's other files keep."""
+    """Whether two files are of one scan. Surfaces' names lack the `part-mag` of the others."""
     return one.source | {"part": "mag"} == other.source | {"part": "mag"}
 
 
@@ -281,7 +294,7 @@ def atlas_of(file: BidsFile) -> str:
 
 
 def _given_name(wanted: str) -> str:
-    """--atlas names the atlas of files that do not."""
+    """The name that --atlas gives to the atlas of files that name none."""
     if wanted != label(wanted, "atlas"):
         raise InputError(
             f"--atlas {wanted} cannot apply to parcellated series. With --pattern it only names "
@@ -316,12 +329,8 @@ def _denoised_sidecar(series: BidsFile, run: Acquisition) -> list[Path]:
     return [file.path for file in (*parts[:1], *own[:1])]
 
 
-def _present(paths: Mapping[str, Path | None]) -> dict[str, Path]:
-    return {role: path for role, path in paths.items() if path}
-
-
 def _confounds(image: BidsFile, run: Acquisition) -> Path | None:
-    """Only a table with the very same source entities; of the image's echo, or of none."""
+    """The confounds table of the image's scan, for its echo or for none."""
     tables = [
         file
         for file in run.files
@@ -339,9 +348,10 @@ def _mask(image: BidsFile, run: Acquisition) -> Path | None:
     wanted = {**image.entities, "desc": "brain"}
     without_echo = {key: value for key, value in wanted.items() if key != "echo"}
     masks = [f for f in run.files if f.suffix == "mask" and f.extension in VOLUMES]
-    return next(
-        (f.path for each in (wanted, without_echo) for f in masks if f.entities == each), None
-    )
+    for entities, mask in product((wanted, without_echo), masks):
+        if mask.entities == entities:
+            return mask.path
+    return None
 
 
 def _hemispheres(one: BidsFile, images: list[BidsFile]) -> tuple[BidsFile, ...]:
@@ -349,13 +359,14 @@ def _hemispheres(one: BidsFile, images: list[BidsFile]) -> tuple[BidsFile, ...]:
         side: [file for file in images if file.entities == {**one.entities, "hemi": side}]
         for side in "LR"
     }
-    if absent := [side for side, files in sides.items() if not files]:
+    absent = [side for side, files in sides.items() if not files]
+    if absent:
         raise InputError(f"{one.path.name} has no hemi-{absent[0]} file beside it; copy that too.")
     return sides["L"][0], sides["R"][0]
 
 
 def _joins(run: Acquisition, subject: Subject) -> bool:
-    """XCP-D's --combine-runs writes the joined runs without `run`, `dir` or both."""
+    """Whether XCP-D's --combine-runs made this run of others. It then lacks `run` or `dir`."""
     return any(other.series and _is_part(other.entities, run.entities) for other in subject.found)
 
 

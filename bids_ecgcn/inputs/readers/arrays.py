@@ -18,10 +18,10 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.sources import (
     MAX_REGIONS,
     MAX_VOLUMES,
-    PLAUSIBLE_TR,
     check_length,
     read_text,
     reading,
+    trusted_repetition_time,
 )
 
 Names = list[str] | None
@@ -298,9 +298,7 @@ def _read_cifti(path: Path) -> Numbers:
         raise InputError(f"{path.name} has no parcels; make it with wb_command -cifti-parcellate.")
     seconds = None
     if isinstance(first, cifti2.SeriesAxis) and first.unit == "SECOND":
-        # Exactly 1 is what writers leave there when they know no TR.
-        plausible = first.step != 1 and PLAUSIBLE_TR[0] <= first.step <= PLAUSIBLE_TR[1]
-        seconds = round(float(first.step), 6) if plausible else None
+        seconds = trusted_repetition_time(first.step)
     return Numbers(image.get_fdata(), None, parcels.name.tolist(), True, seconds)
 
 

@@ -1,4 +1,10 @@
-"""fMRIPrep's confounds: which volumes to keep, and which columns to remove."""
+"""Read fMRIPrep's confounds table: the motion of each volume, and a strategy's regressors.
+
+The strategies are among those that Ciric et al. (2017) compare. `basic` has the 6 motion parameters
+and the mean of white matter and of CSF. `24p` adds derivatives and squares to the motion parameters
+alone, and `36p` to them, both tissues and the global signal. `acompcor` has 12 motion terms and the
+first anatomical CompCor components of each tissue (Behzadi et al. 2007).
+"""
 
 import re
 from collections.abc import Mapping
@@ -76,7 +82,8 @@ class ConfoundRegressors:
     def matrix(self, names: list[str], kept: Array) -> Array:
         """(volume, column), finite in every kept volume."""
         bases = dict.fromkeys(n.removesuffix(SQUARE).removesuffix(DERIVATIVE) for n in names)
-        if absent := [name for name in bases if not self._has(name)]:
+        absent = [name for name in bases if not self._has(name)]
+        if absent:
             raise InputError(
                 f"In {self.name}, {listing(absent)} is absent or all n/a; "
                 "rerun fMRIPrep, or choose a --denoise that does not need it."
@@ -108,10 +115,10 @@ class ConfoundRegressors:
         described = read_object(self.sidecar) if self.sidecar else {}
         shared = self._numbered("a_comp_cor")
         masks = {name: dict(described.get(name) or {}).get("Mask") for name in shared}
-        tissues = {
-            tissue: self._numbered(prefix) or [name for name in shared if masks[name] == tissue]
-            for tissue, prefix in (("WM", "w_comp_cor"), ("CSF", "c_comp_cor"))
-        }
+        tissues = {}
+        for tissue, prefix in (("WM", "w_comp_cor"), ("CSF", "c_comp_cor")):
+            by_mask = [name for name in shared if masks[name] == tissue]
+            tissues[tissue] = self._numbered(prefix) or by_mask
         if all(tissues.values()):
             return [name for names in tissues.values() for name in names[:COMPONENTS_PER_TISSUE]]
         early = not any(masks.values()) and not any(tissues.values())

@@ -1,9 +1,10 @@
 """Stream a run's NIfTI, GIFTI or CIFTI images into regional means, in constant memory.
 
-The header of a dense CIFTI-2 series.
+`open_bold` reads only the header. Its `means` then reads the data once, in blocks, for any number
+of atlases, and gives a (volume, region) series for each.
 
-nibabel makes a Python object of each grayordinate, which takes longer than averaging the run. So it
-reads the NIfTI-2 container and the numbers, and the XML is read here.
+nibabel's CIFTI-2 classes make a Python object of each grayordinate, which takes longer than
+averaging the run. So nibabel reads only the NIfTI-2 container, and `DenseSeries` the XML in it.
 """
 
 import math
@@ -11,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 from xml.etree import ElementTree
 
 import nibabel as nb
@@ -28,19 +29,15 @@ from bids_ecgcn.inputs.bids.discovery import CIFTI, GIFTI
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
 from bids_ecgcn.inputs.sources import (
-    PLAUSIBLE_TR,
     check_length,
     read_sidecars,
     reading,
     sidecar_repetition_time,
+    trusted_repetition_time,
 )
 from bids_ecgcn.signal.means import BLOCK_BYTES, Means, Sums, regional_sums, sums_of_whole
 
-if TYPE_CHECKING:
-    from bids_ecgcn.inputs.atlases import Parcellation
-
-EXTENSION_CODE = 32
-
+CIFTI_EXTENSION = 32  # Its code among the extensions of a NIfTI header
 MAX_VOXELS = 20_000_000  # A volume at 1 mm has about 8 million
 PICTURE_VOLUMES = 8
 PICTURE_SLICES = {"sagittal": (0.4,), "coronal": (0.45,), "axial": (0.25, 0.45, 0.65, 0.85)}
@@ -51,8 +48,8 @@ _CORTEX = {"CIFTI_STRUCTURE_CORTEX_LEFT": "L", "CIFTI_STRUCTURE_CORTEX_RIGHT": "
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
-    """A cortex, which has `vertices` of its surface, or a part that has `voxels`."""
+class BrainModel:
+    """One structure of a CIFTI file: the `vertices` of a cortex, or the `voxels` of a nucleus."""
 
     span: slice  # Its grayordinates
     surface_size: int
@@ -73,16 +70,18 @@ class Structure:
 
 @dataclass(frozen=True, eq=False)
 class DenseSeries:
+    """The header of a CIFTI-2 dtseries, and its values on demand."""
+
     values: Any  # (volume, grayordinate); read from the file when sliced
     seconds: float | None  # From one volume to the next
-    structures: dict[str, Structure]
+    structures: dict[str, BrainModel]
     grid: tuple[tuple[int, ...], Array] | None  # The voxels' shape and affine
 
     @classmethod
     def read(cls, path: Path) -> Self:
         with reading(path), path.open("rb") as file:
             header: Any = nb.Nifti2Header.from_fileobj(file, check=False)
-            found = [each.content for each in header.extensions if each.code == EXTENSION_CODE]
+            found = [each.content for each in header.extensions if each.code == CIFTI_EXTENSION]
             if not found:
                 raise ValueError("it has no CIFTI-2 header")
             maps = ElementTree.fromstring(found[0].rstrip(b"\0")).iter("MatrixIndicesMap")
@@ -91,28 +90,11 @@ class DenseSeries:
             if len(shape) != 2 or "1" not in axes or axes["1"].find("BrainModel") is None:
                 raise InputError(f"{path.name} is not a dense series of volumes by grayordinates.")
             structures = {
-                model.attrib["BrainStructure"]: Structure.of(model, shape[1])
+                model.attrib["BrainStructure"]: BrainModel.of(model, shape[1])
                 for model in axes["1"].iter("BrainModel")
             }
             values = ArrayProxy(path, header, mmap=False).reshape(shape)
             return cls(values, _seconds(axes["0"]), structures, _grid(axes["1"].find("Volume")))
-
-
-def _seconds(axis: ElementTree.Element) -> float | None:
-    if axis.get("SeriesUnit", "").upper() != "SECOND":
-        return None
-    return float(axis.attrib["SeriesStep"]) * 10 ** int(axis.attrib["SeriesExponent"])
-
-
-def _grid(volume: ElementTree.Element | None) -> tuple[tuple[int, ...], Array] | None:
-    if volume is None:
-        return None
-    affine = _numbers(volume, "TransformationMatrixVoxelIndicesIJKtoXYZ", float).reshape(4, 4)
-    return tuple(map(int, volume.attrib["VolumeDimensions"].split(","))), affine
-
-
-def _numbers(parent: ElementTree.Element, tag: str, kind: type) -> Array:
-    return np.array(parent.findtext(tag, "").split(), kind)
 
 
 class VolumeSeries:
@@ -133,7 +115,7 @@ class VolumeSeries:
         unit = _SECONDS.get(self.image.header.get_xyzt_units()[1])
         return float(self.image.header.get_zooms()[3]) * unit if unit else None
 
-    def means(self, parcellations: Sequence["Parcellation"], kept: Array) -> list[Means]:
+    def means(self, parcellations: Sequence[Parcellation], kept: Array) -> list[Means]:
         mask = self._mask()
         affine = self.image.affine
         laid = [each.on_grid(self.run.space, self.grid, affine) for each in parcellations]
@@ -142,6 +124,7 @@ class VolumeSeries:
         total = np.zeros(mask.size, np.float32)
 
         def blocks() -> Iterator[Array]:
+            """The same pass also sums the volumes that the report's pictures show."""
             total[:] = 0
             for start, block in self._blocks():
                 for volume in shown[(shown >= start) & (shown < start + len(block))]:
@@ -195,47 +178,13 @@ class VolumeSeries:
                     io_orientation(mask.affine), io_orientation(self.image.affine)
                 )
                 mask = nb.squeeze_image(mask).as_reoriented(turn)
-                if mask.shape == self.grid and np.allclose(
-                    mask.affine, self.image.affine, atol=0.01
-                ):
+                aligned = np.allclose(mask.affine, self.image.affine, atol=0.01)
+                if mask.shape == self.grid and aligned:
                     return np.asarray(mask.dataobj) > 0
         raise InputError(
             f"{path.name} is not on the grid of {self.path.name}; "
             "both must come from the same fMRIPrep run."
         )
-
-
-def _load(path: Path) -> Any:
-    with reading(path):
-        image: Any = nb.load(path, mmap=False)
-    if min(image.shape) < 1 or math.prod(image.shape[:3]) > MAX_VOXELS:
-        raise InputError(
-            f"{path.name} declares the shape {image.shape}; "
-            f"the limit is {MAX_VOXELS:,} voxels a volume."
-        )
-    if image.get_data_dtype().kind not in "iuf":
-        raise InputError(f"{path.name} holds {image.get_data_dtype()}; expected real numbers.")
-    placed = image.header["sform_code"] or image.header["qform_code"]
-    if not (placed and np.isfinite(image.affine).all() and np.linalg.det(image.affine)):
-        raise InputError(f"{path.name} has no valid sform or qform, so no atlas can be laid on it.")
-    return image
-
-
-def _pictures(mean: Array, rows: Array, affine: Array) -> dict[str, Array]:
-    """Slices through the labelled part, as (slice, right or front, front or up) arrays."""
-    orientation = io_orientation(affine)
-    mean, rows = (nb.apply_orientation(each, orientation) for each in (mean, rows))
-    sizes = nb.affines.voxel_sizes(affine)[np.argsort(orientation[:, 0])]
-    pictures = {"voxel_size": sizes.astype(np.float32)}
-    for axis, (view, shares) in enumerate(PICTURE_SLICES.items()):
-        labelled = np.flatnonzero((rows >= 0).any(axis=tuple({0, 1, 2} - {axis})))
-        if len(labelled):
-            cuts = labelled[(np.array(shares) * len(labelled)).astype(int)]
-            grey, regions = (np.moveaxis(each, axis, 0)[cuts] for each in (mean, rows))
-            white = max(float(np.percentile(grey, 99.5)), 1e-12)
-            pictures[f"{view}_mean"] = (255 * np.clip(grey / white, 0, 1)).astype(np.uint8)
-            pictures[f"{view}_labels"] = regions.astype(np.int16)
-    return pictures
 
 
 class GiftiSeries:
@@ -244,7 +193,8 @@ class GiftiSeries:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.paths = {file.entities["hemi"]: file.path for file in run.data}
-        left, right = (_declared_arrays(path) for path in self.paths.values())
+        left = _declared_arrays(self.paths["L"])
+        right = _declared_arrays(self.paths["R"])
         if left != right:
             raise InputError(
                 f"{self.paths['L'].name} has {left} volumes, but the right hemisphere has {right}."
@@ -268,7 +218,7 @@ class GiftiSeries:
         ]
 
     def _arrays(self, path: Path) -> Iterator[Array]:
-        """nibabel would hold every volume at once, so it is given one at a time."""
+        """Each volume as (1, vertex). nibabel's own reader would hold all of them at once."""
         count = 0
         shapes = set()
         with reading(path), path.open("rb") as file:
@@ -317,7 +267,7 @@ class CiftiSeries:
         return [_means(own, e.expected, e.quality) for own, e in zip(sums, laid, strict=True)]
 
     def _labels(self, parcellation: Parcellation) -> Labels:
-        """Of the grayordinates. A region's size leaves out the medial wall, as they do."""
+        """Each grayordinate's region. As in the file, region sizes leave out the medial wall."""
         rows = np.full(self.grayordinates, -1)
         regions = len(parcellation.atlas.regions)
         on_cortex = np.zeros(regions, bool)
@@ -343,29 +293,7 @@ class CiftiSeries:
         return parcellation.below_cortex(*self.image.grid)
 
 
-def _decoded(element: ElementTree.Element) -> Array:
-    """A GIFTI DataArray as (1, vertex)."""
-    kinds = {name.lower(): element.attrib[name] for name in ("DataType", "Encoding", "Endian")}
-    array: Any = nb.gifti.GiftiDataArray(**kinds)
-    array.dims = [1, int(element.attrib["Dim0"])]
-    return read_data_block(array, None, element.findtext("Data", ""), False)
-
-
-def _means(sums: Sums, expected: Array, quality: dict[str, Any]) -> Means:
-    return Means(*sums.averaged(expected), sums.filled, quality, {}, not sums.doubtful)
-
-
-def _declared_arrays(path: Path) -> int:
-    with reading(path), path.open("rb") as file:
-        _, root = next(ElementTree.iterparse(file, events=["start"]))
-        count = int(root.attrib["NumberOfDataArrays"])
-    check_length(path.name, count)
-    return count
-
-
 Bold = VolumeSeries | GiftiSeries | CiftiSeries
-# Writers that lose the TR leave this in the header, so it is no evidence.
-_UNSET_TR = 1.0
 
 
 def open_bold(run: Run) -> Bold:
@@ -375,7 +303,7 @@ def open_bold(run: Run) -> Bold:
 
 
 class SharedImage:
-    """A run's image under several atlases. One reading serves all that are yet to ask."""
+    """A run's image, read once for the atlas that asks first and for all that follow it."""
 
     def __init__(self, run: Run, parcellations: Sequence[Parcellation]) -> None:
         self.run = run
@@ -388,7 +316,8 @@ class SharedImage:
 
     @cached_property
     def confounds(self) -> ConfoundRegressors | None:
-        path, sidecar = map(self.run.companions.get, ("confounds", "confounds sidecar"))
+        path = self.run.companions.get("confounds")
+        sidecar = self.run.companions.get("confounds sidecar")
         return ConfoundRegressors.read(path, self.bold.volumes, sidecar) if path else None
 
     def means(self, parcellation: Parcellation, kept: Array) -> Means:
@@ -410,9 +339,8 @@ def timing(run: Run, bold: Bold, needed: bool) -> Mapping[str, Any]:
     if seconds is None:
         header = bold.header_repetition_time()
         source = "header"
-        if header and header != _UNSET_TR and PLAUSIBLE_TR[0] <= header <= PLAUSIBLE_TR[1]:
-            seconds = round(header, 6)
-        elif needed:
+        seconds = trusted_repetition_time(header)
+        if seconds is None and needed:
             raise InputError(
                 f"{name} has no RepetitionTime in a JSON sidecar, and its header's "
                 f"({header or 'none'}) cannot be trusted; add the sidecar, with seconds."
@@ -422,3 +350,75 @@ def timing(run: Run, bold: Bold, needed: bool) -> Mapping[str, Any]:
         "repetition_time_source": source if seconds else None,
         "slice_timing_corrected": metadata.get("SliceTimingCorrected"),
     }
+
+
+def _seconds(axis: ElementTree.Element) -> float | None:
+    if axis.get("SeriesUnit", "").upper() != "SECOND":
+        return None
+    return float(axis.attrib["SeriesStep"]) * 10 ** int(axis.attrib["SeriesExponent"])
+
+
+def _grid(volume: ElementTree.Element | None) -> tuple[tuple[int, ...], Array] | None:
+    if volume is None:
+        return None
+    affine = _numbers(volume, "TransformationMatrixVoxelIndicesIJKtoXYZ", float).reshape(4, 4)
+    return tuple(map(int, volume.attrib["VolumeDimensions"].split(","))), affine
+
+
+def _numbers(parent: ElementTree.Element, tag: str, kind: type) -> Array:
+    return np.array(parent.findtext(tag, "").split(), kind)
+
+
+def _load(path: Path) -> Any:
+    with reading(path):
+        image: Any = nb.load(path, mmap=False)
+    if min(image.shape) < 1 or math.prod(image.shape[:3]) > MAX_VOXELS:
+        raise InputError(
+            f"{path.name} declares the shape {image.shape}; "
+            f"the limit is {MAX_VOXELS:,} voxels a volume."
+        )
+    if image.get_data_dtype().kind not in "iuf":
+        raise InputError(f"{path.name} holds {image.get_data_dtype()}; expected real numbers.")
+    placed = image.header["sform_code"] or image.header["qform_code"]
+    if not (placed and np.isfinite(image.affine).all() and np.linalg.det(image.affine)):
+        raise InputError(f"{path.name} has no valid sform or qform, so no atlas can be laid on it.")
+    return image
+
+
+def _pictures(mean: Array, rows: Array, affine: Array) -> dict[str, Array]:
+    """Slices through the labelled part, as (slice, right or front, front or up) arrays."""
+    orientation = io_orientation(affine)
+    mean = nb.apply_orientation(mean, orientation)
+    rows = nb.apply_orientation(rows, orientation)
+    sizes = nb.affines.voxel_sizes(affine)[np.argsort(orientation[:, 0])]
+    pictures = {"voxel_size": sizes.astype(np.float32)}
+    for axis, (view, shares) in enumerate(PICTURE_SLICES.items()):
+        labelled = np.flatnonzero((rows >= 0).any(axis=tuple({0, 1, 2} - {axis})))
+        if len(labelled):
+            cuts = labelled[(np.array(shares) * len(labelled)).astype(int)]
+            grey = np.moveaxis(mean, axis, 0)[cuts]
+            regions = np.moveaxis(rows, axis, 0)[cuts]
+            white = max(float(np.percentile(grey, 99.5)), 1e-12)
+            pictures[f"{view}_mean"] = (255 * np.clip(grey / white, 0, 1)).astype(np.uint8)
+            pictures[f"{view}_labels"] = regions.astype(np.int16)
+    return pictures
+
+
+def _decoded(element: ElementTree.Element) -> Array:
+    """A GIFTI DataArray as (1, vertex)."""
+    kinds = {name.lower(): element.attrib[name] for name in ("DataType", "Encoding", "Endian")}
+    array: Any = nb.gifti.GiftiDataArray(**kinds)
+    array.dims = [1, int(element.attrib["Dim0"])]
+    return read_data_block(array, None, element.findtext("Data", ""), False)
+
+
+def _means(sums: Sums, expected: Array, quality: dict[str, Any]) -> Means:
+    return Means(*sums.averaged(expected), sums.filled, quality, {}, not sums.doubtful)
+
+
+def _declared_arrays(path: Path) -> int:
+    with reading(path), path.open("rb") as file:
+        _, root = next(ElementTree.iterparse(file, events=["start"]))
+        count = int(root.attrib["NumberOfDataArrays"])
+    check_length(path.name, count)
+    return count

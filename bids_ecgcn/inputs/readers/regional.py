@@ -1,4 +1,10 @@
-"""Other tools' regional data: series either way round, or precomputed matrices."""
+"""Read other tools' regional data: series either way round, or precomputed matrices.
+
+`read_regional` gives one file as (volume, region) or (region, region), without its index and time
+columns. `read_parcellated` adds what the run's other files say: the TR, the motion, and which
+volumes XCP-D or giga_connectome censored. Censored volumes and missing regions are NaN. A matrix of
+Fisher's z is turned into Pearson's r.
+"""
 
 import re
 from collections import Counter
@@ -60,7 +66,7 @@ _SIZES = {
 
 
 def correlations(values: Array, name: str) -> tuple[Array, str]:
-    """With ones on the diagonal and NaN for missing regions; and what the file held."""
+    """Pearson's r with a unit diagonal and NaN for missing regions, and what the file held."""
     if values.shape[0] != values.shape[1]:
         raise _refusal(name, "has {} rows and {} columns".format(*values.shape))
     edges = np.where(np.eye(len(values), dtype=bool), np.nan, values)
@@ -87,37 +93,6 @@ def correlations(values: Array, name: str) -> tuple[Array, str]:
             raise _refusal(name, "is no set of correlations, and may be thresholded or partial")
         result[block] = own
     return result, FISHER_Z if is_z else PEARSON
-
-
-def _is_fisher_z(edges: Array, diagonal: Array, name: str) -> bool:
-    beyond = np.abs(edges).max() > 1 + ROUNDING
-    if np.allclose(diagonal, 1, 0, ROUNDING):
-        return bool(beyond)
-    # Fisher's z of 1 is infinite, or about 18 after rounding error, or capped.
-    capped = np.ptp(np.nan_to_num(diagonal, posinf=0)) < ROUNDING and diagonal[0] > LEAST_CAPPED
-    if capped or np.isposinf(diagonal).any() or ((diagonal > 17) & (diagonal < 19)).all():
-        return True
-    if np.nan_to_num(diagonal).any():
-        raise _refusal(name, "has a diagonal of neither 1, 0 nor infinity, as covariances do")
-    # The diagonal was blanked. Read as correlations, Fisher's z nearly always are impossible ones.
-    return bool(beyond) or not _is_possible(_as_correlations(edges))
-
-
-def _as_correlations(edges: Array) -> Array:
-    result = np.clip((edges + edges.T) / 2, -1, 1)
-    np.fill_diagonal(result, 1)
-    return result
-
-
-def _is_possible(matrix: Array) -> bool:
-    return bool(np.linalg.eigvalsh(matrix)[0] > LEAST_EIGENVALUE * np.sqrt(len(matrix)))
-
-
-def _refusal(name: str, fault: str) -> InputError:
-    return InputError(
-        f"The matrix in {name} {fault}. Give whole Pearson correlations, their Fisher's z, or the "
-        "series."
-    )
 
 
 class Transposed(InputError):
@@ -150,76 +125,12 @@ def read_regional(path: Path, time_axis: str = "rows") -> Regional:
     if regions > MAX_REGIONS:
         too_many = f"{path.name} has {regions:,} regions; the limit is {MAX_REGIONS:,}"
         raise Transposed.of(too_many, time_axis)
-    if not table.time_in_rows and (sign := _sign_of_transposing(table)):
+    sign = "" if table.time_in_rows else _sign_of_transposing(table)
+    if sign:
         raise Transposed.of(f"{path.name} looks transposed: {sign}", time_axis)
     return Regional(
         _names(path, table.columns, regions), table.values, False, table.repetition_time
     )
-
-
-def without_hash(name: str) -> str:
-    return _HASH.sub("", name)
-
-
-def _sign_of_transposing(table: Numbers) -> str:
-    if _are_words(table.columns):
-        return ""
-    if _are_words(table.rows):
-        return "what would be its volumes have names"
-    volumes, regions = table.values.shape
-    if looks_transposed(table.values):
-        return f"what would be its {volumes} volumes of {regions} regions behave as regions"
-    return ""
-
-
-def _are_words(names: list[str] | None) -> bool:
-    """Not the positions that pandas, R or MATLAB put in place of names."""
-    positions = r"(V|X|Var|t|tr|time|vol|volume)?_?[\d.]*"
-    return not all(re.fullmatch(positions, name, re.IGNORECASE) for name in names or ())
-
-
-def _without_index(table: Numbers) -> Numbers:
-    """A first column that numbers the rows names them, whether they are volumes or regions."""
-    first = table.values[:, 0]
-    name = table.columns[0] if table.columns else ""
-    if table.rows or not (_counts_up(name, first) and (first == first.round()).all()):
-        return table
-    rows = [f"{number:.0f}" for number in first]
-    columns = table.columns and table.columns[1:]
-    return replace(table, values=table.values[:, 1:], rows=rows, columns=columns)
-
-
-def _without_counters(table: Numbers) -> Numbers:
-    names = table.columns or [""] * table.values.shape[1]
-    falls = table.values[1:] <= table.values[:-1]
-    kept = np.any(falls, axis=0) & ~np.isinf(table.values).any(axis=0)  # No counter does.
-    for column in np.flatnonzero(~kept):
-        kept[column] = not _counts_up(names[column], table.values[:, column])
-    if table.columns:  # A spreadsheet's empty columns
-        kept &= np.array([bool(name) for name in names]) | np.isfinite(table.values).any(axis=0)
-    columns = table.columns and list(compress(names, kept))
-    return replace(table, values=table.values[:, kept], columns=columns)
-
-
-def _counts_up(name: str, column: Array) -> bool:
-    """An index or a time, wherever it stands: no signal is a straight line, or rises for long."""
-    steps = np.diff(column[np.isfinite(column)])
-    if len(steps) < 2 or not (steps > 0).all():
-        return False
-    return (
-        name.lower() in _COUNTERS or len(steps) > LONGEST_RISE or np.allclose(steps, steps[0], 0.01)
-    )
-
-
-def _names(path: Path, header: list[str] | None, count: int) -> list[str]:
-    if header is None:
-        return [str(number) for number in range(1, count + 1)]
-    names = [without_hash(from_text(name)) for name in header]
-    if "" in names:
-        raise InputError(f"The header of {path.name} has an empty cell; name every region.")
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
-        raise InputError(f"{path.name} names {listing(repeated)} twice; give each region one name.")
-    return names
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,7 +142,7 @@ class Parcellated:
     mean_fd: float | None
     gaps_known: bool
     regions_known: bool
-    matrix: str | None = None  # What the file held, if `series` is a ready-made correlation matrix
+    matrix: str | None = None  # What the file held, if `series` is a precomputed correlation matrix
 
 
 def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellated:
@@ -244,6 +155,7 @@ def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellat
     displacement = _displacement(run.companions.get("motion"))
     giga = "giga" in generator or ("ConfoundRegressors" in metadata and "seg" in file.entities)
     by_position = giga and names == [str(n) for n in range(len(names))]
+    # Columns that are numbered by position are known regions only if none is absent.
     known = _stated_size(file) == len(names) if by_position else metadata.get("RegionsKnown", True)
     seconds = sidecar_repetition_time(metadata, file.path.name) or table.repetition_time or given.tr
     mean_fd = _mean_fd(displacement, metadata)
@@ -252,8 +164,8 @@ def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellat
     if table.is_matrix or file.suffix in MATRICES:
         values, held = correlations(values, file.path.name)
         return Parcellated(names, values, seconds, None, mean_fd, False, known, held)
-    if outliers := run.companions.get("outliers"):
-        values = _uncensored(values, file.path, outliers)
+    if "outliers" in run.companions:
+        values = _uncensored(values, file.path, run.companions["outliers"])
         gaps_known = True
     elif _SCRUBBED in metadata:
         gaps_known = metadata[_SCRUBBED] == 0
@@ -268,10 +180,104 @@ def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellat
     return Parcellated(names, _tidied(values), seconds, trace, mean_fd, gaps_known, known)
 
 
+def _is_fisher_z(edges: Array, diagonal: Array, name: str) -> bool:
+    beyond = np.abs(edges).max() > 1 + ROUNDING
+    if np.allclose(diagonal, 1, 0, ROUNDING):
+        return bool(beyond)
+    # Fisher's z of 1 is infinite, or about 18 after rounding error, or capped.
+    capped = np.ptp(np.nan_to_num(diagonal, posinf=0)) < ROUNDING and diagonal[0] > LEAST_CAPPED
+    if capped or np.isposinf(diagonal).any() or ((diagonal > 17) & (diagonal < 19)).all():
+        return True
+    if np.nan_to_num(diagonal).any():
+        raise _refusal(name, "has a diagonal of neither 1, 0 nor infinity, as covariances do")
+    # The diagonal was blanked. Read as correlations, Fisher's z nearly always are impossible ones.
+    return bool(beyond) or not _is_possible(_as_correlations(edges))
+
+
+def _as_correlations(edges: Array) -> Array:
+    result = np.clip((edges + edges.T) / 2, -1, 1)
+    np.fill_diagonal(result, 1)
+    return result
+
+
+def _is_possible(matrix: Array) -> bool:
+    """Whether it is positive semi-definite to within rounding, as correlations are."""
+    return bool(np.linalg.eigvalsh(matrix)[0] > LEAST_EIGENVALUE * np.sqrt(len(matrix)))
+
+
+def _refusal(name: str, fault: str) -> InputError:
+    return InputError(
+        f"The matrix in {name} {fault}. Give whole Pearson correlations, their Fisher's z, or the "
+        "series."
+    )
+
+
+def _sign_of_transposing(table: Numbers) -> str:
+    if _are_words(table.columns):
+        return ""
+    if _are_words(table.rows):
+        return "what would be its volumes have names"
+    volumes, regions = table.values.shape
+    if looks_transposed(table.values):
+        return f"what would be its {volumes} volumes of {regions} regions behave as regions"
+    return ""
+
+
+def _are_words(names: list[str] | None) -> bool:
+    """Whether they are real names, and not the positions that pandas, R or MATLAB put there."""
+    positions = r"(V|X|Var|t|tr|time|vol|volume)?_?[\d.]*"
+    return not all(re.fullmatch(positions, name, re.IGNORECASE) for name in names or ())
+
+
+def _without_index(table: Numbers) -> Numbers:
+    """Turn a first column that numbers the rows into their names."""
+    first = table.values[:, 0]
+    name = table.columns[0] if table.columns else ""
+    if table.rows or not (_counts_up(name, first) and (first == first.round()).all()):
+        return table
+    rows = [f"{number:.0f}" for number in first]
+    columns = table.columns and table.columns[1:]
+    return replace(table, values=table.values[:, 1:], rows=rows, columns=columns)
+
+
+def _without_counters(table: Numbers) -> Numbers:
+    """Drop the columns that hold an index or a time, and a spreadsheet's empty ones."""
+    names = table.columns or [""] * table.values.shape[1]
+    falls = table.values[1:] <= table.values[:-1]
+    kept = np.any(falls, axis=0) & ~np.isinf(table.values).any(axis=0)  # A counter never falls.
+    for column in np.flatnonzero(~kept):
+        kept[column] = not _counts_up(names[column], table.values[:, column])
+    if table.columns:  # A spreadsheet's empty columns
+        kept &= np.array([bool(name) for name in names]) | np.isfinite(table.values).any(axis=0)
+    columns = table.columns and list(compress(names, kept))
+    return replace(table, values=table.values[:, kept], columns=columns)
+
+
+def _counts_up(name: str, column: Array) -> bool:
+    """Whether a column is an index or a time. No signal is a straight line, or rises for long."""
+    steps = np.diff(column[np.isfinite(column)])
+    if len(steps) < 2 or not (steps > 0).all():
+        return False
+    return (
+        name.lower() in _COUNTERS or len(steps) > LONGEST_RISE or np.allclose(steps, steps[0], 0.01)
+    )
+
+
+def _names(path: Path, header: list[str] | None, count: int) -> list[str]:
+    if header is None:
+        return [str(number) for number in range(1, count + 1)]
+    names = [_HASH.sub("", from_text(name)) for name in header]
+    if "" in names:
+        raise InputError(f"The header of {path.name} has an empty cell; name every region.")
+    repeated = [name for name, times in Counter(names).items() if times > 1]
+    if repeated:
+        raise InputError(f"{path.name} names {listing(repeated)} twice; give each region one name.")
+    return names
+
+
 def _uncensored(values: Array, path: Path, outliers: Path) -> Array:
     """XCP-D either leaves outliers out or interpolates them. Both become rows of NaN."""
-    header, flags = read_numbers(outliers)
-    header = list(map(without_hash, header))
+    header, flags = _read_xcpd_table(outliers)
     column = header.index(_FD) if _FD in header else 0
     kept = flags[:, column] == 0
     if len(values) not in (len(kept), kept.sum()):
@@ -299,11 +305,15 @@ def _tidied(values: Array) -> Array:
     return np.where(volumes[:, None] & regions, values, np.nan)
 
 
+def _read_xcpd_table(path: Path) -> tuple[list[str], Array]:
+    header, values = read_numbers(path)
+    return [_HASH.sub("", name) for name in header], values
+
+
 def _displacement(motion: Path | None) -> Array | None:
     if motion is None:
         return None
-    header, values = read_numbers(motion)
-    header = list(map(without_hash, header))
+    header, values = _read_xcpd_table(motion)
     # XCP-D censors on the filtered trace where it has made one.
     names = [n for n in (f"{_FD}_filtered", _FD) if n in header]
     return values[:, header.index(names[0])] if names else None
@@ -317,7 +327,7 @@ def _mean_fd(displacement: Array | None, metadata: Mapping[str, Any]) -> float |
 
 
 def _stated_size(file: BidsFile) -> int | None:
-    """Columns numbered by position are known regions only when none of the atlas's is absent."""
+    """The number of regions that the atlas's name implies, if any."""
     name = (atlas_of(file) + (file.desc or "")).replace("Schaefer2018", "Schaefer")
     size = re.search(r"(\d+)Parcels", name) or re.search(r"(?:Schaefer|DiFuMo|MIST)(\d+)", name)
     if size:
