@@ -126,7 +126,7 @@ def test_yeo17_reads_templateflows_surface_by_label_name(site, monkeypatch):
         label.label = f"17Networks_{number}" if number else "FreeSurfer_Defined_Medial_Wall"
         image.labeltable.labels.append(label)
     made = replace(SURFACE, checksum=hashlib.md5(image.to_bytes()).hexdigest())
-    monkeypatch.setattr(builtin, "_templateflow", lambda *mesh: made)
+    monkeypatch.setattr(builtin, "_yeo_templateflow", lambda *mesh: made)
     put(site.home / made.upstream, image.to_bytes())
     found = load_atlas("Yeo17").on_surface("fsaverage5", "R", 10242)
     np.testing.assert_array_equal(found.rows, networks - 1)
