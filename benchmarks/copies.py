@@ -20,7 +20,6 @@ from bids_ecgcn.demo import SimulatedNetwork
 from bids_ecgcn.evaluation.copies import Match, find_copies, find_repeats
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.plus.training import Plus
-from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from tests.cohorts import inputs_of, planted
 
@@ -138,7 +137,7 @@ def recall(draws=20):
             own = [pool([series[row][:, columns]]) for row in rows]
             inputs = inputs_of(own[:100], pd.DataFrame(index=rows[:100]))
             fitted = Plus().fit(inputs, Split(np.arange(100), target[rows[:100]], 0))
-            found.append(recall_p(fitted, own[-80:], target[rows[-80:]], 80, Compute()))
+            found.append(recall_p(fitted, Connectomes(own[-80:]), target[rows[-80:]], 80))
         counts = {p: int(np.less(found, p).sum()) for p in (RECALL_P, RECALL_P_IF_SHOWN)}
         print(f"Recall of {name}, {overlap} from training: by level, {counts} of {draws}")
 

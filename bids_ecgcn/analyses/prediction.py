@@ -178,7 +178,7 @@ def train_final_model(analysis: Analysis, seed: int) -> tuple[FittedPlus, Typica
     inputs = study.inputs
     fitted = model.fit(inputs, Split(np.arange(len(inputs)), study.target, seed))
     pairs = inputs.connectomes.views(fitted.encoder.ordered)["pearson"]
-    return fitted, Typical.of(inputs.cohort.series, pairs)
+    return fitted, Typical.of(inputs.cohort.series, pairs, inputs.cohort.precomputed)
 
 
 def save_final_model(

@@ -24,7 +24,7 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.adaptation import Adaptation
 from bids_ecgcn.evaluation.confounds import Confounds
-from bids_ecgcn.evaluation.copies import Match, find_copies, find_repeats
+from bids_ecgcn.evaluation.copies import Match, find_repeats
 from bids_ecgcn.evaluation.cross_validation import Evaluation, evaluate
 from bids_ecgcn.evaluation.folds import Fold, independent_units, plan_folds
 from bids_ecgcn.evaluation.memory import within_memory
@@ -92,12 +92,14 @@ def prepare(
     Rows are of one family if they are of one person, share a family id, or have matching scans.
     """
     everyone = cohort.index
-    logs = Connectomes(cohort.series, compute=compute).log_correlations()
-    repeats = find_repeats(cohort.runs, logs, cohort.people)
+    logs = Connectomes(
+        cohort.series, compute=compute, precomputed=cohort.precomputed
+    ).log_correlations()
+    repeats = find_repeats(cohort.runs, logs, cohort.people, precomputed=cohort.precomputed)
     matches = list(repeats.matches)
     if cohort.headcount < len(cohort):  # One scan can also be filed as two sessions.
-        copies = [match for match in find_copies(cohort.runs, logs) if match.same_scan]
-        matches += [match for match in copies if match not in matches]
+        by_row = find_repeats(cohort.runs, logs, precomputed=cohort.precomputed).matches
+        matches += [match for match in by_row if match.same_scan and match not in matches]
     twins = _twins(matches, everyone)
     conflicts = _conflicting_copies(matches, everyone, target)
     cohort = cohort.without(conflicts)

@@ -52,6 +52,7 @@ from bids_ecgcn.cohort.scoring import (
     new_inputs,
     positions,
 )
+from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.core.data import Array, Cohort, take_regions
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Groups, SeveralGroups, Target, TwoGroups
@@ -102,7 +103,10 @@ class Scores:
         atlases = _models_atlases(model, cohort)
 
         def score(row: int) -> tuple[Array, dict[str, str], Array]:
-            series = [[take_regions(everyone[row], order)] for everyone, order in atlases]
+            series = [
+                [take_regions(everyone[row], order, cohort.precomputed)]
+                for everyone, order in atlases
+            ]
             own = stated.iloc[[row]]
             person = new_inputs(schema, series, own, [cohort.scans[row]])
             flags = flags_of(model, person, own, cohort.scans[row], simulated)
@@ -189,8 +193,9 @@ class Validation:
         recalled = False
         if is_testable(cohort, outcomes) and not compared_scans:
             everyone, order = _models_atlases(model, tested)[0]
-            series = [take_regions(each, order) for each in everyone]
-            recalled = recalls_people(model, series, target, tested.families, compute)
+            series = [take_regions(each, order, tested.precomputed) for each in everyone]
+            people = Connectomes(series, compute=compute, precomputed=tested.precomputed)
+            recalled = recalls_people(model, people, target, tested.families)
         checked = overlap.checked
         return cls(
             model, training, checked, cohort, outcomes, tested, target, inputs, scores, recalled

@@ -398,7 +398,11 @@ def _views(inputs: Inputs, rows: Array) -> Mapping[str, Array]:
             name: each[rows] if len(rows) < len(each) else each for name, each in tables.items()
         }
     series = [inputs.cohort.series[row] for row in rows]
-    return Connectomes(series, compute=inputs.compute).views(ordered).tables
+    return (
+        Connectomes(series, compute=inputs.compute, precomputed=inputs.cohort.precomputed)
+        .views(ordered)
+        .tables
+    )
 
 
 def _table(variables: Sequence[_Variable], index: pd.Index) -> pd.DataFrame:

@@ -265,7 +265,7 @@ def _with_row_ids(by_visit: pd.DataFrame) -> pd.DataFrame:
 
 
 def _pooled(runs: Sequence[Scan]) -> Array:
-    return pool([scan.series for scan in runs])
+    return pool([scan.series for scan in runs], runs[0].precomputed)
 
 
 def _incomplete(

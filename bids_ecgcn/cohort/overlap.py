@@ -5,9 +5,9 @@ With the model alone, only the cohort as a whole can be tested.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Self
@@ -17,7 +17,7 @@ import pandas as pd
 from scipy import stats
 
 from bids_ecgcn.cohort.phenotypes import families
-from bids_ecgcn.cohort.scoring import positions
+from bids_ecgcn.cohort.scoring import check_kind, positions
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import mean_of_present, pool
 from bids_ecgcn.connectivity.views import OF_EDGES, unit
@@ -128,12 +128,13 @@ class TrainingCohort:
         try:
             selected = CommonSettings(participant_label=tuple(ids), task_id=tasks, denoise=denoise)
             outputs = load_outputs(self.output_dir, selected)
+            check_kind(model, "The training cohort", outputs.settings.get("input_matrix"))
             order = positions(columns, outputs.atlas.columns, "The training cohort", known=True)
         except (InputError, OSError) as error:
             log.warning("The training cohort's series could not be compared. %s", error)
             return {}
         return {
-            person: [take_regions(scan.series, order) for scan in scans]
+            person: [take_regions(scan.series, order, scan.precomputed) for scan in scans]
             for person, scans in outputs.scans.items()
         }
 
@@ -166,29 +167,25 @@ def find_overlap(
     if not runs or persons.isin(list(found)).all():
         return Overlap(found, checked)
 
-    pooled = [*series.series, *map(pool, runs.values())]
-    logs = Connectomes(pooled, compute=compute).log_correlations()
+    pooled = [*series.series, *(pool(own, cohort.precomputed) for own in runs.values())]
+    logs = Connectomes(pooled, compute=compute, precomputed=cohort.precomputed).log_correlations()
     if _scans_agree(logs, persons, trained.loc[list(runs)]):
         found = by_id
     own = cohort.runs if series is cohort.atlases[0] else [[each] for each in series.series]
-    copies, resembles = _repeats(own, persons, runs, logs)
+    copies, resembles = _repeats(own, persons, runs, logs, cohort.precomputed)
     return Overlap(copies | found, checked, resembles)
 
 
-def recalls_people(
-    model: SavedModel, series: Sequence[Array], target: Target, groups: Array, compute: Compute
-) -> bool:
+def recalls_people(model: SavedModel, people: Connectomes, target: Target, groups: Array) -> bool:
     """From the pooled series in the model's first atlas. Version 1 knows its scans by itself."""
     fitted = model.parts.fitted
     level = RECALL_P_IF_SHOWN if model.shown else RECALL_P
     if not isinstance(fitted, FittedPlus):
         return False
-    return recall_p(fitted, series, target, len(np.unique(groups)), compute) < level
+    return recall_p(fitted, people, target, len(np.unique(groups))) < level
 
 
-def recall_p(
-    fitted: FittedPlus, series: Sequence[Array], target: Target, families: int, compute: Compute
-) -> float:
+def recall_p(fitted: FittedPlus, people: Connectomes, target: Target, families: int) -> float:
     """Test whether the model does best on those who seem to be part of its training statistics.
 
     This is membership inference (Homer et al. 2008). Someone of training has pulled each
@@ -198,8 +195,11 @@ def recall_p(
     """
     if families < FEWEST_PEOPLE:
         return np.nan
+    series = people.series
     blocks = np.array_split(np.arange(len(series)), 1 + len(series) // PEOPLE_AT_ONCE)
-    pulls = np.concat([_pulls(fitted, [series[n] for n in rows], compute) for rows in blocks])
+    pulls = np.concat(
+        [_pulls(fitted, replace(people, series=[series[n] for n in rows])) for rows in blocks]
+    )
     truth = target.columns - target.columns.mean(axis=0)
     pulls -= truth @ np.linalg.lstsq(truth, pulls)[0]
     on_statistics = pulls[:, 0]
@@ -208,9 +208,10 @@ def recall_p(
     return float(stats.norm.sf(r * np.sqrt(families)))
 
 
-def _pulls(fitted: FittedPlus, series: Sequence[Array], compute: Compute) -> Array:
+def _pulls(fitted: FittedPlus, people: Connectomes) -> Array:
     """(person, 1 + column): each one's share in the means and variances, then in the weights."""
-    views = Connectomes(series, compute=compute).views(fitted.encoder.ordered)
+    series = people.series
+    views = people.views(fitted.encoder.ordered)
     unknown = pd.DataFrame(np.nan, range(len(series)), list({term.name for term in fitted.terms}))
     pulls = np.zeros((len(series), 1 + fitted.shifts.shape[1]))
     for part, weights in zip(fitted.encoder.parts, fitted.weights, strict=True):
@@ -313,7 +314,11 @@ def _scans_agree(logs: Array, persons: pd.Series, trained: pd.DataFrame) -> bool
 
 
 def _repeats(
-    runs: list[list[Array]], persons: pd.Series, trained: Mapping[str, list[Array]], logs: Array
+    runs: list[list[Array]],
+    persons: pd.Series,
+    trained: Mapping[str, list[Array]],
+    logs: Array,
+    precomputed: bool,
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Who is someone of training, and who only looks like them; each with that person's id.
 
@@ -322,7 +327,7 @@ def _repeats(
     ids = [*persons, *trained]
     count = len(runs)
     people = np.r_[persons.factorize()[0], count + np.arange(len(trained))]
-    repeats = find_repeats([*runs, *trained.values()], logs, people, people >= count)
+    repeats = find_repeats([*runs, *trained.values()], logs, people, people >= count, precomputed)
     certain: dict[str, str] = {}
     suspected: dict[str, str] = {}
     for match in (*repeats.matches, *repeats.look_alikes):

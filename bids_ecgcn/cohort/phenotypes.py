@@ -103,7 +103,7 @@ def encoder_of(cohort: Cohort, settings: CohortSettings, withheld: str) -> Pheno
 
 def recorded_facts(cohort: Cohort) -> pd.DataFrame:
     """(row, fact): what the sidecars and the series say. A protocol that all share is no fact."""
-    recorded = cohort.recorded.assign(**series_facts(cohort.series))
+    recorded = cohort.recorded.assign(**series_facts(cohort.series, cohort.precomputed))
     if "protocol" in recorded and recorded["protocol"].nunique() < 2:
         return recorded.drop(columns="protocol")
     return recorded

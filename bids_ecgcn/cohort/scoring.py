@@ -93,12 +93,13 @@ def new_inputs(
     )
     # A bare array has no file name and no sidecar, so it records nothing of its acquisition.
     recorded = pd.DataFrame([recorded_of(runs) if runs[0].entities else {} for runs in scans])
+    precomputed = scans[0][0].precomputed
     cohort = Cohort(
         atlases,
-        schema.encoder.with_scans(stated, recorded.assign(**series_facts(series[0]))),
+        schema.encoder.with_scans(stated, recorded.assign(**series_facts(series[0], precomputed))),
         gaps_known=all(scan.gaps_known for runs in scans for scan in runs),
         features=schema.measures(stated),
-        precomputed=scans[0][0].precomputed,
+        precomputed=precomputed,
     )
     return Inputs(cohort, settings or TrainingSettings(), compute or Compute())
 

@@ -12,8 +12,8 @@ from bids_ecgcn.connectivity.correlation import Correlations, partial, pearson
 from bids_ecgcn.connectivity.directed import granger, orientation
 from bids_ecgcn.connectivity.group_sem import Factored, sparse_sem, worth_factoring
 from bids_ecgcn.connectivity.series import valid
-from bids_ecgcn.connectivity.views import Views, log_correlation
-from bids_ecgcn.core.data import Array, Edges, is_precomputed
+from bids_ecgcn.connectivity.views import Views, log_correlation, matrix_log
+from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.pieces import empty_table, pieces
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EcSettings
@@ -28,16 +28,17 @@ class Connectomes:
     series: Sequence[Array]
     settings: EcSettings = field(default_factory=EcSettings)
     compute: Compute = field(default_factory=Compute)
+    precomputed: bool = False  # Whether `series` holds correlation matrices instead
     _views: dict[bool, Views] = field(default_factory=dict, init=False)
 
     def views(self, ordered: bool) -> Views:
         if ordered not in self._views:
-            self._views[ordered] = Views.of(self.series, ordered, self.compute)
+            self._views[ordered] = Views.of(self.series, ordered, self.compute, self.precomputed)
         return self._views[ordered]
 
     @cached_property
     def correlations(self) -> Correlations:
-        if is_precomputed(self.series[0]):
+        if self.precomputed:
             return Correlations.precomputed(self.series)
         return Correlations.of(self.series)
 
@@ -54,7 +55,7 @@ class Connectomes:
     @cached_property
     def present(self) -> Array:
         """(subject, region)"""
-        if is_precomputed(self.series[0]):
+        if self.precomputed:
             return ~np.isnan([np.diagonal(each) for each in self.series])
         return np.array([valid(np.asarray(each))[1] for each in self.series])
 
@@ -69,9 +70,12 @@ class Connectomes:
         self.compute.map(fill, pieces(len(table), edges.regions**2))
         return table
 
+    def _log(self, series: Array) -> Array:
+        return matrix_log(series) if self.precomputed else log_correlation(series)
+
     def log_correlations(self) -> Array:
         """(subject, pair), each from that subject's series alone."""
-        return self.table(log_correlation, Edges(np.shape(self.series[0])[1], directed=False))
+        return self.table(self._log, Edges(np.shape(self.series[0])[1], directed=False))
 
     def forget_correlations(self) -> None:
         vars(self).pop("correlations", None)
@@ -82,7 +86,7 @@ class Connectomes:
     @cached_property
     def windowed(self) -> Array:
         """(subject, region, region) log correlations, each from that subject's series alone."""
-        return np.array(self.compute.map(log_correlation, self.series))
+        return np.array(self.compute.map(self._log, self.series))
 
     @cached_property
     def tangent(self) -> tangent.Embedding:

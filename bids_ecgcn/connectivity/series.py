@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bids_ecgcn.core.data import Array, is_precomputed
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.pieces import at_least_single, pieces
 
@@ -103,13 +103,13 @@ def _z_scores(series: Array) -> tuple[Array, Array, Array]:
     return values, volumes, regions
 
 
-def pool(runs: Sequence[Array]) -> Array:
+def pool(runs: Sequence[Array], precomputed: bool = False) -> Array:
     """One person's runs as one float32 series: each standardised, with a gap between them.
 
     A region that any run lacks is missing throughout. The regions then get back their amplitudes
-    relative to each other, as the geometric mean over the runs. Ready-made matrices are averaged.
+    relative to each other, as the geometric mean over the runs. Precomputed matrices are averaged.
     """
-    if is_precomputed(runs[0]):
+    if precomputed:
         return np.mean(runs, axis=0, dtype=float).astype(np.float32)
     parts = [standardise(run) for run in runs]
     present = ~np.any([np.isnan(part).all(axis=0) for part in parts], axis=0)

@@ -8,14 +8,14 @@ For matrices of 50 rows that is three times as fast as finding their eigenvector
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from bids_ecgcn.connectivity.series import blank_missing, compact, valid
-from bids_ecgcn.core.data import Array, Edges, is_precomputed
+from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.pieces import at_least_single, empty_table
 from bids_ecgcn.parallel.compute import Compute
 
@@ -73,8 +73,6 @@ def log_correlation(series: Array) -> Array:
     C is a window's correlation matrix, after each volume is scaled to length 1 so that a burst of
     motion counts no more than a quiet moment. A missing region's row and column are NaN.
     """
-    if is_precomputed(series):
-        return matrix_log(series)
     values, present = compact(series)
     return blank_missing(windowed_log(_merged(values.astype(np.float32))), present)
 
@@ -140,14 +138,17 @@ class Views:
     log_diagonals: Array
 
     @classmethod
-    def of(cls, series: Sequence[Array], ordered: bool, compute: Compute) -> Self:
+    def of(
+        cls, series: Sequence[Array], ordered: bool, compute: Compute, precomputed: bool = False
+    ) -> Self:
         """Unless neighbouring rows are `ordered` in time, views that need that are left out."""
-        first = _views(series[0], ordered)
+        of_one = _of_matrix if precomputed else partial(_views, ordered=ordered)
+        first = of_one(series[0])
         tables = {name: empty_table(len(series), len(first[name])) for name in sorted(first)}
 
         def fill(start: int) -> None:
             for subject in range(start, min(start + SUBJECTS_PER_TASK, len(series))):
-                own = _views(series[subject], ordered) if subject else first
+                own = of_one(series[subject]) if subject else first
                 for name, values in own.items():
                     tables[name][subject] = values
 
@@ -167,8 +168,6 @@ class Views:
 
 
 def _views(series: Array, ordered: bool) -> dict[str, Array]:
-    if is_precomputed(series):
-        return _of_matrix(series)
     volumes, present = valid(series)
     values = series.compress(volumes, axis=0).compress(present, axis=1).astype(float)
     values -= values.mean(axis=0)

@@ -20,23 +20,9 @@ THRESHOLD = 0.5  # A score above this predicts a case
 COLUMN = "column"
 
 
-def is_precomputed(series: Array) -> bool:
-    """Whether an array is a precomputed correlation matrix, and not a time series.
-
-    No series is square and symmetric with ones on its diagonal. A missing region is NaN there too.
-    This is for arrays of unknown origin; a `Scan` and a `Cohort` have the field `precomputed`.
-    """
-    values = np.asarray(series)
-    if values.ndim != 2 or values.shape[0] != values.shape[1]:
-        return False
-    diagonal = values.diagonal()
-    ones = (diagonal[~np.isnan(diagonal)] == 1).all()
-    return bool(ones and np.array_equal(values, values.T, equal_nan=True))
-
-
-def take_regions(series: Array, positions: Array) -> Array:
+def take_regions(series: Array, positions: Array, precomputed: bool) -> Array:
     """Some regions of a series or of a precomputed matrix, in that order."""
-    return series[np.ix_(positions, positions)] if is_precomputed(series) else series[:, positions]
+    return series[np.ix_(positions, positions)] if precomputed else series[:, positions]
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,23 +236,21 @@ class Cohort:
     left_out: Mapping[str, LeftOut] = field(default_factory=dict)  # By id
 
     @classmethod
-    def of(cls, series: list[Array], phenotypes: pd.DataFrame) -> Self:
+    def of(cls, series: list[Array], phenotypes: pd.DataFrame, precomputed: bool = False) -> Self:
         """A cohort for the models, with one atlas whose regions are numbered from 0."""
         atlas = Atlas.of("Custom", [str(region) for region in range(series[0].shape[1])])
         atlases = (AtlasSeries(atlas, series),)
-        return cls(atlases, phenotypes, precomputed=is_precomputed(series[0]))
+        return cls(atlases, phenotypes, precomputed=precomputed)
 
     @classmethod
     def from_arrays(
         cls, atlases: tuple[AtlasSeries, ...], table: pd.DataFrame, people: Array
     ) -> Self:
-        """A cohort with one run for each row of `table`, whose phenotypes are still to be read."""
-        precomputed = is_precomputed(atlases[0].series[0])
+        """A cohort with one series for each row of `table`. Its phenotypes are not yet read."""
         return cls(
             atlases,
             pd.DataFrame(index=table.index),
-            precomputed=precomputed,
-            scans=[[Scan({}, each, precomputed=precomputed)] for each in atlases[0].series],
+            scans=[[Scan({}, each)] for each in atlases[0].series],
             recorded=pd.DataFrame(index=table.index),
             whole_table=table,
             people=people,

@@ -37,7 +37,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from bids_ecgcn.connectivity.series import mean_of_present, standardise
 from bids_ecgcn.connectivity.views import unit
-from bids_ecgcn.core.data import Array, Edges, is_precomputed
+from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.pieces import largest, pieces
 
 CHANNELS = 20
@@ -107,6 +107,7 @@ def find_repeats(
     logs: Array,
     people: Array | None = None,
     cohorts: Array | None = None,
+    precomputed: bool = False,
 ) -> RepeatedPeople:
     """Every pair of subjects who share a scan, or are one person scanned twice.
 
@@ -117,7 +118,7 @@ def find_repeats(
     """
     people = np.arange(len(runs)) if people is None else np.asarray(people)
     owners = np.repeat(np.arange(len(runs)), [len(own) for own in runs])
-    scans = _copied_runs([run for own in runs for run in own], people[owners])
+    scans = _copied_runs([run for own in runs for run in own], people[owners], precomputed)
     copies: set[tuple[int, int]] = set()
     for scan in scans:
         copies.update(combinations(np.unique(owners[scan]).tolist(), 2))
@@ -177,11 +178,11 @@ def _members(keys: Sequence[object]) -> list[list[int]]:
     return list(members.values())
 
 
-def _copied_runs(runs: Sequence[Array], people: Array) -> list[list[int]]:
+def _copied_runs(runs: Sequence[Array], people: Array, precomputed: bool) -> list[list[int]]:
     """The sets of runs that are one scan."""
     exact = _members([checksum(run) for run in runs])
     distinct = [runs[same[0]] for same in exact]
-    if is_precomputed(runs[0]):
+    if precomputed:
         scans = _copied_matrices(distinct)
     else:
         scans = _copied_series(distinct, [set(people[same]) for same in exact])

@@ -47,8 +47,10 @@ class Inputs:
 
     @cached_property
     def by_atlas(self) -> list[Connectomes]:
-        atlases = self.cohort.atlases
-        return [Connectomes(each.series, self.settings, self.compute) for each in atlases]
+        return [
+            Connectomes(each.series, self.settings, self.compute, self.cohort.precomputed)
+            for each in self.cohort.atlases
+        ]
 
     @property
     def connectomes(self) -> Connectomes:

@@ -96,7 +96,7 @@ class Predictor:
         scans = [[self._scan(output_dir, r) for r in own] for own in by_atlas]
         for run, scan in zip(first, scans[0], strict=True):
             self._write_ec(output_dir, run, scan.series, facts)
-        series = [[pool([scan.series for scan in own])] for own in scans]
+        series = [[pool([scan.series for scan in own], own[0].precomputed)] for own in scans]
         stated = self.stated.reindex([subject])
         person = new_inputs(InputSchema.of(model), series, stated, [scans[0]])
         fitted = model.parts.fitted
@@ -116,13 +116,13 @@ class Predictor:
         check_kind(self.model, run.name, quality.input_matrix)
         series, names = run.read_data(output_dir)
         order = positions(regions, names, run.name, quality.regions_known)
-        return scan_of(run, take_regions(series, order))
+        return scan_of(run, take_regions(series, order, bool(quality.input_matrix)))
 
     def _write_ec(
         self, output_dir: Path, run: RunRecord, series: Array, facts: Mapping[str, Any]
     ) -> None:
         training = self.model.training
-        own = Connectomes([series]).correlations
+        own = Connectomes([series], precomputed=bool(run.quality.input_matrix)).correlations
         weights = blank_missing(self.model.parts.template.weights(own.matrices), own.present)[0]
         files = RunFiles(output_dir, run.entities, run.atlas, run.strategy)
         sidecar = {**GROUP_SEM, "Alpha": training.ec_alpha, **facts}
@@ -147,7 +147,9 @@ def _check_runs(model: SavedModel, context: ParticipantCall, runs: Sequence[Run]
     for run in some:
         with suppress(InputError):  # A fault of one run fails only that person.
             series.append(_read_checked(model, run, context))
-    model.check_order([each for each in series if each is not None])
+    model.check_order(
+        [each for each in series if each is not None], "input_matrix" in trained.settings
+    )
 
 
 def _read_checked(model: SavedModel, run: Run, context: ParticipantCall) -> Array | None:
@@ -158,7 +160,7 @@ def _read_checked(model: SavedModel, run: Run, context: ParticipantCall) -> Arra
         return None  # That run will fail on its own; the others are checked as they are scored.
     check_kind(model, run.name, table.matrix)
     order = positions(model.training.regions[run.atlas], table.names, run.name, table.regions_known)
-    return take_regions(table.series, order)
+    return take_regions(table.series, order, bool(table.matrix))
 
 
 def _top_edges(

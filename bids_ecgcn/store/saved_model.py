@@ -150,13 +150,16 @@ class SavedModel:
             return fitted.pairs(person)
         return person.connectomes.views(fitted.encoder.ordered)["pearson"][0]
 
-    def check_order(self, series: Sequence[Array]) -> None:
+    def check_order(self, series: Sequence[Array], precomputed: bool = False) -> None:
         """Refuse people whose regions, in the first atlas, are not in the model's order.
 
         Where columns have no names, or only numbers, only their connectivity can show the order.
         """
         some = series[:: max(1, len(series) // PEOPLE_CHECKED)][:PEOPLE_CHECKED]
-        cohorts = (Cohort.of([pool([each])], pd.DataFrame(index=[0])) for each in some)
+        cohorts = (
+            Cohort.of([pool([each], precomputed)], pd.DataFrame(index=[0]), precomputed)
+            for each in some
+        )
         self.parts.typical.check_order(np.array([self.pairs(Inputs(each)) for each in cohorts]))
 
     @property

@@ -323,7 +323,9 @@ def _read_atlas(
             series, names = run.read_data(output_dir)
             if names != order:
                 _check_regions(run, names, first, order)
-                series = take_regions(series, pd.Index(names).get_indexer(order))
+                series = take_regions(
+                    series, pd.Index(names).get_indexer(order), bool(run.quality.input_matrix)
+                )
             scans[subject].append(scan_of(run, series))
     return AtlasScans(atlas, dict(scans))
 

@@ -9,11 +9,11 @@ import pytest
 from benchmarks.timing import shared_tool
 from bids_ecgcn import cross_validate
 from bids_ecgcn.cohort.overlap import RECALL_P, recall_p
+from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.plus.training import Plus
-from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from tests.cohorts import inputs_of
 from tests.retest import scanner
@@ -132,7 +132,9 @@ def test_recall_is_told_from_a_true_effect(kind):
         series = [pool([each]) for each in with_effect(scans(range(120)), effect * levels)]
         inputs = inputs_of(series[:60], pd.DataFrame(index=ids(60)))
         fitted = Plus().fit(inputs, Split(np.arange(60), target[np.arange(60)], 0))
-        return recall_p(fitted, [series[n] for n in tested], target[tested], len(tested), Compute())
+        return recall_p(
+            fitted, Connectomes([series[n] for n in tested]), target[tested], len(tested)
+        )
 
     assert p(0, np.arange(40, 120)) < RECALL_P < p(0.3, np.arange(60, 120))
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.evaluation.copies import Match, find_copies
+from bids_ecgcn.evaluation.copies import Match, find_repeats
 from tests.trees import Tree
 
 PATTERN, EYE = "{subject}.txt", np.eye(16, dtype=bool)
@@ -102,9 +102,9 @@ def test_the_real_matrix_of_giga_connectome(tree, shared):
 
 
 def test_runs_are_averaged_and_logged():
-    mean = pool([exact(0), exact(1)])
+    mean = pool([exact(0), exact(1)], precomputed=True)
     assert_allclose(mean, (matrix(0) + matrix(1)) / 2, atol=1e-6)
-    people = Connectomes([mean])
+    people = Connectomes([mean], precomputed=True)
     assert_allclose(people.correlations.pearson()[0], mean, atol=1e-6)
     assert_allclose(
         people.windowed[0], scipy.linalg.logm(EYE + 2.0 * mean.astype(float)), atol=1e-5
@@ -112,7 +112,10 @@ def test_runs_are_averaged_and_logged():
 
 
 def test_the_default_models_views_leave_out_the_diagonal_of_the_logarithm():
-    views, upper = Connectomes([exact(0)]).views(ordered=False), np.triu_indices(16, 1)
+    views, upper = (
+        Connectomes([exact(0)], precomputed=True).views(ordered=False),
+        np.triu_indices(16, 1),
+    )
     log = scipy.linalg.logm(EYE + 2 * R)
     assert set(views.tables) == {"pearson", "covariance"}
     assert_allclose(views["pearson"][0], R[upper], atol=1e-6)
@@ -122,7 +125,8 @@ def test_the_default_models_views_leave_out_the_diagonal_of_the_logarithm():
 
 def test_a_rounded_copy_is_found():
     people = [*map(exact, range(20)), exact(3).round(2), exact(5)]
-    found = find_copies([[each] for each in people], Connectomes(people).log_correlations())
+    logs = Connectomes(people, precomputed=True).log_correlations()
+    found = find_repeats([[each] for each in people], logs, precomputed=True).matches
     assert found == [Match(3, 20, True), Match(5, 21, True)]
 
 

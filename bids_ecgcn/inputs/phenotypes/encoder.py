@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.core.data import Array, Scan, is_precomputed
+from bids_ecgcn.core.data import Array, Scan
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.phenotypes.columns import (
     as_codes,
@@ -242,10 +242,10 @@ def recorded_of(runs: Sequence[Scan]) -> dict[str, float | str]:
     }
 
 
-def series_facts(series: Sequence[Array]) -> dict[str, list[float]]:
+def series_facts(series: Sequence[Array], precomputed: bool = False) -> dict[str, list[float]]:
     """The phenotypes that the series themselves show. A ready-made matrix has no volumes."""
     missing = {"missing_regions": [float(np.isnan(each).all(axis=0).sum()) for each in series]}
-    if is_precomputed(series[0]):
+    if precomputed:
         return missing
     return {"volumes": [float(np.isfinite(each).any(axis=1).sum()) for each in series]} | missing
 

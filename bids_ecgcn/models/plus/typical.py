@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.connectivity.series import mean_of_present, valid
-from bids_ecgcn.core.data import Array, is_precomputed
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.pieces import at_least_single
 from bids_ecgcn.models.adjustment import MIN_MEMBERS, Term
@@ -29,7 +29,7 @@ class Typical:
     most_missing: float  # Regions
 
     @classmethod
-    def of(cls, series: Sequence[Array], pairs: Array) -> Self:
+    def of(cls, series: Sequence[Array], pairs: Array, precomputed: bool = False) -> Self:
         """From the training subjects' series and (subject, pair) connectivity."""
         counts = sum(~np.isnan(own) for own in pairs)
         pattern = mean_of_present(pairs) * (counts >= MIN_MEMBERS)
@@ -42,7 +42,8 @@ class Typical:
         reach = SPREADS * np.std(alike)
         volumes, missing = np.array([_extent(each) for each in series]).T
         usual = float(middle - reach), float(middle + reach)
-        return cls(pattern, usual, extremes(volumes)[0], float(np.ceil(extremes(missing)[1])))
+        fewest = 0.0 if precomputed else extremes(volumes)[0]
+        return cls(pattern, usual, fewest, float(np.ceil(extremes(missing)[1])))
 
     def check_order(self, pairs: Array) -> None:
         """Refuse a cohort's (person, pair) connectivity if its mean is unlike that of training."""
@@ -121,4 +122,4 @@ def _similarity(pairs: Array, pattern: Array) -> float:
 
 def _extent(series: Array) -> tuple[int, int]:
     volumes, regions = valid(series)
-    return 0 if is_precomputed(series) else int(volumes.sum()), int((~regions).sum())
+    return int(volumes.sum()), int((~regions).sum())
