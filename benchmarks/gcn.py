@@ -57,10 +57,10 @@ def dense(graph):
 
 def forward_difference(graph, features):
     layer, forward = geometric(graph)
-    weights = [linear.weight.T[None] for linear in layer.lins]
-    ours = chebyshev.Layer(weights[0], torch.cat(weights[1:], dim=2), layer.bias[None, None])
-    laplacians = torch.tensor(graph.laplacian())[None]
-    return (ours(features[None], laplacians)[0] - forward(features)).abs().max().item()
+    ours = chebyshev.ChebyshevLayer(FEATURES, SETTINGS.hidden, 3, np.random.default_rng(0))
+    ours.weight.data = torch.cat([linear.weight.T for linear in layer.lins], dim=1)
+    laplacian = torch.tensor(graph.laplacian())
+    return (ours(features, laplacian) - forward(features)).abs().max().item()
 
 
 def compare(subjects):
@@ -73,12 +73,11 @@ def compare(subjects):
         fold.split(TwoGroups(labels))
         for fold in repeated_folds(TwoGroups(labels), np.arange(subjects), 10, 1, 0)
     ]
-    laplacian, size = graph.laplacian(), 10 if subjects < 100 else 1
+    laplacian = graph.laplacian()
 
     def train():
-        for start in range(0, 10, size):
-            batch = splits[start : start + size]
-            chebyshev.train([values] * size, [laplacian] * size, batch, 64, SETTINGS, "cpu")
+        for split in splits:
+            chebyshev.TrainedNetwork.fit(values, laplacian, split, SETTINGS, "cpu")
 
     tries, features = 3 if subjects < 100 else 1, torch.tensor(values)
     ours = timed(train, tries, cpu_clock)[0]

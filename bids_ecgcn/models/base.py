@@ -207,7 +207,7 @@ class Fit:
     losses: Array | None = None  # (epoch,): the training loss of a network
     train_seconds: float = np.nan  # For all epochs, without features and selection
     test_seconds: float = np.nan
-    graph: Array | None = None  # `Graph.strongest_edges`; kept for the first split only
+    graph: Array | None = None  # `Graph.strongest_edges`
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,19 @@
-"""The paper's classifier: the population graph (Eq. 2), and a Chebyshev GCN on it."""
+"""The classifier of Jun et al. (2020): a graph convolutional network on a population graph.
 
-from collections import defaultdict
+The graph's nodes are the subjects, held-out ones among them, and each carries its selected edges x
+as features. Two subjects are joined by the weight (Eq. 2)
+
+    W[i, j] = exp(-distance(x_i, x_j)^2 / (2 sigma^2)) x (the phenotypes in which they are alike).
+
+Each split has its own selection, graph and network, which `nets/chebyshev.py` defines. Only the
+training subjects' outcomes enter the loss. The same network without a graph is the model `mlp`.
+"""
+
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,13 +22,13 @@ from scipy.sparse.linalg import eigsh
 from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.pieces import SINGLE_FROM_SUBJECTS, largest, pieces
-from bids_ecgcn.models.base import Fit, Inputs, Memory, Sizes, Split, map_training_sets
-from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
-from bids_ecgcn.models.selection import LassoSelection, best_candidate, narrowed, select, select_all
+from bids_ecgcn.models.base import Fit, Inputs, Memory, Sizes, Split
+from bids_ecgcn.models.features import Features, Learnt
+from bids_ecgcn.models.selection import LassoSelection, OnSelection, best_candidate
 from bids_ecgcn.settings.model import ModelSettings
 
 if TYPE_CHECKING:
-    from bids_ecgcn.models.nets.chebyshev import Perceptron
+    from bids_ecgcn.models.nets.chebyshev import TrainedNetwork
 
 DEFAULT_TERMS = ("age", "sex")
 COLLAPSED = 1e-6  # A median kernel value below this leaves little but nearest neighbours
@@ -28,7 +37,6 @@ SHOWN = 5  # Neighbours of each subject in the outputs
 NEGLIGIBLE = 1e-12  # Smaller entries would become float32 subnormals, which are very slow
 
 GRID = {"chebyshev_order": (2, 3, 4), "dropout": (0.3, 0.5), "learning_rate": (0.01, 0.05)}
-BATCH_VALUES = 2**20  # Networks are trained together while their arrays stay in cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +47,15 @@ class Graph:
 
     def strongest_edges(self) -> Array:
         """Rows of (subject, neighbour, weight): each subject's few strongest, if above zero."""
-        by_piece = (self.weights[some] for some in pieces(*self.weights.shape))
-        nearest = np.concat([largest(rows, SHOWN) for rows in by_piece])
+        rows = pieces(*self.weights.shape)
+        nearest = np.concat([largest(self.weights[some], SHOWN) for some in rows])
         own = np.indices(nearest.shape)[0].ravel()
         other = nearest.ravel()
         edges = np.column_stack([own, other, self.weights[own, other]])
         return edges[edges[:, 2] > 0]
 
     def laplacian(self) -> Array:
-        """The normalised Laplacian, rescaled to eigenvalues in [-1, 1].
+        """2 L / lambda_max - I, whose eigenvalues lie in [-1, 1], for L = I - D^-1/2 W D^-1/2.
 
         An isolated subject exchanges nothing with the others, and is scored on their own features.
         """
@@ -57,7 +65,7 @@ class Graph:
         laplacian *= factors[:, None]
         np.fill_diagonal(laplacian, 1)
         laplacian *= 2 / _largest_eigenvalue(laplacian)
-        np.einsum("ii->i", laplacian)[:] -= 1
+        laplacian[np.diag_indices_from(laplacian)] -= 1
         rescaled = laplacian.astype(np.float32, copy=False)
         rescaled[np.abs(rescaled) < NEGLIGIBLE] = 0
         return rescaled
@@ -100,11 +108,9 @@ def population_graph(features: Array, agreement: Array, settings: ModelSettings)
     subjects = len(features)
     np.fill_diagonal(weights, 0)
     pairs = subjects * (subjects - 1)
-    sigma = (
-        float(weights.sum(dtype=float)) / pairs
-        if isinstance(settings.sigma, str)
-        else settings.sigma
-    )
+    sigma = settings.sigma
+    if isinstance(sigma, str):  # The mean distance
+        sigma = float(weights.sum(dtype=float)) / pairs
     np.square(weights, out=weights)
     weights /= -2 * (sigma or 1) ** 2
     np.exp(weights, out=weights)
@@ -117,7 +123,8 @@ def population_graph(features: Array, agreement: Array, settings: ModelSettings)
             f"The imaging kernel collapsed: most weights are under {COLLAPSED:g}, so the graph "
             "joins little but nearest neighbours. --sigma mean avoids this."
         )
-    if isolated := int((weights.sum(axis=1) == 0).sum()):
+    isolated = np.count_nonzero(weights.sum(axis=1) == 0)
+    if isolated:
         notes.append(f"Subjects with no neighbour, scored on their own features: {isolated}.")
     return Graph(weights, float(sigma), tuple(notes))
 
@@ -136,210 +143,138 @@ def _distances(features: Array, kind: str) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
-    """One network to train, on the graph of `subjects`."""
-
-    features: Features
-    selection: LassoSelection
-    subjects: Array
-    split: Split  # Its indices are positions in `subjects`
-    settings: ModelSettings
-
-    @property
-    def padded(self) -> int:
-        """A width that depends on this task alone, so that its company cannot change its sums."""
-        width = len(self.selection.columns)
-        return -(-width // 32) * 32 if width <= 256 else width
-
-
-@dataclass(frozen=True, eq=False)
 class _NetworkRule:
-    columns: Array
-    scale: float
-    perceptron: "Perceptron"
+    """Scores from `Features.values`."""
+
+    trained: "TrainedNetwork"
+    columns: Array  # Those that were selected
+    scale: float  # One for all features, which keeps their sizes, and so relevance, comparable
 
     def __call__(self, values: Array) -> Array:
-        return self.perceptron(values[:, self.columns] / self.scale)
+        return self.trained.scores(values.take(self.columns, axis=1) / self.scale)
 
 
-class Mlp(FeatureModel):
+class Mlp(OnSelection):
     """The GCN's network without a graph: a perceptron over each subject's own features."""
 
     part = "mlp"
     is_network = True
-    graph: ClassVar[bool] = False
+    has_graph: ClassVar[bool] = False
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
         plain = super().memory(sizes, inputs)
-        graph = 6 * sizes.square if self.graph else 0
-        if self.lasso:
-            return replace(plain, worker=max(plain.worker, graph))
+        graph = 6 * sizes.square if self.has_graph else 0
+        if self.lasso:  # The network's few features are little beside all of them
+            return replace(plain, worker=plain.worker + graph)
         features = sizes.table(self.measure is not None and MEASURES[self.measure].directed)
-        # Every fold's features wait for their batch.
-        shared = plain.shared + sizes.folds * features
-        return replace(plain, worker=max(plain.worker, 9 * features + graph), shared=shared)
-
-    def learn(self, inputs: Inputs, features: Features, splits: Sequence[Split]) -> list[Learnt]:
-        return self._tune_and_train(inputs, self._tasks(inputs, features, splits, narrow=False))
+        return replace(plain, worker=max(plain.worker, 10 * features + graph))
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        """The networks of different training sets train together too."""
-        features_for = self.features(inputs)
-
-        def prepare(splits: Sequence[Split]) -> list[_Task]:
-            features = features_for(splits[0].train)
-            return self._tasks(inputs, features, splits, self.lasso)
-
-        tasks = map_training_sets(inputs, splits, prepare, "Selecting features")
-        return [fit for fit, _ in self._tune_and_train(inputs, tasks)]
-
-    def _tasks(
-        self, inputs: Inputs, features: Features, splits: Sequence[Split], narrow: bool
-    ) -> list[_Task]:
-        everyone = np.arange(len(inputs))
-        choose = select if self.lasso else select_all
-        selections = [choose(inputs, features, split) for split in splits]
-        if narrow:
-            features, selections = narrowed(features, selections)
-        return [
-            _Task(features, selection, everyone, split, inputs.settings)
-            for selection, split in zip(selections, splits, strict=True)
-        ]
-
-    def _tune_and_train(self, inputs: Inputs, tasks: list[_Task]) -> list[Learnt]:
-        if inputs.settings.grid_search:
-            tasks = [self._tuned(inputs, task) for task in tasks]
-        return self._train(inputs, tasks)
-
-    def _tuned(self, inputs: Inputs, task: _Task) -> _Task:
-        """Search the grid on graphs of training subjects, selecting inside each inner fold."""
-        if not (inner := task.selection.inner):
-            return task
-        grid = {k: v for k, v in GRID.items() if self.graph or k != "chebyshev_order"}
-        points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-        candidates = [replace(task.settings, **point) for point in points]  # type: ignore[arg-type]
-        target = task.split.target
-        seed = task.split.seed
-        trials = [
-            _Task(
-                task.features,
-                LassoSelection(columns),
-                task.split.train,
-                Split(fit, target[fit], seed, explain=False),
-                settings,
-            )
-            for fit, _, columns in inner
-            for settings in candidates
-        ]
-        scores = iter([fit.scores for fit, _ in self._train(inputs, trials)])
-        best = best_candidate(
-            [[next(scores)[check] for _ in candidates] for _, check, _ in inner],
-            [target[check] for _, check, _ in inner],
-        )
-        return replace(task, settings=candidates[best])
-
-    def _train(self, inputs: Inputs, tasks: list[_Task]) -> list[Learnt]:
         from bids_ecgcn.models.nets.training import single_threaded
 
-        agreement = None
-        if self.graph:
-            agreement = phenotype_agreement(inputs.cohort.phenotypes, inputs.terms, inputs.settings)
-        device = inputs.compute.device
-        batches = _batches(tasks)
         with single_threaded():
-            results = inputs.compute.map(
-                lambda each: _fit_batch(each[1], agreement, device, each[0] == 0),
-                list(enumerate(batches)),
-                "Training networks",
-                portable=True,
+            return super().fit_many(inputs, splits)
+
+    def learn_one(
+        self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
+    ) -> Learnt:
+        from bids_ecgcn.models.nets.chebyshev import LowRank
+
+        settings: ModelSettings = inputs.settings
+        if settings.grid_search and selection.inner:
+            settings = self._tuned(inputs, features, selection, split)
+        everyone = np.arange(len(inputs))
+        values = features.values.take(selection.columns, axis=1)
+        graph = self._graph(inputs, values, everyone)
+        laplacian = graph.laplacian() if graph else None
+        rule = _train(values, selection.columns, laplacian, split, settings, inputs.compute.device)
+        trained = rule.trained
+        start = time.perf_counter()
+        scores = rule(features.values)
+        test_seconds = time.perf_counter() - start
+
+        chosen = selection.chosen
+        if graph:
+            chosen["sigma"] = graph.sigma
+        if settings.grid_search:
+            chosen |= {name: getattr(settings, name) for name in GRID}
+        if isinstance(trained.graph, LowRank):
+            chosen["graph_directions"] = len(trained.graph.values)
+        fit = Fit(
+            scores,
+            chosen,
+            graph.notes if graph else (),
+            losses=trained.history.losses,
+            train_seconds=trained.history.seconds,
+            test_seconds=test_seconds,
+        )
+        if not split.explain:
+            return fit, None
+        if graph:
+            fit = replace(fit, graph=graph.strongest_edges())
+        del graph  # Its weights make room for the polynomials that the gradients need
+        gradients = trained.gradients(values / rule.scale) / rule.scale
+        fit = replace(fit, explanation=selection.explain(gradients, features, split))
+        return fit, None if self.has_graph else rule
+
+    def _graph(self, inputs: Inputs, values: Array, subjects: Array) -> Graph | None:
+        """Of `subjects`, from their (subject, selected feature) values."""
+        if not self.has_graph:
+            return None
+        phenotypes = inputs.cohort.phenotypes
+        agreement = phenotype_agreement(phenotypes, inputs.terms, inputs.settings)
+        if len(subjects) < len(agreement):
+            agreement = agreement[np.ix_(subjects, subjects)]
+        return population_graph(values, agreement, inputs.settings)
+
+    def _tuned(
+        self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
+    ) -> ModelSettings:
+        """A grid search over the inner folds, on graphs of the training subjects alone."""
+        names = [name for name in GRID if self.has_graph or name != "chebyshev_order"]
+        candidates = []
+        for point in product(*(GRID[name] for name in names)):
+            changes: dict[str, Any] = dict(zip(names, point, strict=True))
+            candidates.append(replace(inputs.settings, **changes))
+        training = features.values[split.train]
+        scores = []
+        for fit, check, columns in selection.inner:
+            if not len(columns):
+                scores.append([split.target[fit].guess(len(check))] * len(candidates))
+                continue
+            values = training.take(columns, axis=1)
+            graph = self._graph(inputs, values, split.train)
+            laplacian = graph.laplacian() if graph else None
+            inner = Split(fit, split.target[fit], split.seed)
+            rules = (
+                _train(values, columns, laplacian, inner, settings, inputs.compute.device)
+                for settings in candidates
             )
-        fits = {
-            task: fit
-            for batch, result in zip(batches, results, strict=True)
-            for task, fit in zip(batch, result, strict=True)
-        }
-        return [fits[task] for task in tasks]
+            scores.append([rule(training)[check] for rule in rules])
+        truths = [split.target[check] for _, check, _ in selection.inner]
+        return candidates[best_candidate(scores, truths)]
 
 
 class GCN(Mlp):
     part = "gcn"
-    graph = True
+    has_graph = True
 
     @property
     def transductive(self) -> bool:
         return True
 
 
-def _batches(tasks: list[_Task]) -> list[list[_Task]]:
-    alike = defaultdict(list)
-    for task in tasks:
-        alike[task.padded, len(task.subjects), task.settings].append(task)
-    batches = []
-    for (padded, subjects, settings), members in alike.items():
-        terms = settings.chebyshev_order + 1
-        values = (
-            subjects * (padded + subjects + terms * settings.hidden)
-            + 4 * padded * terms * settings.hidden
-        )
-        size = max(1, BATCH_VALUES // values)
-        batches += [members[start : start + size] for start in range(0, len(members), size)]
-    return batches
+def _train(
+    values: Array,
+    columns: Array,
+    laplacian: Array | None,
+    split: Split,
+    settings: ModelSettings,
+    device: str,
+) -> _NetworkRule:
+    """`values` are (node, feature): the selected `columns` of `Features.values`."""
+    from bids_ecgcn.models.nets.chebyshev import TrainedNetwork
 
-
-def _among(agreement: Array, subjects: Array) -> Array:
-    return agreement if len(subjects) == len(agreement) else agreement[np.ix_(subjects, subjects)]
-
-
-def _fit_batch(
-    tasks: list[_Task], agreement: Array | None, device: str, keep_first_graph: bool
-) -> list[Learnt]:
-    from bids_ecgcn.models.nets import chebyshev
-
-    subjects = len(tasks[0].subjects)
-    padded = tasks[0].padded
-    settings = tasks[0].settings
-    if not padded:
-        return [nothing_selected(subjects, task.split) for task in tasks]
-    values = [task.features.values.take(task.selection.columns, 1)[task.subjects] for task in tasks]
-    # One factor for all features keeps their relative sizes, and so their relevance, comparable.
-    scales = [each[task.split.train].std() or 1 for each, task in zip(values, tasks, strict=True)]
-    graphs = [
-        population_graph(each, _among(agreement, task.subjects), settings)
-        for each, task in zip(values, tasks, strict=True)
-        if agreement is not None
-    ]
-    results = chebyshev.train(
-        [each / scale for each, scale in zip(values, scales, strict=True)],
-        [graph.laplacian() for graph in graphs] or None,
-        [task.split for task in tasks],
-        padded,
-        settings,
-        device,
-    )
-    learnt: list[Learnt] = []
-    for n, (task, result) in enumerate(zip(tasks, results, strict=True)):
-        chosen = task.selection.chosen | ({"sigma": graphs[n].sigma} if graphs else {})
-        chosen |= {name: getattr(settings, name) for name in GRID if settings.grid_search}
-        if result.directions:
-            chosen["graph_directions"] = result.directions
-        explanation = None
-        if task.split.explain and result.gradients is not None:
-            explanation = task.selection.explain(
-                result.gradients / scales[n], task.features, task.split
-            )
-        shown = graphs and keep_first_graph and n == 0 and task.split.explain
-        fit = Fit(
-            result.scores,
-            chosen,
-            graphs[n].notes if graphs else (),
-            explanation,
-            result.losses,
-            result.train_seconds,
-            result.test_seconds,
-            graphs[n].strongest_edges() if shown else None,
-        )
-        rule = result.perceptron and _NetworkRule(
-            task.selection.columns, scales[n], result.perceptron
-        )
-        learnt.append((fit, rule))
-    return learnt
+    scale = values[split.train].std() or 1
+    trained = TrainedNetwork.fit(values / scale, laplacian, split, settings, device)
+    return _NetworkRule(trained, columns, scale)

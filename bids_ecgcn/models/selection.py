@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -157,27 +157,6 @@ def select(inputs: Inputs, features: Features, split: Split) -> LassoSelection:
     inner = tuple((*pair, kept[best][n]) for n, pair in enumerate(folds))
     coefficients = step.weights[:, 0] if truth.shape[1] == 1 else None
     return LassoSelection(step.columns, coefficients, step.alpha, inner)
-
-
-def narrowed(
-    features: Features, selections: list[LassoSelection]
-) -> tuple[Features, list[LassoSelection]]:
-    """The same selections from only the features that they use, to hold on to less memory."""
-    used = np.zeros(len(features.columns), bool)
-    for each in selections:
-        used[np.concat([each.columns, *(columns for _, _, columns in each.inner)])] = True
-    place = used.cumsum() - 1
-    moved = [
-        replace(
-            each,
-            columns=place[each.columns],
-            inner=tuple((fit, check, place[columns]) for fit, check, columns in each.inner),
-        )
-        for each in selections
-    ]
-    values = features.values.compress(used, 1)
-    columns = features.columns[used]
-    return replace(features, values=values, columns=columns), moved
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ import torch
 
 from bids_ecgcn.models.gcn import GCN, GRID, phenotype_agreement, population_graph
 from bids_ecgcn.models.nets import chebyshev
-from bids_ecgcn.models.nets.training import Dropout
+from bids_ecgcn.models.nets.training import Dropout, train_full_batch
 from bids_ecgcn.settings import GroupSettings
 from tests.cohorts import inputs_of, people, planted, split_of
 
@@ -17,8 +17,7 @@ def problem(**options):
     features = np.random.default_rng(0).normal(size=(12, 4))
     agreement = phenotype_agreement(people(12), ["age", "sex"], settings)
     graph = population_graph(features, agreement, settings)
-    laplacian = torch.tensor(graph.laplacian())[None]
-    network = chebyshev.initialise([4], 4, laplacian, [0], settings)
+    network = chebyshev.PopulationNetwork(4, 1, settings.chebyshev_order, settings, 0).eval()
     return settings, torch.tensor(features, dtype=torch.float32), graph, network
 
 
@@ -37,11 +36,11 @@ def peer_of(network, graph):
     largest = LaplacianLambdaMax("sym", is_undirected=True)(data).lambda_max
     layers = []
     for ours in (network.first, network.head):
-        inputs, outputs = ours.own.shape[1:]
-        layers.append(layer := ChebConv(inputs, outputs, ours.order + 1).double())
-        weights = torch.cat([ours.own[0], ours.mixed[0]], dim=1).detach().split(outputs, dim=1)
-        for linear, each in zip(layer.lins, weights, strict=True):
-            linear.weight.data = each.T.double()
+        inputs, outputs = ours.weights()[0].shape
+        layer = ChebConv(inputs, outputs, ours.order + 1).double()
+        for linear, each in zip(layer.lins, ours.weights(), strict=True):
+            linear.weight.data = each.detach().T.double()
+        layers.append(layer)
 
     def forward(x):
         hidden = layers[0](x.double(), index, weight, lambda_max=largest).relu()
@@ -54,7 +53,8 @@ def peer_of(network, graph):
 def test_training_matches_torch_geometric(head):
     settings, features, graph, network = problem(head=head, dropout=0, epochs=8, weight_decay=0.05)
     forward, (first, last) = peer_of(network, graph)
-    torch.testing.assert_close(network(features[None])[0], forward(features).diff().float())
+    laplacian = torch.tensor(graph.laplacian())
+    torch.testing.assert_close(network(features, laplacian), forward(features).diff().float())
 
     labels = np.arange(9) % 2
     groups = [{"params": first.parameters(), "weight_decay": 0.05}, {"params": last.parameters()}]
@@ -66,33 +66,49 @@ def test_training_matches_torch_geometric(head):
         optimiser.step()
         losses.append(loss.item())
     split = split_of(np.arange(9), labels, 0)
-    (ours,) = chebyshev.train([features.numpy()], [graph.laplacian()], [split], 4, settings, "cpu")
-    np.testing.assert_allclose(ours.losses, losses, atol=1e-4)
-    np.testing.assert_allclose(ours.scores, forward(features).softmax(1)[:, 1].detach(), atol=1e-4)
+    ours = chebyshev.TrainedNetwork.fit(features.numpy(), graph.laplacian(), split, settings, "cpu")
+    np.testing.assert_allclose(ours.history.losses, losses, atol=1e-4)
+    expected = forward(features).softmax(1)[:, 1].detach()
+    np.testing.assert_allclose(ours.scores(features.numpy()), expected, atol=1e-4)
+
+
+def test_a_layer_takes_dense_sparse_and_low_rank_graphs_alike():
+    rng = np.random.default_rng(0)
+    vectors = torch.tensor(np.linalg.qr(rng.normal(size=(9, 2))).Q, dtype=torch.float32)
+    graph = chebyshev.LowRank(vectors, torch.tensor([0.9, -0.5]), 0.1)
+    matrix = vectors @ torch.diag(graph.values) @ vectors.T + 0.1 * torch.eye(9)
+    layer = chebyshev.ChebyshevLayer(3, 4, 1, rng)
+    features = torch.tensor(rng.normal(size=(9, 3)), dtype=torch.float32)
+    own, neighbours = layer.weights()
+    for each in (graph, matrix, matrix.to_sparse()):
+        expected = features @ own + matrix @ features @ neighbours
+        torch.testing.assert_close(layer(features, each), expected)
+
+
+def test_full_batch_training_follows_a_scheduler():
+    network = torch.nn.Linear(1, 1)
+    start = network.bias.item()
+    optimizer = torch.optim.SGD([network.bias], lr=1.0)
+    halving = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    history = train_full_batch(network, optimizer, network.bias.sum, 3, halving)
+    np.testing.assert_allclose(history.losses, start - np.array([0, 1, 1.5]), atol=1e-6)
+    assert not network.training
 
 
 @pytest.mark.parametrize("order", [0, 1, 3])
 @pytest.mark.parametrize("head", ["dense", "chebyshev"])
 def test_relevance_equals_finite_differences_of_a_subjects_own_output(head, order):
-    _, features, _, single = problem(head=head, chebyshev_order=order)
-    layers = [
-        chebyshev.Layer(each.own.double(), each.mixed.double(), each.bias.double())
-        for each in (single.first, single.head)
-    ]
-    network, values = (
-        chebyshev.Network(*layers, single.laplacians.double()),
-        features.double()[None],
-    )
+    _, features, graph, network = problem(head=head, chebyshev_order=order)
+    network.double()
+    values = features.double()
+    laplacian = torch.tensor(graph.laplacian()).double()
     expected = np.empty((12, 4))
     for subject, feature in np.ndindex(12, 4):
         step = torch.zeros_like(values)
-        step[0, subject, feature] = 1e-6
-        change = network(values + step).sigmoid() - network(values - step).sigmoid()
-        expected[subject, feature] = change[0, subject].item() / 2e-6
-    scores = network(values).sigmoid()
-    np.testing.assert_allclose(
-        network.own_gradients(values, scores * (1 - scores))[0], expected, atol=1e-7
-    )
+        step[subject, feature] = 1e-6
+        change = network(values + step, laplacian) - network(values - step, laplacian)
+        expected[subject, feature] = change[subject].item() / 2e-6
+    np.testing.assert_allclose(network.own_gradients(values, laplacian, 0), expected, atol=1e-6)
 
 
 def test_graph_is_equation_two():
@@ -142,10 +158,10 @@ def test_grid_search_records_a_choice_that_reproduces_its_scores():
 
 
 def test_dropout_keeps_its_rate_and_the_mean():
-    dropped = Dropout(0.3, [1, 2])(torch.ones(2, 50_000))
+    dropped = Dropout(0.3, 2)(torch.ones(100_000))
     assert (dropped == 0).float().mean().item() == pytest.approx(0.3, abs=0.01)
     assert dropped.mean().item() == pytest.approx(1, abs=0.01)
-    torch.testing.assert_close(dropped[1], Dropout(0.3, 2)(torch.ones(50_000)))
+    torch.testing.assert_close(dropped, Dropout(0.3, 2)(torch.ones(100_000)))
 
 
 @pytest.mark.parametrize("sigma", ["mean", 1e-9])

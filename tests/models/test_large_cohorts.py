@@ -18,7 +18,6 @@ from bids_ecgcn.models import kernel
 from bids_ecgcn.models import kernel as inverse
 from bids_ecgcn.models.gcn import phenotype_agreement, population_graph
 from bids_ecgcn.models.nets import chebyshev
-from bids_ecgcn.models.nets import chebyshev as low_rank
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.model import ModelSettings
 from tests.cohorts import people, planted
@@ -81,17 +80,19 @@ def laplacian_of(subjects, **settings):
 
 def test_a_large_graphs_few_directions_filter_as_the_whole_does():
     laplacian = laplacian_of(2500)
-    graph = low_rank.LowRank.of(laplacian, 3, "cpu")
-    values = torch.randn(1, 2500, 3, 4, generator=torch.Generator().manual_seed(0))
-    expected = chebyshev._Mix.apply(torch.tensor(laplacian[None]), values)
-    assert (graph.mix(values) - expected).norm() < 0.03 * expected.norm()
-    by_terms = sum(term @ values[:, :, k] for k, term in enumerate(graph.polynomials()))
-    torch.testing.assert_close(by_terms, graph.mix(values), atol=1e-4, rtol=0)
+    graph = chebyshev.LowRank.approximating(laplacian, "cpu")
+    terms = list(torch.randn(3, 2500, 4, generator=torch.Generator().manual_seed(0)))
+    padded = [torch.zeros(2500, 4), *terms]
+    found = chebyshev.chebyshev_sum(graph, padded)
+    expected = chebyshev.chebyshev_sum(torch.tensor(laplacian), padded)
+    assert (found - expected).norm() < 0.03 * expected.norm()
+    by_terms = sum(map(torch.matmul, chebyshev.chebyshev_polynomials(graph, 3), terms))
+    torch.testing.assert_close(by_terms, found, atol=1e-4, rtol=0)
 
 
 def test_a_graph_of_nearest_neighbours_is_used_whole(monkeypatch):
-    monkeypatch.setattr(low_rank, "FEWEST_SUBJECTS", 100)
-    assert low_rank.LowRank.of(laplacian_of(600, sigma=1.0), 3, "cpu") is None
+    monkeypatch.setattr(chebyshev, "FEWEST_NODES", 100)
+    assert chebyshev.LowRank.approximating(laplacian_of(600, sigma=1.0), "cpu") is None
 
 
 @given(st.integers(0, 999), st.integers(4, 60), st.floats(-3, 30), st.sampled_from([1, 3]))

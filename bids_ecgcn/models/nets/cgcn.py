@@ -145,7 +145,7 @@ class CGCNet(PaperNetwork):
         outputs = []
         state = None
         for block in sequences.split(_block(sequences, sequences.shape[1])):
-            output, state = self.recurrent(self.dropout(block) if self.training else block, state)
+            output, state = self.recurrent(self.dropout(block), state)
             outputs.append(output)
         return self.readout(torch.cat(outputs).view(frames, count, -1, UNITS))
 

@@ -1,320 +1,260 @@
-"""The population-graph GCN: Chebyshev graph convolution (Eqs. 3 to 5 of Jun et al. 2020).
+"""Chebyshev graph convolution (Defferrard et al. 2016), and the network of Jun et al. (2020).
 
-A large population graph by its leading eigenvectors, where those say nearly all.
+A graph is given as a symmetric (node, node) matrix L with eigenvalues in [-1, 1], such as a
+rescaled Laplacian or a normalised adjacency. Its Chebyshev polynomials are
 
-Everybody has thousands of neighbours there, so the rescaled Laplacian is nearly a multiple of the
-identity but for a few directions. A convolution then costs the subjects times those directions.
+    T_0 = I,    T_1 = L,    T_k = 2 L T_(k-1) - T_(k-2),
 
-The population-graph GCN (Eqs. 3 to 5), as a batch of independent dense networks.
+and a layer of order K takes (node, input) features X to (node, output) values
 
-A layer multiplies by its weights first, then mixes the narrow result over the graph.
+    sum over k = 0..K of T_k X W_k + b.
+
+Layers hold weights alone, and are handed the graph with the features. So a trained layer can be
+applied to another graph, and a layer of order 0 is a dense one that needs no graph.
 """
 
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.polynomial.chebyshev import chebvander
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
-from torch.optim.adam import adam
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.target import Curve, Link, Target
+from bids_ecgcn.core.target import Link, Target
 from bids_ecgcn.models.base import Split
-from bids_ecgcn.models.nets.training import Dropout
+from bids_ecgcn.models.nets.training import Dropout, History, train_full_batch
 from bids_ecgcn.settings.model import ModelSettings
 
-FEWEST_SUBJECTS = 2000  # Smaller graphs are always used whole
+FEWEST_NODES = 2000  # Smaller graphs are always used whole
 RANKS = (128, 256, 512)
 SPREAD = 0.004  # The most that the other eigenvalues may differ from their mean, as an SD
-PASSES = 3
-
-# torch rounds the last, partial vector of an array differently. With none, a network's result does
-# not depend on its place in the batch.
-VECTOR = 16
+POWER_ITERATIONS = 3
 # Dropping one of very few features leaves inputs so unlike the whole ones that scoring goes wrong.
 FEWEST_TO_DROP = 5
 
 
 @dataclass(frozen=True, eq=False)
 class LowRank:
-    """One graph's T_k = rest[k] I + vectors @ diag(gains[:, k]) @ vectors.T, for k from 1."""
+    """The symmetric matrix `shift` I + `vectors` diag(`values`) `vectors`'.
 
-    vectors: Tensor  # (subject, direction)
-    gains: Tensor  # (direction, order)
-    rest: Tensor  # (order,)
-
-    @classmethod
-    def of(cls, laplacian: Array, order: int, device: str) -> Self | None:
-        """None for a small graph, and for one that few directions do not describe."""
-        subjects = len(laplacian)
-        if subjects <= FEWEST_SUBJECTS or not order:
-            return None
-        trace = laplacian.trace(dtype=float)
-        squares = np.vecdot(laplacian, laplacian).sum(dtype=float)
-        for rank in (each for each in RANKS if 4 * each < subjects):
-            values, vectors = _leading(laplacian, np.float32(trace / subjects), rank)
-            rest = (trace - values.sum()) / (subjects - rank)
-            # All that is left out, also where the directions are not quite eigenvectors
-            if (squares - values @ values) / (subjects - rank) - rest**2 < SPREAD**2:
-                of_rest = chebvander(rest, order)[0, 1:]
-                parts = vectors, chebvander(values, order)[:, 1:] - of_rest, of_rest
-                return cls(
-                    *(torch.tensor(each, dtype=torch.float32, device=device) for each in parts)
-                )
-        return None
-
-    def mix(self, values: Tensor) -> Tensor:
-        """The sum of T_k x_k, for (1, subject, order, output) values."""
-        along = (self.vectors.T @ values[0].flatten(1)).unflatten(1, values.shape[2:])
-        mixed = self.vectors @ (self.gains[..., None] * along).sum(dim=1)
-        return (self.rest[:, None] * values).sum(dim=2) + mixed
-
-    def polynomials(self) -> list[Tensor]:
-        """Each T_k as (1, subject, subject)."""
-        terms = [(self.vectors * gains) @ self.vectors.T for gains in self.gains.T]
-        for term, rest in zip(terms, self.rest, strict=True):
-            term.diagonal().add_(rest)
-        return [term[None] for term in terms]
-
-
-def _leading(matrix: Array, centre: np.float32, rank: int) -> tuple[Array, Array]:
-    """The eigenvalues furthest from `centre`, with their vectors (Halko et al. 2011)."""
-    basis = np.random.default_rng(0).standard_normal((len(matrix), rank), np.float32)
-    for _ in range(PASSES):
-        basis = np.linalg.qr(matrix @ basis - centre * basis).Q
-    values, turn = np.linalg.eigh((basis.T @ (matrix @ basis)).astype(float))
-    return values, basis @ turn
-
-
-def _polynomials(laplacians: Tensor, order: int, zeroth: Tensor, first: Tensor) -> list[Tensor]:
-    """T_1 x to T_K x for (network, subject, subject) rescaled Laplacians, from x and T_1 x."""
-    terms = [zeroth, first]
-    for _ in range(order - 1):
-        terms.append(torch.baddbmm(terms[-2], laplacians, terms[-1], beta=-1, alpha=2))
-    return terms[1 : order + 1]
-
-
-class _Mix(torch.autograd.Function):
-    """The sum of T_k x_k over k = 1 to K, for (network, subject, order, output) values.
-
-    The Laplacian is symmetric, so both passes multiply by that one matrix, which stays in cache.
+    In a large population graph everybody has thousands of neighbours, so the rescaled Laplacian is
+    nearly of this form. A product with it then costs nodes x directions, not nodes x nodes.
     """
 
-    @staticmethod
-    def forward(context: Any, laplacians: Tensor, values: Tensor) -> Tensor:
-        context.laplacians = laplacians
-        context.order = values.shape[2]
-        *others, current = values.unbind(2)
-        later = torch.zeros_like(current)
-        for each in reversed(others):  # Clenshaw's recurrence
-            current, later = (each - later).baddbmm_(laplacians, current, alpha=2), current
-        return torch.baddbmm(later, laplacians, current, beta=-1)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        laplacians = context.laplacians
-        terms = _polynomials(laplacians, context.order, gradient, laplacians.bmm(gradient))
-        return None, torch.stack(terms, dim=2)
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """Eq. 4 before its activation. With no `mixed` weights it is a dense layer."""
-
-    own: Tensor  # (network, input, output): the weights of T_0
-    mixed: Tensor  # (network, input, order * output): those of T_1 to T_K
-    bias: Tensor  # (network, 1, output, padded to whole vectors)
-
-    @property
-    def order(self) -> int:
-        return self.mixed.shape[2] // self.own.shape[2]
-
-    def parameters(self) -> list[Tensor]:
-        return [self.own, self.bias, *([self.mixed] if self.order else [])]
-
-    def __call__(self, values: Tensor, laplacians: Tensor | LowRank) -> Tensor:
-        result = torch.baddbmm(self.bias[..., : self.own.shape[2]], values, self.own)
-        if not self.order:
-            return result
-        terms = torch.bmm(values, self.mixed).unflatten(2, (self.order, -1))
-        if isinstance(laplacians, LowRank):
-            return result.add_(laplacians.mix(terms))
-        return result.add_(_Mix.apply(laplacians, terms))
-
-
-@dataclass(frozen=True, eq=False)
-class Network:
-    first: Layer
-    head: Layer
-    laplacians: Tensor | LowRank  # (network, subject, subject); empty for layers of order 0
-
-    def __call__(self, values: Tensor, dropout: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
-        """(network, subject, feature) to (network, subject, column of the target) decisions."""
-        hidden = self.first(values, self.laplacians).relu_()
-        return _decisions(self.head(dropout(hidden), self.laplacians))
-
-    @torch.no_grad()
-    def own_gradients(self, values: Tensor, gradient: Tensor) -> Tensor:
-        """Eq. 6: the gradient of each subject's score by that subject's features alone.
-
-        `gradient` is the (network, subject, column) gradient of each score by its decisions.
-
-        Backpropagating the sum over subjects would add in their neighbours' outputs, and one pass
-        per subject is slow. So follow the paths that leave a subject and return to it.
-        """
-        active = (self.first(values, self.laplacians) > 0).to(values.dtype)
-        basis = self._polynomials()
-        weights = self.first.mixed.unflatten(2, (self.first.order, active.shape[2]))
-        outputs = self.head.own.shape[2]
-        heads = [_decisions(each) for each in (self.head.own, *self.head.mixed.split(outputs, 2))]
-        direct = active * (gradient @ heads[0].mT)  # d score[n] / d hidden[n], through T_0
-        gradients = direct @ self.first.own.mT
-        reaches = [term.diagonal(dim1=1, dim2=2)[..., None] * direct for term in basis]
-        for back, column in product(range(self.head.order), range(gradient.shape[2])):
-            onward = active * heads[back + 1][:, None, :, column]
-            steep = gradient[..., column, None]
-            stay = basis[back].diagonal(dim1=1, dim2=2)
-            gradients += (steep * stay[..., None] * onward) @ self.first.own.mT
-            for reach, term in zip(reaches, basis, strict=True):
-                reach += steep * ((basis[back] * term) @ onward)
-        for k, reach in enumerate(reaches):
-            gradients += reach @ weights[:, :, k].mT
-        return gradients
-
-    def _polynomials(self) -> list[Tensor]:
-        if isinstance(self.laplacians, LowRank):
-            return self.laplacians.polynomials()
-        own = torch.eye(self.laplacians.shape[1]).to(self.laplacians)
-        return _polynomials(self.laplacians, self.first.order, own, self.laplacians)
-
-
-def _decisions(outputs: Tensor) -> Tensor:
-    """A target of one column has two outputs, as in the paper, and their difference decides."""
-    return outputs.diff() if outputs.shape[-1] == 2 else outputs
-
-
-@dataclass(frozen=True, eq=False)
-class Perceptron:
-    """One trained network that has no graph, and so can score anyone."""
-
-    network: Network
-    link: Link
+    vectors: Tensor  # (node, direction)
+    values: Tensor  # (direction,)
+    shift: float
 
     @classmethod
-    def of(cls, batch: Network, n: int, width: int, link: Link) -> Self:
-        def alone(layer: Layer, rows: int) -> Layer:
-            parts = layer.own[n, :rows], layer.mixed[n, :rows], layer.bias[n]
-            return Layer(*(part[None].detach().cpu().clone() for part in parts))
+    def approximating(cls, matrix: Array, device: str) -> Self | None:
+        """None for a small matrix, and for one that a few eigenvectors do not describe."""
+        nodes = len(matrix)
+        if nodes <= FEWEST_NODES:
+            return None
+        trace = matrix.trace(dtype=float)
+        squares = np.vecdot(matrix, matrix).sum(dtype=float)
+        for rank in RANKS:
+            if 4 * rank >= nodes:
+                break
+            values, vectors = _leading_eigenpairs(matrix, np.float32(trace / nodes), rank)
+            # The mean and variance of the remaining eigenvalues follow from the two traces.
+            mean = (trace - values.sum()) / (nodes - rank)
+            variance = (squares - values @ values) / (nodes - rank) - mean**2
+            if variance < SPREAD**2:
+                return cls(_tensor(vectors, device), _tensor(values - mean, device), float(mean))
+        return None
 
-        head = alone(batch.head, batch.head.own.shape[1])
-        return cls(Network(alone(batch.first, width), head, torch.empty(0, 0)), link)
+    def __matmul__(self, other: Tensor) -> Tensor:
+        along = self.values[:, None] * (self.vectors.T @ other)
+        return torch.addmm(other, self.vectors, along, beta=self.shift)
 
-    def __call__(self, values: Array) -> Array:
-        decisions = self.network(torch.tensor(values[None], dtype=torch.float32))
-        return self.link(decisions[0].numpy().astype(float))
+    def to_dense(self) -> Tensor:
+        dense = (self.vectors * self.values) @ self.vectors.T
+        dense.diagonal().add_(self.shift)
+        return dense
 
 
-def initialise(
-    widths: Sequence[int],
-    padded: int,
-    laplacians: Tensor,
-    seeds: Sequence[int],
-    settings: ModelSettings,
-    outputs: int = 2,
-) -> Network:
-    """Glorot-uniform weights from each network's own seed; zero for the padding of its inputs."""
-    generators = [np.random.default_rng(seed) for seed in seeds]
+GraphMatrix = Tensor | LowRank  # L. A tensor may be dense or sparse.
 
-    def layer(widths: Sequence[int], rows: int, outputs: int, order: int) -> Layer:
-        weights = np.zeros((len(seeds), rows, (order + 1) * outputs), np.float32)
-        for each, width, generator in zip(weights, widths, generators, strict=True):
-            limit = np.sqrt(6 / (width + outputs))
-            each[:width] = generator.uniform(-limit, limit, each[:width].shape)
-        bias = np.zeros((len(seeds), 1, -(-outputs // VECTOR) * VECTOR), np.float32)
-        parts = weights[..., :outputs], weights[..., outputs:], bias
-        return Layer(
-            *(torch.tensor(p.copy(), device=laplacians.device, requires_grad=True) for p in parts)
-        )
 
-    hidden = settings.hidden
-    order = settings.chebyshev_order if laplacians.numel() else 0
-    head_order = order if settings.head == "chebyshev" else 0
-    first = layer(widths, padded, hidden, order)
-    return Network(first, layer([hidden] * len(seeds), hidden, outputs, head_order), laplacians)
+def chebyshev_sum(graph: GraphMatrix | None, terms: Sequence[Tensor]) -> Tensor:
+    """The sum of T_k `terms[k]`, for (node, channel) terms, by Clenshaw's recurrence."""
+    if len(terms) == 1:
+        return terms[0]
+    assert graph is not None
+    current = terms[-1]
+    previous: Tensor | int = 0
+    for term in reversed(terms[1:-1]):
+        following = torch.add(term - previous, graph @ current, alpha=2)
+        previous = current
+        current = following
+    return terms[0] - previous + graph @ current
+
+
+def chebyshev_polynomials(graph: GraphMatrix, order: int) -> list[Tensor]:
+    """T_1 to T_K as dense (node, node) matrices."""
+    polynomials = [graph.to_dense()]
+    for k in range(2, order + 1):
+        following = (graph @ polynomials[-1]).mul_(2)  # In place, since each may be very large
+        if k == 2:
+            following.diagonal().sub_(1)
+        else:
+            following.sub_(polynomials[-2])
+        polynomials.append(following)
+    return polynomials[:order]
+
+
+class ChebyshevLayer(nn.Module):
+    """The sum of T_k X W_k + b: Eq. 4 before its activation. It starts from Glorot's weights."""
+
+    def __init__(self, inputs: int, outputs: int, order: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.order = order
+        limit = np.sqrt(6 / (inputs + outputs))
+        weight = rng.uniform(-limit, limit, (inputs, (order + 1) * outputs))
+        self.weight = nn.Parameter(_tensor(weight))  # W_0 to W_K, side by side
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def weights(self) -> Sequence[Tensor]:
+        """Each W_k, as (input, output)."""
+        return self.weight.chunk(self.order + 1, dim=1)
+
+    def forward(self, features: Tensor, graph: GraphMatrix | None) -> Tensor:
+        # The weights come first, because outputs are fewer than inputs to carry over the graph.
+        terms = (features @ self.weight).chunk(self.order + 1, dim=1)
+        return chebyshev_sum(graph, terms) + self.bias
+
+
+class PopulationNetwork(nn.Module):
+    """The paper's network (Eqs. 4 and 5), whose nodes are subjects:
+
+        H = ReLU(sum of T_k X W_k + b),    outputs = sum of T_j H V_j + c.
+
+    The head is dense, with V_0 alone, unless the settings ask for a Chebyshev one. With an `order`
+    of 0 the network is a perceptron. Training drops out values of X and of H.
+    """
+
+    def __init__(
+        self, features: int, columns: int, order: int, settings: ModelSettings, seed: int
+    ) -> None:
+        super().__init__()
+        rng = np.random.default_rng(seed)
+        head_order = order if settings.head == "chebyshev" else 0
+        self.first = ChebyshevLayer(features, settings.hidden, order, rng)
+        self.head = ChebyshevLayer(settings.hidden, max(2, columns), head_order, rng)
+        self.dropout = Dropout(settings.dropout, seed)
+
+    def forward(self, features: Tensor, graph: GraphMatrix | None) -> Tensor:
+        """(subject, feature) to (subject, column of the target) decisions."""
+        if features.shape[1] >= FEWEST_TO_DROP:
+            features = self.dropout(features)
+        hidden = self.first(features, graph).relu()
+        return _decisions(self.head(self.dropout(hidden), graph))
+
+    @torch.no_grad()
+    def own_gradients(self, features: Tensor, graph: GraphMatrix | None, column: int) -> Tensor:
+        """Eq. 6: the (subject, feature) gradient of each one's decision by their own features.
+
+        Backpropagating the sum over subjects would add in their neighbours' decisions, and a pass
+        for each subject is slow. The features of subject n reach the hidden units of subject m
+        through T_k[m, n], and come back through T_j[n, m]. So with A for the active units, and *
+        for the elementwise product, the gradients are
+
+            sum over j and k of (T_j * T_k) (A * V_j[:, column]) W_k'.
+        """
+        active = self.first(features, graph) > 0
+        polynomials = [] if graph is None else chebyshev_polynomials(graph, self.first.order)
+        gradients = torch.zeros_like(features)
+        orders = product(enumerate(self.head.weights()), enumerate(self.first.weights()))
+        for (j, head_weight), (k, first_weight) in orders:
+            by_hidden = active * _decisions(head_weight)[:, column]
+            if j and k:
+                by_hidden = (polynomials[j - 1] * polynomials[k - 1]) @ by_hidden
+            elif j or k:  # The other is T_0 = I, which leaves the diagonal
+                by_hidden *= polynomials[j + k - 1].diagonal()[:, None]
+            gradients.addmm_(by_hidden, first_weight.T)
+        return gradients
 
 
 @dataclass(frozen=True, eq=False)
 class TrainedNetwork:
-    """One network's results."""
+    """A `PopulationNetwork` with its graph. One that has no graph can score anyone."""
 
-    scores: Array
-    losses: Array  # (epoch,)
-    gradients: Array | None  # (subject, feature)
-    train_seconds: float
-    test_seconds: float
-    perceptron: Perceptron | None
-    directions: int | None  # Of a graph that was not used whole
+    network: PopulationNetwork
+    graph: GraphMatrix | None
+    link: Link
+    history: History
+    device: str
+
+    @classmethod
+    def fit(
+        cls,
+        features: Array,
+        laplacian: Array | None,
+        split: Split,
+        settings: ModelSettings,
+        device: str,
+    ) -> Self:
+        """Full-batch Adam on the training subjects' mean loss, from everyone's features.
+
+        As in Kipf and Welling (2017), only the first layer has weight decay.
+        """
+        order = 0 if laplacian is None else settings.chebyshev_order
+        graph: GraphMatrix | None = None
+        if laplacian is not None and order:
+            graph = LowRank.approximating(laplacian, device) or _tensor(laplacian, device)
+        link = _link(split.target)
+        truth = _tensor((split.target.columns - link.intercept) / link.slope, device)
+        values = _tensor(features, device)
+        train = torch.as_tensor(split.train, device=device)
+        network = PopulationNetwork(values.shape[1], truth.shape[1], order, settings, split.seed)
+        network.to(device)
+        groups: list[dict[str, Any]] = [
+            {"params": network.first.parameters(), "weight_decay": settings.weight_decay},
+            {"params": network.head.parameters()},
+        ]
+        optimizer = torch.optim.Adam(groups, lr=settings.learning_rate, fused=True)
+
+        def loss() -> Tensor:
+            return LOSSES[link.curve](network(values, graph).index_select(0, train), truth)
+
+        history = train_full_batch(network, optimizer, loss, settings.epochs)
+        return cls(network, graph, link, history, device)
+
+    @torch.no_grad()
+    def decisions(self, features: Array) -> Array:
+        """(subject, feature) to (subject, column of the target)."""
+        decisions = self.network(_tensor(features, self.device), self.graph)
+        return decisions.cpu().numpy().astype(float)
+
+    def scores(self, features: Array) -> Array:
+        return self.link(self.decisions(features))
+
+    def gradients(self, features: Array) -> Array:
+        """(subject, feature): of each subject's score, by their own features."""
+        # The link's part stays in double precision, where a confident score's does not vanish.
+        by_decision = self.link.gradient(self.decisions(features))
+        values = _tensor(features, self.device)
+        gradients = np.zeros(features.shape)
+        for column, factors in enumerate(by_decision.T):
+            own = self.network.own_gradients(values, self.graph, column)
+            gradients += factors[:, None] * own.cpu().numpy()
+        return gradients
 
 
-def train(
-    features: Sequence[Array],
-    laplacians: Sequence[Array] | None,
-    splits: Sequence[Split],
-    padded: int,
-    settings: ModelSettings,
-    device: str,
-) -> list[TrainedNetwork]:
-    """Train a network per split, all at once. Without `laplacians` they are plain perceptrons."""
-    widths = [each.shape[1] for each in features]
-    padding = [np.pad(each, ((0, 0), (0, padded - each.shape[1]))) for each in features]
-    values = torch.tensor(np.array(padding), dtype=torch.float32, device=device)
-    graphs = torch.empty(0, 0) if laplacians is None else _stacked(laplacians)
-    seeds = [split.seed for split in splits]
-    columns = splits[0].target.columns.shape[1]
-    network = initialise(widths, padded, graphs.to(device), seeds, settings, max(2, columns))
-    low_rank = None
-    if laplacians is not None and len(laplacians) == 1:
-        low_rank = LowRank.of(laplacians[0], settings.chebyshev_order, device)
-        network = replace(network, laplacians=low_rank or network.laplacians)
-    start = time.perf_counter()
-    spared = [n for n, width in enumerate(widths) if width < FEWEST_TO_DROP]
-    losses = _descend(network, values, splits, spared, settings)
-    trained = time.perf_counter()
-    with torch.no_grad():
-        decisions = network(values).cpu().numpy().astype(float)
-    links = [_link(split.target) for split in splits]
-    seconds = (trained - start) / len(splits), (time.perf_counter() - trained) / len(splits)
-    gradients = None
-    if any(split.explain for split in splits):
-        gradient = np.array(
-            [link.gradient(each) for link, each in zip(links, decisions, strict=True)]
-        )
-        # A confident network's gradient would vanish in single precision.
-        sizes = np.abs(gradient).max(axis=2, keepdims=True)
-        shares = torch.tensor(gradient / np.maximum(sizes, np.finfo(float).tiny)).to(values)
-        gradients = sizes * network.own_gradients(values, shares).cpu().numpy()
-    alone = laplacians is None and gradients is not None
-    return [
-        TrainedNetwork(
-            link(decisions[n]),
-            losses[n],
-            None if gradients is None else gradients[n, :, :width],
-            *seconds,
-            Perceptron.of(network, n, width, link) if alone else None,
-            len(low_rank.gains) if low_rank else None,
-        )
-        for n, (width, link) in enumerate(zip(widths, links, strict=True))
-    ]
+def _half_squared_error(decisions: Tensor, truth: Tensor) -> Tensor:
+    return functional.mse_loss(decisions, truth) / 2
 
 
-def _stacked(arrays: Sequence[Array]) -> Tensor:
-    return torch.as_tensor(arrays[0][None] if len(arrays) == 1 else np.array(arrays))
+LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "logistic": functional.binary_cross_entropy_with_logits,
+    "softmax": functional.cross_entropy,
+    "identity": _half_squared_error,
+}
 
 
 def _link(target: Target) -> Link:
@@ -325,85 +265,19 @@ def _link(target: Target) -> Link:
     return Link(target.curve, 1.0, np.zeros(truth.shape[1]))
 
 
-def _errors(curve: Curve, decisions: Tensor, truth: Tensor) -> Tensor:
-    """The gradient of `_losses` by the decisions."""
-    if curve == "logistic":  # The sigmoid is written as tanh, which rounds alike anywhere
-        return ((decisions / 2).tanh_() + (1 - 2 * truth)) / 2
-    return (decisions.softmax(2) if curve == "softmax" else decisions) - truth
+def _decisions(outputs: Tensor) -> Tensor:
+    """A target of one column has two outputs, as in the paper, and their difference decides."""
+    return outputs.diff() if outputs.shape[-1] == 2 else outputs
 
 
-def _losses(curve: Curve, decisions: Tensor, truth: Tensor) -> Tensor:
-    """Cross-entropy for groups, and half the squared error for a number."""
-    if curve == "logistic":
-        return functional.softplus(decisions * (1 - 2 * truth))
-    if curve == "softmax":
-        return -truth * decisions.log_softmax(-1)
-    return (decisions - truth).square() / 2
+def _leading_eigenpairs(matrix: Array, centre: np.float32, rank: int) -> tuple[Array, Array]:
+    """Those furthest from `centre`, by randomised subspace iteration (Halko et al. 2011)."""
+    basis = np.random.default_rng(0).standard_normal((len(matrix), rank), np.float32)
+    for _ in range(POWER_ITERATIONS):
+        basis = np.linalg.qr(matrix @ basis - centre * basis).Q
+    values, rotation = np.linalg.eigh((basis.T @ (matrix @ basis)).astype(float))
+    return values, basis @ rotation
 
 
-def _descend(
-    network: Network,
-    values: Tensor,
-    splits: Sequence[Split],
-    spared: list[int],
-    settings: ModelSettings,
-) -> Array:
-    """Full-batch Adam on the training subjects' mean loss. Returns (network, epoch).
-
-    The `spared` networks' inputs get no dropout.
-    """
-    curve = splits[0].target.curve
-    columns = splits[0].target.columns.shape[1]
-    labels, shares = np.zeros((2, *values.shape[:2], columns), np.float32)
-    for n, split in enumerate(splits):
-        link = _link(split.target)
-        labels[n, split.train] = (split.target.columns - link.intercept) / link.slope
-        shares[n, split.train] = 1 / len(split.train)
-    truth, weight = (torch.tensor(each, device=values.device) for each in (labels, shares))
-    dropout = Dropout(settings.dropout, [split.seed for split in splits])
-    first = network.first.parameters()
-    head = network.head.parameters()
-    steps = _Adam(first, settings, settings.weight_decay), _Adam(head, settings, 0.0)
-    history = []
-    for _ in range(settings.epochs):
-        dropped = dropout(values)
-        if spared:
-            dropped[spared] = values[spared]
-        logits = network(dropped, dropout)
-        history.append(logits.detach())
-        error = _errors(curve, history[-1], truth) * weight
-        gradients = list(torch.autograd.grad(logits, first + head, error))
-        steps[0](gradients[: len(first)])
-        steps[1](gradients[len(first) :])
-    losses = _losses(curve, torch.stack(history), truth) * weight
-    return losses.sum(dim=(2, 3)).T.cpu().numpy()
-
-
-class _Adam:
-    """torch's functional Adam. Its optimiser classes take a second to import torch's compiler."""
-
-    def __init__(self, parameters: list[Tensor], settings: ModelSettings, decay: float) -> None:
-        self.parameters = parameters
-        self.rate = settings.learning_rate
-        self.decay = decay
-        self.means, self.squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
-        self.counts = [torch.zeros((), device=p.device) for p in parameters]
-
-    @torch.no_grad()
-    def __call__(self, gradients: list[Tensor]) -> None:
-        adam(
-            self.parameters,
-            [gradient.contiguous() for gradient in gradients],
-            self.means,
-            self.squares,
-            [],
-            self.counts,
-            fused=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=self.rate,
-            weight_decay=self.decay,
-            eps=1e-8,
-            maximize=False,
-        )
+def _tensor(values: Array, device: str = "cpu") -> Tensor:
+    return torch.as_tensor(np.require(values, np.float32, ("C", "W")), device=device)

@@ -57,9 +57,7 @@ class BrainNet(nn.Module):
                 # A batch shares one mask here: a mask each would cost more than the filters do.
                 values = values * self.dropout(torch.ones_like(values[0]))
         for layer, first_axis in ((self.edge_to_node, 2), (self.node_to_graph, 1)):
-            values = leaky_relu(layer(values.flatten(first_axis)), SLOPE)
-            if self.training:
-                values = self.dropout(values)
+            values = self.dropout(leaky_relu(layer(values.flatten(first_axis)), SLOPE))
         return self.head(values)
 
 
@@ -83,9 +81,6 @@ class JointLstm(nn.Module):
     def forward(self, clips: Tensor) -> tuple[Tensor, Tensor]:
         """(frame, clip, region) to the (clip,) logits and the (clip, region) next frame."""
         hidden, (_, cell) = self.communities(clips)
-        summary = self.discriminator(self._dropped(hidden))[0]
-        logits = self.head(self._dropped(summary)).mean(dim=0)[:, 0]
-        return logits, self._dropped(cell[0]) @ self.memberships.T + self.generator.bias
-
-    def _dropped(self, values: Tensor) -> Tensor:
-        return self.dropout(values) if self.training else values
+        summary = self.discriminator(self.dropout(hidden))[0]
+        logits = self.head(self.dropout(summary)).mean(dim=0)[:, 0]
+        return logits, self.dropout(cell[0]) @ self.memberships.T + self.generator.bias

@@ -222,7 +222,8 @@ class _Lessons:
     def draw(self, rng: np.random.Generator) -> Array:
         self.rng = rng
         for module in self.classifier.network.modules():
-            if isinstance(dropout := getattr(module, "dropout", None), Dropout):
+            dropout = getattr(module, "dropout", None)
+            if isinstance(dropout, Dropout):
                 dropout.reseed(int(rng.integers(2**63)))
         clips = np.concatenate([self.data.drawn(self.frames, rng) for _ in range(self.passes)])
         # Pieces are shuffled, not clips. A step on the few people of a few clips is mostly noise.

@@ -1,8 +1,9 @@
 """What all networks share: seeded layers, minibatch training and early stopping."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -47,28 +48,27 @@ def single_threaded() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-class Dropout:
-    """Dropout from its own seeded stream; with several seeds, one per item of the first axis.
+class Dropout(nn.Module):
+    """Dropout from its own seeded stream, so that networks in different threads stay repeatable.
 
     It spends 16 random bits a value, which on a CPU is many times faster than torch's sampler.
     """
 
-    def __init__(self, rate: float, seeds: int | Sequence[int]) -> None:
-        self.cut = round(rate * LEVELS)
-        self.reseed(seeds)
+    def __init__(self, rate: float, seed: int) -> None:
+        super().__init__()
+        self.threshold = round(rate * LEVELS)
+        self.reseed(seed)
 
-    def reseed(self, seeds: int | Sequence[int]) -> None:
-        self.streams = [np.random.SFC64(seed) for seed in np.atleast_1d(seeds)]
+    def reseed(self, seed: int) -> None:
+        self.stream = np.random.SFC64(seed)
 
-    def __call__(self, values: Tensor) -> Tensor:
-        if not self.cut:
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training or not self.threshold:
             return values
-        size = values.numel() // len(self.streams)
-        keep = np.empty((len(self.streams), size), bool)
-        for row, stream in zip(keep, self.streams, strict=True):
-            np.greater_equal(stream.random_raw(-(-size // 4)).view(np.uint16)[:size], self.cut, row)
-        mask = keep.astype(np.float32)
-        mask *= LEVELS / (LEVELS - self.cut)
+        size = values.numel()
+        draws = self.stream.random_raw(math.ceil(size / 4)).view(np.uint16)[:size]
+        mask = (draws >= self.threshold).astype(np.float32)
+        mask *= LEVELS / (LEVELS - self.threshold)
         return values * torch.from_numpy(mask).view(values.shape).to(values.device)
 
 
@@ -111,8 +111,7 @@ class Readout(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """(frame, clip, region, channel) to (frame, clip, class) log-probabilities."""
         features = self.norm(values.flatten(0, 2)).relu_().view(*values.shape[:2], -1)
-        if self.training:
-            features = self.dropout(features)
+        features = self.dropout(features)
         # The same affine map, of centred and scaled inputs. Otherwise one step of Adam on thousands
         # of positive inputs swamps the logits, at any rate that the other layers can learn from.
         weight = self.head.weight * (READOUT_GAIN / self.head.in_features**0.5)
@@ -137,6 +136,33 @@ class History:
     checks: Array  # (epoch,): the loss on held-back data; NaN without any
     kept: int  # The epoch, counted from 1, whose weights the network now has
     seconds: float
+
+
+def train_full_batch(
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loss: Callable[[], Tensor],
+    epochs: int,
+    scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
+) -> History:
+    """Take one step on the whole `loss` in each epoch, and leave the network in evaluation mode."""
+    start = time.perf_counter()
+    losses = []
+    network.train()
+    for _ in range(epochs):
+        optimizer.zero_grad()
+        value = loss()
+        value.backward()
+        optimizer.step()
+        if scheduler:
+            scheduler.step()
+        losses.append(value.detach())
+    optimizer.zero_grad()
+    network.eval()
+    unchecked = np.full(epochs, np.nan)
+    return History(
+        torch.stack(losses).cpu().numpy(), unchecked, epochs, time.perf_counter() - start
+    )
 
 
 def train(
