@@ -189,7 +189,6 @@ def _fingerprint(settings: Mapping[str, Any], atlas: str) -> dict[str, str]:
 
 
 def check_settings(trained: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-    trained = {"motion_filter": False, **trained}  # It came after version 0.1.0.
     differing = [key for key in trained if key in asked and trained[key] != asked[key]]
     differing = [key for key in differing if key not in _EXCLUSION_RULES]
     if "atlas" in differing:

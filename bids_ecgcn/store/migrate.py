@@ -8,8 +8,10 @@ stored today. What is already current passes through unchanged. Nothing here wri
 A model of version 1 cannot be converted, so its forward pass is kept at the end, as `VersionOne`.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -21,9 +23,10 @@ from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.core.target import TwoGroups, sigmoid
-from bids_ecgcn.inputs.atlases.builtin import current_names
+from bids_ecgcn.inputs.atlases.builtin import TEMPLATEFLOW_SIZES, Schaefer
+from bids_ecgcn.inputs.atlases.files import Unavailable
 from bids_ecgcn.inputs.bids.runs import Run
-from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
+from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS, ColumnKind, PhenotypeEncoder
 from bids_ecgcn.inputs.processing import Processing, processing_of, scanner_of
 from bids_ecgcn.models.adjustment import Adjustment, Sites, Term
 from bids_ecgcn.models.base import Inputs
@@ -41,6 +44,8 @@ _ADDS_NOTHING = "connectivity is not shown to add"
 # In models of version 1
 _AGREEMENT = 0.5  # What a shared phenotype adds to the 1 that joins any two people
 _SAME_PERSON = 1e-3  # A distance in principal components of variance 1
+
+log = logging.getLogger(__name__)
 
 
 def run_entry(run: Json, folder: Path) -> Json:
@@ -99,7 +104,7 @@ def _fingerprint(inputs: Json | None) -> Json | None:
 
 
 def receipt_path(folder: Path, run: str, atlas: str) -> Path | None:
-    """Format 1 had one receipt for each run, which goes on serving the atlas that it was for."""
+    """A receipt of format 1, whose name has no atlas, if there is one for this atlas."""
     path = folder / f".{run}.json"
     try:
         content = receipt(read_json(path), folder)
@@ -110,7 +115,7 @@ def receipt_path(folder: Path, run: str, atlas: str) -> Path | None:
 
 
 def with_facts_of_input(record: "RunRecord", run: Run) -> "RunRecord":
-    """A result that is kept, with what its unchanged input still tells.
+    """Fill in a reused result's missing facts from its unchanged input.
 
     Format 1 did not record the input's processing, and release 0.2.0 did not record the scanner.
     """
@@ -122,7 +127,7 @@ def with_facts_of_input(record: "RunRecord", run: Run) -> "RunRecord":
 
 
 def input_processing(record: "RunRecord", input_root: Path | None) -> Processing | None:
-    """How a run's input was processed. Format 1 did not record it, but the input may still tell."""
+    """How a run's input was processed. Format 1 did not record it, so the input is read."""
     if record.processing is not None or input_root is None:
         return record.processing
     paths = [input_root / name for name in record.quality.source_files or ()]
@@ -149,8 +154,24 @@ def stored_means(arrays: dict[str, Array], quality: Quality) -> dict[str, Array]
 
 
 def region_names(atlas: str, names: Sequence[str]) -> list[str]:
-    """Those of series from images. Format 1 had TemplateFlow's names for Schaefer's parcels."""
-    return current_names(atlas, names)
+    """The header of a series from images. Format 1 had TemplateFlow's names for Schaefer's parcels.
+
+    Some old names now mean another parcel, so only the whole old set is translated.
+    """
+    sizes = {f"Schaefer{size}": size for size in TEMPLATEFLOW_SIZES}
+    if atlas not in sizes or not any("_Limbic_" in name for name in names):  # Now LimbicA and B
+        return list(names)
+    renamed = _schaefer_names(sizes[atlas])
+    return [renamed[name] for name in names] if renamed.keys() == set(names) else list(names)
+
+
+@cache  # Matching the parcels resamples a label image.
+def _schaefer_names(size: int) -> dict[str, str]:
+    try:
+        return Schaefer(size).renamed()
+    except Unavailable as error:
+        log.warning("%s Until then, these outputs keep their uncorrected names.", error)
+        return {}
 
 
 def atlas_description(description: Json, name: str) -> dict[str, Any]:
@@ -204,6 +225,7 @@ def model_record(record: Json, arrays: Mapping[str, Array]) -> tuple[Json, Mappi
     record = {"OtherAtlases": [], "Features": [], "RegionNames": record["Regions"], **record}
     made = record["Participant"]
     if made["input"] == "images":
+        record["Participant"] = {"motion_filter": False, **made}  # Release 0.1.0 had no filter.
         record["Regions"] = region_names(made["atlas"], record["Regions"])
         record["RegionNames"] = record["Regions"]
     if record["ModelVersion"] > 1:
@@ -231,7 +253,9 @@ def model_record(record: Json, arrays: Mapping[str, Array]) -> tuple[Json, Mappi
 
 def phenotype_encoder(terms: Sequence[Term]) -> PhenotypeEncoder:
     """Versions 1 and 2 saved no encoder, so it is rebuilt from the terms of the predictor."""
-    return PhenotypeEncoder.of_terms(terms)
+    levels = {term.name: term.levels for term in terms}
+    kinds = {name: ColumnKind.CATEGORY if levels[name] else ColumnKind.NUMBER for name in levels}
+    return PhenotypeEncoder(kinds, levels, (*OF_SCANS, "protocol"))
 
 
 def unrecorded_findings(record: Json) -> dict[str, Any]:
@@ -366,7 +390,7 @@ class VersionOne:
         return Edges(len(logs), directed=False).vectorize(logs)
 
     def flags(self, person: Inputs) -> dict[str, str]:
-        """It holds a row for each training subject, and so can tell if a scan is one of theirs."""
+        """Flag a scan that coincides with a training subject's stored principal components."""
         if not self.network or not self.axes.size:
             return {}
         distances = np.linalg.norm(self.network.positions - self._forward(person).positions, axis=1)

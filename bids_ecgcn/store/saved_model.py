@@ -59,7 +59,7 @@ _STUDY = (
 
 @dataclass(frozen=True)
 class TrainingRecord:
-    """What a model was trained on, which new input is checked against."""
+    """The data that a model was trained on. New input is checked against this."""
 
     settings: Mapping[str, Any]  # Of the participant level, in the first atlas
     regions: Mapping[str, list[str]]  # The headers of the series, by atlas
@@ -72,7 +72,7 @@ class TrainingRecord:
 
     @property
     def denoise(self) -> tuple[str, ...]:
-        """As `--denoise` chooses the model's strategy among those that were extracted."""
+        """The value of `--denoise` that selects the model's strategy. Empty for tables."""
         strategy = Strategy.recorded(self.settings)
         return (strategy.name,) if strategy else ()
 
@@ -108,16 +108,18 @@ class TrainingRecord:
 
 @dataclass(frozen=True, eq=False)
 class ModelParts:
-    """All that scoring a new person takes."""
+    """The fitted parts that are needed to score a new person."""
 
     fitted: FittedPlus | migrate.VersionOne
-    template: Template  # Of Eq. 1 over the whole cohort, as in group/<name>/connectivity
+    template: Template  # The whole cohort's group SEM (Jun et al. 2020, Eq. 1)
     typical: Typical
     phenotypes: PhenotypeEncoder
 
 
 @dataclass(frozen=True, eq=False)
 class SavedModel:
+    """A model as `read_model` returns it."""
+
     name: str
     checksum: str
     target: Target  # Without values: it only says what the scores predict
@@ -130,11 +132,11 @@ class SavedModel:
 
     @property
     def connectivity_adds(self) -> bool | None:
-        """Whether it added to the model's own measures in training; None if it has none."""
+        """Whether connectivity added to `--features` in training; None without those."""
         return self.study.get("ConnectivityAdds")
 
     def for_other_data_set(self) -> Self:
-        """For people whose codes for sites, such as 1 and 2, do not mean training's sites."""
+        """The model for a data set whose site codes, such as 1 and 2, mean other sites."""
         phenotypes = replace(self.parts.phenotypes, other_data_set=True)
         return replace(self, parts=replace(self.parts, phenotypes=phenotypes))
 
@@ -168,7 +170,7 @@ class SavedModel:
         return self.study.get("Scans", self.people)
 
     def flags(self, person: Inputs) -> dict[str, str]:
-        """A sentence under a code for each way in which one person is unlike the training set."""
+        """Each way in which one person is unlike the training set, as {code: sentence}."""
         fitted = self.parts.fitted
         cohort = person.cohort
         found = phenotype_flags(fitted.terms, cohort.phenotypes)
@@ -288,6 +290,6 @@ def _predictor_flags(fitted: FittedPlus, person: Inputs) -> dict[str, str]:
 
 
 def _checksum(record: Mapping[str, Any], arrays: bytes) -> str:
-    """Of the record's values, so that other line endings or indentation do no harm."""
+    """SHA-256 of the parsed record and the arrays, so that reformatting does not change it."""
     values = {key: value for key, value in record.items() if key != "Checksum"}
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode() + arrays).hexdigest()

@@ -12,6 +12,7 @@ from nibabel.affines import apply_affine
 from bids_ecgcn.inputs.atlases import NAMES, builtin, files, load_atlas
 from bids_ecgcn.inputs.atlases.parcellation import NLIN6, NLIN2009, LabelVolume
 from bids_ecgcn.settings import CommonSettings
+from bids_ecgcn.store import migrate
 from bids_ecgcn.store.scans import load_outputs
 from tests.cohorts import people, write_people
 from tests.trees import Tree, save
@@ -119,7 +120,7 @@ def test_outputs_and_a_model_with_the_old_names_open_and_score(cbig, tmp_path, c
     tree.run(atlas=former)
     quiet, model = ("--nprocs", 1, "--no-reports"), tree.out / "group/main/model"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(builtin, "_renamed", lambda size: {})
+        patch.setattr(migrate, "_schaefer_names", lambda size: {})
         old = load_outputs(tree.out, CommonSettings())
         small = ("--models", "ecgcn-plus", "--folds", 2, "--repeats", 1)
         assert cli(tree.root, tree.out, "group", *small, *quiet) == 0

@@ -1,9 +1,8 @@
 """The atlases known by name: Yeo et al. (2011), Schaefer et al. (2018) and Tian et al. (2020)."""
 
-import logging
 import re
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases.files import Archive, AtlasFile, Unavailable
+from bids_ecgcn.inputs.atlases.files import Archive, AtlasFile
 from bids_ecgcn.inputs.atlases.parcellation import (
     NLIN6,
     NLIN2009,
@@ -85,8 +84,6 @@ _SHA256 = {
         "8ba4adc6b50fc68f9ccc70c16e627486e6bb44306997af578cc3682f8103fa58",
     ),
 }
-
-log = logging.getLogger(__name__)
 
 
 def standard_name(spec: str) -> str | None:
@@ -293,27 +290,6 @@ class Schaefer(Parcellation):
         if is_fslr(self.atlas.name, space, n_vertices):
             return fslr_labels(_dlabel(self.size), self.atlas, hemisphere), _dlabel(self.size).name
         return fsaverage_labels(_annotation(self.size, hemisphere), self.atlas, n_vertices)
-
-
-def current_names(atlas: str, names: Sequence[str]) -> list[str]:
-    """The `names` of what version 0.1.0 stored under TemplateFlow's, as they are today.
-
-    Some old names now mean another parcel, so only the whole old set is translated.
-    """
-    sizes = {f"Schaefer{size}": size for size in TEMPLATEFLOW_SIZES}
-    if atlas not in sizes or not any("_Limbic_" in name for name in names):  # Now LimbicA and B
-        return list(names)
-    renamed = _renamed(sizes[atlas])
-    return [renamed[name] for name in names] if renamed.keys() == set(names) else list(names)
-
-
-@cache
-def _renamed(size: int) -> dict[str, str]:
-    try:
-        return Schaefer(size).renamed()
-    except Unavailable as error:
-        log.warning("%s Until then, these outputs keep their uncorrected names.", error)
-        return {}
 
 
 def _cbig_table(size: int) -> AtlasFile:

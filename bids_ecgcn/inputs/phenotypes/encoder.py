@@ -104,15 +104,6 @@ class PhenotypeEncoder:
         places = [name for name in categories if name == harmonized or _is_place(name)]
         return replace(encoder, kinds=kinds, levels=levels, places=sorted({"site", *places}))
 
-    @classmethod
-    def of_terms(cls, terms: Iterable[Term]) -> Self:
-        """For a model that was saved without its encoder, as in versions 1 and 2."""
-        levels = {term.name: term.levels for term in terms}
-        kinds = {
-            name: ColumnKind.CATEGORY if levels[name] else ColumnKind.NUMBER for name in levels
-        }
-        return cls(kinds, levels, (*OF_SCANS, "protocol"))
-
     def only(self, terms: Iterable[Term]) -> Self:
         """For a model that uses these terms. They name no category that is too small to share."""
         levels = {term.name: term.levels for term in terms}
