@@ -36,10 +36,6 @@ COHORTS = {100: 8, 200: 7, 400: 5}  # By their size
 PLANTED = [*[("10 edges", (10, 2), 0.2)] * 4, ("435 edges", (1, 30), 0.1)]
 
 
-class SharedPlus(Plus):
-    blocks = cache(Plus.blocks)
-
-
 @cache
 def abide():
     cohort = shared_tool("cohorts").load("abide")
@@ -50,7 +46,7 @@ def explained(series, table, labellings):
     """For each labelling, the verdict and the rows of relevance.tsv."""
     series, place = [pool([each]) for each in series], np.arange(len(table)) % FOLDS
     known = table[COVARIATES].assign(**series_facts(series))
-    inputs, model = Inputs(Cohort.of(series, known), neighbours_by=NEIGHBOURS_BY), SharedPlus()
+    inputs, model = Inputs(Cohort.of(series, known), neighbours_by=NEIGHBOURS_BY), Plus()
     folds = [
         Fold(1, n + 1, np.flatnonzero(place != n), np.flatnonzero(place == n), 0)
         for n in range(FOLDS)
@@ -62,7 +58,6 @@ def explained(series, table, labellings):
         verdict = judge(evaluation, Confounds(target, known, inputs.groups))
         design = Design.of(target.values, known[COVARIATES])
         yield verdict, Explainer(evaluation, verdict, inputs, design, GroupSettings()).connections()
-    SharedPlus.blocks.cache_clear()
 
 
 def planted_cohort(size, rng):

@@ -7,6 +7,7 @@ of adapting share its scores. A gain's interval is the paired t over sites.
 """
 
 import argparse
+from dataclasses import replace
 
 import pandas as pd
 from scipy import stats
@@ -27,7 +28,7 @@ def main():
     args = parser.parse_args()
     study, folds, _ = load(args.task, seed=0)
     inputs, target = study.inputs, study.target
-    inputs.run_on(Compute(1))
+    inputs = replace(inputs, compute=Compute(1))
     plain = evaluate(args.model, model_named(args.model), inputs, folds, target)
     ways = {"not adapted": plain}
     for name, by_controls in (("with everyone", False), ("with controls", True)):

@@ -13,7 +13,7 @@ from scipy import stats
 from bids_ecgcn.analyses.study import Study
 from bids_ecgcn.cohort.enrolment import within_people
 from bids_ecgcn.core.data import Array, Block
-from bids_ecgcn.core.pieces import at_least_single, column_pieces, pieces
+from bids_ecgcn.core.pieces import column_pieces, empty_table, pieces
 from bids_ecgcn.core.target import Number, SeveralGroups, Target
 from bids_ecgcn.evaluation import explanation
 from bids_ecgcn.evaluation.cross_validation import Evaluation
@@ -54,7 +54,6 @@ def design_of(study: Study) -> Design:
 
 def for_testing(kind: str, values: Array) -> Array:
     """Some of a block's values."""
-    values = at_least_single(values)
     return fisher_z(values) if kind == "pearson" else values
 
 
@@ -65,14 +64,13 @@ def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
     networks = inputs.cohort.atlas.regions.get("network")
     parts = defaultdict(list, extreme_outcomes=[_extreme_outcomes(study)])
     for measure in ["pearson", "ec"] if uses_ec else ["pearson"]:
-        values = inputs.block(measure).values
-        edges = inputs.block(measure).edges
-        inputs.forget()  # The values are changed in place.
+        block = inputs.block(measure)
+        values = empty_table(*block.values.shape)
         for rows in pieces(*values.shape):
-            values[rows] = for_testing(measure, values[rows])
-        design = design_of(study)
-        found = find_differences(values, edges, design, networks, seed=seed, compute=inputs.compute)
-        del values
+            values[rows] = for_testing(measure, block.values[rows])
+        found = find_differences(
+            values, block.edges, design_of(study), networks, seed=seed, compute=inputs.compute
+        )
         for name, table in _tables(found, measure, inputs.cohort.atlas.names).items():
             parts[name].append(table)
     return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
@@ -156,7 +154,7 @@ def effects(
         if inputs.settings.adjusted_for:
             values = Adjustment.fit(values, phenotypes, inputs.settings)(values, phenotypes)
         for some in column_pieces(len(own), len(values)):
-            found = target.effects(at_least_single(values.take(own[some], axis=1)))
+            found = target.effects(values.take(own[some], axis=1))
             parts.append(pd.DataFrame(found, own[some]))
     return pd.concat(parts).sort_index()
 

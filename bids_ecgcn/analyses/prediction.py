@@ -92,17 +92,11 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
 
 def _basis(study: Study, settings: GroupSettings) -> list[Array | str]:
     """All that a fold's result depends on."""
-    inputs = study.inputs
-    cohort = inputs.cohort
-    device = inputs.compute.with_device_resolved().device
     return [
-        f"{recorded(settings)} {device} {inputs.terms}",
-        cohort.phenotypes.to_csv(),
+        f"{recorded(settings)} {study.inputs.compute.device}",
+        study.inputs.checksum,
         study.target.values,
-        inputs.groups,
         *(part for fold in study.folds for part in (fold.train, fold.test)),
-        *(series for each in cohort.atlases for series in each.series),
-        *([cohort.features.values] if cohort.features else []),
     ]
 
 

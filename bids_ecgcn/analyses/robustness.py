@@ -60,9 +60,8 @@ def _atlases(study: Study, settings: GroupSettings) -> Iterator[Variant]:
     inputs = study.inputs
     if len(inputs.by_atlas) < 2:
         raise InputError("Only one atlas was extracted; the participant level's --atlas adds more.")
-    for atlas, connectomes in zip(inputs.cohort.atlases, inputs.by_atlas, strict=True):
+    for atlas in inputs.cohort.atlases:
         alone = replace(inputs, cohort=replace(inputs.cohort, atlases=(atlas,)))
-        alone.by_atlas = [connectomes]
         yield Variant(VariantKind.ATLAS, f"atlas {atlas.atlas.name} alone", alone, study.folds)
 
 
@@ -209,7 +208,6 @@ def _adjusted(study: Study, kind: VariantKind, name: str, **changes: Any) -> Var
         raise InputError("The primary model reads no connectivity, so there is none to adjust.")
     inputs = study.inputs
     changed = replace(inputs, settings=replace(inputs.settings, **changes))
-    changed.by_atlas = inputs.by_atlas  # With all that has been computed of them
     return Variant(kind, name, changed, study.folds)
 
 

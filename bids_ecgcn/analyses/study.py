@@ -75,7 +75,8 @@ class Study:
         except InputError as error:
             raise InputError(f"{error}{who_is_left_out(cohort.left_out)}") from error
         tables.check_harmonizable(cohort.phenotypes, folds, settings)
-        inputs.run_on(within_memory(inputs, list(models.values()), folds, settings))
+        compute = within_memory(inputs, list(models.values()), folds, settings)
+        inputs = replace(inputs, compute=compute.with_device_resolved())
         confounds = find_confounds(cohort, target, inputs, settings.only(NamingSettings), seed)
         described = _described(cohort, confounds, settings.describe)
         adaptation = Adaptation.asked_for(settings, target)
@@ -248,7 +249,6 @@ class Analysis:
         """Every model gets the same folds, and any permutations are the same too."""
         inputs = study.inputs
         target = study.target
-        inputs.run_on(inputs.compute.with_device_resolved())
         evaluations = []
         unadapted = []
         nulls = {}
@@ -266,7 +266,6 @@ class Analysis:
                 log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, count)
                 if nulls[name].too_few:
                     log.warning("So few --permutations cannot give p < 0.05; take 100 or more.")
-            inputs.forget()
 
         # Whether imaging beats demographics is stated even when that model was not asked for.
         by_model = {each.model: each for each in evaluations}

@@ -8,7 +8,7 @@ import pandas as pd
 from bids_ecgcn.analyses.connections import Explainer, design_of, difference_tables
 from bids_ecgcn.analyses.study import Analysis
 from bids_ecgcn.cohort.enrolment import ledger
-from bids_ecgcn.core.pieces import at_least_single, column_pieces
+from bids_ecgcn.core.pieces import column_pieces
 from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import explanation
 from bids_ecgcn.evaluation.adaptation import changes_by_fold
@@ -55,9 +55,8 @@ def tables_of(
         "training": by_model(_training),
         "graph": by_model(lambda each: _graph(each, ids)),
         **_relevance(analysis, settings, seed),
+        "motion": _motion(inputs),
     }
-    inputs.connectomes.forget_views()  # To make room for group EC
-    tables["motion"] = _motion(inputs)
     tables |= difference_tables(analysis.study, seed)
     if isinstance(target, TwoGroups):
         tables["calibration"] = by_model(_calibration)
@@ -194,7 +193,6 @@ def _relevance(analysis: Analysis, settings: RelevanceSettings, seed: int) -> Ta
             explainer = Explainer(each, analysis.verdicts[each.name], inputs, design, settings)
             for name, table in explainer.tables(seed).items():
                 by_file.setdefault(name, {})[each.name] = table
-            inputs.forget()
     columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]
     tables = {name: _stacked(each) for name, each in by_file.items()}
     return {"relevance": pd.DataFrame(columns=[*columns, "pattern"])} | tables
@@ -210,7 +208,7 @@ def _motion(inputs: Inputs) -> pd.DataFrame:
     sources, targets = block.edges.cells
     chunks = [block.values[:, some] for some in column_pieces(len(sources), len(inputs))]
     return block.ends(np.arange(len(sources))).assign(
-        r=np.concat([correlate(at_least_single(each), moved.to_numpy()) for each in chunks]),
+        r=np.concat([correlate(each, moved.to_numpy()) for each in chunks]),
         n=np.concat([np.isfinite(each[moved.notna()]).sum(axis=0) for each in chunks]),
         distance=np.linalg.norm(where[sources] - where[targets], axis=1),
     )

@@ -178,8 +178,7 @@ def _train(model: Model, inputs: Inputs, target: Target, settings: GroupSettings
     split = Split(np.arange(len(inputs)), target, settings.random_seed, explain=False)
     if model.transductive:
         return DeferredFit(model, inputs.cohort, inputs.groups, inputs.terms, split, settings)
-    _prepare(inputs, model, split, settings)
-    return model.fit(inputs, split)
+    return model.fit(_prepared(inputs, model, split, settings), split)
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,16 +196,18 @@ class DeferredFit:
         groups = np.concat([self.groups, self.groups.max() + 1 + np.arange(len(inputs))])
         cohort = _joined(self.cohort, inputs.cohort)
         everyone = Inputs(cohort, inputs.settings, inputs.compute, groups, self.terms)
-        _prepare(everyone, self.model, self.split, self.settings)
+        everyone = _prepared(everyone, self.model, self.split, self.settings)
         (fit,) = self.model.fit_many(everyone, [self.split])
         for note in fit.notes:
             log.warning("%s", note)
         return fit.scores[len(self.cohort) :]
 
 
-def _prepare(inputs: Inputs, model: Model, split: Split, settings: GroupSettings) -> None:
+def _prepared(inputs: Inputs, model: Model, split: Split, settings: GroupSettings) -> Inputs:
+    """The inputs with their device, and with as many workers as fit in memory."""
     fold = Fold(1, 1, split.train, split.held_out(len(inputs)), split.seed)
-    inputs.run_on(within_memory(inputs, [model], [fold], settings).with_device_resolved())
+    compute = within_memory(inputs, [model], [fold], settings)
+    return replace(inputs, compute=compute.with_device_resolved())
 
 
 def _joined(known: Cohort, new: Cohort) -> Cohort:

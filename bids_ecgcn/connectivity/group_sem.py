@@ -36,7 +36,7 @@ from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import blank_missing, compact
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.pieces import pieces, table_precision
+from bids_ecgcn.core.pieces import empty_table, pieces
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
 
@@ -409,9 +409,7 @@ def solve(
     penalties = alpha * largest
     problem = _Problem(grams, penalties, tol, compute)
     step = problem.gram.resolvent(problem.rho, RELAXATION, problem.xp, compute)
-    # Half precision rounds a weight by about as much as the default tolerance leaves it open.
-    kept = table_precision(subjects * regions**2 // 2) if problem.dtype is np.float32 else float
-    weights: Array = np.zeros((subjects, regions, regions), kept)
+    weights = empty_table(subjects, regions, regions, dtype=problem.dtype)
     norms = np.zeros((regions, regions))
 
     def fill(targets: Array) -> tuple[float, int]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from bids_ecgcn.connectivity.directed import granger, orientation
 from bids_ecgcn.connectivity.group_sem import Factored, sparse_sem, worth_factoring
 from bids_ecgcn.connectivity.series import valid
 from bids_ecgcn.connectivity.views import Views, log_correlation, matrix_log
+from bids_ecgcn.core.cache import FeatureCache
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.pieces import empty_table, pieces
 from bids_ecgcn.parallel.compute import Compute
@@ -21,43 +21,63 @@ from bids_ecgcn.settings.common import EcSettings
 NOT_CAUSAL = "A weight's direction is not causal evidence."
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Connectomes:
-    """Each part is computed on first use. None of it depends on labels."""
+    """The connectivity of some people in one atlas. Each part is computed on first use."""
 
     series: Sequence[Array]
     settings: EcSettings = field(default_factory=EcSettings)
     compute: Compute = field(default_factory=Compute)
     precomputed: bool = False  # Whether `series` holds correlation matrices instead
-    _views: dict[bool, Views] = field(default_factory=dict, init=False)
+    cache: FeatureCache = field(default_factory=FeatureCache)
+    checksum: str = ""  # Of the series, where other series share the cache
 
     def views(self, ordered: bool) -> Views:
-        if ordered not in self._views:
-            self._views[ordered] = Views.of(self.series, ordered, self.compute, self.precomputed)
-        return self._views[ordered]
+        """`ordered` says that neighbouring rows are neighbours in time."""
 
-    @cached_property
+        def make() -> Views:
+            return Views.of(self.series, ordered, self.compute, self.precomputed)
+
+        return self.cache.get(("views", ordered, self.checksum), make, pin=True)
+
+    @property
     def correlations(self) -> Correlations:
-        if self.precomputed:
-            return Correlations.precomputed(self.series)
-        return Correlations.of(self.series)
+        make = Correlations.precomputed if self.precomputed else Correlations.of
+        return self.cache.get(("correlations", self.checksum), lambda: make(self.series))
 
-    @cached_property
+    @property
+    def tangent(self) -> tangent.Embedding:
+        """At the geometric mean of all of these people."""
+
+        def make() -> tangent.Embedding:
+            return tangent.embed_at_mean(self.correlations, compute=self.compute)
+
+        return self.cache.get(("tangent", self.checksum), make)
+
+    @property
     def ec(self) -> group_sem.SemSolution:
         """Eq. 1 over all of these people, as in the paper."""
         alpha = self.settings.ec_alpha
         tol = self.settings.ec_tolerance
-        if worth_factoring(max(map(len, self.series)), np.shape(self.series[0])[1]):
-            grams = Factored.of(self.series, group_sem.precision(tol))
-            return group_sem.solve(grams, alpha, tol, self.compute)
-        return group_sem.solve(self.correlations.matrices, alpha, tol, self.compute)
 
-    @cached_property
+        def make() -> group_sem.SemSolution:
+            if worth_factoring(max(map(len, self.series)), np.shape(self.series[0])[1]):
+                grams = Factored.of(self.series, group_sem.precision(tol))
+                return group_sem.solve(grams, alpha, tol, self.compute)
+            return group_sem.solve(self.correlations.matrices, alpha, tol, self.compute)
+
+        return self.cache.get(("ec", alpha, tol, self.checksum), make, pin=True)
+
+    @property
     def present(self) -> Array:
-        """(subject, region)"""
-        if self.precomputed:
-            return ~np.isnan([np.diagonal(each) for each in self.series])
-        return np.array([valid(np.asarray(each))[1] for each in self.series])
+        """(subject, region): which regions each subject has."""
+
+        def make() -> Array:
+            if self.precomputed:
+                return ~np.isnan([np.diagonal(each) for each in self.series])
+            return np.array([valid(np.asarray(each))[1] for each in self.series])
+
+        return self.cache.get(("present", self.checksum), make, pin=True)
 
     def table(self, measure: Callable[[Array], Array], edges: Edges) -> Array:
         """Everyone's (subject, edge) values of a measure, made a person at a time."""
@@ -70,27 +90,10 @@ class Connectomes:
         self.compute.map(fill, pieces(len(table), edges.regions**2))
         return table
 
-    def _log(self, series: Array) -> Array:
-        return matrix_log(series) if self.precomputed else log_correlation(series)
-
     def log_correlations(self) -> Array:
-        """(subject, pair), each from that subject's series alone."""
-        return self.table(self._log, Edges(np.shape(self.series[0])[1], directed=False))
-
-    def forget_correlations(self) -> None:
-        vars(self).pop("correlations", None)
-
-    def forget_views(self) -> None:
-        self._views.clear()
-
-    @cached_property
-    def windowed(self) -> Array:
-        """(subject, region, region) log correlations, each from that subject's series alone."""
-        return np.array(self.compute.map(self._log, self.series))
-
-    @cached_property
-    def tangent(self) -> tangent.Embedding:
-        return tangent.embed_at_mean(self.correlations, compute=self.compute)
+        """Everyone's (subject, edge) `log_correlation`."""
+        log = matrix_log if self.precomputed else log_correlation
+        return self.table(log, Edges(np.shape(self.series[0])[1], directed=False))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.pieces import at_least_single, pieces
+from bids_ecgcn.core.pieces import pieces
 
 MIN_VOLUMES = 3
 MOST_LOG_AMPLITUDE = 10  # Well within single precision
@@ -141,7 +141,7 @@ def mean_of_present(values: Array) -> Array:
     """The mean over the first axis of what is not NaN; zero where nobody has a value."""
     total, count = np.zeros((2, *values.shape[1:]))
     for rows in pieces(len(values), total.size):
-        some = at_least_single(values[rows])
+        some = values[rows]
         missing = np.isnan(some)
         count += len(some)
         if missing.any():

@@ -16,7 +16,7 @@ from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from bids_ecgcn.connectivity.series import blank_missing, compact, valid
 from bids_ecgcn.core.data import Array, Edges
-from bids_ecgcn.core.pieces import at_least_single, empty_table
+from bids_ecgcn.core.pieces import empty_table
 from bids_ecgcn.parallel.compute import Compute
 
 DEGREE_PER_ROOT = 5  # Of the condition number. It leaves errors near float32's own.
@@ -162,7 +162,7 @@ class Views:
     def logs(self, subjects: Array | slice) -> Array:
         """(subject, region, region) windowed logarithms of some people."""
         edges = Edges(self.log_diagonals.shape[1], directed=False)
-        matrices = edges.matrices(at_least_single(self.log_edges[subjects]))
+        matrices = edges.matrices(self.log_edges[subjects])
         np.einsum("nii->ni", matrices)[:] = self.log_diagonals[subjects]
         return matrices
 

@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bids_ecgcn.core.cache import checksum
+
 Array = NDArray[Any]
 
 THRESHOLD = 0.5  # A score above this predicts a case
@@ -166,6 +168,10 @@ class AtlasSeries:
 
     atlas: Atlas
     series: list[Array]  # Each subject's runs, pooled: (volume, region)
+
+    @cached_property
+    def checksum(self) -> str:
+        return checksum(str(self.atlas.names), *self.series)
 
 
 class Visit(NamedTuple):

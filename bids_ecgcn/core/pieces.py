@@ -1,5 +1,9 @@
 """Tables of everyone can fill the memory, so they are worked on in pieces, not copied whole."""
 
+import math
+import os
+import tempfile
+
 import numpy as np
 
 from bids_ecgcn.core.data import Array
@@ -7,7 +11,8 @@ from bids_ecgcn.core.data import Array
 VALUES_AT_ONCE = 2**20
 FEWEST_COLUMNS = 256  # Narrower pieces of a row are slow to fetch
 SINGLE_FROM_SUBJECTS = 2000  # For more, (subject, subject) arrays may be in single precision
-HALF_PRECISION_VALUES = 2**28  # A table larger than this, 1 GB, is kept in half precision
+MB = 2**20
+MAPPED_FROM_MB = 250
 
 
 def pieces(count: int, each: int, fewest: int = 1) -> list[slice]:
@@ -17,10 +22,12 @@ def pieces(count: int, each: int, fewest: int = 1) -> list[slice]:
 
 
 def column_pieces(columns: int, subjects: int) -> list[slice]:
+    """Slices of the columns of a (subject, column) table."""
     return pieces(columns, subjects, FEWEST_COLUMNS)
 
 
 def evenly_spaced(count: int, most: int) -> Array:
+    """At most `most` of the positions from 0 to `count` - 1, as a systematic sample."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
@@ -32,15 +39,12 @@ def largest(values: Array, count: int) -> Array:
     return np.take_along_axis(top, order, axis=1)
 
 
-def table_precision(values: int) -> np.dtype:
-    """Half precision keeps three digits, which is far more than a feature is sure of."""
-    return np.dtype(np.float16 if values > HALF_PRECISION_VALUES else np.float32)
-
-
-def empty_table(subjects: int, features: int) -> Array:
-    return np.empty((subjects, features), table_precision(subjects * features))
-
-
-def at_least_single(values: Array) -> Array:
-    """A piece of such a table, fit for arithmetic."""
-    return values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+def empty_table(*shape: int, dtype: type = np.float32) -> Array:
+    """An array of zeros with a row for each subject. A large one is mapped to a temporary file."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= MAPPED_FROM_MB * MB:
+        return np.zeros(shape, dtype)
+    with tempfile.TemporaryFile() as file:  # The map outlives the handle, and has no name on disk.
+        if hasattr(os, "posix_fallocate"):  # A full disk must be an error now, not a crash later.
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))

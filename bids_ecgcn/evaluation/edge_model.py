@@ -23,7 +23,7 @@ from scipy.linalg import orth
 
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.pieces import at_least_single, column_pieces
+from bids_ecgcn.core.pieces import column_pieces
 
 EXTREME_SDS = 4  # From the mean of the others, in their SD
 EXTREME_SHARE = 0.05  # Of the sum of squares. In a large cohort, 4 SDs decide nothing.
@@ -77,7 +77,7 @@ class Noise:
         """An evenly spaced sample of the columns that vary."""
         varies = []
         for some in column_pieces(values.shape[1], len(values)):
-            piece = at_least_single(values[:, some])
+            piece = values[:, some]
             varies.append(np.fmax.reduce(piece) > np.fmin.reduce(piece))
         varying = np.flatnonzero(np.concat(varies))
         return values[:, varying[:: 1 + len(varying) // SAMPLED_COLUMNS]]

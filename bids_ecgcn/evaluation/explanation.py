@@ -19,7 +19,7 @@ from scipy import stats
 
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array, Block
-from bids_ecgcn.core.pieces import at_least_single, column_pieces
+from bids_ecgcn.core.pieces import column_pieces
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.edge_model import residualise
@@ -144,7 +144,7 @@ class TrainingScores:
     def patterns(self, values: Array) -> Array:
         """(fit, column of the target, feature), from (subject, feature) values with NaN as mean."""
         columns = column_pieces(values.shape[1], len(values))
-        pieces = [self._correlations(at_least_single(values[:, some])) for some in columns]
+        pieces = [self._correlations(values[:, some]) for some in columns]
         return np.concat(pieces, axis=2)
 
     def _correlations(self, values: Array) -> Array:

@@ -28,7 +28,7 @@ from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.selection import stratified_folds
 from bids_ecgcn.settings.group import FoldSettings
 
-FEWEST_IN_COMMON = 64  # For `Split.common` to be of use
+SMALLEST_BASIS = 64  # For `Split.basis` to be of use
 
 USUAL_LIMIT = 0.2  # Of mean framewise displacement, in mm
 CALIPERS = (1.0, 0.5, 0.25, 0.1, 0.05)  # In SDs of each number
@@ -45,15 +45,15 @@ class Fold:
     test: Array
     seed: int
     left_out: str | None = None  # The value of --fold-column that is tested
-    common: Array | None = None  # As in a `Split`
+    basis: Array | None = None  # As in a `Split`
 
     def split(self, target: Target, explain: bool = True) -> Split:
         """What a model is given: of everyone's outcomes, the training subjects' alone."""
-        return Split(self.train, target[self.train], self.seed, explain, common=self.common)
+        return Split(self.train, target[self.train], self.seed, explain, basis=self.basis)
 
     def among(self, train: Array, test: Array) -> "Fold":
         """The fold with the same number and seed, but other subjects."""
-        return replace(self, train=train, test=test, common=None)
+        return replace(self, train=train, test=test, basis=None)
 
 
 def identical(runs: Sequence[Sequence[Array]]) -> list[list[int]]:
@@ -112,7 +112,7 @@ def repeated_folds(
             train = np.flatnonzero(place != fold)
             test = np.flatnonzero(place == fold)
             own.append(Fold(repeat, number, train, test, _seed(seed, repeat, number)))
-        result += _with_common(own)
+        result += _with_basis(own)
     return _trainable(result, target)
 
 
@@ -127,7 +127,7 @@ def leave_out_folds(values: pd.Series, target: Target, groups: Array, seed: int)
         test = np.flatnonzero(values == value)
         train = np.flatnonzero(~np.isin(groups, groups[test]))
         result.append(Fold(1, number, train, test, _seed(seed, 1, number), str(value)))
-    return _trainable(_with_common(result), target)
+    return _trainable(_with_basis(result), target)
 
 
 def stricter_limit(motion: pd.Series) -> float:
@@ -179,14 +179,14 @@ def thinned(fold: Fold, share: float, target: Target, families: Array) -> Fold:
     return fold.among(fold.train[chosen], fold.test)
 
 
-def _with_common(folds: list[Fold]) -> list[Fold]:
+def _with_basis(folds: list[Fold]) -> list[Fold]:
     """Give each half of a repeat's folds the people whom all of that half train on."""
     result = []
     for half in (folds[: len(folds) // 2], folds[len(folds) // 2 :]):
         if len(half) > 1:
-            common = reduce(np.intersect1d, [fold.train for fold in half])
-            if len(common) >= FEWEST_IN_COMMON:
-                half = [replace(fold, common=common) for fold in half]
+            basis = reduce(np.intersect1d, [fold.train for fold in half])
+            if len(basis) >= SMALLEST_BASIS:
+                half = [replace(fold, basis=basis) for fold in half]
         result += half
     return result
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.pieces import MB
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.repeats import Repeats
-from bids_ecgcn.models.base import MB, Inputs, Model, Sizes
+from bids_ecgcn.models.base import Inputs, Model, Sizes
 from bids_ecgcn.models.identifiers import Method
 from bids_ecgcn.models.windowed import network_mb
 from bids_ecgcn.parallel.compute import Compute, memory_limit
@@ -48,8 +49,7 @@ def within_memory(
     # Each model is trained again on halves of the cohort, after all of them have run.
     held = LIBRARIES_MB + series + TABLE_BYTES_PER_CELL * regions[0] ** 2 / MB + sum(kept.values())
     stages = [Stage(held + need.shared, LEAST_WORKER_MB + need.worker) for need in needs]
-    # The views then make room for the tests of connections, which may need group EC.
-    held -= kept.get("views", 0)
+    # The tests of connections come last, and may need group EC.
     stages.append(Stage(held + sizes.table(), LEAST_WORKER_MB))
     if any(model.uses_ec for model in models):
         solving = sizes.group_ec

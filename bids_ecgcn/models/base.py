@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -12,21 +12,23 @@ import numpy as np
 
 from bids_ecgcn.connectivity.group_sem import targets_per_task, worth_factoring
 from bids_ecgcn.connectivity.measures import MEASURES, Connectomes
+from bids_ecgcn.core.cache import FeatureCache, checksum
 from bids_ecgcn.core.data import Array, Block, Cohort, Edges
-from bids_ecgcn.core.pieces import empty_table, largest, pieces, table_precision
+from bids_ecgcn.core.pieces import MAPPED_FROM_MB, MB, empty_table, largest, pieces
 from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.group import TrainingSettings
-
-MB = 2**20
 
 Result = TypeVar("Result")
 EDGES_PER_SUBJECT = 10
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Inputs:
-    """A cohort, with its connectivity computed on first use and shared by all models."""
+    """What a model is given: a cohort without its labels, and the settings of training.
+
+    A copy made by `dataclasses.replace` shares the cache, and so the work that still applies.
+    """
 
     cohort: Cohort
     settings: TrainingSettings = field(default_factory=TrainingSettings)
@@ -34,9 +36,7 @@ class Inputs:
     families: Array | None = None  # (subject,): those with one value are never split up
     terms: tuple[str, ...] = ()  # The phenotypes of the paper's population graph
     neighbours_by: tuple[str, ...] = ()  # Those of the default model's
-    # What a model has worked out without labels, and may need again
-    prepared: dict[Hashable, Any] = field(default_factory=dict, init=False)
-    _latest: Block | None = field(default=None, init=False)
+    cache: FeatureCache = field(default_factory=FeatureCache)
 
     def __len__(self) -> int:
         return len(self.cohort)
@@ -46,30 +46,42 @@ class Inputs:
         return np.arange(len(self)) if self.families is None else self.families
 
     @cached_property
+    def checksum(self) -> str:
+        """Of the data and the settings: all that a fit depends on, but for its `Split`."""
+        cohort = self.cohort
+        return checksum(
+            f"{self.settings} {self.terms} {self.neighbours_by} {cohort.gaps_known}",
+            cohort.phenotypes.to_csv(),
+            self.groups,
+            cohort.features.values if cohort.features else "",
+            *(each.checksum for each in cohort.atlases),
+        )
+
+    @property
     def by_atlas(self) -> list[Connectomes]:
         return [
-            Connectomes(each.series, self.settings, self.compute, self.cohort.precomputed)
+            Connectomes(
+                each.series,
+                self.settings,
+                self.compute,
+                self.cohort.precomputed,
+                self.cache,
+                each.checksum,
+            )
             for each in self.cohort.atlases
         ]
 
     @property
     def connectomes(self) -> Connectomes:
+        """Of the first atlas."""
         return self.by_atlas[0]
 
-    def run_on(self, compute: Compute) -> None:
-        self.compute = compute
-        for each in self.by_atlas:
-            each.compute = compute
-
     def block(self, measure: str) -> Block:
-        """A measure over the whole cohort. Models take turns, so only the latest is kept."""
-        if self._latest is None or self._latest.kind != measure:
-            self._latest = None
-            self._latest = self._made(measure)
-        return self._latest
+        """A measure's edges in the first atlas, over the whole cohort."""
+        return self.cache.get(("block", measure, self.checksum), lambda: self._block(measure))
 
     def block_of(self, measure: str, matrices: Array) -> Block:
-        """From (subject, source, target) matrices."""
+        """From (subject, source, target) matrices. The edges of a missing region become NaN."""
         edges = Edges(matrices.shape[1], MEASURES[measure].directed)
         values = empty_table(len(self), edges.count)
         present = self.connectomes.present
@@ -79,13 +91,7 @@ class Inputs:
             values[subject, edges.vectorize(~np.outer(present[subject], present[subject]))] = np.nan
         return Block(measure, values, self.cohort.atlas, edges)
 
-    def forget(self) -> None:
-        """Make room for the next model. All of it is made again if it is asked for."""
-        self._latest = None
-        self.prepared.clear()
-        self.connectomes.forget_correlations()
-
-    def _made(self, measure: str) -> Block:
+    def _block(self, measure: str) -> Block:
         people = self.connectomes
         of_series = MEASURES[measure].of_series
         if of_series is None or self.cohort.precomputed:
@@ -96,6 +102,8 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Memory:
+    """What a model needs, in MB."""
+
     worker: float  # For each worker, while the model trains
     shared: float = 0  # Once, while it trains
     kept: Mapping[str, float] = field(default_factory=dict)  # Until the end; alike names count once
@@ -103,10 +111,12 @@ class Memory:
 
 @dataclass(frozen=True)
 class Sizes:
+    """The dimensions of an analysis. Its properties are the sizes of typical arrays, in MB."""
+
     subjects: int
     regions: tuple[int, ...]  # Of each atlas
     volumes: int  # Of the longest series
-    series: float
+    series: float  # In MB
     folds: int  # Over all repeats
     permutations: int | None  # As asked for
 
@@ -121,9 +131,9 @@ class Sizes:
         return 4 * self.subjects**2 / MB
 
     def table(self, directed: bool = False, atlas: int = 0) -> float:
-        """Everyone's edges."""
-        values = self.subjects * Edges(self.regions[atlas], directed).count
-        return values * table_precision(values).itemsize / MB
+        """Everyone's edges. The system can page out most of a table that is mapped to a file."""
+        size = 4 * self.subjects * Edges(self.regions[atlas], directed).count / MB
+        return min(size, MAPPED_FROM_MB)
 
     def solver(self, subjects: int) -> float:
         """One worker's arrays, as it solves some targets of Eq. 1."""
@@ -146,9 +156,9 @@ class Split:
     target: Target  # Their outcomes, and nobody else's
     seed: int
     explain: bool = True  # False for permutations, which need scores alone
-    # Many people whom neither this split nor some others test. A model may take from them, once
-    # for all those splits, what a sample settles without labels.
-    common: Array | None = None
+    # Subjects on whom a model may estimate its label-free statistics, such as means and scales,
+    # in place of `train`. Several splits share them, and none of those splits tests them.
+    basis: Array | None = None
 
     def held_out(self, subjects: int) -> Array:
         return np.setdiff1d(np.arange(subjects), self.train)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bids_ecgcn.core.data import Array, Edges
+from bids_ecgcn.core.pieces import MB
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.models.base import MB, Fit, Inputs, Memory, Sizes, Split
+from bids_ecgcn.models.base import Fit, Inputs, Memory, Sizes, Split
 from bids_ecgcn.models.features import Features, Learnt
 from bids_ecgcn.models.selection import LassoSelection, OnSelection
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.pieces import MB
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.models.base import MB, Fit, Fitted, Inputs, Memory, Model, Sizes, Split
+from bids_ecgcn.models.base import Fit, Fitted, Inputs, Memory, Model, Sizes, Split
 from bids_ecgcn.models.clips import Stretches, nearest_neighbours
 from bids_ecgcn.settings.model import NetworkSettings
 

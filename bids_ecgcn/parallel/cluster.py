@@ -24,6 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from bids_ecgcn import __version__
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.parallel.threads import ONE_THREAD
 
 LARGE_BYTES = 2**18
@@ -143,6 +144,11 @@ def _pack(value: Any, checksums: dict[int, tuple[str, np.ndarray]]) -> Parcel:
     arrays = {}
 
     class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, Compute):  # On a worker, a task has one core and no cluster.
+                return Compute, (1, part.device)
+            return super().reducer_override(part)
+
         def persistent_id(self, part: Any) -> tuple[str, list[int]] | None:
             if type(part) is not np.ndarray or part.nbytes < LARGE_BYTES or part.dtype.hasobject:
                 return None
@@ -156,7 +162,8 @@ def _pack(value: Any, checksums: dict[int, tuple[str, np.ndarray]]) -> Parcel:
             arrays[key] = part.transpose(axes)
             return key, np.argsort(axes).tolist()
 
-    Pickler(file := io.BytesIO()).dump(value)
+    file = io.BytesIO()
+    Pickler(file).dump(value)
     return file.getvalue(), arrays
 
 

@@ -85,10 +85,6 @@ class Compute:
             raise InputError("--device cuda was asked for, but torch finds no CUDA device.")
         return replace(self, device="cuda" if torch.cuda.is_available() else "cpu")
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy that travels to a worker has that worker's one core, and no cluster."""
-        return type(self), (1, self.device)
-
     def map(
         self,
         function: Callable[[Item], Result],

@@ -5,7 +5,6 @@ hidden folder that is renamed at the end (`staged`). Files that a user has added
 carried over. Finished folds are kept in `Checkpoints`, so that a killed call can resume.
 """
 
-import hashlib
 import logging
 import re
 import shutil
@@ -22,6 +21,7 @@ import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from bids_ecgcn import __version__
+from bids_ecgcn.core.cache import checksum
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, sweep, write_bytes, write_json
@@ -245,15 +245,8 @@ class Checkpoints:
     """
 
     def __init__(self, output_dir: Path, name: str, basis: Iterable[Array | str]) -> None:
-        digest = hashlib.sha256(__version__.encode())
-        for part in basis:
-            if isinstance(part, str):
-                digest.update(f"{part}\0".encode())
-            else:
-                digest.update(f"{part.shape}\0".encode())
-                digest.update(np.ascontiguousarray(part).data)
         self.root = group_folder(output_dir, f".{name}.unfinished")
-        self.folder = self.root / digest.hexdigest()[:16]
+        self.folder = self.root / checksum(__version__, *basis)[:16]
         if self.folder.is_dir():
             log.info("Resuming from the work that an earlier run finished.")
 

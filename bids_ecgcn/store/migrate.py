@@ -19,6 +19,7 @@ import numpy as np
 
 from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import blank_missing
+from bids_ecgcn.connectivity.views import log_correlation, matrix_log
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
@@ -386,7 +387,7 @@ class VersionOne:
 
     def pairs(self, person: Inputs) -> Array:
         """One person's log correlations, whose training mean the model holds."""
-        logs = person.connectomes.windowed[0]
+        logs = _logs(person)[0]
         return Edges(len(logs), directed=False).vectorize(logs)
 
     def flags(self, person: Inputs) -> dict[str, str]:
@@ -401,7 +402,7 @@ class VersionOne:
         return {}
 
     def _forward(self, inputs: Inputs) -> _ForwardPass:
-        logs = inputs.connectomes.windowed
+        logs = _logs(inputs)
         phenotypes = inputs.cohort.phenotypes
         values = Edges(logs.shape[1], directed=False).vectorize(logs)
         if self.template:
@@ -421,3 +422,9 @@ class VersionOne:
         return _ForwardPass(
             sigmoid(logits + correction), features, np.isnan(values), slopes, states[:, 1:]
         )
+
+
+def _logs(inputs: Inputs) -> Array:
+    """(subject, region, region): the one view that a model of version 1 has."""
+    log = matrix_log if inputs.cohort.precomputed else log_correlation
+    return np.array(inputs.compute.map(log, inputs.cohort.series))

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import pool
+from bids_ecgcn.connectivity.views import matrix_log
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.evaluation.copies import Match, find_repeats
 from tests.trees import Tree
@@ -106,9 +107,7 @@ def test_runs_are_averaged_and_logged():
     assert_allclose(mean, (matrix(0) + matrix(1)) / 2, atol=1e-6)
     people = Connectomes([mean], precomputed=True)
     assert_allclose(people.correlations.pearson()[0], mean, atol=1e-6)
-    assert_allclose(
-        people.windowed[0], scipy.linalg.logm(EYE + 2.0 * mean.astype(float)), atol=1e-5
-    )
+    assert_allclose(matrix_log(mean), scipy.linalg.logm(EYE + 2.0 * mean.astype(float)), atol=1e-5)
 
 
 def test_the_default_models_views_leave_out_the_diagonal_of_the_logarithm():

@@ -12,7 +12,7 @@ import bids_ecgcn
 from bids_ecgcn.connectivity import group_sem
 from bids_ecgcn.connectivity.group_sem import Factored
 from bids_ecgcn.connectivity.measures import Connectomes
-from bids_ecgcn.core import pieces
+from bids_ecgcn.core import cache, pieces
 from bids_ecgcn.core.target import MIN_SLOPE, Link
 from bids_ecgcn.models import kernel
 from bids_ecgcn.models import kernel as inverse
@@ -33,7 +33,7 @@ def test_few_volumes_give_the_same_group_ec_without_the_matrices():
     assert np.abs(whole.weights).max() > 0.1
 
 
-def test_small_pieces_in_half_precision_give_the_same_study(monkeypatch):
+def test_small_pieces_of_mapped_tables_and_an_empty_cache_give_the_same_study(monkeypatch):
     series, labels = planted(60, 8, effect=0.4)
     series[3][:, 5] = np.nan
 
@@ -44,14 +44,14 @@ def test_small_pieces_in_half_precision_give_the_same_study(monkeypatch):
     expected = study()
     monkeypatch.setattr(pieces, "VALUES_AT_ONCE", 100)
     monkeypatch.setattr(pieces, "FEWEST_COLUMNS", 5)
-    monkeypatch.setattr(pieces, "HALF_PRECISION_VALUES", 0)
+    monkeypatch.setattr(pieces, "MAPPED_FROM_MB", 0)
+    monkeypatch.setattr(cache, "CACHE_MB", 0)
     found = study()
-    assert not found["predictions"].equals(expected["predictions"])
     for name, keys, column, tolerance in (
-        ("predictions", ["model", "participant_id"], "score", 3e-3),
-        ("edges", ["measure", "source", "target"], "t", 0.03),
-        ("relevance", ["model", "source", "target"], "pattern", 3e-3),
-        ("relevance", ["model", "source", "target"], "relevance", 3e-3),
+        ("predictions", ["model", "participant_id"], "score", 1e-5),
+        ("edges", ["measure", "source", "target"], "t", 1e-3),
+        ("relevance", ["model", "source", "target"], "pattern", 1e-4),
+        ("relevance", ["model", "source", "target"], "relevance", 1e-4),
     ):
         one, other = (each[name].set_index(keys)[column].sort_index() for each in (found, expected))
         pd.testing.assert_series_equal(one, other, atol=tolerance, check_dtype=False)

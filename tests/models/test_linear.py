@@ -63,6 +63,7 @@ def test_relevance_equals_finite_differences(cohort):
     inputs, model = inputs_of(series), OurRidge("pearson", lasso=True)
     (fit,) = model.fit_many(inputs, [split])
     edge = fit.explanation.strongest[3, 0]
+    inputs.block("pearson").values.setflags(write=True)
     inputs.block("pearson").values[33, edge] += 1e-3
     change = model.fit_many(inputs, [split])[0].scores[33] - fit.scores[33]
     spread = inputs.block("pearson").values[TRAIN, edge].std()

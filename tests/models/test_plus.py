@@ -146,8 +146,8 @@ def test_the_views_weights_step_towards_the_posteriors_peak(problem):
 def test_permutations_side_by_side_score_as_each_fit_alone(kind, adapting, monkeypatch):
     monkeypatch.setattr(ridge, "ADAPTING_SUBJECTS", adapting)
     (series, labels), rng = planted(100, 12, effect=0.3), np.random.default_rng(0)
-    inputs = inputs_of(series, people(100).assign(site=np.resize(list("abc"), 100)))
-    inputs.families, train = np.arange(100) // np.where(np.arange(100) < 20, 2, 1), np.arange(70)
+    families, train = np.arange(100) // np.where(np.arange(100) < 20, 2, 1), np.arange(70)
+    inputs = inputs_of(series, people(100).assign(site=np.resize(list("abc"), 100)), 1, families)
     target = {
         TwoGroups: TwoGroups(labels),
         SeveralGroups: SeveralGroups(labels + (np.arange(100) % 3 == 0), names=tuple("abc")),
@@ -184,8 +184,8 @@ def test_folds_share_a_space_of_people_whom_none_of_them_tests():
     series, labels = planted(150, 6, volumes=60, effect=0.3)
     target = TwoGroups(labels)
     folds = repeated_folds(target, np.arange(150), 10, 1, seed=0)
-    assert len({fold.common.tobytes() for fold in folds}) == 2
-    assert all(np.isin(fold.common, fold.train).all() for fold in folds)
+    assert len({fold.basis.tobytes() for fold in folds}) == 2
+    assert all(np.isin(fold.basis, fold.train).all() for fold in folds)
     fold, changed = folds[0], list(series)
     for subject in fold.test[1:]:
         changed[subject] = np.cumsum(series[subject], axis=0)
@@ -244,8 +244,7 @@ def full_inputs(count, **settings):
     coarse = inputs_of([each[:, :4] for each in series[count]]).cohort.atlases[0]
     own = Block("features", 1e4 * np.random.default_rng(0).normal(size=(40, 2)).astype("f4")[count])
     atlases = (*inputs.cohort.atlases, AtlasSeries(coarse.atlas, coarse.series))
-    inputs.cohort = replace(inputs.cohort, atlases=atlases, features=own)
-    return inputs, labels
+    return replace(inputs, cohort=replace(inputs.cohort, atlases=atlases, features=own)), labels
 
 
 @pytest.mark.parametrize("settings", [{}, ADJUSTED])

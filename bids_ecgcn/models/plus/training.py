@@ -2,19 +2,19 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.core.cache import CACHE_MB, checksum
 from bids_ecgcn.core.data import Array, Block
 from bids_ecgcn.core.pieces import FEWEST_COLUMNS, evenly_spaced, pieces
 from bids_ecgcn.core.target import Groups, Link, Target
 from bids_ecgcn.models.adjustment import MIN_MEMBERS, Term, centred_memberships, usable
 from bids_ecgcn.models.base import (
-    MB,
     Explanation,
     Fit,
     Inputs,
@@ -41,7 +41,6 @@ TINY = 1e-9
 NEIGHBOURS_BY = ("site", "age")  # Unless --phenotypes says otherwise
 GRAPH_SDS = 2  # Numbers further from their mean are no less alike
 COLUMNS_AT_ONCE = 250  # Of permuted outcomes
-KEPT_MB = 200  # Of spaces, for the permutations and the explanations to use again
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +154,7 @@ class Plus(Model):
         return ("plus", *(part for part, applies in lacking.items() if applies))
 
     def blocks(self, inputs: Inputs) -> list[Block]:
-        space = self.space(inputs, np.arange(len(inputs)), inputs.compute)
+        space = self.view_kernels(inputs, np.arange(len(inputs)), inputs.compute)
         pairs = zip(space.encoder.parts, space.values, strict=True)
         return [
             block
@@ -169,7 +168,7 @@ class Plus(Model):
         sample = min(sizes.subjects, ec.SUBJECTS)
         group_ec = 3 * sizes.stack * sample / sizes.subjects if self.ec else 0
         space = len(PRIOR) * square + table
-        earlier = min(KEPT_MB, sizes.folds * space)
+        earlier = min(CACHE_MB, sizes.folds * space)
         adapting = square * min(1, ADAPTING_SUBJECTS / sizes.subjects) ** 2
         kernels = 2.5 * square + (len(PRIOR) + 6) * adapting
         if sizes.permutations or (sizes.permutations is None and adapting == square):
@@ -181,76 +180,51 @@ class Plus(Model):
         def work(shared: TrainingSet, splits: Sequence[Split]) -> list[FittedPlus]:
             return [shared.fitted(*shared.train(split.target))]
 
-        return self._map(inputs, [split], work, whole=True)[0]
+        return self._map(inputs, [split], work)[0]
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        explain = any(split.explain for split in splits)
-        return self._map(inputs, splits, lambda each, own: list(map(each.outcome, own)), explain)
+        return self._map(inputs, splits, lambda each, own: list(map(each.outcome, own)))
 
     def held_out_scores(self, inputs: Inputs, splits: Sequence[Split]) -> list[Array]:
-        return self._map(inputs, splits, TrainingSet.held_out_scores, whole=False)
+        return self._map(inputs, splits, TrainingSet.held_out_scores)
 
-    def space(
-        self, inputs: Inputs, basis: Array, compute: Compute, whole: bool = True
-    ) -> ViewKernels:
-        """Earlier spaces are kept while they take little room, at the last by their kernels alone.
-
-        Those serve unless the `whole` space is asked for.
-        """
-        kept = inputs.prepared
-        key = (self.ec, basis.tobytes())
-        if (space := kept.get(key)) and (space.values or not whole):
-            return space
-        if _own_mb(kept) > KEPT_MB:
-            kept.update({name: replace(each, values=()) for name, each in list(kept.items())})
-        if _own_mb(kept) > KEPT_MB:
-            kept.clear()
-        space = kept[key] = ViewKernels.of(inputs, basis, self.ec, compute)
-        return space
+    def view_kernels(self, inputs: Inputs, basis: Array, compute: Compute) -> ViewKernels:
+        key = ("view kernels", self.ec, checksum(basis), inputs.checksum)
+        return inputs.cache.get(key, lambda: ViewKernels.of(inputs, basis, self.ec, compute))
 
     def _map(
         self,
         inputs: Inputs,
         splits: Sequence[Split],
         work: Callable[["TrainingSet", Sequence[Split]], list[Result]],
-        whole: bool,
     ) -> list[Result]:
-        """A result per split. All workers first make a space that several training sets share."""
+        """A result per split. Kernels that training sets share are made first, by all workers."""
         for people in inputs.by_atlas:
             people.views(inputs.cohort.gaps_known)
 
         def on_one_set(own: Sequence[Split]) -> list[Result]:
             started = time.perf_counter()
-            space = self.space(inputs, basis_of(own[0], inputs), Compute(), whole)
+            space = self.view_kernels(inputs, basis_of(own[0], inputs), Compute())
             return work(TrainingSet(space, inputs, own[0].train, self.graph, started), own)
 
         by_basis: dict[bytes, list[Split]] = defaultdict(list)
         for split in splits:
-            alone = split.common is None and len(splits) > 1
+            alone = split.basis is None and len(splits) > 1
             by_basis[b"" if alone else basis_of(split, inputs).tobytes()].append(split)
         results: dict[Split, Result] = {}
         for shared, own in by_basis.items():
             if shared:
-                self.space(inputs, basis_of(own[0], inputs), inputs.compute, whole)
+                self.view_kernels(inputs, basis_of(own[0], inputs), inputs.compute)
             found = map_training_sets(inputs, own, on_one_set, "Fitting ecgcn-plus", False)
             results |= zip(own, found, strict=True)
         return [results[split] for split in splits]
 
 
 def basis_of(split: Split, inputs: Inputs) -> Array:
-    """Who settles the space. Adjustments and the user's own measures need all that there are."""
-    if split.common is None or inputs.settings.adjusted_for or inputs.cohort.features:
+    """Whom the label-free statistics come from. Adjustments and own measures need everyone."""
+    if split.basis is None or inputs.settings.adjusted_for or inputs.cohort.features:
         return split.train
-    return split.common
-
-
-def _own_mb(spaces: Mapping[Hashable, ViewKernels]) -> float:
-    """The other views' values are not a space's own."""
-    total = 0
-    for space in list(spaces.values()):
-        pairs = zip(space.encoder.parts, space.values, strict=False)
-        total += space.kernels.nbytes + sum(own.nbytes for part, own in pairs if part.view == "ec")
-    return total / MB
+    return split.basis
 
 
 class TrainingSet:

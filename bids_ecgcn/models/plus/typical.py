@@ -10,7 +10,6 @@ import pandas as pd
 from bids_ecgcn.connectivity.series import mean_of_present, valid
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.pieces import at_least_single
 from bids_ecgcn.models.adjustment import MIN_MEMBERS, Term
 
 SPREADS = 4.0  # SDs from the mean, beyond which a pattern is unusual
@@ -34,10 +33,7 @@ class Typical:
         counts = sum(~np.isnan(own) for own in pairs)
         pattern = mean_of_present(pairs) * (counts >= MIN_MEMBERS)
         # Each is compared with the mean of the others, as a new person would be.
-        alike = [
-            _similarity(own, pattern - (own - pattern) / (len(pairs) - 1))
-            for own in map(at_least_single, pairs)
-        ]
+        alike = [_similarity(own, pattern - (own - pattern) / (len(pairs) - 1)) for own in pairs]
         middle = np.mean(alike)
         reach = SPREADS * np.std(alike)
         volumes, missing = np.array([_extent(each) for each in series]).T
