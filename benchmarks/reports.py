@@ -89,12 +89,8 @@ def large_study(base):
 def group_page(out):
     """No peer makes these figures in three formats, so this is timed alone."""
     cpu, path = timed(lambda: write_group_page(out, "main"), 2, cpu_clock)
-    wall, _ = timed(lambda: write_group_page(out, "main", workers=2), 2)
     people, size = len(list(out.glob("sub-*/"))), path.stat().st_size / 1e6
-    print(
-        f"Group page and figures, {people} people: {size:.2f} MB; {cpu:.2f} CPU-s in one process; "
-        f"{wall:.2f} s on the wall with two."
-    )
+    print(f"Group page and figures, {people} people: {size:.2f} MB; {cpu:.2f} CPU-s.")
 
 
 def main():

@@ -91,7 +91,6 @@ def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None
 
 
 def _report(output_dir: Path, settings: GroupSettings) -> None:
-    from bids_ecgcn.parallel.compute import Compute
     from bids_ecgcn.report.group import write_group_page, write_methods
     from bids_ecgcn.report.neighbours import update_subject_pages
 
@@ -99,8 +98,7 @@ def _report(output_dir: Path, settings: GroupSettings) -> None:
     if settings.no_reports:
         update_subject_pages(output_dir)  # Those that exist must not tell of the last analysis.
     else:
-        workers = Compute.local(settings.nprocs).workers
-        log.info("Report: %s", write_group_page(output_dir, settings.name, workers))
+        log.info("Report: %s", write_group_page(output_dir, settings.name))
 
 
 def check_analysis(settings: GroupSettings) -> None:

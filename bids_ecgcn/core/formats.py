@@ -1,4 +1,7 @@
-"""How numbers and lists are written in pages and in the methods text."""
+"""How numbers, names and lists are written in the log, the pages and the methods text.
+
+A number that is not known is written as "n/a", and a negative one has a true minus sign.
+"""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +14,7 @@ MISSING = "n/a"
 MINUS = "\N{MINUS SIGN}"
 SIGNIFICANT = 0.05
 MOST_DECIMALS = 7  # The tables hold no more
-TITLES = {
+VARIABLE_TITLES = {
     "mean_fd": "mean FD",
     "repetition_time": "TR",
     "volumes": "usable volumes",
@@ -58,13 +61,13 @@ def p_value(value: Any) -> str:
 
 
 def p_equals(value: Any) -> str:
-    """With spaces at which no line breaks."""
+    """Such as "p = 0.03" or "p < 0.001", with non-breaking spaces."""
     text = p_value(value)
     return unbroken(f"p {text}" if text.startswith("<") else f"p = {text}")
 
 
 def unbroken(text: str) -> str:
-    """So that no line ends in the middle of a p value."""
+    """Put non-breaking spaces into each p value of a text."""
     return re.sub(r"\bp ([<=]) ", "p\N{NBSP}\\1\N{NBSP}", text)
 
 
@@ -74,10 +77,10 @@ def interval(low: Any, high: Any, digits: int = 2) -> str:
     return f"{fixed(low, digits)} to {fixed(high, digits)}"
 
 
-def decimals(values: Iterable[Any], line: Any, digits: int = 2) -> int:
-    """As many as it takes to see on which side of `line` each value lies, and at least `digits`."""
-    apart = [float(value) for value in values if pd.notna(value) and value != line]
-    while digits < MOST_DECIMALS and any(fixed(v, digits) == fixed(line, digits) for v in apart):
+def decimals(values: Iterable[Any], threshold: Any, digits: int = 2) -> int:
+    """The fewest decimals, from `digits` up, at which no value rounds to `threshold`."""
+    apart = [float(value) for value in values if pd.notna(value) and value != threshold]
+    while digits < MOST_DECIMALS and fixed(threshold, digits) in [fixed(v, digits) for v in apart]:
         digits += 1
     return digits
 
@@ -91,8 +94,15 @@ class RoundedEstimate(NamedTuple):
 
     @classmethod
     def of(cls, mean: Any, low: Any, high: Any, chance: Any, digits: int = 2) -> Self:
+        """With enough decimals to see on which side of `chance` the interval ends."""
         digits = decimals([low, high], chance, digits)
         return cls(fixed(mean, digits), interval(low, high, digits), digits)
+
+    @classmethod
+    def change(cls, mean: Any, low: Any, high: Any, digits: int = 2) -> Self:
+        """A difference, which has a sign and is judged against zero."""
+        rounded = cls.of(mean, low, high, 0, digits)
+        return rounded._replace(mean=signed(mean, rounded.digits))
 
 
 def plain(value: Any) -> str:
@@ -119,7 +129,7 @@ def joined(items: Iterable[Any], word: str = "and") -> str:
 
 def variable(name: str) -> str:
     """A phenotype's name in a sentence."""
-    return TITLES.get(name, name)
+    return VARIABLE_TITLES.get(name, name)
 
 
 def variables(names: Iterable[str]) -> str:
@@ -127,11 +137,15 @@ def variables(names: Iterable[str]) -> str:
 
 
 def region(name: str) -> str:
-    """Without the word that begins every name in the built-in atlases."""
+    """A region's name without the prefix that all have in the built-in atlases."""
     return name.removeprefix("17Networks_")
 
 
+def with_short_regions(edges: pd.DataFrame) -> pd.DataFrame:
+    return edges.assign(source=edges["source"].map(region), target=edges["target"].map(region))
+
+
 def shortened(text: str, most: int = 28) -> str:
-    """For a figure, where one long name would squeeze out the data."""
+    """Cut the middle out of a long name, which would squeeze a figure's data."""
     half = most // 2
     return text if len(text) <= most else f"{text[: half - 1]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"

@@ -1,5 +1,6 @@
-"""Who was analysed and who left out, Table 1, their motion, and the graph that joins them."""
+"""The sections on the people: who was left out, Table 1, motion, and the population graph."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,13 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.formats import count, fixed, percent
 from bids_ecgcn.core.target import SeveralGroups, TwoGroups
-from bids_ecgcn.report.answer import in_outcome_units
+from bids_ecgcn.report.answer import least_digits
 from bids_ecgcn.report.figures import cohort as figures
-from bids_ecgcn.report.figures.cohort import population_graph
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.page import Column, Table, table
-from bids_ecgcn.report.results import WrittenResults, row_ids
+from bids_ecgcn.report.results import OutcomeResults, PredictionResults, WrittenResults, row_ids
 
-_TITLES = {
+_VARIABLE_TITLES = {
     "age": "Age",
     "sex": "Sex",
     "site": "Site",
@@ -29,7 +29,7 @@ _TITLES = {
     "protocol": "Protocol",
     "scanner": "Scanner",
 }
-# By the test's name in the table. Another is printed by that name.
+# A test that has no symbol here is printed by its name.
 _SYMBOLS = {
     "Student's t": "t",
     "Pearson's chi-square": "χ²",
@@ -40,45 +40,59 @@ _SYMBOLS = {
 MAX_LEVELS = 8  # Of a variable in Table 1; more go into a table of their own
 
 
+def cohort_section(results: OutcomeResults, gallery: Gallery) -> dict[str, Any]:
+    tests = results.table("demographics").iloc[1:]
+    levels = tests.groupby("variable")["level"].transform("count")
+    crowded = tests["level"].notna() & (levels > MAX_LEVELS)
+    _add_motion_figures(results, gallery)
+    motion = results.optional("motion").reindex(columns=["r"])
+    return {
+        "everyone": results.table("cohort")["participant_id"].nunique(),
+        "people": results.included["participant_id"].nunique(),
+        "exclusions": exclusions(results),
+        "table_one": table_one(results, tests[~crowded]),
+        "by_person": by_person(results),
+        "levels": {
+            name: table_one(results, rows) for name, rows in tests[crowded].groupby("variable")
+        },
+        "quality": _quality_table(results),
+        "strategies": _strategies_table(results),
+        "median_r": motion["r"].abs().median(),
+    }
+
+
 def exclusions(results: WrittenResults) -> Table:
+    """A row for each cause of being left out, the commonest first."""
     cohort = results.table("cohort")
     left_out = cohort[~cohort["included"]]
-    labels = _labels(results)
+    labels = _labels(results) if isinstance(results, OutcomeResults) else []
     causes = left_out.get("cause", left_out["reason"])  # The first release wrote no cause
-    rows = [
-        {"cause": cause, "count": len(people), "who": listing(row_ids(people), 4)}
-        | {f"label{n}": (people["label"] == label).sum() for n, label in enumerate(labels)}
-        for cause, people in left_out.groupby(causes)
-    ]
+    rows: list[dict[str, Any]] = []
+    for cause, people in left_out.groupby(causes):
+        row = {f"label{n}": (people["label"] == label).sum() for n, label in enumerate(labels)}
+        rows.append(
+            row | {"cause": cause, "count": len(people), "who": listing(row_ids(people), 4)}
+        )
     columns = [
         Column("cause", "Left out because", style="prose"),
-        Column("count", "Sessions" if "session_id" in cohort else "People", formats.count),
-        *(Column(f"label{n}", label, formats.count) for n, label in enumerate(labels)),
+        Column("count", "Sessions" if "session_id" in cohort else "People", count),
+        *(Column(f"label{n}", label, count) for n, label in enumerate(labels)),
         Column("who", "Who", style="prose"),
     ]
     return table(pd.DataFrame(sorted(rows, key=lambda row: -row["count"])), columns)
 
 
-def _labels(results: WrittenResults) -> list[str]:
-    """Those of the groups, as the participants table has them. A group may pool several."""
-    if results.identifies:
-        return []
-    people = results.included
-    return [
-        label
-        for truth in results.groups
-        for label in sorted(people.loc[people["truth"] == truth, "label"].unique())
-    ]
+def table_one(results: OutcomeResults, tests: pd.DataFrame) -> Table:
+    """Some rows of demographics.tsv, with a column for each group."""
+    sides = results.groups or {"all": "All"}
+    if results.kind is TwoGroups:
+        sides = {"case": sides[1], "control": sides[0]}
+    return side_by_side(tests, sides, results.table("demographics").iloc[0])
 
 
-def table_one(results: WrittenResults, tests: pd.DataFrame) -> Table:
-    """`tests` are some rows of the table."""
-    return side_by_side(tests, _sides(results), results.table("demographics").iloc[0])
-
-
-def by_person(results: WrittenResults) -> str:
+def by_person(results: OutcomeResults) -> str:
     """How the table counts people with several sessions. Empty where there are none."""
-    if not results.resolved["BySession"]:
+    if not results.record.by_session:
         return ""
     if results.numeric:
         return "Each person counts once, with the mean of their sessions."
@@ -86,12 +100,15 @@ def by_person(results: WrittenResults) -> str:
 
 
 def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -> Table:
-    """`sizes` is the table's first row, which counts everyone."""
+    """Rows like those of demographics.tsv, as a paper's Table 1.
+
+    `sides` has the heading for each prefix of columns. `sizes` is the row that counts everyone.
+    """
     records = tests.to_dict("records")
     is_variable = tests["level"].isna()
-    names = tests["variable"].replace(_TITLES)
+    names = tests["variable"].replace(_VARIABLE_TITLES)
     names = names.where(is_variable, "    " + tests["level"].astype("str"))
-    rows = pd.DataFrame([_test(row) for row in records], tests.index)
+    rows = pd.DataFrame([_test_cells(row) for row in records], tests.index)
     columns = [Column("name", "Variable", style="pre")]
     small = tests[[f"{side}_mean" for side in sides]].abs().max(axis=1) < 1
     for n, (side, name) in enumerate(sides.items()):
@@ -106,21 +123,61 @@ def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -
         title = f"{name} (n\N{NBSP}=\N{NBSP}{count(size)})"
         columns.append(Column(f"side{n}", title, style="right", below=f"unknown{n}"))
     columns.append(Column("test", "Test", style="right", below="remark"))
-    columns.append(Column("p", "p", lambda p: "" if pd.isna(p) else formats.p_value(p)))
+    columns.append(Column("p", "p", formats.p_value, missing=""))
     return table(rows.assign(name=names, p=tests["p"]), columns)
 
 
-def _sides(results: WrittenResults) -> dict[str, str]:
-    """The prefix of each set of columns, and its heading."""
-    if results.kind is TwoGroups:
-        return {"case": results.resolved["Case"], "control": results.resolved["Control"]}
-    return results.groups or {"all": "All"}
+def graph_section(results: PredictionResults, gallery: Gallery) -> dict[str, Any] | None:
+    """The population graph of the first model that has one, in the first fold.
+
+    Features that were chosen by the training set's outcomes pull that set apart even when the
+    outcomes are random. So only held-out people's outcomes are shown, and only where the model
+    found something.
+    """
+    if results.optional("graph").empty:
+        return None
+    model = results.table("graph")["model"].iloc[0]
+    people = results.included
+    own = results.table("graph", model)
+    ids = pd.Index(row_ids(people))
+    ends = np.column_stack([ids.get_indexer(row_ids(own)), ids.get_indexer(own["neighbour"])])
+    links = np.unique(np.sort(ends, axis=1), axis=0)
+    first_fold = results.table("predictions", model).query("repeat == 1 and fold == 1")
+    held_out = ids.isin(row_ids(first_fold))
+    rows = []
+    if model in results.record.explainable:
+        shown = people.assign(truth=people["truth"].where(held_out))
+        figure = figures.population_graph(shown, links, results.groups, results.outcome)
+        gallery.add("population_graph", figure)
+        if results.groups:
+            of_held_out = ends[held_out[ends[:, 0]]]
+            rows.append(_shared("Group (links of the held-out)", people["truth"], of_held_out))
+    shared = {"participant_id": "Person"} if results.record.by_session else {}
+    for key, title in (shared | {"sex": "Sex", "site": "Site"}).items():
+        if key in people and people[key].nunique() > 1:
+            rows.append(_shared(title, people[key], links))
+    columns = [
+        Column("name", "The same"),
+        Column("links", "Linked pairs", percent),
+        Column("any", f"Any two {results.units}", percent),
+    ]
+    return {"model": model, "shared": table(pd.DataFrame(rows), columns)}
+
+
+def _labels(results: OutcomeResults) -> list[str]:
+    """The groups' labels, as the participants table has them. A group may pool several."""
+    people = results.included
+    return [
+        label
+        for truth in results.groups
+        for label in sorted(people.loc[people["truth"] == truth, "label"].unique())
+    ]
 
 
 def _summary(row: dict[str, Any], side: str, known: int, digits: int) -> str:
     """One group's count of a level, or its mean and SD of a number."""
     if pd.notna(row["level"]):
-        return f"{count(row[f'{side}_n'])} ({formats.percent(row[f'{side}_n'] / (known or 1))})"
+        return f"{count(row[f'{side}_n'])} ({percent(row[f'{side}_n'] / (known or 1))})"
     mean = row[f"{side}_mean"]
     sd = row[f"{side}_sd"]
     if pd.isna(mean):
@@ -128,7 +185,7 @@ def _summary(row: dict[str, Any], side: str, known: int, digits: int) -> str:
     return f"{fixed(mean, digits)} ± {fixed(sd, digits)}" if sd > 1e-9 else formats.plain(mean)
 
 
-def _test(row: dict[str, Any]) -> dict[str, Any]:
+def _test_cells(row: dict[str, Any]) -> dict[str, Any]:
     if pd.isna(row["test"]):
         return {}
     symbol = _SYMBOLS.get(row["test"], row["test"])
@@ -139,48 +196,25 @@ def _test(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def cohort_section(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
-    tests = results.table("demographics").iloc[1:]
-    crowded = tests["level"].notna() & (
-        tests.groupby("variable")["level"].transform("count") > MAX_LEVELS
-    )
-    return {
-        "everyone": results.table("cohort")["participant_id"].nunique(),
-        "people": results.included["participant_id"].nunique(),
-        "exclusions": exclusions(results),
-        "table_one": table_one(results, tests[~crowded]),
-        "by_person": by_person(results),
-        "levels": {
-            name: table_one(results, rows) for name, rows in tests[crowded].groupby("variable")
-        },
-        "quality": _quality(results),
-        "strategies": _strategies(results),
-        **_motion(results, gallery),
-    }
-
-
-def _motion(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
+def _add_motion_figures(results: OutcomeResults, gallery: Gallery) -> None:
     people = results.included
-    edges = results.optional("motion")
-    shown: dict[str, Any] = dict.fromkeys(["motion", "qcfc", "distance"])
     if "mean_fd" in people and people["mean_fd"].notna().any():
-        shown["motion"] = gallery.add("motion", figures.motion_by_site(people, results.groups))
+        gallery.add("motion", figures.motion_by_site(people, results.groups))
+    edges = results.optional("motion")
     if len(edges) and edges["r"].notna().any():
-        shown["qcfc"] = gallery.add("motion_connectivity", figures.motion_correlations(edges))
-        shown["median_r"] = edges["r"].abs().median()
-        if len(edges.dropna(subset=["r", "distance"])) > 24:
-            shown["distance"] = gallery.add("motion_distance", figures.motion_by_distance(edges))
-    return shown
+        gallery.add("motion_connectivity", figures.motion_correlations(edges))
+        if len(edges.dropna(subset=["r", "distance"])) > 2 * figures.DISTANCE_BINS:
+            gallery.add("motion_distance", figures.motion_by_distance(edges))
 
 
-def _strategies(results: WrittenResults) -> Table:
+def _strategies_table(results: OutcomeResults) -> Table:
     columns = [
         Column("strategy", "Strategy"),
         Column("analysed", "Analysed"),
         Column("people", "People who pass", count),
-        Column("regressors", "Regressors", lambda value: fixed(value, 0)),
-        Column("dof_lost", "Freedom lost", lambda value: fixed(value, 0)),
-        Column("dof_left", "Freedom left", lambda value: fixed(value, 0)),
+        Column("regressors", "Regressors", count),
+        Column("dof_lost", "Freedom lost", count),
+        Column("dof_left", "Freedom left", count),
         Column("qcfc_median", "Median |QC-FC|", lambda value: fixed(value, 3)),
         Column("qcfc_significant", "QC-FC p < 0.05", percent),
         Column("distance_dependence", "With distance", fixed),
@@ -188,7 +222,7 @@ def _strategies(results: WrittenResults) -> Table:
     return table(results.optional("strategies"), columns)
 
 
-def _quality(results: WrittenResults) -> Table:
+def _quality_table(results: OutcomeResults) -> Table:
     cohort = results.table("cohort")
     twins = "Same scan or person as " + cohort["identical_to"].astype("str")
     rows = cohort.assign(
@@ -198,9 +232,8 @@ def _quality(results: WrittenResults) -> Table:
     outcome = [Column("label", "Group"), Column("score", "Score", fixed)]
     if results.numeric:
         rows["label"] = pd.to_numeric(rows["label"])
-        title = results.resolved["LabelColumn"]
-        number = in_outcome_units(results)
-        outcome = [Column("label", title, number), Column("score", "Predicted", number)]
+        number = partial(fixed, digits=least_digits("mae", results.metrics.at["mae", "chance"]))
+        outcome = [Column("label", results.outcome, number), Column("score", "Predicted", number)]
     columns = [
         Column("participant_id", "Participant", links=results.subject_pages),
         Column("session_id", "Session"),
@@ -216,9 +249,9 @@ def _quality(results: WrittenResults) -> Table:
     return table(rows, columns)
 
 
-def _mean_scores(results: WrittenResults) -> pd.Series:
-    """The primary model's, by row. Among several groups, the probability of one's own."""
-    held_out = results.table("predictions", results.models[0])
+def _mean_scores(results: OutcomeResults) -> pd.Series:
+    """The primary model's mean score for each row; of several groups, that of the true one."""
+    held_out = results.table("predictions", results.primary)
     scores = held_out["score"]
     if results.kind is SeveralGroups:
         for name in results.groups:
@@ -226,46 +259,8 @@ def _mean_scores(results: WrittenResults) -> pd.Series:
     return scores.groupby(row_ids(held_out)).mean()
 
 
-def graph_section(results: WrittenResults, gallery: Gallery) -> dict[str, Any] | None:
-    """For the first model that has a graph.
-
-    Features that were chosen by the training set's outcomes pull that set apart even when the
-    outcomes are random. So only held-out people's outcomes are shown, and only where the model
-    found something.
-    """
-    if not len(everyone := results.optional("graph")):
-        return None
-    model = everyone["model"].iloc[0]
-    people = results.included
-    own = results.table("graph", model)
-    ids = pd.Index(row_ids(people))
-    ends = np.column_stack([ids.get_indexer(end) for end in (row_ids(own), own["neighbour"])])
-    links = np.unique(np.sort(ends, axis=1), axis=0)
-    first_fold = results.table("predictions", model).query("repeat == 1 and fold == 1")
-    held_out = ids.isin(row_ids(first_fold))
-    rows = []
-    picture = None
-    if model in results.resolved["Explainable"]:
-        shown = people.assign(truth=people["truth"].where(held_out))
-        figure = population_graph(shown, links, results.groups, results.resolved["LabelColumn"])
-        picture = gallery.add("population_graph", figure)
-        if results.groups:
-            of_held_out = ends[held_out[ends[:, 0]]]
-            rows.append(_shared("Group (links of the held-out)", people["truth"], of_held_out))
-    shared = {"participant_id": "Person"} if results.resolved["BySession"] else {}
-    for key, title in (shared | {"sex": "Sex", "site": "Site"}).items():
-        if key in people and people[key].nunique() > 1:
-            rows.append(_shared(title, people[key], links))
-    columns = [
-        Column("name", "The same"),
-        Column("links", "Linked pairs", formats.percent),
-        Column("any", f"Any two {results.units}", formats.percent),
-    ]
-    return {"model": model, "picture": picture, "shared": table(pd.DataFrame(rows), columns)}
-
-
 def _shared(name: str, values: pd.Series, links: Array) -> dict[str, Any]:
-    """How often the ends of (link, 2) positions have one value, and how often any two rows do."""
+    """How often linked rows have the same value, and how often any two do. `links` is (link, 2)."""
     one, other = values.factorize()[0][links].T
     sizes = values.value_counts()
     expected = (sizes * (sizes - 1)).sum() / (len(values) * (len(values) - 1))

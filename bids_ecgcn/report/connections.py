@@ -1,4 +1,8 @@
-"""The connections that go with the outcome, and those that the models used."""
+"""The section on connections, which has two parts.
+
+The differences are tests of each connection against the outcome (edges.tsv), in which no model
+plays a part. The relevance is what each model's scores depend on (relevance.tsv).
+"""
 
 from textwrap import fill
 from typing import Any
@@ -12,10 +16,10 @@ from bids_ecgcn.core.formats import SIGNIFICANT
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.evaluation.wording import extremes_in_words
-from bids_ecgcn.report.figures.connections import Key, circle, glass_brain, networks
-from bids_ecgcn.report.figures.gallery import Gallery, Picture
+from bids_ecgcn.report.figures.connections import EdgeKey, circle, glass_brain, networks
+from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.page import Column, Table, table
-from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.results import PredictionResults
 from bids_ecgcn.report.style import Layout
 
 MAX_DRAWN = 20
@@ -23,7 +27,7 @@ _ARROWS = {1: "\N{RIGHTWARDS ARROW}", -1: "\N{LEFTWARDS ARROW}", 0: "\N{EN DASH}
 
 MAX_DIFFERENCES = 100
 MAX_NETWORKS = 30
-_TITLES = {"pearson": "Pearson correlation", "ec": "Effective connectivity"}
+_MEASURE_TITLES = {"pearson": "Pearson correlation", "ec": "Effective connectivity"}
 
 MAX_LISTED = 200
 MAX_LISTED_OF_OTHERS = 20
@@ -33,6 +37,24 @@ _OTHER_INPUTS = {
     "relevance_features": "Your own measures",
 }
 _PLAIN = "Of the groups' means, in the view's own units, without the covariates of the test."
+
+
+def differences_section(results: PredictionResults, gallery: Gallery) -> dict[str, Any]:
+    """The tests of connections, for each measure that could be tested."""
+    record = results.record
+    measures = results.table("edges")["measure"].unique()
+    return {
+        "caveat": _confounded(results),
+        "measures": [_differences(results, gallery, measure) for measure in measures],
+        "extremes": extremes_in_words(results.optional("extreme_outcomes"), results.outcome),
+        "not_given": [name for name in record.confounds if name not in record.edges_given],
+    }
+
+
+def relevance_section(results: PredictionResults, gallery: Gallery) -> list[dict[str, Any]]:
+    """An entry for each model that has a relevance."""
+    models = results.table("relevance")["model"].unique()
+    return [_relevance(results, gallery, model, model == models[0]) for model in models]
 
 
 def with_arrows(edges: pd.DataFrame, orientation: pd.DataFrame) -> pd.DataFrame:
@@ -52,211 +74,184 @@ def one_per_pair(edges: pd.DataFrame) -> pd.DataFrame:
     return edges[~pd.DataFrame(ends).duplicated().to_numpy()]
 
 
-def signs(results: WrittenResults) -> list[str]:
+def signs(results: PredictionResults) -> list[str]:
     """What a positive and a negative effect mean. Among several groups, effects have no sign."""
     if results.kind is TwoGroups:
-        return [f"{way} in {results.resolved['Case']}" for way in ("Higher", "Lower")]
+        return [f"{way} in {results.record.case}" for way in ("Higher", "Lower")]
     if results.numeric:
-        return [f"{way} with {results.resolved['LabelColumn']}" for way in ("Rises", "Falls")]
+        return [f"{way} with {results.outcome}" for way in ("Rises", "Falls")]
     return []
 
 
-def stamp(caveat: str) -> str:
-    return fill(f"Not interpretable: {caveat}.", 54) if caveat else ""
+def passing(tests: pd.DataFrame) -> pd.DataFrame:
+    """The rows that pass at a false discovery rate of 5%."""
+    return tests[tests["q"] <= SIGNIFICANT]
 
 
-def pictures(
-    gallery: Gallery, name: str, edges: pd.DataFrame, key: Key, caveat: str
-) -> dict[str, Picture]:
-    """On a circle and, where their regions' places are known, in the brain. None of no edges."""
-    if edges.empty:
-        return {}
-    layout = Layout.of(gallery.results.table("regions"))
-    drawn = {"circle": circle(edges, layout, key)}
-    placed = layout.regions.dropna(subset=["x", "y", "z"])["name"]
-    if edges[["source", "target"]].isin(set(placed)).all(axis=None):
-        drawn["glass_brain"] = glass_brain(edges, layout, key)
-    return {kind: gallery.add(f"{kind}_{name}", drawn[kind], stamp(caveat)) for kind in drawn}
-
-
-def listed(results: WrittenResults, edges: pd.DataFrame, columns: list[Column]) -> Table:
-    """The two ends with their networks and any arrow, and then `columns`."""
-    regions = results.table("regions").set_index("name").reindex(columns=["network"])
-    shown = {"way": edges["arrow"].map(_ARROWS)}
-    for end in ("source", "target"):
-        shown[f"{end}_network"] = edges[end].map(regions["network"])
-        shown[end] = edges[end].map(formats.region)
-    ends = [
-        Column("source", "Source", below="source_network"),
-        Column("way", "Direction", style="middle"),
-        Column("target", "Target", below="target_network"),
-    ]
-    return table(edges.assign(**shown), [*ends, *columns])
-
-
-def thousandths(value: float) -> str:
-    """With more decimals where three would show nothing."""
-    return formats.signed(value, formats.decimals([value], 0, 3))
-
-
-def differences_section(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
-    """An entry for each measure that could be tested."""
-    culprits = results.resolved["ConfoundedBy"]
-    caveat = f"the study is confounded by {formats.variables(culprits)}" if culprits else ""
-    measures = [
-        _measure(results, gallery, str(measure), rows, caveat)
-        for measure, rows in results.table("edges").groupby("measure", sort=False)
-    ]
-    given = results.resolved["EdgesGiven"]
-    not_given = [name for name in results.resolved["Confounds"] if name not in given]
-    outcome = results.resolved["LabelColumn"]
-    extremes = extremes_in_words(results.optional("extreme_outcomes"), outcome)
-    return {"caveat": caveat, "measures": measures, "extremes": extremes, "not_given": not_given}
-
-
-def _measure(
-    results: WrittenResults, gallery: Gallery, measure: str, rows: pd.DataFrame, caveat: str
-) -> dict[str, Any]:
-    passed = rows[rows["q"] <= SIGNIFICANT]
-    edges = with_arrows(passed.head(MAX_DIFFERENCES), results.optional("orientation"))
-    edges = edges.assign(strength=edges["robust_t"].abs(), pale=edges["p_fwe"] > SIGNIFICANT)
-    drawn = one_per_pair(edges).head(MAX_DRAWN)
-    key = Key(signs(results), "|t|", "Pale: passes q, but not family-wise p")
-    pairs, components, mean = (
-        _of(results, name, measure) for name in ("networks", "components", "mean_connectivity")
-    )
-    ends = [Column("source", "Network"), Column("target", "With network")]
-    return {
-        "measure": measure,
-        "title": _TITLES[measure],
-        "directed": MEASURES[measure].directed,
-        "tested": len(rows),
-        "passed": len(passed),
-        "positive": int((passed["effect"] > 0).sum()),
-        "family_wise": int((rows["p_fwe"] <= SIGNIFICANT).sum()),
-        "drawn": len(drawn),
-        "cut": len(one_per_pair(passed)) > len(drawn),
-        "pictures": pictures(gallery, f"differences_{measure}", drawn, key, caveat),
-        "table": listed(results, edges, columns(results)),
-        "pairs": len(pairs),
-        "pairs_table": table(pairs[pairs["q"] <= SIGNIFICANT], [*ends, *columns(results)]),
-        "networks": _networks(gallery, measure, pairs, caveat),
-        "components": [each for each in components.itertuples() if each.p_fwe <= SIGNIFICANT],
-        "mean": next(mean.itertuples(), None),
-    }
-
-
-def _of(results: WrittenResults, name: str, measure: str) -> pd.DataFrame:
-    rows = results.optional(name)
-    return rows[rows["measure"] == measure] if "measure" in rows else rows
-
-
-def _networks(gallery: Gallery, measure: str, pairs: pd.DataFrame, caveat: str) -> Picture | None:
-    layout = Layout.of(gallery.results.table("regions"))
-    if not (pairs["q"] <= SIGNIFICANT).any() or not 1 < len(layout.bands) <= MAX_NETWORKS:
-        return None
-    figure = networks(pairs, layout, MEASURES[measure].directed, signs(gallery.results))
-    return gallery.add(f"networks_{measure}", figure, stamp(caveat))
-
-
-def columns(results: WrittenResults) -> list[Column]:
+def effect_columns(results: PredictionResults) -> list[Column]:
+    """For a table of tests of connections or of pairs of networks."""
     return [
-        Column("effect", "Slope" if results.numeric else "Difference", thousandths),
+        Column("effect", "Slope" if results.numeric else "Difference", _signed_effect),
         Column("robust_t", "t", formats.fixed, "Allows for unequal noise and for families."),
         Column("q", "q", formats.p_value, "The false discovery rate."),
         Column("p_fwe", "Family-wise p", formats.p_value),
     ]
 
 
-_EFFECTS = [
-    Column("group_difference", "Plain difference", thousandths, _PLAIN),
-    Column("cohens_d", "Cohen's d", formats.signed),
-    Column("eta_squared", "\N{GREEK SMALL LETTER ETA}\N{SUPERSCRIPT TWO}", formats.fixed),
-    Column("correlation", "Correlation", formats.signed),
-]
-_PATTERN = [
-    Column("pattern", "Pattern", formats.signed, below="pattern_group"),
-    Column("q", "q", lambda q: "" if pd.isna(q) else formats.p_value(q), "False discovery rate."),
-]
-_GRADIENTS = [
-    Column("relevance", "Relevance", lambda value: formats.fixed(value, 3)),
-    Column("selection_frequency", "Folds", formats.percent, "The share of folds that used it."),
-    Column("lasso_coefficient", "LASSO coefficient", lambda value: formats.signed(value, 3)),
-]
+def _stamp(caveat: str) -> str:
+    """The warning to write into a figure of connections."""
+    return fill(f"Not interpretable: {caveat}.", 54) if caveat else ""
 
 
-def connections_section(results: WrittenResults, gallery: Gallery) -> list[dict[str, Any]]:
-    """An entry for each model with relevance.
-
-    The first and the paper's get figures, unless their connections are not to be interpreted.
-    """
-    verdicts = results.table("verdicts").set_index("model")
-    entries: list[dict[str, Any]] = []
-    for model, rows in results.table("relevance").groupby("model", sort=False):
-        of_paper = model in results.models_with("ec", "lasso", "gcn")
-        full = not entries or of_paper
-        most = MAX_LISTED if full else MAX_LISTED_OF_OTHERS
-        columns = _columns(results, rows)
-        discriminant, rest = (
-            with_arrows(each.head(most), results.optional("orientation"))
-            for each in (rows[rows["discriminant"]], rows[~rows["discriminant"]])
-        )
-        caveat = _caveat(results, verdicts.loc[model])
-        drawn = one_per_pair(discriminant).head(MAX_DRAWN if full and not caveat else 0)
-        entry = {
-            "model": model,
-            "of_paper": of_paper,
-            "caveat": caveat,
-            "statement": verdicts.at[model, "statement"],
-            "directed": rows["directed"].iloc[0],
-            "used": len(rows),
-            "discriminant": int(rows["discriminant"].sum()),
-            "table": listed(results, discriminant, columns),
-            "rest": listed(results, rest.head(most - len(discriminant)), columns),
-            "drawn": len(drawn),
-            "pictures": _pictures(gallery, str(model), drawn),
-            "agreement": next(results.optional("relevance_agreement", model).itertuples(), None),
-            "shares": _shares(results.optional("relevance_shares", model)),
-            "others": _other_inputs(results, str(model)),
-        }
-        entries.append(entry)
-    return entries
+def _confounded(results: PredictionResults) -> str:
+    """Why no connection may be interpreted. Empty if they may be."""
+    culprits = formats.variables(results.record.confounded_by)
+    return f"the study is confounded by {culprits}" if culprits else ""
 
 
-def _caveat(results: WrittenResults, own: pd.Series) -> str:
+def _add_edge_figures(
+    results: PredictionResults, gallery: Gallery, name: str, edges: pd.DataFrame, key: EdgeKey
+) -> None:
+    """Draw the edges on a circle and, if their regions have coordinates, in a glass brain."""
+    if edges.empty:
+        return
+    layout = Layout.of(results.table("regions"))
+    warning = _stamp(_confounded(results))
+    gallery.add(f"circle_{name}", circle(edges, layout, key), warning)
+    placed = layout.regions.dropna(subset=["x", "y", "z"])["name"]
+    if edges[["source", "target"]].isin(set(placed)).all(axis=None):
+        gallery.add(f"glass_brain_{name}", glass_brain(edges, layout, key), warning)
+
+
+def _edge_table(results: PredictionResults, edges: pd.DataFrame, columns: list[Column]) -> Table:
+    """The two ends with their networks and any arrow, and then `columns`."""
+    network = results.table("regions").set_index("name").reindex(columns=["network"])["network"]
+    rows = edges.assign(
+        way=edges["arrow"].map(_ARROWS),
+        source_network=edges["source"].map(network),
+        target_network=edges["target"].map(network),
+    )
+    ends = [
+        Column("source", "Source", below="source_network"),
+        Column("way", "Direction", style="middle"),
+        Column("target", "Target", below="target_network"),
+    ]
+    return table(formats.with_short_regions(rows), [*ends, *columns])
+
+
+def _signed_effect(value: float) -> str:
+    """Three decimals, or more where those would all be zero."""
+    return formats.signed(value, formats.decimals([value], 0, 3))
+
+
+def _differences(results: PredictionResults, gallery: Gallery, measure: str) -> dict[str, Any]:
+    rows = _measure_rows(results, "edges", measure)
+    passed = passing(rows)
+    edges = with_arrows(passed.head(MAX_DIFFERENCES), results.optional("orientation"))
+    edges = edges.assign(strength=edges["robust_t"].abs(), pale=edges["p_fwe"] > SIGNIFICANT)
+    drawn = one_per_pair(edges).head(MAX_DRAWN)
+    key = EdgeKey(signs(results), "|t|", "Pale: passes q, but not family-wise p")
+    _add_edge_figures(results, gallery, f"differences_{measure}", drawn, key)
+    pairs = _measure_rows(results, "networks", measure)
+    directed = MEASURES[measure].directed
+    layout = Layout.of(results.table("regions"))
+    if len(passing(pairs)) and 1 < len(layout.bands) <= MAX_NETWORKS:
+        figure = networks(pairs, layout, directed, signs(results))
+        gallery.add(f"networks_{measure}", figure, _stamp(_confounded(results)))
+    components = _measure_rows(results, "components", measure)
+    ends = [Column("source", "Network"), Column("target", "With network")]
+    return {
+        "measure": measure,
+        "title": _MEASURE_TITLES[measure],
+        "directed": directed,
+        "tested": len(rows),
+        "passed": len(passed),
+        "positive": (passed["effect"] > 0).sum(),
+        "family_wise": (rows["p_fwe"] <= SIGNIFICANT).sum(),
+        "drawn": len(drawn),
+        "cut": len(one_per_pair(passed)) > len(drawn),
+        "table": _edge_table(results, edges, effect_columns(results)),
+        "pairs": len(pairs),
+        "pairs_table": table(passing(pairs), [*ends, *effect_columns(results)]),
+        "components": [each for each in components.itertuples() if each.p_fwe <= SIGNIFICANT],
+        "mean": next(_measure_rows(results, "mean_connectivity", measure).itertuples(), None),
+    }
+
+
+def _measure_rows(results: PredictionResults, name: str, measure: str) -> pd.DataFrame:
+    rows = results.optional(name)
+    return rows[rows["measure"] == measure] if "measure" in rows else rows
+
+
+def _relevance(
+    results: PredictionResults, gallery: Gallery, model: str, is_first: bool
+) -> dict[str, Any]:
+    """Only the first model and the paper's get long tables, and figures if they have no caveat."""
+    rows = results.table("relevance", model)
+    verdict = results.table("verdicts", model).iloc[0]
+    caveat = _relevance_caveat(results, model, verdict["verdict"])
+    of_paper = model in results.models_with("ec", "lasso", "gcn")
+    in_full = is_first or of_paper
+    most = MAX_LISTED if in_full else MAX_LISTED_OF_OTHERS
+    orientation = results.optional("orientation")
+    discriminant = with_arrows(rows[rows["discriminant"]].head(most), orientation)
+    rest = with_arrows(rows[~rows["discriminant"]].head(most - len(discriminant)), orientation)
+    drawn = one_per_pair(discriminant).head(MAX_DRAWN if in_full and not caveat else 0)
+    _add_relevance_figures(results, gallery, model, drawn)
+    columns = _relevance_columns(results, rows)
+    return {
+        "model": model,
+        "of_paper": of_paper,
+        "caveat": caveat,
+        "statement": verdict["statement"],
+        "directed": rows["directed"].iloc[0],
+        "used": len(rows),
+        "discriminant": rows["discriminant"].sum(),
+        "table": _edge_table(results, discriminant, columns),
+        "rest": _edge_table(results, rest, columns),
+        "drawn": len(drawn),
+        "agreement": next(results.optional("relevance_agreement", model).itertuples(), None),
+        "shares": _shares(results.optional("relevance_shares", model)),
+        "others": _other_inputs(results, model),
+    }
+
+
+def _relevance_caveat(results: PredictionResults, model: str, finding: str) -> str:
     """Why a model's connections are not to be interpreted. Empty if they may be."""
-    if own.name in results.resolved["Explainable"]:
+    if model in results.record.explainable:
         return ""
-    if own["verdict"] == Finding.CONFOUNDED:
-        return f"the study is confounded by {formats.variables(results.resolved['ConfoundedBy'])}"
-    if own["verdict"] == Finding.SHOWN:
+    if finding == Finding.CONFOUNDED:
+        return _confounded(results)
+    if finding == Finding.SHOWN:
         return "connectivity was not shown to add to your own measures"
-    return f"the verdict on {own.name} is \u201c{own['verdict']}\u201d"
+    return f"the verdict on {model} is \u201c{finding}\u201d"
 
 
-def _columns(results: WrittenResults, rows: pd.DataFrame) -> list[Column]:
-    if results.settings["discriminant_rule"] == "paper":
+def _relevance_columns(results: PredictionResults, rows: pd.DataFrame) -> list[Column]:
+    if results.paper_rule:
         return [*_GRADIENTS, *_EFFECTS]
     measure = [Column("measure", "View")] if rows["measure"].nunique() > 1 else []
     selected = (rows["selection_frequency"] < 1).any()
     return [*measure, *_PATTERN, *_EFFECTS, *_GRADIENTS[: 2 if selected else 1]]
 
 
-def _pictures(gallery: Gallery, model: str, edges: pd.DataFrame) -> dict[str, Picture]:
-    results = gallery.results
-    strength = edges["pattern"].abs()
-    title = "|Pattern|"
-    effect = edges["pattern"]  # A discriminant connection's test has this sign too
-    if results.settings["discriminant_rule"] == "paper":
-        strength = edges["relevance"]
+def _add_relevance_figures(
+    results: PredictionResults, gallery: Gallery, model: str, edges: pd.DataFrame
+) -> None:
+    if results.paper_rule:
         title = "Relevance"
+        strength = edges["relevance"]
         effect = edges.get("correlation" if results.numeric else "group_difference", 0)
+    else:
+        title = "|Pattern|"
+        strength = edges["pattern"].abs()
+        effect = edges["pattern"]  # A discriminant connection's test has this sign too.
     drawn = edges.assign(strength=strength, effect=effect, pale=False)
-    return pictures(gallery, model, drawn, Key(signs(results), title), caveat="")
+    _add_edge_figures(results, gallery, model, drawn, EdgeKey(signs(results), title))
 
 
 def _shares(rows: pd.DataFrame) -> list[str]:
-    """What the connections and the regions of each atlas, and the user's measures, add."""
+    """The share of the scores' variance from each atlas's connections and regions, in words."""
     if rows.empty or rows["share"].isna().all():
         return []
     summed = rows.fillna({"atlas": ""}).groupby(["atlas", "describes"], sort=False)["share"].sum()
@@ -268,11 +263,11 @@ def _shares(rows: pd.DataFrame) -> list[str]:
     return shares
 
 
-def _other_inputs(results: WrittenResults, model: str) -> list[dict[str, Any]]:
-    """What is no connection of the first atlas."""
+def _other_inputs(results: PredictionResults, model: str) -> list[dict[str, Any]]:
+    """Tables of the discriminant inputs that are not connections of the first atlas."""
     names = [Column(key, key.capitalize()) for key in ("feature", "region", "source", "target")]
     columns = [*names, Column("measure", "View"), *_PATTERN, *_EFFECTS]
-    if len(results.resolved["Atlases"]) > 1:
+    if len(results.record.atlases) > 1:
         columns.insert(0, Column("atlas", "Atlas"))
     found = []
     for name, title in _OTHER_INPUTS.items():
@@ -281,3 +276,20 @@ def _other_inputs(results: WrittenResults, model: str) -> list[dict[str, Any]]:
             passed = table(rows[rows["discriminant"]], columns, MAX_LISTED_OF_OTHERS)
             found.append({"title": title, "file": f"{name}.tsv", "table": passed})
     return found
+
+
+_EFFECTS = [
+    Column("group_difference", "Plain difference", _signed_effect, _PLAIN),
+    Column("cohens_d", "Cohen's d", formats.signed),
+    Column("eta_squared", "\N{GREEK SMALL LETTER ETA}\N{SUPERSCRIPT TWO}", formats.fixed),
+    Column("correlation", "Correlation", formats.signed),
+]
+_PATTERN = [
+    Column("pattern", "Pattern", formats.signed, below="pattern_group"),
+    Column("q", "q", formats.p_value, "False discovery rate.", missing=""),
+]
+_GRADIENTS = [
+    Column("relevance", "Relevance", lambda value: formats.fixed(value, 3)),
+    Column("selection_frequency", "Folds", formats.percent, "The share of folds that used it."),
+    Column("lasso_coefficient", "LASSO coefficient", lambda value: formats.signed(value, 3)),
+]

@@ -1,4 +1,4 @@
-"""What the page of an identification shows."""
+"""The page of an identification: accuracy by the length of a clip, and the suspect scans."""
 
 from itertools import cycle
 from typing import Any
@@ -13,45 +13,47 @@ from bids_ecgcn.report.cohort import exclusions
 from bids_ecgcn.report.figures import performance as figures
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.page import Column, Table, table
-from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.results import IdentificationResults
 from bids_ecgcn.report.style import SERIES
 
 
-def content(results: WrittenResults, gallery: Gallery) -> dict[str, Any]:
-    curves, matches = (_named(results.table(name)) for name in ("identification", "matches"))
+def content(results: IdentificationResults, gallery: Gallery) -> dict[str, Any]:
+    """The values of identify.html."""
+    curves = _with_method(results.table("identification"))
+    matches = _with_method(results.table("matches"))
     colours = dict(zip(curves["method"].unique(), cycle(SERIES)))
-    primary = next(iter(colours))
-    own = matches[matches["method"] == primary]
-    tested = curves[(curves["method"] == primary) & (curves["clips"] > 0)]
-    pictures = {
-        "accuracy": figures.accuracy(curves, colours),
-        "confusion": figures.identity_confusion(read_matrix(results.folder / "confusion.tsv")),
-        "margins": figures.margins(own, METHODS[results.models[0]].margin_unit),
-    }
-    if len(losses := results.optional("training")):
-        pictures["training"] = figures.identifier_training(_named(losses), colours)
+    method = curves["method"].iloc[0]
+    own = matches[matches["method"] == method]
+    tested = curves[(curves["method"] == method) & (curves["clips"] > 0)]
+    gallery.add("accuracy", figures.accuracy(curves, colours))
+    counts = read_matrix(results.folder / "confusion.tsv")
+    gallery.add("confusion", figures.identity_confusion(counts))
+    gallery.add("margins", figures.margins(own, METHODS[results.primary].margin_unit))
+    losses = results.optional("training")
+    if len(losses):
+        gallery.add("training", figures.identifier_training(_with_method(losses), colours))
     return {
         "title": "Identifying individuals",
-        "primary": primary,
-        "right": int((own["looks_like"] == own["participant_id"]).sum()),
+        "method": method,
+        "right": (own["looks_like"] == own["participant_id"]).sum(),
         "scans": len(own),
         "chance": curves["chance"].iloc[0],
         "tested": tested.to_dict("records"),
-        "pictures": {name: gallery.add(name, figure) for name, figure in pictures.items()},
-        "accuracy": _accuracy(curves),
-        "suspects": _scans(results, results.table("suspects")),
-        "matches": _scans(results, own),
+        "accuracy": _accuracy_table(curves),
+        "suspects": _scans_table(results, results.table("suspects")),
+        "matches": _scans_table(results, own),
         "exclusions": exclusions(results),
-        "people": _people(results),
+        "people": _people_table(results),
     }
 
 
-def _named(rows: pd.DataFrame) -> pd.DataFrame:
+def _with_method(rows: pd.DataFrame) -> pd.DataFrame:
+    """Add `method`: the model's name, with the k of a network's graph."""
     sizes = ["" if pd.isna(k) else f" (k = {k:.0f})" for k in rows["k"]]
     return rows.assign(method=rows["model"] + sizes)
 
 
-def _accuracy(curves: pd.DataFrame) -> Table:
+def _accuracy_table(curves: pd.DataFrame) -> Table:
     """A row for each clip length and a column for each method."""
     wide = curves.groupby("frames")[["clips", "people"]].max()
     columns = [Column(key, key.capitalize(), count) for key in ("frames", "clips", "people")]
@@ -64,11 +66,9 @@ def _accuracy(curves: pd.DataFrame) -> Table:
     return table(wide.reset_index(), columns)
 
 
-def _scans(results: WrittenResults, rows: pd.DataFrame) -> Table:
+def _scans_table(results: IdentificationResults, rows: pd.DataFrame) -> Table:
     pages = results.subject_pages
-    owners = {
-        r.scan: pages[r.participant_id] for r in rows.itertuples() if r.participant_id in pages
-    }
+    owners = {row.scan: pages.get(row.participant_id, "") for row in rows.itertuples()}
     columns = [
         Column("scan", "Test scan", links=owners),
         Column("looks_like", "Looks like", links=pages),
@@ -82,7 +82,7 @@ def _scans(results: WrittenResults, rows: pd.DataFrame) -> Table:
     return table(rows, columns)
 
 
-def _people(results: WrittenResults) -> Table:
+def _people_table(results: IdentificationResults) -> Table:
     columns = [
         Column("participant_id", "Participant", links=results.subject_pages),
         Column("included", "Included"),

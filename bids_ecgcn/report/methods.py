@@ -1,4 +1,7 @@
-"""The methods text, written from the settings that were used."""
+"""The methods text, its references, and the commands that repeat the analysis.
+
+The words are in templates/methods/. A template cites an entry of references.toml with `cite(key)`.
+"""
 
 import re
 import shlex
@@ -15,10 +18,9 @@ from bids_ecgcn.evaluation import adaptation, confounds
 from bids_ecgcn.evaluation.screening import Screened
 from bids_ecgcn.inputs.atlases import NAMES
 from bids_ecgcn.report.page import render
-from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.results import OutcomeResults, PredictionResults, WrittenResults
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.common import Strategy
-from bids_ecgcn.settings.model import ModelSettings
 
 _BREAK = "\n---\n"  # Between the paragraphs of a template
 # An underscore inside a word has no meaning in Markdown.
@@ -33,14 +35,12 @@ class Methods:
 
     def markdown(self) -> str:
         """Users' words are escaped, so that they stay text wherever the file is rendered."""
-        body, references = (
-            [as_markdown(text) for text in texts] for texts in (self.paragraphs, self.references)
-        )
+        parts = ["# Methods", *map(as_markdown, self.paragraphs)]
+        if self.references:
+            parts += ["## References", *map(as_markdown, self.references)]
         lines = "\n".join(self.commands).splitlines()
         code = "\n".join(f"    {line}" for line in lines)
-        listed = ["## References", *references] if references else []
-        parts = ["# Methods", *body, *listed, "## Commands", code]
-        return "\n\n".join(parts) + "\n"
+        return "\n\n".join([*parts, "## Commands", code]) + "\n"
 
 
 def as_markdown(text: str) -> str:
@@ -58,67 +58,69 @@ def methods_of(results: WrittenResults) -> Methods:
 
     text = render(
         f"methods/{results.template}.txt",
-        results=results,
-        settings=results.settings,
-        resolved=results.resolved,
-        participant=results.record["Participant"],
+        **results.template_values(),
+        **_model_values(results),
+        runs=results.runs,
+        participant=results.stored["Participant"],
         cite=cite,
-        **({"parts": set(results.models)} if results.identifies else _of_prediction(results)),
     )
     paragraphs = [" ".join(each.split()) for each in text.split(_BREAK)]
     references = sorted(known[key]["full"] for key in cited)
     return Methods([each for each in paragraphs if each], references, commands(results))
 
 
-def _of_prediction(results: WrittenResults) -> dict[str, Any]:
-    parts = {part for own in results.resolved["ModelParts"].values() for part in own}
-    return {
-        "parts": parts,
-        "measures": {name: measure for name, measure in MEASURES.items() if name in parts},
-        "gaps": _gaps(results),
-        "found_by_scans": Screened.CONFOUND,
-        "rules": confounds,  # For its limits
-        "fewest_to_adapt": adaptation.FEWEST,
-    }
-
-
-def _gaps(results: WrittenResults) -> list[str]:
-    """How close two values of each numeric term of the graph must be to count as alike."""
-    given = ModelSettings(gamma=results.settings["gamma"]).gaps
-    people = results.included
-    return [
-        f"{formats.significant(given.get(term.casefold(), people[term].std() / 4))} "
-        f"({formats.variable(term)})"
-        for term in results.resolved.get("Phenotypes", ())
-        if term in people and pd.api.types.is_numeric_dtype(people[term])
-    ]
-
-
 def commands(results: WrittenResults) -> list[str]:
-    """Both levels. Folders, and the file of a custom atlas, are placeholders."""
-    participant = dict(results.record["Participant"])
+    """The commands of both levels, with placeholders for folders and for an atlas's file."""
+    participant = dict(results.stored["Participant"])
     atlases = [participant["atlas"], *participant.get("other_atlases", ())]
     images = participant["input"] == "images"
     participant["atlas"] = [_typed_as(name) if images else name for name in atlases]
     if participant.get("denoise") == Strategy().confounds:
         del participant["denoise"]
-    participant |= results.record.get("ParticipantOptions", {})
-    if isinstance(participant.get("denoise"), list):  # Each strategy's name says so itself.
+    participant |= results.stored.get("ParticipantOptions", {})
+    if isinstance(participant.get("denoise"), list):  # Such as 36p+gsr, which needs no --gsr
         participant["gsr"] = False
-    read = results.resolved
-    if len(read["Spaces"]) == 1:
-        participant["space"] = read["Spaces"][0]
-    if all(read["Tasks"]):
-        participant["task_id"] = read["Tasks"]
-    one = len(read["Sessions"]) == 1 and all(read["Sessions"])
-    participant["session_label"] = read["Sessions"] if one else results.settings["session_label"]
+    runs = results.runs
+    if len(runs.spaces) == 1:
+        participant["space"] = runs.spaces[0]
+    if all(runs.tasks):
+        participant["task_id"] = runs.tasks
+    one_session = len(runs.sessions) == 1 and all(runs.sessions)
+    participant["session_label"] = runs.sessions if one_session else results.settings.session_label
     models = {"model": "MODEL_DIR"} if results.external else {"models": results.models}
     levels = {
         "participant": ParticipantSettings.arguments(participant),
-        "group": GroupSettings.arguments(results.settings | models),
+        "group": GroupSettings.arguments(results.stored["Group"] | models),
     }
     start = "bids-ecgcn INPUT_DIR OUTPUT_DIR"
     return [f"{start} {shlex.join([level, *words])}" for level, words in levels.items()]
+
+
+def _model_values(results: WrittenResults) -> dict[str, Any]:
+    """What the templates need to describe the models and their tests."""
+    if not isinstance(results, OutcomeResults):
+        return {"parts": set(results.models)}
+    parts = set().union(*results.record.model_parts.values())
+    return {
+        "parts": parts,
+        "measures": {name: measure for name, measure in MEASURES.items() if name in parts},
+        "gaps": _gaps(results) if isinstance(results, PredictionResults) else [],
+        "found_by_scans": Screened.CONFOUND,
+        "rules": confounds,  # The module, for its limits
+        "fewest_to_adapt": adaptation.FEWEST,
+    }
+
+
+def _gaps(results: PredictionResults) -> list[str]:
+    """How close two values of each numeric term of the graph must be to count as alike."""
+    given = results.settings.gaps
+    people = results.included
+    return [
+        f"{formats.significant(given.get(term.casefold(), people[term].std() / 4))} "
+        f"({formats.variable(term)})"
+        for term in results.record.phenotypes
+        if term in people and pd.api.types.is_numeric_dtype(people[term])
+    ]
 
 
 def _typed_as(atlas: str) -> str:

@@ -1,7 +1,7 @@
 """What a subject's page says of the rest of the study: its links, and the analyses it is in.
 
-A job knows its neighbours from the input, whether their jobs have run or not. The group level then
-points every page at those that really exist, and says whom it left out.
+A participant job links to the subjects before and after it in the input, whether their jobs have
+run or not. The group level then points every page at those that exist, and says whom it left out.
 """
 
 from collections.abc import Sequence
@@ -22,21 +22,16 @@ class Neighbours(NamedTuple):
     after: str | None = None
 
 
-class Place(NamedTuple):
-    """A subject's place in one group analysis."""
+class Inclusion(NamedTuple):
+    """Whether one group analysis took a subject."""
 
     analysed: bool
     reason: str  # Why the subject, or some of their sessions, were left out; else empty
 
 
-def neighbours(pages: Sequence[str]) -> list[Neighbours]:
-    padded = [None, *pages, None]
-    return list(map(Neighbours, padded, padded[2:]))
-
-
 def of_subjects(subjects: Sequence[str]) -> dict[str, Neighbours]:
-    """By the names that their pages usually have."""
-    return dict(zip(subjects, neighbours([f"{name}.html" for name in subjects]), strict=True))
+    """Each subject's neighbours, supposing that every page is named after its subject."""
+    return dict(zip(subjects, _neighbours([f"{name}.html" for name in subjects]), strict=True))
 
 
 def links(around: Neighbours, groups: Sequence[str]) -> str:
@@ -46,7 +41,7 @@ def links(around: Neighbours, groups: Sequence[str]) -> str:
 
 
 def group_pages(output_dir: Path) -> list[str]:
-    """By the analyses' folders, since listing everyone's for each page takes people squared."""
+    """The names of the group pages. A search of `output_dir` would list every subject."""
     pages = (page_path(output_dir, folder.name) for folder in output_dir.glob("group/*"))
     return sorted(page.name for page in pages if page.is_file())
 
@@ -58,7 +53,7 @@ def standing(output_dir: Path, subject: str, status: SubjectStatus) -> str:
     names = {run.name for run in status.runs}
     usable = names - {run.name for run in status.runs if run.status is not Status.DONE}
     cohorts = sorted(output_dir.glob("group/[!.]*/cohort.tsv")) if usable else []
-    places = {path.parent.name: _places(path).get(subject) for path in cohorts}
+    places = {path.parent.name: _inclusions(path).get(subject) for path in cohorts}
     return render(
         "standing.html",
         runs=status.runs,
@@ -68,15 +63,30 @@ def standing(output_dir: Path, subject: str, status: SubjectStatus) -> str:
     ).strip()
 
 
-def _places(cohort: Path) -> dict[str, Place]:
-    """By subject. A table that is damaged or being replaced says nothing."""
+def update_subject_pages(output_dir: Path) -> None:
+    """Rewrite the links and the standing in every subject's page."""
+    pages = page_names(output_dir)
+    groups = group_pages(output_dir)
+    for subject, around in zip(pages, _neighbours(list(pages.values())), strict=True):
+        with suppress(OSError, InputError):  # Another user's or release's page stays as it is.
+            top = standing(output_dir, subject, read_status(output_dir, subject))
+            replace_parts(output_dir / pages[subject], links(around, groups), top)
+
+
+def _neighbours(pages: Sequence[str]) -> list[Neighbours]:
+    padded = [None, *pages, None]
+    return list(map(Neighbours, padded, padded[2:]))
+
+
+def _inclusions(cohort: Path) -> dict[str, Inclusion]:
+    """Read a cohort.tsv, by subject. Empty if it is damaged or being replaced."""
     with suppress(OSError, ValueError, KeyError):
-        return _read_places(cohort, cohort.stat().st_mtime_ns)
+        return _read_inclusions(cohort, cohort.stat().st_mtime_ns)
     return {}
 
 
-@lru_cache(maxsize=64)  # Every subject's page asks.
-def _read_places(cohort: Path, _modified: int) -> dict[str, Place]:
+@lru_cache(maxsize=64)  # Every subject's page needs it. `_modified` only keys the cache.
+def _read_inclusions(cohort: Path, _modified: int) -> dict[str, Inclusion]:
     rows = read_table(cohort, text=["participant_id", "session_id", "reason"])
     reasons = rows["reason"].astype("str").fillna("").str.rstrip(".")
     if "session_id" in rows:
@@ -85,13 +95,4 @@ def _read_places(cohort: Path, _modified: int) -> dict[str, Place]:
     included = rows["included"].astype(bool)
     why = reasons[~included].groupby(people).agg("; ".join).to_dict()
     analysed = set(people[included])
-    return {person: Place(person in analysed, why.get(person, "")) for person in people}
-
-
-def update_subject_pages(output_dir: Path, *new_group_pages: str) -> None:
-    pages = page_names(output_dir)
-    groups = sorted({*group_pages(output_dir), *new_group_pages})
-    for subject, around in zip(pages, neighbours(list(pages.values())), strict=True):
-        with suppress(OSError, InputError):  # Another user's or release's page stays as it is.
-            top = standing(output_dir, subject, read_status(output_dir, subject))
-            replace_parts(output_dir / pages[subject], links(around, groups), top)
+    return {person: Inclusion(person in analysed, why.get(person, "")) for person in people}

@@ -21,6 +21,8 @@ _FILTERS = (
 
 @dataclass(frozen=True)
 class Column:
+    """How a table shows one column of a data frame."""
+
     key: str
     title: str
     number: Callable[[Any], str] | None = None  # How to write a number; None for text
@@ -29,6 +31,7 @@ class Column:
     below: str = ""  # The key of a second, quieter line
     links: Mapping[str, str] | None = None  # By the cell's text
     written: str = ""  # The key of text that stands for the number, such as a whole interval
+    missing: str = formats.MISSING  # In place of a `number` that is not known
 
     @property
     def numeric(self) -> bool:
@@ -37,7 +40,7 @@ class Column:
 
 class Cell(NamedTuple):
     text: str
-    order: str
+    order: str  # The number that the page sorts by
     below: str
     link: str
 
@@ -54,11 +57,19 @@ class Table:
 
 def table(frame: pd.DataFrame, columns: Sequence[Column], most: int | None = None) -> Table:
     """The first `most` rows. A column that is absent or has no value at all is left out."""
-    keys = frame.columns.tolist()
-    shown = [dict(zip(keys, row, strict=True)) for row in frame.iloc[:most].to_numpy(object)]
-    known = [each for each in columns if any(pd.notna(row.get(each.key)) for row in shown)]
-    rows = [[_cell(row, column) for column in known] for row in shown]
+    shown = frame.iloc[:most]
+    known = [each for each in columns if each.key in shown and shown[each.key].notna().any()]
+    rows = [[_cell(row, column) for column in known] for row in shown.to_dict("records")]
     return Table(known, rows, len(frame))
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    """An image to embed, so that the page needs no other file."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _cell(row: Mapping[str, Any], column: Column) -> Cell:
@@ -66,8 +77,10 @@ def _cell(row: Mapping[str, Any], column: Column) -> Cell:
     below = row.get(column.below)
     below = "" if pd.isna(below) else str(below)
     if column.numeric:
+        if pd.isna(value):
+            return Cell(row.get(column.written, column.missing), "", below, "")
         text = column.number(value) if column.number else row[column.written]
-        return Cell(text, "" if pd.isna(value) else f"{value:.7g}", below, "")
+        return Cell(text, f"{value:.7g}", below, "")
     text = "" if pd.isna(value) else formats.plain(value)
     return Cell(text, "", below, (column.links or {}).get(text, ""))
 
@@ -79,23 +92,7 @@ def _environment() -> Environment:
         autoescape=select_autoescape(["html"]),
         undefined=StrictUndefined,
         lstrip_blocks=True,
-        auto_reload=False,
     )
     environment.filters |= {name: getattr(formats, name) for name in _FILTERS}
     environment.globals |= {"version": __version__, "longest_tr": LONGEST_TR}
     return environment
-
-
-def load_templates(prefix: str) -> None:
-    """Compile a page's templates ahead of need."""
-    for name in _environment().list_templates(filter_func=lambda name: name.startswith(prefix)):
-        _environment().get_template(name)
-
-
-def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
-
-
-def data_uri(content: bytes, kind: str) -> str:
-    """An image that travels inside the page."""
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,9 +1,12 @@
-"""One group analysis, as it was written to `group/<name>`."""
+"""One group analysis, read back from `group/<name>`: its settings, its record and its tables.
 
-from dataclasses import dataclass, field
+The report reads nothing else of an analysis, so `--reports-only` can rebuild every page and text.
+"""
+
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 import pandas as pd
@@ -11,130 +14,111 @@ import pandas as pd
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.core.target import TARGETS, Number, SeveralGroups, Target, TwoGroups
+from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.derivatives import check_format
 from bids_ecgcn.store.group import group_folder
 from bids_ecgcn.store.manifest import page_names
+from bids_ecgcn.store.record import (
+    AnalysisRecord,
+    IdentificationRecord,
+    PredictionRecord,
+    RunsRecord,
+    ValidationRecord,
+)
 from bids_ecgcn.store.schema import sections, text_columns
+
+
+def read_results(output_dir: Path, name: str) -> "WrittenResults":
+    """Read `group/<name>` as a prediction, a validation or an identification."""
+    path = group_folder(output_dir, name) / "settings.json"
+    try:
+        stored = read_json(path)
+    except (FileNotFoundError, ValueError):
+        raise InputError(
+            f"{path} is missing or damaged, so there is no analysis to report. Check --name, "
+            "or run the group level without --reports-only."
+        ) from None
+    check_format(stored, path.name)
+    group = stored["Group"]
+    resolved = stored["Resolved"]
+    if group["analysis"] == "identify":
+        return IdentificationResults(
+            output_dir, name, stored, IdentificationRecord.from_json(resolved)
+        )
+    if "Target" not in resolved:
+        raise InputError(
+            f"group/{name} was written by an earlier release, and has no verdict to report. "
+            "Run the group level again without --reports-only."
+        )
+    if group["model"] is not None:
+        return ValidationResults(output_dir, name, stored, ValidationRecord.from_json(resolved))
+    return PredictionResults(output_dir, name, stored, PredictionRecord.from_json(resolved))
 
 
 @dataclass(frozen=True, eq=False)
 class WrittenResults:
+    """What every kind of analysis has."""
+
     output_dir: Path
     name: str
-    record: dict[str, Any]  # settings.json
+    stored: dict[str, Any]  # All of settings.json
+    record: AnalysisRecord
     _tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
-    @classmethod
-    def read(cls, output_dir: Path, name: str) -> Self:
-        output_dir = Path(output_dir)
-        path = group_folder(output_dir, name) / "settings.json"
-        try:
-            record = read_json(path)
-        except (FileNotFoundError, ValueError):
-            raise InputError(
-                f"{path} is missing or damaged, so there is no analysis to report. Check --name, "
-                "or run the group level without --reports-only."
-            ) from None
-        check_format(record, path.name)
-        results = cls(output_dir, name, record)
-        if not results.identifies and "Target" not in results.resolved:
-            raise InputError(
-                f"group/{name} was written by an earlier release, and has no verdict to report. "
-                "Run the group level again without --reports-only."
-            )
-        return results
+    # The name of the templates of the page and of the methods text, and of its part of results.toml
+    template: ClassVar[str]
 
     @property
     def folder(self) -> Path:
         return group_folder(self.output_dir, self.name)
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.record["Group"]
+    @cached_property
+    def settings(self) -> GroupSettings:
+        """A setting that the analysis's release lacked has its default."""
+        known = {setting.name for setting in fields(GroupSettings)}
+        return GroupSettings(**{k: v for k, v in self.stored["Group"].items() if k in known})
 
     @property
-    def resolved(self) -> dict[str, Any]:
-        return self.record["Resolved"]
+    def runs(self) -> RunsRecord:
+        return RunsRecord.from_json(self.stored["Resolved"])
 
     @property
-    def identifies(self) -> bool:
-        return self.settings["analysis"] == "identify"
+    def simulated(self) -> bool:
+        return self.stored["Simulated"]
 
     @property
     def external(self) -> bool:
         """Whether a saved model was tested, and nothing trained."""
-        return bool(self.settings.get("model"))
-
-    @property
-    def template(self) -> str:
-        """The name of the page's template, and of the methods text's."""
-        return "external" if self.external else self.settings["analysis"]
+        return isinstance(self, ValidationResults)
 
     @property
     def models(self) -> list[str]:
-        """The primary model first."""
-        listed = self.resolved["Models"]
-        return list(dict.fromkeys(each["Name"] if self.identifies else each for each in listed))
-
-    def models_with(self, *parts: str) -> list[str]:
-        """The models that have all of these parts."""
-        return [name for name, own in self.resolved["ModelParts"].items() if {*parts} <= {*own}]
-
-    @cached_property
-    def kind(self) -> type[Target]:
-        """What was predicted."""
-        return next(each for each in TARGETS if each.kind == self.resolved["Target"])
+        """The models' names, with the primary one first."""
+        if isinstance(self.record, IdentificationRecord):
+            return list(dict.fromkeys(model.name for model in self.record.models))
+        return list(self.record.models)
 
     @property
-    def numeric(self) -> bool:
-        return self.kind is Number
-
-    @property
-    def groups(self) -> dict[Any, str]:
-        """The groups' names by their value of `truth`, cases first. Empty for a number."""
-        if self.kind is TwoGroups:
-            return {1: self.resolved["Case"], 0: self.resolved["Control"]}
-        return {name: name for name in self.resolved.get("Groups", ())}
-
-    @property
-    def unit(self) -> str:
-        """What a row of the analysis is."""
-        return "scan" if self.resolved["BySession"] else "person"
-
-    @property
-    def units(self) -> str:
-        return "scans" if self.resolved["BySession"] else "people"
-
-    @property
-    def sample(self) -> str:
-        """Who was analysed, in words. Someone with two sessions is one person."""
-        people = f"{self.included['participant_id'].nunique()} people"
-        return f"{len(self.included)} scans of {people}" if self.resolved["BySession"] else people
-
-    @property
-    def permuted_within(self) -> str | None:
-        """The batch that permutations kept. For earlier releases, that was always the site."""
-        people = self.included
-        several_sites = "site" in people and people["site"].nunique() > 1
-        return self.resolved.get("PermutedWithin", "site" if several_sites else None)
+    def primary(self) -> str:
+        return self.models[0]
 
     @cached_property
     def subject_pages(self) -> dict[str, str]:
         """The address of each subject's page that exists, relative to the group's."""
         return {subject: quote(name) for subject, name in page_names(self.output_dir).items()}
 
+    @property
+    def included(self) -> pd.DataFrame:
+        """The rows of cohort.tsv that were analysed."""
+        cohort = self.table("cohort")
+        return cohort[cohort["included"]]
+
     def table(self, name: str, model: str | None = None) -> pd.DataFrame:
-        """A table that every analysis of this kind has, or one model's rows of it."""
+        """`<name>.tsv`, which must exist, or one model's rows of it."""
         if name not in self._tables:
             path = self.folder / f"{name}.tsv"
-            section = f"identify/{name}" if self.identifies else name
-            if self.external and f"external/{name}" in sections():
-                section = f"external/{name}"
-            text = text_columns(section)
-            if not self.identifies and self.kind is SeveralGroups:
-                text += ["truth", "predicted"]
             try:
-                self._tables[name] = read_table(path, text)
+                self._tables[name] = read_table(path, self._text_columns(name))
             except (FileNotFoundError, ValueError):
                 raise InputError(
                     f"{path} is missing or damaged. Run the group level without --reports-only."
@@ -143,17 +127,145 @@ class WrittenResults:
         return rows if model is None else rows[rows["model"] == model]
 
     def optional(self, name: str, model: str | None = None) -> pd.DataFrame:
-        """The same for a table that may not apply, and is then empty."""
+        """Like `table`, but empty where the analysis did not write it."""
         written = (self.folder / f"{name}.tsv").is_file()
         return self.table(name, model) if written else pd.DataFrame()
 
+    def template_values(self) -> dict[str, Any]:
+        """The names that every template of this analysis may use."""
+        return {
+            "results": self,
+            "record": self.record,
+            "settings": self.settings,
+            "simulated": self.simulated,
+            "primary": self.primary,
+        }
+
+    def _text_columns(self, name: str) -> list[str]:
+        own_section = f"{self.template}/{name}"
+        return text_columns(own_section if own_section in sections() else name)
+
+
+@dataclass(frozen=True, eq=False)
+class IdentificationResults(WrittenResults):
+    record: IdentificationRecord
+    template = "identify"
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeResults(WrittenResults):
+    """What a prediction and a validation share: scores that were compared with an outcome."""
+
+    record: PredictionRecord | ValidationRecord
+
+    @cached_property
+    def kind(self) -> type[Target]:
+        """Whether two groups, several groups or a number were predicted."""
+        return next(each for each in TARGETS if each.kind == self.record.target)
+
     @property
-    def included(self) -> pd.DataFrame:
-        cohort = self.table("cohort")
-        return cohort[cohort["included"]]
+    def numeric(self) -> bool:
+        return self.kind is Number
+
+    @property
+    def outcome(self) -> str:
+        """The column that was predicted."""
+        return self.record.label_column
+
+    @property
+    def metric(self) -> str:
+        """The column of the headline metric: `auc` or `r`."""
+        return self.kind.headline
+
+    @property
+    def metric_title(self) -> str:
+        return self.kind.headline_title
+
+    @property
+    def groups(self) -> dict[Any, Any]:
+        """The groups' names by their value of `truth`, cases first. Empty for a number."""
+        if self.kind is TwoGroups:
+            return {1: self.record.case, 0: self.record.control}
+        return {name: name for name in self.record.groups or ()}
+
+    @property
+    def units(self) -> str:
+        """What the rows of the analysis are."""
+        return "scans" if self.record.by_session else "people"
+
+    @property
+    def sample(self) -> str:
+        """Who was analysed, in words. Someone with two sessions is one person."""
+        people = f"{self.included['participant_id'].nunique()} people"
+        return f"{len(self.included)} scans of {people}" if self.record.by_session else people
+
+    @property
+    def transductive(self) -> bool:
+        """Whether the primary model saw the data of the people whom it scored."""
+        return self.record.models[self.primary] == "transductive"
+
+    @property
+    def paper_rule(self) -> bool:
+        """Whether connections are discriminant by the paper's rule, as `--preset paper` sets."""
+        return self.settings.discriminant_rule == "paper"
+
+    @property
+    def verdict(self) -> pd.Series:
+        """The primary model's row of verdicts.tsv."""
+        return self.table("verdicts", self.primary).iloc[0]
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """The primary model's rows of metrics.tsv, indexed by metric."""
+        return self.table("metrics", self.primary).set_index("metric")
+
+    def models_with(self, *parts: str) -> list[str]:
+        """The models that have all of these `Model.parts`."""
+        return [name for name, own in self.record.model_parts.items() if {*parts} <= {*own}]
+
+    def template_values(self) -> dict[str, Any]:
+        return super().template_values() | {
+            "outcome": self.outcome,
+            "metric": self.metric_title,
+            "unit": "scan" if self.record.by_session else "person",
+            "units": self.units,
+            "paper": self.paper_rule and not self.external,
+        }
+
+    def _text_columns(self, name: str) -> list[str]:
+        group_names = ["truth", "predicted"] if self.kind is SeveralGroups else []
+        return super()._text_columns(name) + group_names
+
+
+@dataclass(frozen=True, eq=False)
+class ValidationResults(OutcomeResults):
+    record: ValidationRecord
+    template = "external"
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionResults(OutcomeResults):
+    record: PredictionRecord
+    template = "classify"
+
+    @property
+    def several_sites(self) -> bool:
+        return "site" in self.included and self.included["site"].nunique() > 1
+
+    @property
+    def permuted_within(self) -> str | None:
+        """The column within whose values the outcomes were shuffled."""
+        batch = self.record.permuted_within
+        return None if batch == "site" and not self.several_sites else batch
 
 
 def row_ids(table: pd.DataFrame) -> pd.Series:
     """Whom each row is about: a person, or one of their sessions."""
     people = table["participant_id"]
     return (people + "_" + table["session_id"]).fillna(people) if "session_id" in table else people
+
+
+def site_sizes(sites: pd.DataFrame) -> pd.Series:
+    """The size of each row of sites.tsv, the largest first."""
+    sizes = sites.filter(["cases", "controls", "people"]).sum(axis=1)
+    return sizes.sort_values(ascending=False, kind="stable")

@@ -16,9 +16,10 @@ from bids_ecgcn.core.data import Cohort
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.evaluation import folds
 from bids_ecgcn.evaluation.folds import repeated_folds
-from bids_ecgcn.evaluation.wording import gaps, learning
+from bids_ecgcn.evaluation.wording import gaps
 from bids_ecgcn.models.registry import models_named
 from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.report.models import learning
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.schema import VariantKind
 from tests.cohorts import inputs_of, planted

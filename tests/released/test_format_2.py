@@ -63,3 +63,11 @@ def test_the_group_level_gives_the_old_predictions(stored):
     run_group(stored / "series/in", out, settings)
     after = tables(out, "group/main/predictions.tsv")[before.columns]
     pd.testing.assert_frame_equal(after, before, atol=1e-4)
+
+
+def test_its_page_is_rebuilt_without_the_keys_that_came_later(stored):
+    out = stored / "series/out"
+    run_group(stored / "series/in", out, GroupSettings(reports_only=True))
+    page = (out / "group_main.html").read_text()
+    assert "4 labelled autism (cases) and 4 labelled control (controls)" in page
+    assert "look-alike" not in page

@@ -6,7 +6,7 @@ import pytest
 
 from bids_ecgcn.report.group import write_group_page
 from bids_ecgcn.report.methods import methods_of
-from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.results import read_results
 from tests.report.browser import PROBLEMS
 from tests.report.pages import result, rewrite
 
@@ -92,7 +92,7 @@ def test_a_page_sent_alone_gives_its_figures_text_and_commands(browser, demo, tm
     browser.call(
         "Browser.grantPermissions", permissions=["clipboardReadWrite", "clipboardSanitizedWrite"]
     )
-    methods, copied = methods_of(WrittenResults.read(demo, "main")), []
+    methods, copied = methods_of(read_results(demo, "main")), []
     for place in range(3):
         browser.run(f"document.querySelectorAll('.copy')[{place}].click()")
         copied.append(browser.run("navigator.clipboard.readText()"))

@@ -1,8 +1,6 @@
 """The files of a figure."""
 
 import io
-import os
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,7 +8,6 @@ import pytest
 from matplotlib.font_manager import findfont, get_font
 from PIL import Image
 
-from bids_ecgcn.parallel.compute import background
 from bids_ecgcn.report.figures import cohort
 from bids_ecgcn.report.figures.export import export, styled
 from bids_ecgcn.report.figures.gallery import canvas
@@ -44,24 +41,10 @@ def test_the_pdf_embeds_truetype_with_every_letter(label):
             assert set(map(ord, text.get_text())) <= set(letters)
 
 
-def test_helpers_write_the_same_files_as_one_process(demo, moved):
-    write_group_page(moved, "main", workers=2)
+def test_the_same_results_give_the_same_files(demo, moved):
+    write_group_page(moved, "main")
     for path in demo.glob("group/main/figures/*"):
         assert (moved / path.relative_to(demo)).read_bytes() == path.read_bytes(), path.name
-
-
-def test_background_tasks_keep_their_order_and_their_errors():
-    with background(2, "math") as tasks:
-        tasks.add(os.getpid)
-        tasks.tasks[0][1].result()
-        for number in range(5):
-            tasks.add(partial(abs, -number))
-        helper, *numbers = tasks.results()
-        tasks.tasks.clear()
-        tasks.add(partial(int, "x"))
-        with pytest.raises(ValueError, match="invalid literal"):
-            tasks.results()
-    assert helper != os.getpid() and numbers == [0, 1, 2, 3, 4]
 
 
 def test_a_large_graph_is_laid_out_by_its_links_and_stays_a_small_file():

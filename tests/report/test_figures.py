@@ -14,7 +14,7 @@ from bids_ecgcn.report.figures import connections as glass_brain
 from bids_ecgcn.report.style import Layout
 from tests.report.pages import svg_texts
 
-KEY = connections.Key(["Higher", "Lower"], "Size", "Pale")
+KEY = connections.EdgeKey(["Higher", "Lower"], "Size", "Pale")
 GROUPS = {1: "patient", 0: "control"}
 REGIONS = pd.DataFrame(
     {"name": list("abcd"), "hemisphere": list("LLRR"), "x": [-40, -30, 30, 40], "y": [0, 40, 40, 0]}

@@ -1,29 +1,29 @@
 """What the manuscript, the commands and the network figure say, from small hand-made results."""
 
 import shlex
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
 
 from bids_ecgcn.core.target import TwoGroups
-from bids_ecgcn.evaluation.wording import variants_above_chance
 from bids_ecgcn.report import manuscript
-from bids_ecgcn.report import manuscript as strongest
 from bids_ecgcn.report.figures.connections import networks
 from bids_ecgcn.report.methods import commands
-from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.models import variants_above_chance
+from bids_ecgcn.report.results import PredictionResults, read_results
 from bids_ecgcn.report.style import Layout
+from bids_ecgcn.store.record import PredictionRecord
 
 
 def written(root, confounded=(), **tables):
-    resolved = {"Target": TwoGroups.kind, "Case": "ill", "LabelColumn": "group"}
-    resolved |= {"Models": {"m": "inductive"}, "Explainable": ["m"], "EdgesGiven": []}
-    settings = {"analysis": "classify", "discriminant_rule": "tested"}
+    values = dict.fromkeys((field.name for field in fields(PredictionRecord)), ())
+    values |= {"target": TwoGroups.kind, "case": "ill", "label_column": "group"}
+    values |= {"models": {"m": "inductive"}, "explainable": ["m"], "confounded_by": confounded}
     (root / "group/main").mkdir(parents=True)
     for name, columns in tables.items():
         pd.DataFrame(columns).to_csv(root / f"group/main/{name}.tsv", sep="\t", index=False)
-    record = {"Group": settings, "Resolved": resolved | {"ConfoundedBy": confounded}}
-    return WrittenResults(root, "main", record)
+    return PredictionResults(root, "main", {"Group": {}}, PredictionRecord(**values))
 
 
 def test_the_count_of_variants_says_that_it_leaves_out_the_learning_curve():
@@ -49,12 +49,12 @@ def test_connections_are_reported_unless_the_study_is_confounded(tmp_path):
     edges |= {"q": [0.02, 0.003, 0.5], "p_fwe": [0.1, 0.01, 1]}
     tables = {"edges": edges, "relevance": {"model": "m", "discriminant": ["true", "false"]}}
     clean = written(tmp_path / "clean", **tables)
-    text = " ".join(strongest.sentences(clean, 4))
+    text = " ".join(manuscript.connection_sentences(clean, 4))
     assert "2 of 3 Pearson connections (1 at" in text and "1 was discriminant" in text
-    assert [row[0].text for row in strongest.strongest_table(clean).table.rows] == ["b", "a"]
+    assert [row[0].text for row in manuscript.strongest_table(clean).table.rows] == ["b", "a"]
     confounded = written(tmp_path / "confounded", ["site"], **tables)
-    assert strongest.strongest_table(confounded) is None
-    assert "discriminant" not in " ".join(strongest.sentences(confounded, None))
+    assert manuscript.strongest_table(confounded) is None
+    assert "discriminant" not in " ".join(manuscript.connection_sentences(confounded, None))
 
 
 def test_only_pairs_of_networks_that_the_text_counts_are_marked():
@@ -83,14 +83,14 @@ def test_the_commands_say_how_series_outside_bids_were_read(tmp_path, cli, monke
     assert cli(source, out, "participant", *options, "--regions", table, *quick) == 0
     quick += ["--models", "ecgcn-plus", "--folds", "2", "--repeats", "1"]
     assert cli(source, out, "group", *quick) == 0
-    results = WrittenResults.read(out, "main")
+    results = read_results(out, "main")
     words = shlex.split(commands(results)[0])
     given["--regions"] = "regions.csv"
     assert {flag: words[words.index(flag) + 1] for flag in given} == given
     monkeypatch.chdir(tmp_path)
     assert cli(source, tmp_path / "again", *words[3:], "--no-reports", "--nprocs", "1") == 0
-    results.record["Participant"] |= {"denoise": "36p", "gsr": True, "motion_filter": True}
-    results.record["ParticipantOptions"] = {"denoise": ["basic", "36p+gsr"]}
+    results.stored["Participant"] |= {"denoise": "36p", "gsr": True, "motion_filter": True}
+    results.stored["ParticipantOptions"] = {"denoise": ["basic", "36p+gsr"]}
     command = commands(results)[0]
     assert "--denoise basic 36p+gsr" in command and "--motion-filter" in command
     assert "--gsr" not in command

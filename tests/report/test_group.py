@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from bids_ecgcn.group import run_group
-from bids_ecgcn.report import answer
+from bids_ecgcn.report import answer, prediction
 from bids_ecgcn.report.cohort import exclusions
 from bids_ecgcn.report.group import write_group_page
-from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.results import read_results
 from bids_ecgcn.settings import GroupSettings
 from tests.report.pages import ODD, Page, amend, amend_settings, result, rewrite, svg_texts
 from tests.trees import contents
@@ -19,7 +19,9 @@ def page(demo):
 
 
 def answered(out):
-    return answer.answer_section(WrittenResults.read(out, "main"))
+    results = read_results(out, "main")
+    cards = answer.answer_section(results, prediction.baseline_cards(results))["cards"]
+    return {"cards": cards, "cautions": list(prediction.cautions(results))}
 
 
 def test_the_page_opens_with_the_primary_models_figures(demo, page):
@@ -50,7 +52,7 @@ def test_the_papers_tables_hold_what_was_written(demo, page):
     ]
     assert page.rows("timing")[0]["Epochs"] == "20"
     assert "Power (descriptive)" in page.rows("power")[0]
-    agreement = WrittenResults.read(demo, "main").resolved["Orientation"]["SplitHalfAgreement"]
+    agreement = read_results(demo, "main").record.orientation.split_half_agreement
     assert f"direction of {agreement:.0%} of all pairs" in page.text("connections")
 
 
@@ -73,7 +75,7 @@ def test_reasons_that_differ_in_figures_alone_are_one_cause(moved):
     cohort["cause"] = ["Excluded by --max-mean-fd 0.5"] * 2 + [None] * (len(cohort) - 2)
     cohort.loc[:1, "cause"] = "Excluded by --max-mean-fd 0.5"
     rewrite(moved, "cohort", cohort)
-    first = [cell.text for cell in exclusions(WrittenResults.read(moved, "main")).rows[0]]
+    first = [cell.text for cell in exclusions(read_results(moved, "main")).rows[0]]
     assert first == ["Excluded by --max-mean-fd 0.5", "2", "1", "1", "sub-01, sub-02"]
 
 
@@ -159,7 +161,12 @@ def test_the_verdicts_on_the_baselines(moved, gain, p, verdict):
 
 
 def test_trouble_reaches_the_top_of_the_page(moved):
-    amend_settings(moved, Resolved={"GroupEC": {"Converged": False, "DualityGap": 0.02}})
+    amend_settings(
+        moved,
+        Resolved={
+            "GroupEC": {"Alpha": 0.1, "Converged": False, "DualityGap": 0.02, "Density": 0.1}
+        },
+    )
     amend(moved, "folds", "ecgcn", notes="The kernel collapsed.")
     tests = result(moved, "demographics")
     rewrite(moved, "demographics", tests.assign(p=np.where(tests["variable"] == "age", 0.003, 1)))

@@ -10,7 +10,7 @@ from bids_ecgcn.connectivity.measures import MEASURES, Measure
 from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.models import registry
 from bids_ecgcn.report.methods import commands, methods_of
-from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.results import read_results
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store.group import recorded
 from bids_ecgcn.store.runs import read_status
@@ -18,7 +18,7 @@ from tests.report.pages import amend_settings
 
 
 def methods(out):
-    return methods_of(WrittenResults.read(out, "main"))
+    return methods_of(read_results(out, "main"))
 
 
 def prose(out):
@@ -27,8 +27,10 @@ def prose(out):
 
 def test_no_plotting_library_is_loaded(moved):
     script = (
-        "import sys; from bids_ecgcn.analyses.page import write_methods; "
-        "write_methods(sys.argv[1], 'main'); print({'matplotlib', 'torch'} & set(sys.modules))"
+        "import sys; from pathlib import Path; "
+        "from bids_ecgcn.report.group import write_methods; "
+        "write_methods(Path(sys.argv[1]), 'main'); "
+        "print({'matplotlib', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, moved], text=True) == "set()\n"
 
@@ -113,7 +115,7 @@ def test_users_words_are_not_markdown(odd):
 def test_the_command_gives_the_same_settings_again(request, study, cli, monkeypatch):
     out, parsed = request.getfixturevalue(study), []
     monkeypatch.setattr(app, "run_level", lambda *args: parsed.append(args[2]))
-    for command in commands(WrittenResults.read(out, "main")):
+    for command in commands(read_results(out, "main")):
         assert str(out.parent) not in command
         assert cli(*shlex.split(command)[1:]) == 0
     record = read_json(out / "group" / "main" / "settings.json")

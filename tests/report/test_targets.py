@@ -9,7 +9,7 @@ from scipy import stats
 
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.report.methods import commands
-from bids_ecgcn.report.results import WrittenResults
+from bids_ecgcn.report.results import read_results
 from tests.cohorts import SOURCE, TARGET, people, planted, write_parcellated, write_people
 from tests.report.pages import ODD, Page, result, svg_texts
 from tests.trees import Tree
@@ -148,7 +148,7 @@ def test_the_command_repeats_a_pooled_study_with_features(analyse, study, cli, m
     assert [page.rows("exclusions")[0][label] for label in CLASSES] == ["0", "0", "1"]
     before, words = (
         result(out, "predictions"),
-        shlex.split(commands(WrittenResults.read(out, "main"))[1]),
+        shlex.split(commands(read_results(out, "main"))[1]),
     )
     monkeypatch.chdir(root)
     assert cli("in", "out", *words[3:], "--nprocs", 1, "--no-reports") == 0

@@ -26,6 +26,7 @@ from bids_ecgcn.report.style import CONTROL, INK, RULE, group_colours
 
 MARKERS = "^osDv"
 TRAINED_ON = "#9aa5b1"
+DISTANCE_BINS = 12
 LAYOUT_STEPS = 80
 MOST_PUSHING = 300  # Nodes in a step of the layout
 
@@ -97,7 +98,8 @@ def motion_correlations(edges: pd.DataFrame) -> Figure:
 def motion_by_distance(edges: pd.DataFrame) -> Figure:
     figure, axes = canvas(height=2.3)
     known = edges.dropna(subset=["r", "distance"])
-    bins = known.groupby(known["distance"].rank(method="first") * 12 // (len(known) + 1))
+    ranks = known["distance"].rank(method="first")
+    bins = known.groupby(ranks * DISTANCE_BINS // (len(known) + 1))
     distance = bins["distance"].median()
     r = bins["r"]
     axes.fill_between(distance, r.quantile(0.25), r.quantile(0.75), color="#cfe2f0", linewidth=0)

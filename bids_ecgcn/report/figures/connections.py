@@ -58,7 +58,7 @@ _CODES = {2: Path.LINETO, 3: Path.CURVE3, 4: Path.CURVE4}  # By the points of a 
 
 
 @dataclass(frozen=True)
-class Key:
+class EdgeKey:
     """What the lines mean."""
 
     signs: Sequence[str]  # Of a positive and a negative effect; empty if effects have no sign
@@ -66,7 +66,7 @@ class Key:
     pale: str = ""
 
 
-def circle(edges: pd.DataFrame, layout: Layout, key: Key) -> Figure:
+def circle(edges: pd.DataFrame, layout: Layout, key: EdgeKey) -> Figure:
     regions = _around(layout)
     named = regions[regions.index.isin([*edges["source"], *edges["target"]])]
     labels = {name: formats.shortened(formats.region(name)) for name in named.index}
@@ -96,7 +96,7 @@ def circle(edges: pd.DataFrame, layout: Layout, key: Key) -> Figure:
 
 
 def draw_edges(
-    axes: Axes, edges: pd.DataFrame, key: Key, route: Callable[[str, str], Path]
+    axes: Axes, edges: pd.DataFrame, key: EdgeKey, route: Callable[[str, str], Path]
 ) -> None:
     """Width shows strength, and colour the sign of the effect. The strongest lie on top."""
     for edge in edges.iloc[::-1].itertuples():
@@ -119,7 +119,7 @@ def _width(strength: float, edges: pd.DataFrame) -> float:
     return float(np.interp(strength, [edges["strength"].min(), edges["strength"].max()], WIDTHS))
 
 
-def edge_key(figure: Figure, edges: pd.DataFrame, key: Key) -> None:
+def edge_key(figure: Figure, edges: pd.DataFrame, key: EdgeKey) -> None:
     """Every colour, width and mark, in columns of two."""
     colours = zip(key.signs, (CASE, CONTROL), strict=False)
     lines = [Line2D([], [], color=c, lw=2, label=formats.shortened(s, 32)) for s, c in colours]
@@ -216,7 +216,7 @@ def _label(axes: Axes, names: Sequence[str], angles: Array, places: Array) -> No
     axes.add_collection(LineCollection(lines, colors=INK, linewidths=0.4), autolim=False)
 
 
-def glass_brain(edges: pd.DataFrame, layout: Layout, key: Key) -> Figure:
+def glass_brain(edges: pd.DataFrame, layout: Layout, key: EdgeKey) -> Figure:
     figure = Figure((PAGE, 2.9), layout="constrained")
     regions = layout.regions.set_index("name")
     shown = regions[regions.index.isin([*edges["source"], *edges["target"]])]
@@ -240,7 +240,7 @@ def outline(view: str) -> Path:
     return Path(np.concat(strokes) * scale + shift, codes)
 
 
-def _view(axes: Axes, view: str, edges: pd.DataFrame, regions: pd.DataFrame, key: Key) -> None:
+def _view(axes: Axes, view: str, edges: pd.DataFrame, regions: pd.DataFrame, key: EdgeKey) -> None:
     coordinates, sides, _, _ = VIEWS[view]
     drawing = outline(view)
     places = regions[coordinates]

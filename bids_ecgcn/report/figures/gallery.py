@@ -1,9 +1,18 @@
-"""The figures of one page, each saved for manuscripts, and what figures have in common."""
+"""The figures of one page, and the helpers that give them one look.
+
+To add a figure:
+
+1. Write a function in this package that takes tables, draws on a `canvas` and returns the figure.
+2. Call it in the page's section, as `gallery.add("name", figures.function(...))`.
+3. Place it in that section's template, with its caption:
+   `{% call parts.figure(pictures.get("name"), "Title") %}The caption.{% endcall %}`.
+
+It is then on the page, and in `group/<name>/figures` as SVG, PDF and PNG.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import cycle
 from typing import Any, cast
 from urllib.parse import quote
@@ -14,7 +23,6 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import Transform, offset_copy
 
 from bids_ecgcn.core import formats
-from bids_ecgcn.parallel.compute import Background
 from bids_ecgcn.report.figures.export import COLUMN, export, styled
 from bids_ecgcn.report.page import data_uri
 from bids_ecgcn.report.results import WrittenResults
@@ -28,51 +36,52 @@ PIXELS_PER_INCH = 124  # On the page
 GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Picture:
-    link: str
+    """A figure as the page shows it."""
+
+    image: str  # An SVG, as a data URI
+    narrow: str  # Another for narrow screens, or empty
+    link: str  # To its file
     width: int
     height: int
     wide: bool
-    image: str = ""  # This and the next are set when the gallery closes
-    narrow: str = ""  # Another for narrow screens, or empty
 
 
 @dataclass(frozen=True)
 class Gallery:
     results: WrittenResults
-    exports: Background
-    pictures: list[tuple[str, Picture]] = field(default_factory=list)
+    pictures: dict[str, Picture] = field(default_factory=dict)  # For the templates, by name
+    files: dict[str, bytes] = field(default_factory=dict)
 
-    def add(self, name: str, figure: Figure, caveat: str = "") -> Picture:
-        """Save `figures/<name>` in every format. What a reader must not miss is written into it."""
-        caveats = ["Simulated data." * self.results.record["Simulated"], caveat]
-        if stamp := " ".join(filter(None, caveats)):
-            figure.suptitle(stamp, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
-        path = self.results.folder.relative_to(self.results.output_dir) / "figures" / f"{name}.svg"
-        width, height = (round(inches * PIXELS_PER_INCH) for inches in figure.get_size_inches())
-        picture = Picture(quote(path.as_posix()), width, height, figure.get_figwidth() > COLUMN)
-        self.pictures.append((name, picture))
-        self.exports.add(partial(export, figure))
-        return picture
-
-    def close(self) -> None:
-        files: dict[str, bytes] = {}
-        for (name, picture), made in zip(self.pictures, self.exports.results(), strict=True):
-            files |= {f"figures/{name}.{end}": content for end, content in made.by_ending.items()}
-            picture.image = data_uri(made.by_ending["svg"], "svg+xml")
-            picture.narrow = data_uri(made.narrow, "svg+xml") if made.narrow else ""
-        add_files(self.results.folder, files)
-        remove_others(self.results.folder, "figures", files)
+    def add(self, name: str, figure: Figure, caveat: str = "") -> None:
+        """`caveat` is written into the figure, so that it stays with a copy of it."""
+        if self.results.simulated:
+            caveat = f"Simulated data. {caveat}".strip()
+        if caveat:
+            figure.suptitle(caveat, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
+        width, height = figure.get_size_inches()  # The export may change it.
+        exported = export(figure)
+        for ending, content in exported.by_ending.items():
+            self.files[f"figures/{name}.{ending}"] = content
+        self.pictures[name] = Picture(
+            image=data_uri(exported.by_ending["svg"], "svg+xml"),
+            narrow=data_uri(exported.narrow, "svg+xml") if exported.narrow else "",
+            link=quote(f"group/{self.results.name}/figures/{name}.svg"),
+            width=round(width * PIXELS_PER_INCH),
+            height=round(height * PIXELS_PER_INCH),
+            wide=width > COLUMN,
+        )
 
 
 @contextmanager
-def open_gallery(results: WrittenResults, exports: Background) -> Iterator[Gallery]:
-    """Figures are to be made inside this block. Their pictures and files are whole after it."""
+def open_gallery(results: WrittenResults) -> Iterator[Gallery]:
+    """Draw inside this block. At its end, the new figures' files replace those of the last page."""
+    gallery = Gallery(results)
     with styled():
-        gallery = Gallery(results, exports)
         yield gallery
-        gallery.close()
+    add_files(results.folder, gallery.files)
+    remove_others(results.folder, "figures", gallery.files)
 
 
 def canvas(width: float = COLUMN, height: float = 2.8) -> tuple[Figure, Axes]:
@@ -81,7 +90,7 @@ def canvas(width: float = COLUMN, height: float = 2.8) -> tuple[Figure, Axes]:
 
 
 def as_pixels(axes: Axes, people: int) -> None:
-    """What has been drawn so far, if it is of so many people that a vector file would be huge."""
+    """Rasterise what has been drawn so far, if so many people would make a vector file huge."""
     for artist in (*axes.lines, *axes.collections):
         artist.set_rasterized(people > MANY_PEOPLE)
 
@@ -89,7 +98,7 @@ def as_pixels(axes: Axes, people: int) -> None:
 def legend(
     owner: Axes | Figure, entries: Sequence[tuple[str, str]], markers: str = "", **options: Any
 ) -> None:
-    """A key of (label, colour) lines, or of `markers` in turn."""
+    """A legend of (label, colour) entries, as lines or else as each of `markers` in turn."""
     handles = [
         Line2D(
             [], [], color=colour, marker=marker, linestyle="" if markers else "-", markersize=4.5
@@ -109,7 +118,7 @@ def label_rows(axes: Axes, names: Sequence[str], shorten: bool = True) -> None:
 
 
 def right_of(axes: Axes) -> Transform:
-    """Places text at x = 1 beside a row, clear of a point that lies on the edge."""
+    """A transform for text to the right of a row, at x = 1, that clears a point on the edge."""
     return offset_copy(axes.get_yaxis_transform(), cast(Figure, axes.figure), x=0.1)
 
 

@@ -137,7 +137,7 @@ def confusion(predictions: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
     return figure
 
 
-def scores(predictions: pd.DataFrame, groups: Mapping[Any, str], units: str) -> Figure:
+def scores(predictions: pd.DataFrame, groups: Mapping[Any, str], units: str, label: str) -> Figure:
     """Of two groups."""
     figure, axes = canvas(height=2.4)
     people = predictions.groupby(row_ids(predictions))[["truth", "score"]].mean()
@@ -148,7 +148,7 @@ def scores(predictions: pd.DataFrame, groups: Mapping[Any, str], units: str) -> 
         axes.stairs(counts, edges, color=colour, linewidth=1.1)
     axes.axvline(0.5, **GUIDE)
     axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    axes.set(xlabel="Mean held-out score", ylabel=units.capitalize())
+    axes.set(xlabel=label, ylabel=units.capitalize())
     _key(figure, {groups[truth]: colour for truth, colour in colours.items()})
     return figure
 
@@ -250,6 +250,7 @@ def variants_forest(
 
 def learning_curve(rows: pd.DataFrame, kind: type[Target], units: str) -> Figure:
     figure, axes = canvas(height=2.4)
+    rows = rows.sort_values("trained_on")
     sizes = rows["trained_on"]
     axes.fill_between(sizes, rows["ci_low"], rows["ci_high"], color=SERIES[0], alpha=0.18, lw=0)
     axes.plot(sizes, rows["mean"], "o-", color=SERIES[0])
