@@ -29,8 +29,9 @@ from bids_ecgcn.core.data import Atlas, AtlasSeries, Cohort
 from bids_ecgcn.core.target import Number, TwoGroups
 from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import plan_folds
+from bids_ecgcn.models.plus.encoder import PRIOR
 from bids_ecgcn.models.plus.ridge import ViewRidge
-from bids_ecgcn.models.plus.training import PRIOR, Plus, TrainingSet, basis_of
+from bids_ecgcn.models.plus.training import Plus, TrainingSet, basis_of
 from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
@@ -117,7 +118,7 @@ def performances(cached, study, fold, designs):
     peer = RidgeCV(np.logspace(-1, 4, 11)).fit(features[train].astype(float), truth[:, 0])
     found = {"peer": tested.performance(peer.predict(features[test]))}
     basis = basis_of(split, inputs)
-    space = Plus().space(inputs, basis, inputs.compute)
+    space = Plus().view_kernels(inputs, basis, inputs.compute)
     memberships = TrainingSet(space, inputs, fold.train, True, 0).ridge.memberships
     for name, without in designs.items():
         kernels = space.kernels[[view not in without for view in space.views]]

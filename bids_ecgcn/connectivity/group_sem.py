@@ -1,55 +1,32 @@
-"""Group effective connectivity, and its solvers.
-
-Everyone's symmetric (region, region) matrices, as the solver of Eq. 1 multiplies by them.
-
-Their arrays are numpy's or torch's, so only operations that the two share are used.
-
-One subject's LASSO for every target at once, solved exactly by finding its sources.
-
-Given a target's sources and their signs, its weights solve a small linear system. As a rule, a
-rough guess shows nearly all of them, and a few rounds of exchanges the rest (Hintermüller et al.
-2002). But a band-passed run has fewer degrees of freedom than a fine atlas has regions. Guesses
-fail on such a matrix, so there the sources are found one by one (Lee et al. 2007).
-
-Group-constrained sparse SEM: Eq. 1 of Jun et al. (2020).
+"""Group effective connectivity: the group-constrained sparse SEM of Jun et al. (2020), Eq. 1.
 
 For each target r, minimise over every subject's weights w_n
 
     sum_n (1 - 2 w_n . G_n[r] + w_n' G_n w_n) / 2 + lambda_r sum_j |w[:, j]|
 
 where G_n is subject n's correlation matrix, and |w[:, j]| is the Euclidean norm of the edge
-j -> r across subjects. Working on correlations weighs every subject equally, however long the scan.
+j -> r across subjects: a group LASSO. Working on correlations weighs every subject equally,
+however long the scan.
 
-The solver is over-relaxed ADMM in Douglas-Rachford form. Inside it, arrays are laid out as
-(subject, target, source), and use only operations that numpy and torch share.
+The solver is over-relaxed ADMM in Douglas-Rachford form, and stops on the duality gap. Inside it,
+arrays are laid out as (subject, target, source), and use only what numpy and torch share.
 """
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from bids_ecgcn.connectivity.correlation import Correlations
+from bids_ecgcn.connectivity.lasso import exact_lasso
 from bids_ecgcn.connectivity.series import blank_missing, compact
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.pieces import empty_table, pieces
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.common import EC_ALPHA, EC_TOLERANCE
-
-# Each step solves for all of a target's sources. With a higher rank, a guess is the faster.
-MAX_RANK = 70
-REGIONS_PER_RANK = 3
-STEPS_PER_RANK = 4
-RANK_TOLERANCE = 1e-10
-SLACK = 1e-9  # Of the penalty, so that the twin of a source is not taken too
-RIDGE = 1e-12  # Keeps a system solvable when a new source is a sum of the others
-GUESSING_STEPS = (16, 64, 256, 1024)  # A target that does not settle gets the next, better guess.
-EXCHANGES_PER_GUESS = 4
-TARGETS_AT_ONCE = 32
 
 RELAXATION = 1.8
 TARGETS_PER_TASK = 64
@@ -65,7 +42,9 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Whole:
+class DenseGrams:
+    """Everyone's Gram matrices, with the operations that the solver needs."""
+
     matrices: Any  # (subject, region, region)
 
     @property
@@ -101,8 +80,8 @@ class Whole:
 
 
 @dataclass(frozen=True, eq=False)
-class Factored:
-    """diagonal x I + scale x F'F. With far fewer volumes than regions, it saves time and room."""
+class FactoredGrams:
+    """The same as diagonal x I + scale x F'F, for far fewer volumes than regions."""
 
     factors: Any  # (subject, volume, region)
     scale: float = 1.0
@@ -156,165 +135,11 @@ class Factored:
         return type(self)(result, -scale, scale)
 
 
-Grams = Whole | Factored
+Grams = DenseGrams | FactoredGrams
 
 
 def worth_factoring(volumes: int, regions: int) -> bool:
     return 2 * volumes < regions
-
-
-def exact_lasso(gram: Array, penalties: Array) -> Array | None:
-    """(source, target) weights, or None where neither method finds them."""
-    corner = int(_highest_rank(gram)) + 1  # Its rank is cheap, and is at most that of the whole.
-    if not _is_real(np.linalg.eigvalsh(gram[:corner, :corner])).all():
-        weights = low_rank_lasso(gram, penalties)
-        if weights is not None:
-            return weights
-    with suppress(np.linalg.LinAlgError):
-        return _by_exchanges(gram, penalties)
-    return None
-
-
-def _highest_rank(gram: Array) -> float:
-    return min(MAX_RANK, len(gram) / REGIONS_PER_RANK)
-
-
-def _is_real(eigenvalues: Array) -> Array:
-    return eigenvalues > RANK_TOLERANCE * eigenvalues[-1]
-
-
-def _by_exchanges(gram: Array, penalties: Array) -> Array | None:
-    """Drop every source whose sign turns, and take every one that pulls by over the penalty."""
-    weights = np.zeros(gram.shape)
-    targets = np.flatnonzero(penalties > 0)
-    if not len(targets):
-        return weights
-    guess = _Guess(gram, penalties)
-    for steps in GUESSING_STEPS:
-        signs = guess.signs(targets, steps)
-        for _ in range(EXCHANGES_PER_GUESS):
-            values = _weights_for(gram, penalties, targets, signs)
-            weights[:, targets] = values.T
-            pull = gram[targets] - values @ gram
-            pull[np.arange(len(targets)), targets] = 0
-            wrong = values * signs < 0
-            wanted = (signs == 0) & (np.abs(pull) > penalties[targets, None] * (1 + SLACK))
-            signs[wrong] = 0
-            signs[wanted] = np.sign(pull[wanted])
-            unsettled = (wrong | wanted).any(axis=1)
-            if not unsettled.any():
-                return weights
-            targets = targets[unsettled]
-            signs = signs[unsettled]
-    return None
-
-
-def _weights_for(gram: Array, penalties: Array, targets: Array, signs: Array) -> Array:
-    """(target, source). Targets with about as many sources are solved together."""
-    values = np.zeros(signs.shape)
-    by_size = np.argsort(np.count_nonzero(signs, axis=1))
-    for rows in np.array_split(by_size, -(-len(targets) // TARGETS_AT_ONCE)):
-        used = signs[rows] != 0
-        sources = np.argsort(~used, axis=1, kind="stable")[:, : used[-1].sum()]
-        slots = rows[:, None], sources
-        values[slots] = _best_weights(gram, penalties, targets[rows], sources, signs[slots])
-    return values
-
-
-class _Guess:
-    """Some steps of over-relaxed ADMM, in single precision."""
-
-    RELAXATION = 1.8
-
-    def __init__(self, gram: Array, penalties: Array) -> None:
-        rho = 5 * np.median(penalties[penalties > 0]) ** 0.8
-        inverse = np.linalg.inv(gram + rho * np.eye(len(gram)))
-        self.step = (self.RELAXATION * rho * inverse).astype(np.float32)
-        self.thresholds = (penalties / rho).astype(np.float32)
-
-    def signs(self, targets: Array, steps: int) -> Array:
-        """(target, source)"""
-        own = (np.arange(len(targets)), targets)
-        own_rows = self.step[targets]
-        state = np.zeros_like(own_rows)
-        weights = np.zeros_like(own_rows)
-        upper = state + self.thresholds[targets, None]
-        for _ in range(steps):
-            moved = (2 * weights - state) @ self.step
-            # Each target enters with the weight -1, which leaves its residual to be minimised.
-            moved -= ((self.RELAXATION + moved[own]) / own_rows[own])[:, None] * own_rows
-            state += moved - self.RELAXATION * weights
-            state[own] = 0
-            weights = state - np.minimum(np.maximum(state, -upper), upper)
-        return np.sign(weights).astype(float)
-
-
-def low_rank_lasso(gram: Array, penalties: Array) -> Array | None:
-    """(source, target) weights, or None where the matrix does not suit the method."""
-    sizes, vectors = np.linalg.eigh(gram)
-    real = _is_real(sizes)
-    if real.sum() > _highest_rank(gram):
-        return None
-    factor = vectors[:, real] * np.sqrt(sizes[real])
-    weights = np.zeros(gram.shape)
-    # Each open target has a row of slots, and a slot with sign 0 is free.
-    targets = np.flatnonzero(penalties > 0)
-    sources = np.zeros((len(targets), 1), int)
-    signs = np.zeros(sources.shape)
-    values = np.zeros(sources.shape)
-    settled = np.ones(len(targets), bool)  # The best weights for the present sources
-    for _ in range(STEPS_PER_RANK * real.sum()):
-        residuals = factor[targets] - (values[:, None] @ factor[sources])[:, 0]
-        pull = residuals @ factor.T
-        rows = np.arange(len(targets))
-        pull[rows, targets] = 0
-        # A source that is in use pulls by its penalty, and rounding would have it taken again.
-        pull[rows[:, None], np.where(signs != 0, sources, targets[:, None])] = 0
-        best = np.abs(pull).argmax(axis=1)
-        strongest = pull[rows, best]
-        done = settled & (np.abs(strongest) <= penalties[targets] * (1 + SLACK))
-        np.add.at(weights, (sources[done], targets[done, None]), values[done])
-        if done.all():
-            return weights
-        if signs[settled].all(axis=1).any():
-            if signs.shape[1] > real.sum():
-                return None
-            sources, signs, values = (np.pad(e, ((0, 0), (0, 1))) for e in (sources, signs, values))
-        free = np.abs(signs[settled]).argmin(axis=1)
-        sources[settled, free] = best[settled]
-        signs[settled, free] = np.sign(strongest[settled])
-        targets, sources, signs, values = (e[~done] for e in (targets, sources, signs, values))
-        settled = _advance(gram, penalties, targets, sources, signs, values)
-    return None
-
-
-def _advance(
-    gram: Array, penalties: Array, targets: Array, sources: Array, signs: Array, values: Array
-) -> Array:
-    """Move `values` towards the best for their `signs`, and free the first that reaches zero.
-
-    Returns which targets went all the way.
-    """
-    goal = _best_weights(gram, penalties, targets, sources, signs)
-    crossing = goal * signs < 0
-    shares = np.divide(values, values - goal, out=np.ones(values.shape), where=crossing)
-    share = shares.min(axis=1, keepdims=True)
-    values += share * (goal - values)
-    freed = crossing & (shares == share)
-    values[freed] = signs[freed] = 0
-    return np.logical_not(crossing.any(axis=1))
-
-
-def _best_weights(
-    gram: Array, penalties: Array, targets: Array, sources: Array, signs: Array
-) -> Array:
-    """Of each target's row of `sources`, if they keep their `signs`. Those of sign 0 get none."""
-    used = signs != 0
-    system = gram.take(sources[:, :, None] * len(gram) + sources[:, None])
-    system *= used[:, :, None] & used[:, None]
-    np.einsum("tii->ti", system)[:] += np.where(used, RIDGE, 1)
-    wanted = used * gram[targets[:, None], sources] - penalties[targets, None] * signs
-    return np.linalg.solve(system, wanted[..., None])[..., 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -366,12 +191,12 @@ def sparse_sem(
 
 
 def _by_active_set(gram: Array, alpha: float) -> tuple[Array | None, float]:
-    penalties = alpha * _largest_penalties(Whole(gram))
+    penalties = alpha * _largest_penalties(DenseGrams(gram))
     weights = exact_lasso(gram[0], penalties)
     targets = np.flatnonzero(penalties)
     if weights is None or not len(targets):
         return None, np.inf
-    problem = _Problem(Whole(gram), penalties, 0, Compute(device="cpu"))
+    problem = _Problem(DenseGrams(gram), penalties, 0, Compute(device="cpu"))
     gaps = _duality_gaps(problem, weights.T[None, targets], targets, gram[:, targets])
     return weights[None], float(gaps.max())
 
@@ -403,7 +228,7 @@ def solve(
     if not (alpha > 0 and tol > 0 and max_iter > 0):
         raise InputError(f"alpha, tol and max_iter must be above 0: {alpha}, {tol}, {max_iter}.")
     compute = (compute or Compute()).with_device_resolved()
-    grams = Whole(gram) if isinstance(gram, np.ndarray) else gram
+    grams = DenseGrams(gram) if isinstance(gram, np.ndarray) else gram
     subjects, regions = grams.shape
     largest = _largest_penalties(grams)
     penalties = alpha * largest
@@ -533,19 +358,21 @@ def _duality_gaps(problem: _Problem, weights: Any, targets: Array, to_target: An
     """Each target's gap, with the scaled residual as the dual point."""
     xp = problem.xp
     rows = np.arange(len(targets))
-    pull = xp.empty_like(weights)  # Each source's covariance with the residual
+    covariance = xp.empty_like(weights)  # Each source's covariance with the residual
     for chunk in problem.chunks(weights):
-        pull[chunk] = to_target[chunk] - problem.gram.times(weights[chunk], chunk)
-    pull[:, rows, targets] = 0
+        covariance[chunk] = to_target[chunk] - problem.gram.times(weights[chunk], chunk)
+    covariance[:, rows, targets] = 0
 
     def over_subjects(left: Any, right: Any) -> Array:
         return problem.get(xp.einsum("ntr,ntr->tr", left, right)).astype(float)
 
     subjects = len(weights)
     penalties = problem.get(problem.penalties)[targets]
-    aligned = over_subjects(weights, pull).sum(axis=1)
+    aligned = over_subjects(weights, covariance).sum(axis=1)
     residual = subjects - over_subjects(weights, to_target).sum(axis=1) - aligned
-    scale = penalties / np.maximum(np.sqrt(over_subjects(pull, pull).max(axis=1)), penalties)
+    scale = penalties / np.maximum(
+        np.sqrt(over_subjects(covariance, covariance).max(axis=1)), penalties
+    )
     penalty = penalties * np.sqrt(over_subjects(weights, weights)).sum(axis=1)
     gaps = (1 - scale) ** 2 * residual / 2 + penalty - scale * aligned
     return np.maximum(gaps, 0) / (subjects / 2)

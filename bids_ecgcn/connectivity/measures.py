@@ -9,7 +9,7 @@ import numpy as np
 from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.correlation import Correlations, partial, pearson
 from bids_ecgcn.connectivity.directed import granger, orientation
-from bids_ecgcn.connectivity.group_sem import Factored, sparse_sem, worth_factoring
+from bids_ecgcn.connectivity.group_sem import FactoredGrams, sparse_sem, worth_factoring
 from bids_ecgcn.connectivity.series import valid
 from bids_ecgcn.connectivity.views import Views, log_correlation, matrix_log
 from bids_ecgcn.core.cache import FeatureCache
@@ -62,7 +62,7 @@ class Connectomes:
 
         def make() -> group_sem.SemSolution:
             if worth_factoring(max(map(len, self.series)), np.shape(self.series[0])[1]):
-                grams = Factored.of(self.series, group_sem.precision(tol))
+                grams = FactoredGrams.of(self.series, group_sem.precision(tol))
                 return group_sem.solve(grams, alpha, tol, self.compute)
             return group_sem.solve(self.correlations.matrices, alpha, tol, self.compute)
 

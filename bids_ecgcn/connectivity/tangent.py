@@ -1,4 +1,9 @@
-"""Tangent-space connectivity (Varoquaux et al. 2010): log(M^-1/2 C M^-1/2) at a group mean M."""
+"""Tangent-space connectivity (Varoquaux et al. 2010): log(M^-1/2 C M^-1/2) at a group mean M.
+
+M is the geometric (Frechet) mean of the matrices C, found by Riemannian gradient descent. A fold's
+mean is close to the whole cohort's, so its tangents follow from the cohort's by a first-order
+perturbation of the matrix logarithm (the Daleckii-Krein formula), without new eigendecompositions.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,13 +44,14 @@ class Spectra:
         compute.map(fill, _chunks(len(subjects)))
         return result
 
-    def way_to(self, reference: Array) -> tuple[Array, Array] | None:
-        """The step to another reference and the rotation between their axes; None unless near."""
+    def geodesic_to(self, reference: Array) -> tuple[Array, Array] | None:
+        """The tangent vector to another reference, and the parallel transport; None unless near."""
         whitener = spectral(self.reference, lambda values: values**-0.5)
         values, vectors = np.linalg.eigh(whitener @ reference @ whitener)
         if np.abs(np.log(values)).max() >= NEAR:
             return None
-        step, back = ((vectors * each) @ vectors.T for each in (np.log(values), values**-0.5))
+        step = (vectors * np.log(values)) @ vectors.T
+        back = (vectors * values**-0.5) @ vectors.T
         rotation = spectral(reference, np.sqrt) @ whitener @ back
         return step.astype("f4"), rotation.astype("f4")
 
@@ -75,16 +81,16 @@ def embed(
     From `known` spectra at a nearby reference, a few products take the place of an eigenproblem.
     """
     compute = compute or Compute()
-    way = known.way_to(reference) if known else None
-    spectra = known if known and way else Spectra.of(subjects, reference, compute)
+    geodesic = known.geodesic_to(reference) if known else None
+    spectra = known if known and geodesic else Spectra.of(subjects, reference, compute)
     tangents = np.empty_like(spectra.vectors)
 
     def fill(chunk: slice) -> None:
         for logs, vectors, out in zip(
             spectra.logs[chunk], spectra.vectors[chunk], tangents[chunk], strict=True
         ):
-            if way:
-                step, rotation = way
+            if geodesic:
+                step, rotation = geodesic
                 moved = np.diag(logs) - vectors.T @ step @ vectors * _curvatures(logs)
                 turned = rotation @ vectors
                 np.matmul(turned @ moved, turned.T, out=out)
@@ -116,7 +122,8 @@ def embed_at_mean(
         gradient = np.tensordot(shares, current.tangents, 1).astype(float)
         if np.abs(gradient).max() < (FOLD_TOLERANCE if start else TOLERANCE):
             break
-        if (size := float(np.linalg.norm(gradient))) > previous:
+        size = float(np.linalg.norm(gradient))
+        if size > previous:
             damping /= 2
         previous = size
         root = spectral(current.reference, np.sqrt)

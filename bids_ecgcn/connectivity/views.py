@@ -1,11 +1,17 @@
 """The default model's views: several descriptions of one scan, each from that scan alone.
 
-A smooth function of many small symmetric matrices, by matrix products alone.
+Most are a windowed matrix logarithm, the mean of log(I + C / RIDGE) over windows of the scan with
+correlation matrices C. Like tangent space, this log-Euclidean embedding (Arsigny et al. 2006) evens
+out strong and weak patterns, but it needs no reference group.
 
-It is a Chebyshev polynomial, taken in baby steps and giant steps (Paterson and Stockmeyer 1973).
-For matrices of 50 rows that is three times as fast as finding their eigenvectors.
+    pearson          The correlation over the whole scan.
+    slow, fast       The windowed logarithm below and above the scan's median frequency.
+    covariance       The same with the regions at their relative amplitudes.
+    amplitude        Each region's log SD, less that of the median region.
+    autocorrelation  Each region's at lag 1, less the mean over regions.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -34,36 +40,43 @@ FLAT = 0.05  # Log amplitudes that vary less were z-scored by another tool
 SUBJECTS_PER_TASK = 16
 
 
-def applied(function: Callable[[Array], Array], matrices: Array, margin: float) -> Array:
-    """Of (matrix, row, row) with no negative eigenvalue. `function` is smooth above -`margin`."""
+def matrix_function(function: Callable[[Array], Array], matrices: Array, margin: float) -> Array:
+    """A function of (matrix, row, row) positive semidefinite matrices, by products alone.
+
+    `function` must be smooth above -`margin`. Its Chebyshev approximation is evaluated in baby
+    steps and giant steps (Paterson and Stockmeyer 1973). For matrices of 50 rows, that is three
+    times as fast as an eigendecomposition.
+    """
     size = max(np.sqrt(np.einsum("nij,nij->n", matrices, matrices).max()), margin)
-    reach = 2 ** float(np.ceil(2 * np.log2(size)) / 2)  # No eigenvalue is beyond it.
-    coefficients = _coefficients(function, reach, margin).astype(matrices.dtype)
+    upper_bound = 2 ** float(np.ceil(2 * np.log2(size)) / 2)  # No eigenvalue is beyond it.
+    coefficients = _coefficients(function, upper_bound, margin).astype(matrices.dtype)
     steps = len(coefficients)
     identity = np.eye(matrices.shape[1], dtype=matrices.dtype)
-    babies = np.empty((steps + 1, *matrices.shape), matrices.dtype)
-    babies[0] = identity
-    babies[1] = matrices * (2 / reach) - identity
-    twice = 2 * babies[1]
+    baby_steps = np.empty((steps + 1, *matrices.shape), matrices.dtype)
+    baby_steps[0] = identity
+    baby_steps[1] = matrices * (2 / upper_bound) - identity
+    twice = 2 * baby_steps[1]
     for n in range(2, steps + 1):
-        np.matmul(twice, babies[n - 1], out=babies[n])
-        babies[n] -= babies[n - 2]
-    terms = np.tensordot(coefficients, babies[:steps], 1)
-    twice = 2 * babies[steps]
+        np.matmul(twice, baby_steps[n - 1], out=baby_steps[n])
+        baby_steps[n] -= baby_steps[n - 2]
+    terms = np.tensordot(coefficients, baby_steps[:steps], 1)
+    twice = 2 * baby_steps[steps]
     for n in range(steps - 1, 1, -1):  # Clenshaw's recurrence, in the giant step
         terms[n - 1] += twice @ terms[n]
         terms[n - 2] -= terms[n]
-    return terms[0] + babies[steps] @ terms[1]
+    return terms[0] + baby_steps[steps] @ terms[1]
 
 
 @cache
-def _coefficients(function: Callable[[Array], Array], reach: float, margin: float) -> Array:
+def _coefficients(function: Callable[[Array], Array], upper_bound: float, margin: float) -> Array:
     """(giant step j, baby step i): of T_j(T_steps(x)) T_i(x), for x from -1 to 1."""
-    steps = int(np.ceil(np.sqrt(DEGREE_PER_ROOT * np.sqrt(reach / margin) + 6)))
+    steps = int(np.ceil(np.sqrt(DEGREE_PER_ROOT * np.sqrt(upper_bound / margin) + 6)))
     points = chebpts1(steps**2)
-    babies = chebvander(points, steps)
-    basis = chebvander(babies[:, steps], steps - 1)[:, :, None] * babies[:, None, :steps]
-    found = np.linalg.solve(basis.reshape(len(points), -1), function((points + 1) * reach / 2))
+    baby_steps = chebvander(points, steps)
+    basis = chebvander(baby_steps[:, steps], steps - 1)[:, :, None] * baby_steps[:, None, :steps]
+    found = np.linalg.solve(
+        basis.reshape(len(points), -1), function((points + 1) * upper_bound / 2)
+    )
     return found.reshape(steps, steps)
 
 
@@ -74,18 +87,18 @@ def log_correlation(series: Array) -> Array:
     motion counts no more than a quiet moment. A missing region's row and column are NaN.
     """
     values, present = compact(series)
-    return blank_missing(windowed_log(_merged(values.astype(np.float32))), present)
+    return blank_missing(windowed_log(_downsampled(values.astype(np.float32))), present)
 
 
 def windowed_log(values: Array) -> Array:
-    """The same for z-scored values with nothing missing."""
+    """`log_correlation` of z-scored (volume, region) values with nothing missing."""
     return mean_log(unit(windows(unit(values, axis=1)), axis=1))
 
 
 def windows(values: Array) -> Array:
-    """(window, volume, region), each centred."""
+    """(window, volume, region): half-overlapping windows of a series, each centred."""
     length = min(WINDOW, len(values))
-    count = 1 + -(-2 * (len(values) - length) // length)
+    count = 1 + math.ceil(2 * (len(values) - length) / length)
     starts = np.linspace(0, len(values) - length, count).round().astype(int)
     cut = values[starts[:, None] + np.arange(length)]
     return cut - cut.mean(axis=1, keepdims=True)
@@ -94,22 +107,23 @@ def windows(values: Array) -> Array:
 def mean_log(cut: Array) -> Array:
     """The mean of log(I + X'X / RIDGE) over windows X."""
     # The (volume, volume) products have the same eigenvalues, and stay small with any atlas.
-    factors = (applied(_gain, cut @ cut.mT, RIDGE) @ cut).reshape(-1, cut.shape[2])
+    factors = (matrix_function(_gain, cut @ cut.mT, RIDGE) @ cut).reshape(-1, cut.shape[2])
     return factors.T @ factors / len(cut)
 
 
 def _gain(eigenvalues: Array) -> Array:
+    """The g for which F = g(XX') X has F'F = log(I + X'X / RIDGE)."""
     return np.sqrt(np.log1p(eigenvalues / RIDGE) / eigenvalues)
 
 
 def matrix_log(matrix: Array) -> Array:
-    """log(I + C / RIDGE) of a ready-made correlation matrix, which is all one window."""
+    """log(I + C / RIDGE) of a precomputed correlation matrix, which is all one window."""
     spectrum, vectors = np.linalg.eigh(np.nan_to_num(matrix).astype(float))
     log = vectors * np.log1p(np.maximum(spectrum, 0) / RIDGE) @ vectors.T
     return blank_missing(log, ~np.isnan(matrix.diagonal())).astype(np.float32)
 
 
-def _merged(values: Array) -> Array:
+def _downsampled(values: Array) -> Array:
     """Average neighbouring volumes of a fast scan, so that a window spans a like stretch of time.
 
     The series itself tells how many: its repetition time may be unknown.
@@ -175,11 +189,11 @@ def _views(series: Array, ordered: bool) -> dict[str, Array]:
     amplitude = np.clip(
         np.log(spreads) - np.median(np.log(spreads)), -MOST_AMPLITUDE, MOST_AMPLITUDE
     )
-    line = np.full((len(series), len(spreads)), np.nan, np.float32)  # Gaps stay as rows of NaN
-    line[volumes] = values / spreads
-    line = _merged_in_time(line) if ordered else line
-    kept = ~np.isnan(line[:, 0])
-    values = line[kept]
+    timeline = np.full((len(series), len(spreads)), np.nan, np.float32)  # Gaps stay as rows of NaN
+    timeline[volumes] = values / spreads
+    timeline = _downsampled_with_gaps(timeline) if ordered else timeline
+    kept = ~np.isnan(timeline[:, 0])
+    values = timeline[kept]
     # Each volume has length 1, so that a burst of motion counts no more than a quiet moment.
     even = unit(values, axis=1)
     even = unit(even - even.mean(axis=0), axis=0)
@@ -190,7 +204,7 @@ def _views(series: Array, ordered: bool) -> dict[str, Array]:
         "amplitude": amplitude if amplitude.std() >= FLAT else amplitude * np.nan,
     }
     if ordered:
-        slow = _slow_half(line, kept)
+        slow = _low_pass(timeline, kept)
         found["slow"] = windowed_log(slow)
         found["fast"] = windowed_log(values - slow)
         found["autocorrelation"] = _autocorrelation(even, kept)
@@ -201,7 +215,7 @@ def _views(series: Array, ordered: bool) -> dict[str, Array]:
 
 
 def _of_matrix(matrix: Array) -> dict[str, Array]:
-    """A ready-made correlation matrix has no frequencies and no amplitudes."""
+    """A precomputed correlation matrix has no frequencies and no amplitudes."""
     log = matrix_log(matrix)
     everywhere = np.ones(len(matrix), bool)
     # The logarithm's diagonal follows the length of the scan, which is unknown.
@@ -211,6 +225,7 @@ def _of_matrix(matrix: Array) -> dict[str, Array]:
 
 
 def _features(name: str, values: Array, present: Array) -> Array:
+    """A view of the `present` regions as a vector over all regions or edges, NaN elsewhere."""
     full = values
     if not present.all():
         full = np.full((len(present),) * values.ndim, np.nan, np.float32)
@@ -222,38 +237,38 @@ def _features(name: str, values: Array, present: Array) -> Array:
     return np.append(edges, full.diagonal() * 0.5**0.5) if name == "covariance" else edges
 
 
-def _merged_in_time(line: Array) -> Array:
-    """Average neighbouring volumes of a fast scan, as many as its autocorrelation allows."""
-    kept = ~np.isnan(line[:, 0])
-    values = line if kept.all() else np.where(kept[:, None], line, 0)
+def _downsampled_with_gaps(timeline: Array) -> Array:
+    """`_downsampled` for a series whose gaps are rows of NaN."""
+    kept = ~np.isnan(timeline[:, 0])
+    values = timeline if kept.all() else np.where(kept[:, None], timeline, 0)
     step = 1
     most = min(MOST_MERGED, kept.sum() // WINDOW)
     while step < most:
         lag = step + 1
         pairs = (kept[lag:] & kept[:-lag]).sum()
-        if np.vdot(values[lag:], values[:-lag]) <= REDUNDANT * pairs * line.shape[1]:
+        if np.vdot(values[lag:], values[:-lag]) <= REDUNDANT * pairs * timeline.shape[1]:
             break
         step = lag
     if step == 1:
-        return line
-    starts = np.arange(0, len(line), step)
+        return timeline
+    starts = np.arange(0, len(timeline), step)
     counts = np.add.reduceat(kept.astype(np.float32), starts)[:, None]
     return np.add.reduceat(values, starts) / np.where(counts > 0, counts, np.nan)
 
 
-def _slow_half(line: Array, kept: Array) -> Array:
-    """The kept volumes of the frequencies that hold the lower half of the power.
+def _low_pass(timeline: Array, kept: Array) -> Array:
+    """The kept volumes, low-pass filtered at the median frequency, which halves the power.
 
     The series itself says where to split, as its repetition time may be unknown.
     """
-    values = line[kept]
-    place = np.interp(np.arange(len(line)), np.flatnonzero(kept), np.arange(len(values)))
+    values = timeline[kept]
+    place = np.interp(np.arange(len(timeline)), np.flatnonzero(kept), np.arange(len(values)))
     share = (place % 1).astype(np.float32)[:, None]  # Gaps are bridged by straight lines
     bridged = values[place.astype(int)] * (1 - share) + values[np.ceil(place).astype(int)] * share
     spectrum = np.fft.rfft(bridged, axis=0)
     power = np.square(np.abs(spectrum)).sum(axis=1).cumsum()
     spectrum[np.searchsorted(power, power[-1] / 2) + 1 :] = 0
-    return np.fft.irfft(spectrum, len(line), axis=0)[kept]
+    return np.fft.irfft(spectrum, len(timeline), axis=0)[kept]
 
 
 def _autocorrelation(values: Array, kept: Array) -> Array:

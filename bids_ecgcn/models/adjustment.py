@@ -1,10 +1,9 @@
-"""Phenotypes as regressors, and their removal from features.
+"""Phenotypes as regressors, and their removal from features, as estimated in training subjects.
 
-Take covariates and site effects out of features, as estimated in training subjects alone.
-
-Site effects follow ComBat (Johnson et al. 2007; Fortin et al. 2018). Diagnoses play no part.
-It is written here because a saved model must apply it to one person, from any site, which the
-libraries refuse.
+A `Term` codes a category as indicators, and a number as a linear spline. An `Adjustment` regresses
+covariates out of features, and removes site effects by ComBat (Johnson et al. 2007; Fortin et al.
+2018). Diagnoses play no part. ComBat is written here because a saved model must apply it to one
+person, from any site, which the libraries refuse.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -117,7 +116,7 @@ def _furthest(values: Array) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Sites:
+class ComBat:
     """Each site's shift and scale. Someone from any other site is left as they are."""
 
     term: Term
@@ -148,7 +147,7 @@ class Sites:
 
 
 def _shrunk_effects(values: Array) -> tuple[Array, Array]:
-    """One site's means and SDs of standardised features, each drawn towards the other features'."""
+    """One site's (feature,) means and SDs of standardised features, by empirical Bayes."""
     size = len(values)
     means = values.mean(axis=0, dtype=float)
     variances = values.var(axis=0, ddof=1, dtype=float)
@@ -170,7 +169,7 @@ class Adjustment:
     mean: Array  # (feature,)
     covariates: tuple[Term, ...]
     slopes: Array  # (membership, feature)
-    sites: Sites | None = None
+    sites: ComBat | None = None
 
     @classmethod
     def fit(cls, values: Array, phenotypes: pd.DataFrame, settings: AdjustmentSettings) -> Self:
@@ -189,7 +188,7 @@ class Adjustment:
             result = replace(result, slopes=rows @ np.nan_to_num(values - mean))
         if site:
             residuals = result(values, phenotypes)
-            result = replace(result, sites=Sites.fit(residuals, site[0], phenotypes))
+            result = replace(result, sites=ComBat.fit(residuals, site[0], phenotypes))
         return result
 
     @property
@@ -198,7 +197,7 @@ class Adjustment:
 
     def __getitem__(self, features: slice) -> Self:
         """For some of the features."""
-        sites = self.sites and Sites(
+        sites = self.sites and ComBat(
             self.sites.term, self.sites.shifts[:, features], self.sites.scales[:, features]
         )
         return type(self)(self.mean[features], self.covariates, self.slopes[:, features], sites)
@@ -226,5 +225,5 @@ class Adjustment:
         sites = state.values["Sites"]
         covariates = tuple(map(Term.from_state, state.values["Covariates"]))
         if sites:
-            sites = Sites(Term.from_state(sites), arrays["site_shifts"], arrays["site_scales"])
+            sites = ComBat(Term.from_state(sites), arrays["site_shifts"], arrays["site_scales"])
         return cls(arrays["mean"], covariates, arrays["slopes"], sites)

@@ -32,7 +32,7 @@ NOTHING_SELECTED = "No connection was selected, so everyone got the training set
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """What a training set settles of the way from anyone's data to features."""
+    """The preprocessing that was fitted on a training set: from anyone's data to features."""
 
     measure: str | None  # None for the user's own measures alone
     reference: Array | None

@@ -1,4 +1,9 @@
-"""Kernel ridge regression: with far more edges than subjects, the dual form is the smaller one."""
+"""Kernel ridge regression: with far more edges than subjects, the dual form is the smaller one.
+
+The duals are a = (K + lambda I)^-1 y. A subject's error in the fit without them is a_i divided by
+the inverse's diagonal (Allen's PRESS), so leave-one-out validation costs no further fit. A family
+is left out together by the inverse's block for its members.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -25,7 +30,7 @@ MOST_FACTORISED = 2000  # For more subjects, a few inverses cost less than the e
 
 
 class Solver(ABC):
-    """The inverse of a regularised kernel, less its free directions; or one for each column."""
+    """(K + lambda I)^-1 with a free intercept. Each column of outcomes may have its own K."""
 
     @abstractmethod
     def __matmul__(self, truth: Array) -> Array:
@@ -40,8 +45,8 @@ class Solver(ABC):
         """(column, member, member), or (1, member, member)."""
 
     @abstractmethod
-    def freed(self, directions: Array, variance: float) -> Self:
-        """The same for the kernel plus variance x directions @ directions.T."""
+    def with_random_effects(self, directions: Array, variance: float) -> Self:
+        """The solver for K + variance x DD', where D are (subject, direction) regressors."""
 
     def errors(self, duals: Array, families: Sequence[Array]) -> Array:
         """Each subject's error in the fit without them, and without their family."""
@@ -54,7 +59,7 @@ class Solver(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Inverse(Solver):
-    """root @ root.T - removed @ removed.T"""
+    """One inverse, as root @ root.T - removed @ removed.T: Cholesky, then low-rank updates."""
 
     root: Array | None  # None for the identity
     removed: Array  # (subject, direction)
@@ -68,7 +73,9 @@ class Inverse(Solver):
         system[np.diag_indices(len(system))] += noise
         factor = linalg.cholesky(system.T, overwrite_a=True, check_finite=False)
         root, _ = linalg.get_lapack_funcs("trtri", [factor])(factor, overwrite_c=True)
-        return cls(root, np.empty((len(root), 0))).freed(np.ones((len(root), 1)), np.inf)
+        return cls(root, np.empty((len(root), 0))).with_random_effects(
+            np.ones((len(root), 1)), np.inf
+        )
 
     @classmethod
     def identity(cls, subjects: int) -> Self:
@@ -87,7 +94,7 @@ class Inverse(Solver):
         root = np.eye(len(members)) if self.root is None else self.root[members]
         return (root @ root.T - self.removed[members] @ self.removed[members].T)[None]
 
-    def freed(self, directions: Array, variance: float) -> Self:
+    def with_random_effects(self, directions: Array, variance: float) -> Self:
         """By Woodbury's identity."""
         images = self @ directions
         root = np.linalg.cholesky(directions.T @ images + np.eye(directions.shape[1]) / variance)
@@ -141,7 +148,7 @@ class KernelRidge:
 
 
 def best_by_descent(kernel: Array, groups: Array, truth: Array) -> tuple[int, Array, Array]:
-    """The same for many subjects: downhill from the penalty that suits a part of them."""
+    """`KernelRidge.best` for many subjects: a local search, from the best penalty of a sample."""
     some = evenly_spaced(len(kernel), MOST_FACTORISED)
     families = families_of(groups)
     best = KernelRidge.of(kernel[np.ix_(some, some)], groups[some]).best(truth[some])[0]

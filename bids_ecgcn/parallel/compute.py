@@ -1,4 +1,4 @@
-"""Where work runs, and how its progress is shown."""
+"""Where work runs: in threads, in processes or on a cluster, with its progress shown."""
 
 import gc
 import logging
@@ -163,6 +163,8 @@ def _show_progress(results: Iterable[Result], total: int, description: str) -> I
 
 @dataclass
 class Background:
+    """Tasks that helper processes start on while the caller goes on with its own work."""
+
     offer: Callable[[Task], Future[Any]]
     tasks: list[tuple[Task, Future[Any]]] = field(default_factory=list)
 

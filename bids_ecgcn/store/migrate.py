@@ -29,9 +29,9 @@ from bids_ecgcn.inputs.atlases.files import Unavailable
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS, ColumnKind, PhenotypeEncoder
 from bids_ecgcn.inputs.processing import Processing, processing_of, scanner_of
-from bids_ecgcn.models.adjustment import Adjustment, Sites, Term
+from bids_ecgcn.models.adjustment import Adjustment, ComBat, Term
 from bids_ecgcn.models.base import Inputs
-from bids_ecgcn.models.plus.fitted import gram_matrices
+from bids_ecgcn.models.plus.encoder import gram_matrices
 from bids_ecgcn.settings.participant import QualityRules
 from bids_ecgcn.signal.quality import Quality, Rule, region_rules, rules_in, volume_rules
 
@@ -345,7 +345,7 @@ class VersionOne:
                 arrays[adjusted["mean"]],
                 tuple(map(term, adjusted["covariates"])),
                 arrays[adjusted["slopes"]],
-                sites and Sites(term(sites["term"]), *named(sites, "shifts", "scales")),
+                sites and ComBat(term(sites["term"]), *named(sites, "shifts", "scales")),
             ),
             arrays[encoder["spreads"]],
             arrays[encoder["deviations"]],

@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from bids_ecgcn import GroupSparseEC, InputError, sparse_sem
-from bids_ecgcn.connectivity.group_sem import exact_lasso, low_rank_lasso
+from bids_ecgcn.connectivity.lasso import exact_lasso, low_rank_lasso
 from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import planted
 

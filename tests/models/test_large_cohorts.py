@@ -10,7 +10,7 @@ from scipy import optimize, special
 
 import bids_ecgcn
 from bids_ecgcn.connectivity import group_sem
-from bids_ecgcn.connectivity.group_sem import Factored
+from bids_ecgcn.connectivity.group_sem import FactoredGrams
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.core import cache, pieces
 from bids_ecgcn.core.target import MIN_SLOPE, Link
@@ -27,7 +27,7 @@ def test_few_volumes_give_the_same_group_ec_without_the_matrices():
     series = [each[: 12 + n] for n, each in enumerate(planted(6, 40)[0])]
     series[2][:, 3], series[4][5] = np.nan, np.nan
     whole = group_sem.solve(Connectomes(series).correlations.matrices, tol=1e-9)
-    factored = group_sem.solve(Factored.of(series, float), tol=1e-9)
+    factored = group_sem.solve(FactoredGrams.of(series, float), tol=1e-9)
     np.testing.assert_allclose(factored.weights, whole.weights, atol=1e-4)
     np.testing.assert_allclose(Connectomes(series).ec.weights, whole.weights, atol=3e-3)
     assert np.abs(whole.weights).max() > 0.1

@@ -16,7 +16,7 @@ from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.evaluation.permutation import permutation_test
 from bids_ecgcn.models.base import Inputs, Split, State
-from bids_ecgcn.models.plus import fitted as ec
+from bids_ecgcn.models.plus import encoder as ec
 from bids_ecgcn.models.plus import ridge
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.training import Plus
@@ -76,7 +76,7 @@ def test_the_length_of_a_scan_is_not_learnt():
 
 def test_the_ec_view_is_what_the_groups_weights_leave():
     views = inputs_of(planted(12, 5)[0]).connectomes.views(True)
-    model, logs = ec.GroupModel.fit(views, np.arange(10), 0.1, 5, Compute()), views.logs(slice(12))
+    model, logs = ec.GroupEc.fit(views, np.arange(10), 0.1, 5, Compute()), views.logs(slice(12))
     assert model.weights[0, 2] > 0.05 and not model.weights.diagonal().any()
     gram, rest = ec.gram_matrices(logs), np.eye(5) - model.weights
     expected = rest.T @ (gram[11] - gram[:10].mean(axis=0)) @ rest

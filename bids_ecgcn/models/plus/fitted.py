@@ -1,173 +1,37 @@
-"""A fitted ecgcn-plus, and its forward pass.
+"""A fitted ecgcn-plus, and the forward pass that scores anyone.
 
-A fitted ecgcn-plus, and the one forward pass that scores held-out and new people alike.
+    decision = sum over parts of features @ weights + memberships @ shifts
+    score = link(decision)
 
 It holds weights, and means over several people; nothing of any one of them.
 """
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.connectivity import group_sem
-from bids_ecgcn.connectivity.series import mean_of_present
-from bids_ecgcn.connectivity.views import OF_EDGES, OF_REGIONS, Views
-from bids_ecgcn.core.data import Array, Block, Cohort, Edges
+from bids_ecgcn.connectivity.views import OF_EDGES
+from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import listing
-from bids_ecgcn.core.pieces import column_pieces, empty_table, evenly_spaced, pieces
+from bids_ecgcn.core.pieces import pieces
 from bids_ecgcn.core.target import Link
 from bids_ecgcn.models.adjustment import (
-    MIN_MEMBERS,
     Adjustment,
     Term,
     centred_memberships,
     each_times,
 )
 from bids_ecgcn.models.base import Inputs, State
-from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.models.plus.encoder import Encoder, GroupEc, Part
 
-SHRINKAGE = 0.5  # Towards the identity, before Eq. 1
-SUBJECTS = 128  # So many settle the group's mean weights
-GAP = 1e-3
-VALUES_AT_ONCE = 2**17  # They stay in cache
-TINY = 1e-20
-
-OWN = "features"  # The view of the user's own measures
 FAR_SDS = 6  # An own measure so far from its mean is likelier to be in other units
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False)
-class GroupModel:
-    mean: Array  # (region, region): the mean Gram matrix
-    weights: Array  # (source, target): the mean solution of Eq. 1
-
-    @classmethod
-    def fit(cls, views: Views, basis: Array, alpha: float, fewest: int, compute: Compute) -> Self:
-        """Regions that under `fewest` of the subjects have count as uncorrelated."""
-        gram = gram_matrices(views.logs(basis[evenly_spaced(len(basis), SUBJECTS)]))
-        gram[:, (~np.isnan(gram)).sum(axis=0) < fewest] = np.nan
-        mean = mean_of_present(gram)
-        gram[np.isnan(gram)] = 0
-        solution = group_sem.solve(gram, alpha, GAP, Compute(compute.workers))
-        return cls(mean, solution.weights.mean(axis=0))
-
-    def __call__(self, views: Views, compute: Compute) -> Array:
-        """(subject, pair): (I - W)' (G - mean) (I - W), with NaN for a missing region's pairs.
-
-        If the group's weights W held for a person, their regions' own inputs would covary by this
-        much more than the group's do.
-        """
-        pairs = Edges(len(self.mean), directed=False)
-        inputs = np.eye(len(self.mean), dtype=np.float32) - self.weights
-        result = empty_table(len(views.log_edges), pairs.count)
-        size = max(1, VALUES_AT_ONCE // self.mean.size)
-
-        def fill(start: int) -> None:
-            departures = gram_matrices(views.logs(slice(start, start + size)))
-            departures -= self.mean
-            missing = np.isnan(departures)
-            departures[missing] = 0
-            departures = inputs.T @ departures @ inputs
-            departures[missing] = np.nan
-            result[start : start + size] = pairs.vectorize(departures)
-
-        compute.map(fill, range(0, len(result), size))
-        return result
-
-
-def gram_matrices(logs: Array) -> Array:
-    """What stands for correlation in Eq. 1: a unit diagonal, then halfway to the identity."""
-    factors = np.maximum(np.einsum("nii->ni", logs), TINY) ** -0.5
-    gram = logs * ((1 - SHRINKAGE) * factors)[:, :, None]
-    gram *= factors[:, None, :]
-    np.einsum("nii->ni", gram)[:] = 1
-    return gram
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """One view in one atlas."""
-
-    view: str
-    atlas: int  # Its position in the cohort's
-    adjustment: Adjustment
-    deviations: Array  # (feature,): standard deviations in training; 0 for a feature not in use
-
-    @classmethod
-    def fit(cls, view: str, atlas: int, values: Array, inputs: Inputs, basis: Array) -> Self:
-        """From the `basis` rows of everyone's values. What few of those have is not used."""
-        known = inputs.cohort.phenotypes.iloc[basis]
-        values = values if len(basis) == len(values) else values[basis]
-        columns = column_pieces(values.shape[1], len(values))
-        lacking = np.concat([np.isnan(values[:, some]).sum(axis=0) for some in columns])
-        rare = len(basis) - lacking < min(MIN_MEMBERS, len(basis))
-        if rare.any():
-            values = np.where(rare, np.nan, values)
-        adjustment = Adjustment.fit(values, known, inputs.settings)
-        unscaled = cls(view, atlas, adjustment, np.ones(values.shape[1], np.float32))
-        centred = (unscaled[some].features(values[:, some], known) for some in columns)
-        squares = np.concat([np.einsum("nf,nf->f", each, each) for each in centred])
-        return replace(unscaled, deviations=np.sqrt(squares / len(basis)))
-
-    def __getitem__(self, features: slice) -> Self:
-        """For some of the features."""
-        deviations = self.deviations[features]
-        return replace(self, adjustment=self.adjustment[features], deviations=deviations)
-
-    def features(self, values: Array, phenotypes: pd.DataFrame) -> Array:
-        """Centred, with 0 for what is missing or not in use."""
-        features = self.adjustment(values, phenotypes)
-        features[np.isnan(features)] = 0
-        features[:, np.flatnonzero(self.deviations == 0)] = 0
-        # Own measures can have any units. To z-score edges would blow up those that are noise.
-        if self.view == OWN:
-            features /= np.where(self.deviations > 0, self.deviations, np.inf)
-        return features
-
-
-def as_blocks(view: str, position: int, values: Array, cohort: Cohort) -> list[Block]:
-    """A part's (row, feature) values, by what they describe: connections, regions or neither."""
-    if view == OWN and cohort.features:
-        return [replace(cohort.features, values=values)]
-    atlas = cohort.atlases[position].atlas
-    regions = tuple(atlas.names)
-    edges = Edges(len(atlas.names), directed=False)
-    if view in OF_REGIONS:
-        return [Block(view, values, atlas, columns=regions)]
-    of_pairs, diagonal = np.hsplit(values, [edges.count])
-    variances = [Block("variance", diagonal, atlas, columns=regions)] if diagonal.size else []
-    return [Block(view, of_pairs, atlas, edges), *variances]
-
-
-@dataclass(frozen=True, eq=False)
-class Encoder:
-    """All that was fitted without labels."""
-
-    ordered: bool  # Whether the views that need neighbouring volumes are in use
-    group_models: tuple[GroupModel, ...]  # For each atlas; none without EC
-    parts: tuple[Part, ...]
-    graph: tuple[Term, ...]
-
-    def raw(self, inputs: Inputs, compute: Compute) -> Iterator[tuple[str, int, Array]]:
-        """Each part's view, atlas and (subject, feature) values."""
-        for atlas, people in enumerate(inputs.by_atlas):
-            views = people.views(self.ordered)
-            yield from ((name, atlas, values) for name, values in views.tables.items())
-            if self.group_models:
-                yield "ec", atlas, self.group_models[atlas](views, compute)
-        if inputs.cohort.features:
-            yield OWN, 0, inputs.cohort.features.values
-
-    def __call__(self, inputs: Inputs) -> list[Array]:
-        pairs = zip(self.parts, self.raw(inputs, inputs.compute), strict=True)
-        return [part.features(values, inputs.cohort.phenotypes) for part, (*_, values) in pairs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +59,8 @@ class FittedPlus:
 
     def _forward(self, inputs: Inputs) -> tuple[list[Array], Array]:
         """Each part's features, and the decisions."""
-        if far := self.far_measures(inputs):
+        far = self.far_measures(inputs)
+        if far:
             log.warning("Far outside the training range, so check the units: %s.", listing(far))
         features = self.encoder(inputs)
         return features, self.decisions(features, inputs.cohort.phenotypes)
@@ -249,7 +114,7 @@ class FittedPlus:
         """The form in which it is saved. docs/formats.md describes it."""
         encoder = self.encoder
         arrays = {"graph/shifts": self.shifts}
-        for atlas, model in enumerate(encoder.group_models):
+        for atlas, model in enumerate(encoder.group_ec):
             arrays |= {f"{atlas}/group/mean": model.mean, f"{atlas}/group/weights": model.weights}
         for part, weights in zip(encoder.parts, self.weights, strict=True):
             own = {**part.adjustment.state().arrays, "deviations": part.deviations}
@@ -273,7 +138,7 @@ class FittedPlus:
         values = state.values
         parts = []
         weights = []
-        group_models = []
+        group_ec = []
         for each in values["Views"]:
             view = each["View"]
             atlas = each["Atlas"]
@@ -282,9 +147,9 @@ class FittedPlus:
             parts.append(Part(view, atlas, adjustment, own["deviations"]))
             weights.append(own["weights"])
             if view == "ec":
-                group_models.append(GroupModel(**_under(f"{atlas}/group/", state.arrays)))
+                group_ec.append(GroupEc(**_under(f"{atlas}/group/", state.arrays)))
         graph = tuple(map(Term.from_state, values["Graph"]))
-        encoder = Encoder(values["VolumesInOrder"], tuple(group_models), tuple(parts), graph)
+        encoder = Encoder(values["VolumesInOrder"], tuple(group_ec), tuple(parts), graph)
         link = Link(values["Curve"], values["Slope"], np.array(values["Intercept"]))
         return cls(encoder, weights, state.arrays["graph/shifts"], link)
 

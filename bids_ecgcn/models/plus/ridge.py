@@ -1,18 +1,18 @@
-"""The ridge regression of ecgcn-plus.
+"""The ridge regression of ecgcn-plus: a Gaussian process on a weighted sum of kernels.
 
-Ridge regressions on many mixtures of a few kernels, without an inverse for each.
+    y = f + M b + noise,   f ~ N(0, sum_v theta_v K_v),   b ~ N(0, FREE I),   noise ~ N(0, lambda I)
 
-Every permutation of the labels weighs the views its own way. Along the eigenvectors of the even
-mixture all those mixtures are nearly diagonal, so a few steps of conjugate gradients solve them,
+The K_v are the views' kernels, and the intercept is free. M holds the subjects' centred memberships
+of sites and ages, whose effects b are hardly penalised. That is a linear convolution over the
+population graph A = M (M'M + I / FREE)^-1 M', where Ax is the mean of x over a person's neighbours:
+the weights are fitted to x - Ax.
+
+The theta_v and lambda have log-normal hyperpriors, and take one Newton step up the marginal
+likelihood of the training labels (Rasmussen and Williams 2006, section 5.4).
+
+Each permutation of the labels has its own theta_v. In the eigenbasis of the kernels' plain sum, all
+those mixtures are nearly diagonal. So preconditioned conjugate gradients solve them in a few steps,
 and all permutations take each step in one matrix product.
-
-Ridge regression on a sum of views, with a linear convolution over the population graph.
-
-With M the subjects' centred memberships of sites and ages, the graph is
-A = M (M'M + I / FREE)^-1 M'. So Ax is the mean of x over a person's neighbours. The weights are
-fitted to x - Ax, which takes from each person what their neighbours share.
-
-The intercept is free, so it does not matter on whom the kernels were centred.
 """
 
 from dataclasses import dataclass, replace
@@ -31,16 +31,15 @@ TOLERANCE = 0.1  # Of the residual, relative to the first
 MOST_STEPS = 100
 TINY = 1e-30
 
-NOISE = 0.5
-# Of the logarithm of a view's weight
-PRIOR_SD = 1.0
+NOISE = 0.5  # The prior median of lambda
+PRIOR_SD = 1.0  # Of the logarithms of lambda and the theta_v
 LARGEST_STEP = 1.5
 FREE = 100  # The prior variance of what neighbours share: next to no penalty
-ADAPTING_SUBJECTS = 2000  # So many settle the views' weights
+ADAPTING_SUBJECTS = 2000  # The views' weights are estimated on a sample of this size
 
 
 @dataclass(frozen=True, eq=False)
-class Axes:
+class Eigenbasis:
     """The eigenvectors of the kernels' sum. The constant one is left out, to free the intercept."""
 
     vectors: Array  # (subject, axis)
@@ -57,42 +56,46 @@ class Axes:
 
 
 @dataclass(frozen=True, eq=False)
-class Mixtures(Solver):
-    """A system for each column. Leaving out takes it to be diagonal, but for free directions."""
+class ConjugateGradients(Solver):
+    """Solves a different mixture of the kernels for each column of outcomes.
 
-    axes: Axes
+    The preconditioner is the mixture's diagonal in the eigenbasis, plus the random effects. It also
+    stands in for the inverse in the leave-one-out errors.
+    """
+
+    axes: Eigenbasis
     factors: Array  # (view, column)
     noise: Array  # (column,)
     free: Array  # (axis, direction)
     variance: float = 1.0  # Along those
 
     @classmethod
-    def of(cls, axes: Axes, factors: Array, noise: Array) -> Self:
+    def of(cls, axes: Eigenbasis, factors: Array, noise: Array) -> Self:
         none = np.empty((axes.vectors.shape[1], 0), np.float32)
         return cls(axes, factors.astype(np.float32), noise.astype(np.float32), none)
 
-    def freed(self, directions: Array, variance: float) -> Self:
+    def with_random_effects(self, directions: Array, variance: float) -> Self:
         free = self.axes.vectors.T @ directions.astype(np.float32)
         return replace(self, free=free, variance=variance)
 
     def __matmul__(self, truth: Array) -> Array:
         residual = self.axes.vectors.T @ truth.astype(np.float32)
         solution = np.zeros_like(residual)
-        way = self._roughly_solved(residual)
-        first = size = np.einsum("ac,ac->c", residual, way)
+        direction = self._preconditioned(residual)
+        first = size = np.einsum("ac,ac->c", residual, direction)
         for _ in range(MOST_STEPS):
-            image = self._times(way)
-            step = size / (np.einsum("ac,ac->c", way, image) + TINY)
-            solution += step * way
+            image = self._times(direction)
+            step = size / (np.einsum("ac,ac->c", direction, image) + TINY)
+            solution += step * direction
             residual -= step * image
-            rest = self._roughly_solved(residual)
+            preconditioned = self._preconditioned(residual)
             before = size
-            size = np.einsum("ac,ac->c", residual, rest)
+            size = np.einsum("ac,ac->c", residual, preconditioned)
             if (size <= TOLERANCE**2 * first).all():
                 break
-            way = rest + size / (before + TINY) * way
+            direction = preconditioned + size / (before + TINY) * direction
         # This last correction costs nothing, and settles the free directions.
-        return self.axes.vectors @ (solution + rest)
+        return self.axes.vectors @ (solution + preconditioned)
 
     def diagonal(self) -> Array:
         vectors = self.axes.vectors
@@ -109,7 +112,7 @@ class Mixtures(Solver):
             image += kernel @ (factor * duals)
         return image
 
-    def _roughly_solved(self, residual: Array) -> Array:
+    def _preconditioned(self, residual: Array) -> Array:
         along = self.free.T @ (self._gains * residual)
         shares = self._roots.mT @ (self._roots @ along.T[..., None])
         return self._gains * (residual - self.free @ shares[..., 0].T)
@@ -155,33 +158,37 @@ class ViewRidge:
         self.memberships = memberships
         self.groups = pd.factorize(groups[train])[0]
         self.families = families_of(self.groups)
-        self.around = memberships[train]
+        self.training_memberships = memberships[train]
         self.some = evenly_spaced(len(train), ADAPTING_SUBJECTS)
-        self.adapting = _among(kernels, train[self.some])
+        self.adapting = _submatrix(kernels, train[self.some])
         prior = Inverse.of(self.adapting.sum(axis=0), NOISE)
         self.prior = prior.block(np.arange(len(self.some)))[0].astype(np.float32)
         self.traces = np.append(np.tensordot(self.adapting, self.prior), NOISE * self.prior.trace())
 
     def fit(self, truth: Array) -> RidgeSolution:
-        """From `Target.columns`."""
+        """Fit the training subjects' (subject, column) outcomes, which are `Target.columns`."""
         truth = truth - truth.mean(axis=0)
-        factors = self._adapted(truth[self.some], truth.shape[1])
+        factors = self._hyperparameters(truth[self.some], truth.shape[1])
         mixed = np.tensordot(factors[:-1, 0].astype(np.float32), self.kernels, 1)
-        plain = Inverse.of(_among(mixed, self.train), NOISE * factors[-1, 0])
+        plain = Inverse.of(_submatrix(mixed, self.train), NOISE * factors[-1, 0])
         return self._solved(truth, factors, plain)
 
     def fit_each(self, truths: Array, columns: int) -> RidgeSolution:
         """The same to about 1% for many outcomes of `columns` columns, side by side."""
         truths = truths - truths.mean(axis=0)
-        factors = self._adapted(truths[self.some], columns, len(self.some) == len(self.train))
-        plain = Mixtures.of(self._axes, factors[:-1], NOISE * factors[-1])
+        factors = self._hyperparameters(
+            truths[self.some], columns, len(self.some) == len(self.train)
+        )
+        plain = ConjugateGradients.of(self._axes, factors[:-1], NOISE * factors[-1])
         return self._solved(truths, factors, plain)
 
     def left_out(self, truth: Array, solution: RidgeSolution) -> Array:
         """(training subject, column) decisions, from the fits without each one's group."""
         truth = truth - truth.mean(axis=0)
         errors = solution.errors
-        high_pass = Inverse.identity(len(truth)).freed(self.around, FREE)
+        high_pass = Inverse.identity(len(truth)).with_random_effects(
+            self.training_memberships, FREE
+        )
         neighbours = errors - high_pass.errors(high_pass @ errors, self.families)
         own = solution.filtered.errors(solution.duals, self.families)
         return truth - own - neighbours - others_mean(truth, self.groups)
@@ -191,7 +198,9 @@ class ViewRidge:
         return self._decided(solution, self.kernels[:, subjects], self.memberships[subjects])
 
     def training_mean(self, solution: RidgeSolution) -> Array:
-        return self._decided(solution, self._means[:, None], self.around.mean(axis=0)[None])[0]
+        return self._decided(
+            solution, self._means[:, None], self.training_memberships.mean(axis=0)[None]
+        )[0]
 
     def placed(self, duals: Array) -> Array:
         """Everyone's duals, which are 0 outside the training set."""
@@ -204,18 +213,18 @@ class ViewRidge:
         return (by_view * solution.factors[:-1, None]).sum(axis=0) + memberships @ solution.shifts
 
     def _solved(self, truth: Array, factors: Array, plain: Solver) -> RidgeSolution:
-        around = self.around
-        filtered = plain.freed(around, FREE)
+        memberships = self.training_memberships
+        filtered = plain.with_random_effects(memberships, FREE)
         duals = filtered @ truth
         # The fit also learns the neighbours' mean outcome, which is no finding of imaging. Keep of
         # it only what imaging predicts, by taking away their mean error without the graph.
-        errors = plain.errors(plain @ truth if around.size else duals, self.families)
+        errors = plain.errors(plain @ truth if memberships.size else duals, self.families)
         errors = errors + others_mean(truth, self.groups)
-        precision = around.T @ around + np.eye(around.shape[1]) / FREE
-        shifts = FREE * around.T @ duals - np.linalg.solve(precision, around.T @ errors)
+        precision = memberships.T @ memberships + np.eye(memberships.shape[1]) / FREE
+        shifts = FREE * memberships.T @ duals - np.linalg.solve(precision, memberships.T @ errors)
         return RidgeSolution(factors, duals, shifts, errors, filtered)
 
-    def _adapted(self, truths: Array, columns: int, along_axes: bool = False) -> Array:
+    def _hyperparameters(self, truths: Array, columns: int, along_axes: bool = False) -> Array:
         """Factors on the views and, last, on the noise: one Newton step up their log posterior.
 
         The likelihood is the marginal one, so the labels can move a view's weight without overfit.
@@ -245,11 +254,11 @@ class ViewRidge:
         truths, duals, again = map(by_outcome, (truths, duals, solve(images)))
         images = by_outcome(images)
         variance = np.maximum(np.vecdot(truths, duals) / freedom, 1e-30)[:, None].astype(float)
-        seen = np.vecdot(images, duals[:, None]) / variance
+        data_fit = np.vecdot(images, duals[:, None]) / variance
         curvature = images @ again.mT / variance[..., None]
-        curvature = (curvature - seen[:, :, None] * seen[:, None] / freedom) / 2
-        curvature += np.eye(seen.shape[1]) / PRIOR_SD**2
-        slope = (seen - independent * self.traces) / 2
+        curvature = (curvature - data_fit[:, :, None] * data_fit[:, None] / freedom) / 2
+        curvature += np.eye(data_fit.shape[1]) / PRIOR_SD**2
+        slope = (data_fit - independent * self.traces) / 2
         step = np.linalg.solve(curvature, slope[..., None])[..., 0]
         return np.repeat(np.exp(step.clip(-LARGEST_STEP, LARGEST_STEP)).T, columns, axis=1)
 
@@ -260,13 +269,13 @@ class ViewRidge:
         return self.kernels @ shares.astype(np.float32)
 
     @cached_property
-    def _axes(self) -> Axes:
+    def _axes(self) -> Eigenbasis:
         everyone = len(self.some) == len(self.train)
-        return Axes.of(self.adapting if everyone else _among(self.kernels, self.train))
+        return Eigenbasis.of(self.adapting if everyone else _submatrix(self.kernels, self.train))
 
 
-def _among(kernels: Array, subjects: Array) -> Array:
-    """The rows and columns of some subjects, without a larger copy on the way."""
+def _submatrix(kernels: Array, subjects: Array) -> Array:
+    """The rows and columns of some subjects, without a larger copy on the direction."""
     result = np.empty((*kernels.shape[:-2], len(subjects), len(subjects)), kernels.dtype)
     for some in pieces(len(subjects), kernels[..., 0].size):
         result[..., some, :] = kernels.take(subjects[some], axis=-2).take(subjects, axis=-1)
