@@ -9,8 +9,7 @@ from torch import nn
 from benchmarks.timing import report, timed
 from bids_ecgcn import GroupSettings
 from bids_ecgcn.models import brainnetcnn, windowed
-from bids_ecgcn.models.nets import comparators as brain
-from bids_ecgcn.models.nets import comparators as joint
+from bids_ecgcn.models.nets import comparators
 
 REGIONS = 114
 
@@ -27,27 +26,27 @@ class CrossFilter(nn.Module):
 
 def plain_brainnet():
     filters = (
-        CrossFilter(1, brain.EDGE_CHANNELS),
-        CrossFilter(brain.EDGE_CHANNELS, brain.EDGE_CHANNELS),
-        nn.Conv2d(brain.EDGE_CHANNELS, brain.NODE_CHANNELS, (1, REGIONS)),
-        nn.Conv2d(brain.NODE_CHANNELS, brain.GRAPH_CHANNELS, (REGIONS, 1)),
+        CrossFilter(1, comparators.EDGE_CHANNELS),
+        CrossFilter(comparators.EDGE_CHANNELS, comparators.EDGE_CHANNELS),
+        nn.Conv2d(comparators.EDGE_CHANNELS, comparators.NODE_CHANNELS, (1, REGIONS)),
+        nn.Conv2d(comparators.NODE_CHANNELS, comparators.GRAPH_CHANNELS, (REGIONS, 1)),
     )
-    after = nn.LeakyReLU(brain.SLOPE), nn.Dropout(brain.DROPOUT)
+    after = nn.LeakyReLU(comparators.SLOPE), nn.Dropout(comparators.DROPOUT)
     layers = [layer for each in filters for layer in (each, *after)]
-    head = nn.Flatten(), nn.Linear(brain.GRAPH_CHANNELS, 2)
+    head = nn.Flatten(), nn.Linear(comparators.GRAPH_CHANNELS, 2)
     return nn.Sequential(nn.Unflatten(1, (1, REGIONS)), *layers, *head)
 
 
 class PlainLstm(nn.Module):
     def __init__(self):
         super().__init__()
-        self.first = nn.LSTM(REGIONS, joint.COMMUNITIES)
-        self.second = nn.LSTM(joint.COMMUNITIES, joint.CLASS_UNITS)
+        self.first = nn.LSTM(REGIONS, comparators.COMMUNITIES)
+        self.second = nn.LSTM(comparators.COMMUNITIES, comparators.CLASS_UNITS)
         self.head, self.signal = (
-            nn.Linear(joint.CLASS_UNITS, 1),
-            nn.Linear(joint.COMMUNITIES, REGIONS),
+            nn.Linear(comparators.CLASS_UNITS, 1),
+            nn.Linear(comparators.COMMUNITIES, REGIONS),
         )
-        self.drop = nn.Dropout(joint.LSTM_DROPOUT)
+        self.drop = nn.Dropout(comparators.DROPOUT)
 
     def forward(self, clips):
         hidden, (_, cell) = self.first(clips)
@@ -71,8 +70,8 @@ def main():
     matrices = torch.randn(brainnetcnn.BATCH, REGIONS, REGIONS)
     clips = torch.randn(GroupSettings().lstm_window, windowed.BATCH, REGIONS)
     for name, ours, peer, batch in (
-        ("BrainNetCNN", brain.BrainNet(REGIONS, 0), plain_brainnet(), matrices),
-        ("LSTM-DG", joint.JointLstm(REGIONS, 0), PlainLstm(), clips),
+        ("BrainNetCNN", comparators.BrainNet(REGIONS, 0), plain_brainnet(), matrices),
+        ("LSTM-DG", comparators.JointLstm(REGIONS, 0), PlainLstm(), clips),
     ):
         times = seconds_a_step(ours, batch), seconds_a_step(peer, batch)
         report(f"{name} training step", times[0], "torch's layers", times[1])

@@ -1,7 +1,9 @@
-"""BrainNetCNN as a classifier of connectivity matrices."""
+"""BrainNetCNN (Kawahara et al. 2017) as a classifier of connectivity matrices.
+
+The network's layers are in `nets/comparators.py`.
+"""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -12,7 +14,7 @@ from bids_ecgcn.core.pieces import MB
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.models.base import Fit, Inputs, Memory, Sizes, Split
 from bids_ecgcn.models.features import Features, Learnt
-from bids_ecgcn.models.selection import LassoSelection, OnSelection
+from bids_ecgcn.models.selection import LassoSelection, NetworkOnSelection
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -22,24 +24,17 @@ RATE = 1e-3
 DECAY = 5e-4
 
 
-class BrainNetCNN(OnSelection):
+class BrainNetCNN(NetworkOnSelection):
     """With `lasso`, the edges that were not selected are zero for everyone."""
 
     part = "brainnetcnn"
     targets = (TwoGroups,)
     takes_features = False
-    is_network = True
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
         shared = super().memory(sizes, inputs)
         training_step = 2000 * sizes.regions[0] ** 2 / MB
         return replace(shared, worker=shared.worker + 3 * sizes.stack + training_step)
-
-    def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        from bids_ecgcn.models.nets.training import single_threaded
-
-        with single_threaded():
-            return super().fit_many(inputs, splits)
 
     def learn_one(
         self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
@@ -65,13 +60,20 @@ class BrainNetCNN(OnSelection):
             split.seed,
         )
         start = time.perf_counter()
-        fit = Fit(rule(features.values), selection.chosen, losses=history.losses)
-        tested = time.perf_counter() - start
-        return replace(fit, train_seconds=history.seconds, test_seconds=tested), rule
+        fit = Fit(
+            rule(features.values),
+            selection.chosen,
+            losses=history.losses,
+            train_seconds=history.seconds,
+            test_seconds=time.perf_counter() - start,
+        )
+        return fit, rule
 
 
 @dataclass(frozen=True, eq=False)
 class _BrainNetRule:
+    """The network as a function from `Features.values` to probabilities."""
+
     network: "nn.Module"
     edges: Edges
     columns: Array  # Of `Features.values`
@@ -80,6 +82,7 @@ class _BrainNetRule:
     device: str
 
     def padded(self, values: Array) -> Array:
+        """(subject, edge), with zero for the edges that are not used."""
         result = np.zeros((len(values), self.edges.count), np.float32)
         result[:, self.cells] = values[:, self.columns]
         return result

@@ -1,7 +1,11 @@
-"""Clips: runs of neighbouring volumes that never cross a gap or the end of a scan."""
+"""Clips, which are runs of neighbouring volumes that never cross a gap or the end of a scan.
+
+`Stretches` cuts series into clips for the models of raw time series. The k-nearest-neighbour graph
+of regions that cGCN convolves over is made from the same volumes.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,7 +14,7 @@ from bids_ecgcn.connectivity.series import check_series, compact, valid
 from bids_ecgcn.core.data import Array
 
 UNUSABLE = 0.2  # The share of volumes that may lie in stretches shorter than a training clip
-GUARD = 3  # Neighbouring volumes are alike, so these many separate training from held-back ones
+GUARD = 3  # Neighbouring volumes are alike, so this many separate training from held-back ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +92,7 @@ class Stretches:
         return self.values[np.arange(frames)[:, None] + clips]
 
     def blended(self, clips: Array, frames: int, parts: int, rng: np.random.Generator) -> Array:
-        """`cut`, with each clip a random signed sum of itself and `parts` - 1 from its stretch.
+        """`cut` with augmentation: a random signed sum of each clip and `parts` - 1 of its stretch.
 
         The sum has the same covariances in space and time, and is scaled to the clip's own power.
         So a network can learn the connectivity, but cannot memorise the frames.
@@ -100,20 +104,22 @@ class Stretches:
         total = first * own
         for weight in weights:
             total += weight * self.cut(self._anywhere(clips, frames, rng), frames)
-        wanted, power = (np.einsum("tcr,tcr->c", each, each) for each in (own, total))
+        wanted = np.einsum("tcr,tcr->c", own, own)
+        power = np.einsum("tcr,tcr->c", total, total)
         return total * np.sqrt(wanted / np.maximum(power, 1e-12))[:, None]
 
     def _anywhere(self, clips: Array, frames: int, rng: np.random.Generator) -> Array:
+        """For each clip, a random one from the same stretch."""
         stretch = np.searchsorted(self.starts, clips, side="right") - 1
         return self.starts[stretch] + rng.integers(self.lengths[stretch] - frames + 1)
 
     def _with(self, starts: Array, lengths: Array) -> Self:
         used = lengths > 0
-        return type(self)(self.values, self.owners, self.present, starts[used], lengths[used])
+        return replace(self, starts=starts[used], lengths=lengths[used])
 
 
 def nearest_neighbours(data: Stretches, k: int) -> Array:
-    """The other regions with the highest signed correlation over all of `data`'s volumes."""
+    """(region, k): the others with the highest signed correlation over all of `data`'s volumes."""
     values = data.values[data.tiled(1)]
     products = values.T @ values
     return _top(products / np.sqrt(np.maximum(products.diagonal(), 1e-12)), k)

@@ -1,8 +1,16 @@
-"""Each person's zero-mean Gaussian, shrunk towards the group's where their data do not repeat."""
+"""Identification by the likelihood of a clip under each person's zero-mean Gaussian.
+
+A person's covariance is shrunk towards the group's, most where it has a low split-half reliability.
+
+There are Gaussians of single frames, and of the sums and the differences of neighbouring frames.
+Those two hold the slow and the fast part of the signal. They are nearly uncorrelated, so a pair's
+log-likelihood is the sum of theirs. A clip's is half of that of all its pairs and its two end
+frames, which counts every frame once.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -10,14 +18,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import eigh
 
 from bids_ecgcn.core.data import Array
+from bids_ecgcn.models.clips import Stretches
 
-# Priors, in frames for each region: the choices for the group's covariance, towards uncorrelated
-# regions, and that of a person's, towards the group's.
-GROUP_PRIORS = np.geomspace(0.01, 100, 17)
-OWN_PRIOR = 1
+# The strength of shrinkage, as a prior's number of frames for each region.
+GROUP_PRIORS = np.geomspace(0.01, 100, 17)  # To try for the group, towards uncorrelated regions
+OWN_PRIOR = 1  # For a person, towards the group
 LEAST_RELIABILITY = 0.02
 TINY = 1e-12
-# Products that stay in cache
+# The sizes of blocks whose products stay in the processor's cache
 BLOCK_FRAMES = 256
 BLOCK_PAIRS = 512
 BLOCK_VALUES = 2**17
@@ -75,6 +83,58 @@ def _slices(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
+@dataclass(frozen=True, eq=False)
+class Likelihoods:
+    """A matcher whose score is a mean log-likelihood per frame, up to a constant of the clip."""
+
+    single: Gaussians
+    paired: tuple[Gaussians, Gaussians] | None  # Of sums, and of differences
+
+    def clips(self, scan: Stretches, lengths: Sequence[int]) -> list[Array]:
+        starts = [scan.tiled(frames) for frames in lengths]
+        if sum(map(len, starts)) < len(scan.values) / 2:
+            return [self._of_clips(scan, *each) for each in zip(starts, lengths, strict=True)]
+        # With so many clips it is less work to score each frame and pair once, for all lengths.
+        frames = self.single.frames(scan.values)
+        links = self._links(scan.values, max(lengths))
+        if links is None:
+            links = frames[:-1] + frames[1:]
+        before = np.pad(links.cumsum(axis=0), ((1, 0), (0, 0)))
+        lasts = [first + n - 1 for first, n in zip(starts, lengths, strict=True)]
+        return [
+            (frames[first] + frames[last] + before[last] - before[first]) / (2 * n)
+            for first, last, n in zip(starts, lasts, lengths, strict=True)
+        ]
+
+    def whole(self, scan: Stretches) -> Array:
+        totals = [
+            n * self._of_clips(scan, scan.starts[scan.lengths == n], n).sum(axis=0)
+            for n in np.unique(scan.lengths).tolist()
+        ]
+        return np.sum(totals, axis=0) / scan.lengths.sum()
+
+    def _links(self, values: Array, longest: int) -> Array | None:
+        """(row, person): the log-likelihood of each row and the next as a pair.
+
+        No clip reads a pair that spans a gap.
+        """
+        if self.paired is None or longest == 1:
+            return None
+        sums, differences = self.paired
+        return sums.frames(values[1:] + values[:-1]) + differences.frames(np.diff(values, axis=0))
+
+    def _of_clips(self, scan: Stretches, starts: Array, frames: int) -> Array:
+        if not len(starts):
+            return np.empty((0, len(self.single.offsets)))
+        clips = scan.values[starts[:, None] + np.arange(frames)]
+        if self.paired is None or frames == 1:
+            return self.single.totals(clips) / frames
+        sums, differences = self.paired
+        links = sums.totals(clips[:, 1:] + clips[:, :-1])
+        links += differences.totals(np.diff(clips, axis=1))
+        return (self.single.totals(clips[:, [0, -1]]) + links) / (2 * frames)
+
+
 def fit(people: Sequence[Array]) -> tuple[Gaussians, float]:
     """From each person's (frame, region) values, in order. Also gives the mean own weight.
 
@@ -96,9 +156,10 @@ def fit(people: Sequence[Array]) -> tuple[Gaussians, float]:
 
 
 def group_covariance(people: Sequence[Array]) -> Array:
-    """The mean of people's covariances, moved towards its diagonal.
+    """The mean of people's covariances, shrunk towards its diagonal.
 
-    It is moved by as much as lets every other person's mean best predict the remaining people.
+    The shrinkage is cross-validated: one half of the people is to give the other half the highest
+    likelihood.
     """
     some = _mean_covariance(people[::2])
     others = _mean_covariance(people[1::2])
@@ -146,19 +207,17 @@ def _log_of_one_plus(values: Array) -> Array:
 
 
 def _eigen(matrix: Array) -> tuple[Array, Array]:
-    """In single precision, which NumPy's routine would double."""
+    """SciPy's routine stays in single precision, where NumPy's would convert to double."""
     return eigh(matrix, driver="evd", check_finite=False)
 
 
 def _own_weights(whitened: Sequence[Array]) -> Array:
-    """(axis, axis), from the agreement between the first and second half of everyone's frames."""
+    """(axis, axis): how much of a person's departure to keep, by its split-half reliability."""
     first = _departures([each[: len(each) // 2] for each in whitened])
     second = _departures([each[len(each) // 2 :] for each in whitened])
-    both, one, other = (
-        np.einsum("pab,pab->b", *pair)
-        for pair in ((first, second), (first, first), (second, second))
-    )
-    halves = np.maximum(both / np.sqrt(one * other + TINY), LEAST_RELIABILITY)
+    product = partial(np.einsum, "pab,pab->b")
+    scales = np.sqrt(product(first, first) * product(second, second) + TINY)
+    halves = np.maximum(product(first, second) / scales, LEAST_RELIABILITY)
     whole = 2 * halves / (1 + halves)  # Spearman and Brown's formula
     return np.minimum(np.outer(whole, whole) / whole.mean(), 1)
 

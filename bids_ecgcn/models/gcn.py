@@ -24,7 +24,7 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.pieces import SINGLE_FROM_SUBJECTS, largest, pieces
 from bids_ecgcn.models.base import Fit, Inputs, Memory, Sizes, Split
 from bids_ecgcn.models.features import Features, Learnt
-from bids_ecgcn.models.selection import LassoSelection, OnSelection, best_candidate
+from bids_ecgcn.models.selection import LassoSelection, NetworkOnSelection, best_candidate
 from bids_ecgcn.settings.model import ModelSettings
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ GRID = {"chebyshev_order": (2, 3, 4), "dropout": (0.3, 0.5), "learning_rate": (0
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """A population graph, with any warnings about it for the report."""
+
     weights: Array  # (subject, subject), with a zero diagonal
     sigma: float
     notes: tuple[str, ...]
@@ -130,6 +132,7 @@ def population_graph(features: Array, agreement: Array, settings: ModelSettings)
 
 
 def _distances(features: Array, kind: str) -> Array:
+    """(subject, subject). SciPy's `cdist` is far slower for thousands of features."""
     if kind == "correlation":
         centred = features - features.mean(axis=1, keepdims=True)
         unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), NEGLIGIBLE)
@@ -144,7 +147,7 @@ def _distances(features: Array, kind: str) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _NetworkRule:
-    """Scores from `Features.values`."""
+    """A trained network as a function from `Features.values` to scores."""
 
     trained: "TrainedNetwork"
     columns: Array  # Those that were selected
@@ -154,11 +157,10 @@ class _NetworkRule:
         return self.trained.scores(values.take(self.columns, axis=1) / self.scale)
 
 
-class Mlp(OnSelection):
+class Mlp(NetworkOnSelection):
     """The GCN's network without a graph: a perceptron over each subject's own features."""
 
     part = "mlp"
-    is_network = True
     has_graph: ClassVar[bool] = False
 
     def memory(self, sizes: Sizes, inputs: Inputs) -> Memory:
@@ -168,12 +170,6 @@ class Mlp(OnSelection):
             return replace(plain, worker=plain.worker + graph)
         features = sizes.table(self.measure is not None and MEASURES[self.measure].directed)
         return replace(plain, worker=max(plain.worker, 10 * features + graph))
-
-    def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        from bids_ecgcn.models.nets.training import single_threaded
-
-        with single_threaded():
-            return super().fit_many(inputs, splits)
 
     def learn_one(
         self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
@@ -256,6 +252,8 @@ class Mlp(OnSelection):
 
 
 class GCN(Mlp):
+    """The network on the population graph, which makes it transductive."""
+
     part = "gcn"
     has_graph = True
 

@@ -1,10 +1,8 @@
-"""The methods that tell whose a scan is: fingerprinting, Gaussian likelihood and the networks.
+"""The methods that tell whose a scan is.
 
-Identification by Gaussian models of each person's frames, and of pairs of neighbouring frames.
-
-The sum and the difference of two neighbours hold the slow and the fast part of the signal. They
-are nearly uncorrelated, so the pair's log-likelihood is the sum of theirs. A clip's is half of
-that of all its pairs and its two end frames, which counts every frame once.
+Each enrols people from their training scans, and gives a `Matcher` that scores a new scan against
+all of them. They are connectome fingerprinting (Finn et al. 2015), the likelihood under each
+person's Gaussian model (`gaussians.py`), and the networks of Wang et al. (2021).
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +17,7 @@ from bids_ecgcn.core.data import Array, Edges, Store
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.models import gaussians
 from bids_ecgcn.models.clips import Stretches, nearest_neighbours, random_neighbours
-from bids_ecgcn.models.gaussians import Gaussians, group_covariance
+from bids_ecgcn.models.gaussians import Likelihoods, group_covariance
 from bids_ecgcn.models.windowed import network_on
 from bids_ecgcn.settings.model import NetworkSettings
 
@@ -27,9 +25,7 @@ if TYPE_CHECKING:
     from bids_ecgcn.models.nets.frames import FrameClassifier, FrameNetwork
 
 HELD_BACK = 0.1  # The end of each training run on which a network's epochs are judged
-
-BATCH_VALUES = 2**21
-
+BATCH_VALUES = 2**21  # Of the correlation matrices that are held at once
 LEAST_PAIRED = 0.25  # Pairs are modelled if everyone has this many for each of their frames
 
 
@@ -80,6 +76,8 @@ class TrainedIdentifier:
 
 @dataclass(frozen=True, eq=False)
 class Fingerprints:
+    """A matcher whose score is the correlation of a clip's connectome with a person's."""
+
     templates: Array  # (person, edge), centred and of unit length
 
     def clips(self, scan: Stretches, lengths: Sequence[int]) -> list[Array]:
@@ -111,59 +109,11 @@ def _fingerprints(clips: Array) -> Array:
 
 
 def _unit(values: Array) -> Array:
-    """Along axis 1. What is constant becomes zero."""
+    """Centred and of unit length along axis 1. What is constant becomes zero."""
     centred = values - values.mean(axis=1, keepdims=True)
     lengths = np.sqrt(np.einsum("ij...,ij...->i...", centred, centred))
     centred /= np.where(lengths > 0, lengths, 1)[:, None]
     return centred
-
-
-@dataclass(frozen=True, eq=False)
-class Likelihoods:
-    """A score is a mean log-likelihood per frame, up to a constant of the clip."""
-
-    single: Gaussians
-    paired: tuple[Gaussians, Gaussians] | None  # Of sums, and of differences
-
-    def clips(self, scan: Stretches, lengths: Sequence[int]) -> list[Array]:
-        starts = [scan.tiled(frames) for frames in lengths]
-        if sum(map(len, starts)) < len(scan.values) / 2:
-            return [self._of_clips(scan, *each) for each in zip(starts, lengths, strict=True)]
-        # With so many clips it is less work to score each frame and pair once, for all lengths.
-        frames = self.single.frames(scan.values)
-        links = self._links(scan.values, max(lengths))
-        if links is None:
-            links = frames[:-1] + frames[1:]
-        before = np.pad(links.cumsum(axis=0), ((1, 0), (0, 0)))
-        lasts = [first + n - 1 for first, n in zip(starts, lengths, strict=True)]
-        return [
-            (frames[first] + frames[last] + before[last] - before[first]) / (2 * n)
-            for first, last, n in zip(starts, lasts, lengths, strict=True)
-        ]
-
-    def whole(self, scan: Stretches) -> Array:
-        totals = [
-            n * self._of_clips(scan, scan.starts[scan.lengths == n], n).sum(axis=0)
-            for n in np.unique(scan.lengths).tolist()
-        ]
-        return np.sum(totals, axis=0) / scan.lengths.sum()
-
-    def _links(self, values: Array, longest: int) -> Array | None:
-        """(row, person): of each row with the next. No clip reads one that spans a gap."""
-        if self.paired is None or longest == 1:
-            return None
-        parts = zip(self.paired, _sum_and_difference(values[:-1], values[1:]), strict=True)
-        return np.add(*(model.frames(part) for model, part in parts))
-
-    def _of_clips(self, scan: Stretches, starts: Array, frames: int) -> Array:
-        if not len(starts):
-            return np.empty((0, len(self.single.offsets)))
-        clips = scan.values[starts[:, None] + np.arange(frames)]
-        if self.paired is None or frames == 1:
-            return self.single.totals(clips) / frames
-        parts = zip(self.paired, _sum_and_difference(clips[:, :-1], clips[:, 1:]), strict=True)
-        links = np.add(*(model.totals(part) for model, part in parts))
-        return (self.single.totals(clips[:, [0, -1]]) + links) / (2 * frames)
 
 
 def enrol_gaussians(enrolment: Enrolment) -> TrainedIdentifier:
@@ -187,12 +137,10 @@ def enrol_gaussians(enrolment: Enrolment) -> TrainedIdentifier:
     return TrainedIdentifier(Likelihoods(single, (sums, differences)), chosen)
 
 
-def _sum_and_difference(earlier: Array, later: Array) -> tuple[Array, Array]:
-    return later + earlier, later - earlier
-
-
 @dataclass(frozen=True)
 class ClipTraining:
+    """How to train the methods that are networks."""
+
     settings: NetworkSettings
     epochs: int  # At most
     seed: int
@@ -202,7 +150,7 @@ class ClipTraining:
 
 @dataclass(frozen=True, eq=False)
 class NetworkMatcher:
-    """A score is a log-probability, pooled over frames."""
+    """A matcher whose score is a log-probability, pooled over frames."""
 
     classifier: "FrameClassifier"
     people: int
@@ -219,21 +167,22 @@ class NetworkMatcher:
 
 
 def enrol_network(
-    enrolment: Enrolment, name: str, k: int | None, random: bool, training: ClipTraining
+    enrolment: Enrolment, method: "Method", training: ClipTraining
 ) -> TrainedIdentifier:
-    """Train cGCN on the FC graph or a `random` one; without `k`, the convolutional RNN."""
+    """Train with early stopping on the end of each training run."""
     from bids_ecgcn.models.nets.frames import FrameClassifier
     from bids_ecgcn.models.nets.training import Stopping, has_stopped
 
     early, late = enrolment.divided()
     settings = training.settings
     people = enrolment.people
-    classifier = FrameClassifier(_network(early, k, random, training), settings, training.device)
+    classifier = FrameClassifier(_network(early, method, training), settings, training.device)
     longest = np.zeros(enrolment.count, int)
     np.maximum.at(longest, people, early.runs.longest())
     frames = int(min(settings.clip_frames, early.runs.usual_length(), longest.min()))
     check = partial(classifier.held_back_loss, late.runs, people, frames)
-    stopping = Stopping(check, f"{name}_k-{k}" if k else name, training.store)
+    name = f"{method.name}_k-{method.k}" if method.k else method.name
+    stopping = Stopping(check, name, training.store)
     history = classifier.fit(early.runs, people, frames, training.epochs, training.seed, stopping)
     notes = []
     if frames < settings.clip_frames:
@@ -253,17 +202,19 @@ def enrol_network(
     )
 
 
-def _network(
-    early: Enrolment, k: int | None, random: bool, training: ClipTraining
-) -> "FrameNetwork":
-    from bids_ecgcn.models.nets.frames import ConvRnn, PaperConvRnn
+def _network(early: Enrolment, method: "Method", training: ClipTraining) -> "FrameNetwork":
+    """cGCN for a method that has a graph, and otherwise the convolutional RNN."""
+    from bids_ecgcn.models.nets.comparators import ConvRnn, PaperConvRnn
 
     values = early.runs.values
     people = early.count
     seed = training.seed
     regions = values.shape[1]
-    if k is not None:
-        graph = random_neighbours(regions, k, seed) if random else nearest_neighbours(early.runs, k)
+    if method.k is not None:
+        if method.random_graph:
+            graph = random_neighbours(regions, method.k, seed)
+        else:
+            graph = nearest_neighbours(early.runs, method.k)
         return network_on(graph, people, training.settings, seed)
     if training.settings.cgcn_layers == "paper":
         return PaperConvRnn(regions, people, seed)
@@ -273,6 +224,8 @@ def _network(
 
 @dataclass(frozen=True)
 class Method:
+    """A method as --models names it."""
+
     name: str
     learn: Callable[[Enrolment], TrainedIdentifier] | None = None  # None for a network
     margin_unit: str = "log-probability"
@@ -288,7 +241,7 @@ class Method:
     def enrol(self, enrolment: Enrolment, training: ClipTraining) -> TrainedIdentifier:
         if self.learn:
             return self.learn(enrolment)
-        return enrol_network(enrolment, self.name, self.k, self.random_graph, training)
+        return enrol_network(enrolment, self, training)
 
 
 LIKELIHOOD = Method("likelihood", enrol_gaussians, "log-likelihood per frame")

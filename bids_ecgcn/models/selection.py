@@ -1,4 +1,9 @@
-"""Choices made inside a training fold: inner folds, and LASSO feature selection."""
+"""Choices made inside a training set: inner folds, and feature selection by LASSO.
+
+The penalty is chosen by nested cross-validation. scikit-learn's coordinate descent solves each
+regression on a working set of features, which grows until no other feature breaks the
+Karush-Kuhn-Tucker conditions (Friedman et al. 2010).
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -12,15 +17,15 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.pieces import column_pieces
 from bids_ecgcn.core.target import Target
-from bids_ecgcn.models.base import Explanation, Inputs, Split
+from bids_ecgcn.models.base import Explanation, Fit, Inputs, Split
 from bids_ecgcn.models.features import FeatureModel, Features, Learnt, nothing_selected
 
-# The candidates, as shares of the smallest penalty that selects nothing.
+# The penalties to try, as shares of the smallest one that selects nothing.
 SHARES = np.geomspace(0.5, 0.05, 8)
-PATIENCE = 2  # So many smaller penalties that do worse end the search. They cost the most.
+PATIENCE = 2  # The search ends when this many smaller, and so slower, penalties have done worse
 PATH_TOLERANCE = 1e-3
 MAX_ITERATIONS = 20_000
-NEW_CANDIDATES = 100
+LEAST_GROWTH = 100  # Of the working set, in features
 
 
 def stratified_folds(target: Target, groups: Array, folds: int, seed: int) -> Array:
@@ -52,7 +57,7 @@ def inner_folds(inputs: Inputs, split: Split) -> list[tuple[Array, Array]]:
 def best_candidate(
     scores: Sequence[Sequence[Array]], truths: Sequence[Target], default: int = 0
 ) -> int:
-    """The first with the best mean performance, from each fold's scores by each candidate."""
+    """The first candidate with the best mean performance. `scores` are by fold, then candidate."""
     performances = [
         [truth.performance(each) for each in fold]
         for fold, truth in zip(scores, truths, strict=True)
@@ -77,7 +82,7 @@ class LassoSelection:
         return {"features": len(self.columns), **penalty}
 
     def explain(self, gradients: Array, features: Features, split: Split) -> Explanation | None:
-        """Tie (subject, selected column) gradients to their edges, per training SD of each.
+        """Summarise (subject, selected column) gradients, per training SD of each edge.
 
         Per raw unit, an edge that hardly varies, and so moves nobody's score, could rank first.
         """
@@ -111,7 +116,20 @@ class OnSelection(FeatureModel):
     ) -> Learnt: ...
 
 
+class NetworkOnSelection(OnSelection):
+    """Such a model in torch, which gets one thread for each split."""
+
+    is_network = True
+
+    def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
+        from bids_ecgcn.models.nets.training import single_threaded
+
+        with single_threaded():
+            return super().fit_many(inputs, splits)
+
+
 def _spreads(values: Array, rows: Array, columns: Array) -> Array:
+    """The columns' standard deviations over the rows, without a copy of the whole table."""
     chunks = (
         values.take(columns[some], 1)[rows] for some in column_pieces(len(columns), len(values))
     )
@@ -173,11 +191,11 @@ class _Step:
 
 
 def _path(values: Array, rows: Array, truth: Array, alphas: Array | None) -> Iterator[_Step]:
-    """On some `rows` of the values, from the largest penalty down."""
+    """The regularisation path on some `rows` of the values, from the largest penalty down."""
     regressions = [_Lasso(values, rows, column) for column in truth.T]
     tolerance = PATH_TOLERANCE if alphas is None else PATH_TOLERANCE / 10
     if alphas is None:
-        alphas = SHARES * max(*(each.pull.max() for each in regressions), 1e-12)
+        alphas = SHARES * max(*(each.gradients.max() for each in regressions), 1e-12)
     for alpha in alphas.tolist():
         weights = np.column_stack([each.solve(alpha, tolerance) for each in regressions])
         columns = np.flatnonzero(weights.any(axis=1))
@@ -186,43 +204,46 @@ def _path(values: Array, rows: Array, truth: Array, alphas: Array | None) -> Ite
 
 
 class _Lasso:
-    """Solves on a few candidates at a time, so that the values are never copied whole."""
+    """One regression, solved on a working set so that the values are never copied whole."""
 
     def __init__(self, values: Array, rows: Array, truth: Array) -> None:
         self.values = values
         self.rows = rows
         self.target = (truth - truth.mean()).astype(values.dtype)
         self.weights = np.zeros(values.shape[1], values.dtype)
-        self.pull = self._pull(self.target)
+        self.gradients = self._gradients(self.target)
 
     def solve(self, alpha: float, tolerance: float) -> Array:
-        """From the last solution, until the residual pulls on no other feature."""
+        """The (feature,) coefficients, from a warm start at the last solution."""
         weights = self.weights
-        candidates = self.weights != 0
+        working = weights != 0
         while True:
-            pull = np.where(candidates, 0, self.pull)
-            more = min(max(NEW_CANDIDATES, int(np.count_nonzero(weights))), len(pull))
-            candidates |= pull >= np.partition(pull, -more)[-more]
-            some = np.asfortranarray(self.values.compress(candidates, axis=1)[self.rows])
-            some -= some.mean(axis=0)
+            outside = np.where(working, 0, self.gradients)
+            growth = min(max(LEAST_GROWTH, int(np.count_nonzero(weights))), len(outside))
+            working |= outside >= np.partition(outside, -growth)[-growth]
+            design = np.asfortranarray(self.values.compress(working, axis=1)[self.rows])
+            design -= design.mean(axis=0)
             _, found, _ = lasso_path(
-                some,
+                design,
                 self.target,
                 alphas=[alpha],
-                coef_init=weights[candidates],
+                coef_init=weights[working],
                 tol=tolerance,
                 max_iter=MAX_ITERATIONS,
                 precompute=False,
                 copy_X=False,
                 check_input=False,
             )
-            weights[candidates] = found[:, 0]
-            self.pull = self._pull(self.target - some @ weights[candidates])
-            if self.pull.max(where=~candidates, initial=0) <= alpha:
+            weights[working] = found[:, 0]
+            self.gradients = self._gradients(self.target - design @ weights[working])
+            if self.gradients.max(where=~working, initial=0) <= alpha:
                 return weights
 
-    def _pull(self, residual: Array) -> Array:
-        """The residual sums to zero, so the features need no centring."""
+    def _gradients(self, residual: Array) -> Array:
+        """(feature,): the size of the squared error's gradient by each coefficient.
+
+        The residual sums to zero, so the features need no centring.
+        """
         placed = np.zeros(len(self.values), residual.dtype)
         placed[self.rows] = residual
         return np.abs(placed @ self.values) / len(residual)

@@ -1,4 +1,8 @@
-"""The classifiers of raw series, cGCN and LSTM-DG. They train on clips, and average over them."""
+"""The classifiers of raw time series: cGCN (Wang et al. 2021) and LSTM-DG (Dvornek et al. 2019).
+
+Both train on short clips of the training subjects' series. A subject's score is the mean of the
+probabilities of their clips. The networks' layers are in `nets/`.
+"""
 
 import time
 from abc import abstractmethod
@@ -17,25 +21,21 @@ from bids_ecgcn.models.clips import Stretches, nearest_neighbours
 from bids_ecgcn.settings.model import NetworkSettings
 
 if TYPE_CHECKING:
-    from bids_ecgcn.models.nets.training import History
-if TYPE_CHECKING:
-    from bids_ecgcn.models.nets.frames import FrameClassifier, FrameNetwork
-    from bids_ecgcn.models.nets.training import History
-if TYPE_CHECKING:
     from torch import nn
 
+    from bids_ecgcn.models.nets.frames import FrameClassifier, FrameNetwork
     from bids_ecgcn.models.nets.training import History
 
 # From stretches, clips and their length to each clip's probability of being from a case.
 Scorer = Callable[[Stretches, Array, int], Array]
 
-BATCH = 32
+BATCH = 32  # LSTM-DG's, as is the learning rate
 RATE = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
-    """One split, with the training subjects' stretches."""
+class TrainingClips:
+    """What one split trains on."""
 
     training: Stretches
     labels: Array  # (subject,): -1 for those held out
@@ -79,10 +79,11 @@ class ClipModel(Model):
         return (self.part,)
 
     @abstractmethod
-    def frames(self, inputs: Inputs) -> int: ...
+    def frames(self, inputs: Inputs) -> int:
+        """The length of clip that the settings ask for."""
 
     @abstractmethod
-    def learn(self, inputs: Inputs, task: Task) -> tuple[Scorer, "History"]: ...
+    def learn(self, inputs: Inputs, task: TrainingClips) -> tuple[Scorer, "History"]: ...
 
     def fit(self, inputs: Inputs, split: Split) -> Fitted:
         return self._train(inputs, Stretches.of(inputs.cohort.series), split)[0]
@@ -113,13 +114,13 @@ class ClipModel(Model):
     ) -> tuple[_FittedOnClips, "History"]:
         labels = np.full(len(inputs), -1)
         labels[split.train] = split.target.values
-        # Most of each class trains, however unevenly they are censored.
+        # Clips are short enough for most volumes of each class, however unevenly censored.
         classes = (np.flatnonzero(labels == label) for label in np.unique(split.target.values))
         frames = min(
             self.frames(inputs), *(stretches.only(each).usual_length() for each in classes)
         )
         score, history = self.learn(
-            inputs, Task(stretches.only(split.train), labels, frames, split.seed)
+            inputs, TrainingClips(stretches.only(split.train), labels, frames, split.seed)
         )
         return _FittedOnClips(score, frames), history
 
@@ -148,7 +149,7 @@ class CGCN(ClipModel):
         volumes = max(map(len, inputs.cohort.series))
         return Memory(2 * sizes.series + network_mb(sizes.regions[0], 2, volumes, inputs.settings))
 
-    def learn(self, inputs: Inputs, task: Task) -> tuple[Scorer, "History"]:
+    def learn(self, inputs: Inputs, task: TrainingClips) -> tuple[Scorer, "History"]:
         from bids_ecgcn.models.nets.frames import FrameClassifier
 
         settings = inputs.settings
@@ -161,14 +162,17 @@ class CGCN(ClipModel):
 
 
 def network_on(graph: Array, classes: int, settings: NetworkSettings, seed: int) -> "FrameNetwork":
+    """An untrained cGCN on the (region, k) neighbours of `graph`."""
     from bids_ecgcn.models.nets.cgcn import CGCNet, RegionalNet
 
     return (CGCNet if settings.cgcn_layers == "paper" else RegionalNet)(graph, classes, seed)
 
 
 def network_mb(regions: int, classes: int, volumes: float, settings: NetworkSettings) -> float:
-    """The most that a network takes in training, or in scoring a scan of `volumes`."""
-    channels, step_bytes = (32, 5000) if settings.cgcn_layers == "paper" else (16, 2500)
+    """The most megabytes that a network takes in training, or in scoring a scan of `volumes`."""
+    paper = settings.cgcn_layers == "paper"
+    channels = 32 if paper else 16
+    step_bytes = 5000 if paper else 2500  # For each frame of each region
     piece = min(settings.restart_frames or settings.clip_frames, settings.clip_frames)
     step = max(400, piece) * step_bytes  # A step has 400 frames, or one piece
     scan = volumes * (2 * 4 * channels if settings.restart_frames else step_bytes / 4)
@@ -188,7 +192,7 @@ class LstmDG(ClipModel):
     def frames(self, inputs: Inputs) -> int:
         return inputs.settings.lstm_window + 1
 
-    def learn(self, inputs: Inputs, task: Task) -> tuple[Scorer, "History"]:
+    def learn(self, inputs: Inputs, task: TrainingClips) -> tuple[Scorer, "History"]:
         import torch
 
         from bids_ecgcn.models.nets.comparators import JointLstm

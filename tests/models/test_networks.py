@@ -9,8 +9,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.models.clips import Stretches, nearest_neighbours, random_neighbours
 from bids_ecgcn.models.nets import cgcn
-from bids_ecgcn.models.nets.comparators import EdgeToEdge, JointLstm
-from bids_ecgcn.models.nets.frames import ConvLstm
+from bids_ecgcn.models.nets.comparators import ConvLstm, EdgeToEdge, JointLstm
 from bids_ecgcn.models.registry import check_model, model_named
 from tests.cohorts import inputs_of, planted, split_of
 from tests.retest import geometric_twin

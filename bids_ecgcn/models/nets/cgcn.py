@@ -1,8 +1,8 @@
 """The connectivity-based graph convolutional network (cGCN) of Wang et al. (2021).
 
-Edge convolution (Wang et al., 2019) on one fixed region graph.
-
-Values are (region, frame, channel), so that a neighbour is one contiguous block of memory.
+Its graph joins each region to its k nearest neighbours, and is the same for everyone. `CGCNet` has
+the paper's layers: edge convolutions (Wang et al. 2019) and an LSTM. `RegionalNet`, the default,
+gives each region its own filters over the same graph.
 """
 
 from collections.abc import Sequence
@@ -13,11 +13,12 @@ from torch import Generator, Tensor, nn
 from torch.nn.functional import linear, max_pool2d
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.models.nets.frames import Evidence, FrameNetwork, PaperNetwork
-from bids_ecgcn.models.nets.training import Dropout, Readout, dense, lstm, uniform
+from bids_ecgcn.models.nets.frames import Evidence, FrameNetwork, PaperNetwork, Readout
+from bids_ecgcn.models.nets.training import Dropout, dense, lstm, uniform
 
-FILTERS = 16
-FIRST_MEMORIES = (-0.3, 0.8)  # From filters that favour fast signals to those that favour slow
+FILTERS = 16  # Of each region in `RegionalNet`
+# Their recurrences' initial coefficients, before tanh, span this range: from high-pass to low-pass.
+FIRST_MEMORIES = (-0.3, 0.8)
 
 WIDTHS = (8, 8, 8, 16, 32)
 UNITS = 32
@@ -52,6 +53,7 @@ class EdgeConv(nn.Module):
     """max over neighbours j of ReLU(A x_i + B (x_j - x_i) + b), where `affine` holds [A B] and b.
 
     That equals ReLU((A - B) x_i + b + max_j B x_j): one product a region, not one an edge.
+    Values are (region, frame, channel), so that a neighbour is one contiguous block of memory.
     """
 
     def __init__(self, inputs: int, outputs: int, generator: Generator) -> None:
@@ -113,7 +115,8 @@ class RegionalNet(FrameNetwork):
         return filtered.flatten(0, 1).T.contiguous()
 
     def read(self, features: Tensor) -> Tensor:
-        # Their squares sum to 1, so a state's variance stays that of uncorrelated inputs.
+        # A first-order recurrence. The two factors' squares sum to 1, so a state's variance stays
+        # that of uncorrelated inputs.
         kept = self.memories.tanh()
         admitted = self.memories.cosh().reciprocal()
         first, *later = features.unbind()

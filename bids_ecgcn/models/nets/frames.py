@@ -1,5 +1,11 @@
-"""Networks that give every frame of a clip its evidence, and their training."""
+"""Networks that give class evidence for every frame of a clip, with their training and scoring.
 
+A `FrameNetwork` is the layers, and `cgcn.py` and `comparators.py` hold its kinds. A
+`FrameClassifier` trains one on clips and scores others. It cuts each clip into pieces of a few
+frames, runs the recurrence over each piece, and pools the pieces' evidence.
+"""
+
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,31 +16,30 @@ import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 from torch import Generator, Tensor, nn
-from torch.nn.functional import cross_entropy, linear, pad
+from torch.nn.functional import cross_entropy, linear
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.nets.training import (
     Dropout,
     History,
-    Readout,
     Schedule,
     Stopping,
+    dense,
     train,
     train_until_flat,
-    uniform,
 )
 from bids_ecgcn.settings.model import NetworkSettings
 
-GAIN = 3.0
+GAIN = 3.0  # Of a readout's weights, over the root of the number of its inputs
+READOUT_DROPOUT = 0.5
+RECTIFIED_MEAN = 0.4  # Of ReLU of a standard normal variable
 
 BATCH_FRAMES = 400
-# A small cohort is drawn from several times an epoch, where held-back data guard against excess.
+# With early stopping, an epoch passes over a small cohort several times, to take this many steps.
 LEAST_STEPS = 50
 TEST_VALUES = 2**15  # Frames times regions in a batch, unless one piece has more
-LOG_SHARPNESS = (-4, 4)  # The bounds of the factor by which held-back scores are calibrated
-
-WIDTHS = (8, 16)
+LOG_SHARPNESS = (-4, 4)  # The bounds of the log inverse temperature, in temperature scaling
 
 
 class FrameNetwork(nn.Module, ABC):
@@ -104,6 +109,28 @@ class Evidence(nn.Module):
         return (scaled + self.bias).unflatten(0, features.shape[:2])
 
 
+class Readout(nn.Module):
+    """Batch norm, ReLU, dropout, and a dense softmax over all regions of a frame."""
+
+    def __init__(
+        self, regions: int, channels: int, classes: int, generator: Generator, seed: int
+    ) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(channels, eps=1e-3)
+        self.head = dense(regions * channels, classes, generator)
+        self.dropout = Dropout(READOUT_DROPOUT, seed)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """(frame, clip, region, channel) to (frame, clip, class) log-probabilities."""
+        features = self.norm(values.flatten(0, 2)).relu_().view(*values.shape[:2], -1)
+        features = self.dropout(features)
+        # The same affine map, of centred and scaled inputs. Otherwise one step of Adam on thousands
+        # of positive inputs swamps the logits, at any rate that the other layers can learn from.
+        weight = self.head.weight * (GAIN / self.head.in_features**0.5)
+        bias = self.head.bias - RECTIFIED_MEAN * weight.sum(dim=1)
+        return nn.functional.linear(features, weight, bias).log_softmax(dim=2)
+
+
 @dataclass(frozen=True, eq=False)
 class FrameClassifier:
     """The recurrence starts afresh every `settings.restart_frames`, in training and in use."""
@@ -125,19 +152,21 @@ class FrameClassifier:
         pieces = [self._pieces(clips, frames) for clips, frames in wanted]
         rows = np.unique(np.concatenate([(c[:, None] + np.arange(n)).ravel() for c, n in wanted]))
         size = max(1, TEST_VALUES // data.values.shape[1])
-        blocks = self._tensor(data.values[rows]).split(size)
+        blocks = self.tensor(data.values[rows]).split(size)
         features = torch.cat([self.network.convolve(block) for block in blocks])
-        known = {}
+        distinct = {}  # For each length of piece, the first rows
+        read = {}  # And those pieces' log-probabilities
         for n in np.unique(np.concatenate([lengths for _, lengths in pieces])).tolist():
-            starts = np.unique(np.concatenate([s[lengths == n].ravel() for s, lengths in pieces]))
-            known[n] = starts, self._read(features, rows.searchsorted(starts), n, size)
+            firsts = [starts[lengths == n].ravel() for starts, lengths in pieces]
+            distinct[n] = np.unique(np.concatenate(firsts))
+            read[n] = self._read(features, rows.searchsorted(distinct[n]), n, size)
         results = []
         for starts, lengths in pieces:
             outputs = [
-                known[n][1][self._tensor(known[n][0].searchsorted(starts[lengths == n]))]
+                read[n][self.tensor(distinct[n].searchsorted(starts[lengths == n]))]
                 for n in dict.fromkeys(lengths.tolist())
             ]
-            shares = self._tensor(lengths / lengths.sum()).float()
+            shares = self.tensor(lengths / lengths.sum()).float()
             results.append(self.network.pooled(torch.cat(outputs), shares).cpu().numpy())
         return results
 
@@ -145,8 +174,8 @@ class FrameClassifier:
         """(class,): from all stretches of one scan."""
         lengths = np.unique(scan.lengths).tolist()
         scores = self.scores(scan, [(scan.starts[scan.lengths == n], n) for n in lengths])
-        shares = self._tensor(np.sort(scan.lengths) / scan.lengths.sum()).float()
-        stretches = self._tensor(np.concatenate(scores))[:, None]
+        shares = self.tensor(np.sort(scan.lengths) / scan.lengths.sum()).float()
+        stretches = self.tensor(np.concatenate(scores))[:, None]
         return self.network.pooled(stretches, shares)[0].cpu().numpy()
 
     def fit(
@@ -164,13 +193,13 @@ class FrameClassifier:
         schedule = Schedule(epochs, max(1, BATCH_FRAMES // piece), network.rate, network.decay)
         least = LEAST_STEPS * schedule.batch if stopping else 1
         pieces = len(data.covering(frames)) * (frames // piece)
-        lessons = _Lessons(self, data, labels, frames, -(-least // pieces))
+        sampler = _Sampler(self, data, labels, frames, math.ceil(least / pieces))
         if stopping:
-            return train_until_flat(network, lessons.loss, lessons.draw, schedule, seed, stopping)
-        return train(network, lessons.loss, lessons.draw, schedule, seed)
+            return train_until_flat(network, sampler.loss, sampler.draw, schedule, seed, stopping)
+        return train(network, sampler.loss, sampler.draw, schedule, seed)
 
     def held_back_loss(self, data: Stretches, labels: Array, frames: int) -> float:
-        """The cross-entropy of short clips, once the scores are scaled to make it lowest.
+        """The cross-entropy of short clips, after temperature scaling (Guo et al. 2017).
 
         Unscaled, it rises as soon as a network grows too sure, while its accuracy still improves.
         """
@@ -197,20 +226,20 @@ class FrameClassifier:
 
     def _read(self, features: Tensor, starts: Array, frames: int, batch_frames: int) -> Tensor:
         """(piece, class) log-probabilities."""
-        places = self._tensor(np.arange(frames)[:, None] + starts)
+        places = self.tensor(np.arange(frames)[:, None] + starts)
         shares = features.new_full((frames,), 1 / frames)
         batches = places.split(max(1, batch_frames // frames), dim=1)
         return torch.cat(
             [self.network.pooled(self.network.read(features[each]), shares) for each in batches]
         )
 
-    def _tensor(self, values: Array) -> Tensor:
+    def tensor(self, values: Array) -> Tensor:
         return torch.as_tensor(values, device=self.device)
 
 
 @dataclass(eq=False)
-class _Lessons:
-    """An epoch's examples and losses. All chance comes from the generator given to `draw`."""
+class _Sampler:
+    """An epoch's augmented pieces, and their loss. All randomness comes from `draw`'s generator."""
 
     classifier: FrameClassifier
     data: Stretches
@@ -232,79 +261,11 @@ class _Lessons:
 
     def loss(self, pieces: Array) -> Tensor:
         classifier = self.classifier
-        piece = self.classifier.piece(self.frames)
+        piece = classifier.piece(self.frames)
         network = classifier.network
-        device = classifier.device
         values = self.data.blended(pieces, piece, classifier.settings.blend_clips, self.rng)
         if network.noise:
             values += network.noise * self.rng.standard_normal(values.shape, np.float32)
             values /= (1 + network.noise**2) ** 0.5
-        truth = torch.as_tensor(self.labels[self.data.owners[pieces]], device=device).long()
-        return network.loss(network(torch.as_tensor(values, device=device)), truth)
-
-
-class ConvLstm(nn.Module):
-    """An LSTM whose gates at a region read that region and the next one in the list.
-
-    Values are (frame, channel, clip, region), so that each gate is one contiguous block.
-    """
-
-    def __init__(self, inputs: int, units: int, generator: Generator) -> None:
-        super().__init__()
-        width = 2 * (inputs + units)
-        self.weight = uniform((4 * units, width), (width + 4 * units) / 2, generator)
-        self.bias = nn.Parameter(torch.tensor([0.0, 1, 0, 0]).repeat_interleave(units))
-
-    def forward(self, frames: Tensor) -> Tensor:
-        hidden = cell = frames.new_zeros(len(self.bias) // 4, *frames.shape[2:])
-        outputs = []
-        for frame in frames:
-            own = torch.cat([frame, hidden])
-            pairs = torch.cat([own, pad(own, (-1, 1))]).flatten(1)
-            gates = torch.addmm(self.bias[:, None], self.weight, pairs).view(4, *cell.shape)
-            admit, keep, candidate, emit = gates
-            cell = torch.addcmul(keep.sigmoid() * cell, admit.sigmoid(), candidate.tanh())
-            hidden = emit.sigmoid() * cell.tanh()
-            outputs.append(hidden)
-        return torch.stack(outputs)
-
-
-class ConvRnn(FrameNetwork):
-    """With the readout and training of the default cGCN, and on whitened frames.
-
-    Whitening lets filters that all regions share see what cGCN's own filters can learn to see.
-    """
-
-    whitener: Tensor  # (region, region)
-
-    def __init__(self, whitener: Array, classes: int, seed: int) -> None:
-        super().__init__()
-        self.register_buffer("whitener", torch.as_tensor(whitener, dtype=torch.float32))
-        self.layers = _layers(Generator().manual_seed(seed))
-        self.readout = Evidence(len(whitener) * WIDTHS[-1], classes)
-
-    def convolve(self, frames: Tensor) -> Tensor:
-        return frames @ self.whitener
-
-    def read(self, features: Tensor) -> Tensor:
-        return self.readout(self.layers(features[:, None]).transpose(1, 2).flatten(2))
-
-
-class PaperConvRnn(PaperNetwork):
-    """With the readout and training of the paper's cGCN."""
-
-    def __init__(self, regions: int, classes: int, seed: int) -> None:
-        super().__init__()
-        generator = Generator().manual_seed(seed)
-        self.layers = _layers(generator)
-        self.readout = Readout(regions, WIDTHS[-1], classes, generator, seed + 1)
-
-    def convolve(self, frames: Tensor) -> Tensor:
-        return frames  # Its convolutions are inside the recurrence
-
-    def read(self, features: Tensor) -> Tensor:
-        return self.readout(self.layers(features[:, None]).permute(0, 2, 3, 1))
-
-
-def _layers(generator: Generator) -> nn.Sequential:
-    return nn.Sequential(ConvLstm(1, WIDTHS[0], generator), ConvLstm(*WIDTHS, generator))
+        truth = classifier.tensor(self.labels[self.data.owners[pieces]]).long()
+        return network.loss(network(classifier.tensor(values)), truth)

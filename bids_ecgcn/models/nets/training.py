@@ -1,4 +1,11 @@
-"""What all networks share: seeded layers, minibatch training and early stopping."""
+"""What all networks share: seeded layers, and the loops that train them.
+
+`train_full_batch` takes one step an epoch. `train` runs Adam on minibatches, with a learning rate
+that warms up and then decays linearly. `train_until_flat` adds early stopping on held-back data,
+cuts the rate on a plateau, and saves a checkpoint after each epoch.
+
+Nothing draws from torch's global generator, so networks in different threads stay repeatable.
+"""
 
 import logging
 import math
@@ -15,14 +22,9 @@ from torch import Generator, Tensor, nn
 from bids_ecgcn.core.data import Array, Store
 from bids_ecgcn.parallel.compute import SECONDS_BETWEEN_LINES
 
-LEVELS = 2**16
-
-READOUT_DROPOUT = 0.5
-READOUT_GAIN = 3.0
-RECTIFIED_MEAN = 0.4  # Of ReLU of a standard normal variable
+LEVELS = 2**16  # Of each random number in a dropout mask
 
 WARM_UP = 0.1  # The share of training over which the learning rate rises; then it falls to zero
-
 
 # An epoch is flat unless it takes this share, and this much, off the lowest held-back loss so far.
 LEAST_SHARE = 0.01
@@ -49,7 +51,7 @@ def single_threaded() -> Iterator[None]:
 
 
 class Dropout(nn.Module):
-    """Dropout from its own seeded stream, so that networks in different threads stay repeatable.
+    """Inverted dropout from its own seeded stream.
 
     It spends 16 random bits a value, which on a CPU is many times faster than torch's sampler.
     """
@@ -97,28 +99,6 @@ def lstm(inputs: int, units: int, generator: Generator) -> nn.LSTM:
     return layer
 
 
-class Readout(nn.Module):
-    """Batch norm, ReLU, dropout, and a dense softmax over all regions of a frame."""
-
-    def __init__(
-        self, regions: int, channels: int, classes: int, generator: Generator, seed: int
-    ) -> None:
-        super().__init__()
-        self.norm = nn.BatchNorm1d(channels, eps=1e-3)
-        self.head = dense(regions * channels, classes, generator)
-        self.dropout = Dropout(READOUT_DROPOUT, seed)
-
-    def forward(self, values: Tensor) -> Tensor:
-        """(frame, clip, region, channel) to (frame, clip, class) log-probabilities."""
-        features = self.norm(values.flatten(0, 2)).relu_().view(*values.shape[:2], -1)
-        features = self.dropout(features)
-        # The same affine map, of centred and scaled inputs. Otherwise one step of Adam on thousands
-        # of positive inputs swamps the logits, at any rate that the other layers can learn from.
-        weight = self.head.weight * (READOUT_GAIN / self.head.in_features**0.5)
-        bias = self.head.bias - RECTIFIED_MEAN * weight.sum(dim=1)
-        return nn.functional.linear(features, weight, bias).log_softmax(dim=2)
-
-
 @dataclass(frozen=True)
 class Schedule:
     """Adam's settings. `decay` is the L2 penalty on weights; biases and scales have none."""
@@ -132,6 +112,8 @@ class Schedule:
 
 @dataclass(frozen=True, eq=False)
 class History:
+    """The course of one training."""
+
     losses: Array  # (epoch,): the mean training loss
     checks: Array  # (epoch,): the loss on held-back data; NaN without any
     kept: int  # The epoch, counted from 1, whose weights the network now has
@@ -225,10 +207,11 @@ def predict(function: Callable[[Array], Tensor], examples: Array, batch: int) ->
 
 def _batches(examples: Array, most: int) -> list[Array]:
     """Of nearly equal size, so that no step rests on a small remainder."""
-    return np.array_split(examples, -(-len(examples) // most))
+    return np.array_split(examples, math.ceil(len(examples) / most))
 
 
 def adam(network: nn.Module, schedule: Schedule) -> torch.optim.Adam:
+    """With weight decay on matrices alone. `run_epoch` sets its learning rate."""
     trained = [each for each in network.parameters() if each.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [each for each in trained if each.ndim > 1], "weight_decay": schedule.decay},
@@ -239,6 +222,8 @@ def adam(network: nn.Module, schedule: Schedule) -> torch.optim.Adam:
 
 @dataclass(frozen=True)
 class Stopping:
+    """What early stopping needs, and where its checkpoints go."""
+
     check: Callable[[], float]  # The network's present loss on held-back data
     name: str = "network"  # In the log and the store
     store: Store | None = None
@@ -268,9 +253,11 @@ def train_until_flat(
     All of an epoch's randomness must come from the generator that `draw` is given. A resumed run
     then takes the same steps as an unbroken one.
     """
-    start = said = time.perf_counter()
-    state = _State(network, adam(network, schedule), np.empty((0, 2)), {})
-    if stopping.store and (saved := stopping.store.load(stopping.name)):
+    start = time.perf_counter()
+    last_logged = start
+    state = _Checkpoint(network, adam(network, schedule), np.empty((0, 2)), {})
+    saved = stopping.store.load(stopping.name) if stopping.store else None
+    if saved:
         state.restore(saved)
         log.info("%s goes on after epoch %d.", stopping.name, len(state.losses))
     while len(state.losses) < schedule.epochs and not has_stopped(state.checks):
@@ -287,8 +274,8 @@ def train_until_flat(
         state.record(trained, held_back)
         if stopping.store:
             stopping.store.save(stopping.name, state.arrays())
-        if time.perf_counter() - said > SECONDS_BETWEEN_LINES:
-            said = time.perf_counter()
+        if time.perf_counter() - last_logged > SECONDS_BETWEEN_LINES:
+            last_logged = time.perf_counter()
             log.info("%s: epoch %d, held-back loss %.3f", stopping.name, epoch + 1, held_back)
     network.load_state_dict(state.best)
     network.eval()  # Also where no epoch was left to run
@@ -297,7 +284,7 @@ def train_until_flat(
 
 
 @dataclass(eq=False)
-class _State:
+class _Checkpoint:
     """All that the next epoch depends on."""
 
     network: nn.Module
