@@ -26,7 +26,7 @@ from bids_ecgcn.store.group import (
 )
 from bids_ecgcn.store.manifest import remove_orphan_pages
 from bids_ecgcn.store.runs import RunRecord, Status, read_status
-from bids_ecgcn.store.usable import chosen
+from bids_ecgcn.store.usable import with_strategy
 
 if TYPE_CHECKING:
     from bids_ecgcn.models.base import Model
@@ -204,7 +204,7 @@ def check_participant_options(
     folders = [f"sub-{label}" for label in subjects] or [p.name for p in output_dir.glob("sub-*/")]
     statuses = {folder: read_status(output_dir, folder) for folder in folders}
     runs = (
-        [run for each in chosen(statuses, settings.denoise).values() for run in each.runs]
+        [run for each in with_strategy(statuses, settings.denoise).values() for run in each.runs]
         if statuses
         else []
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn import __version__
 from bids_ecgcn.analyses.denoising import compare_strategies
 from bids_ecgcn.analyses.robustness import Robustness, strategies
 from bids_ecgcn.analyses.study import Analysis, Study
@@ -22,8 +23,10 @@ from bids_ecgcn.cohort.enrolment import (
 )
 from bids_ecgcn.cohort.phenotypes import encoder_of
 from bids_ecgcn.connectivity.group_sem import Template
+from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array, Scan
-from bids_ecgcn.evaluation.direction import group_orientation
+from bids_ecgcn.core.tables import write_matrix
+from bids_ecgcn.evaluation.direction import FDR, group_orientation
 from bids_ecgcn.evaluation.wording import gaps, statement
 from bids_ecgcn.models.adjustment import MIN_MEMBERS
 from bids_ecgcn.models.base import Inputs, Split
@@ -35,7 +38,6 @@ from bids_ecgcn.models.registry import LINEAR_BASELINE, models_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import CohortSettings
-from bids_ecgcn.store import results
 from bids_ecgcn.store.group import (
     Checkpoints,
     check_same_question,
@@ -46,7 +48,7 @@ from bids_ecgcn.store.group import (
 from bids_ecgcn.store.record import GroupEcRecord, OrientationRecord, PredictionRecord
 from bids_ecgcn.store.saved_model import FOLDER, ModelParts, TrainingRecord, write_model
 from bids_ecgcn.store.scans import ParticipantOutputs
-from bids_ecgcn.store.schema import write_result
+from bids_ecgcn.store.schema import sections, write_result
 
 log = logging.getLogger(__name__)
 
@@ -79,10 +81,9 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         for gap in gaps(tables.get("subgroups", pd.DataFrame()), type(study.target)):
             log.warning("%s", gap)
         if any(model.uses_ec for model in study.models.values()):
-            group_ec = results.write_group_ec(folder, study.inputs, study.cohort.atlas)
             record = replace(
                 record,
-                group_ec=GroupEcRecord.from_json(group_ec),
+                group_ec=_write_group_ec(folder, study.inputs),
                 orientation=_write_orientation(folder, study.inputs, settings.random_seed),
             )
         save_final_model(folder, analysis, outputs, trained, settings)
@@ -111,6 +112,25 @@ def _announce(study: Study) -> None:
     log.info("%d folds x %d repeats of %s.", last.number, last.repeat, ", ".join(study.models))
 
 
+def _write_group_ec(folder: Path, inputs: Inputs) -> GroupEcRecord:
+    """Write each person's matrix of the whole cohort's group SEM (Jun et al. 2020, Eq. 1)."""
+    solution = inputs.connectomes.ec
+    atlas = inputs.cohort.atlas
+    regions = len(atlas.names)
+    record = GroupEcRecord(
+        alpha=inputs.settings.ec_alpha,
+        duality_gap=float(f"{solution.duality_gap:.3g}"),
+        converged=solution.duality_gap <= inputs.settings.ec_tolerance,
+        density=float(np.count_nonzero(solution.template.norms) / (regions * (regions - 1))),
+    )
+    sidecar = sections()["groupsem"] | {"Software": f"bids_ecgcn {__version__}"} | record.as_json()
+    people = zip(inputs.cohort.ids, solution.weights, inputs.connectomes.present, strict=True)
+    for subject, weights, present in people:
+        path = folder / "connectivity" / f"{subject}_atlas-{atlas.name}_meas-groupsem_relmat.tsv"
+        write_matrix(path, blank_missing(weights, present), atlas.names, sidecar)
+    return record
+
+
 def _write_orientation(folder: Path, inputs: Inputs, seed: int) -> OrientationRecord | None:
     """Test and write the directions of the whole cohort's group EC."""
     if inputs.cohort.precomputed:  # Directions are told from the series.
@@ -120,7 +140,22 @@ def _write_orientation(folder: Path, inputs: Inputs, seed: int) -> OrientationRe
     directions = group_orientation(
         inputs.cohort.series, support, inputs.groups, seed, inputs.compute
     )
-    return OrientationRecord.from_json(results.write_orientation(folder, directions, atlas))
+    names = np.array(atlas.names, object)
+    columns = {"source": names[directions.sources], "target": names[directions.targets]}
+    columns |= {name: getattr(directions, name) for name in ("evidence", "q", "oriented", "t", "p")}
+    figures = {
+        "FalseDiscoveryRate": FDR,
+        "Pairs": len(directions.q),
+        "Oriented": directions.oriented.sum(),
+        "InputSkew": directions.skew,
+        "InputSkewP": directions.skew_p,
+        "SplitHalfAgreement": directions.halves_agree,
+        "SplitHalfAgreementWhereOriented": directions.halves_agree_oriented,
+    }
+    facts = {name: value for name, value in figures.items() if np.isfinite(value)}
+    table = pd.DataFrame(columns).sort_values("t", ascending=False, kind="stable")
+    write_result(folder, "orientation", table, **facts)
+    return OrientationRecord.from_json(facts)
 
 
 def _record(analysis: Analysis) -> PredictionRecord:

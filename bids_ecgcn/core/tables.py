@@ -9,7 +9,6 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -39,8 +38,7 @@ Write = Callable[[Path, bytes], None]
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Write under a hidden name, then rename, so that no reader or crash sees half a file."""
-    if not path.parent.is_dir():
-        path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         try:
             _write_and_rename(path, content)
@@ -63,7 +61,7 @@ def _write_and_rename(path: Path, content: bytes) -> None:
 
 
 def sweep(paths: Iterable[Path]) -> None:
-    """Remove those that a killed `write_bytes` left. A running one holds a lock on its file."""
+    """Remove the half-written files among `paths`, except those that a running job has locked."""
     for path in paths:
         if not HALF_WRITTEN.fullmatch(path.name):
             continue
@@ -77,7 +75,10 @@ def sweep(paths: Iterable[Path]) -> None:
 
 
 def _lock(file: BinaryIO, to_write: bool) -> bool:
-    """False where there are no locks, as on some clusters. A reader does not wait, but raises."""
+    """Take an flock. Returns False where there are no locks, as on some clusters.
+
+    A reader does not wait for a writer, but gets a `BlockingIOError`.
+    """
     if sys.platform == "win32":
         return False
     import fcntl
@@ -150,7 +151,7 @@ def write_series(
     write: Write = write_bytes,
 ) -> None:
     """Write a (volume, region) array under a header of region names."""
-    lines = [b"\t".join(_cells(tuple(names))), *_number_rows(series), b""]
+    lines = [b"\t".join(_name_cells(names)), *_number_rows(series), b""]
     _write_with_sidecar(path, b"\n".join(lines), sidecar, write)
 
 
@@ -158,7 +159,7 @@ def read_series(path: Path) -> tuple[Array, list[str]]:
     """Read what `write_series` wrote: float32 values and the region names."""
     header, _, body = path.read_bytes().partition(b"\n")
     names = _names(header)
-    return _numbers(body, np.float32).reshape(-1, len(names)), list(names)
+    return _numbers(body, np.float32).reshape(-1, len(names)), names
 
 
 def write_matrix(
@@ -169,7 +170,7 @@ def write_matrix(
     write: Write = write_bytes,
 ) -> None:
     """Write a (source, target) matrix with region names in the header and the first column."""
-    cells = _cells((CORNER, *names))
+    cells = _name_cells([CORNER, *names])
     rows = map(b"\t".join, zip(cells[1:], _number_rows(matrix), strict=True))
     _write_with_sidecar(path, b"\n".join([b"\t".join(cells), *rows, b""]), sidecar, write)
 
@@ -180,13 +181,12 @@ def read_matrix(path: Path) -> pd.DataFrame:
     sources, rows = zip(*(line.split(b"\t", 1) for line in lines), strict=True)
     values = _numbers(b"\t".join(rows), float).reshape(len(rows), -1)
     index = pd.Index(_names(b"\t".join(sources)), name=CORNER)
-    return pd.DataFrame(values, index, list(_names(header)[1:]))
+    return pd.DataFrame(values, index, _names(header)[1:])
 
 
 def _numbers(cells: bytes, dtype: type) -> Array:
-    """They are valid JSON, whose parser is three times as fast as pandas'."""
-    if b"/" in cells:  # Far quicker than a search for the whole word
-        cells = cells.replace(MISSING.encode(), b"null")
+    """Parse numbers between tabs as a JSON list, which is three times as fast as pandas."""
+    cells = cells.replace(MISSING.encode(), b"null")
     listed = orjson.loads(b"[%b]" % cells.rstrip().translate(_TABS_TO_COMMAS))
     return np.fromiter(listed, dtype, len(listed))
 
@@ -197,11 +197,9 @@ def _write_with_sidecar(path: Path, text: bytes, sidecar: Mapping[str, Any], wri
 
 
 def _number_rows(values: Array) -> list[bytes]:
-    """By way of JSON: orjson prints an array ten times as fast as Python's formatting does."""
+    """Each row as numbers between tabs. orjson prints them ten times as fast as Python does."""
     text = orjson.dumps(_rounded(values), option=orjson.OPT_SERIALIZE_NUMPY)
-    text = text.replace(b",", b"\t")
-    if not np.isfinite(values).all():
-        text = text.replace(b"null", MISSING.encode())
+    text = text.replace(b",", b"\t").replace(b"null", MISSING.encode())
     return text[2:-2].split(b"]\t[")
 
 
@@ -216,9 +214,8 @@ def _rounded(values: Array) -> Array:
     return np.rint(values * scale) / scale + 0.0  # Adding zero turns -0 into 0.
 
 
-@lru_cache(maxsize=16)  # A study's files share their regions.
-def _cells(names: tuple[str, ...]) -> tuple[bytes, ...]:
-    return tuple(_as_lines([_as_text(name)] for name in names).splitlines())
+def _name_cells(names: Sequence[str]) -> list[bytes]:
+    return _as_lines([_as_text(name)] for name in names).splitlines()
 
 
 def _as_lines(rows: Iterable[Iterable[str]]) -> bytes:
@@ -227,9 +224,8 @@ def _as_lines(rows: Iterable[Iterable[str]]) -> bytes:
     return lines.getvalue().encode()
 
 
-@lru_cache(maxsize=16)
-def _names(header: bytes) -> tuple[str, ...]:
-    return tuple(map(from_text, next(csv.reader([header.decode()], delimiter="\t"))))
+def _names(header: bytes) -> list[str]:
+    return list(map(from_text, next(csv.reader([header.decode()], delimiter="\t"))))
 
 
 def _as_text(cell: object) -> str:
@@ -238,4 +234,5 @@ def _as_text(cell: object) -> str:
 
 
 def from_text(cell: str) -> str:
+    """Remove the apostrophe that protects a cell from being run as a formula."""
     return cell[1:] if cell.startswith("'") and _QUOTED.match(cell) else cell

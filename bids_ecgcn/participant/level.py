@@ -11,38 +11,45 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import sweep
 from bids_ecgcn.parallel.compute import Compute
+from bids_ecgcn.participant.dry_run import show_plan
 from bids_ecgcn.participant.plan import ParticipantPlan, SubjectJob, finished_atlases
 from bids_ecgcn.participant.run import ParticipantCall, explain, kept_result, process_file
+from bids_ecgcn.participant.score import Predictor
 from bids_ecgcn.report.neighbours import Neighbours, of_subjects
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.participant import LONGEST_TR
 from bids_ecgcn.signal.quality import Quality
-from bids_ecgcn.store import derivatives
-from bids_ecgcn.store import runs as status
-from bids_ecgcn.store.derivatives import desc_of, subjects_in
+from bids_ecgcn.store.derivatives import (
+    desc_of,
+    subjects_in,
+    write_atlas,
+    write_dataset,
+    write_input_atlas,
+)
 from bids_ecgcn.store.manifest import COPY_MARK, remove_orphan_pages
 from bids_ecgcn.store.runs import (
     RunRecord,
     Status,
+    begin_run,
+    current_records,
+    last_results,
     read_status,
     record_prediction,
     withdraw_prediction,
+    withdraw_run,
+    write_receipt,
+    write_status,
 )
-from bids_ecgcn.store.scans import write_input_atlas
-
-if TYPE_CHECKING:
-    from bids_ecgcn.participant.score import Predictor
 
 # Threads spare each worker its imports, and inflating releases the interpreter lock. Beyond this
 # many, the rest of the work would queue for the lock, and one process would grow too large.
 MAX_THREADS = 4
 FEW_TABLES = 50  # So few parcellated runs are done before worker processes would have started
-# A warning, and the test of the runs that it names
+# Each warning, with the test that picks the runs to name in it
 NOTES: dict[str, Callable[[Quality], object]] = {
     "TR taken from the image header, for want of a sidecar": (
         lambda run: run.repetition_time_source == "header"
@@ -94,8 +101,6 @@ def run_participant(
         return _write_pages(output_dir, settings, compute)
     plan = ParticipantPlan.of(input_dir, output_dir, settings)
     if settings.dry_run:
-        from bids_ecgcn.participant.dry_run import show_plan
-
         show_plan(input_dir, plan)
         return Summary()
 
@@ -104,9 +109,9 @@ def run_participant(
     parcellations = plan.call.parcellations
     remove_orphan_pages(output_dir)
     copies = set(output_dir.glob(_COPIES)) if output_dir.is_dir() else None
-    derivatives.write_dataset(output_dir, dataset, plan.atlases)
+    write_dataset(output_dir, dataset, plan.atlases)
     for parcellation in parcellations.values():
-        derivatives.write_atlas(output_dir, parcellation.atlas, parcellation.description)
+        write_atlas(output_dir, parcellation.atlas, parcellation.description)
     for atlas in plan.input_atlases:
         write_input_atlas(output_dir, atlas, settings.regions)
 
@@ -140,8 +145,8 @@ class SubjectResult:
 
     records: list[RunRecord] = field(default_factory=list)
     reused: int = 0
-    absent: list[str] = field(default_factory=list)  # KeptResult, though inputs are out of reach
-    forgotten: list[str] = field(default_factory=list)  # Runs or atlases that were withdrawn
+    absent: list[str] = field(default_factory=list)  # Kept, though inputs are out of reach
+    withdrawn: list[str] = field(default_factory=list)  # Runs, atlases or strategies
     errors: dict[str, str] = field(default_factory=dict)  # Of steps that belong to no one run
     flags: list[str] = field(default_factory=list)  # Reasons to doubt --model's score
     unscored: bool = False  # An earlier score was withdrawn, and none took its place
@@ -150,7 +155,7 @@ class SubjectResult:
 
 def process_subject(
     call: ParticipantCall,
-    predictor: "Predictor | None",
+    predictor: Predictor | None,
     workers: int,
     task: tuple[SubjectJob, Neighbours | None],
 ) -> SubjectResult:
@@ -172,9 +177,9 @@ def process_subject(
 
     sweep(folder.rglob("*.partial"))
     for session in {record.entities.get("ses") for record in (*outcome.records, *job.withdrawn)}:
-        status.write_status(output_dir, subject.name, session)
-    no_runs = not status.current_records(output_dir, subject.name)
-    status.write_status(output_dir, subject.name, None, subject.reason if no_runs else "")
+        write_status(output_dir, subject.name, session)
+    no_runs = not current_records(output_dir, subject.name)
+    write_status(output_dir, subject.name, None, subject.reason if no_runs else "")
 
     if not call.settings.no_reports:
         try:
@@ -186,6 +191,7 @@ def process_subject(
 
 
 def write_page(output_dir: Path, task: tuple[str, Neighbours | None]) -> None:
+    # Imported here, so that --no-reports loads none of the pages' libraries.
     from bids_ecgcn.report.subject import write_subject_page
 
     write_subject_page(output_dir, *task)
@@ -197,7 +203,7 @@ def _process_runs(
     """Keep or make the result of each run under each denoising strategy."""
     output_dir = call.output_dir
     subject = job.subject.name
-    earlier_atlases = {record.atlas for record in status.results(output_dir, subject)}
+    earlier_atlases = {record.atlas for record in last_results(output_dir, subject)}
     strategies = call.under_each_strategy()
     kept = {}
     to_do = defaultdict(list)  # By file, so that its atlases share one reading
@@ -206,12 +212,12 @@ def _process_runs(
         for own in strategies:
             result = kept_result(own, run)
             if result:
-                status.write_receipt(output_dir, result.record)
+                write_receipt(output_dir, result.record)
                 kept[own.key(run)] = result
             else:
                 missing.append(own)
         if missing:
-            status.begin(missing[0].files(run))  # So that a killed job leaves every run marked.
+            begin_run(missing[0].files(run))  # So that a killed job leaves every run marked.
             to_do[run.name, run.data[0].path if run.data else None].append(run)
     outcome.reused = len(kept)
     outcome.absent = [each.record.name for each in kept.values() if each.absent]
@@ -231,15 +237,15 @@ def _process_runs(
     outcome.records = [records[key] for key in keys if key in records]
 
     # Of a run that was redone, a strategy that this call did not renew is out of date.
-    listed = status.current_records(output_dir, subject)
+    listed = current_records(output_dir, subject)
     outdated = [r for r in listed if (r.name, r.atlas) in redone and r.key not in records]
     _withdraw(output_dir, outdated, outcome)
 
 
 def _score(
-    call: ParticipantCall, predictor: "Predictor", folder: Path, outcome: SubjectResult
+    call: ParticipantCall, predictor: Predictor, folder: Path, outcome: SubjectResult
 ) -> None:
-    """As at the group level, a run counts only if it is done under every atlas."""
+    """Score with --model. As at the group level, a run counts only if done under every atlas."""
     own = [record for record in outcome.records if record.strategy == predictor.strategy]
     unusable = {record.name for record in own if record.status is not Status.DONE}
     done = [record for record in own if record.name not in unusable]
@@ -255,8 +261,8 @@ def _score(
 
 def _withdraw(output_dir: Path, records: Sequence[RunRecord], outcome: SubjectResult) -> None:
     for record in records:
-        status.withdraw(record.files(output_dir))
-        outcome.forgotten.append(_label(record, with_atlas=bool(record.atlas)))
+        withdraw_run(record.files(output_dir))
+        outcome.withdrawn.append(_label(record, with_atlas=bool(record.atlas)))
 
 
 def _label(record: RunRecord, with_atlas: bool) -> str:
@@ -267,6 +273,7 @@ def _label(record: RunRecord, with_atlas: bool) -> str:
 
 
 def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compute) -> Summary:
+    """`--reports-only`: write the subjects' pages again from their outputs."""
     subjects = subjects_in(output_dir, settings.participant_label)
     if not subjects:
         raise InputError(f"{output_dir} has no participant outputs; run without --reports-only.")
@@ -306,7 +313,7 @@ def _summarise(
             name for each in outcomes for name in each.absent
         ],
         "No longer in the input, --atlas or --denoise, so withdrawn": [
-            name for each in outcomes for name in each.forgotten
+            name for each in outcomes for name in each.withdrawn
         ],
         "Files that were edited or are not the app's stood in its way, and are kept as": [
             name for each in outcomes for name in each.copies

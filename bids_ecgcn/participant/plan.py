@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,6 +47,7 @@ from bids_ecgcn.inputs.processing import (
 from bids_ecgcn.inputs.readers.regional import Transposed, read_parcellated, read_regional
 from bids_ecgcn.inputs.sources import Sameness, compare
 from bids_ecgcn.participant.run import ParticipantCall, kept_result, result_as_asked
+from bids_ecgcn.participant.score import Predictor
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.settings.participant import (
@@ -57,14 +58,24 @@ from bids_ecgcn.settings.participant import (
     described,
     differences,
 )
-from bids_ecgcn.store import runs as status
-from bids_ecgcn.store.derivatives import atlas_order, check_output_dir, subjects_in
-from bids_ecgcn.store.runs import Fingerprint, RunRecord, Status
-from bids_ecgcn.store.scans import check_parcellated, input_atlas
+from bids_ecgcn.store.derivatives import (
+    atlas_order,
+    check_output_dir,
+    check_parcellated,
+    input_atlas,
+    subjects_in,
+)
+from bids_ecgcn.store.runs import (
+    Fingerprint,
+    Receipt,
+    RunRecord,
+    Status,
+    intact_result,
+    last_results,
+    read_receipts,
+)
+from bids_ecgcn.store.saved_model import read_model
 from bids_ecgcn.store.usable import check_same_study
-
-if TYPE_CHECKING:
-    from bids_ecgcn.participant.score import Predictor
 
 LEAST_MB = 200
 FILES_TRIED = 8  # To see whether the files are transposed
@@ -87,7 +98,7 @@ class SubjectJob:
 
     @property
     def entities(self) -> list[Mapping[str, str]]:
-        """Those of every run that a label may name: those in the input, and the finished ones."""
+        """The entities of the subject's runs in the input, and of its finished ones."""
         return [run.entities for runs in (self.subject.found, self.runs) for run in runs]
 
 
@@ -97,12 +108,12 @@ class ParticipantPlan:
 
     call: ParticipantCall
     jobs: Sequence[SubjectJob]
-    predictor: "Predictor | None"
+    predictor: Predictor | None
     input_atlases: Sequence[Atlas]  # Of parcellated input
 
     @property
     def atlases(self) -> list[str]:
-        """Their names, in the user's order."""
+        """The names of the runs' atlases, in the user's order."""
         return list(dict.fromkeys(run.atlas for job in self.jobs for run in job.runs if run.atlas))
 
     @classmethod
@@ -130,8 +141,6 @@ class ParticipantPlan:
             _check_nothing_is_replaced(call, jobs)
         predictor = None
         if settings.model:
-            from bids_ecgcn.participant.score import Predictor
-
             predictor = Predictor.prepare(input_dir, call, runs)
             _check_for_scoring(call, jobs, predictor.model.training.settings)
         if not settings.participant_label:
@@ -160,7 +169,7 @@ def _has_images(subjects: Sequence[Subject], settings: ParticipantSettings) -> b
 
 
 def _job(call: ParticipantCall, chooser: Chooser, subject: Subject) -> SubjectJob:
-    receipts = status.receipts(call.output_dir, subject.name)
+    receipts = read_receipts(call.output_dir, subject.name)
     listed = [each.current for each in receipts if each.current]
     finished = [each.result for each in receipts if each.result and not each.result.strategy]
     runs = []
@@ -181,7 +190,7 @@ def _job(call: ParticipantCall, chooser: Chooser, subject: Subject) -> SubjectJo
 
 
 def _with_known_atlas(call: ParticipantCall, run: Run, finished: Sequence[RunRecord]) -> list[Run]:
-    """A run whose data are all gone shows its atlases only in its earlier results."""
+    """The run itself or, if its data are all gone, one for each atlas of its earlier results."""
     if run.atlas or run.alternatives:
         return [run]
     earlier = [each for each in finished if each.name == run.name and call.asks_for_atlas(each)]
@@ -207,7 +216,7 @@ def _left_input(
         present = key in found and names.get(key, record.name) == record.name
         if present or record.strategy or not call.selection.takes(record.entities):
             continue
-        last = status.intact_result(record.files(call.output_dir))
+        last = intact_result(record.files(call.output_dir))
         if not last or _is_replaced(last, subject):
             gone.add((record.name, record.atlas))
         elif call.asks_for_atlas(last):
@@ -230,16 +239,14 @@ def _is_replaced(record: RunRecord, subject: Subject) -> bool:
 
 
 def _with_models_strategy(settings: ParticipantSettings, output_dir: Path) -> ParticipantSettings:
-    """Unless told otherwise, denoise as `--model` needs, after what the folder has first."""
+    """Without --denoise, use the output's first strategy, and add the one that --model needs."""
     if settings.model is None or settings.denoise or settings.gsr:
         return settings
-    from bids_ecgcn.store.saved_model import read_model
-
     needed = Strategy.recorded(read_model(settings.model).training.settings)
     if needed is None:
         return settings
     subjects = subjects_in(output_dir)
-    finished = (run for subject in subjects for run in status.results(output_dir, subject))
+    finished = (run for subject in subjects for run in last_results(output_dir, subject))
     first = next((run.denoising for run in finished if not run.strategy), None)
     return replace(settings, denoise=((first or needed).name, needed.name))
 
@@ -263,7 +270,7 @@ def _file_entities(
     def of(subject: Subject) -> Iterator[Mapping[str, str]]:
         for file in (file for run in subject.found for file in run.files):
             yield {"space": space_of(file), **file.named}
-        for record in status.results(call.output_dir, subject.name):
+        for record in last_results(call.output_dir, subject.name):
             file = parse(Path((record.quality.source_files or [""])[0]))
             yield {"space": space_of(file), **file.named, **record.entities}
 
@@ -286,13 +293,13 @@ def _check_nothing_is_replaced(call: ParticipantCall, jobs: Sequence[SubjectJob]
     remedy = "Choose another OUTPUT_DIR, or give --overwrite to replace those results."
     check_same_study(call.dataset, call.output_dir, remedy, may_grow=True)
     for job in jobs:
-        receipts = status.receipts(call.output_dir, job.subject.name)
+        receipts = read_receipts(call.output_dir, job.subject.name)
         for own in call.under_each_strategy():
             _check_settings(own, job.runs, receipts)
 
 
 def _check_settings(
-    call: ParticipantCall, runs: Sequence[Run], receipts: Sequence[status.Receipt]
+    call: ParticipantCall, runs: Sequence[Run], receipts: Sequence[Receipt]
 ) -> None:
     """Refuse to replace one subject's results, or to add an atlas to them, under other settings."""
     for receipt in receipts:
@@ -316,6 +323,7 @@ def _check_settings(
 
 
 def _how_to_add(call: ParticipantCall, last: RunRecord, changed: dict) -> str:
+    """Advice for a call that differs only in its denoising strategy."""
     if last.denoising is None or not changed.keys() <= {"denoise", "gsr"}:
         return ""
     names = dict.fromkeys(each.name for each in (last.denoising, *call.settings.strategies))
@@ -323,6 +331,7 @@ def _how_to_add(call: ParticipantCall, last: RunRecord, changed: dict) -> str:
 
 
 def _other_settings(call: ParticipantCall, run: Run, made: Fingerprint, last: RunRecord) -> dict:
+    """The settings in which the call differs from an earlier result, each with both values."""
     changed = differences(made.settings, call.rerun_key(run, last.parcellated))
     if run.atlas != last.atlas:
         return {name: values for name, values in changed.items() if name not in OF_ATLAS}
@@ -362,9 +371,9 @@ def _processing(call: ParticipantCall, run: Run) -> Processing | None:
 
 
 def _usual_atlases(output_dir: Path, settings: ParticipantSettings) -> tuple[str, ...]:
-    """For a call without --atlas: the output's, since adding another would change the study."""
+    """The default of --atlas: the output's atlases, since adding one would change the study."""
     subjects = subjects_in(output_dir)
-    finished = next(filter(None, (status.results(output_dir, name) for name in subjects)), [])
+    finished = next(filter(None, (last_results(output_dir, name) for name in subjects)), [])
     if settings.overwrite or not finished:
         return (DEFAULT_ATLAS,)
     names = atlas_order(output_dir, {record.atlas for record in finished})
@@ -419,7 +428,7 @@ def _check_input(
         raise InputError(f"--pattern {settings.pattern} finds no file in {dataset.root}; {remedy}")
     elif not any(run.series for run in found):
         # Inputs may have been deleted once their runs were finished.
-        finished = any(status.results(output_dir, subject.name) for subject in subjects)
+        finished = any(last_results(output_dir, subject.name) for subject in subjects)
         remedy = "" if finished or dataset.derivatives else advice(dataset.root)
         if remedy:
             raise InputError(f"{dataset.root} is not laid out as a BIDS derivative; {remedy}")
@@ -469,7 +478,7 @@ def _check_time_axis(runs: Sequence[Run], settings: ParticipantSettings) -> None
 
 
 def _vary_in_regions(shapes: Sequence[tuple[int, ...]]) -> bool:
-    """Scans differ in length, and not in their regions, though a few files may lack a few."""
+    """Whether the files share one length but differ in width, as transposed scans would."""
     if len({volumes for volumes, _ in shapes}) != 1:
         return False
     regions = np.array([count for _, count in shapes])

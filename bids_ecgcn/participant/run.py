@@ -23,6 +23,7 @@ from bids_ecgcn.inputs.bids.names import Selection
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.processing import processing_of, scanner_of
 from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
+from bids_ecgcn.inputs.readers.images import SharedImage
 from bids_ecgcn.inputs.sources import Sameness, compare, file_digest
 from bids_ecgcn.participant.series import (
     ImageSource,
@@ -42,17 +43,22 @@ from bids_ecgcn.settings.participant import (
 )
 from bids_ecgcn.signal.quality import Quality, RunExcluded
 from bids_ecgcn.store import migrate
-from bids_ecgcn.store import runs as status
 from bids_ecgcn.store.derivatives import RunFiles
 from bids_ecgcn.store.runs import (
-    CIFTI_REVISION,
-    REVISION,
-    TOOLS_REVISION,
     Fingerprint,
     RunKey,
     RunRecord,
     Status,
+    begin_run,
+    intact_result,
+    last_result,
+    write_receipt,
 )
+
+# Raise these when the same input and settings give other numbers, so that earlier runs are redone.
+REVISION = 1
+CIFTI_REVISION = 2
+TOOLS_REVISION = 2  # Of XCP-D's and giga_connectome's series
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +100,10 @@ class ParticipantCall:
         return record.atlas in map(atlas_name, self.settings.atlas)
 
     def rerun_key(self, run: Run, was_parcellated: bool = False) -> dict[str, Any]:
-        """All that the call asks of a run. With no data at hand, it is of the kind that it was."""
+        """The settings that an earlier result must match to be kept.
+
+        `was_parcellated` gives the kind of input for a run whose data are gone.
+        """
         parcellated = run.parcellated if run.data else was_parcellated
         asked: dict[str, Any] = {"input": "parcellated" if parcellated else "images"}
         asked["atlas"] = run.atlas
@@ -109,7 +118,7 @@ class ParticipantCall:
         return _of_series(self.rerun_key(run))
 
     def fingerprint(self, run: Run, was_parcellated: bool = False) -> Fingerprint:
-        """All that a result would be made from now."""
+        """The settings and input files that a result would be made from now."""
         dense = any(file.extension == CIFTI for file in run.data)
         revision = [REVISION, CIFTI_REVISION] if dense else REVISION
         if run.parcellated and self.dataset.generator.startswith(("xcp", "giga")):
@@ -135,7 +144,7 @@ class KeptResult:
 
 
 def kept_result(call: ParticipantCall, run: Run) -> KeptResult | None:
-    """The result that makes the run needless, even if a failed attempt has come since."""
+    """The earlier result, if it can be reused, even after a later attempt that failed."""
     last = result_as_asked(call, run)
     if not (last and last.fingerprint):
         return None
@@ -156,7 +165,7 @@ def kept_result(call: ParticipantCall, run: Run) -> KeptResult | None:
 
 def result_as_asked(call: ParticipantCall, run: Run) -> RunRecord | None:
     """The run's result under this call's settings, whether its inputs have changed or not."""
-    last = status.intact_result(call.files(run))
+    last = intact_result(call.files(run))
     if not (last and last.fingerprint):
         return None
     changed = differences(last.fingerprint.settings, call.rerun_key(run, last.parcellated))
@@ -178,7 +187,7 @@ def process_file(
                 record = _process(own, run, source)
                 made.append(record)
             if source is None and record.status is Status.FAILED and not record.strategy:
-                break  # The run has neither data nor a result, so one failure says it all.
+                break  # Without data or a result, every further strategy would fail alike.
             if StoredSource.can_serve(record):
                 root = call.dataset.root
                 source = StoredSource(record, call.output_dir, root, image, read_confounds)
@@ -186,7 +195,7 @@ def process_file(
 
 
 def explain(error: Exception, call: ParticipantCall) -> str:
-    """One line, with no absolute path: reasons are written to the outputs."""
+    """An error as one line, with no absolute path, since it is written to the outputs."""
     known = isinstance(error, InputError | OSError)
     text = str(error) if known else f"Unexpected {type(error).__name__}: {error}"
     text = " ".join(text.split())
@@ -206,17 +215,15 @@ def _image_sources(call: ParticipantCall, runs: Sequence[Run]) -> Sequence[Image
     """One for each atlas. They share one reading, which happens only when means are asked for."""
     if not runs[0].data or runs[0].parcellated:
         return [None] * len(runs)
-    from bids_ecgcn.inputs.readers.images import SharedImage  # Tables need no nibabel.
-
     image = SharedImage(runs[0], [call.parcellations[run.atlas] for run in runs])
     return [ImageSource(image, each) for each in image.parcellations]
 
 
 def _process(call: ParticipantCall, run: Run, source: MeansSource | None) -> RunRecord:
-    """Never raises for what is wrong with the run itself: one bad run must not stop the others."""
+    """Make one result and its receipt. An error is recorded, so that it stops no other run."""
     files = call.files(run)
-    status.begin(files)
-    earlier = status.last_result(files)
+    begin_run(files)
+    earlier = last_result(files)
     if earlier:
         files = replace(files, recorded=earlier.outputs)
     record = RunRecord(run.entities, run.atlas, Status.FAILED, run.problem, strategy=call.strategy)
@@ -229,15 +236,15 @@ def _process(call: ParticipantCall, run: Run, source: MeansSource | None) -> Run
             log.debug("%s failed", run.name, exc_info=True)
             record = replace(record, reason=explain(error, call))
             files.manifest.remove_created()
-    if record.status is Status.FAILED and status.intact_result(files):
+    if record.status is Status.FAILED and intact_result(files):
         note = "Its earlier outputs, of other inputs or settings, are kept but unused."
         record = replace(record, reason=f"{record.reason} {note}")
-    status.write_receipt(call.output_dir, record)
+    write_receipt(call.output_dir, record)
     return record
 
 
 def _blank_record(call: ParticipantCall, run: Run, source: MeansSource | None) -> RunRecord:
-    """A record of what the result will be made from. Stored means stand for their own files."""
+    """A record with only the result's provenance. Stored means pass on that of their own run."""
     if isinstance(source, StoredSource):
         made = source.record.fingerprint
         processing = source.record.processing
@@ -270,6 +277,7 @@ def _of_series(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _attempt(
     call: ParticipantCall, run: Run, source: MeansSource | None, files: RunFiles
 ) -> RunRecord:
+    """Compute and write a run's series and matrices, or note the rule that excludes it."""
     settings = call.settings
     record = _blank_record(call, run, source)
     found = Measurements(record.quality)

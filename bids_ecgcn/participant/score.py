@@ -33,54 +33,65 @@ from bids_ecgcn.inputs.readers.regional import read_parcellated
 from bids_ecgcn.participant.run import ParticipantCall, kept_result
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store.derivatives import RunFiles
-from bids_ecgcn.store.runs import GROUP_SEM, RunRecord, write_prediction
+from bids_ecgcn.store.runs import RunRecord, write_prediction
 from bids_ecgcn.store.saved_model import PEOPLE_CHECKED, SavedModel, read_model
-from bids_ecgcn.store.scans import scan_of
 
 TOP_EDGES = 20
+GROUP_SEM = {
+    "RelationshipMeasure": "Group-constrained sparse SEM (Jun et al. 2020, Eq. 1)",
+    "MeasureDescription": "This run's weights on the edges that the model's training cohort kept, "
+    "under that cohort's penalty. A weight's direction is not causal evidence.",
+    "Directed": True,
+    "NonNegative": False,
+    "ValidDiagonal": False,
+}
+
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
+    """A saved model that was checked against this call, with everyone's phenotypes."""
+
     model: SavedModel
     stated: pd.DataFrame  # By participant id: the model's phenotypes and measures, where given
-    strategy: str  # As the records of the model's denoising strategy name it
-    lacking: str | None  # In words: the model's phenotypes that the table does not have
+    strategy: str  # The model's denoising strategy, as in `RunRecord.strategy`
+    lacking: str | None  # A warning that names the model's phenotypes that the table lacks
     unreadable: Mapping[str, str]  # By participant id: what is wrong with a cell of their row
 
     @classmethod
-    def prepare(cls, input_dir: Path, context: ParticipantCall, runs: Sequence[Run]) -> Self:
+    def prepare(cls, input_dir: Path, call: ParticipantCall, runs: Sequence[Run]) -> Self:
         """Load `--model`, and refuse it unless the `runs` are, or will be, like its own."""
-        settings = context.settings
+        settings = call.settings
         assert settings.model is not None
         model = read_model(settings.model)
-        model = for_data_set(model, input_dir, context.output_dir, settings.same_sites)
+        model = for_data_set(model, input_dir, call.output_dir, settings.same_sites)
         table = pd.DataFrame()
         needed = Strategy.recorded(model.training.settings)
-        context = next(
-            (c for c in context.under_each_strategy() if c.settings.strategy == needed), context
-        )
-        _check_runs(model, context, runs)
+        call = next((c for c in call.under_each_strategy() if c.settings.strategy == needed), call)
+        _check_runs(model, call, runs)
         if model.parts.fitted.terms or model.training.features:
-            scanned: dict[str, set[str]] = {name: set() for name in context.dataset.subjects()}
-            for run in (run for run in runs if "ses" in run.entities):
-                scanned[f"sub-{run.entities['sub']}"].add(run.entities["ses"])
-            file = settings.participants_file
-            named = settings.key_columns
+            scanned: dict[str, set[str]] = {name: set() for name in call.dataset.subjects()}
+            for run in runs:
+                if "ses" in run.entities:
+                    scanned[f"sub-{run.entities['sub']}"].add(run.entities["ses"])
             try:
-                table = read_participants(input_dir, file, scanned, named)
+                table = read_participants(
+                    input_dir, settings.participants_file, scanned, settings.key_columns
+                )
             except NoParticipants:
                 log.info("There is no participants table, so people are scored without phenotypes.")
         schema = InputSchema.of(model)
         unreadable = bad_rows(table, schema.stated)
         table = table.drop(index=list(unreadable))
-        if lacking := lacking_columns(model, table, OF_SCANS):
+        lacking = lacking_columns(model, table, OF_SCANS)
+        if lacking:
             log.warning("%s", lacking)
         stated = schema.stated(table)
-        if note := model.parts.phenotypes.note_on_sites(stated):
+        note = model.parts.phenotypes.note_on_sites(stated)
+        if note:
             log.warning("%s", note)
-        return cls(model, stated, context.strategy, lacking, unreadable)
+        return cls(model, stated, call.strategy, lacking, unreadable)
 
     def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
         """Write a person's files from their finished runs, pooled. Returns their flags.
@@ -110,13 +121,13 @@ class Predictor:
         return flags
 
     def _scan(self, output_dir: Path, run: RunRecord) -> Scan:
-        """As the group level reads it, in the model's order of regions."""
+        """Read a finished run, in the model's order of regions."""
         quality = run.quality
         regions = self.model.training.regions[run.atlas]
         check_kind(self.model, run.name, quality.input_matrix)
         series, names = run.read_data(output_dir)
         order = positions(regions, names, run.name, quality.regions_known)
-        return scan_of(run, take_regions(series, order, bool(quality.input_matrix)))
+        return run.scan(take_regions(series, order, bool(quality.input_matrix)))
 
     def _write_ec(
         self, output_dir: Path, run: RunRecord, series: Array, facts: Mapping[str, Any]
@@ -129,33 +140,37 @@ class Predictor:
         files.write_matrix("groupsem", weights, training.regions[run.atlas], sidecar)
 
 
-def _check_runs(model: SavedModel, context: ParticipantCall, runs: Sequence[Run]) -> None:
+def _check_runs(model: SavedModel, call: ParticipantCall, runs: Sequence[Run]) -> None:
+    """Refuse runs with other settings, atlases or regions than the model's."""
     trained = model.training
     first = next(iter(model.training.regions))
     for run in [run for run in runs if run.atlas == first] or runs:
         if not run.problem:
-            check_settings(trained.settings, context.series_settings(run))
-        elif kept := kept_result(context, run):
+            check_settings(trained.settings, call.series_settings(run))
+            continue
+        kept = kept_result(call, run)
+        if kept:
             check_settings(trained.settings, kept.record.settings)
     check_atlases(model, {run.atlas for run in runs})
     for name in trained.regions:
-        if table := next((run for run in runs if run.parcellated and run.atlas == name), None):
-            _read_checked(model, table, context)
+        table = next((run for run in runs if run.parcellated and run.atlas == name), None)
+        if table:
+            _read_checked(model, table, call)
     tables = [run for run in runs if run.parcellated and run.atlas == first]
     some = tables[:: max(1, len(tables) // PEOPLE_CHECKED)][:PEOPLE_CHECKED]
     series = []
     for run in some:
         with suppress(InputError):  # A fault of one run fails only that person.
-            series.append(_read_checked(model, run, context))
+            series.append(_read_checked(model, run, call))
     model.check_order(
         [each for each in series if each is not None], "input_matrix" in trained.settings
     )
 
 
-def _read_checked(model: SavedModel, run: Run, context: ParticipantCall) -> Array | None:
-    """In the model's order of regions. Parcellated input shows its atlas only in its columns."""
+def _read_checked(model: SavedModel, run: Run, call: ParticipantCall) -> Array | None:
+    """Read parcellated input in the model's order of regions, and refuse other columns."""
     try:
-        table = read_parcellated(run, context.dataset.generator, context.settings)
+        table = read_parcellated(run, call.dataset.generator, call.settings)
     except (InputError, OSError):
         return None  # That run will fail on its own; the others are checked as they are scored.
     check_kind(model, run.name, table.matrix)
@@ -166,7 +181,7 @@ def _read_checked(model: SavedModel, run: Run, context: ParticipantCall) -> Arra
 def _top_edges(
     gradients: Array, contributions: Array, edges: Edges, regions: Sequence[str]
 ) -> pd.DataFrame:
-    """Those with the largest gradients or contributions, in order of gradient."""
+    """The connections with the largest gradients or contributions, in order of gradient."""
     sizes = np.abs(gradients)
     names = np.array(regions, object)
     chosen = np.union1d(_largest(sizes), _largest(np.abs(contributions)))
@@ -178,6 +193,5 @@ def _top_edges(
 
 
 def _largest(values: Array) -> Array:
-    """The places of the `TOP_EDGES` largest. Of equal ones, the earlier."""
-    enough = np.flatnonzero(values >= np.sort(values)[-TOP_EDGES:][0])
-    return enough[np.argsort(-values[enough], kind="stable")[:TOP_EDGES]]
+    """The indices of the `TOP_EDGES` largest values. Of equal ones, the earlier come first."""
+    return np.argsort(-values, kind="stable")[:TOP_EDGES]

@@ -2,7 +2,7 @@
 
 An image is parcellated first. Its regional means are then censored, filtered and freed of confounds
 (`from_images`; see `signal.denoise`). The means come from a `MeansSource`: the image itself, or
-the QC file that an earlier strategy stored. Parcellated input is only judged (`from_table`).
+the QC file that an earlier strategy stored. Parcellated input is only checked (`from_table`).
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.atlases import Parcellation
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
+from bids_ecgcn.inputs.readers.images import SharedImage, timing
 from bids_ecgcn.inputs.readers.regional import read_parcellated
 from bids_ecgcn.settings.participant import (
     Denoising,
@@ -31,12 +32,8 @@ from bids_ecgcn.signal import quality as motion
 from bids_ecgcn.signal.means import Means
 from bids_ecgcn.signal.quality import Quality, Rule, RunExcluded, region_rules, volume_rules
 from bids_ecgcn.store import migrate
-from bids_ecgcn.store.derivatives import QUALITY, read_quality
+from bids_ecgcn.store.derivatives import QUALITY, listed_atlas, read_quality
 from bids_ecgcn.store.runs import RunRecord, Status
-from bids_ecgcn.store.scans import listed_atlas
-
-if TYPE_CHECKING:
-    from bids_ecgcn.inputs.readers.images import SharedImage
 
 # Fields of `Quality` that no strategy changes
 _OF_TIMING = ("space", "repetition_time", "repetition_time_source", "slice_timing_corrected")
@@ -50,7 +47,7 @@ MIN_RESIDUAL = 1e-9
 class ImageSource:
     """A run's image under one atlas."""
 
-    image: "SharedImage"
+    image: SharedImage
     parcellation: Parcellation
 
     @property
@@ -62,8 +59,6 @@ class ImageSource:
         return self.image.bold.volumes
 
     def timing(self, needed: bool) -> dict[str, Any]:
-        from bids_ecgcn.inputs.readers.images import timing
-
         return {"space": self.image.run.space, **timing(self.image.run, self.image.bold, needed)}
 
     def confounds(self, needed: bool) -> ConfoundRegressors:
@@ -149,7 +144,7 @@ MeansSource = ImageSource | StoredSource
 
 @dataclass
 class Measurements:
-    """What is known of a run so far. It outlives an exclusion, so that reports can show why."""
+    """Collects what each step measures. It outlives an exclusion, so that reports can show why."""
 
     quality: Quality
     arrays: dict[str, Array] = field(default_factory=dict)  # For the QC file
@@ -159,7 +154,7 @@ class Measurements:
 
 
 def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Measurements) -> Array:
-    """Parcellated input is judged, but never denoised again."""
+    """Read parcellated input and apply the quality rules. It is never denoised again."""
     if run.repeats_others:
         reason = (
             "It joins runs that are also there one by one, and would count twice. The group level "
@@ -178,10 +173,10 @@ def from_table(run: Run, generator: str, rules: ParticipantSettings, found: Meas
     finite: Any = np.isfinite(table.series)
     quality.input_matrix = table.matrix
     if not table.matrix:
-        _judge_volumes(finite.any(axis=1), rules, found)
-    elif broken := volume_rules(quality, rules):
-        raise RunExcluded(broken)
-    _judge_regions(finite.any(axis=0), rules, found)
+        _check_volumes(finite.any(axis=1), rules, found)
+    else:
+        _exclude_if(volume_rules(quality, rules))
+    _check_regions(finite.any(axis=0), rules, found)
     return table.series
 
 
@@ -195,7 +190,7 @@ def from_images(source: MeansSource, settings: ImageSettings, found: Measurement
 
     def keep(dummies: int) -> Array:
         kept = _keep(source.volumes, 0 if raw else dummies, displacement, settings, found)
-        _judge_volumes(kept, settings, found)
+        _check_volumes(kept, settings, found)
         return kept
 
     dummies = confounds.unsteady() if settings.dummy_scans == "auto" else int(settings.dummy_scans)
@@ -207,7 +202,7 @@ def from_images(source: MeansSource, settings: ImageSettings, found: Measurement
         means = source.means(kept, raw)  # Which voxels are usable depends on `kept`.
     _note_means(means, found)  # Now, since other strategies need them even if this one excludes it.
     present = (means.coverage > 0) & (means.coverage >= settings.min_coverage)
-    _judge_regions(present, settings, found)
+    _check_regions(present, settings, found)
     series = np.where(present, means.series, np.nan)
     if raw:
         return np.where(kept[:, None], series, np.nan)
@@ -217,7 +212,7 @@ def from_images(source: MeansSource, settings: ImageSettings, found: Measurement
     cleaner = _cleaner(kept, confounds, settings, found.quality)
     series = cleaner.clean(series)
     present &= series[kept].std(axis=0) > MIN_RESIDUAL * means.series[kept].std(axis=0)
-    _judge_regions(present, settings, found)
+    _check_regions(present, settings, found)
     return np.where(present, series, np.nan)
 
 
@@ -298,15 +293,18 @@ def _cleaner(
     return cleaner
 
 
-def _judge_volumes(kept: Array, rules: QualityRules, found: Measurements) -> None:
+def _check_volumes(kept: Array, rules: QualityRules, found: Measurements) -> None:
     found.arrays["kept"] = kept
     found.quality.volumes = len(kept)
     found.quality.kept_volumes = int(kept.sum())
-    if broken := volume_rules(found.quality, rules):
-        raise RunExcluded(broken)
+    _exclude_if(volume_rules(found.quality, rules))
 
 
-def _judge_regions(present: Array, rules: QualityRules, found: Measurements) -> None:
+def _check_regions(present: Array, rules: QualityRules, found: Measurements) -> None:
     found.quality.missing_regions = list(compress(found.names, ~present))
-    if broken := region_rules(int(present.sum()), len(present), rules):
+    _exclude_if(region_rules(int(present.sum()), len(present), rules))
+
+
+def _exclude_if(broken: dict[Rule, str]) -> None:
+    if broken:
         raise RunExcluded(broken)

@@ -17,10 +17,9 @@ from bids_ecgcn.report.page import Column, Table, render, table
 from bids_ecgcn.report.style import Layout
 from bids_ecgcn.signal.quality import dvars
 from bids_ecgcn.store import migrate
-from bids_ecgcn.store.derivatives import QUALITY, SERIES, read_quality
+from bids_ecgcn.store.derivatives import QUALITY, SERIES, image_atlas, listed_atlas, read_quality
 from bids_ecgcn.store.manifest import save_page
 from bids_ecgcn.store.runs import RunRecord, Status, read_status
-from bids_ecgcn.store.scans import image_atlas, listed_atlas
 
 # Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
 PIXELS = 170_000

@@ -1,4 +1,8 @@
-"""Regional means of a series that arrives a few volumes at a time."""
+"""Parcellation: each region's mean over its usable voxels, from a few volumes at a time.
+
+A voxel is usable if it is finite and not constant over the kept volumes. The image is never held
+whole, so all voxels are summed as they arrive, and the constant ones are subtracted at the end.
+"""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,6 +24,8 @@ Blocks = Callable[[], Iterable[Array]]
 
 @dataclass(frozen=True, eq=False)
 class Means:
+    """One run's raw regional means under one atlas."""
+
     series: Array  # (volume, region); NaN for a region with no usable voxel
     coverage: Array  # (region,): the share of its voxels or vertices that were used
     filled: Array  # (volume,): how many labelled voxels are neither 0 nor NaN
@@ -33,6 +39,8 @@ class Means:
 
 
 class Sums(NamedTuple):
+    """Regional sums over some voxels. Those of disjoint sets of voxels can be added."""
+
     totals: Array  # (volume, region)
     counts: Array  # (region,): the voxels that are in them
     filled: Array  # As in `Means`
@@ -52,11 +60,10 @@ def regional_sums(
 ) -> list[Sums]:
     """The sums under each of the `atlases`: its voxels' regions (or -1), and how many there are.
 
-    `blocks()` yields (volume, voxel) arrays in time order. A voxel counts when it is finite and not
-    constant over the kept volumes. That is known only at the end, but one pass is enough unless a
-    voxel is finite in just some of them. `zero` is the stored number that stands for 0.
+    `blocks()` yields (volume, voxel) arrays in time order. They are read once, or twice if a voxel
+    is finite in only some kept volumes. `zero` is the stored number that stands for 0.
     """
-    first = [_Pass(rows, regions, kept, zero) for rows, regions in atlases]
+    first = [_RunningSums(rows, regions, kept, zero) for rows, regions in atlases]
     _feed(blocks, first)
     again = {n: each.over_usable() for n, each in enumerate(first) if each.must_be_repeated()}
     if again:
@@ -73,9 +80,10 @@ def regional_sums(
 
 
 def sums_of_whole(values: Array, rows: Array, regions: int, kept: Array) -> Sums:
-    """The same for (volume, voxel) values that are all at hand, and stored voxel by voxel.
+    """`regional_sums` for a whole (volume, voxel) array that is stored voxel by voxel, as in CIFTI.
 
-    A region is simply added up where all its voxels vary, and none is ever 0 or NaN.
+    A region whose voxels all vary and are never 0 or NaN is simply added up, which is about five
+    times as fast.
     """
     by_voxel = values.T
     totals = np.zeros((regions, len(kept)))
@@ -100,7 +108,7 @@ def sums_of_whole(values: Array, rows: Array, regions: int, kept: Array) -> Sums
     return plain.plus(regional_sums(lambda: [block], [(others[left], regions)], kept)[0])
 
 
-def _feed(blocks: Blocks, passes: Sequence["_Pass"]) -> None:
+def _feed(blocks: Blocks, passes: Sequence["_RunningSums"]) -> None:
     start = 0
     for block in blocks():
         for each in passes:
@@ -109,6 +117,7 @@ def _feed(blocks: Blocks, passes: Sequence["_Pass"]) -> None:
 
 
 def _widen(extremes: list[Array], values: Array) -> None:
+    """Update each voxel's running [minimum, maximum] with (volume, voxel) values."""
     low, high = (values[0],) * 2 if len(values) == 1 else (values.min(0), values.max(0))
     if not extremes:
         extremes += [low.copy(), high.copy()]
@@ -116,8 +125,8 @@ def _widen(extremes: list[Array], values: Array) -> None:
     np.maximum(extremes[1], high, out=extremes[1])
 
 
-class _Pass:
-    """One atlas's sums with NaN as 0, and each voxel's least, greatest and whether ever NaN."""
+class _RunningSums:
+    """One pass under one atlas: the sums with NaN as 0, and each voxel's range and finiteness."""
 
     def __init__(self, rows: Array, regions: int, kept: Array, zero: float) -> None:
         self.size = len(rows)
@@ -130,10 +139,10 @@ class _Pass:
         self.present, self.starts = np.unique(self.labels, return_index=True)
         self.totals = np.zeros((len(kept), regions))
         self.filled = np.zeros(len(kept), int)
-        self.broken = np.zeros(len(self.voxels), bool)
+        self.non_finite = np.zeros(len(self.voxels), bool)  # In a kept volume
         self.extremes: list[Array] = []
         self.dropped_extremes: list[Array] = []
-        self.ever_broken = self.broken.copy()
+        self.ever_non_finite = self.non_finite.copy()
 
     def add(self, block: Array, volumes: slice) -> None:
         values = block.take(self.voxels, axis=1, mode="clip")
@@ -141,8 +150,8 @@ class _Pass:
         finite = np.isfinite(values)
         self.filled[volumes] = [np.count_nonzero(row) for row in finite & (values != self.zero)]
         if not finite.all():
-            self.broken |= ~finite[kept].all(axis=0)
-            self.ever_broken |= ~finite.all(axis=0)
+            self.non_finite |= ~finite[kept].all(axis=0)
+            self.ever_non_finite |= ~finite.all(axis=0)
             values[~finite] = 0
         if len(self.voxels):
             sums = np.add.reduceat(values, self.starts, axis=1, dtype=float)
@@ -153,9 +162,10 @@ class _Pass:
             _widen(self.dropped_extremes, values[~kept])
 
     def doubtful(self) -> int:
+        """How many voxels would be judged otherwise if every volume were kept."""
         low, high = self.dropped_extremes or self.extremes
         varied = self.constant & ((low != self.extremes[0]) | (high != self.extremes[0]))
-        return int(((varied | self.ever_broken) & ~self.broken).sum())
+        return int(((varied | self.ever_non_finite) & ~self.non_finite).sum())
 
     @property
     def constant(self) -> Array:
@@ -166,16 +176,18 @@ class _Pass:
         return self.extremes[0][self.constant].astype(float)
 
     def must_be_repeated(self) -> bool:
+        """Whether subtracting the constant voxels cannot give the sums of the usable ones."""
         too_large = np.abs(self.constants) > MAX_SUBTRACTED
-        return bool((self.broken & ~self.constant).any() or too_large.any())
+        return bool((self.non_finite & ~self.constant).any() or too_large.any())
 
-    def over_usable(self) -> "_Pass":
+    def over_usable(self) -> "_RunningSums":
         rows = np.full(self.size, -1)
-        rows[self.voxels] = np.where(self.broken | self.constant, -1, self.labels)
-        return _Pass(rows, self.regions, self.kept, self.zero)
+        rows[self.voxels] = np.where(self.non_finite | self.constant, -1, self.labels)
+        return _RunningSums(rows, self.regions, self.kept, self.zero)
 
     def corrected(self) -> Array:
+        """The (volume, region) sums without the constant voxels."""
         return self.totals - np.bincount(self.labels[self.constant], self.constants, self.regions)
 
     def counts(self) -> Array:
-        return np.bincount(self.labels[~self.broken & ~self.constant], minlength=self.regions)
+        return np.bincount(self.labels[~self.non_finite & ~self.constant], minlength=self.regions)

@@ -27,12 +27,15 @@ MIN_REGIONS = 2
 
 
 def framewise_displacement(parameters: Array) -> Array:
-    """Power's, from (volume, 6) translations in mm and rotations in radians. NaN at volume 0."""
+    """Framewise displacement in mm (Power et al. 2012), which is NaN at volume 0.
+
+    `parameters` is (volume, 6): translations in mm, then rotations in radians.
+    """
     return np.abs(np.diff(_in_mm(parameters), axis=0, prepend=np.nan)).sum(axis=1)
 
 
 def breathing_rate(parameters: Array, seconds: float) -> float | None:
-    """In Hz, if the TR is short and the motion spectrum has a clear peak where breathing is."""
+    """The respiratory peak of the motion spectrum in Hz, if it is clear and the TR is short."""
     if seconds > SHORT_TR or len(parameters) < MIN_FILTERED_VOLUMES:
         return None
     frequency, prominence = _peak(parameters, seconds)
@@ -64,7 +67,7 @@ def without_breathing(parameters: Array, seconds: float) -> tuple[Array, tuple[f
 
 
 def dvars(series: Array, used: Array) -> Array:
-    """Root mean square over regions of the change from the volume before, if both are `used`."""
+    """DVARS: the root mean square over regions of the change between `used` neighbours in time."""
     values = series[:, np.isfinite(series[used]).all(axis=0)].astype(float)
     if not values.size:
         return np.full(len(series), np.nan)
@@ -77,6 +80,7 @@ def _in_mm(parameters: Array) -> Array:
 
 
 def _filled(parameters: Array) -> Array:
+    """With missing values interpolated linearly."""
     times = np.arange(len(parameters))
     known = np.isfinite(parameters)
     columns = zip(parameters.T, known.T, strict=True)
@@ -119,7 +123,7 @@ class RunExcluded(Exception):
 
 @dataclass
 class Quality:
-    """What is known of a run so far; None is unknown. It outlives an exclusion, to show why."""
+    """The facts and quality measures of one run. None is unknown."""
 
     source_files: list[str] | None = None
     space: str | None = None
@@ -128,7 +132,7 @@ class Quality:
     slice_timing_corrected: bool | None = None
     censoring_known: bool = True
     regions_known: bool = True
-    input_matrix: str | None = None  # What the input held in place of a series
+    input_matrix: str | None = None  # The kind of precomputed matrix, if the input is one
     mean_framewise_displacement: float | None = None
     breathing_frequency: float | None = None  # Hz, where the motion traces show it
     motion_filter_band: list[float] | None = None  # What --motion-filter stopped, in Hz
@@ -167,7 +171,7 @@ def rules_in(settings: Mapping[str, Any]) -> QualityRules:
 
 
 def volume_rules(quality: Quality, rules: QualityRules) -> dict[Rule, str]:
-    """Those that the run breaks. Unknown motion breaks none."""
+    """The rules on motion and duration that a run breaks, with reasons. Unknown motion passes."""
     broken = {}
     motion = quality.mean_framewise_displacement
     count = quality.kept_volumes or 0
@@ -197,6 +201,7 @@ def volume_rules(quality: Quality, rules: QualityRules) -> dict[Rule, str]:
 
 
 def region_rules(present: int, regions: int, rules: QualityRules) -> dict[Rule, str]:
+    """The rule on usable regions, with its reason, if a run breaks it."""
     needed = max(MIN_REGIONS, math.ceil(round(rules.min_regions * regions, 6)))
     if present >= needed:
         return {}

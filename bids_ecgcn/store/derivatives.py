@@ -1,6 +1,6 @@
 """The participant level's output folder: a BIDS derivative, with its files' names and sidecars.
 
-Each run has files of its own (`RunFiles`). The descriptions of the data set and of the atlases are
+Each run has files of its own (`RunFiles`). The data set's description and the atlases' tables are
 shared, and every job writes the same bytes to them, so that jobs may run side by side.
 """
 
@@ -15,8 +15,10 @@ import safetensors.numpy
 
 from bids_ecgcn import __version__
 from bids_ecgcn.core import tables
-from bids_ecgcn.core.data import Array, Atlas
+from bids_ecgcn.core.data import COLUMN, Array, Atlas
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases import load_atlas
+from bids_ecgcn.inputs.atlases.tables import described_by, from_dataset, undescribed
 from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.names import PYBIDS_CONFIG, stem, subject_folders
 from bids_ecgcn.inputs.sources import read_object
@@ -141,6 +143,7 @@ def check_output_dir(output_dir: Path, input_dir: Path, dataset: Dataset) -> Non
 
 
 def read_description(output_dir: Path) -> dict[str, Any]:
+    """Read dataset_description.json, if there is one. A later release's format is refused."""
     path = output_dir / "dataset_description.json"
     description = read_object(path) if path.exists() else {}
     check_format(description, path.name)
@@ -220,3 +223,82 @@ def _update_description(path: Path, description: Mapping[str, Any]) -> None:
         merged[REGIONS_FILES] = description[REGIONS_FILES]
     if merged != earlier:
         tables.write_json(path, merged)
+
+
+def listed_atlas(output_dir: Path, name: str) -> Atlas | None:
+    """Read `atlas-<name>_dseg.tsv`, if the output has a usable one."""
+    path = atlas_table(output_dir, name)
+    if not path.is_file():
+        return None
+    regions = tables.read_table(path, text=["name", "network", COLUMN])
+    return Atlas(name, regions) if "name" in regions else None
+
+
+def image_atlas(output_dir: Path, name: str) -> Atlas | None:
+    """The atlas of series from images, with today's names for its regions."""
+    atlas = listed_atlas(output_dir, name)
+    if atlas and migrate.region_names(name, atlas.names) != atlas.names:
+        return load_atlas(name).atlas
+    return atlas
+
+
+def input_atlas(
+    output_dir: Path, name: str, columns: Sequence[str], file: Path | None, root: Path | None
+) -> Atlas:
+    """The atlas of parcellated input: by `--regions`, else the output's table, else the input's."""
+    if file:
+        return described_by(file, name, columns)
+    listed = listed_atlas(output_dir, name)
+    listed = listed.in_order(columns) if listed else None
+    if listed and not _is_bare(listed):
+        return listed
+    return from_dataset(root, name, columns) if root else undescribed(name, columns)
+
+
+def write_input_atlas(output_dir: Path, atlas: Atlas, files: Sequence[Path] = ()) -> None:
+    """Describe parcellated input, unless the output's table already says as much.
+
+    Another job may have seen the columns in another order, which is no reason to write.
+    """
+    listed = listed_atlas(output_dir, atlas.name)
+    same = listed.in_order(atlas.columns) if listed else None
+    if same and (_is_bare(atlas) or same.regions.equals(atlas.regions)):
+        return
+    description: dict[str, object] = {
+        "Name": atlas.name,
+        "License": "As for the input data set",
+        "Description": "The regions of the parcellated input, in the order of its columns.",
+    }
+    if files:
+        description[REGIONS_FILES] = [path.name for path in files]
+    if listed and same and _is_bare(listed):  # It holds nothing of the user's to keep a copy of.
+        path = atlas_table(output_dir, atlas.name)
+        for each in (path, path.with_suffix(".json")):
+            each.unlink(missing_ok=True)
+    write_atlas(output_dir, atlas, description)
+
+
+def regions_files(output_dir: Path, atlases: Sequence[str]) -> list[str]:
+    """The names of the files that the participant level's `--regions` gave for these atlases."""
+    paths = (atlas_description(output_dir, name) for name in atlases)
+    given = (read_object(path).get(REGIONS_FILES, []) for path in paths if path.is_file())
+    return list(dict.fromkeys(name for names in given for name in names))
+
+
+def check_parcellated(files: Sequence[Path], parcellated: bool) -> None:
+    """Refuse `--regions` for series that come from images."""
+    if files and not parcellated:
+        raise InputError(
+            "--regions describes parcellated input, and these series come from images. Leave it "
+            "out; the table beside your own --atlas names its regions."
+        )
+
+
+def _is_bare(atlas: Atlas) -> bool:
+    """Whether the table says no more than the series' header."""
+    regions = atlas.regions.drop(columns="index", errors="ignore")
+    implied = undescribed(atlas.name, atlas.columns).regions
+    return all(
+        name in implied and regions[name].fillna("").tolist() == implied[name].fillna("").tolist()
+        for name in regions
+    )

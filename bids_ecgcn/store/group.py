@@ -30,7 +30,7 @@ from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store import migrate
-from bids_ecgcn.store.manifest import WRITTEN, Manifest, checksums_of, files_in, in_the_way, sealed
+from bids_ecgcn.store.manifest import WRITTEN, Manifest, in_the_way, sealed
 from bids_ecgcn.store.record import AnalysisRecord
 from bids_ecgcn.store.scans import ParticipantOutputs
 
@@ -159,7 +159,7 @@ def staged(output_dir: Path, name: str) -> Iterator[Path]:
     stage.mkdir(parents=True)
     try:
         yield stage
-        manifest = Manifest(stage, checksums_of(stage, files_in(stage)))
+        manifest = Manifest.of_all_files(stage)
         _carry_over(Manifest.read(final), stage)
         manifest.save()
         if Manifest.of_page(page).recorded:
@@ -239,7 +239,7 @@ def write_settings(
 
 
 class Checkpoints:
-    """Finished pieces of work, in a hidden folder beside the analysis.
+    """The arrays of finished folds and other steps, in a hidden folder beside the analysis.
 
     The folder is named by a hash of `basis`, so work on other data or settings is never taken.
     """

@@ -13,7 +13,7 @@ jobs never write to the same one:
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -46,7 +46,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """That of a group analysis, which is empty if the folder has none."""
+        """A group analysis's manifest, which is empty if the folder has none."""
         path = folder / WRITTEN
         if not path.is_file():
             return cls(folder)
@@ -60,8 +60,14 @@ class Manifest:
             ) from error
 
     @classmethod
+    def of_all_files(cls, folder: Path) -> Self:
+        """The manifest of a new folder, in which only the app has written."""
+        names = files_in(folder)
+        return cls(folder, {name: checksum((folder / name).read_bytes()) for name in names})
+
+    @classmethod
     def of_page(cls, path: Path) -> Self:
-        """That in a page's seal, which is empty if the page is absent or another tool's."""
+        """The manifest in a page's seal. It is empty if the page is absent or another tool's."""
         try:
             content = path.read_bytes()
         except OSError:
@@ -74,7 +80,7 @@ class Manifest:
         return cls(path.parent)
 
     def save(self) -> None:
-        """Store it for `read`."""
+        """Write it to `.written.json` in its folder."""
         files = {**self.recorded, **self.written}
         names = sorted(files.keys() - {WRITTEN})
         checksums = {name: files[name] for name in names if files[name]}
@@ -132,10 +138,6 @@ class Manifest:
 
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
-
-
-def checksums_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    return {name: checksum((folder / name).read_bytes()) for name in names}
 
 
 def keep_copy(path: Path) -> Path:

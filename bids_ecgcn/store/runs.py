@@ -11,7 +11,6 @@ last, so it exists only when the job has finished.
 A saved model's prediction for a subject has a receipt too, since it holds only while the runs do.
 """
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,11 +21,11 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from bids_ecgcn import __version__
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, Scan
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, read_matrix, read_series, write_json
 from bids_ecgcn.inputs.bids.names import stem
-from bids_ecgcn.inputs.processing import Processing
+from bids_ecgcn.inputs.processing import SCANNER_FIELDS, Processing
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.participant import QualityRules
 from bids_ecgcn.signal.quality import Quality, Rule, rules_in
@@ -41,20 +40,6 @@ from bids_ecgcn.store.derivatives import (
 )
 from bids_ecgcn.store.manifest import Manifest, checksum, keep_copy, remove_page
 from bids_ecgcn.store.schema import write_described
-
-# Raise these when the same input and settings give other numbers, so that earlier runs are redone.
-REVISION = 1
-CIFTI_REVISION = 2
-TOOLS_REVISION = 2  # Of XCP-D's and giga_connectome's series
-
-GROUP_SEM = {
-    "RelationshipMeasure": "Group-constrained sparse SEM (Jun et al. 2020, Eq. 1)",
-    "MeasureDescription": "This run's weights on the edges that the model's training cohort kept, "
-    "under that cohort's penalty. A weight's direction is not causal evidence.",
-    "Directed": True,
-    "NonNegative": False,
-    "ValidDiagonal": False,
-}
 
 
 class Status(StrEnum):
@@ -71,7 +56,7 @@ class RunKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """All that a result was made from. Paths are relative to the data set."""
+    """The settings and files that a result was made from. Paths are relative to the data set."""
 
     settings: dict[str, Any]  # `ParticipantSettings.rerun_key`, the atlas and the kind of input
     choices: dict[str, Any]  # The options that choose among a run's files
@@ -132,7 +117,7 @@ class RunRecord:
         return path if path.name in self.outputs else None
 
     def data_path(self, output_dir: Path) -> Path | None:
-        """Of its series or, where the input was a ready-made matrix, of that."""
+        """The file of its series or, for precomputed input, of its matrix."""
         return self.output(output_dir, PEARSON if self.quality.input_matrix else SERIES)
 
     def read_data(self, output_dir: Path) -> tuple[Array, list[str]]:
@@ -144,6 +129,21 @@ class RunRecord:
             return matrix.to_numpy("float32"), matrix.columns.tolist()
         series, names = read_series(path)
         return series, names if self.parcellated else migrate.region_names(self.atlas, names)
+
+    def scan(self, series: Array) -> Scan:
+        """The run as the group level holds it, given its series."""
+        quality = self.quality
+        return Scan(
+            self.entities,
+            series,
+            quality.repetition_time,
+            quality.mean_framewise_displacement,
+            quality.censoring_known,
+            quality.censored_volumes,
+            quality.degrees_of_freedom,
+            " ".join(self.scanner[key] for key in SCANNER_FIELDS if key in self.scanner),
+            precomputed=bool(quality.input_matrix),
+        )
 
     def is_intact(self, path: Path | None) -> bool:
         """Whether that output is there, as it was written."""
@@ -187,6 +187,8 @@ class RunRecord:
 
 @dataclass(frozen=True)
 class SubjectStatus:
+    """The content of a subject's status files."""
+
     runs: list[RunRecord]  # Under the first denoising strategy
     finished: bool  # False when a job has not begun, is running or was killed
     reason: str  # Why a subject has no runs at all
@@ -195,17 +197,19 @@ class SubjectStatus:
 
 @dataclass(frozen=True)
 class Receipt:
+    """The content of one run's hidden receipt."""
+
     current: RunRecord | None  # None once the run is withdrawn
     result: RunRecord | None  # The last record that is no failure
 
 
 def read_status(output_dir: Path | str, subject: str) -> SubjectStatus:
-    """All that the status files of `sub-X` say, as one."""
+    """Read and merge the status files of `sub-X`, of which each session has one."""
     folder = Path(output_dir) / subject
     finished = set()
     reason = ""
     runs: dict[RunKey, RunRecord] = {}
-    for path in _named(folder, f"{subject}_", "status.json"):
+    for path in sorted(folder.glob(f"{subject}_*status.json")):
         content = _read(path)
         if "Runs" not in content:
             continue
@@ -224,17 +228,19 @@ def read_status(output_dir: Path | str, subject: str) -> SubjectStatus:
     return SubjectStatus(first, complete, "" if runs else reason, further)
 
 
-def receipts(output_dir: Path, subject: str) -> list[Receipt]:
+def read_receipts(output_dir: Path, subject: str) -> list[Receipt]:
     return [_read_receipt(path) for path in _receipt_paths(output_dir / subject)]
 
 
 def current_records(output_dir: Path, subject: str) -> list[RunRecord]:
-    return [receipt.current for receipt in receipts(output_dir, subject) if receipt.current]
+    return [receipt.current for receipt in read_receipts(output_dir, subject) if receipt.current]
 
 
-def results(output_dir: Path, subject: str) -> list[RunRecord]:
+def last_results(output_dir: Path, subject: str) -> list[RunRecord]:
     """The last result of each run that is not withdrawn, with what it was made from."""
-    return [each.result for each in receipts(output_dir, subject) if each.current and each.result]
+    return [
+        each.result for each in read_receipts(output_dir, subject) if each.current and each.result
+    ]
 
 
 def last_result(files: RunFiles) -> RunRecord | None:
@@ -243,14 +249,14 @@ def last_result(files: RunFiles) -> RunRecord | None:
 
 
 def intact_result(files: RunFiles) -> RunRecord | None:
-    """The same, but only if all of its outputs are as they were written."""
+    """The `last_result`, but only if all of its outputs are as they were written."""
     last = last_result(files)
     if last and all(last.is_intact(files.folder / name) for name in last.outputs):
         return last
     return None
 
 
-def begin(files: RunFiles) -> None:
+def begin_run(files: RunFiles) -> None:
     """Mark a run as unfinished, before any of its outputs is touched."""
     subject = f"sub-{files.entities['sub']}"
     _remove_status(status_path(files.output_dir, subject, files.entities.get("ses")))
@@ -272,9 +278,9 @@ def write_receipt(output_dir: Path, record: RunRecord) -> None:
         _receipt_path(RunFiles(output_dir, record.entities, "")).unlink(missing_ok=True)
 
 
-def withdraw(files: RunFiles) -> None:
+def withdraw_run(files: RunFiles) -> None:
     """Stop listing a run. Its outputs stay, and so does the record that they are the app's."""
-    begin(files)
+    begin_run(files)
     earlier = last_result(files)
     if earlier:
         write_json(_receipt_path(files), {"Earlier": _entry(earlier)})
@@ -328,17 +334,7 @@ def _receipt_path(files: RunFiles) -> Path:
 
 
 def _receipt_paths(folder: Path) -> list[Path]:
-    levels = [folder, *_named(folder, "ses-", "")]
-    return sorted(path for level in levels for path in _named(level / "func", ".sub-", ".json"))
-
-
-def _named(folder: Path, start: str, end: str) -> list[Path]:
-    """Several times as fast as `glob`, and each subject's folder is listed many times."""
-    try:
-        names = os.listdir(folder)  # noqa: PTH208
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return []
-    return sorted(folder / name for name in names if name.startswith(start) and name.endswith(end))
+    return sorted([*folder.glob("func/.sub-*.json"), *folder.glob("ses-*/func/.sub-*.json")])
 
 
 def _entry(record: RunRecord) -> dict[str, Any]:
@@ -358,7 +354,7 @@ def _record(entry: Mapping[str, Any]) -> RunRecord | None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """A file that is absent or damaged says nothing, so its runs count as unfinished."""
+    """An absent or damaged file reads as empty, so that its runs count as unfinished."""
     try:
         content = read_json(path)
     except (FileNotFoundError, ValueError):
@@ -375,7 +371,7 @@ def write_prediction(
     edges: pd.DataFrame,
     facts: Mapping[str, Any],
 ) -> None:
-    """`folder` is sub-X. The prediction is written last, so it vouches for the other files."""
+    """`folder` is sub-X. The prediction is written last, so it exists only with the other files."""
     write = Manifest(folder).write
     path = folder / f"{folder.name}_relevance.tsv"
     write_described(path, "subject/relevance", edges, write, **facts)
@@ -386,7 +382,7 @@ def write_prediction(
 
 
 def record_prediction(folder: Path) -> None:
-    """Store the checksums of what a model has just written, by file name."""
+    """Store the manifest of what a model has just written: a checksum by file name."""
     written = {path.name: checksum(path.read_bytes()) for path in _model_files(folder)}
     if written:
         write_json(_prediction_receipt(folder), written)
@@ -413,9 +409,9 @@ def _prediction_receipt(folder: Path) -> Path:
 
 
 def _model_files(folder: Path) -> list[Path]:
-    """Those that have the names which the app gives, and a sidecar that names a model."""
+    """A model's tables and sidecars. They are found by name, since a killed job has no receipt."""
     tables = [folder / f"{folder.name}_{name}.tsv" for name in ("prediction", "relevance")]
-    for receipt in receipts(folder.parent, folder.name):
+    for receipt in read_receipts(folder.parent, folder.name):
         if receipt.result:
             tables.append(receipt.result.files(folder.parent).path("meas-groupsem_relmat.tsv"))
     paths: list[Path] = []

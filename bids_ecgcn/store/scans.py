@@ -1,8 +1,7 @@
 """Load the participant level's outputs for the group level. Needs neither input nor images.
 
 `load_outputs` selects the runs, checks that they were all made alike, and reads each usable one as
-a (volume, region) series, with the regions in one order. The functions at the end read and write
-the atlases' tables that describe those regions.
+a (volume, region) series, with the regions in one order.
 """
 
 import logging
@@ -14,15 +13,10 @@ from typing import Any
 
 import pandas as pd
 
-from bids_ecgcn.core.data import COLUMN, Array, Atlas, Scan, take_regions
+from bids_ecgcn.core.data import Atlas, Scan, take_regions
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.tables import read_table
-from bids_ecgcn.inputs.atlases import load_atlas
 from bids_ecgcn.inputs.atlases.tables import (
     assign_files,
-    described_by,
-    from_dataset,
-    undescribed,
 )
 from bids_ecgcn.inputs.bids.names import (
     ACQUISITION,
@@ -33,31 +27,33 @@ from bids_ecgcn.inputs.bids.names import (
 )
 from bids_ecgcn.inputs.processing import (
     SAMPLING,
-    SCANNER_FIELDS,
     Processing,
     sampling,
     shared_processing,
 )
-from bids_ecgcn.inputs.sources import read_object
 from bids_ecgcn.settings import CommonSettings
 from bids_ecgcn.settings.participant import OF_ATLAS, OF_FILES, differences
-from bids_ecgcn.store import migrate, usable
+from bids_ecgcn.store import migrate
 from bids_ecgcn.store.derivatives import (
-    REGIONS_FILES,
-    atlas_description,
     atlas_order,
     atlas_table,
+    check_parcellated,
+    image_atlas,
+    input_atlas,
     read_description,
+    regions_files,
     subjects_in,
-    write_atlas,
 )
 from bids_ecgcn.store.runs import RunRecord, Status, SubjectStatus, last_result, read_status
 from bids_ecgcn.store.usable import (
     REDO,
     UsableRuns,
     check_same_study,
+    records_under,
     source_dataset,
+    strategy_names,
     usable_runs,
+    with_strategy,
 )
 
 log = logging.getLogger(__name__)
@@ -73,13 +69,15 @@ class AtlasScans:
 
 @dataclass(frozen=True, eq=False)
 class ParticipantOutputs:
+    """The usable series of everyone in an output folder, and how they were made."""
+
     atlas: Atlas  # The first that the user named
     scans: dict[str, list[Scan]]  # The finished runs of each `sub-X`
     left_out: dict[str, str]  # Why each other subject on disk has no usable run
     settings: dict[str, Any]  # What shaped the series; the same for every run
     simulated: bool
     runs: dict[str, list[Any]]  # The spaces, tasks, sessions and TRs of the finished runs
-    causes: dict[str, str] = field(default_factory=dict)  # `left_out` in words that people share
+    causes: dict[str, str] = field(default_factory=dict)  # `left_out` as short categories
     other_atlases: list[AtlasScans] = field(default_factory=list)  # The same people and runs
     # Where several were extracted, the people who have all those runs under each, in `atlas`
     strategies: dict[str, dict[str, list[RunRecord]]] = field(default_factory=dict)
@@ -104,8 +102,8 @@ def load_outputs(
     """
     output_dir = Path(output_dir)
     on_disk = _statuses(output_dir, settings)
-    strategies = usable.extracted(on_disk.values())
-    statuses = usable.chosen(on_disk, settings.denoise)
+    strategies = strategy_names(on_disk.values())
+    statuses = with_strategy(on_disk, settings.denoise)
     dataset = source_dataset(input_dir, output_dir)
     root = dataset.root if dataset else None
     if dataset:
@@ -150,7 +148,7 @@ def load_outputs(
         causes={subject: each.cause for subject, each in left_out.items()},
         settings=shared,
         simulated=any(run.simulated for run in judged),
-        runs=_described(done),
+        runs=_distinct_values(done),
         other_atlases=others,
         strategies=by_strategy,
         options=options,
@@ -162,7 +160,7 @@ def _options(output_dir: Path, runs: Sequence[RunRecord], atlases: Sequence[str]
     receipts = (last_result(run.files(output_dir)) for run in runs if run.parcellated)
     made = [each.fingerprint for each in receipts if each and each.fingerprint]
     asked = [each.settings | each.choices for each in made]
-    found: dict[str, Any] = {"regions": _regions_files(output_dir, atlases)}
+    found: dict[str, Any] = {"regions": regions_files(output_dir, atlases)}
     for name in ("pattern", *OF_FILES):
         values = {each.get(name) for each in asked}
         if len(values) == 1:
@@ -181,14 +179,14 @@ def _runs_under(
     found = {}
     for subject, person in used.items():
         wanted = {run[atlas].name for run in person.runs}
-        records = usable.under(statuses[subject], strategy)
+        records = records_under(statuses[subject], strategy)
         own = [run for run in records if run.name in wanted and run.atlas == atlas]
         if all(r.status is Status.DONE and r.is_intact(r.data_path(output_dir)) for r in own):
             found[subject] = own
     return found
 
 
-def _described(runs: Sequence[RunRecord]) -> dict[str, list[Any]]:
+def _distinct_values(runs: Sequence[RunRecord]) -> dict[str, list[Any]]:
     """The distinct values among the runs. An empty text stands for no task or no session."""
     measured = [run.quality for run in runs]
     return {
@@ -216,7 +214,7 @@ def _statuses(output_dir: Path, settings: CommonSettings) -> dict[str, SubjectSt
 def _selected(
     output_dir: Path, statuses: Mapping[str, SubjectStatus], settings: CommonSettings
 ) -> dict[str, list[RunRecord]]:
-    """Each subject's runs that are asked for."""
+    """Each subject's runs that the labels and the filter select."""
     selection = Selection.of(settings)
     records = [run for status in statuses.values() for run in status.runs]
     runs = [run.entities for run in records]
@@ -272,7 +270,7 @@ def _shared_settings(runs: Sequence[RunRecord], atlases: Sequence[str]) -> dict[
 
 
 def _shared_matrix(runs: Sequence[RunRecord]) -> str | None:
-    """What everyone's input held in place of a series.
+    """The kind of precomputed matrix that all runs have, or None for series.
 
     Even r and z may not mix: a weak matrix of Fisher's z with a blank diagonal is taken for r.
     """
@@ -326,26 +324,8 @@ def _read_atlas(
                 series = take_regions(
                     series, pd.Index(names).get_indexer(order), bool(run.quality.input_matrix)
                 )
-            scans[subject].append(scan_of(run, series))
+            scans[subject].append(run.scan(series))
     return AtlasScans(atlas, dict(scans))
-
-
-def scan_of(run: RunRecord, series: Array) -> Scan:
-    quality = run.quality
-    timing = quality.repetition_time
-    motion = quality.mean_framewise_displacement
-    denoising = quality.censored_volumes, quality.degrees_of_freedom
-    scanner = " ".join(run.scanner[key] for key in SCANNER_FIELDS if key in run.scanner)
-    return Scan(
-        run.entities,
-        series,
-        timing,
-        motion,
-        quality.censoring_known,
-        *denoising,
-        scanner,
-        precomputed=bool(quality.input_matrix),
-    )
 
 
 def _check_regions(run: RunRecord, names: list[str], first: RunRecord, order: list[str]) -> None:
@@ -366,81 +346,3 @@ def _image_atlas(output_dir: Path, run: RunRecord, names: list[str]) -> Atlas:
             f"other regions than {run.name}; copy it along with the subjects' folders, or {REDO}."
         )
     return atlas
-
-
-def listed_atlas(output_dir: Path, name: str) -> Atlas | None:
-    """`atlas-<name>_dseg.tsv` as it stands."""
-    path = atlas_table(output_dir, name)
-    if not path.is_file():
-        return None
-    regions = read_table(path, text=["name", "network", COLUMN])
-    return Atlas(name, regions) if "name" in regions else None
-
-
-def image_atlas(output_dir: Path, name: str) -> Atlas | None:
-    """The atlas of series from images."""
-    atlas = listed_atlas(output_dir, name)
-    if atlas and migrate.region_names(name, atlas.names) != atlas.names:
-        return load_atlas(name).atlas
-    return atlas
-
-
-def input_atlas(
-    output_dir: Path, name: str, columns: Sequence[str], file: Path | None, root: Path | None
-) -> Atlas:
-    """The atlas of parcellated input: by `--regions`, else the output's table, else the input's."""
-    if file:
-        return described_by(file, name, columns)
-    listed = listed_atlas(output_dir, name)
-    listed = listed.in_order(columns) if listed else None
-    if listed and not _is_bare(listed):
-        return listed
-    return from_dataset(root, name, columns) if root else undescribed(name, columns)
-
-
-def write_input_atlas(output_dir: Path, atlas: Atlas, files: Sequence[Path] = ()) -> None:
-    """Describe parcellated input, unless the output's table already says as much.
-
-    Another job may have seen the columns in another order, which is no reason to write.
-    """
-    listed = listed_atlas(output_dir, atlas.name)
-    same = listed.in_order(atlas.columns) if listed else None
-    if same and (_is_bare(atlas) or same.regions.equals(atlas.regions)):
-        return
-    description: dict[str, object] = {
-        "Name": atlas.name,
-        "License": "As for the input data set",
-        "Description": "The regions of the parcellated input, in the order of its columns.",
-    }
-    if files:
-        description[REGIONS_FILES] = [path.name for path in files]
-    if listed and same and _is_bare(listed):  # It holds nothing of the user's to keep a copy of.
-        path = atlas_table(output_dir, atlas.name)
-        for each in (path, path.with_suffix(".json")):
-            each.unlink(missing_ok=True)
-    write_atlas(output_dir, atlas, description)
-
-
-def _regions_files(output_dir: Path, atlases: Sequence[str]) -> list[str]:
-    """The names of the files that the participant level's `--regions` gave for these atlases."""
-    paths = (atlas_description(output_dir, name) for name in atlases)
-    given = (read_object(path).get(REGIONS_FILES, []) for path in paths if path.is_file())
-    return list(dict.fromkeys(name for names in given for name in names))
-
-
-def check_parcellated(files: Sequence[Path], parcellated: bool) -> None:
-    if files and not parcellated:
-        raise InputError(
-            "--regions describes parcellated input, and these series come from images. Leave it "
-            "out; the table beside your own --atlas names its regions."
-        )
-
-
-def _is_bare(atlas: Atlas) -> bool:
-    """Whether the table says no more than the series' header."""
-    regions = atlas.regions.drop(columns="index", errors="ignore")
-    implied = undescribed(atlas.name, atlas.columns).regions
-    return all(
-        name in implied and regions[name].fillna("").tolist() == implied[name].fillna("").tolist()
-        for name in regions
-    )

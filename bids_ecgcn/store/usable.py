@@ -22,9 +22,9 @@ from bids_ecgcn.settings.common import GSR, RAW
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.signal.quality import Rule, region_rules
 from bids_ecgcn.store.derivatives import subjects_in
-from bids_ecgcn.store.runs import RunKey, RunRecord, Status, SubjectStatus, results
+from bids_ecgcn.store.runs import RunKey, RunRecord, Status, SubjectStatus, last_results
 
-# A study is judged by a few people, the same for every job of an array.
+# `check_same_study` compares a sample of people, the same for every job of an array.
 PEOPLE_COMPARED = 20
 PEOPLE_TRIED = 200
 MOST_CORRECTED = 0.75  # With a larger share of people changed, it is another study
@@ -41,18 +41,18 @@ _RULE_NAMES = {
 log = logging.getLogger(__name__)
 
 
-def extracted(statuses: Iterable[SubjectStatus]) -> list[str]:
+def strategy_names(statuses: Iterable[SubjectStatus]) -> list[str]:
     """The names of the outputs' denoising strategies, in order. Parcellated input has none."""
     records = [run for status in statuses for run in (*status.runs, *status.further)]
     records.sort(key=lambda record: record.strategy)
     return list(dict.fromkeys(run.denoising.name for run in records if run.denoising))
 
 
-def chosen(
+def with_strategy(
     statuses: Mapping[str, SubjectStatus], denoise: Sequence[str]
 ) -> dict[str, SubjectStatus]:
     """Each subject with the runs of `--denoise`, or else of the first strategy."""
-    known = extracted(statuses.values())
+    known = strategy_names(statuses.values())
     if not denoise or (denoise[0] == RAW and not known):
         return dict(statuses)
     # One set of options serves both levels, and --gsr may have been among them.
@@ -66,11 +66,12 @@ def chosen(
                 f"with {name}. Leave it out{remedy}"
             )
     return {
-        subject: replace(each, runs=under(each, names[0])) for subject, each in statuses.items()
+        subject: replace(each, runs=records_under(each, names[0]))
+        for subject, each in statuses.items()
     }
 
 
-def under(status: SubjectStatus, name: str) -> list[RunRecord]:
+def records_under(status: SubjectStatus, name: str) -> list[RunRecord]:
     """Each run and atlas under one strategy. A run that lacks the strategy counts as failed."""
     having = {
         (run.name, run.atlas): run
@@ -90,7 +91,7 @@ def under(status: SubjectStatus, name: str) -> list[RunRecord]:
 
 
 def source_dataset(input_dir: Path | str | None, output_dir: Path) -> Dataset | None:
-    """The data set in the group level's INPUT_DIR, which need hold no more than a table."""
+    """The data set in the group level's INPUT_DIR. None if that holds only a table."""
     if input_dir is None or Path(input_dir).resolve() == output_dir.resolve():
         return None
     try:
@@ -109,7 +110,7 @@ def check_same_study(dataset: Dataset, output_dir: Path, remedy: str, may_grow: 
     present = (name for name in shuffled if holds(dataset, output_dir, name))
     known = {}
     for name in islice(present, PEOPLE_TRIED):
-        match = _compare_person(dataset, name, results(output_dir, name), may_grow)
+        match = _compare_person(dataset, name, last_results(output_dir, name), may_grow)
         if match is not Sameness.ABSENT:
             known[name] = match
         if len(known) == PEOPLE_COMPARED:
@@ -129,7 +130,9 @@ def check_same_study(dataset: Dataset, output_dir: Path, remedy: str, may_grow: 
 def shares_data(dataset: Dataset, output_dir: Path) -> bool:
     """Whether the input holds any of the very files that those outputs were made from."""
     present = (name for name in subjects_in(output_dir) if holds(dataset, output_dir, name))
-    runs = (run for name in islice(present, PEOPLE_COMPARED) for run in results(output_dir, name))
+    runs = (
+        run for name in islice(present, PEOPLE_COMPARED) for run in last_results(output_dir, name)
+    )
     return any(compare_run(dataset, run) is Sameness.SAME for run in runs if run.fingerprint)
 
 
@@ -137,15 +140,15 @@ def holds(dataset: Dataset, output_dir: Path, subject: str) -> bool:
     """Whether the subject has a folder in the input or, outside BIDS, a file that was read."""
     if dataset.has(subject):
         return True
-    made = (record.fingerprint for record in results(output_dir, subject))
+    made = (record.fingerprint for record in last_results(output_dir, subject))
     return any(os.path.lexists(dataset.root / next(iter(each.files))) for each in made if each)
 
 
 def compare_run(dataset: Dataset, record: RunRecord) -> Sameness:
-    """Whether the input still holds what a run was made from.
+    """Compare the input with the digests of the files that a run was made from.
 
-    It is judged by its data or, failing that, its confounds. Sidecars and masks can be alike in
-    any study.
+    The data file decides or, failing that, the confounds. Sidecars and masks can be alike in any
+    study.
     """
     assert record.fingerprint is not None
     data, *others = record.fingerprint.files
@@ -190,7 +193,7 @@ def _compare_person(
 class RunProblem:
     """Why a run, or all of a person's, cannot be used."""
 
-    cause: str  # In words that all people with this problem share
+    cause: str  # A short category, the same for everyone with this problem
     reason: str  # With this person's runs and figures, and the remedy
     expected: bool = False  # A quality rule at work, which needs no warning
 
@@ -221,7 +224,7 @@ def usable_runs(
     """A run is usable when it is done under every atlas, from the data that `dataset` has now."""
     matches: dict[RunKey, Sameness] = {}
     if dataset:
-        made = [record for subject in selected for record in results(output_dir, subject)]
+        made = [record for subject in selected for record in last_results(output_dir, subject)]
         matches = {record.key: compare_run(dataset, record) for record in made}
     holds_the_data = not _ALIKE.isdisjoint(matches.values())
     taken = [run for runs in selected.values() for run in runs if run.status is not Status.FAILED]
@@ -236,7 +239,7 @@ def usable_runs(
             )
             people[subject] = UsableRuns([], [RunProblem("No longer in the input", reason)])
             continue
-        person = _person(output_dir, selected[subject], atlases, matches)
+        person = _usable_of_person(output_dir, selected[subject], atlases, matches)
         people[subject] = person
         if not status.finished:
             person.problems.insert(
@@ -249,7 +252,7 @@ def usable_runs(
     return people
 
 
-def _person(
+def _usable_of_person(
     output_dir: Path,
     records: Sequence[RunRecord],
     atlases: Sequence[str],
@@ -261,7 +264,9 @@ def _person(
         runs[acquisition(record.entities)][record.atlas] = record
     person = UsableRuns()
     for _, run in sorted(runs.items()):
-        found = [_problem(output_dir, run, a, len(atlases) > 1, matches) for a in atlases or run]
+        found = [
+            _run_problem(output_dir, run, a, len(atlases) > 1, matches) for a in atlases or run
+        ]
         person.problems += filter(None, found)
         if not any(found):
             person.runs.append({atlas: run[atlas] for atlas in atlases})
@@ -272,7 +277,7 @@ def _person(
     return person
 
 
-def _problem(
+def _run_problem(
     output_dir: Path,
     records: Mapping[str, RunRecord],
     atlas: str,
