@@ -10,11 +10,11 @@ __version__ = "0.3.0.dev0"
 
 _HOMES = {
     "AnalysisWarning": "api.messages",
-    "GroupSettings": "api.settings",
+    "GroupSettings": "settings",
     "GroupSparseEC": "api.connectivity",
     "Identifier": "api.identifier",
     "InputError": "core.errors",
-    "ParticipantSettings": "api.settings",
+    "ParticipantSettings": "settings",
     "Connectivity": "api.connectivity",
     "ConnectomeClassifier": "api.estimators",
     "ConnectomeRegressor": "api.estimators",

@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -12,15 +11,14 @@ from typing import Any, ParamSpec, TypeVar
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
-from bids_ecgcn.settings.option import flag
+from bids_ecgcn.settings.option import with_python_names
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = (_PACKAGE.name, "sklearn", "joblib")
-_SETTINGS = {flag(s.name): s.name for s in (*fields(GroupSettings), *fields(ParticipantSettings))}
-_FLAG = re.compile(r"(?<![\w/-])(--[a-z][a-z-]*[a-z])(?: (\d+(?:\.\d+)?)\b)?")
+_SETTINGS = {s.name: s.name for s in (*fields(GroupSettings), *fields(ParticipantSettings))}
 
 
 class AnalysisWarning(UserWarning):
@@ -39,16 +37,8 @@ class AnalysisWarning(UserWarning):
 
 
 def in_python(message: str, renamed: Mapping[str, str]) -> str:
-    """`--ec-alpha` becomes `ec_alpha`, and `--folds 3` becomes `folds=3`."""
-
-    def name(found: re.Match[str]) -> str:
-        option, number = found.groups()
-        if option not in _SETTINGS:
-            return found[0]
-        setting = renamed.get(_SETTINGS[option], _SETTINGS[option])
-        return f"`{setting}={number}`" if number else f"`{setting}`"
-
-    return _FLAG.sub(name, message)
+    """Give this app's options their Python names, and leave those of other programs."""
+    return with_python_names(message, {**_SETTINGS, **renamed})
 
 
 def python_errors(
@@ -61,7 +51,7 @@ def python_errors(
         try:
             return function(*args, **kwargs)
         except InputError as error:
-            error.args = (in_python(str(error), renamed or {}),)
+            error.args = (in_python(error.args[0], renamed or {}),)
             raise
 
     return call

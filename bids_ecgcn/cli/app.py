@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import Field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
@@ -16,6 +16,7 @@ from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.settings.participant import DENOISING
 
+Level = TypeVar("Level", bound=CommonSettings)
 LEVELS: dict[str, type[CommonSettings]] = {
     "participant": ParticipantSettings,
     "group": GroupSettings,
@@ -31,15 +32,31 @@ def sections() -> dict[str, list[Field[Any]]]:
     }
 
 
+def typed(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the running command's options that the user typed."""
+    source = click.get_current_context().get_parameter_source
+    return {k: v for k, v in options.items() if source(k) is ParameterSource.COMMANDLINE}
+
+
+def settings_of(kind: type[Level], given: Mapping[str, Any], preset: str | None) -> Level:
+    """A level's settings, from those of the `given` options that it takes."""
+    own = {each.name: given[each.name] for each in fields(kind) if each.name in given}
+    return kind.paper(**own) if preset else kind(**own)
+
+
 class App(BidsCommand):
+    """Its help lists the options by level."""
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         headings = {s.name: heading for heading, settings in sections().items() for s in settings}
         for heading in sections():
-            params = [
-                p for p in self.get_params(ctx) if headings.get(p.name, "Both levels") == heading
+            rows = [
+                param.get_help_record(ctx)
+                for param in self.get_params(ctx)
+                if headings.get(param.name, "Both levels") == heading
             ]
             with formatter.section(heading):
-                formatter.write_dl([row for p in params if (row := p.get_help_record(ctx))])
+                formatter.write_dl(list(filter(None, rows)))
 
 
 @click.command(
@@ -60,21 +77,18 @@ def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **opt
 
     Exit 0: done. 1: some runs failed, and the rest are written. 2: bad call or unusable input.
     """
-    source = click.get_current_context().get_parameter_source
-    given = {k: v for k, v in options.items() if source(k) is ParameterSource.COMMANDLINE}
-    kind = LEVELS[level]
-    own = {setting.name for setting in fields(kind)}
-    settings = (kind.paper if preset else kind)(**{k: v for k, v in given.items() if k in own})
-    others = {name: value for name, value in given.items() if name not in own}
+    given = typed(options)
+    settings = settings_of(LEVELS[level], given, preset)
+    others = {name: value for name, value in given.items() if name not in vars(settings)}
     if isinstance(settings, ParticipantSettings):
         _check_for_participant(settings, given, others)
     elif others or settings.denoise:
+        from bids_ecgcn.group import check_participant_options
+
         if settings.denoise and others.pop("gsr", False):  # The two name one strategy.
-            settings = replace(
-                settings,
-                denoise=tuple(Strategy.named(name, True).name for name in settings.denoise),
-            )
-        _check_for_group(output_dir, settings, others)
+            with_gsr = tuple(Strategy.named(name, True).name for name in settings.denoise)
+            settings = replace(settings, denoise=with_gsr)
+        check_participant_options(output_dir, others, settings)
     if others:
         click.echo(f"Not used at the {level} level: {', '.join(map(flag, others))}.", err=True)
     return run_level(input_dir, output_dir, settings)
@@ -83,7 +97,7 @@ def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **opt
 def _check_for_participant(
     settings: ParticipantSettings, given: Mapping[str, Any], others: Mapping[str, Any]
 ) -> None:
-    """The group level's options may pass, since nothing that is written could be their result."""
+    """Refuse an option without effect, if the output could be mistaken for its result."""
     if settings.model and "features" in others:
         raise InputError(
             "--model takes its own measures from the participants table or from a table in "
@@ -105,12 +119,6 @@ def _check_for_participant(
                 f"--denoise none keeps raw means of all volumes, so {listing(ignored)} cannot "
                 "apply; drop one."
             )
-
-
-def _check_for_group(output_dir: Path, settings: CommonSettings, others: Mapping[str, Any]) -> None:
-    from bids_ecgcn.group import check_participant_options
-
-    check_participant_options(output_dir, others, settings)
 
 
 def run_level(input_dir: Path, output_dir: Path, settings: CommonSettings) -> int:

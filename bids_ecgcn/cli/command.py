@@ -18,7 +18,7 @@ import click
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.parallel.threads import ONE_THREAD
-from bids_ecgcn.settings.option import Option, as_words, flag, is_list, value_types
+from bids_ecgcn.settings.option import BadSetting, Option, as_words, flag, is_list, value_types
 
 # Unlike Python's own list, this lacks the current folder, which may be the input.
 TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
@@ -45,7 +45,9 @@ def prepared(output_dir: Path | None) -> Iterator[None]:
     """
     with ExitStack() as stack:
         variables = dict(ONE_THREAD)
-        if (lacking := _lacking()) and (parent := _scratch_parent(output_dir)):
+        lacking = _lacking()
+        parent = _scratch_parent(output_dir)
+        if lacking and parent:
             parent.mkdir(parents=True, exist_ok=True)
             scratch = tempfile.TemporaryDirectory(
                 prefix=".scratch-", dir=parent.absolute(), ignore_cleanup_errors=True
@@ -56,7 +58,7 @@ def prepared(output_dir: Path | None) -> Iterator[None]:
 
 
 def _lacking() -> list[str]:
-    """The variables that have to name another folder."""
+    """The environment variables whose folders cannot be written to."""
     if sys.platform == "win32":
         return []
     given = os.environ.get
@@ -110,17 +112,13 @@ def to_option(setting: Field[Any]) -> click.Option:
     names = [flag(setting.name), *details.aliases, setting.name]
     if setting.type is bool:
         return click.Option(names, is_flag=True, help=details.help)
-    default = default_text(setting)
+    default = " ".join(as_words(setting.default))
     return click.Option(
         names,
         multiple=is_list(setting),
         metavar=_metavar(setting),
         help=details.help + (f" Default: {default}." if default else ""),
     )
-
-
-def default_text(setting: Field[Any]) -> str:
-    return " ".join(as_words(setting.default))
 
 
 def _metavar(setting: Field[Any]) -> str:
@@ -139,25 +137,31 @@ class BidsCommand(click.Command):
         return super().parse_args(ctx, args)
 
     def _check_repeats(self, args: list[str], quiet: bool) -> None:
-        """The last of two values wins, as scripts expect. Two columns may be meant as a list."""
+        """Warn of an option with two values, of which the last counts.
+
+        Two columns or files are refused, since the user may have meant both.
+        """
         options = [param for param in self.params if isinstance(param, click.Option)]
         takes_value = {name: each for each in options if not each.is_flag for name in each.opts}
         first: dict[click.Option, str] = {}
         words = takewhile(lambda word: word != "--", args)
         for word in words:
             name, equals, value = word.partition("=")
-            if option := takes_value.get(name):
-                value = value if equals else next(words, "")
-                if option.multiple or first.setdefault(option, value) == value:
-                    continue
-                given = f"{first[option]!r} and {value!r}"
-                both = f"{option.opts[0]} takes one value, and was given {given}"
-                if option.metavar in ("COL", "FILE", "DIR"):
-                    raise click.UsageError(f"{both}; keep one.")
-                if not quiet:
-                    click.echo(f"{both}; the last one counts.", err=True)
+            if name not in takes_value:
+                continue
+            option = takes_value[name]
+            value = value if equals else next(words, "")
+            if option.multiple or first.setdefault(option, value) == value:
+                continue
+            given = f"{first[option]!r} and {value!r}"
+            both = f"{option.opts[0]} takes one value, and was given {given}"
+            if option.metavar in ("COL", "FILE", "DIR"):
+                raise click.UsageError(f"{both}; keep one.")
+            if not quiet:
+                click.echo(f"{both}; the last one counts.", err=True)
 
     def _standardised(self, args: list[str]) -> Iterator[str]:
+        """The words as click takes them: `--a_b x y` becomes `--a-b x --a-b y`."""
         lists = {name for param in self.params if param.multiple for name in param.opts}
         current = None
         has_value = False
@@ -179,6 +183,7 @@ class BidsCommand(click.Command):
 
 
 def run(command: click.Command, name: str, args: Sequence[str] | None) -> NoReturn:
+    """Run a command and exit. An error that is the user's to correct is printed as one line."""
     if args is None:
         # The process is ours. Imports make many lasting objects, which are not worth scanning.
         gc.set_threshold(100_000)
@@ -201,6 +206,8 @@ def run(command: click.Command, name: str, args: Sequence[str] | None) -> NoRetu
     except Exception as error:
         if _is_out_of_memory(error):
             code = _refuse(OUT_OF_MEMORY)
+        elif isinstance(error, BadSetting):
+            code = _refuse(error.args[0])
         elif isinstance(error, InputError | OSError):
             code = _refuse(str(error))
         else:
@@ -218,7 +225,7 @@ def _output_dir(command: click.Command, name: str, args: Sequence[str] | None) -
 
 
 def _is_out_of_memory(error: BaseException | None) -> bool:
-    """Libraries often raise an error of their own for the one that they met."""
+    """Whether the error or any of its causes is a lack of memory. Libraries often wrap it."""
     if error is None or isinstance(error, InputError):
         return False
     if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):

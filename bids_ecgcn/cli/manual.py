@@ -1,4 +1,7 @@
-"""Print docs/options.md from the settings: `python -m bids_ecgcn.cli.manual`."""
+"""Describe the command from its settings: the Boutiques descriptor, and docs/options.md.
+
+`python -m bids_ecgcn.cli.manual` prints the page.
+"""
 
 from dataclasses import Field
 from inspect import get_annotations
@@ -8,7 +11,7 @@ from typing import Any, get_args
 
 from bids_ecgcn import __version__
 from bids_ecgcn.cli.app import LEVELS, app, sections
-from bids_ecgcn.cli.command import default_text, to_option
+from bids_ecgcn.cli.command import to_option
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.option import Option, as_words, flag, is_list, value_types
 
@@ -43,7 +46,7 @@ runs failed and the rest are written, and 2 for a bad call, unusable input or to
 
 
 def descriptor(container: bool = True) -> Entry:
-    """No input has a default-value: Boutiques would pass it, and so override `--preset`."""
+    """The Boutiques descriptor. It has no default-value, which would override `--preset`."""
     options = [_input(setting, title) for title, each in sections().items() for setting in each]
     inputs = [*_own_inputs(), *options]
     image = {"type": "docker", "image": f"{REPOSITORY}:{__version__}"}
@@ -105,19 +108,17 @@ def _option(name: str, kind: str, description: str) -> Entry:
 def _input(setting: Field[Any], level: str) -> Entry:
     details: Option = setting.metadata["option"]
     types = set(value_types(setting)) - {type(None)}
-    text = f"{level}. {details.help}"
+    text = f"{level}. {to_option(setting).help}"
     if types == {bool}:
         return _option(setting.name, "Flag", text)
-    if default := default_text(setting):
-        text += f" Default: {default}."
     if types <= {int, float}:
         entry = _option(setting.name, "Number", text) | _limits(details)
-        entry |= {"integer": True} if types == {int} else {}
+        if types == {int}:
+            entry["integer"] = True
     else:
         entry = _option(setting.name, "File" if types == {Path} else "String", text)
-        entry |= (
-            {"value-choices": list(details.choices)} if types == {str} and details.choices else {}
-        )
+        if types == {str} and details.choices:
+            entry["value-choices"] = list(details.choices)
     if is_list(setting):
         kinds = get_args(setting.type)
         entry |= {"list": True, "min-list-entries": 1}
@@ -149,13 +150,11 @@ def _list_item(setting: Field[Any]) -> str:
     option = to_option(setting)
     details = setting.metadata["option"]
     usage = " ".join(filter(None, [", ".join(option.opts), option.metavar]))
-    sentences = [details.help.replace("*", r"\*")]
-    if not option.is_flag and default_text(setting):
-        sentences.append(f"Default: {default_text(setting)}.")
+    text = str(option.help).replace("*", r"\*")
     if details.paper is not None:
         value = "on" if option.is_flag else " ".join(as_words(details.paper))
-        sentences.append(f"Paper's preset: {value}.")
-    return f"- `{usage}`: {' '.join(sentences)}\n"
+        text += f" Paper's preset: {value}."
+    return f"- `{usage}`: {text}\n"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`bids-ecgcn-tools`: what is needed around the app."""
+"""`bids-ecgcn-tools`: the demo, atlas downloads, the Boutiques descriptor and Slurm jobs."""
 
 import json
 import os
@@ -6,20 +6,19 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from bids_ecgcn import __version__
-from bids_ecgcn.cli.app import run_level, sections
+from bids_ecgcn.cli.app import run_level, sections, settings_of, typed
 from bids_ecgcn.cli.command import BidsCommand, run, to_option
 from bids_ecgcn.cli.manual import descriptor
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
+from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -53,7 +52,8 @@ def demo(folder: Path, subjects: int, data_only: bool) -> int:
         atlas=(study.atlas,), participant_label=labels, overwrite=True
     )
     for settings in (participant, GroupSettings(participant_label=labels)):
-        if code := run_level(study.root, output, settings):
+        code = run_level(study.root, output, settings)
+        if code:
             return code
     click.echo("Planted connections, to look for in the report:")
     for source, target, control, patient in study.planted.to_numpy():
@@ -87,14 +87,13 @@ def print_descriptor(no_container: bool) -> None:
     click.echo(json.dumps(descriptor(container=not no_container), indent=2))
 
 
-Level = TypeVar("Level", bound=CommonSettings)
-
 _NOT_FOR_JOBS = ("nprocs", "scheduler", "dry_run", "reports_only")
 _OWN_IMAGE = ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER")
 _COUNT = click.IntRange(min=1)
 
 
 def _app_options() -> list[click.Parameter]:
+    """The app's own options, which `slurm` passes on and leaves out of its help."""
     settings = [setting for each in sections().values() for setting in each]
     options = [to_option(each) for each in settings if each.name not in _NOT_FOR_JOBS]
     for option in options:
@@ -103,7 +102,7 @@ def _app_options() -> list[click.Parameter]:
 
 
 def _like(pattern: str, example: str, metavar: str) -> dict[str, Any]:
-    """The details of an option that stands in an #SBATCH line, where nothing can be quoted."""
+    """Make an option match `pattern`. It goes into an #SBATCH line, which has no quoting."""
 
     def checked(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
         if text is not None and not re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE):
@@ -166,7 +165,8 @@ def slurm(
     from bids_ecgcn.cli.slurm import Site, check_group, missing, scripts, write_scripts
 
     site = Site(**{each.name: options[each.name] for each in fields(Site)})
-    if stray := [each for each in site.sbatch + site.group_sbatch if not each.startswith("-")]:
+    stray = [each for each in site.sbatch + site.group_sbatch if not each.startswith("-")]
+    if stray:
         raise InputError(f"--sbatch takes whole options, as --sbatch=--qos=short, not {stray[0]}.")
     _check_image(site.image)
     if submit and not shutil.which("sbatch"):
@@ -176,8 +176,10 @@ def slurm(
     folder = _absolute(folder or output_dir.with_name(f"{output_dir.name}_slurm"))
     if "\\" in str(folder):
         raise InputError(f"Slurm cannot log to {folder}; give --scripts a path with no backslash.")
-    group = None if no_group else _settings(GroupSettings, options)
-    subjects, outdated = missing(input_dir, output_dir, _settings(ParticipantSettings, options))
+    given = typed(options)
+    group = None if no_group else settings_of(GroupSettings, given, options["preset"])
+    participant = settings_of(ParticipantSettings, given, options["preset"])
+    subjects, outdated = missing(input_dir, output_dir, participant)
     if group:
         check_group(input_dir, output_dir, group, options["pattern"])
     elif not subjects:
@@ -192,7 +194,7 @@ def slurm(
 
 
 def _check_image(image: Path | None) -> None:
-    """From inside a container, the host's files may be out of sight."""
+    """Refuse an image that jobs will not find. Inside a container, its path may be unseen."""
     if image and image.parent.name.startswith("rootfs-"):
         raise InputError(
             f"This container was unpacked to {image}, which goes when it ends; give --image the "
@@ -205,13 +207,6 @@ def _check_image(image: Path | None) -> None:
 def _absolute(path: Path) -> Path:
     """Links stay as they are named, since nodes may know a folder only by that name."""
     return path.resolve() if ".." in path.parts else path.absolute()
-
-
-def _settings(kind: type[Level], options: Mapping[str, Any]) -> Level:
-    source = click.get_current_context().get_parameter_source
-    given = [each.name for each in fields(kind) if source(each.name) is ParameterSource.COMMANDLINE]
-    make: Callable[..., Level] = kind.paper if options["preset"] else kind
-    return make(**{name: options[name] for name in given})
 
 
 def main(args: Sequence[str] | None = None) -> None:

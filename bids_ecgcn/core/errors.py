@@ -8,9 +8,11 @@ class InputError(ValueError):
 
     Examples
     --------
-    >>> GroupSettings(folds=1)
-    Traceback (most recent call last):
-    bids_ecgcn.core.errors.InputError: `folds` takes a whole number of at least 2, not 1.
+    >>> try:
+    ...     GroupSettings(folds=1)
+    ... except InputError as error:
+    ...     print(error)
+    `folds` takes a whole number of at least 2, not 1.
     """
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.settings.option import Settings, option, unkeyed
+from bids_ecgcn.settings.option import BadSetting, Settings, option, unkeyed
 
 CONFOUNDS = ("basic", "24p", "36p", "acompcor")
 RAW = "none"
@@ -18,6 +17,8 @@ EC_TOLERANCE = 1e-5
 
 
 class Strategy(NamedTuple):
+    """A denoising strategy: a set of confounds, with or without global signal regression."""
+
     confounds: str = CONFOUNDS[0]
     gsr: bool = False
 
@@ -27,7 +28,7 @@ class Strategy(NamedTuple):
 
     @classmethod
     def recorded(cls, settings: Mapping[str, Any]) -> Self | None:
-        """That of a run's or a model's settings. Parcellated input has none."""
+        """The strategy in a run's or a model's recorded settings. Parcellated input has none."""
         if "denoise" not in settings:
             return None
         return cls(settings["denoise"], settings.get("gsr", False))
@@ -43,7 +44,7 @@ class Strategy(NamedTuple):
 
 @dataclass(frozen=True)
 class KeyColumns:
-    """The columns that say whose a table's row is, where the user has named them."""
+    """The tables' columns of ids and of sessions, where the user has named them."""
 
     id: str | None = None
     session: str | None = None
@@ -70,6 +71,8 @@ class EcSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class StrategyChoice(Settings):
+    """Which denoising strategies to extract or to analyse."""
+
     denoise: tuple[str, ...] = option(
         (),
         "The confounds to remove: basic (6 motion, white matter, CSF), 24p, 36p or acompcor, each "
@@ -178,9 +181,9 @@ class CommonSettings(StrategyChoice, EcSettings):
             labels = dict.fromkeys(label.removeprefix(prefix) for label in getattr(self, name))
             object.__setattr__(self, name, tuple(labels))
         if self.same_sites and not self.model:
-            raise InputError("--same-sites says how a saved model reads sites; give --model too.")
+            raise BadSetting("--same-sites says how a saved model reads sites; give --model too.")
         if self.no_reports and self.reports_only:
-            raise InputError("--no-reports and --reports-only contradict each other; drop one.")
+            raise BadSetting("--no-reports and --reports-only contradict each other; drop one.")
 
     @property
     def key_columns(self) -> KeyColumns:

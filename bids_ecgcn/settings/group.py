@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.common import CommonSettings, EcSettings
 from bids_ecgcn.settings.model import (
     AdjustmentSettings,
@@ -12,7 +11,7 @@ from bids_ecgcn.settings.model import (
     ModelSettings,
     NetworkSettings,
 )
-from bids_ecgcn.settings.option import Settings, option
+from bids_ecgcn.settings.option import BadSetting, Settings, option, with_parameters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,12 +40,12 @@ class TargetSettings(Settings):
         super().__post_init__()
         pair = self.case or self.control
         if self.outcome and (pair or self.classes or self.label_column):
-            raise InputError(
+            raise BadSetting(
                 "--outcome predicts a number for everyone who has one, so --label-column, --case, "
                 "--control and --classes do not apply; drop one or the other."
             )
         if self.classes and pair:
-            raise InputError("--classes names all the groups; drop --case and --control.")
+            raise BadSetting("--classes names all the groups; drop --case and --control.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,9 +207,10 @@ class StudySettings(CommonSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_+-]{0,99}", self.name):
-            raise InputError(f"--name takes letters, digits, - and _, not {self.name!r}.")
+            raise BadSetting(f"--name takes letters, digits, - and _, not {self.name!r}.")
 
 
+@with_parameters
 @dataclass(frozen=True, kw_only=True)
 class GroupSettings(
     IdentifySettings,
@@ -224,7 +224,15 @@ class GroupSettings(
     TargetSettings,
     StudySettings,
 ):
-    """All settings of the group level."""
+    """The options of the group level, with `_` for `-`. `paper(...)` gives the paper's preset.
+
+    Examples
+    --------
+    >>> GroupSettings(models=["ecgcn", "tangent+ridge"], folds=5).folds
+    5
+    >>> GroupSettings.paper(folds=5).sigma
+    1.0
+    """
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:

@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.settings.option import Settings, option
+from bids_ecgcn.settings.option import BadSetting, Settings, option
 
 MOST_EPOCHS = 100_000
 
@@ -73,7 +72,7 @@ class ModelSettings(Settings):
     weight_decay: float = option(
         5e-4, "How strongly the weights of the GCN's first layer are shrunk.", at_least=0
     )
-    epochs: int = option(200, "The GCN's training epochs.", at_least=1, at_most=100_000)
+    epochs: int = option(200, "The GCN's training epochs.", at_least=1, at_most=MOST_EPOCHS)
     grid_search: bool = option(
         False, "Choose the GCN's order, dropout and learning rate inside each training fold."
     )
@@ -82,7 +81,7 @@ class ModelSettings(Settings):
         super().__post_init__()
         for entry in self.gamma:
             if not re.fullmatch(r".+=(?=.*[1-9])\d*\.?\d+", entry):
-                raise InputError(f"--gamma takes COL=GAP, such as age=2, not {entry!r}.")
+                raise BadSetting(f"--gamma takes COL=GAP, such as age=2, not {entry!r}.")
 
     @property
     def gaps(self) -> dict[str, float]:

@@ -1,8 +1,16 @@
-"""How a setting is declared and checked."""
+"""How a setting is declared, checked and spelt.
+
+A setting is a field of a frozen dataclass, made by `option`. Messages name settings as the command
+line does (`--ec-alpha`), and `with_python_names` respells them for Python callers (`ec_alpha`).
+"""
 
 import math
-from collections.abc import Iterator, Mapping
+import operator
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
+from inspect import cleandoc
 from os import PathLike
 from pathlib import Path
 from types import UnionType
@@ -11,6 +19,22 @@ from typing import Any, Self, TypeVar, get_args, get_origin
 from bids_ecgcn.core.errors import InputError
 
 Part = TypeVar("Part", bound="Settings")
+
+_FLAG = re.compile(r"(?<![\w/-])--([a-z][a-z-]*[a-z])(?: (\d+(?:\.\d+)?)\b)?")
+# Each limit of an `Option`: its words in a message, and its test
+_LIMITS = {
+    "at_least": ("of at least", operator.ge),
+    "above": ("above", operator.gt),
+    "at_most": ("at most", operator.le),
+    "below": ("below", operator.lt),
+}
+
+
+class BadSetting(InputError):
+    """It is shown with Python's names. The command line prints `args[0]`, which has its own."""
+
+    def __str__(self) -> str:
+        return with_python_names(self.args[0])
 
 
 @dataclass(frozen=True)
@@ -35,12 +59,39 @@ def option(default: Any, help: str, **details: Any) -> Any:
 
 
 def unkeyed(default: Any, help: str, **details: Any) -> Any:
-    """An `option` that chooses data or says how to run, and so is no reason to redo a run."""
+    """An `option` outside the rerun key: it chooses data or resources, and changes no result."""
     return option(default, help, in_rerun_key=False, **details)
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def with_python_names(text: str, names: Mapping[str, str] | None = None) -> str:
+    """`--ec-alpha` becomes `ec_alpha`, and `--folds 3` becomes `folds=3`.
+
+    If `names` is given, only its settings are respelt, each as the name that it maps to.
+    """
+
+    def respelt(found: re.Match[str]) -> str:
+        setting = found[1].replace("-", "_")
+        name = setting if names is None else names.get(setting)
+        if name is None:
+            return found[0]
+        return f"`{name}={found[2]}`" if found[2] else f"`{name}`"
+
+    return _FLAG.sub(respelt, text)
+
+
+def with_parameters(kind: type[Part]) -> type[Part]:
+    """Put the options' help into the class's docstring, before its examples."""
+    lines = ["Parameters", "----------"]
+    for setting in fields(kind):
+        meaning = with_python_names(setting.metadata["option"].help).replace("*", r"\*")
+        lines += [f"{setting.name} : default {setting.default!r}", f"    {meaning}"]
+    summary, heading, examples = cleandoc(kind.__doc__ or "").partition("Examples\n")
+    kind.__doc__ = summary + "\n".join(lines) + f"\n\n{heading}{examples}"
+    return kind
 
 
 def is_list(setting: Field[Any]) -> bool:
@@ -62,9 +113,8 @@ class Settings:
             value = getattr(self, setting.name)
             if is_list(setting):
                 values = [value] if isinstance(value, str | int | float | PathLike) else value
-                value = tuple(
-                    _checked(setting, each) for each in (() if values is None else values)
-                )
+                values = () if values is None else values
+                value = tuple(_checked(setting, each) for each in values)
             else:
                 value = _checked(setting, value)
             object.__setattr__(self, setting.name, value)
@@ -96,14 +146,15 @@ class Settings:
 
     @classmethod
     def arguments(cls, values: Mapping[str, Any], attached: bool = False) -> list[str]:
-        """The options that give these values: `--x a b` to read, or `attached`, `--x=a --x=b`."""
+        """The command line for these values: `--x a b`, or `--x=a --x=b` if `attached`."""
         words = []
         for setting in fields(cls):
             name = flag(setting.name)
             value = values.get(setting.name, setting.default)
+            texts = as_words(value)
             if value is True:
                 words.append(name)
-            elif (texts := as_words(value)) != as_words(setting.default):
+            elif texts != as_words(setting.default):
                 words += [f"{name}={text}" for text in texts] if attached else [name, *texts]
         return words
 
@@ -119,6 +170,7 @@ def as_words(value: object) -> list[str]:
 
 
 def _checked(setting: Field[Any], value: Any) -> Any:
+    """One value, converted to the setting's type."""
     details: Option = setting.metadata["option"]
     types = value_types(setting)
     if (value is None and type(None) in types) or (bool in types and isinstance(value, bool)):
@@ -128,28 +180,20 @@ def _checked(setting: Field[Any], value: Any) -> Any:
     if value in details.choices:
         return value
     wanted = list(details.choices)
-    if number_type := next((kind for kind in (int, float) if kind in types), None):
-        limits = list(_limits(details))
-        try:
-            number = number_type(str(value))
-            if math.isfinite(number) and all(holds(number) for _, holds in limits):
+    if int in types or float in types:
+        limits = [
+            (words, holds, getattr(details, name))
+            for name, (words, holds) in _LIMITS.items()
+            if getattr(details, name) is not None
+        ]
+        with suppress(ValueError, OverflowError):
+            number = int(str(value)) if int in types else float(str(value))
+            if math.isfinite(number) and all(holds(number, limit) for _, holds, limit in limits):
                 return number
-        except (ValueError, OverflowError):
-            pass
-        kind = "a whole number" if number_type is int else "a number"
-        wanted.append(" ".join([kind, " and ".join(text for text, _ in limits)]).strip())
+        kind = "a whole number" if int in types else "a number"
+        within = " and ".join(f"{words} {limit}" for words, _, limit in limits)
+        wanted.append(f"{kind} {within}".strip())
     elif str in types and not wanted and isinstance(value, str | int | PathLike):
         return str(value)
     expected = " or ".join(wanted) or types[0].__name__
-    raise InputError(f"{flag(setting.name)} takes {expected}, not {value!r}.")
-
-
-def _limits(details: Option) -> Iterator[tuple[str, Any]]:
-    if (least := details.at_least) is not None:
-        yield f"of at least {least}", lambda number: number >= least
-    if (above := details.above) is not None:
-        yield f"above {above}", lambda number: number > above
-    if (most := details.at_most) is not None:
-        yield f"at most {most}", lambda number: number <= most
-    if (below := details.below) is not None:
-        yield f"below {below}", lambda number: number < below
+    raise BadSetting(f"{flag(setting.name)} takes {expected}, not {value!r}.")

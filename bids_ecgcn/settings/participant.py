@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings.common import RAW, CommonSettings, Strategy, StrategyChoice
-from bids_ecgcn.settings.option import Settings, flag, option, unkeyed
+from bids_ecgcn.settings.option import BadSetting, Settings, flag, option, unkeyed, with_parameters
 
 DEFAULT_ATLAS = "Yeo114"
 LONGEST_TR = 3  # Seconds; few resting scans are slower
@@ -14,7 +13,7 @@ LONGEST_TR = 3  # Seconds; few resting scans are slower
 
 @dataclass(frozen=True, kw_only=True)
 class FileChoice(Settings):
-    """What is read. A result is filed under its atlas, and knows the files that it came from."""
+    """Which files are read. A run's record names its files, so the rerun key needs none of this."""
 
     atlas: tuple[str, ...] = unkeyed(
         (),
@@ -58,6 +57,8 @@ class SeriesFormat(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Denoising(StrategyChoice):
+    """Confound regression, filtering and censoring."""
+
     gsr: bool = option(False, "Also remove the global signal, under every strategy.")
     band_pass: tuple[float, float] = option(
         (0.01, 0.1),
@@ -89,7 +90,7 @@ class Denoising(StrategyChoice):
 
     @property
     def strategy(self) -> Strategy:
-        """The first, which is the only one of the settings that a run is denoised with."""
+        """The first strategy. A run is denoised with settings that have only one."""
         return self.strategies[0]
 
 
@@ -112,6 +113,8 @@ class QualityRules(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ImageSettings(QualityRules, Denoising):
+    """All that turns an image into regional series."""
+
     min_coverage: float = option(
         0.5,
         "A region counts as missing when less than this share of it has signal.",
@@ -128,7 +131,7 @@ SOLVER = ("ec_alpha", "ec_tolerance")
 OF_FILES = tuple(each.name for each in fields(SeriesFormat))
 # Of a run's recorded settings, these may differ between its atlases.
 OF_ATLAS = ("atlas", "atlas_fingerprint", "input_desc")
-# Those that are recorded with the options, but are none
+# A run's record keeps these beside the options. Each has the words for a difference in it.
 _NOT_OPTIONS = {
     "input": "the input is {used}, not {given}",
     "input_desc": "the series are desc-{used}, not desc-{given}",
@@ -137,27 +140,34 @@ _NOT_OPTIONS = {
 }
 
 
+@with_parameters
 @dataclass(frozen=True, kw_only=True)
 class ParticipantSettings(ImageSettings, SeriesFormat, FileChoice, CommonSettings):
-    """How runs are parcellated, denoised and judged."""
+    """The options of the participant level, with `_` for `-`.
+
+    Examples
+    --------
+    >>> ParticipantSettings(participant_label=["sub-01"]).participant_label
+    ('01',)
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "atlas", tuple(dict.fromkeys(self.atlas)))
         if len(self.band_pass) != 2 or 0 < self.band_pass[1] <= self.band_pass[0]:
             given = " ".join(f"{edge:g}" for edge in self.band_pass)
-            raise InputError(f"--band-pass takes LOW and then a greater HIGH, in Hz, not {given}.")
+            raise BadSetting(f"--band-pass takes LOW and then a greater HIGH, in Hz, not {given}.")
         if self.gsr and RAW in self.denoise:
-            raise InputError("--denoise none keeps raw means, so --gsr cannot apply; drop one.")
+            raise BadSetting("--denoise none keeps raw means, so --gsr cannot apply; drop one.")
 
     def asked_of_images(self) -> list[str]:
-        """The chosen settings that only images can meet. Turning a step off asks for nothing."""
+        """The chosen settings that need images as input. One that turns a step off does not."""
         steps = [name for name in self.chosen() if name in ("denoise", *DENOISING, "min_coverage")]
         idle = (0, (0, 0), (RAW,), (Strategy().name,))
         return [name for name in steps if getattr(self, name) not in idle]
 
     def rerun_key(self, parcellated: bool = False) -> dict[str, Any]:
-        """Every setting that is not marked `unkeyed` and can act on such input, as in JSON."""
+        """The settings that a run's result depends on, as JSON values. A change makes it stale."""
         idle = DENOISING if self.strategy.raw else ()
         if parcellated:
             idle = ("denoise", *DENOISING, "min_coverage")
