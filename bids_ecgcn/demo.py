@@ -1,4 +1,9 @@
-"""Simulate a small fMRIPrep data set whose true connections are known."""
+"""Simulate a small fMRIPrep data set whose true connections are known.
+
+Regional signals follow a linear structural equation model, in which three connections differ
+between patients and controls. They are mixed with motion and tissue confounds, painted into the
+regions of an atlas, and written under fMRIPrep's names.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -124,9 +129,8 @@ def phantom(voxel: float) -> tuple[Array, Array, pd.DataFrame]:
     """Labels on a grid of `voxel` mm, the grid's affine, and the region table."""
     affine = np.diag([voxel, voxel, voxel, 1.0])
     affine[:3, 3] = CORNER
-    points = (
-        np.moveaxis(np.indices(tuple((EXTENT // voxel + 1).astype(int))), 0, -1) * voxel + CORNER
-    )
+    shape = tuple((EXTENT // voxel + 1).astype(int))
+    points = np.moveaxis(np.indices(shape), 0, -1) * voxel + CORNER
     x, y, z = np.moveaxis((points - MIDDLE) / RADII, -1, 0)
     # An egg: narrower at the front, and flatter below.
     depth = np.sqrt((x / (1 - 0.12 * y)) ** 2 + y**2 + np.where(z < 0, 1.4 * z, z) ** 2)
@@ -146,6 +150,8 @@ def phantom(voxel: float) -> tuple[Array, Array, pd.DataFrame]:
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
+    """What `simulate` wrote, and the truth behind it."""
+
     root: Path  # INPUT_DIR
     atlas: str  # For --atlas
     planted: pd.DataFrame  # source, target, control, patient: the mean weights that differ
@@ -154,6 +160,8 @@ class Simulation:
 
 @dataclass(frozen=True, eq=False)
 class Head:
+    """The grid that every subject's image is painted on."""
+
     rows: Array  # Each voxel's region, or -1
     brain: Array
     affine: Array

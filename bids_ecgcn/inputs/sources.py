@@ -83,15 +83,8 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_description(path: Path) -> dict[str, Any]:
-    """The JSON that describes a user's table or atlas. An error gives its whole path."""
-    try:
-        return dict(json.loads(decode(path.read_bytes())))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path} is not a JSON object ({error}); correct it.") from error
-
-
 def read_object(path: Path) -> dict[str, Any]:
+    """A JSON file that holds an object, such as a sidecar."""
     try:
         content = json.loads(read_text(path))
     except json.JSONDecodeError as error:

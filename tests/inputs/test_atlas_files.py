@@ -139,7 +139,7 @@ def test_templateflows_index_lists_every_file_that_is_asked_of_it():
     with zipfile.ZipFile(package / "conf/templateflow-skel.zip") as index:
         assert {file.upstream for file in wanted} <= set(index.namelist())
         for file in (file for file in wanted if file.name.endswith(".tsv")):
-            assert file._whole(index.read(file.upstream))
+            assert file._is_intact(index.read(file.upstream))
 
 
 def test_tian_is_fetched_from_its_own_archive_and_checked(site, shared):

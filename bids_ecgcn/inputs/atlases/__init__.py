@@ -4,15 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases.builtin import (
-    NAMES,
-    TEMPLATEFLOW_SIZES,
-    Schaefer,
-    Tian,
-    Yeo17,
-    Yeo114,
-    standard_name,
-)
+from bids_ecgcn.inputs.atlases.builtin import BUILT_IN, NAMES, TEMPLATEFLOW_SIZES, standard_name
 from bids_ecgcn.inputs.atlases.files import AtlasFile, atlas_folder
 from bids_ecgcn.inputs.atlases.parcellation import NLIN6, NLIN2009, Joined, Labels, Parcellation
 from bids_ecgcn.inputs.atlases.tables import Custom, custom_name
@@ -30,14 +22,9 @@ def load_atlas(spec: str) -> Parcellation:
     if len(pieces) > 1:
         return Joined([load_atlas(piece) for piece in pieces])
     name = standard_name(str(spec))
-    if name == "Yeo114":
-        return Yeo114()
-    if name == "Yeo17":
-        return Yeo17()
-    if name and name.startswith("Tian"):
-        return Tian(int(name.removeprefix("TianS")))
     if name:
-        return Schaefer(int(name.removeprefix("Schaefer")))
+        kind, *arguments = BUILT_IN[name]
+        return kind(*arguments)
     path = Path(spec).expanduser()
     if path.is_symlink() and not path.exists():
         raise InputError(f"{path} is a link to a file that is not here; run datalad get on it.")
@@ -73,6 +60,7 @@ def is_built_in(spec: str) -> bool:
 
 
 def built_in_space(spec: str) -> str:
+    """The space of a built-in atlas's own volume, which is known without its files."""
     first = atlas_name(parts(spec)[0])
     return NLIN2009 if first in [f"Schaefer{size}" for size in TEMPLATEFLOW_SIZES] else NLIN6
 
@@ -86,8 +74,5 @@ def _files(spec: str) -> list[AtlasFile]:
     name = standard_name(spec)
     if name is None:
         raise InputError(f"{spec} is not an atlas to download; choose from {', '.join(NAMES)}.")
-    if name.startswith("Schaefer"):
-        return Schaefer.files(int(name.removeprefix("Schaefer")))
-    if name.startswith("Tian"):
-        return Tian.files(int(name.removeprefix("TianS")))
-    return Yeo17.files() if name == "Yeo17" else Yeo114.files()
+    kind, *arguments = BUILT_IN[name]
+    return kind.files(*arguments)

@@ -16,7 +16,6 @@ from bids_ecgcn.inputs.atlases.parcellation import (
     NLIN2009,
     LabelVolume,
     Parcellation,
-    cbig_regions,
     correction,
     digest,
     overlaps,
@@ -25,10 +24,10 @@ from bids_ecgcn.inputs.atlases.parcellation import (
 
 SCHAEFER_SIZES = tuple(range(100, 1001, 100))
 TEMPLATEFLOW_SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)
-NAMES = ("Yeo114", "Yeo17", *(f"Schaefer{size}" for size in SCHAEFER_SIZES), "TianS1", "TianS2")
 DENSITIES = {10242: "10k", 40962: "41k", 163842: "164k"}
 FSLR_VERTICES = 32492
 
+# The files of Yeo et al. (2011)
 TABLE = AtlasFile(
     "MNI152/17Networks_ColorLUT_freeview.txt",
     "f08232b307f76f952a52af1f73ae0bae9d35968700243eed90ba885915a28bac",
@@ -69,8 +68,7 @@ NETWORKS = (
     *("DefaultA", "DefaultB"),
 )
 
-
-# By scale: the names, the MNI152NLin6Asym volume and the MNI152NLin2009cAsym one
+# Tian's, by scale: the names, the MNI152NLin6Asym volume and the MNI152NLin2009cAsym one
 _ENDINGS = ("_label.txt", ".nii", "_2009cAsym.nii.gz")
 _SHA256 = {
     1: (
@@ -92,6 +90,16 @@ def standard_name(spec: str) -> str | None:
     return next((name for name in NAMES if name.lower() == key), None)
 
 
+def cbig_regions(file: AtlasFile) -> pd.DataFrame:
+    """The regions in a colour table of CBIG's, named like 17Networks_LH_VisCent_Striate."""
+    rows = [line.split() for line in file.fetch().read_text().strip().splitlines()]
+    indices, names = zip(*((int(row[0]), row[1]) for row in rows if int(row[0])), strict=True)
+    parts = [name.split("_") for name in names]
+    networks = [part[2] for part in parts]
+    sides = [part[1][0] for part in parts]
+    return pd.DataFrame({"index": indices, "name": names, "network": networks, "hemisphere": sides})
+
+
 def is_fslr(atlas: str, space: str, n_vertices: int) -> bool:
     """Whether the mesh is fsLR or an fsaverage. Any other is refused."""
     if space == "fsLR" and n_vertices == FSLR_VERTICES:
@@ -105,7 +113,10 @@ def is_fslr(atlas: str, space: str, n_vertices: int) -> bool:
 
 
 def fslr_labels(file: AtlasFile, atlas: Atlas, hemisphere: str) -> Array:
-    """nibabel refuses CBIG's header, so the values are read from the end: left, then right."""
+    """One hemisphere's labels in a dlabel file.
+
+    nibabel refuses CBIG's header, so the values are read from the file's end: left, then right.
+    """
     path = file.fetch()
     both = np.frombuffer(path.read_bytes()[-8 * FSLR_VERTICES :], "<f4").reshape(2, FSLR_VERTICES)
     labels = both["LR".index(hemisphere)]
@@ -116,7 +127,7 @@ def fslr_labels(file: AtlasFile, atlas: Atlas, hemisphere: str) -> Array:
 
 
 def fsaverage_labels(file: AtlasFile, atlas: Atlas, n_vertices: int) -> tuple[Array, str]:
-    """By the names in an fsaverage5 annotation, and a note of where they come from."""
+    """The labels in an fsaverage5 annotation, matched by name, and a note of their source."""
     from nibabel.freesurfer import read_annot
 
     codes, _, names = read_annot(file.fetch())
@@ -143,9 +154,6 @@ class Yeo114(Parcellation):
     def files() -> list[AtlasFile]:
         return [TABLE, VOLUME, FSLR, *FSAVERAGE5.values()]
 
-    def _volume(self, space: str | None) -> tuple[LabelVolume, str]:
-        return self.volume, NLIN6
-
     def _surface(self, space: str, hemisphere: str, n_vertices: int) -> tuple[Array, str]:
         if is_fslr("Yeo114", space, n_vertices):
             return fslr_labels(FSLR, self.atlas, hemisphere), FSLR.name
@@ -168,11 +176,8 @@ class Yeo17(Parcellation):
         surfaces = [_yeo_templateflow(side, size) for side in "LR" for size in DENSITIES]
         return [TABLE, VOLUME, FSLR, *surfaces]
 
-    def _volume(self, space: str | None) -> tuple[LabelVolume, str]:
-        return self.volume, NLIN6
-
     @cached_property
-    def volume(self) -> LabelVolume:
+    def volume(self) -> LabelVolume:  # type: ignore[override]
         parts = LabelVolume.read(VOLUME.fetch())
         return LabelVolume(np.asfortranarray(_merged(parts.labels)), parts.affine)
 
@@ -203,6 +208,7 @@ class Yeo17(Parcellation):
 
 
 def _merged(components: Array) -> Array:
+    """The network, from 1 to 17, of each of Yeo114's labels."""
     numbers = [NETWORKS.index(network) + 1 for network in cbig_regions(TABLE)["network"]]
     return np.array([0, *numbers], np.uint8)[components]
 
@@ -317,22 +323,21 @@ def _stem(size: int) -> str:
 
 
 def _former_table(size: int) -> AtlasFile:
-    return _schaefer_templateflow(f"{_entities(size)}.tsv")
+    return _schaefer_templateflow("", size, ".tsv")
 
 
 def _former_image(size: int) -> AtlasFile:
-    return _schaefer_templateflow(f"res-02_{_entities(size)}.nii.gz")
+    return _schaefer_templateflow("res-02_", size, ".nii.gz")
 
 
-def _schaefer_templateflow(ending: str) -> AtlasFile:
-    return AtlasFile.pinned(f"tpl-{NLIN2009}/tpl-{NLIN2009}_{ending}", Archive.TEMPLATEFLOW)
-
-
-def _entities(size: int) -> str:
-    return f"atlas-Schaefer2018_desc-{size}Parcels17Networks_dseg"
+def _schaefer_templateflow(resolution: str, size: int, extension: str) -> AtlasFile:
+    name = f"tpl-{NLIN2009}_{resolution}atlas-Schaefer2018_desc-{size}Parcels17Networks_dseg"
+    return AtlasFile.pinned(f"tpl-{NLIN2009}/{name}{extension}", Archive.TEMPLATEFLOW)
 
 
 class Tian(Parcellation):
+    """The Melbourne subcortex atlas, which has a volume in each generation of MNI152."""
+
     def __init__(self, scale: int) -> None:
         table, nlin6, self._nlin2009_file = self.files(scale)
         names = table.fetch().read_text().split()  # As HIP-rh, in the order of the labels
@@ -374,3 +379,14 @@ class Tian(Parcellation):
         if space != "fsLR":
             raise InputError(f"{space} surfaces have no subcortex; give CIFTI files or volumes.")
         return np.zeros(n_vertices, int), "The MNI152NLin6Asym volume, at the subcortical voxels"
+
+
+# Each atlas's class, and the arguments of its constructor and of its `files`
+BUILT_IN: dict[str, tuple[Any, ...]] = {
+    "Yeo114": (Yeo114,),
+    "Yeo17": (Yeo17,),
+    **{f"Schaefer{size}": (Schaefer, size) for size in SCHAEFER_SIZES},
+    "TianS1": (Tian, 1),
+    "TianS2": (Tian, 2),
+}
+NAMES = tuple(BUILT_IN)

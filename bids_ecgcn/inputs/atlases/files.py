@@ -42,6 +42,8 @@ log = logging.getLogger(__name__)
 
 
 class Archive(Enum):
+    """Where a file is published."""
+
     YEO = auto()
     SCHAEFER = auto()
     TIAN = auto()
@@ -49,6 +51,7 @@ class Archive(Enum):
 
     @property
     def roots(self) -> tuple[str, ...]:
+        """The addresses to try, in order."""
         return {
             Archive.YEO: tuple(root + _YEO for root in CBIG),
             Archive.SCHAEFER: tuple(root + _SCHAEFER for root in CBIG),
@@ -58,7 +61,7 @@ class Archive(Enum):
 
 
 class Unavailable(InputError):
-    """An atlas file is neither here nor to be had."""
+    """An atlas file is not on this machine, and cannot be downloaded."""
 
 
 def atlas_folder() -> Path:
@@ -71,13 +74,15 @@ def templateflow_home() -> Path:
 
 @dataclass(frozen=True)
 class AtlasFile:
+    """A published file, pinned by its checksum."""
+
     upstream: str  # The path under the archive's root
     checksum: str  # TemplateFlow publishes MD5; the others are SHA-256
     archive: Archive = Archive.YEO
 
     @classmethod
     def pinned(cls, upstream: str, archive: Archive) -> Self:
-        """One of the many that checksums.json lists."""
+        """A file whose checksum is in checksums.json."""
         known = json.loads(files(__package__).joinpath("checksums.json").read_bytes())
         return cls(upstream, known[upstream.rpartition("/")[2]], archive)
 
@@ -90,18 +95,20 @@ class AtlasFile:
         return [f"{root}/{self.upstream}" for root in self.archive.roots]
 
     def find(self) -> Path | None:
-        """A whole copy on this machine."""
-        return next((path for path in self._present() if self._whole(path.read_bytes())), None)
+        """A copy on this machine that has the right checksum."""
+        return next((path for path in self._present() if self._is_intact(path.read_bytes())), None)
 
     def fetch(self) -> Path:
-        """A whole copy, downloaded if need be. Parallel jobs each rename theirs into place."""
-        if path := self.find():
+        """A verified copy, downloaded if need be. It is saved atomically, for parallel jobs."""
+        path = self.find()
+        if path:
             return path
         try:
             content = self._download()
         except OSError as error:
             # Another job may have had more luck in the meantime.
-            if path := self.find():
+            path = self.find()
+            if path:
                 return path
             raise self._unavailable(str(error)) from error
         return self._save(content)
@@ -128,7 +135,7 @@ class AtlasFile:
         paths = [folder / name for folder in folders for name in (self.name, self.upstream)]
         return [path for path in paths if os.access(path, os.R_OK) and path.is_file()]
 
-    def _whole(self, content: bytes) -> bool:
+    def _is_intact(self, content: bytes) -> bool:
         method = "md5" if self.archive is Archive.TEMPLATEFLOW else "sha256"
         return hashlib.new(method, content, usedforsecurity=False).hexdigest() == self.checksum
 
@@ -143,7 +150,7 @@ class AtlasFile:
             except OSError as error:
                 cause = str(error)
                 continue
-            if self._whole(content):
+            if self._is_intact(content):
                 return content
             cause = "what arrived is not that file"
         raise OSError(cause)
@@ -172,7 +179,7 @@ def _from_web(root: str, upstream: str) -> bytes:
 
 
 def _from_templateflow(root: str, upstream: str) -> bytes:
-    """In a scratch home: the client writes in place, which parallel jobs must not see."""
+    """Download in a scratch home, since parallel jobs must not see the client's partial files."""
     program = Path(__file__).with_name("templateflow_get.py")
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch, "index")

@@ -1,4 +1,9 @@
-"""What every atlas offers, as a label image on any grid or as several atlases joined."""
+"""Put an atlas's labels on a run's grid or surface.
+
+`Parcellation` is the base of every atlas, and `Joined` combines several. A `LabelVolume` is
+resampled by nearest neighbour. Between the two generations of MNI152 (NLin6 and NLin2009), points
+are first moved by `Shift`, a smooth displacement that scripts/fit_template_shift.py has fitted.
+"""
 
 import hashlib
 import itertools
@@ -13,11 +18,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from isal import igzip, isal_zlib
 
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.inputs.atlases.files import AtlasFile
 
 NLIN6 = "MNI152NLin6Asym"
 NLIN2009 = "MNI152NLin2009cAsym"
@@ -31,7 +34,6 @@ Warp = Callable[[Array], Array]  # (3, point) in the data's space to the same in
 
 MAX_VOXELS = 100_000_000
 LARGEST_SHIFT = 8.0  # mm; no template correction moves a point further
-_UNREADABLE: Any = (OSError, EOFError, zlib.error, isal_zlib.error)
 
 
 def correction(atlas_space: str | None, data_space: str | None) -> tuple[Warp | None, str]:
@@ -62,7 +64,7 @@ def correction(atlas_space: str | None, data_space: str | None) -> tuple[Warp | 
 
 
 def cosines(positions: Array, axis: int, terms: int) -> Array:
-    """(position, term): the basis along one axis."""
+    """(position, term): the discrete cosine basis of the displacement along one axis."""
     share = (positions - LOW[axis]) / (HIGH[axis] - LOW[axis])
     return np.cos(np.pi * np.outer(share, np.arange(terms)))
 
@@ -71,7 +73,7 @@ class Shift:
     """The displacement from MNI152NLin2009cAsym to MNI152NLin6Asym, in mm."""
 
     def __init__(self, coefficients: Array) -> None:
-        """Tabulate the (direction, x term, y term, z term) sum; it varies little over a step."""
+        """Evaluate the (direction, x term, y term, z term) coefficients on a grid of `STEP` mm."""
         axes = [np.arange(low, high + STEP, STEP) for low, high in zip(LOW, HIGH, strict=True)]
         field = coefficients.astype(np.float32)
         for axis, positions in enumerate(axes):
@@ -83,6 +85,7 @@ class Shift:
         return points + self._at(points)
 
     def to_nlin2009(self, points: Array) -> Array:
+        """The inverse, by two steps of fixed-point iteration."""
         return points - self._at(points - self._at(points))
 
     def _at(self, points: Array) -> Array:
@@ -92,7 +95,7 @@ class Shift:
 
 
 def _generation(space: str) -> str | None:
-    """The variants of a generation (a, b, c; symmetric or not) share their coordinates."""
+    """6 or 2009. A generation's variants (a, b, c; symmetric or not) share their coordinates."""
     return next((name for name in ("6", "2009") if space.startswith(f"MNI152NLin{name}")), None)
 
 
@@ -181,10 +184,6 @@ class LabelVolume:
 
 def rows_of(labels: Array, indices: Array) -> Array:
     """Each label's position in the sorted `indices`, or -1."""
-    if indices[-1] < 2**20:
-        table = np.full(indices[-1] + 2, -1, np.int32)
-        table[indices] = np.arange(len(indices))
-        return table.take(labels, mode="clip")
     rows = np.searchsorted(indices, labels).clip(max=len(indices) - 1)
     return np.where(indices[rows] == labels, rows, -1).astype(np.int32)
 
@@ -216,18 +215,11 @@ def _read_image(path: Path) -> tuple[Array, Array]:
         )
         if unplaced or not _invertible(affine):
             raise InputError(f"{path} does not say where it lies in space; set its sform or qform.")
-        return _voxels(image, path).reshape(shape[:3], order="F"), affine
-    except (ImageFileError, HeaderDataError, *_UNREADABLE) as error:
+        return np.asarray(image.dataobj).reshape(shape[:3], order="F"), affine
+    except (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"{path} is not a whole NIfTI image ({error}); --atlas takes the label image."
         ) from error
-
-
-def _voxels(image: Any, path: Path) -> Array:
-    if not path.name.endswith(".nii.gz"):
-        return np.asarray(image.dataobj)
-    with igzip.open(path) as stream:  # Several times faster than nibabel's zlib
-        return np.asarray(type(image).from_stream(stream).dataobj)
 
 
 def _moved(affine: Array, points: Any) -> Array:
@@ -251,7 +243,8 @@ class Parcellation:
     """An atlas's regions, sorted by label, and where they lie."""
 
     atlas: Atlas
-    space: str | None  # Of its own volume, where known
+    volume: LabelVolume
+    space: str | None  # Of `volume`, where known
     description: dict[str, Any]  # For atlas-<A>_description.json
     fingerprint: str  # Changes when the labels or the names do
 
@@ -276,7 +269,7 @@ class Parcellation:
 
     def _volume(self, space: str | None) -> tuple[LabelVolume, str | None]:
         """The best volume for data in `space`, and the space that it is in."""
-        raise NotImplementedError
+        return self.volume, self.space
 
     def _surface(self, space: str, hemisphere: str, n_vertices: int) -> tuple[Array, str]:
         """Each vertex's label, and where the labels come from."""
@@ -297,18 +290,8 @@ def with_centroids(regions: pd.DataFrame, volume: LabelVolume) -> pd.DataFrame:
     return regions.assign(x=x, y=y, z=z)
 
 
-def cbig_regions(file: AtlasFile) -> pd.DataFrame:
-    """From a colour table with names such as 17Networks_LH_VisCent_Striate."""
-    rows = [line.split() for line in file.fetch().read_text().strip().splitlines()]
-    indices, names = zip(*((int(row[0]), row[1]) for row in rows if int(row[0])), strict=True)
-    parts = [name.split("_") for name in names]
-    networks = [part[2] for part in parts]
-    sides = [part[1][0] for part in parts]
-    return pd.DataFrame({"index": indices, "name": names, "network": networks, "hemisphere": sides})
-
-
 def digest(regions: pd.DataFrame, volume: LabelVolume | None = None) -> str:
-    """A fingerprint of content, which compression, data type and file names leave alone."""
+    """A hash of the labels and names. Compression, data type and file names do not affect it."""
     result = hashlib.sha256(repr(regions[["index", "name"]].to_numpy().tolist()).encode())
     if volume is not None:
         result.update(repr((volume.labels.shape, (volume.affine.round(3) + 0.0).tolist())).encode())
@@ -363,6 +346,7 @@ class Joined(Parcellation):
         return Labels(rows, expected, quality)
 
     def _stacked(self, rows: Sequence[Array]) -> Array:
+        """Rows in the joined table, from each part's rows in its own."""
         result = np.full(rows[0].shape, -1, np.int32)
         start = 0
         for part, own in zip(self.parts, rows, strict=True):

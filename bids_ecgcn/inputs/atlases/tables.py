@@ -1,6 +1,12 @@
-"""A table of regions, as atlases ship it and as people save it."""
+"""Read the user's tables of regions: beside a label image, or for the columns of regional series.
+
+`Custom` is the atlas of a label image and its table. For parcellated input, `described_by` matches
+a table's rows to the series' columns, by name or else by number, and `from_dataset` finds that
+table in the input. Both give `Atlas.regions`.
+"""
 
 import logging
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,16 +24,15 @@ from bids_ecgcn.inputs.atlases.parcellation import (
     digest,
     with_centroids,
 )
-from bids_ecgcn.inputs.phenotypes.columns import categories, numbers, parse_number
+from bids_ecgcn.inputs.phenotypes.columns import categories, name_key, numbers, parse_number
 from bids_ecgcn.inputs.phenotypes.user_tables import (
     ENDS,
     NoHeader,
     find_name,
-    name_key,
     read_rows,
     read_user_table,
 )
-from bids_ecgcn.inputs.sources import MAX_REGIONS, read_description
+from bids_ecgcn.inputs.sources import MAX_REGIONS, read_object
 
 INDEX_NAMES = (
     *("index", "id", "roi_id", "roi_index", "label_id", "value", "number", "label", "roi"),
@@ -45,8 +50,6 @@ _NETWORK = (
     r"((?:Vis(?:Cent|Peri)?|SomMot|DorsAttn|SalVentAttn|Limbic|Cont|Default|TempPar)[ABC]?)(?:_|$)"
 )
 _SIDE = r"(?i)(?:^|[-_. ])(lh?|rh?|left|right)(?=$|[-_. ])"
-
-
 BACKGROUND = ("background", "none", "unknown", "unlabeled", "unlabelled", "medialwall", "")
 # Where XCP-D's versions and BIDS put an atlas's files
 PLACES = (
@@ -57,15 +60,15 @@ PLACES = (
 log = logging.getLogger(__name__)
 
 
-def read_regions(path: Path, painted: Array | None = None) -> pd.DataFrame:
+def read_regions(path: Path, in_image: Array | None = None) -> pd.DataFrame:
     """`name` and whatever else of `Atlas.regions` the file has, by its row numbers.
 
-    `painted` holds an image's labels, which tell one column of numbers from another.
+    `in_image` holds a label image's values, which tell one column of numbers from another.
     """
     table = _read(path)
     if table.shape[1] > 1:  # A line with one cell is a note, unless it is a label with no name.
         table = table[table.notna().sum(axis=1).gt(1) | table.iloc[:, 0].str.fullmatch(r"\d+")]
-    index = _index_column(path, table, painted)
+    index = _index_column(path, table, in_image)
     name = find_name([column for column in table if column != index], NAME_NAMES)
     if name is None:
         raise InputError(
@@ -75,24 +78,24 @@ def read_regions(path: Path, painted: Array | None = None) -> pd.DataFrame:
     if index:
         labels = [_label(path, row, text) for row, text in table[index].fillna("").items()]
         regions.insert(0, "index", labels)
-    if network := find_name(table.columns, NETWORK_NAMES):
+    network = find_name(table.columns, NETWORK_NAMES)
+    if network:
         regions["network"] = categories(table[network])
-    if side := find_name(table.columns, ("hemisphere", "hemi")):
+    side = find_name(table.columns, ("hemisphere", "hemi"))
+    if side:
         regions["hemisphere"] = table[side].str.lower().map(SIDES)
     regions = regions.assign(**_coordinates(path, table))
     return regions.drop_duplicates() if index else regions
 
 
 def checked(path: Path, regions: pd.DataFrame) -> pd.DataFrame:
-    """Each region with one label, and a name of its own."""
+    """The regions, once each is known to have one label, with repeated names made unique."""
     nameless = regions["name"].isna()
     if nameless.any():
         raise InputError(
             f"{path}, row {nameless.idxmax()}: the region has no name (n/a is none); give it one."
         )
-    twice = regions["index"][regions["index"].duplicated()]
-    if len(twice):
-        raise InputError(f"{path} lists the label {listing(twice)} more than once; keep one row.")
+    _check_unique(path, regions["index"])
     if not 2 <= len(regions) <= MAX_REGIONS:
         raise InputError(f"{path} lists {len(regions)} regions; 2 to {MAX_REGIONS} are supported.")
     return completed_from_names(_with_unique_names(regions.reset_index(drop=True)))
@@ -113,15 +116,20 @@ def completed_from_names(regions: pd.DataFrame) -> pd.DataFrame:
 
 
 class Custom(Parcellation):
+    """The user's own label image, with its table beside it. Its name states its space."""
+
     def __init__(self, path: Path) -> None:
         self.volume = LabelVolume.read(path)
         stem = image_stem(path)
         entities = image_entities(path)
         name = custom_name(path)
         table = _table_beside(path, stem)
-        painted = np.unique(self.volume.labels[self.volume.labels > 0])
-        regions = _read_regions(table, painted)
-        _check_labels(path, table, painted, regions)
+        in_image = np.unique(self.volume.labels[self.volume.labels > 0])
+        regions = read_regions(table, in_image)
+        if "index" not in regions:
+            raise InputError(f"{table} needs the columns index and name; it has no index.")
+        regions = checked(table, regions[regions["index"] > 0].sort_values("index"))
+        _check_labels(path, table, in_image, regions)
         self.atlas = Atlas(name, with_centroids(regions, self.volume))
         fsl = NLIN6 if re.search("FSL_?MNI152", stem) else None
         named = re.search(r"MNI152NLin(6|2009[abc])(Asym|Sym)", stem)
@@ -131,17 +139,14 @@ class Custom(Parcellation):
         self.description = _description(path, stem, entities.get("atlas", name))
         self.fingerprint = digest(regions, self.volume)
 
-    def _volume(self, space: str | None) -> tuple[LabelVolume, str | None]:
-        return self.volume, self.space
-
 
 def undescribed(atlas: str, columns: Sequence[str]) -> Atlas:
-    """All that the series' own header says."""
+    """The atlas of series that have no table, from the names of their columns alone."""
     return Atlas(atlas, completed_from_names(Atlas.of(atlas, columns).regions))
 
 
 def described_by(path: Path, atlas: str, columns: Sequence[str]) -> Atlas:
-    """The rows of a table for the `columns`, in their order."""
+    """The atlas of the table's rows that match the series' `columns`, in the columns' order."""
     numbers = _numbers(columns)
     table = read_regions(path, numbers)
     if "index" in table:
@@ -158,7 +163,7 @@ def described_by(path: Path, atlas: str, columns: Sequence[str]) -> Atlas:
 
 
 def from_dataset(root: Path, atlas: str, columns: Sequence[str]) -> Atlas:
-    """By the data set's own `dseg.tsv`. Nobody asked for it, so a misfit stops nothing."""
+    """The atlas as the data set's own `dseg.tsv` describes it. A mismatch is only a warning."""
     paths = _files_of(root, atlas, "dseg.tsv") or list(root.glob("dseg.tsv"))
     try:
         found = [described_by(path, atlas, columns) for path in paths]
@@ -167,7 +172,7 @@ def from_dataset(root: Path, atlas: str, columns: Sequence[str]) -> Atlas:
     except InputError as error:
         log.warning("The regions of %s are not named; give --regions. %s", atlas, error)
         found = []
-    return _placed(root, found[0]) if found else undescribed(atlas, columns)
+    return _with_coordinates(root, found[0]) if found else undescribed(atlas, columns)
 
 
 def assign_files(files: Sequence[Path], atlases: Sequence[str]) -> dict[str, Path]:
@@ -228,14 +233,14 @@ def _headerless(path: Path) -> pd.DataFrame | None:
     return None
 
 
-def _index_column(path: Path, table: pd.DataFrame, painted: Array | None) -> str | None:
+def _index_column(path: Path, table: pd.DataFrame, in_image: Array | None) -> str | None:
     """Of several columns of numbers, such as a row's and a voxel's, the one that fits the image."""
     named = [name for name in table if find_name([name], INDEX_NAMES)]
     values = {name: table[name].map(_number, na_action="ignore") for name in named}
     named = [name for name in named if values[name].notna().any()]  # `label` may hold the names.
-    if painted is None:
+    if in_image is None:
         return find_name(named, INDEX_NAMES)
-    fitting = [name for name in named if np.isin(painted, values[name].astype(float)).all()]
+    fitting = [name for name in named if np.isin(in_image, values[name].astype(float)).all()]
     if (pd.DataFrame({name: values[name] for name in fitting}).nunique(axis=1) > 1).any():
         raise InputError(
             f"{path}: the columns {listing(fitting)} could each hold the regions' labels, and they"
@@ -267,6 +272,12 @@ def _coordinates(path: Path, table: pd.DataFrame) -> dict[str, pd.Series]:
     return {}
 
 
+def _check_unique(path: Path, labels: pd.Series) -> None:
+    twice = labels[labels.duplicated()]
+    if len(twice):
+        raise InputError(f"{path} lists the label {listing(twice)} more than once; keep one row.")
+
+
 def _with_unique_names(regions: pd.DataFrame) -> pd.DataFrame:
     """A repeated name gets its hemisphere or, failing that, its label."""
     for extra in ("hemisphere", "index"):
@@ -287,26 +298,20 @@ def _table_beside(image: Path, stem: str) -> Path:
     centroids = f"{stem}.Centroid_RAS.csv"
     names += [colours, f"freeview_lut/{colours}", centroids, f"Centroid_coordinates/{centroids}"]
     paths = [image.parent / name for name in names if name.endswith((*ENDS, "txt"))]
-    if found := next((path for path in paths if path.exists() or path.is_symlink()), None):
-        return found
+    for path in paths:
+        if os.path.lexists(path):
+            return path
     raise InputError(f"{image} needs the table {paths[0].name} beside it, with index and name.")
 
 
-def _read_regions(path: Path, painted: Array) -> pd.DataFrame:
-    regions = read_regions(path, painted)
-    if "index" not in regions:
-        raise InputError(f"{path} needs the columns index and name; it has no index.")
-    return checked(path, regions[regions["index"] > 0].sort_values("index"))
-
-
-def _check_labels(image: Path, table: Path, painted: Array, regions: pd.DataFrame) -> None:
-    unnamed = np.setdiff1d(painted, regions["index"])
+def _check_labels(image: Path, table: Path, in_image: Array, regions: pd.DataFrame) -> None:
+    unnamed = np.setdiff1d(in_image, regions["index"])
     if len(unnamed):
         raise InputError(
             f"{image} has labels that {table.name} does not list: {listing(unnamed)}. The index"
             " column must hold the image's values, with 0 for background."
         )
-    absent = regions["name"][~regions["index"].isin(painted)]
+    absent = regions["name"][~regions["index"].isin(in_image)]
     if len(absent):
         log.warning("%s has no voxel of %s, which will be n/a.", image.name, listing(absent))
 
@@ -320,7 +325,7 @@ def _description(image: Path, stem: str, name: str) -> dict[str, Any]:
     ]
     for path in (image.with_name(f"{stem}.json"), *shared):
         if path.is_file():
-            given = read_description(path)
+            given = read_object(path)
             given.setdefault("Name", given.get("AtlasName"))  # As drafts of BIDS had it
             keys = ("Name", "License", "Description", "Authors", "ReferencesAndLinks")
             description |= {key: given[key] for key in keys if given.get(key)}
@@ -332,7 +337,7 @@ def _is_background(name: object) -> bool:
 
 
 def _numbers(columns: Sequence[str]) -> Array | None:
-    """Of columns such as 7, #2001 or ROI_007."""
+    """The numbers in names such as 7, #2001 or ROI_007, if each has its own."""
     parts = pd.Series(columns, dtype="str").str.extract(r"^(\D*)(\d{1,9})(?:\.0)?$")
     if parts[1].isna().any() or parts[0].nunique() > 1:
         return None
@@ -341,6 +346,7 @@ def _numbers(columns: Sequence[str]) -> Array | None:
 
 
 def _by_name(table: pd.DataFrame, columns: Sequence[str]) -> Array | None:
+    """Each column's row, by exact names or else without case and punctuation."""
     for key in (str, name_key):
         names = table["name"].map(key, na_action="ignore")
         wanted = pd.Index([key(column) for column in columns])
@@ -353,7 +359,7 @@ def _by_name(table: pd.DataFrame, columns: Sequence[str]) -> Array | None:
 def _by_number(
     path: Path, table: pd.DataFrame, columns: Sequence[str], numbers: Array | None
 ) -> Array:
-    """Numbers are labels if the table has them all. Otherwise they may count the columns."""
+    """Each column's row. `numbers` are labels if the table has them all, or else positions."""
     if numbers is None:
         unknown = [column for column in columns if column not in set(table["name"])] or columns
         raise InputError(
@@ -361,8 +367,7 @@ def _by_number(
             "Its name column must hold each of their headers once."
         )
     labels = table["index"] if "index" in table else pd.Series([], dtype=int)
-    if len(twice := labels[labels.duplicated()]):
-        raise InputError(f"{path} lists the label {listing(twice)} more than once; keep one row.")
+    _check_unique(path, labels)
     rows = pd.Index(labels).get_indexer(numbers)
     first = numbers.min()
     counting = first <= 1 and numbers.max() - first == len(numbers) - 1
@@ -402,8 +407,8 @@ def _files_of(root: Path, atlas: str, ending: str) -> list[Path]:
     return [path for path in paths if atlas in _atlas_names(path)]
 
 
-def _placed(root: Path, atlas: Atlas) -> Atlas:
-    """XCP-D's tables have no coordinates, but its label images do."""
+def _with_coordinates(root: Path, atlas: Atlas) -> Atlas:
+    """Add the centroids from the data set's label image. XCP-D's tables have no coordinates."""
     images = [p for p in _files_of(root, atlas.name, "dseg.nii*") if "MNI152" in p.name]
     if "x" in atlas.regions or not images:
         return atlas
@@ -413,7 +418,7 @@ def _placed(root: Path, atlas: Atlas) -> Atlas:
         log.warning("The regions of %s have no coordinates. %s", atlas.name, error)
         return atlas
     regions = atlas.regions.sort_values("index")
-    painted = np.unique(volume.labels)
-    if regions["index"].iloc[0] == 0 or painted[-1] > regions["index"].iloc[-1]:
+    in_image = np.unique(volume.labels)
+    if regions["index"].iloc[0] == 0 or in_image[-1] > regions["index"].iloc[-1]:
         return atlas  # The table counts in another way than the image.
     return Atlas(atlas.name, with_centroids(regions, volume).sort_index())

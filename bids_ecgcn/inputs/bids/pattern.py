@@ -27,7 +27,7 @@ _PIECES = re.compile(rf"({_FIELD}|\*\*/|\*+|\?|\[[^]]+\])")
 # A star takes all that it can, so that `*_{subject}` leaves `CMU_a` to the star.
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "?": "[^/]"}
 
-
+# For `advice`
 MOST_LISTED = 20_000
 MOST_KINDS = 12
 MOST_COMPARED = 6

@@ -9,8 +9,7 @@ import pandas as pd
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
-from bids_ecgcn.inputs.phenotypes.columns import UNKNOWN, column, has_column, label_key
-from bids_ecgcn.inputs.phenotypes.user_tables import name_key
+from bids_ecgcn.inputs.phenotypes.columns import UNKNOWN, column, has_column, label_key, name_key
 from bids_ecgcn.settings.group import TargetSettings
 
 LABEL_COLUMNS = ("group", "diagnosis", "dx")

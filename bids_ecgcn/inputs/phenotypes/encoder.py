@@ -23,8 +23,8 @@ from bids_ecgcn.inputs.phenotypes.columns import (
     has_column,
     label_key,
     meaning,
+    name_key,
 )
-from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.models.adjustment import DEMOGRAPHICS, Term
 
 SCANNER = "scanner"
@@ -146,7 +146,8 @@ class PhenotypeEncoder:
         for name in (name for name in self.places if name in stated):
             trained = set(map(label_key, self.levels[name]))
             foreign = stated[name][self.is_foreign(name, stated[name])].unique()
-            if shared := sorted(each for each in foreign if label_key(each) in trained):
+            shared = sorted(each for each in foreign if label_key(each) in trained)
+            if shared:
                 return (
                     f"People whose {name} is {listing(shared)} count as from a new {name}, because "
                     "any data set can use such codes. If they mean what they did in training, give "

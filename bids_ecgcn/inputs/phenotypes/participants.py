@@ -13,6 +13,7 @@ Cells stay text. Where the tables disagree, or do not tell which row is a scan's
 
 import logging
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -35,6 +36,7 @@ from bids_ecgcn.inputs.phenotypes.columns import (
     conflicts_in,
     label_key,
     meaning,
+    name_key,
     with_age_unit,
     with_names_of,
     without_codes,
@@ -44,11 +46,10 @@ from bids_ecgcn.inputs.phenotypes.user_tables import (
     FIRST_COLUMN,
     NoHeader,
     find_name,
-    name_key,
     read_sheets,
     read_user_table,
 )
-from bids_ecgcn.inputs.sources import read_description
+from bids_ecgcn.inputs.sources import read_object
 from bids_ecgcn.settings.common import KeyColumns
 
 ID = "participant_id"
@@ -73,8 +74,6 @@ SUMMARY_ROWS = frozenset(
     {"total", "totals", "grandtotal", "sum", "mean", "average", "median", "sd", "count"}
     | {"avg", "std", "stdev", "standard", "sem", "min", "max", "range", "n"}
 )
-
-
 # It must match a level's whole description, so that "missing teeth" stays a label.
 MEANS_MISSING = re.compile(
     r"(data |value )?(n/?a|missing|unknown|no (data|answer|response)|do ?n[o']t know"
@@ -83,10 +82,7 @@ MEANS_MISSING = re.compile(
     r"( data| values?)?\.?",
     re.IGNORECASE,
 )
-
-
 NO_SESSION = ""
-
 
 Scanned = Mapping[str, Collection[str]]  # Each subject's folder, and its sessions that are used
 USUAL_NAMES = KeyColumns()
@@ -201,7 +197,8 @@ def _gather(
 ) -> pd.DataFrame:
     """A row per (person, session) of everyone who is in, whether scanned or not."""
     roots = table_roots(input_dir)
-    paths = [participants_file] if participants_file else list(_participants_files(roots))
+    usual = [root / f"participants.{end}" for root in roots for end in ENDS]
+    paths = [participants_file] if participants_file else list(filter(os.path.lexists, usual))
     tables = [_read_people(path, scanned, named) for path in paths[:1]]
     if tables and len(tables[0].rows.columns):  # Other formats in its folder are its copies.
         paths[1:] = [path for path in paths if path.parent != paths[0].parent][:1]
@@ -226,12 +223,6 @@ def _gather(
         "own": next(filter(None, own), ()),
     }
     return merged
-
-
-def _participants_files(roots: list[Path]) -> Iterator[Path]:
-    for root in roots:
-        paths = [root / f"participants.{extension}" for extension in ENDS]
-        yield from [path for path in paths if path.exists() or path.is_symlink()]
 
 
 def _side_tables(
@@ -451,15 +442,14 @@ def _by_loose_id(ids: Iterable[str]) -> dict[str, list[str]]:
 
 def _number(text: str) -> str:
     """What two spellings of one id share, such as `P008` and `sub-08`."""
-    return "-".join(each.lstrip("0") for each in re.findall(r"\d+", _loose_id(text))) or _loose_id(
-        text
-    )
+    loose = _loose_id(text)
+    return "-".join(each.lstrip("0") for each in re.findall(r"\d+", loose)) or loose
 
 
 def _described(table: pd.DataFrame, path: Path, *inherited: Path) -> pd.DataFrame:
     """Apply what the JSON sidecar says of missing values, the unit of age and the codes for sex."""
     sidecar = next((p for p in (path.with_suffix(".json"), *inherited) if p.is_file()), None)
-    entries = read_description(sidecar) if sidecar else {}
+    entries = read_object(sidecar) if sidecar else {}
     entries = {name_key(name): entry for name, entry in entries.items()}
     texts = pd.Series(pd.unique(table.to_numpy().ravel()), dtype="str").dropna()
     codes = texts[without_codes(texts).isna()]

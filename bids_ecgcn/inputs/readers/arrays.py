@@ -217,7 +217,8 @@ def _commented_header(comments: list[str], delimiter: str, width: int) -> Names:
     return None
 
 
-def _check(path: Path, shape: tuple[int, ...], dtype: np.dtype | None = None) -> None:
+def _check(path: Path, shape: tuple[int, ...]) -> None:
+    """Refuse a shape that is no matrix within the limits, once its axes of length 1 are gone."""
     sizes = [size for size in shape if size != 1]
     if len(sizes) != 2 or 0 in sizes:
         raise InputError(
@@ -225,25 +226,25 @@ def _check(path: Path, shape: tuple[int, ...], dtype: np.dtype | None = None) ->
             "regions."
         )
     _check_shape(path.name, *sizes)
-    if dtype is not None and dtype.kind not in "fiu":
-        raise InputError(f"{path.name} holds no real numbers, but {dtype}; save it as floats.")
 
 
 def _floats(path: Path, values: Array) -> Array:
-    _check(path, values.shape, values.dtype)
+    _check(path, values.shape)
+    dtype = values.dtype
+    if dtype.kind not in "fiu":
+        raise InputError(f"{path.name} holds no real numbers, but {dtype}; save it as floats.")
     return np.array(values, float).squeeze()
 
 
 def _read_npy(path: Path) -> Array:
     try:
-        return _floats(path, np.lib.format.open_memmap(path, "r"))
-    except InputError:
-        raise
+        values = np.lib.format.open_memmap(path, "r")
     except ValueError as error:
         raise InputError(
             f"{path.name} is no whole array of numbers ({error}); save it again with numpy.save, "
             "as floats. Pickles are never opened."
         ) from error
+    return _floats(path, values)
 
 
 def _read_mat(path: Path) -> Array:

@@ -243,10 +243,7 @@ def _without_index(table: Numbers) -> Numbers:
 def _without_counters(table: Numbers) -> Numbers:
     """Drop the columns that hold an index or a time, and a spreadsheet's empty ones."""
     names = table.columns or [""] * table.values.shape[1]
-    falls = table.values[1:] <= table.values[:-1]
-    kept = np.any(falls, axis=0) & ~np.isinf(table.values).any(axis=0)  # A counter never falls.
-    for column in np.flatnonzero(~kept):
-        kept[column] = not _counts_up(names[column], table.values[:, column])
+    kept = ~np.array(list(map(_counts_up, names, table.values.T)), bool)
     if table.columns:  # A spreadsheet's empty columns
         kept &= np.array([bool(name) for name in names]) | np.isfinite(table.values).any(axis=0)
     columns = table.columns and list(compress(names, kept))
