@@ -33,9 +33,8 @@ from bids_ecgcn.models.adjustment import Adjustment
 from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.settings.group import RelevanceSettings
 
-FIRST_VIEW = 0.8  # Its share of a test's level. The other views share the rest.
-
-MOST_DIVISIONS = 5  # Into halves. There is one for each repeat of the cross-validation.
+FIRST_VIEW = 0.8  # Its weight in the Bonferroni correction over views. The others share the rest.
+MOST_DIVISIONS = 5  # Split-half divisions. There is one for each repeat of the cross-validation.
 
 log = logging.getLogger(__name__)
 
@@ -53,23 +52,22 @@ def design_of(study: Study) -> Design:
 
 
 def for_testing(kind: str, values: Array) -> Array:
-    """Some of a block's values."""
+    """A block's values on the scale that is tested: correlations become Fisher's z."""
     return fisher_z(values) if kind == "pearson" else values
 
 
-def difference_tables(study: Study, seed: int) -> dict[str, pd.DataFrame]:
-    """Of Pearson correlation, and of group EC if a model uses it, in the first atlas."""
+def difference_tables(study: Study) -> dict[str, pd.DataFrame]:
+    """Mass-univariate tests in the first atlas: of Pearson's r, and of group EC if it is used."""
     inputs = study.inputs
-    uses_ec = any(model.uses_ec for model in study.models.values())
     networks = inputs.cohort.atlas.regions.get("network")
     parts = defaultdict(list, extreme_outcomes=[_extreme_outcomes(study)])
-    for measure in ["pearson", "ec"] if uses_ec else ["pearson"]:
+    for measure in ["pearson", "ec"] if study.uses_ec else ["pearson"]:
         block = inputs.block(measure)
         values = empty_table(*block.values.shape)
         for rows in pieces(*values.shape):
             values[rows] = for_testing(measure, block.values[rows])
         found = find_differences(
-            values, block.edges, design_of(study), networks, seed=seed, compute=inputs.compute
+            values, block.edges, design_of(study), networks, seed=study.seed, compute=inputs.compute
         )
         for name, table in _tables(found, measure, inputs.cohort.atlas.names).items():
             parts[name].append(table)
@@ -97,17 +95,14 @@ def _tables(found: Differences, measure: str, regions: list[str]) -> dict[str, p
         rows.append((measure, number, len(each.rows), rising, len(ends), each.p_fwe))
     counts = dict.fromkeys(("component", "edges", "positive", "regions"), int)
     types = {"measure": str, **counts, "p_fwe": float}
+    networks = found.networks.table(measure, found.network_names)
     mean = found.mean.table(measure, [""])
     return {
-        "edges": _surest_first(edges.assign(component=numbers)),
-        "networks": _surest_first(found.networks.table(measure, found.network_names)),
+        "edges": edges.assign(component=numbers).sort_values("p", kind="stable"),
+        "networks": networks.sort_values("p", kind="stable"),
         "components": pd.DataFrame(rows, columns=list(types)).astype(types),
         "mean_connectivity": mean[["measure", "effect", "t", "p", "robust_t"]],
     }
-
-
-def _surest_first(tests: pd.DataFrame) -> pd.DataFrame:
-    return tests.sort_values("p", kind="stable")
 
 
 def corrected_tests(
@@ -128,7 +123,7 @@ def corrected_tests(
                 values = for_testing(block.kind, block.values[:, own[some]])
                 fit, _ = fit_columns(values, design, noise)
                 t[own[some]] = fit.t
-                p[own[some]] = fit.p / _share(number, len(views))
+                p[own[some]] = fit.p / _view_weight(number, len(views))
     if design.tested.shape[1] == 1:  # A difference the other way round confirms nothing
         p[t * pattern.values < 0] = 1
     possible = pattern.values != 0
@@ -136,7 +131,7 @@ def corrected_tests(
     return pd.DataFrame({"t": t, "q": np.where(np.isnan(p), np.nan, q)})
 
 
-def _share(view: int, views: int) -> float:
+def _view_weight(view: int, views: int) -> float:
     if views == 1:
         return 1.0
     return (1 - FIRST_VIEW) / (views - 1) if view else FIRST_VIEW
@@ -161,7 +156,11 @@ def effects(
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
-    """Of one model that has gradients."""
+    """The relevance tables of one model that has gradients.
+
+    A feature counts as discriminant if its activation pattern (Haufe et al. 2014) stands out, and
+    a test of that feature, corrected for the false discovery rate, confirms it.
+    """
 
     evaluation: Evaluation
     verdict: Verdict
@@ -170,7 +169,7 @@ class Explainer:
     settings: RelevanceSettings
 
     def tables(self, seed: int) -> dict[str, pd.DataFrame]:
-        """By the name of their file."""
+        """All of them, by the name of their file."""
         edges = self.connections()
         ids = self.inputs.cohort.ids
         first, *further = self._by_atlas
@@ -201,7 +200,7 @@ class Explainer:
         return _ranked(table)
 
     def agreement(self, seed: int) -> pd.DataFrame:
-        """Train on each half of the cohort alone, and compare the first atlas's patterns."""
+        """Split-half reliability: train on each half alone, and compare the patterns."""
         evaluation = self.evaluation
         inputs = self.inputs
         divisions = min(evaluation.folds[-1].repeat, MOST_DIVISIONS)

@@ -32,8 +32,11 @@ def compare_strategies(
     analysed = Strategy.recorded(outputs.settings)
     table = []
     for name, runs in outputs.strategies.items():
-        row = {"strategy": name, "analysed": Strategy.named(name) == analysed}
-        row |= {"people": len(usable[name])}
+        row = {
+            "strategy": name,
+            "analysed": Strategy.named(name) == analysed,
+            "people": len(usable[name]),
+        }
         if name in compared and common:
             own = [runs[person] for person in common]
             row |= {"compared": len(own), **_cost(own), **_motion(output_dir, own, outputs.atlas)}
@@ -42,6 +45,7 @@ def compare_strategies(
 
 
 def _cost(people: Sequence[Sequence[RunRecord]]) -> dict[str, float]:
+    """The mean number of regressors, and of degrees of freedom lost and left, in a run."""
     runs = pd.DataFrame(vars(run.quality) for own in people for run in own)
     left = runs["degrees_of_freedom"].astype(float).fillna(runs["kept_volumes"])
     return {
@@ -54,6 +58,7 @@ def _cost(people: Sequence[Sequence[RunRecord]]) -> dict[str, float]:
 def _motion(
     output_dir: Path, people: Sequence[Sequence[RunRecord]], atlas: Atlas
 ) -> Mapping[str, float]:
+    """QC-FC: how each connection correlates with mean motion across people, in three figures."""
     displacements = ([run.quality.mean_framewise_displacement for run in own] for own in people)
     moved = pd.DataFrame(displacements, dtype=float).mean(axis=1)
     if moved.nunique() < FEWEST_PEOPLE:
@@ -70,8 +75,7 @@ def _motion(
     r = r[known]
     freedom = count[known] - 2
     critical = stats.t.isf(0.025, freedom)
-    where = atlas.regions.reindex(columns=["x", "y", "z"]).to_numpy(float)
-    distance = np.linalg.norm(where[edges.cells[0]] - where[edges.cells[1]], axis=1)[known]
+    distance = atlas.distances[known]
     return {
         "qcfc_median": np.median(np.abs(r)),
         "qcfc_significant": np.mean(r**2 > critical**2 / (critical**2 + freedom)),

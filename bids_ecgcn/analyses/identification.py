@@ -1,4 +1,8 @@
-"""`group --analysis identify`: tell whose scan each clip is from."""
+"""`group --analysis identify`: connectome fingerprinting (Finn et al. 2015), by length of clip.
+
+Each identifier learns everyone from their training scans, and names the person of each clip of the
+test scans. A whole test scan that clearly matches someone else is listed as a suspected mislabel.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -36,15 +40,15 @@ from bids_ecgcn.store.record import IdentificationRecord, IdentifierRecord
 from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 from bids_ecgcn.store.schema import sections, write_result
 
-LADDER = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 600, 1200)
+LADDER = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 600, 1200)  # Default clip lengths
 
 # A wrong label trails the true owner by about the usual lead, and a poor scan by a small part.
 LEAST_SHORTFALL = 1 / 3
-PARTS = 20
+PARTS = 20  # A suspect scan is cut into so many clips, to test its mismatch
 ALPHA = 0.05
 ONE_TO_ONE = 0.9  # Guessing would name under two thirds of the people
 
-# Whatever is being compared, people should not be accused on the word of a weaker model.
+# Suspects are always found by the strongest model, whichever ones are being compared.
 JUDGE = LIKELIHOOD
 UNJUDGED = (
     "Most test scans were given to someone else, so none is singled out as suspect. Either these "
@@ -94,6 +98,8 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class TrialResult:
+    """One identifier's answers."""
+
     method: Method
     trained: TrainedIdentifier
     named: dict[int, Array]  # By length: each clip's true and named person, (clip, 2)
@@ -112,12 +118,12 @@ def run_method(
         pairs = [np.column_stack([np.full_like(each, trial.truth[scan]), each]) for each in named]
         return pairs, trained.matcher.whole(stretches)
 
-    results = compute.map(test, range(len(trial.scans)), f"Testing {method.name}", portable=True)
+    by_scan = compute.map(test, range(len(trial.scans)), f"Testing {method.name}", portable=True)
     named = {
-        frames: np.concatenate([pairs[n] for pairs, _ in results])
+        frames: np.concatenate([pairs[n] for pairs, _ in by_scan])
         for n, frames in enumerate(trial.frames)
     }
-    return TrialResult(method, trained, named, np.array([whole for _, whole in results]))
+    return TrialResult(method, trained, named, np.array([whole for _, whole in by_scan]))
 
 
 def suspects(trial: Trial, judge: TrialResult) -> pd.DataFrame:
@@ -129,7 +135,7 @@ def suspects(trial: Trial, judge: TrialResult) -> pd.DataFrame:
     clear = matched["margin"].to_numpy() < -LEAST_SHORTFALL * usual_lead(judge.whole)
     clear &= can_judge(trial, judge)
     for scan in np.flatnonzero(clear):
-        clear[scan] = _throughout(judge.trained.matcher, trial.stretches[scan], *pairs[scan])
+        clear[scan] = _wins_throughout(judge.trained.matcher, trial.stretches[scan], *pairs[scan])
     mistaken = set(pairs)
     proven = {pairs[scan] for scan in np.flatnonzero(clear)}
     other_half_of_a_swap = np.array([pair[::-1] in proven for pair in pairs])
@@ -156,8 +162,8 @@ def usual_lead(scores: Array) -> float:
     return float(np.median(ordered[:, -1] - np.median(ordered[:, :-1], axis=1)))
 
 
-def _throughout(matcher: Matcher, scan: Stretches, own: int, other: int) -> bool:
-    """Whether the other person wins over the scan's parts, allowing for being the best of many."""
+def _wins_throughout(matcher: Matcher, scan: Stretches, own: int, other: int) -> bool:
+    """Whether `other` beats `own` over the scan's parts: a t-test, Bonferroni-corrected."""
     frames = min(scan.usual_length(), max(1, len(scan.values) // PARTS))
     (scores,) = matcher.clips(scan, [frames])
     gains = scores[:, other] - scores[:, own]
@@ -166,18 +172,19 @@ def _throughout(matcher: Matcher, scan: Stretches, own: int, other: int) -> bool
     return bool(gains.mean() > student.isf(ALPHA / rivals, len(gains) - 1) * error)
 
 
-def accuracy_table(trial: Trial, outcomes: Sequence[TrialResult]) -> pd.DataFrame:
+def accuracy_table(trial: Trial, results: Sequence[TrialResult]) -> pd.DataFrame:
     """A row for each model, k and clip length."""
     across = np.array([person.across_sessions for person in trial.repeats.people])
     rows = []
-    for outcome in outcomes:
-        for frames, (truth, named) in ((n, pairs.T) for n, pairs in outcome.named.items()):
+    for result in results:
+        for frames, pairs in result.named.items():
+            truth, named = pairs.T
             clips = np.bincount(truth, minlength=len(across))
             right = np.bincount(truth[truth == named], minlength=len(across))
             tested = clips > 0
             low, high = interval(right[tested], clips[tested])
             rows.append(
-                _named(outcome)
+                _named(result)
                 | {
                     "frames": frames,
                     "accuracy": _share(right.sum(), clips.sum()),
@@ -214,36 +221,36 @@ def interval(right: Array, clips: Array) -> tuple[float, float]:
     return max(0, low), min(1, high)
 
 
-def confusion(trial: Trial, outcome: TrialResult) -> Array:
+def confusion(trial: Trial, result: TrialResult) -> Array:
     """(true, named) counts of whole test scans."""
     counts = np.zeros((len(trial.ids), len(trial.ids)), int)
-    np.add.at(counts, (trial.truth, outcome.whole.argmax(axis=1)), 1)
+    np.add.at(counts, (trial.truth, result.whole.argmax(axis=1)), 1)
     return counts
 
 
-def clip_confusions(trial: Trial, outcomes: Sequence[TrialResult]) -> pd.DataFrame:
+def clip_confusions(trial: Trial, results: Sequence[TrialResult]) -> pd.DataFrame:
     """The cells of every model's and length's confusion matrix that are not zero."""
     ids = trial.ids
     parts = []
-    for outcome in outcomes:
-        for frames, pairs in outcome.named.items():
+    for result in results:
+        for frames, pairs in result.named.items():
             cells, clips = np.unique(pairs, axis=0, return_counts=True)
             columns = {"participant_id": ids[cells[:, 0]], "named": ids[cells[:, 1]]}
             parts.append(
-                pd.DataFrame(_named(outcome) | {"frames": frames, **columns, "clips": clips})
+                pd.DataFrame(_named(result) | {"frames": frames, **columns, "clips": clips})
             )
     return pd.concat(parts, ignore_index=True)
 
 
-def matches(trial: Trial, outcome: TrialResult) -> pd.DataFrame:
+def matches(trial: Trial, result: TrialResult) -> pd.DataFrame:
     """Whom each whole test scan resembles most, and by how much its owner leads the rest."""
     scans = np.arange(len(trial.scans))
-    scores = outcome.whole
+    scores = result.whole
     own = scores[scans, trial.truth]
     others = scores.copy()
     others[scans, trial.truth] = -np.inf
     return pd.DataFrame(
-        _named(outcome)
+        _named(result)
         | {
             "scan": [scan.name for scan in trial.scans],
             "participant_id": trial.ids[trial.truth],
@@ -256,21 +263,20 @@ def matches(trial: Trial, outcome: TrialResult) -> pd.DataFrame:
     )
 
 
-def training(outcomes: Sequence[TrialResult]) -> dict[str, pd.DataFrame]:
+def _losses(results: Sequence[TrialResult]) -> dict[str, pd.DataFrame]:
     """The table of the networks' losses by epoch, if any network ran."""
-    parts = [
-        pd.DataFrame(
-            _named(outcome)
-            | {"epoch": np.arange(len(losses)) + 1, "loss": losses[:, 0], "held_back": losses[:, 1]}
-        )
-        for outcome in outcomes
-        if (losses := outcome.trained.losses) is not None
-    ]
+    parts = []
+    for result in results:
+        losses = result.trained.losses
+        if losses is not None:
+            epochs = np.arange(len(losses)) + 1
+            columns = {"epoch": epochs, "loss": losses[:, 0], "held_back": losses[:, 1]}
+            parts.append(pd.DataFrame(_named(result) | columns))
     return {"training": pd.concat(parts, ignore_index=True)} if parts else {}
 
 
-def _named(outcome: TrialResult) -> dict[str, object]:
-    return {"model": outcome.method.name, "k": outcome.method.k or np.nan}
+def _named(result: TrialResult) -> dict[str, object]:
+    return {"model": result.method.name, "k": result.method.k or np.nan}
 
 
 def _share(part: float, whole: float) -> float:
@@ -302,17 +308,22 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         return
     if any(method.is_network for method in chosen):
         compute = compute.with_device_resolved()
-    store = _checkpoints(output_dir, trial.enrolment, settings, compute.device)
+    runs = trial.enrolment.runs
+    data = runs.values, runs.starts, runs.owners, trial.enrolment.people
+    store = Checkpoints(
+        output_dir, settings.name, [f"{recorded(settings)} {compute.device}", *data]
+    )
     training = ClipTraining(
         settings, settings.identify_epochs, settings.random_seed, compute.device
     )
     if not compute.scheduler:  # Its workers may not see this folder
         training = replace(training, store=store)
-    results = _run(trial, everything, compute, training)
-    outcomes = [results[method] for method in chosen]
+    by_method = _run(trial, everything, compute, training)
+    results = [by_method[method] for method in chosen]
     primary = chosen[0]
-    found = _tables(trial, outcomes, results[JUDGE])
-    if not can_judge(trial, results[JUDGE]):
+    judge = by_method[JUDGE]
+    found = _tables(trial, results, judge)
+    if not can_judge(trial, judge):
         notes.append(UNJUDGED)
         log.warning("%s", UNJUDGED)
     cohort = found["cohort"]
@@ -321,23 +332,13 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     with staged(output_dir, settings.name) as folder:
         for name, table in found.items():
             write_result(folder, f"identify/{name}", table)
-        counts = confusion(trial, outcomes[0])
+        counts = confusion(trial, results[0])
         sidecar = sections()["identify/confusion"] | {"Model": primary.name, "K": primary.k}
         write_matrix(folder / "confusion.tsv", counts, trial.ids.tolist(), sidecar)
-        record = _record(trial, outputs, outcomes, results[JUDGE], notes)
+        record = _record(trial, outputs, results, judge, notes)
         write_settings(folder, settings, outputs, record)
     store.clear()
     _summarise(found["identification"], found["suspects"])
-
-
-def _checkpoints(
-    output_dir: Path, enrolment: Enrolment, settings: GroupSettings, device: str
-) -> Checkpoints:
-    """Keyed by all that a network's training depends on."""
-    runs = enrolment.runs
-    text = f"{recorded(settings)} {device}"
-    basis = text, runs.values, runs.starts, runs.owners, enrolment.people
-    return Checkpoints(output_dir, settings.name, basis)
 
 
 def _check_gaps(trial: Trial, chosen: Sequence[Method]) -> None:
@@ -369,10 +370,10 @@ def _run(
 
 
 def _tables(
-    trial: Trial, outcomes: Sequence[TrialResult], judge: TrialResult
+    trial: Trial, results: Sequence[TrialResult], judge: TrialResult
 ) -> dict[str, pd.DataFrame]:
-    accuracy = accuracy_table(trial, outcomes)
-    method = outcomes[0].method
+    accuracy = accuracy_table(trial, results)
+    method = results[0].method
     if not accuracy["clips"].any():
         least = method.least_frames
         raise InputError(f"{method.name} needs clips of {least} frames or more; raise --frames.")
@@ -380,9 +381,9 @@ def _tables(
         "identification": accuracy,
         "suspects": suspects(trial, judge),
         "cohort": trial.repeats.table(),
-        "confusions": clip_confusions(trial, outcomes),
-        "matches": pd.concat([matches(trial, each) for each in outcomes]),
-        **training(outcomes),
+        "confusions": clip_confusions(trial, results),
+        "matches": pd.concat([matches(trial, each) for each in results]),
+        **_losses(results),
     }
 
 
@@ -393,12 +394,14 @@ def _notes(trial: Trial) -> list[str]:
     for copies in identical([[scan.series] for scan in repeats.scans]):
         names = listing(repeats.scans[position].name for position in copies)
         notes.append(f"{names} hold the same values, so one is filed under the wrong person.")
-    if within := [person.id for person in repeats.people if not person.across_sessions]:
+    within = [person.id for person in repeats.people if not person.across_sessions]
+    if within:
         notes.append(
             "Trained and tested within one session, which is easier than across sessions: "
             f"{listing(within)}."
         )
-    if missing := int((~repeats.regions).sum()):
+    missing = (~repeats.regions).sum()
+    if missing:
         notes.append(f"Regions that a scan lacks are used for nobody: {missing} of them.")
     if not all(scan.gaps_known for scan in repeats.scans):
         notes.append(
@@ -406,7 +409,8 @@ def _notes(trial: Trial) -> list[str]:
             "that many consecutive rows, and may span more time."
         )
     longest = max(each.lengths.max() for each in trial.stretches)
-    if too_long := [frames for frames in trial.frames if frames > longest]:
+    too_long = [frames for frames in trial.frames if frames > longest]
+    if too_long:
         notes.append(
             f"There is no clip of {listing(too_long)} frames: the longest stretch without a gap "
             f"has {longest}."
@@ -426,21 +430,23 @@ def _announce(trial: Trial, names: Sequence[str], notes: Sequence[str], dry_run:
         log.info("%s is left out. %s", subject, reason)
     for note in notes:
         log.warning("%s", note)
-    for person in trial.repeats.people if dry_run else ():
-        training, test = ([s.name for s in each] for each in (person.training, person.test))
-        log.info("Would train on %s, and test on %s.", listing(training), listing(test))
+    if dry_run:
+        for person in trial.repeats.people:
+            training = listing(scan.name for scan in person.training)
+            test = listing(scan.name for scan in person.test)
+            log.info("Would train on %s, and test on %s.", training, test)
 
 
 def _record(
     trial: Trial,
     outputs: ParticipantOutputs,
-    outcomes: Sequence[TrialResult],
+    results: Sequence[TrialResult],
     judge: TrialResult,
     notes: Sequence[str],
 ) -> IdentificationRecord:
-    def described(outcome: TrialResult) -> IdentifierRecord:
-        method = outcome.method
-        trained = outcome.trained
+    def described(result: TrialResult) -> IdentifierRecord:
+        method = result.method
+        trained = result.trained
         return IdentifierRecord(
             name=method.name, k=method.k, chosen=trained.chosen, notes=trained.notes
         )
@@ -448,7 +454,7 @@ def _record(
     repeats = trial.repeats
     times = {scan.repetition_time for scan in repeats.scans}
     return IdentificationRecord(
-        models=[described(outcome) for outcome in outcomes],
+        models=[described(result) for result in results],
         suspects_model=described(judge),
         mismatches=int(np.sum(judge.whole.argmax(axis=1) != trial.truth)),
         frames=trial.frames,

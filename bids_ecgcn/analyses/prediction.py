@@ -37,7 +37,7 @@ from bids_ecgcn.models.plus.typical import Typical, extremes
 from bids_ecgcn.models.registry import LINEAR_BASELINE, models_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.settings.group import CohortSettings
+from bids_ecgcn.settings.group import RelevanceSettings
 from bids_ecgcn.store.group import (
     Checkpoints,
     check_same_question,
@@ -54,25 +54,26 @@ log = logging.getLogger(__name__)
 
 
 def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
+    """Read the participant outputs in `output_dir`, and write `group/<name>` there."""
     models = models_named(settings.models)
-    cohort, target, outputs = enrol(input_dir, output_dir, settings.only(EnrolmentSettings))
+    enrolment = settings.only(EnrolmentSettings)
+    cohort, target, outputs = enrol(input_dir, output_dir, enrolment)
     check_same_question(output_dir, settings, target)
     study = Study.of(cohort, target, models, settings, Compute.from_settings(settings))
     _announce(study)
     if settings.dry_run:
         return
-    store = Checkpoints(output_dir, settings.name, _basis(study, settings))
-    analysis = Analysis.run(study, settings.permutations, settings.random_seed, store)
+    store = Checkpoints(output_dir, settings.name, _checkpoint_key(study, settings))
+    analysis = Analysis.run(study, settings.permutations, store)
     record = _record(analysis)
     with staged(output_dir, settings.name) as folder:
         if settings.robustness:
-            robustness = Robustness.run(
-                analysis, settings, strategies(input_dir, output_dir, outputs)
-            )
+            denoised = strategies(input_dir, output_dir, outputs, enrolment)
+            robustness = Robustness.run(analysis, denoised)
             write_result(folder, "robustness", robustness.table)
             record = replace(record, robustness_skipped=robustness.skipped)
-        trained = train_final_model(analysis, settings.random_seed)  # While the views are at hand
-        tables = tables_of(analysis, settings, settings.random_seed, settings.post_hoc_power)
+        trained = _train_final_model(study)  # While the views are at hand
+        tables = tables_of(analysis, settings.only(RelevanceSettings), settings.post_hoc_power)
         for name, table in tables.items():
             write_result(folder, name, with_session_ids(table, study.cohort.visits))
         if outputs.strategies:
@@ -80,18 +81,18 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             write_result(folder, "strategies", compared)
         for gap in gaps(tables.get("subgroups", pd.DataFrame()), type(study.target)):
             log.warning("%s", gap)
-        if any(model.uses_ec for model in study.models.values()):
+        if study.uses_ec:
             record = replace(
                 record,
                 group_ec=_write_group_ec(folder, study.inputs),
-                orientation=_write_orientation(folder, study.inputs, settings.random_seed),
+                orientation=_write_orientation(folder, study.inputs, study.seed),
             )
-        save_final_model(folder, analysis, outputs, trained, settings)
+        _save_final_model(folder, analysis, outputs, trained)
         write_settings(folder, settings, outputs, record)
     store.clear()
 
 
-def _basis(study: Study, settings: GroupSettings) -> list[Array | str]:
+def _checkpoint_key(study: Study, settings: GroupSettings) -> list[Array | str]:
     """All that a fold's result depends on."""
     return [
         f"{recorded(settings)} {study.inputs.compute.device}",
@@ -198,26 +199,24 @@ def _spans_sessions(runs: Sequence[Scan]) -> bool:
     return len({scan.entities["ses"] for scan in runs if "ses" in scan.entities}) > 1
 
 
-def train_final_model(analysis: Analysis, seed: int) -> tuple[FittedPlus, Typical] | None:
-    """None for a model that is not saved."""
-    model = analysis.evaluations[0].model
-    study = analysis.study
+def _train_final_model(study: Study) -> tuple[FittedPlus, Typical] | None:
+    """The primary model, trained on everyone; None if it is of a kind that is not saved."""
+    model = next(iter(study.models.values()))
     if not isinstance(model, Plus) or study.cohort.headcount < MIN_MEMBERS:
         return None
     inputs = study.inputs
-    fitted = model.fit(inputs, Split(np.arange(len(inputs)), study.target, seed))
+    fitted = model.fit(inputs, Split(np.arange(len(inputs)), study.target, study.seed))
     pairs = inputs.connectomes.views(fitted.encoder.ordered)["pearson"]
     return fitted, Typical.of(inputs.cohort.series, pairs, inputs.cohort.precomputed)
 
 
-def save_final_model(
+def _save_final_model(
     folder: Path,
     analysis: Analysis,
     outputs: ParticipantOutputs,
     trained: tuple[FittedPlus, Typical] | None,
-    settings: CohortSettings,
 ) -> None:
-    """A model that cannot be saved leaves a record that says why."""
+    """Write `model/`. A model that cannot be saved leaves a record that says why."""
     primary = analysis.evaluations[0]
     study = analysis.study
     model = primary.model
@@ -235,24 +234,24 @@ def save_final_model(
         "ConnectivityAdds": verdict.explainable if verdict.over_features else None,
         **_training(study, outputs).record(),
     }
+    parts = None
     if not isinstance(model, Plus):
         why = "only scores people who were there when it was trained"
         about["Reason"] = (
             f"{primary.name} {why if model.transductive else 'is a baseline that is not saved'}"
             ". To score new people, rerun the group level with ecgcn-plus first in --models."
         )
-        write_model(folder / FOLDER, about, None)
     elif trained is None:
         about["Reason"] = f"A model of under {MIN_MEMBERS} people would describe each of them."
-        write_model(folder / FOLDER, about, None)
     else:
         fitted, typical = trained
-        encoder = encoder_of(study.cohort, settings, target.column).only(fitted.terms)
+        encoder = encoder_of(study.cohort, study.design, target.column).only(fitted.terms)
         parts = ModelParts(fitted, _template(study), typical, encoder)
-        write_model(folder / FOLDER, about, parts)
+    write_model(folder / FOLDER, about, parts)
 
 
 def _template(study: Study) -> Template:
+    """The cohort's group EC, which gives new people theirs, less the edges of too few people."""
     people = study.inputs.connectomes
     present = people.present.astype(np.float32)
     template = people.ec.template

@@ -1,4 +1,7 @@
-"""`--robustness`: the primary model with one thing changed at a time, as one table."""
+"""`--robustness`: a sensitivity analysis of the primary model, with one change at a time.
+
+Each `Plan` yields the variants of one kind, and `Robustness.run` cross-validates them all.
+"""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analyses.study import Analysis, Study, folds_for, model_inputs, prepare
-from bids_ecgcn.cohort import phenotypes as tables
 from bids_ecgcn.cohort.enrolment import EnrolmentSettings, enrol
+from bids_ecgcn.cohort.phenotypes import check_harmonizable, check_sites, with_phenotypes
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError
@@ -26,14 +29,13 @@ from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold, leave_out_folds, plan_folds
 from bids_ecgcn.evaluation.metrics import Estimate, estimate, summarise
 from bids_ecgcn.models.base import Fit, Inputs
-from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store.scans import ParticipantOutputs
 from bids_ecgcn.store.schema import VariantKind
 
 NUISANCES = ("age", "sex", "mean_fd")
 SHARES = (0.25, 0.5, 0.75)  # Of each training set, for the learning curve
-# To train on
+# The smallest training set
 FEWEST_OF_A_GROUP = 3
 FEWEST_PEOPLE = 8
 # For an interval over sites. With 2, 3 or 4, Student's t makes it 12.7, 4.3 or 3.2 errors wide.
@@ -45,6 +47,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Variant:
+    """One changed analysis."""
+
     kind: VariantKind
     name: str
     inputs: Inputs  # The folds say which of these people take part
@@ -53,10 +57,10 @@ class Variant:
     target: Target | None = None  # Where the inputs have fewer people than the study
 
 
-Plan = Callable[[Study, GroupSettings], Iterator[Variant]]  # It raises why it cannot be done
+Plan = Callable[[Study], Iterator[Variant]]  # It raises an InputError if it does not apply
 
 
-def _atlases(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+def _atlases(study: Study) -> Iterator[Variant]:
     inputs = study.inputs
     if len(inputs.by_atlas) < 2:
         raise InputError("Only one atlas was extracted; the participant level's --atlas adds more.")
@@ -65,100 +69,89 @@ def _atlases(study: Study, settings: GroupSettings) -> Iterator[Variant]:
         yield Variant(VariantKind.ATLAS, f"atlas {atlas.atlas.name} alone", alone, study.folds)
 
 
-def strategies(input_dir: Path, output_dir: Path, outputs: ParticipantOutputs) -> dict[str, Plan]:
+def strategies(
+    input_dir: Path, output_dir: Path, outputs: ParticipantOutputs, settings: EnrolmentSettings
+) -> dict[str, Plan]:
     """A plan for each other strategy that was extracted. Its series are read only in its turn."""
 
-    def plan(name: str, study: Study, settings: GroupSettings) -> Iterator[Variant]:
-        own = replace(settings.only(EnrolmentSettings), denoise=(name,))
-        cohort, target, _ = enrol(input_dir, output_dir, own)
-        yield _denoised(name, cohort, target, study, settings)
+    def plan(name: str, study: Study) -> Iterator[Variant]:
+        cohort, target, _ = enrol(input_dir, output_dir, replace(settings, denoise=(name,)))
+        yield _denoised(name, cohort, target, study)
 
     analysed = Strategy.recorded(outputs.settings)
     others = [name for name in outputs.strategies if Strategy.named(name) != analysed]
     return {f"{VariantKind.DENOISING} {name}": partial(plan, name) for name in others}
 
 
-def _denoised(
-    name: str, cohort: Cohort, target: Target, study: Study, settings: GroupSettings
-) -> Variant:
+def _denoised(name: str, cohort: Cohort, target: Target, study: Study) -> Variant:
     """Of the study's people, those who pass the quality rules under this strategy too."""
     kept = cohort.index.isin(study.cohort.index)
     title = f"denoising {name}"
     lost = len(study.cohort) - kept.sum()
     if lost:
-        variant = _separate_run(VariantKind.DENOISING, title, cohort, target, kept, study, settings)
+        variant = _of_subset(VariantKind.DENOISING, title, cohort, target, kept, study)
         return replace(variant, note=f"The quality rules left out {lost} more.")
-    cohort = tables.with_phenotypes(cohort.take(np.flatnonzero(kept)), settings, target.column)
+    cohort = with_phenotypes(cohort.take(np.flatnonzero(kept)), study.design, target.column)
     inputs = replace(study.inputs, cohort=cohort.for_models())
     return Variant(VariantKind.DENOISING, title, inputs, study.folds)
 
 
-def _motion(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs = study.inputs
-    if "mean_fd" not in inputs.cohort.phenotypes:
+def _motion(study: Study) -> Iterator[Variant]:
+    if "mean_fd" not in study.cohort.phenotypes:
         raise InputError("Motion is not known, or is the outcome.")
-    motion = inputs.cohort.phenotypes["mean_fd"]
+    motion = study.cohort.phenotypes["mean_fd"]
     limit = subsets.stricter_limit(motion)
     if not (motion > limit).any():
         raise InputError("Motion hardly differs between people.")
     name = f"mean FD at most {limit:g} mm"
     kept = (motion <= limit).to_numpy()
-    yield _separate_run(VariantKind.MOTION, name, study.cohort, study.target, kept, study, settings)
+    yield _of_subset(VariantKind.MOTION, name, study.cohort, study.target, kept, study)
 
 
-def _matching(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs = study.inputs
+def _matching(study: Study) -> Iterator[Variant]:
     target = study.target
     if not isinstance(target, Groups):
         raise InputError("A number has no groups to match.")
-    known = inputs.cohort.phenotypes[_nuisances(inputs)]
+    known = study.cohort.phenotypes[_nuisances(study)]
     kept, left = subsets.matched(target, known)
     note = f"The matching was on {formats.variables(known)}."
     if len(known.select_dtypes("number").columns):
         note += f" The groups' means differed by at most {left:.2f} SD."
-    variant = _separate_run(
-        VariantKind.MATCHING, "matched groups", study.cohort, target, kept, study, settings
-    )
+    variant = _of_subset(VariantKind.MATCHING, "matched groups", study.cohort, target, kept, study)
     yield replace(variant, note=note)
 
 
-def _covariates(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    inputs = study.inputs
-    if settings.covariates:
+def _covariates(study: Study) -> Iterator[Variant]:
+    if study.design.covariates:
         yield _adjusted(study, VariantKind.COVARIATES, "without covariates", covariates=())
         return
-    known = inputs.cohort.phenotypes
-    names = [name for name in _nuisances(inputs) if not divides(known[name], study.target)]
+    known = study.cohort.phenotypes
+    names = [name for name in _nuisances(study) if not divides(known[name], study.target)]
     if not names:
         raise InputError("They would hand held-out people's outcomes to the model.")
     variant = _adjusted(study, VariantKind.COVARIATES, "with covariates", covariates=tuple(names))
     yield replace(variant, note=f"The covariates were {formats.variables(names)}.")
 
 
-def _harmonisation(study: Study, settings: GroupSettings) -> Iterator[Variant]:
-    if settings.harmonize:
+def _harmonisation(study: Study) -> Iterator[Variant]:
+    if study.design.harmonize:
         yield _adjusted(study, VariantKind.HARMONISATION, "without harmonisation", harmonize=None)
         return
-    known = study.inputs.cohort.phenotypes
-    asked = replace(settings, harmonize="site")
-    _check_sites(study)
-    tables.check_sites(known["site"])
-    tables.refuse_giveaways("--harmonize", known[["site"]], study.target)
-    tables.check_harmonizable(known, study.folds, asked)
+    sites = _several_sites(study)
+    check_sites(sites, study.target)
+    check_harmonizable(sites, study.folds)
     yield _adjusted(study, VariantKind.HARMONISATION, "with harmonisation", harmonize="site")
 
 
-def _sites(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+def _sites(study: Study) -> Iterator[Variant]:
     inputs = study.inputs
     target = study.target
-    seed = settings.random_seed
-    _check_sites(study)
-    sites = inputs.cohort.phenotypes["site"]
-    if all(sites.iloc[fold.test].nunique() == 1 for fold in study.folds) and settings.fold_column:
-        folds = plan_folds(target, inputs.groups, None, settings, seed)
+    sites = _several_sites(study)
+    if study.design.fold_column and all(sites.iloc[f.test].nunique() == 1 for f in study.folds):
+        folds = plan_folds(target, inputs.groups, None, study.design, study.seed)
         yield Variant(VariantKind.SITES, "sites mixed", inputs, folds)
         return
-    folds = _trainable(leave_out_folds(sites, target, inputs.groups, seed), target)
+    folds = _trainable(leave_out_folds(sites, target, inputs.groups, study.seed), target)
     testable = [fold for fold in folds if target[fold.test].learnable]
     if len(testable) >= FEWEST_SITES:
         note = f"Each of the {len(folds)} sites was one fold, and counted alike whatever its size."
@@ -170,7 +163,7 @@ def _sites(study: Study, settings: GroupSettings) -> Iterator[Variant]:
         raise InputError(f"No site has enough different values of {target.column} to test on.")
 
 
-def _learning_curve(study: Study, settings: GroupSettings) -> Iterator[Variant]:
+def _learning_curve(study: Study) -> Iterator[Variant]:
     inputs = study.inputs
     target = study.target
     curve = {
@@ -195,12 +188,13 @@ PLANS: dict[str, Plan] = {
 }
 
 
-def _nuisances(inputs: Inputs) -> list[str]:
-    known = inputs.cohort.phenotypes
+def _nuisances(study: Study) -> list[str]:
+    known = study.cohort.phenotypes
     present = [name for name in NUISANCES if name in known and known[name].nunique() > 1]
-    if names := [name for name in present if known[name].notna().mean() >= 0.5]:
-        return names
-    raise InputError("No age, sex or motion varies and is known for most people.")
+    names = [name for name in present if known[name].notna().mean() >= 0.5]
+    if not names:
+        raise InputError("No age, sex or motion varies and is known for most people.")
+    return names
 
 
 def _adjusted(study: Study, kind: VariantKind, name: str, **changes: Any) -> Variant:
@@ -211,29 +205,29 @@ def _adjusted(study: Study, kind: VariantKind, name: str, **changes: Any) -> Var
     return Variant(kind, name, changed, study.folds)
 
 
-def _check_sites(study: Study) -> None:
-    known = study.inputs.cohort.phenotypes
+def _several_sites(study: Study) -> pd.Series:
+    known = study.cohort.phenotypes
     if "site" not in known or known["site"].nunique() < 2:
         raise InputError("There is only one site, or site is not known or is the outcome.")
+    return known["site"]
 
 
-def _separate_run(
+def _of_subset(
     kind: VariantKind,
     name: str,
     cohort: Cohort,
     target: Target,
     kept: Array,
     study: Study,
-    settings: GroupSettings,
 ) -> Variant:
-    """The families and the folds that `--include` would give for the rows that are `kept`."""
+    """A variant of the rows that are `kept`, with the families and folds that --include gives."""
     rows = np.flatnonzero(kept)
     if len(rows) < FEWEST_PEOPLE or not target[rows].learnable:
         raise InputError(TOO_FEW)
     compute = study.inputs.compute
-    cohort, target = prepare(cohort.take(rows), target[rows], settings, compute)
-    inputs = model_inputs(cohort, target, settings, study.inputs.settings, compute)
-    folds = folds_for(cohort, target, settings, settings.random_seed)
+    cohort, target = prepare(cohort.take(rows), target[rows], study.design, study.seed, compute)
+    inputs = model_inputs(cohort, target, study.design, study.inputs.settings, compute)
+    folds = folds_for(cohort, target, study.design, study.seed)
     return Variant(kind, name, inputs, _trainable(folds, target), target=target)
 
 
@@ -256,9 +250,7 @@ class Robustness:
     skipped: dict[str, str]  # Why, by the kind of variant
 
     @classmethod
-    def run(
-        cls, analysis: Analysis, settings: GroupSettings, strategies: Mapping[str, Plan]
-    ) -> Self:
+    def run(cls, analysis: Analysis, strategies: Mapping[str, Plan]) -> Self:
         study = analysis.study
         primary = analysis.evaluations[0]
         first = Variant(VariantKind.PRIMARY, "primary", study.inputs, study.folds)
@@ -268,13 +260,13 @@ class Robustness:
         log.info("Repeating %s under other choices.", primary.name)
         for name, plan in {**PLANS, **strategies}.items():
             with _or_skipped(name, skipped):
-                for variant in plan(study, settings):
+                for variant in plan(study):
                     if variant.inputs is first.inputs:
                         sharing.append(variant)
                     else:  # At once, so that its series and features need not be kept
-                        rows += _tested([variant], analysis, settings)
+                        rows += _tested([variant], analysis)
         with _or_skipped(formats.joined(dict.fromkeys(each.kind for each in sharing)), skipped):
-            rows += _tested(sharing, analysis, settings) if sharing else []
+            rows += _tested(sharing, analysis) if sharing else []
         rows.sort(key=lambda own: list(VariantKind).index(own.at[0, "kind"]))
         return cls(pd.concat(rows, ignore_index=True), skipped)
 
@@ -289,9 +281,7 @@ def _or_skipped(name: str, skipped: dict[str, str]) -> Iterator[None]:
         log.info("There is no variant for %s. %s", name, error)
 
 
-def _tested(
-    variants: Sequence[Variant], analysis: Analysis, settings: GroupSettings
-) -> list[pd.DataFrame]:
+def _tested(variants: Sequence[Variant], analysis: Analysis) -> list[pd.DataFrame]:
     """Variants of the same inputs are fitted in one call, so that the model can share its work."""
     primary = analysis.evaluations[0]
     inputs = variants[0].inputs
@@ -304,9 +294,9 @@ def _tested(
         if variant in together:
             own = list(islice(fits, len(variant.folds)))
         else:
-            own = [_fit_without_the_rest(fold, analysis, settings) for fold in variant.folds]
+            own = [_fit_without_the_rest(fold, analysis) for fold in variant.folds]
         evaluation = Evaluation(primary.name, primary.model, variant.folds, own, target)
-        if analysis.study.adaptation and variant.kind is not VariantKind.SITES:  # Which mixes them
+        if analysis.study.adaptation and variant.kind is not VariantKind.SITES:  # Its folds differ
             evaluation = analysis.study.adaptation.of_folds(evaluation, inputs.groups)
         rows.append(_rows(variant, evaluation, primary))
     return rows
@@ -317,13 +307,13 @@ def _needs_own_inputs(variant: Variant, primary: Evaluation) -> bool:
     return primary.model.transductive and variant.kind is VariantKind.LEARNING_CURVE
 
 
-def _fit_without_the_rest(fold: Fold, analysis: Analysis, settings: GroupSettings) -> Fit:
+def _fit_without_the_rest(fold: Fold, analysis: Analysis) -> Fit:
     """Fit on the inputs of the fold's people alone. Everyone else's score is NaN."""
     study = analysis.study
     rows = np.union1d(fold.train, fold.test)
     own = fold.among(np.searchsorted(rows, fold.train), np.searchsorted(rows, fold.test))
     split = own.split(study.target[rows], explain=False)
-    cohort = tables.with_phenotypes(study.cohort.take(rows), settings, study.target.column)
+    cohort = with_phenotypes(study.cohort.take(rows), study.design, study.target.column)
     inputs = replace(study.inputs, cohort=cohort.for_models(), families=cohort.families)
     (fit,) = analysis.evaluations[0].model.fit_many(inputs, [split])
     scores = np.full((len(study.target), *fit.scores.shape[1:]), np.nan)
@@ -332,7 +322,7 @@ def _fit_without_the_rest(fold: Fold, analysis: Analysis, settings: GroupSetting
 
 
 def _estimates(variant: Variant, evaluation: Evaluation) -> dict[str, Estimate]:
-    """Over the folds. A single fold is a fixed model on new people, so they give the interval."""
+    """Each metric's interval, over the folds or, if there is only one, over its test set."""
     people = np.unique(evaluation.tested)
     target = evaluation.target[people]
     if len(variant.folds) > 1:

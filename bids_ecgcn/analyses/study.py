@@ -15,9 +15,18 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.cohort import phenotypes as tables
-from bids_ecgcn.cohort.confounds import NamingSettings, find_confounds
+from bids_ecgcn.cohort.confounds import DesignSettings, find_confounds
 from bids_ecgcn.cohort.enrolment import check_enough, who_is_left_out
+from bids_ecgcn.cohort.phenotypes import (
+    categories,
+    check_gamma,
+    check_harmonizable,
+    columns,
+    families,
+    graph_terms,
+    refuse_leakage,
+    with_phenotypes,
+)
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.core.data import Array, Cohort, Kinship, LeftOut, Store
 from bids_ecgcn.core.errors import InputError, listing
@@ -28,6 +37,7 @@ from bids_ecgcn.evaluation.copies import Match, find_repeats
 from bids_ecgcn.evaluation.cross_validation import Evaluation, evaluate
 from bids_ecgcn.evaluation.folds import Fold, independent_units, plan_folds
 from bids_ecgcn.evaluation.memory import within_memory
+from bids_ecgcn.evaluation.metrics import Estimate
 from bids_ecgcn.evaluation.permutation import PermutationTest, permutation_test, permutations_for
 from bids_ecgcn.evaluation.verdict import Verdict, judge
 from bids_ecgcn.evaluation.wording import statement
@@ -44,6 +54,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Study:
+    """All that a cross-validation needs, checked and ready to run."""
+
     cohort: Cohort
     target: Target
     folds: Sequence[Fold]
@@ -51,7 +63,9 @@ class Study:
     confounds: Confounds
     inputs: Inputs  # The cohort as the models get it
     described: pd.DataFrame  # The columns of Table 1
-    adaptation: Adaptation | None = None  # To each site that is left out
+    adaptation: Adaptation | None  # To each site that is left out
+    design: DesignSettings
+    seed: int
 
     @classmethod
     def of(
@@ -62,35 +76,44 @@ class Study:
         settings: GroupSettings,
         compute: Compute,
     ) -> Self:
-        """With no `models`, the default ones for the target."""
-        cohort, target = prepare(cohort, target, settings, compute)
-        inputs = model_inputs(cohort, target, settings, settings.only(TrainingSettings), compute)
+        """Hand each step its part of the settings. No `models` means the target's default ones."""
+        design = settings.only(DesignSettings)
+        seed = settings.random_seed
+        cohort, target = prepare(cohort, target, design, seed, compute)
+        inputs = model_inputs(cohort, target, design, settings.only(TrainingSettings), compute)
         models = dict(models or registry.default_models(target))
         check_models_suit(models, cohort, target)
         if cohort.features and FEATURES_ALONE not in models.values():
             models |= registry.models_named(["features+ridge"])
-        seed = settings.random_seed
         try:
-            folds = folds_for(cohort, target, settings, seed)
+            folds = folds_for(cohort, target, design, seed)
         except InputError as error:
             raise InputError(f"{error}{who_is_left_out(cohort.left_out)}") from error
-        tables.check_harmonizable(cohort.phenotypes, folds, settings)
+        if design.harmonize:
+            check_harmonizable(cohort.phenotypes[design.harmonize], folds)
         compute = within_memory(inputs, list(models.values()), folds, settings)
         inputs = replace(inputs, compute=compute.with_device_resolved())
-        confounds = find_confounds(cohort, target, inputs, settings.only(NamingSettings), seed)
-        described = _described(cohort, confounds, settings.describe)
+        confounds = find_confounds(cohort, target, inputs, design, seed)
+        described = _described(cohort, confounds, design.describe)
         adaptation = Adaptation.asked_for(settings, target)
         if adaptation:
             adaptation.check(target.values[fold.test] for fold in folds)
-        return cls(cohort, target, folds, models, confounds, inputs, described, adaptation)
+        return cls(
+            cohort, target, folds, models, confounds, inputs, described, adaptation, design, seed
+        )
+
+    @property
+    def uses_ec(self) -> bool:
+        return any(model.uses_ec for model in self.models.values())
 
 
 def prepare(
-    cohort: Cohort, target: Target, settings: GroupSettings, compute: Compute
+    cohort: Cohort, target: Target, design: DesignSettings, fold_seed: int | None, compute: Compute
 ) -> tuple[Cohort, Target]:
     """The cohort with its phenotypes and families, and without copies whose outcomes conflict.
 
     Rows are of one family if they are of one person, share a family id, or have matching scans.
+    `fold_seed` is None if the cohort will not be split into folds.
     """
     everyone = cohort.index
     logs = Connectomes(
@@ -109,14 +132,14 @@ def prepare(
     if conflicts:
         check_enough(target, cohort.left_out)
 
-    cohort = tables.with_phenotypes(cohort, settings, target.column)
-    family_ids = tables.families(cohort.table, settings.keep_together)
+    cohort = with_phenotypes(cohort, design, target.column)
+    family_ids = families(cohort.table, design.keep_together)
     same_person = independent_units(len(everyone), pairs=matches)[kept]
     known = independent_units(len(cohort), [cohort.people, same_person, *family_ids.values()])
     cohort = replace(cohort, families=known)
-    families = _with_look_alikes(cohort, target, repeats.look_alikes, everyone, settings)
-    kinship = Kinship(tuple(family_ids), twins, not np.array_equal(families, known))
-    return replace(cohort, families=families, kinship=kinship), target
+    joined = _with_look_alikes(cohort, target, repeats.look_alikes, everyone, design, fold_seed)
+    kinship = Kinship(tuple(family_ids), twins, not np.array_equal(joined, known))
+    return replace(cohort, families=joined, kinship=kinship), target
 
 
 def model_inputs(
@@ -127,16 +150,14 @@ def model_inputs(
     compute: Compute,
 ) -> Inputs:
     """What models get of a prepared cohort. `target` only serves to refuse what gives it away."""
-    terms, neighbours_by = tables.graph_terms(cohort.phenotypes, target, settings)
-    tables.check_gamma(terms, training)
-    if cohort.features:
-        measures = pd.DataFrame(cohort.features.values, cohort.index, list(cohort.features.columns))
-        tables.refuse_giveaways("--features", measures.astype(float), target)
+    refuse_leakage(cohort, target, settings)
+    terms, neighbours_by = graph_terms(cohort.phenotypes, target, settings)
+    check_gamma(terms, training)
     return Inputs(cohort.for_models(), training, compute, cohort.families, terms, neighbours_by)
 
 
 def folds_for(cohort: Cohort, target: Target, settings: FoldSettings, seed: int) -> list[Fold]:
-    fold_values = tables.categories(cohort.table, settings.fold_column)
+    fold_values = categories(cohort.table, settings.fold_column)
     return plan_folds(target, cohort.families, fold_values, settings, seed)
 
 
@@ -161,10 +182,11 @@ def _described(cohort: Cohort, confounds: Confounds, asked: Sequence[str]) -> pd
     known = cohort.phenotypes
     further = [name for name in confounds.names if name in cohort.table and name not in known]
     values = confounds.table.loc[:, ~confounds.table.columns.duplicated()]
-    return known.join(values[further]).assign(**tables.columns(cohort.table, asked))
+    return known.join(values[further]).assign(**columns(cohort.table, asked))
 
 
 def _twins(matches: Sequence[Match], ids: pd.Index) -> dict[str, list[str]]:
+    """By id, the ids with a matching scan. The user is warned of each pair."""
     twins = defaultdict(list)
     for match in matches:
         first = ids[match.first]
@@ -180,7 +202,12 @@ def _twins(matches: Sequence[Match], ids: pd.Index) -> dict[str, list[str]]:
 
 
 def _with_look_alikes(
-    cohort: Cohort, target: Target, pairs: Sequence[Match], ids: pd.Index, settings: GroupSettings
+    cohort: Cohort,
+    target: Target,
+    pairs: Sequence[Match],
+    ids: pd.Index,
+    settings: FoldSettings,
+    seed: int | None,
 ) -> Array:
     """The families, with look-alikes joined too. `pairs` are positions in `ids`, closest first.
 
@@ -194,9 +221,11 @@ def _with_look_alikes(
         return independent_units(len(cohort), [cohort.families, alike[cohort.index]])
 
     def too_many(count: int) -> bool:
+        if seed is None:
+            return False
         larger = replace(cohort, families=joined(count))
         try:
-            folds_for(larger, target, settings, settings.random_seed)
+            folds_for(larger, target, settings, seed)
         except InputError:
             return True
         return False
@@ -205,7 +234,7 @@ def _with_look_alikes(
     if np.array_equal(joined(count), cohort.families):
         return cohort.families
     handling = "Meanwhile, each set of look-alikes counts as one family."
-    if settings.model is None and too_many(count):  # A saved model is tested without folds
+    if too_many(count):
         count = bisect_left(range(1, count), True, key=too_many)
         handling = (
             f"Only the closest {count} of {len(pairs)} pairs could be kept together in these "
@@ -222,7 +251,7 @@ def _with_look_alikes(
 def _conflicting_copies(
     matches: Sequence[Match], ids: pd.Index, target: Target
 ) -> dict[str, LeftOut]:
-    """One scan under ids with different outcomes. Nothing says which of them is right."""
+    """The rows that hold one scan under different outcomes. Nothing says which is right."""
     copies = independent_units(len(ids), pairs=[match for match in matches if match.same_scan])
     conflicting = pd.Series(target.values).groupby(copies).transform("nunique") > 1
     cause = f"the same scan as someone with another {target.column}"
@@ -236,6 +265,8 @@ def _conflicting_copies(
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
+    """A study with each model cross-validated and judged."""
+
     study: Study
     evaluations: Sequence[Evaluation]  # The primary model's first
     nulls: Mapping[str, PermutationTest]
@@ -243,9 +274,7 @@ class Analysis:
     unadapted: Evaluation  # The primary model's, before any --adapt-to-site
 
     @classmethod
-    def run(
-        cls, study: Study, permutations: int | None, seed: int, store: Store | None = None
-    ) -> Self:
+    def run(cls, study: Study, permutations: int | None, store: Store | None = None) -> Self:
         """Every model gets the same folds, and any permutations are the same too."""
         inputs = study.inputs
         target = study.target
@@ -261,7 +290,7 @@ class Analysis:
             count = permutations_for(model, len(inputs), permutations)
             if count:
                 nulls[name] = permutation_test(
-                    plain, inputs, study.confounds.batch, count, seed, store
+                    plain, inputs, study.confounds.batch, count, study.seed, store
                 )
                 log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, count)
                 if nulls[name].too_few:
@@ -286,20 +315,26 @@ class Analysis:
         }
         for each in evaluations:
             if each.model.uses_imaging or each is evaluations[0]:
-                said = statement(verdicts[each.name], target)
-                log.info("Verdict on %s: %s. %s", each.name, verdicts[each.name].finding, said)
+                announce_verdict(each.name, verdicts[each.name], target)
         return cls(study, evaluations, nulls, verdicts, unadapted[0])
+
+
+def announce_performance(name: str, found: Estimate, target: Target, inference: str) -> None:
+    figures = f"{found.mean:.3f} (95% interval {found.low:.3f} to {found.high:.3f})"
+    log.info("%s: %s %s, %s", name, target.headline_title, figures, inference)
+
+
+def announce_verdict(name: str, verdict: Verdict, target: Target) -> None:
+    log.info("Verdict on %s: %s. %s", name, verdict.finding, statement(verdict, target))
 
 
 def _announce(evaluation: Evaluation) -> None:
     name = evaluation.name
-    found = evaluation.headline
-    metric = evaluation.target.headline_title
-    if np.isnan(found.low):
+    if np.isnan(evaluation.headline.low):
+        metric = evaluation.target.headline_title
         log.warning("%s has no %s to rely on: under 2 folds can give one.", name, metric)
     else:
-        figures = f"{found.mean:.3f} (95% interval {found.low:.3f} to {found.high:.3f})"
-        log.info("%s: %s %s, %s", name, metric, figures, evaluation.inference)
+        announce_performance(name, evaluation.headline, evaluation.target, evaluation.inference)
     notes = Counter(note for fit in evaluation.fits for note in fit.notes)
     for note, count in notes.most_common(3):
         log.warning("  In %d of %d folds: %s", count, len(evaluation.folds), note)

@@ -1,4 +1,4 @@
-"""The tables that an analysis comes to, by the name of their file."""
+"""The result tables of a cross-validation, for the command line and for `cross_validate`."""
 
 from collections.abc import Callable, Mapping
 
@@ -13,7 +13,7 @@ from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import explanation
 from bids_ecgcn.evaluation.adaptation import changes_by_fold
 from bids_ecgcn.evaluation.cross_validation import Evaluation
-from bids_ecgcn.evaluation.metrics import CROSS_VALIDATION_INFLATION, calibration, power
+from bids_ecgcn.evaluation.metrics import CROSS_VALIDATION_INFLATION, Estimate, calibration, power
 from bids_ecgcn.evaluation.permutation import PermutationTest
 from bids_ecgcn.evaluation.subgroups import by_site, subgroups
 from bids_ecgcn.evaluation.table_one import table_one
@@ -26,9 +26,8 @@ Tables = dict[str, pd.DataFrame]
 _ALWAYS = ("confounds", "comparisons", "relevance", "edges", "networks")  # Written even when empty
 
 
-def tables_of(
-    analysis: Analysis, settings: RelevanceSettings, seed: int, post_hoc_power: bool
-) -> Tables:
+def tables_of(analysis: Analysis, settings: RelevanceSettings, post_hoc_power: bool) -> Tables:
+    """Every table, by the name of its file."""
     study = analysis.study
     evaluations = analysis.evaluations
     inputs = study.inputs
@@ -40,24 +39,26 @@ def tables_of(
 
     tables = {
         "cohort": ledger(study.cohort, target),
-        "confounds": analysis.study.confounds.reasons,
+        "confounds": study.confounds.reasons,
         "regions": inputs.cohort.atlas.regions,
-        "demographics": table_one(analysis.study.described, target),
+        "demographics": table_one(study.described, target),
         "verdicts": by_model(
             lambda each: verdict_row(analysis.verdicts[each.name], target, each.inference)
         ),
-        "comparisons": compare(evaluations[0], evaluations[1:], analysis.study.confounds),
+        "comparisons": compare(evaluations[0], evaluations[1:], study.confounds),
         "predictions": by_model(lambda each: _predictions(each, ids)),
-        "metrics": by_model(_metrics),
+        "metrics": by_model(
+            lambda each: metric_table(each.estimates, each.pooled, target, each.inference)
+        ),
         "subgroups": _stacked({evaluations[0].name: _subgroups(evaluations[0], inputs)}),
         "folds": by_model(_folds),
         "timing": by_model(_timing),
         "training": by_model(_training),
         "graph": by_model(lambda each: _graph(each, ids)),
-        **_relevance(analysis, settings, seed),
+        **_relevance(analysis, settings),
         "motion": _motion(inputs),
     }
-    tables |= difference_tables(analysis.study, seed)
+    tables |= difference_tables(study)
     if isinstance(target, TwoGroups):
         tables["calibration"] = by_model(_calibration)
         if post_hoc_power:
@@ -76,6 +77,7 @@ def tables_of(
 
 
 def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table from each model's, with the model's name as the first column."""
     filled = {name: table for name, table in tables.items() if len(table)} or tables
     return pd.concat(filled, names=["model"]).reset_index(level="model").reset_index(drop=True)
 
@@ -115,15 +117,16 @@ def _predictions(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
     return front.join(scores).assign(inference=evaluation.inference)
 
 
-def _metrics(evaluation: Evaluation) -> pd.DataFrame:
-    chance = evaluation.target.chance()
-    pooled = evaluation.pooled
+def metric_table(
+    estimates: Mapping[str, Estimate], pooled: Mapping[str, float], target: Target, inference: str
+) -> pd.DataFrame:
+    chance = target.chance()
     rows = [
         (name, each.mean, each.sd, each.low, each.high, chance.get(name, np.nan), pooled[name])
-        for name, each in evaluation.estimates.items()
+        for name, each in estimates.items()
     ]
     columns = ["metric", "mean", "sd", "ci_low", "ci_high", "chance", "pooled"]
-    return pd.DataFrame(rows, columns=columns).assign(inference=evaluation.inference)
+    return pd.DataFrame(rows, columns=columns).assign(inference=inference)
 
 
 def _folds(evaluation: Evaluation) -> pd.DataFrame:
@@ -147,7 +150,7 @@ def _subgroups(evaluation: Evaluation, inputs: Inputs) -> pd.DataFrame:
 
 
 def _timing(evaluation: Evaluation) -> pd.DataFrame:
-    """Table 3. A model without epochs counts its whole training as one."""
+    """Table 3 of Jun et al. (2020). A model without epochs counts its whole training as one."""
     rows = []
     for fit in evaluation.fits:
         epochs = 1 if fit.losses is None else len(fit.losses)
@@ -184,14 +187,14 @@ def _graph(evaluation: Evaluation, ids: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"participant_id": own, "neighbour": other, "weight": edges[:, 2]})
 
 
-def _relevance(analysis: Analysis, settings: RelevanceSettings, seed: int) -> Tables:
+def _relevance(analysis: Analysis, settings: RelevanceSettings) -> Tables:
     inputs = analysis.study.inputs
     by_file: dict[str, Tables] = {}
     for each in analysis.evaluations:
         if each.model.explains and explanation.explanations(each):
             design = design_of(analysis.study)
             explainer = Explainer(each, analysis.verdicts[each.name], inputs, design, settings)
-            for name, table in explainer.tables(seed).items():
+            for name, table in explainer.tables(analysis.study.seed).items():
                 by_file.setdefault(name, {})[each.name] = table
     columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]
     tables = {name: _stacked(each) for name, each in by_file.items()}
@@ -204,11 +207,10 @@ def _motion(inputs: Inputs) -> pd.DataFrame:
     if moved is None or moved.nunique() < 3:
         return pd.DataFrame()
     block = inputs.block("pearson")
-    where = inputs.cohort.atlas.regions.reindex(columns=["x", "y", "z"]).to_numpy(float)
-    sources, targets = block.edges.cells
-    chunks = [block.values[:, some] for some in column_pieces(len(sources), len(inputs))]
-    return block.ends(np.arange(len(sources))).assign(
+    count = block.edges.count
+    chunks = [block.values[:, some] for some in column_pieces(count, len(inputs))]
+    return block.ends(np.arange(count)).assign(
         r=np.concat([correlate(each, moved.to_numpy()) for each in chunks]),
         n=np.concat([np.isfinite(each[moved.notna()]).sum(axis=0) for each in chunks]),
-        distance=np.linalg.norm(where[sources] - where[targets], axis=1),
+        distance=inputs.cohort.atlas.distances,
     )

@@ -14,9 +14,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.analyses.study import model_inputs, prepare
-from bids_ecgcn.analyses.summaries import Tables, verdict_row
-from bids_ecgcn.cohort.confounds import NamingSettings, find_confounds
+from bids_ecgcn.analyses.study import announce_performance, announce_verdict, model_inputs, prepare
+from bids_ecgcn.analyses.summaries import Tables, metric_table, verdict_row
+from bids_ecgcn.cohort.confounds import DesignSettings, find_confounds
 from bids_ecgcn.cohort.enrolment import (
     EnrolmentSettings,
     announce_left_out,
@@ -61,7 +61,6 @@ from bids_ecgcn.evaluation.metrics import calibration, calibration_slope, estima
 from bids_ecgcn.evaluation.subgroups import by_site, subgroups
 from bids_ecgcn.evaluation.table_one import table_one
 from bids_ecgcn.evaluation.verdict import Lead, Verdict, judge_fixed
-from bids_ecgcn.evaluation.wording import statement
 from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
@@ -77,14 +76,15 @@ from bids_ecgcn.store.saved_model import SavedModel, read_model
 from bids_ecgcn.store.schema import write_result
 
 ONE_SITE = "all"  # The site of a cohort whose table names none
-
-COMPARED = (*DEMOGRAPHICS, *ACQUISITION)
+COMPARED = (*DEMOGRAPHICS, *ACQUISITION)  # Between the new cohort and that of training
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
+    """A saved model's scores of some rows, before and after any --adapt-to-site."""
+
     ids: pd.Index
     unadapted: Array
     values: Array
@@ -96,10 +96,7 @@ class Scores:
     def of(cls, model: SavedModel, cohort: Cohort, simulated: bool, compute: Compute) -> Self:
         """Score each row on its own, as `participant --model` does."""
         schema = InputSchema.of(model)
-        stated = schema.stated(cohort.table)
-        note = schema.encoder.note_on_sites(stated)
-        if note:
-            log.warning("%s", note)
+        stated = schema.read(cohort.table)
         atlases = _models_atlases(model, cohort)
 
         def score(row: int) -> tuple[Array, dict[str, str], Array]:
@@ -134,13 +131,13 @@ class Scores:
     def adapted_to(
         self, sites: pd.Series, labels: Array, families: Array, model: SavedModel, how: Adaptation
     ) -> Self:
-        """`sites` is missing for whoever is not at a new site, and `labels` where unknown."""
+        """Adapted to each new site. `sites` is NaN at other sites, and `labels` where unknown."""
         members = list(sites.groupby(sites).indices.values())
         how.check(labels[own] for own in members)
         values = self.values.astype(float)
         adapted = self.adapted.copy()
         fitted = model.parts.fitted
-        # Of a number it is the training mean, as features and memberships are centred there.
+        # For a number, the intercept is the training mean, because all features are centred.
         mean = fitted.link.intercept[0] if isinstance(fitted, FittedPlus) else np.nan
         for own in members:
             values[own] = how(values[own], mean, labels[own], families[own])
@@ -150,6 +147,8 @@ class Scores:
 
 @dataclass(frozen=True, eq=False)
 class Validation:
+    """A saved model with its scores of a new cohort."""
+
     model: SavedModel
     training: TrainingCohort | None
     checked: Checked
@@ -169,36 +168,45 @@ class Validation:
         outcomes: Outcomes,
         simulated: bool,
         output_dir: Path,
-        settings: GroupSettings,
+        design: DesignSettings,
+        compute: Compute,
     ) -> Self:
-        compute = Compute.from_settings(settings)
+        """Leave out the people of training, and score the others."""
         training = TrainingCohort.find(model, output_dir)
         overlap = Overlap({}, Checked.NOTHING)
         if training:
             same_folder = training.output_dir == output_dir.resolve()
             overlap = find_overlap(model, training, cohort, same_folder, compute)
-        cohort = _without_overlap(cohort, outcomes, overlap, settings.keep_together)
+        cohort = _without_overlap(cohort, outcomes, overlap, design.keep_together)
         scores = Scores.of(model, cohort, simulated, compute)
-        # A model of version 1 recognises its training scans itself, and flags them.
+        # A model of format 1 recognises its training scans itself, and flags them.
         flagged = cohort.participants[["in_training" in own for own in scores.flags]]
         overlap = replace(overlap, trained_as={person: person for person in flagged})
-        cohort = _without_overlap(cohort, outcomes, overlap, settings.keep_together)
+        cohort = _without_overlap(cohort, outcomes, overlap, design.keep_together)
         scores = scores[cohort.index]
 
         compared_scans = overlap.checked is Checked.SCANS
         if not compared_scans:
             refuse_training_mean(model, scores.pairs)
-        tested, target = prepare(*rows_to_test(cohort, outcomes), settings, compute)
-        inputs = model_inputs(tested, target, settings, settings.only(TrainingSettings), compute)
+        tested, target = prepare(*rows_to_test(cohort, outcomes), design, None, compute)
+        inputs = model_inputs(tested, target, design, TrainingSettings(), compute)
         recalled = False
         if is_testable(cohort, outcomes) and not compared_scans:
             everyone, order = _models_atlases(model, tested)[0]
             series = [take_regions(each, order, tested.precomputed) for each in everyone]
             people = Connectomes(series, compute=compute, precomputed=tested.precomputed)
             recalled = recalls_people(model, people, target, tested.families)
-        checked = overlap.checked
         return cls(
-            model, training, checked, cohort, outcomes, tested, target, inputs, scores, recalled
+            model,
+            training,
+            overlap.checked,
+            cohort,
+            outcomes,
+            tested,
+            target,
+            inputs,
+            scores,
+            recalled,
         )
 
     @cached_property
@@ -240,15 +248,14 @@ class Validation:
         """Those of the model of which somebody has a value that it knows."""
         known = known_to(self.model, self.scored.table, self.scored.recorded)
         known = known.dropna(axis=1, how="all")
-        names = dict.fromkeys(term.name for term in self.model.parts.fitted.terms)
-        return [name for name in names if name in (*known, *self.recorded)]
+        return [name for name in _phenotypes_of(self.model) if name in (*known, *self.recorded)]
 
     @property
     def too_good(self) -> bool:
         """Whether the result is far above the model's own, with no scans to rule out overlap.
 
-        A model all but recalls the people of training, and seldom does better on others than in
-        its cross-validation. To ask that the two intervals be apart would pass a perfect AUC.
+        A model scores its training set almost perfectly, and seldom does better on new people than
+        in its cross-validation. Requiring disjoint intervals would let a perfect AUC pass.
         """
         target = self.target
         own = self.model.study.get(target.headline.upper())
@@ -271,14 +278,18 @@ class Validation:
         return replace(self, scores=scores)
 
 
+def _phenotypes_of(model: SavedModel) -> list[str]:
+    return list(dict.fromkeys(term.name for term in model.parts.fitted.terms))
+
+
 def _models_atlases(model: SavedModel, cohort: Cohort) -> list[tuple[list[Array], Array]]:
     """For each of the model's atlases: everyone's series, and where its regions are in them."""
     given = {each.atlas.name: each for each in cohort.atlases}
-    found = []
+    atlases = []
     for name, regions in model.training.regions.items():
         order = positions(regions, given[name].atlas.columns, "This cohort", known=True)
-        found.append((given[name].series, order))
-    return found
+        atlases.append((given[name].series, order))
+    return atlases
 
 
 def _without_overlap(
@@ -302,80 +313,84 @@ def _left_out_as(cohort: Cohort, *causes: str) -> int:
     return sum(each.cause in causes for each in cohort.left_out.values())
 
 
-def score_tables(found: Validation) -> Tables:
-    """Those that need no outcome."""
+def score_tables(validation: Validation) -> Tables:
+    """The tables that need no outcome."""
     tables = {
-        "external/cohort": _ledger(found),
-        "external/predictions": _named(found, _predictions(found)),
-        "external/flags": _flags(found),
+        "external/cohort": _ledger(validation),
+        "external/predictions": _named(validation, _predictions(validation)),
+        "external/flags": _flags(validation),
     }
-    if found.training:
-        tables["external/versus_training"] = _versus_training(found, found.training.people)
-    if found.scores.adapted.any():
-        tables["adaptation"] = _named(found, _adaptation(found))
+    if validation.training:
+        tables["external/versus_training"] = _versus_training(
+            validation, validation.training.people
+        )
+    if validation.scores.adapted.any():
+        tables["adaptation"] = _named(validation, _adaptation(validation))
     return tables
 
 
 def outcome_tables(
-    found: Validation, settings: NamingSettings, seed: int
+    validation: Validation, settings: DesignSettings, seed: int
 ) -> tuple[Tables, Verdict]:
     """The tables that compare the scores with the outcomes, and the verdict."""
-    target = found.target
-    cohort = found.tested
-    scores = found.scores[cohort.index].values
+    target = validation.target
+    cohort = validation.tested
+    scores = validation.scores[cohort.index].values
     known = cohort.phenotypes
     metrics = estimates(scores, target, cohort.families)
-    inference = found.scores.inference
-    of_model = list(found.model.parts.phenotypes.kinds)
-    confounds = find_confounds(cohort, target, found.inputs, settings, seed, of_model)
-    too_good = found.too_good or found.recalled
+    inference = validation.scores.inference
+    of_model = list(validation.model.parts.phenotypes.kinds)
+    confounds = find_confounds(cohort, target, validation.inputs, settings, seed, of_model)
+    too_good = validation.too_good or validation.recalled
     verdict = judge_fixed(scores, metrics[target.headline], confounds, too_good)
-    if found.model.connectivity_adds is False:
+    if validation.model.connectivity_adds is False:
         # The baseline without connectivity is not saved, so training's comparison stands.
         verdict = replace(verdict, over_features=Lead())
     if not isinstance(target, SeveralGroups):
         metrics["calibration_slope"] = calibration_slope(scores, target, cohort.families)
-    chance = target.chance()
-    rows = [(m, e.mean, e.sd, e.low, e.high, chance.get(m, np.nan)) for m, e in metrics.items()]
-    names = ["metric", "mean", "sd", "ci_low", "ci_high", "chance"]
-    by_metric = pd.DataFrame(rows, columns=names)
+    means = {name: each.mean for name, each in metrics.items()}
     tables = {
-        "external/metrics": by_metric.assign(pooled=by_metric["mean"], inference=inference),
+        "external/metrics": metric_table(metrics, means, target, inference),
         "external/verdicts": verdict_row(verdict, target, inference),
-        "external/sites": by_site(scores, target, found.sites[cohort.index]),
+        "external/sites": by_site(scores, target, validation.sites[cohort.index]),
         "external/subgroups": subgroups(scores, target, known, cohort.families),
     }
     if isinstance(target, TwoGroups):
         tables["external/calibration"] = calibration(scores, target.values)
-    tables = {name: _named(found, table) for name, table in tables.items() if len(table)}
+    tables = {name: _named(validation, table) for name, table in tables.items() if len(table)}
     described = known.assign(**columns(cohort.table, settings.describe))
     tables |= {"demographics": table_one(described, target), "confounds": confounds.reasons}
     return tables, verdict
 
 
-def _named(found: Validation, table: pd.DataFrame) -> pd.DataFrame:
-    return table.assign(model=found.model.name)[["model", *table.columns]]
+def _named(validation: Validation, table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(model=validation.model.name)[["model", *table.columns]]
 
 
-def _truth(found: Validation) -> pd.Series:
-    """As the tables write it."""
-    target = found.model.target
+def _truth(validation: Validation) -> pd.Series:
+    """Everyone's outcome as the tables write it: by name among several groups."""
+    target = validation.model.target
     named = isinstance(target, SeveralGroups)
-    return found.truth.map(dict(enumerate(target.names))) if named else found.truth
+    return validation.truth.map(dict(enumerate(target.names))) if named else validation.truth
 
 
-def _ledger(found: Validation) -> pd.DataFrame:
-    table = ledger(found.tested, found.target)
+def _ledger(validation: Validation) -> pd.DataFrame:
+    table = ledger(validation.tested, validation.target)
     ids = table["participant_id"]
-    table["truth"] = ids.map(_truth(found))
-    table.insert(2, "scored", ids.isin(found.scores.ids))
+    table["truth"] = ids.map(_truth(validation))
+    table.insert(2, "scored", ids.isin(validation.scores.ids))
     return table
 
 
-def _predictions(found: Validation) -> pd.DataFrame:
-    scores = found.scores
-    model = found.model
-    front = {"repeat": 1, "fold": 1, "participant_id": scores.ids, "truth": _truth(found).array}
+def _predictions(validation: Validation) -> pd.DataFrame:
+    scores = validation.scores
+    model = validation.model
+    front = {
+        "repeat": 1,
+        "fold": 1,
+        "participant_id": scores.ids,
+        "truth": _truth(validation).array,
+    }
     table = pd.DataFrame(front).join(model.table(scores.values))
     table["inference"] = np.where(scores.adapted, "transductive", "inductive")
     if scores.adapted.any():
@@ -383,28 +398,30 @@ def _predictions(found: Validation) -> pd.DataFrame:
     return table.assign(flags=[" ".join(each) or None for each in scores.flags])
 
 
-def _flags(found: Validation) -> pd.DataFrame:
-    counts = Counter[str]()
-    examples = dict[str, str]()
-    for row, own in zip(found.scores.ids, found.scores.flags, strict=True):
-        counts.update(list(own))
-        examples = {code: f"{row}: {text}" for code, text in own.items()} | examples
+def _flags(validation: Validation) -> pd.DataFrame:
+    """How many rows have each flag, with the first as an example."""
+    counts: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    for row, own in zip(validation.scores.ids, validation.scores.flags, strict=True):
+        for code, text in own.items():
+            counts[code] += 1
+            examples.setdefault(code, f"{row}: {text}")
     rows = [(code, count, examples[code]) for code, count in counts.most_common()]
     return pd.DataFrame(rows, columns=["flag", "people", "example"])
 
 
-def _versus_training(found: Validation, trained: pd.DataFrame) -> pd.DataFrame:
+def _versus_training(validation: Validation, trained: pd.DataFrame) -> pd.DataFrame:
     """Table 1, with the two cohorts in the place of the two groups."""
-    here = found.tested.phenotypes
-    target = found.model.target
+    here = validation.tested.phenotypes
+    target = validation.model.target
     shared = [name for name in COMPARED if name in here and name in trained and name != "site"]
     both = pd.concat([here[shared], trained[shared]], ignore_index=True)
-    if found.testable:
-        truth = pd.concat([_truth(found)[here.index], trained["truth"]], ignore_index=True)
+    if validation.testable:
+        truth = pd.concat([_truth(validation)[here.index], trained["truth"]], ignore_index=True)
         if isinstance(target, TwoGroups):
             truth = truth.map(dict(enumerate(target.names)))
         outcome = truth.astype("str") if isinstance(target, Groups) else truth
-        both.insert(0, found.outcomes.column, outcome, allow_duplicates=True)
+        both.insert(0, validation.outcomes.column, outcome, allow_duplicates=True)
     table = table_one(both, TwoGroups(np.repeat([1, 0], [len(here), len(trained)])))
     spread = np.sqrt((table["case_sd"] ** 2 + table["control_sd"] ** 2) / 2)
     table["difference"] = (table["case_mean"] - table["control_mean"]) / spread.where(spread > 0)
@@ -413,43 +430,52 @@ def _versus_training(found: Validation, trained: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _adaptation(found: Validation) -> pd.DataFrame:
+def _adaptation(validation: Validation) -> pd.DataFrame:
     rows = []
-    tested = found.tested.index
-    for site, ids in found.sites.groupby(found.sites).groups.items():
-        own = found.scores[ids]
+    tested = validation.tested.index
+    for site, ids in validation.sites.groupby(validation.sites).groups.items():
+        own = validation.scores[ids]
         row = {"site": site, "people": len(ids), "adapted": own.adapted.any()}
-        if found.testable and len(known := tested[tested.isin(ids)]):
-            target = found.target[tested.get_indexer(known)]
+        known = tested[tested.isin(ids)]
+        if validation.testable and len(known):
+            target = validation.target[tested.get_indexer(known)]
             row |= change(own[known].unadapted, own[known].values, target)
         rows.append(row)
     return pd.DataFrame(rows)
 
 
 def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
+    """Read the participant outputs in `output_dir`, and write `group/<name>` there."""
     assert settings.model is not None
     model = for_data_set(read_model(settings.model), input_dir, output_dir, settings.same_sites)
     adaptation = Adaptation.asked_for(settings, model.target)
     enrolment = settings.only(EnrolmentSettings)
     cohort, outcomes, outputs = enrol_external(model, input_dir, output_dir, enrolment)
-    found = Validation.run(model, cohort, outcomes, outputs.simulated, output_dir, settings)
+    design = settings.only(DesignSettings)
+    compute = Compute.from_settings(settings)
+    validation = Validation.run(
+        model, cohort, outcomes, outputs.simulated, output_dir, design, compute
+    )
     if adaptation:
-        found = found.adapted(adaptation)
+        validation = validation.adapted(adaptation)
     check_same_question(output_dir, settings, outcomes.target([]))
-    _announce(found)
+    _announce(validation)
     if settings.dry_run:
         return
-    tables = score_tables(found)
-    record = _record(found)
-    if found.testable:
-        tests, verdict = outcome_tables(found, settings.only(NamingSettings), settings.random_seed)
-        _announce_verdict(found, verdict, found.target)
+    tables = score_tables(validation)
+    record = _record(validation)
+    if validation.testable:
+        tests, verdict = outcome_tables(validation, design, settings.random_seed)
+        announce_performance(
+            model.name, verdict.headline, validation.target, validation.scores.inference
+        )
+        announce_verdict(model.name, verdict, validation.target)
         tables |= tests
         record = replace(
             record,
             confounds=verdict.alike_in,
             confounded_by=verdict.confounded_by,
-            too_good=found.too_good,
+            too_good=validation.too_good,
             may_be_training=verdict.may_be_training,
         )
     with staged(output_dir, settings.name) as folder:
@@ -458,58 +484,52 @@ def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         write_settings(folder, settings, outputs, record)
 
 
-def _announce(found: Validation) -> None:
-    scored = len(found.scored)
-    no_column = note_on_outcome(found.scored.whole_table, found.outcomes)
-    if found.testable:
-        log.info("%s; %d left out.", found.target.summary, len(found.tested.left_out))
+def _announce(validation: Validation) -> None:
+    scored = len(validation.scored)
+    no_column = note_on_outcome(validation.scored.whole_table, validation.outcomes)
+    if validation.testable:
+        log.info("%s; %d left out.", validation.target.summary, len(validation.tested.left_out))
     elif no_column:
         log.warning("%d people are scored, and nothing is tested. %s", scored, no_column)
     else:
-        labelled = len(known_outcomes(found.scored, found.outcomes))
+        labelled = len(known_outcomes(validation.scored, validation.outcomes))
         log.info(
             "%d people are scored, and nothing is tested: %d of them have a known %s%s.",
             scored,
             labelled,
-            found.outcomes.column,
+            validation.outcomes.column,
             ", and a test needs more, of every kind" if labelled else "",
         )
-    announce_left_out(found.tested)
-    if found.lacking_columns:
-        log.warning("%s", found.lacking_columns)
-    if found.recalled:
+    announce_left_out(validation.tested)
+    if validation.lacking_columns:
+        log.warning("%s", validation.lacking_columns)
+    if validation.recalled:
         log.warning("%s", RECALLED)
-    if found.checked is Checked.NOTHING:
+    if validation.checked is Checked.NOTHING:
         log.warning(
             "The analysis that trained --model is not beside it, so make sure yourself that "
             "nobody here took part in training."
         )
 
 
-def _announce_verdict(found: Validation, verdict: Verdict, target: Target) -> None:
-    name = found.model.name
-    performance = verdict.headline
-    figures = (
-        f"{performance.mean:.3f} (95% interval {performance.low:.3f} to {performance.high:.3f})"
-    )
-    log.info("%s: %s %s, %s", name, target.headline_title, figures, found.scores.inference)
-    log.info("Verdict on %s: %s. %s", name, verdict.finding, statement(verdict, target))
-
-
-def _record(found: Validation) -> ValidationRecord:
+def _record(validation: Validation) -> ValidationRecord:
     """All that the page and the methods text are told."""
-    model = found.model
-    cohort = found.tested
-    target = found.target if found.testable else known_outcomes(found.scored, found.outcomes)
+    model = validation.model
+    cohort = validation.tested
+    target = (
+        validation.target
+        if validation.testable
+        else known_outcomes(validation.scored, validation.outcomes)
+    )
     return ValidationRecord.from_json(
         target.record,
         people=cohort.headcount,
-        scored=len(found.scores.ids),
+        scored=len(validation.scores.ids),
         labelled=len(target),
-        tested=found.testable,
-        no_outcome_column=note_on_outcome(cohort.whole_table, found.outcomes),
+        tested=validation.testable,
+        no_outcome_column=note_on_outcome(cohort.whole_table, validation.outcomes),
         by_session=cohort.headcount < len(cohort),
-        models={model.name: found.scores.inference},
+        models={model.name: validation.scores.inference},
         model_parts={model.name: ()},
         saved_model={
             **model.study,
@@ -517,15 +537,15 @@ def _record(found: Validation) -> ValidationRecord:
             "Order": model.target.names,
             "BeatsChance": model.shown,
             "Checksum": model.checksum,
-            "Phenotypes": list(dict.fromkeys(term.name for term in model.parts.fitted.terms)),
+            "Phenotypes": _phenotypes_of(model),
         },
-        phenotypes_used=found.phenotypes_used,
-        no_phenotype_column=found.lacking_columns,
-        compared_with_training=str(found.checked),
+        phenotypes_used=validation.phenotypes_used,
+        no_phenotype_column=validation.lacking_columns,
+        compared_with_training=str(validation.checked),
         overlapping=_left_out_as(cohort, IN_TRAINING, RELATED),
         suspected=_left_out_as(cohort, SUSPECTED),
-        recalled=found.recalled,
-        at_training_sites=int(found.at_known_site[cohort.index].sum()),
+        recalled=validation.recalled,
+        at_training_sites=int(validation.at_known_site[cohort.index].sum()),
         features=model.training.features,
         families=cohort.kinship.columns,
         look_alikes=cohort.kinship.look_alikes_joined,

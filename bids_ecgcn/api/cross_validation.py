@@ -112,8 +112,8 @@ def cross_validate(
     with threadpool_limits(1):  # So that no sum depends on the machine's cores
         study = Study.of(cohort, known, chosen, settings, compute_of(settings))
         warn_of_left_out(study.cohort)
-        analysis = Analysis.run(study, settings.permutations, settings.random_seed)
-        tables = tables_of(analysis, settings, settings.random_seed, settings.post_hoc_power)
+        analysis = Analysis.run(study, settings.permutations)
+        tables = tables_of(analysis, settings.only(RelevanceSettings), settings.post_hoc_power)
     main = {each.name: tables[each.name] for each in fields(Results) if each.name != "tables"}
     return Results(**main, tables=tables)
 

@@ -31,6 +31,7 @@ from bids_ecgcn.api.connectivity import Connectivity, GroupSparseEC
 from bids_ecgcn.api.messages import python_errors, python_messages
 from bids_ecgcn.api.people import GivenData, compute_of, warn_of_left_out
 from bids_ecgcn.api.series import Series, taking_series
+from bids_ecgcn.cohort.confounds import DesignSettings
 from bids_ecgcn.cohort.phenotypes import encoder_of
 from bids_ecgcn.cohort.scoring import InputSchema, new_inputs
 from bids_ecgcn.connectivity.measures import MEASURES
@@ -147,7 +148,7 @@ def _stated(
     absent = [name for name in schema.features if not has_column(table, name)]
     if absent:
         raise InputError(f"phenotypes lacks {listing(absent)}, the model's own features.")
-    stated = schema.stated(table)
+    stated = schema.read(table)
     given = {*stated, *series_facts(series[:1])}
     absent = [name for name in schema.encoder.kinds if name not in given]
     if absent and strict:
@@ -157,11 +158,7 @@ def _stated(
         )
     if absent:
         log.warning("phenotypes lacks %s, so that counts as unknown.", listing(absent))
-    stated = stated.reset_index(drop=True)
-    note = schema.encoder.note_on_sites(stated)
-    if note:
-        log.warning("%s", note)
-    return stated
+    return stated.reset_index(drop=True)
 
 
 def _warn_of_new_categories(schema: InputSchema, phenotypes: pd.DataFrame) -> None:
@@ -284,16 +281,17 @@ class ConnectomeEstimator(BaseEstimator):
         target = self._target(labels, people.column_of(labels))
         cohort = people.cohort(groups, settings.features)
         compute = compute_of(settings)
+        design = settings.only(DesignSettings)
         training = settings.only(TrainingSettings)
         with threadpool_limits(1):
-            cohort, target = prepare(cohort, target, settings, compute)
-            inputs = model_inputs(cohort, target, settings, training, compute)
+            cohort, target = prepare(cohort, target, design, settings.random_seed, compute)
+            inputs = model_inputs(cohort, target, design, training, compute)
             warn_of_left_out(cohort)
             check_models_suit({name: model}, cohort, target)
             self.fitted_ = _train(model, inputs, target, settings)
         self.schema_ = InputSchema(
             {each.atlas.name: each.atlas.names for each in cohort.atlases},
-            encoder_of(cohort, settings, target.column),
+            encoder_of(cohort, design, target.column),
             cohort.features.columns if cohort.features else (),
         )
         self._needs_phenotypes = True

@@ -7,7 +7,7 @@ those that an option names, and any other that `evaluation.screening` finds.
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,11 +38,12 @@ from bids_ecgcn.settings.group import CohortSettings, ConfoundSettings, FoldSett
 from bids_ecgcn.settings.option import as_words, flag
 
 NAMING_OPTIONS = ("confounds", "covariates", "phenotypes", "harmonize", "fold_column")
+OF_ACQUISITION = "It describes the acquisition."
 COVERAGE_PATTERNS = 3  # Principal components of which regions people lack
-MOST_SCREENED = 2000  # People. A confound that so many do not give away cannot carry a finding.
-NEARLY_OUTCOME = 0.9  # The share of people whose group a category must tell, to be mentioned
-IN_STEP = 0.9  # The share of people in whom a number must change with the visit to stand for it
-# Words in a column's name settle only what the data cannot: see `_screened`.
+MOST_SCREENED = 2000  # People. A confound too weak to show in so many cannot explain a result.
+NEARLY_OUTCOME = 0.9  # A category that predicts the group of this share of people gets a note
+IN_STEP = 0.9  # A number that follows the visit in this share of people is a proxy for it
+# A column's name is evidence only where the data cannot decide: see `_screened`.
 _BATCH_WORDS = re.compile(
     r"\b(site|cent(er|re)|scanner|batch)(id)?( (id|no|number|code|name|[a-z]))*$"
 )
@@ -52,19 +53,20 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class NamingSettings(FoldSettings, ConfoundSettings, CohortSettings):
-    """The settings with an option that can name a confound."""
+class DesignSettings(FoldSettings, ConfoundSettings, CohortSettings):
+    """The design of a study: its phenotypes, folds and confounds."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Variable:
-    """A candidate for the set."""
+    """A candidate confound."""
 
     values: pd.Series
-    reason: str
+    reason: str = ""  # Why it is used or not; empty while it is still to be screened
     used: bool = True
     is_batch: bool = False  # Labels may be exchanged only among people who share its value
     is_diagnosis: bool = False
+    option: str = ""  # The option that names it
 
     @property
     def name(self) -> str:
@@ -78,13 +80,14 @@ def find_confounds(
     cohort: Cohort,
     target: Target,
     inputs: Inputs,
-    settings: NamingSettings,
+    settings: DesignSettings,
     seed: int,
     of_model: Sequence[str] = (),
 ) -> Confounds:
     """The study's confounds. `of_model` names the phenotypes that a saved model is given."""
-    known = list(_known(cohort, target, settings, of_model))
-    others = list(_other_columns(cohort, target, known, settings))
+    options = _naming_options(settings)
+    known = list(_known(cohort, target, settings, options, of_model))
+    others = list(_other_columns(cohort, target, known, options))
     excused = _excused(settings, [*known, *others], cohort.table)
     known += [each for each in others if each.name in excused]
     others = [each for each in others if each.name not in excused]
@@ -94,7 +97,7 @@ def find_confounds(
     given = [each for each in known if each.used or each.name in excused]
     variables = known + _screened(others, given, target, inputs, seed)
     used = [each for each in variables if each.used]
-    # A variable may have several columns. The first one that is used speaks for it.
+    # A variable may have several columns. The first one that is used gives its reason.
     reasons = pd.DataFrame(
         [(each.name, each.used, each.reason) for each in [*used, *variables]],
         columns=["column", "used", "reason"],
@@ -107,57 +110,56 @@ def find_confounds(
         batch=next((each.values for each in used if each.is_batch), None),
         reasons=reasons.drop_duplicates("column", ignore_index=True),
     )
-    _announce(confounds)
+    log.info("%s", " ".join(allowed_for(confounds.reasons)))
+    if confounds.culprits:
+        log.info("%s", way_out(confounds.culprits))
     return confounds
 
 
+def _naming_options(settings: DesignSettings) -> dict[str, tuple[str, str]]:
+    """By the `_key` of each column that is named: its spelling, and the first option to name it."""
+    named: dict[str, tuple[str, str]] = {}
+    for option in NAMING_OPTIONS:
+        for name in as_words(getattr(settings, option)):
+            named.setdefault(_key(name), (name, flag(option)))
+    named.pop("none", None)
+    return named
+
+
 def _known(
-    cohort: Cohort, target: Target, settings: NamingSettings, of_model: Sequence[str]
+    cohort: Cohort,
+    target: Target,
+    settings: FoldSettings,
+    options: Mapping[str, tuple[str, str]],
+    of_model: Sequence[str],
 ) -> Iterator[_Variable]:
-    """The variables that need no test, because of their source or their name."""
+    """The variables that need no screening, because of their source or their name."""
     table = cohort.table
-    named = _named(settings)
+    unseen = dict(options)
     found = dict(cohort.phenotypes.items())
     if "session" in cohort.recorded and meaning(target.column) != "session":
         found["session"] = cohort.recorded["session"]
     for name, values in found.items():
-        option = named.pop(_key(name), None)
+        _, option = unseen.pop(_key(name), ("", ""))
         if option:
             reason = f"It is named by {option}."
         elif name in DEMOGRAPHICS:
             reason = "It is known by its name."
         else:
-            reason = "It describes the acquisition."
-        yield _Variable(
-            values.rename(name), reason, is_batch=name in ("site", "scanner", "session")
-        )
+            reason = OF_ACQUISITION
+        is_batch = name in ("site", "scanner", "session")
+        yield _Variable(values.rename(name), reason, is_batch=is_batch, option=option)
     yield from _coverage(cohort)
 
-    seen = set(map(_key, found))
-    for name in _names(settings):
-        if _key(name) in named and _key(name) not in seen:
-            seen.add(_key(name))
-            is_fold = name == settings.fold_column
-            values = _named_column(table, name, is_fold)
-            reason = f"It is named by {named[_key(name)]}."
-            yield _Variable(values, reason, is_batch=_has_few_values(values))
+    for name, option in unseen.values():
+        values = _named_column(table, name, categorical=name == settings.fold_column)
+        reason = f"It is named by {option}."
+        yield _Variable(values, reason, is_batch=_has_few_values(values), option=option)
+    seen = {*map(_key, found), *options}
     for name in of_model:
         if _key(name) not in seen and matching_columns(table, name):
-            yield _Variable(_named_column(table, name, False), "The saved model takes it.")
-
-
-def _names(settings: NamingSettings) -> list[str]:
-    return [word for option in NAMING_OPTIONS for word in as_words(getattr(settings, option))]
-
-
-def _named(settings: NamingSettings) -> dict[str, str]:
-    """The option that names each column, by the column's `_key`."""
-    named: dict[str, str] = {}
-    for option in NAMING_OPTIONS:
-        for word in as_words(getattr(settings, option)):
-            named.setdefault(_key(word), flag(option))
-    named.pop("none", None)
-    return named
+            values = _named_column(table, name, categorical=False)
+            yield _Variable(values, "The saved model takes it.")
 
 
 def _named_column(table: pd.DataFrame, name: str, categorical: bool) -> pd.Series:
@@ -167,15 +169,14 @@ def _named_column(table: pd.DataFrame, name: str, categorical: bool) -> pd.Serie
 
 
 def _key(name: object) -> str:
-    """What all spellings of a column's name share."""
+    """The canonical form of a column's name, which all its spellings share."""
     key = meaning(str(name)) or name_key(str(name))
     return "repetitiontime" if key == "tr" else key
 
 
 def _coverage(cohort: Cohort) -> Iterator[_Variable]:
-    """People who lack as many regions may still lack different ones."""
-    index = cohort.phenotypes.index
-    reason = "It describes the acquisition."
+    """The principal components of which regions are missing, and the count of missing measures."""
+    index = cohort.index
     lacking = np.hstack(
         [[np.isnan(series).all(axis=0) for series in each.series] for each in cohort.atlases]
     )
@@ -183,7 +184,7 @@ def _coverage(cohort: Cohort) -> Iterator[_Variable]:
     if lacking.size:
         patterns, sizes, _ = np.linalg.svd(lacking - lacking.mean(axis=0), full_matrices=False)
         for pattern in patterns[:, sizes > 1].T[:COVERAGE_PATTERNS].round(9):
-            yield _Variable(pd.Series(pattern, index, name="missing_regions"), reason)
+            yield _Variable(pd.Series(pattern, index, name="missing_regions"), OF_ACQUISITION)
     if cohort.features:
         unmeasured = np.isnan(cohort.features.values).sum(axis=1).astype(float)
         values = pd.Series(unmeasured, index, name="missing_features")
@@ -191,11 +192,10 @@ def _coverage(cohort: Cohort) -> Iterator[_Variable]:
 
 
 def _other_columns(
-    cohort: Cohort, target: Target, known: Sequence[_Variable], settings: NamingSettings
+    cohort: Cohort, target: Target, known: Sequence[_Variable], named: Container[str]
 ) -> Iterator[_Variable]:
-    """The rest of the table. Those that are `used` are still to be tested."""
+    """The rest of the table. Those without a reason are still to be screened."""
     table = cohort.table
-    named = _named(settings)
     spoken_for = {target.column, "participant_id", *matching_columns(table, "session")}
     for each in known:
         if each.name not in ACQUISITION and _key(each.name) not in named:
@@ -205,7 +205,7 @@ def _other_columns(
     is_known = {each.name for each in known}
     for name in table.columns.drop(list(spoken_for), errors="ignore"):
         values = _readable(table, name)
-        variable = _Variable(values, "")
+        variable = _Variable(values)
         if name_key(name) in features:
             yield variable.left_out("It is one of --features.")
             continue
@@ -216,11 +216,11 @@ def _other_columns(
         if name not in is_known and _key(name) not in named:
             yield variable
         if _could_be_codes(values) and meaning(name) is None:  # As when 20 sites are numbered
-            yield _Variable(values.astype("Int64").astype("str"), "")
+            yield _Variable(values.astype("Int64").astype("str"))
 
 
 def _readable(table: pd.DataFrame, name: str) -> pd.Series:
-    """A slip in a column that nobody asked for must not stop the analysis, nor hide the column."""
+    """A column without its unreadable cells. Nobody asked for it, so a typo must stop nothing."""
     try:
         slips = bad_rows(table[[name]], lambda rows: column(rows, name))
         values = column(table[[name]].drop(index=list(slips)), name).reindex(table.index)
@@ -230,7 +230,7 @@ def _readable(table: pd.DataFrame, name: str) -> pd.Series:
 
 
 def _with_dates(values: pd.Series) -> pd.Series:
-    """Many dates are a number, since a scanner drifts and is upgraded. A few are batches."""
+    """A column of many dates as days, since a scanner drifts. A few dates stay as batches."""
     if pd.api.types.is_numeric_dtype(values) or _has_few_values(values):
         return values
     dates = days(values)
@@ -252,7 +252,7 @@ def _could_be_codes(values: pd.Series) -> bool:
 
 
 def _is_diagnosis(values: pd.Series, target: Target) -> bool:
-    """Bands of age, such as child and adult, are no diagnosis when age is predicted."""
+    """Whether a column holds diagnoses. When age is predicted, age bands do not count."""
     if not holds_diagnoses(values):
         return False
     bands_of_age = meaning(target.column) == "age" and are_bands(values, target)
@@ -260,7 +260,7 @@ def _is_diagnosis(values: pd.Series, target: Target) -> bool:
 
 
 def _excused(
-    settings: NamingSettings, variables: Sequence[_Variable], table: pd.DataFrame
+    settings: DesignSettings, variables: Sequence[_Variable], table: pd.DataFrame
 ) -> set[str]:
     """The variables that --not-confounds names."""
     keys = set(map(_key, settings.not_confounds))
@@ -269,7 +269,8 @@ def _excused(
         raise InputError(f"--confounds and --not-confounds both name {listing(both)}.")
     names = dict.fromkeys(each.name for each in variables)
     # The table's columns for the scanner are allowed for as one.
-    keys |= {"scanner"} if any(map(SCANNER_COLUMN.fullmatch, keys)) else set()
+    if any(map(SCANNER_COLUMN.fullmatch, keys)):
+        keys.add("scanner")
     possible = set(map(_key, [*names, *table.columns, *ACQUISITION]))
     unknown = [name for name in settings.not_confounds if _key(name) not in possible]
     if unknown:
@@ -281,7 +282,7 @@ def _excused(
 
 
 def _checked(variable: _Variable, target: Target, people: Array, excused: set[str]) -> _Variable:
-    """Left out, or changed, where allowing for it as it is would be wrong."""
+    """The variable, left out or changed where adjusting for it as it stands would be wrong."""
     if variable.name in excused:
         return variable.left_out("It is named by --not-confounds.")
     if not variable.used:
@@ -289,7 +290,6 @@ def _checked(variable: _Variable, target: Target, people: Array, excused: set[st
     values = _with_dates(variable.values)
     numeric = pd.api.types.is_numeric_dtype(values)
     unasked = not variable.reason or variable.name == "session"
-    asked = variable.reason.endswith(" --confounds.")
     # Allowing for a column of ids would take nothing out, and would be reported as a check.
     like_ids = not _has_few_values(values) if unasked else values.nunique() > len(values) / 2
     obstacle = ""
@@ -297,7 +297,7 @@ def _checked(variable: _Variable, target: Target, people: Array, excused: set[st
         obstacle = "It is the outcome."
     elif like_ids and not numeric:
         obstacle = "Too few people share each of its values."
-    if obstacle and asked:
+    if obstacle and variable.option == "--confounds":
         raise InputError(f"--confounds {variable.name} cannot be allowed for. {obstacle}")
     if obstacle:
         return variable.left_out(obstacle)
@@ -331,7 +331,7 @@ def _screened(
     inputs: Inputs,
     seed: int,
 ) -> list[_Variable]:
-    """The same variables, where each that has no reason yet gets one from the scans.
+    """The same variables. Each that has no reason yet is decided by `evaluation.screening`.
 
     A column that equals the outcome could be a site or a second spelling of the diagnosis, and no
     test can tell which. So one that is named like a site need not show in the scans.
@@ -370,7 +370,7 @@ def _screened(
 
 
 def _nearly_outcome(values: pd.Series, target: Target) -> bool:
-    """Whether a category's values tell nearly everyone's group, in each of the groups."""
+    """Whether a category predicts the groups with a balanced accuracy of `NEARLY_OUTCOME`."""
     if not isinstance(target, Groups) or not _has_few_values(values):
         return False
     shares = pd.crosstab(values.factorize()[0], target.values, normalize="columns")
@@ -390,7 +390,7 @@ def _unrelated(families: Array, seed: int) -> Array:
 
 
 def _views(inputs: Inputs, rows: Array) -> Mapping[str, Array]:
-    """Of the first atlas. Everyone's are those of the default model, which then reuses them."""
+    """Some rows' views in the first atlas. In a small cohort the default model reuses them."""
     ordered = inputs.cohort.gaps_known
     if len(inputs) <= MOST_SCREENED:
         tables = inputs.connectomes.views(ordered).tables
@@ -407,9 +407,3 @@ def _views(inputs: Inputs, rows: Array) -> Mapping[str, Array]:
 
 def _table(variables: Sequence[_Variable], index: pd.Index) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(index=index), *(each.values for each in variables)], axis=1)
-
-
-def _announce(confounds: Confounds) -> None:
-    log.info("%s", " ".join(allowed_for(confounds.reasons)))
-    if confounds.culprits:
-        log.info("%s", way_out(confounds.culprits))

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.cohort.phenotypes import categories, own_measures, warn_of_odd_sexes
-from bids_ecgcn.connectivity.series import pool
+from bids_ecgcn.connectivity.series import pool_scans
 from bids_ecgcn.core.data import (
     Array,
     AtlasSeries,
@@ -157,11 +157,11 @@ def join(
     own_scans = []
     for row in ids:
         runs = scans.pop(row)
-        series.append(_pooled(runs))
+        series.append(pool_scans(runs))
         own_scans.append(runs if len(runs) > 1 else [replace(runs[0], series=series[-1])])
     atlases = [AtlasSeries(by_atlas[0].atlas, series)]
     for each in by_atlas[1:]:
-        atlases.append(AtlasSeries(each.atlas, [_pooled(each.scans.pop(row)) for row in ids]))
+        atlases.append(AtlasSeries(each.atlas, [pool_scans(each.scans.pop(row)) for row in ids]))
     included = table.loc[ids]
     return Cohort(
         tuple(atlases),
@@ -200,7 +200,7 @@ def check_enough(target: Target, left_out: Mapping[str, LeftOut]) -> None:
 
 
 def who_is_left_out(left_out: Mapping[str, LeftOut]) -> str:
-    """A sentence to follow an error, or nothing."""
+    """A sentence on who was left out and why, to append to an error; empty if nobody was."""
     by_reason = defaultdict(list)
     for person, (_, reason) in sorted(left_out.items()):
         by_reason[reason.rstrip(".")].append(person)
@@ -264,10 +264,6 @@ def _with_row_ids(by_visit: pd.DataFrame) -> pd.DataFrame:
     return by_visit.set_axis([Visit(*each).id for each in by_visit.index])
 
 
-def _pooled(runs: Sequence[Scan]) -> Array:
-    return pool([scan.series for scan in runs], runs[0].precomputed)
-
-
 def _incomplete(
     roster: Roster, scanned: set[str], outputs: ParticipantOutputs, settings: EnrolmentSettings
 ) -> dict[str, LeftOut]:
@@ -278,9 +274,10 @@ def _incomplete(
     if fold_values is not None:
         unplaced = fold_values.index[fold_values.isna()]
         reasons |= dict.fromkeys(unplaced, f"no {fold_values.name} in the participants table")
-    selected = settings.participant_label
+    selected = {f"sub-{label}" for label in settings.participant_label}
+    participants = participants_of(table.index, roster.visits)
     for row in set(table.index) - scanned:
-        asked = not selected or row.removeprefix("sub-") in selected
+        asked = not selected or participants[row] in selected
         reasons[row] = "no participant outputs" if asked else "not selected"
     reasons |= dict.fromkeys(scanned - set(table.index), "not in the participants table")
     reasons |= roster.outcomes.left_out
@@ -336,7 +333,7 @@ def not_included(
     """
     if not texts or recorded.empty:
         return {}
-    figures = pd.DataFrame([_figures(scans[row]) for row in recorded.index], recorded.index)
+    figures = pd.DataFrame([_quality_figures(scans[row]) for row in recorded.index], recorded.index)
     figures = recorded.join(figures).dropna(axis=1, how="all")
     participants = participants_of(table.index, visits)
     left_out: dict[str, LeftOut] = {}
@@ -366,7 +363,7 @@ def _failing(
         met |= np.all(holding, axis=0)
     failing = {}
     for row in figures.index[~met]:
-        stated = " and ".join(_stated(name, each[row]) for name, each in values.items())
+        stated = " and ".join(_in_words(name, each[row]) for name, each in values.items())
         failing[row] = LeftOut(cause, f"{cause}: {stated}.")
     return failing
 
@@ -390,7 +387,7 @@ def _is_in_table(name: str, table: pd.DataFrame) -> bool:
     return key in _IDS or (has_column(table, name) and key not in _MEASURED)
 
 
-def _figures(runs: Sequence[Scan]) -> dict[str, float]:
+def _quality_figures(runs: Sequence[Scan]) -> dict[str, float]:
     """A row's quality figures, over all its runs; NaN where any run lacks the figure."""
     missing = np.any([np.isnan(run.series).all(axis=0) for run in runs], axis=0).sum()
     if runs[0].precomputed:
@@ -446,7 +443,7 @@ def _holds(
     return comparison.holds(values, known)
 
 
-def _stated(name: str, value: object) -> str:
+def _in_words(name: str, value: object) -> str:
     if isinstance(value, str):
         return f"{name} is {value}"
     if pd.isna(value):

@@ -80,7 +80,7 @@ def is_testable(cohort: Cohort, outcomes: Outcomes) -> bool:
 
 
 def rows_to_test(cohort: Cohort, outcomes: Outcomes) -> tuple[Cohort, Target]:
-    """Those with an outcome. If nothing can be tested, everyone, with a constant target."""
+    """The rows with an outcome. If nothing can be tested, all rows, with a constant target."""
     if not is_testable(cohort, outcomes):
         return replace(cohort, features=None), Number(np.zeros(len(cohort)), outcomes.column, ())
     cohort = cohort.without({row: LeftOut.of(why) for row, why in outcomes.left_out.items()})
@@ -100,10 +100,10 @@ def note_on_outcome(table: pd.DataFrame, outcomes: Outcomes) -> str | None:
 
 
 def outcomes_for(model: SavedModel, table: pd.DataFrame, settings: TargetSettings) -> Outcomes:
-    """With the groups in the model's order. Nobody has a value if the table has no such column."""
+    """The outcomes, with the groups in the model's order. Without the column, nobody has one."""
     target = model.target
-    _check_options(model, settings)
-    labels = _column(model, table, settings)
+    _check_options(target, settings)
+    labels = _outcome_column(model, table, settings)
     if labels is None or labels.isna().all():
         nobody = pd.Series(index=table.index, dtype="str", name=target.column)
         return Outcomes(type(target), nobody, target.names, {}, {})
@@ -128,8 +128,8 @@ def outcomes_for(model: SavedModel, table: pd.DataFrame, settings: TargetSetting
     return _in_models_order(read_outcomes(table, replace(settings, label_column=name)), target)
 
 
-def _check_options(model: SavedModel, settings: TargetSettings) -> None:
-    target = model.target
+def _check_options(target: Target, settings: TargetSettings) -> None:
+    """Refuse options for another kind of target than the model's."""
     remedy = "--outcome"
     fitting = {"outcome"}
     if isinstance(target, TwoGroups):
@@ -143,11 +143,14 @@ def _check_options(model: SavedModel, settings: TargetSettings) -> None:
         raise InputError(f"--model predicts {target.kind}; name this cohort's with {remedy}.")
 
 
-def _column(model: SavedModel, table: pd.DataFrame, settings: TargetSettings) -> pd.Series | None:
-    """The one that is named, or else the model's. One usual name for a diagnosis suits another."""
+def _outcome_column(
+    model: SavedModel, table: pd.DataFrame, settings: TargetSettings
+) -> pd.Series | None:
+    """The column that is named, or the model's own, or one with a usual name for a diagnosis."""
     of_groups = isinstance(model.target, Groups)
     trained = model.study.get("LabelColumn")
-    if name := settings.outcome or settings.label_column:
+    name = settings.outcome or settings.label_column
+    if name:
         return column(table, name, categorical=of_groups)
     if trained and has_column(table, trained):
         return column(table, trained, categorical=of_groups)
@@ -166,7 +169,7 @@ def _spellings(labels: pd.Series, pooled: str) -> list[str]:
 
 
 def _check_codes(model: SavedModel, labels: pd.Series) -> None:
-    """In one study 1 is a patient, and in the next a control."""
+    """Refuse numeric codes in another column: 1 is a patient here, and a control elsewhere."""
     coded = all(name.isdigit() for name in model.target.names)
     if coded and name_key(str(labels.name)) != name_key(model.target.column):
         option = "--case and --control" if isinstance(model.target, TwoGroups) else "--classes"
@@ -177,8 +180,9 @@ def _check_codes(model: SavedModel, labels: pd.Series) -> None:
 
 
 def _in_models_order(outcomes: Outcomes, target: Groups) -> Outcomes:
-    """Of labels that the user named. Several groups keep the model's names, as its scores do."""
-    ours, theirs = ([label_key(name) for name in each.names] for each in (outcomes, target))
+    """Check the order of the labels that the user named. Several groups get the model's names."""
+    ours = list(map(label_key, outcomes.names))
+    theirs = list(map(label_key, target.names))
     swapped = [key for n, key in enumerate(ours) if key in theirs and theirs[n] != key]
     if not all(key.isdigit() for key in swapped):
         order = "controls and cases" if isinstance(target, TwoGroups) else "groups, in order,"
@@ -192,7 +196,7 @@ def _in_models_order(outcomes: Outcomes, target: Groups) -> Outcomes:
 def _load_outputs(
     model: SavedModel, input_dir: Path, output_dir: Path, settings: EnrolmentSettings
 ) -> ParticipantOutputs:
-    """Those of the model's denoising strategy. Without them, the checks will say what differs."""
+    """The outputs of the model's denoising strategy, or else the default ones, to be checked."""
     if model.training.denoise and not settings.denoise:
         with suppress(InputError):
             own = replace(settings, denoise=model.training.denoise)
@@ -203,7 +207,7 @@ def _load_outputs(
 def _read_roster(
     model: SavedModel, input_dir: Path, sessions: Scanned, settings: EnrolmentSettings
 ) -> Roster:
-    """Without a participants table, it has everyone on disk and no columns."""
+    """The roster. Without a participants table, it has everyone on disk and no columns."""
     with suppress(NoParticipants):
         return read_roster(input_dir, sessions, settings, partial(_placeholders, model))
     refuse_unasked_pooling(sessions, settings)

@@ -1,7 +1,8 @@
-"""Find who in the new cohort took part in training. A test on them would be no test.
+"""Find overlap between a new cohort and a saved model's training set, which would leak labels.
 
-A saved model holds nothing of any person, so to name anyone takes the analysis that it lies in.
-With the model alone, only the cohort as a whole can be tested.
+A saved model holds no person's data, so individuals can be named only if the analysis that trained
+it is at hand (`find_overlap`). With the model alone, the cohort is tested as a whole
+(`refuse_training_mean` and `recalls_people`).
 """
 
 import logging
@@ -17,20 +18,20 @@ import pandas as pd
 from scipy import stats
 
 from bids_ecgcn.cohort.phenotypes import families
-from bids_ecgcn.cohort.scoring import check_kind, positions
+from bids_ecgcn.cohort.scoring import check_kind, is_from, positions
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import mean_of_present, pool
 from bids_ecgcn.connectivity.views import OF_EDGES, unit
 from bids_ecgcn.core.data import Array, Cohort, LeftOut, participants_of, take_regions
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.tables import read_json, read_table
+from bids_ecgcn.core.tables import read_table
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.copies import find_repeats, similarity
 from bids_ecgcn.evaluation.folds import independent_units
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import CommonSettings
-from bids_ecgcn.store.saved_model import FOLDER, RECORD, SavedModel
+from bids_ecgcn.store.saved_model import SavedModel
 from bids_ecgcn.store.scans import load_outputs
 from bids_ecgcn.store.schema import text_columns
 
@@ -41,19 +42,20 @@ RECALLED = (
     "The model seems to recall some of these people: it does best on those whose scans seem to "
     "be part of its training means and variances."
 )
-# How far one scan's record may differ between two tables
-LEEWAY = {"age": 1.0, "volumes": 0.0, "mean_fd": 0.005}
-MOSTLY = 0.75  # Of the shared ids. Two studies that both count from sub-01 agree far less.
+# How far the record of one scan may differ between two tables
+TOLERANCES = {"age": 1.0, "volumes": 0.0, "mean_fd": 0.005}
+# The share of common ids that must agree. Two studies that both count from sub-01 agree far less.
+MOSTLY = 0.75
 FEWEST_FOR_A_DELAY = 10  # Shared ids, to tell how much later the second scans were
 RIVALS = 19  # People of training whom a scan could be taken for, beside the one with its id
-# The share beyond chance that finds its own id, and its p
+# The identification rate above chance, and its p, at which equal ids mean the same people
 IDENTIFIED = 0.25
 IDENTIFIED_P = 0.001
-# The p of recall. A model that found nothing in its own study has less benefit of the doubt.
+# The level of the membership test. It is laxer for a model that found nothing in its own study.
 RECALL_P_IF_SHOWN = 0.001
 RECALL_P = 0.01
 PEOPLE_AT_ONCE = 500
-RIDGE = 0.2  # Beside rows of length 1
+RIDGE = 0.2  # The penalty of `_shares`, for rows of length 1
 # A mean's squared distance from the training mean, as a share of what chance gives other people
 TOO_CLOSE = 0.1
 FEWEST_PAIRS = 28
@@ -72,6 +74,8 @@ class Checked(StrEnum):
 
 @dataclass(frozen=True)
 class Overlap:
+    """The people of the new cohort who were in training, or may have been."""
+
     trained_as: Mapping[str, str]  # By their id here: the id that each person had in training
     checked: Checked
     resembles: Mapping[str, str] = field(default_factory=dict)  # The same, for mere suspicions
@@ -82,15 +86,17 @@ class Overlap:
         Suspects go too: to leave out a stranger by their scan alone cannot bias the test.
         """
         table = cohort.whole_table
-        persons = participants_of(table.index, cohort.visits)
-        units = independent_units(len(table), [persons, *families(table, keep_together).values()])
-        inside = persons.isin(list(self.trained_as)).to_numpy()
+        participants = participants_of(table.index, cohort.visits)
+        units = independent_units(
+            len(table), [participants, *families(table, keep_together).values()]
+        )
+        inside = participants.isin(list(self.trained_as)).to_numpy()
         found = {}
-        for row, person in persons[np.isin(units, units[inside])].items():
+        for row, person in participants[np.isin(units, units[inside])].items():
             other = self.trained_as.get(person)
             reason = f"{IN_TRAINING}, as {other}" if other not in (None, person) else IN_TRAINING
             found[str(row)] = LeftOut(IN_TRAINING, reason) if other else LeftOut.of(RELATED)
-        for row, person in persons[persons.isin(list(self.resembles))].items():
+        for row, person in participants[participants.isin(list(self.resembles))].items():
             reason = (
                 f"Looks like {self.resembles[person]} of training. This is only a suspicion: they "
                 "may be one person or relatives, or strangers who share an artefact"
@@ -101,20 +107,24 @@ class Overlap:
 
 @dataclass(frozen=True, eq=False)
 class TrainingCohort:
+    """The people of the analysis that trained a model."""
+
     people: pd.DataFrame  # The included rows of its cohort.tsv
     output_dir: Path  # Where its participant outputs are, unless it has been moved
 
     @classmethod
     def find(cls, model: SavedModel, output_dir: Path) -> Self | None:
-        """From this output folder, if the model is a copy of one of its own; else beside it."""
-        own = [(path.parent, output_dir) for path in sorted(output_dir.glob(f"group/*/{FOLDER}"))]
-        for analysis, root in [*own, (model.folder.parent, model.folder.parent.parent.parent)]:
+        """Look for that analysis in this output folder, and then around the model's folder."""
+        own = [(analysis, output_dir) for analysis in sorted(output_dir.glob("group/*"))]
+        beside = model.folder.parent
+        for analysis, root in [*own, (beside, beside.parent.parent)]:
+            if not is_from(model, analysis):
+                continue
             with suppress(OSError, ValueError, KeyError):
-                if read_json(analysis / FOLDER / RECORD)["Checksum"] == model.checksum:
-                    cohort = read_table(analysis / "cohort.tsv", text_columns("cohort"))
-                    people = cohort[cohort["included"]]
-                    if len(people) == model.scans:  # Else it was copied into another analysis
-                        return cls(people, root.resolve())
+                cohort = read_table(analysis / "cohort.tsv", text_columns("cohort"))
+                people = cohort[cohort["included"]]
+                if len(people) == model.scans:  # Else the model was copied into another analysis
+                    return cls(people, root.resolve())
         return None
 
     def runs(self, model: SavedModel, columns: list[str]) -> Mapping[str, list[Array]]:
@@ -146,10 +156,10 @@ def find_overlap(
     same_folder: bool,
     compute: Compute,
 ) -> Overlap:
-    """By the scans where they are at hand, and by ids only where more than the id agrees."""
+    """Match people by their scans where possible, and by id only if more than the id agrees."""
     trained = training.people.drop_duplicates("participant_id").set_index("participant_id")
-    persons = cohort.participants
-    shared = persons[persons.isin(trained.index)]
+    participants = cohort.participants
+    shared = participants[participants.isin(trained.index)]
     here = cohort.phenotypes.loc[shared.index]
     there = trained.loc[shared].set_axis(shared.index)
     first = next(iter(model.training.regions))
@@ -162,22 +172,25 @@ def find_overlap(
     if same_folder or _ids_agree(here, there):
         found = by_id
     else:
-        alike = ~shared.isin(list(runs)) & _alike(here, there, [*LEEWAY, "sex", "site"])
+        alike = ~shared.isin(list(runs)) & _alike(here, there, [*TOLERANCES, "sex", "site"])
         found = {person: person for person in shared[alike]}
-    if not runs or persons.isin(list(found)).all():
+    if not runs or participants.isin(list(found)).all():
         return Overlap(found, checked)
 
     pooled = [*series.series, *(pool(own, cohort.precomputed) for own in runs.values())]
     logs = Connectomes(pooled, compute=compute, precomputed=cohort.precomputed).log_correlations()
-    if _scans_agree(logs, persons, trained.loc[list(runs)]):
+    if _scans_agree(logs, participants, trained.loc[list(runs)]):
         found = by_id
     own = cohort.runs if series is cohort.atlases[0] else [[each] for each in series.series]
-    copies, resembles = _repeats(own, persons, runs, logs, cohort.precomputed)
+    copies, resembles = _repeats(own, participants, runs, logs, cohort.precomputed)
     return Overlap(copies | found, checked, resembles)
 
 
 def recalls_people(model: SavedModel, people: Connectomes, target: Target, groups: Array) -> bool:
-    """From the pooled series in the model's first atlas. Version 1 knows its scans by itself."""
+    """Whether `recall_p` is significant. `people` are in the model's first atlas and its order.
+
+    A model of format 1 flags its training scans itself.
+    """
     fitted = model.parts.fitted
     level = RECALL_P_IF_SHOWN if model.shown else RECALL_P
     if not isinstance(fitted, FittedPlus):
@@ -188,32 +201,32 @@ def recalls_people(model: SavedModel, people: Connectomes, target: Target, group
 def recall_p(fitted: FittedPlus, people: Connectomes, target: Target, families: int) -> float:
     """Test whether the model does best on those who seem to be part of its training statistics.
 
-    This is membership inference (Homer et al. 2008). Someone of training has pulled each
-    connection's mean and variance towards their own, whatever their outcome. They have also pulled
-    its weight, so their score is extreme and right. A true effect makes scores right too, but has
-    no part in the first pull. So among new people, the two are uncorrelated.
+    This is membership inference (Homer et al. 2008). A member of the training set influences each
+    connection's mean and variance, whatever their outcome. They also influence its weight, so their
+    score is extreme and right. A true effect makes scores right too, but is unrelated to the first
+    influence. So among new people the two are uncorrelated, and this is that correlation's p.
     """
     if families < FEWEST_PEOPLE:
         return np.nan
     series = people.series
     blocks = np.array_split(np.arange(len(series)), 1 + len(series) // PEOPLE_AT_ONCE)
-    pulls = np.concat(
-        [_pulls(fitted, replace(people, series=[series[n] for n in rows])) for rows in blocks]
+    influences = np.concat(
+        [_influences(fitted, replace(people, series=[series[n] for n in rows])) for rows in blocks]
     )
     truth = target.columns - target.columns.mean(axis=0)
-    pulls -= truth @ np.linalg.lstsq(truth, pulls)[0]
-    on_statistics = pulls[:, 0]
-    on_weights = np.vecdot(pulls[:, 1:], truth)
+    influences -= truth @ np.linalg.lstsq(truth, influences)[0]
+    on_statistics = influences[:, 0]
+    on_weights = np.vecdot(influences[:, 1:], truth)
     r = np.vecdot(*unit(np.array([on_statistics, on_weights - on_weights.mean()])))
     return float(stats.norm.sf(r * np.sqrt(families)))
 
 
-def _pulls(fitted: FittedPlus, people: Connectomes) -> Array:
-    """(person, 1 + column): each one's share in the means and variances, then in the weights."""
+def _influences(fitted: FittedPlus, people: Connectomes) -> Array:
+    """(person, 1 + column): the influence on the means and variances, then on the weights."""
     series = people.series
     views = people.views(fitted.encoder.ordered)
     unknown = pd.DataFrame(np.nan, range(len(series)), list({term.name for term in fitted.terms}))
-    pulls = np.zeros((len(series), 1 + fitted.shifts.shape[1]))
+    influences = np.zeros((len(series), 1 + fitted.shifts.shape[1]))
     for part, weights in zip(fitted.encoder.parts, fitted.weights, strict=True):
         if part.atlas or part.view not in OF_EDGES:
             continue
@@ -226,8 +239,8 @@ def _pulls(fitted: FittedPlus, people: Connectomes) -> Array:
         # That one person or cohort varies more in every connection says nothing.
         squares -= squares.mean(axis=1, keepdims=True)
         shares[:, :1] += _shares(squares, (excess - excess.mean())[:, None])
-        pulls += shares
-    return pulls
+        influences += shares
+    return influences
 
 
 def _shares(rows: Array, sums: Array) -> Array:
@@ -242,7 +255,7 @@ def _shares(rows: Array, sums: Array) -> Array:
 
 
 def refuse_training_mean(model: SavedModel, pairs: Array) -> None:
-    """From this cohort's (person, pair) connectivity. It needs nothing but the model.
+    """Refuse a cohort whose mean (person, pair) connectivity is the model's training mean.
 
     The means of two sets of different people differ by their sampling errors at least. Means that
     are far closer than that are of mostly the same people.
@@ -272,7 +285,7 @@ def _ids_agree(here: pd.DataFrame, there: pd.DataFrame) -> bool:
         here = here.assign(age=here["age"] - (here["age"] - there["age"]).median())
     alike = _alike(here, there, ["age", "sex", "site"])[known]
     # Among students, everyone is of about one age.
-    return len(alike) > 1 and there["age"].std() > 2 * LEEWAY["age"] and alike.mean() >= MOSTLY
+    return len(alike) > 1 and there["age"].std() > 2 * TOLERANCES["age"] and alike.mean() >= MOSTLY
 
 
 def _alike(here: pd.DataFrame, there: pd.DataFrame, names: list[str]) -> pd.Series:
@@ -281,30 +294,32 @@ def _alike(here: pd.DataFrame, there: pd.DataFrame, names: list[str]) -> pd.Seri
     for name in here.columns.intersection(there.columns).intersection(names):
         one = here[name]
         other = there[name]
-        same = (one - other).abs() <= LEEWAY[name] if name in LEEWAY else one == other
+        same = (one - other).abs() <= TOLERANCES[name] if name in TOLERANCES else one == other
         alike &= same | one.isna() | other.isna()
     return alike
 
 
-def _scans_agree(logs: Array, persons: pd.Series, trained: pd.DataFrame) -> bool:
+def _scans_agree(logs: Array, participants: pd.Series, trained: pd.DataFrame) -> bool:
     """Whether scans under equal ids are of one person: a binomial test of identification.
 
-    `logs` has the rows of `persons` and then those of `trained`. Two studies may both number their
-    patients or their first site first, so a scan must be more like the one with its id than like
-    rivals of the same outcome and site, with the nearest ids.
+    `logs` has the rows of `participants` and then those of `trained`. Two studies may both number
+    their patients or their first site first, so a scan must be more like the one with its id than
+    like rivals of the same outcome and site, with the nearest ids.
     """
-    rows = np.flatnonzero(persons.isin(trained.index) & ~persons.duplicated())
+    rows = np.flatnonzero(participants.isin(trained.index) & ~participants.duplicated())
     count = min(RIVALS, len(trained) // 4)
     if not len(rows) or not count:
         return False
-    centred = np.concat([each - mean_of_present(each) for each in np.split(logs, [len(persons)])])
-    cosines = similarity(centred, [[row] for row in range(len(logs))])[:, len(persons) :]
+    centred = np.concat(
+        [each - mean_of_present(each) for each in np.split(logs, [len(participants)])]
+    )
+    cosines = similarity(centred, [[row] for row in range(len(logs))])[:, len(participants) :]
     known = trained.reindex(columns=["truth", "site"])
     outcomes = known["truth"].factorize(sort=True)[0]
     sites = known["site"].factorize()[0]
     places = np.arange(len(trained))
     hits = 0
-    for row, own in zip(rows, trained.index.get_indexer(persons.iloc[rows]), strict=True):
+    for row, own in zip(rows, trained.index.get_indexer(participants.iloc[rows]), strict=True):
         unlike = abs(places - own), sites != sites[own], abs(outcomes - outcomes[own])
         rivals = np.lexsort(unlike)[1 : count + 1]
         hits += cosines[row, own] > cosines[row, rivals].max()
@@ -315,7 +330,7 @@ def _scans_agree(logs: Array, persons: pd.Series, trained: pd.DataFrame) -> bool
 
 def _repeats(
     runs: list[list[Array]],
-    persons: pd.Series,
+    participants: pd.Series,
     trained: Mapping[str, list[Array]],
     logs: Array,
     precomputed: bool,
@@ -324,9 +339,9 @@ def _repeats(
 
     Strangers can look alike, so it takes the same scan, or the same looks and the same id.
     """
-    ids = [*persons, *trained]
+    ids = [*participants, *trained]
     count = len(runs)
-    people = np.r_[persons.factorize()[0], count + np.arange(len(trained))]
+    people = np.r_[participants.factorize()[0], count + np.arange(len(trained))]
     repeats = find_repeats([*runs, *trained.values()], logs, people, people >= count, precomputed)
     certain: dict[str, str] = {}
     suspected: dict[str, str] = {}

@@ -24,7 +24,6 @@ from bids_ecgcn.models.adjustment import DEMOGRAPHICS, MIN_MEMBERS, Term
 from bids_ecgcn.models.gcn import DEFAULT_TERMS
 from bids_ecgcn.models.plus.training import NEIGHBOURS_BY
 from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
-from bids_ecgcn.settings.model import AdjustmentSettings
 
 _FAMILY = re.compile(
     r"(rel)?(fam|family|families|familial|pedigree|sibship|household|twinpair|pair)"
@@ -47,15 +46,19 @@ def _standard_name(name: str) -> str:
 
 
 def categories(table: pd.DataFrame, name: str | None) -> pd.Series | None:
-    if name and name == table.index.name:
+    """A column of labels, which may be the ids themselves; None without a name."""
+    if not name:
+        return None
+    if name == table.index.name:
         return table.index.to_series()
-    return column(table, name, categorical=True) if name else None
+    return column(table, name, categorical=True)
 
 
 def warn_of_odd_sexes(table: pd.DataFrame) -> None:
     # A column that is absent needs no warning, and one that is unreadable is refused where used.
     with suppress(InputError):
-        if len(odd := odd_sexes(column(table, "sex"))):
+        odd = odd_sexes(column(table, "sex"))
+        if len(odd):
             log.warning(
                 "In column %s, these count as a sex of their own: %s. If that is a typing slip, "
                 "write F, M, O or n/a.",
@@ -65,7 +68,7 @@ def warn_of_odd_sexes(table: pd.DataFrame) -> None:
 
 
 def families(table: pd.DataFrame, keep_together: str | None) -> dict[str, pd.Series]:
-    """The columns whose values are never split up: that one, and any plainly named for families.
+    """The columns of family ids: that of --keep-together, and any with a name like `family_id`.
 
     Those whose family is `NA`, `none` or the like are not related to each other.
     """
@@ -102,7 +105,7 @@ def encoder_of(cohort: Cohort, settings: CohortSettings, withheld: str) -> Pheno
 
 
 def recorded_facts(cohort: Cohort) -> pd.DataFrame:
-    """(row, fact): what the sidecars and the series say. A protocol that all share is no fact."""
+    """(row, fact): what the sidecars and the series say. A protocol that all share is omitted."""
     recorded = cohort.recorded.assign(**series_facts(cohort.series, cohort.precomputed))
     if "protocol" in recorded and recorded["protocol"].nunique() < 2:
         return recorded.drop(columns="protocol")
@@ -127,45 +130,54 @@ def _asked_for(settings: CohortSettings) -> dict[str, str]:
     return {_standard_name(name): name for name in settings.phenotypes if name.lower() != "none"}
 
 
+def refuse_leakage(cohort: Cohort, target: Target, settings: CohortSettings) -> None:
+    """Refuse any column that an option gives to the models, if it reveals the target."""
+    phenotypes = cohort.phenotypes
+    if settings.harmonize:
+        check_sites(phenotypes[settings.harmonize], target)
+    _refuse_revealing("--phenotypes", phenotypes[list(_asked_for(settings))], target)
+    _refuse_revealing("--covariates", phenotypes[list(settings.covariates)], target)
+    if cohort.features:
+        measures = pd.DataFrame(cohort.features.values, cohort.index, list(cohort.features.columns))
+        _refuse_revealing("--features", measures.astype(float), target)
+
+
 def graph_terms(
     phenotypes: pd.DataFrame, target: Target, settings: CohortSettings
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The terms of the paper's graph and of the default model's: those asked for, or the usual.
+    """The phenotypes of the paper's population graph, and those of the default model's.
 
-    A column that gives the target away never is one.
+    They are those of --phenotypes, or else the usual ones that do not reveal the target.
     """
-    asked = tuple(_asked_for(settings))
-    if settings.harmonize:
-        check_sites(phenotypes[settings.harmonize])
-        refuse_giveaways("--harmonize", phenotypes[[settings.harmonize]], target)
-    refuse_giveaways("--phenotypes", phenotypes[list(asked)], target)
-    refuse_giveaways("--covariates", phenotypes[list(settings.covariates)], target)
     if settings.phenotypes:
+        asked = tuple(_asked_for(settings))
         return asked, asked
     usual = [
         name
         for name in DEMOGRAPHICS
         if name in phenotypes and name in DEFAULT_TERMS + NEIGHBOURS_BY
     ]
-    if telling := [name for name in usual if divides(phenotypes[name], target)]:
+    revealing = [name for name in usual if divides(phenotypes[name], target)]
+    if revealing:
         log.warning(
             "The population graph does not use %s: the values, or who has one, would hand "
             "held-out people's %s to the model.",
-            listing(telling),
+            listing(revealing),
             target.column,
         )
-    harmless = [name for name in usual if name not in telling]
-    return tuple(n for n in harmless if n in DEFAULT_TERMS), tuple(
-        n for n in harmless if n in NEIGHBOURS_BY
-    )
+    harmless = [name for name in usual if name not in revealing]
+    terms = tuple(name for name in harmless if name in DEFAULT_TERMS)
+    neighbours_by = tuple(name for name in harmless if name in NEIGHBOURS_BY)
+    return terms, neighbours_by
 
 
 def check_gamma(terms: Sequence[str], settings: TrainingSettings) -> None:
-    if unused := set(settings.gaps) - {"age", *(term.casefold() for term in terms)}:
+    unused = set(settings.gaps) - {"age", *(term.casefold() for term in terms)}
+    if unused:
         raise InputError(f"--gamma names {listing(sorted(unused))}, which --phenotypes does not.")
 
 
-def refuse_giveaways(option: str, named: pd.DataFrame, target: Target) -> None:
+def _refuse_revealing(option: str, named: pd.DataFrame, target: Target) -> None:
     for name, values in named.items():
         if divides(values, target):
             raise InputError(
@@ -201,7 +213,8 @@ def own_measures(table: pd.DataFrame, names: Iterable[str]) -> Block:
     return Block.of_measures(measures)
 
 
-def check_sites(sites: pd.Series) -> None:
+def check_sites(sites: pd.Series, target: Target) -> None:
+    """Refuse a column that --harmonize cannot use, or that reveals the target."""
     counts = sites.value_counts()
     large = counts[counts >= MIN_MEMBERS]
     if len(large) < 2 or large.sum() < len(sites) / 2:
@@ -210,14 +223,12 @@ def check_sites(sites: pd.Series) -> None:
             f"values, such as sites, with at least {MIN_MEMBERS} people each. For a number such as "
             "age, use --covariates."
         )
+    _refuse_revealing("--harmonize", sites.to_frame(), target)
 
 
-def check_harmonizable(
-    phenotypes: pd.DataFrame, folds: Sequence[Fold], settings: AdjustmentSettings
-) -> None:
-    name = settings.harmonize
-    if name and not any(Term.of_categories(phenotypes[name].iloc[fold.train]) for fold in folds):
+def check_harmonizable(sites: pd.Series, folds: Sequence[Fold]) -> None:
+    if not any(Term.of_categories(sites.iloc[fold.train]) for fold in folds):
         raise InputError(
-            f"--harmonize {name} would do nothing: no fold trains on two of its values. "
+            f"--harmonize {sites.name} would do nothing: no fold trains on two of its values. "
             "Drop it, or choose other folds."
         )

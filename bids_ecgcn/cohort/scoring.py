@@ -8,6 +8,7 @@ way than the training data.
 A participant job imports this, so it must not import torch, scikit-learn or scipy.stats.
 """
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ _EXCLUSION_RULES = ("max_mean_fd", "min_seconds", "min_regions", "min_dof")
 # These are recorded with a cohort's settings, but have checks of their own.
 _CHECKED_APART = ("input_processing", "input_matrix", "other_atlases")
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class InputSchema:
@@ -69,6 +72,14 @@ class InputSchema:
             with suppress(InputError):  # Unless the model takes it, it serves only a flag.
                 columns["mean_fd"] = number_column(table, "mean_fd")
         return pd.DataFrame(columns | dict(self.encoder.stated(table)), table.index)
+
+    def read(self, table: pd.DataFrame) -> pd.DataFrame:
+        """As `stated`, with a warning if sites count as new though training had their codes."""
+        stated = self.stated(table)
+        note = self.encoder.note_on_sites(stated)
+        if note:
+            log.warning("%s", note)
+        return stated
 
     def measures(self, stated: pd.DataFrame) -> Block | None:
         return Block.of_measures(stated[list(self.features)]) if self.features else None
@@ -189,6 +200,7 @@ def _fingerprint(settings: Mapping[str, Any], atlas: str) -> dict[str, str]:
 
 
 def check_settings(trained: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    """Refuse participant-level settings that would change the series from those of training."""
     differing = [key for key in trained if key in asked and trained[key] != asked[key]]
     differing = [key for key in differing if key not in _EXCLUSION_RULES]
     if "atlas" in differing:
@@ -202,14 +214,16 @@ def check_settings(trained: Mapping[str, Any], asked: Mapping[str, Any]) -> None
 
 
 def check_kind(model: SavedModel, run: str, matrix: str | None) -> None:
-    """A model of series has views that a matrix lacks, and the two differ in the others."""
+    """Refuse matrices for a model of series, and the reverse. Their features differ."""
     if bool(matrix) != ("input_matrix" in model.training.settings):
         own, other = ("a matrix", "series") if matrix else ("a series", "correlation matrices")
         raise InputError(f"{run} is {own}, but --model was trained on {other}; give {other}.")
 
 
 def positions(regions: Sequence[str], names: Sequence[str], run: str, known: bool) -> Array:
-    if odd := sorted(set(names) ^ set(regions)):
+    """The position in `names` of each of the model's `regions`. Other regions are refused."""
+    odd = sorted(set(names) ^ set(regions))
+    if odd:
         raise InputError(
             f"{run} and --model have different regions: only one of them has {listing(odd)}. "
             "Use the model's atlas, with n/a for a missing region."
@@ -221,7 +235,7 @@ def positions(regions: Sequence[str], names: Sequence[str], run: str, known: boo
 
 
 def check_atlases(model: SavedModel, given: Collection[str]) -> None:
-    """Another first atlas is among the differences that `check_settings` names."""
+    """Refuse the lack of any further atlas of the model. `check_settings` checks the first."""
     names = list(model.training.regions)
     if set(names[1:]) - set(given):
         raise InputError(f"--model was trained on several atlases; give --atlas {' '.join(names)}.")
@@ -246,8 +260,13 @@ def _is_training_data_set(model: SavedModel, input_dir: Path, output_dir: Path) 
 
 
 def _trained_in(model: SavedModel, output_dir: Path) -> bool:
-    for path in output_dir.glob(f"group/*/{FOLDER}/{RECORD}"):
-        with suppress(OSError, ValueError, KeyError):
-            if read_json(path)["Checksum"] == model.checksum:
-                return (path.parents[1] / "cohort.tsv").exists()
-    return False
+    return any(is_from(model, analysis) for analysis in output_dir.glob("group/*"))
+
+
+def is_from(model: SavedModel, analysis: Path) -> bool:
+    """Whether the folder of an analysis holds this very model, and the table of its cohort."""
+    try:
+        checksum = read_json(analysis / FOLDER / RECORD)["Checksum"]
+    except (OSError, ValueError, KeyError):
+        return False
+    return checksum == model.checksum and (analysis / "cohort.tsv").exists()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.data import Array, Scan
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.pieces import pieces
 
@@ -122,6 +122,10 @@ def pool(runs: Sequence[Array], precomputed: bool = False) -> Array:
     gap = np.full((1, len(present)), np.nan)
     pieces = [piece for part in parts for piece in (gap, part * amplitudes)]
     return np.concatenate(pieces[1:], dtype="f4")
+
+
+def pool_scans(scans: Sequence[Scan]) -> Array:
+    return pool([scan.series for scan in scans], scans[0].precomputed)
 
 
 def compact(series: Array) -> tuple[Array, Array]:

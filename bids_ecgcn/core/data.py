@@ -53,6 +53,13 @@ class Atlas:
         """The headers of the series, which no table of names can change."""
         return self.regions[COLUMN if COLUMN in self.regions else "name"].tolist()
 
+    @property
+    def distances(self) -> Array:
+        """(pair,): how far apart each two regions are, in mm; NaN without coordinates."""
+        centres = self.regions.reindex(columns=["x", "y", "z"]).to_numpy(float)
+        sources, targets = Edges(len(centres), directed=False).cells
+        return np.linalg.norm(centres[sources] - centres[targets], axis=1)
+
     def in_order(self, columns: Sequence[str]) -> Self | None:
         """The same regions in the order of those headers, or None if they are others."""
         if len(columns) != len(self.regions) or set(columns) != set(self.columns):
@@ -77,7 +84,7 @@ class Scan:
     gaps_known: bool = True
     censored_volumes: int | None = None
     degrees_of_freedom: int | None = None
-    scanner: str = ""  # What the sidecars say of it, as one text
+    scanner: str = ""  # The sidecars' description of the scanner, as one text
     precomputed: bool = False  # Whether `series` is a (region, region) correlation matrix instead
 
     @property
@@ -138,13 +145,13 @@ def _places(edges: Edges) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """One description of everyone as a table: a measure in an atlas, or the user's own columns."""
+    """A feature matrix: one measure in one atlas, or the user's own columns."""
 
     kind: str
     values: Array  # (subject, feature), as `empty_table` makes it; NaN where missing
     atlas: Atlas | None = None
-    edges: Edges = Edges(0, directed=False)  # Which connection each feature is
-    columns: tuple[str, ...] = ()  # The names of features that are no connections
+    edges: Edges = Edges(0, directed=False)  # The connection of each feature
+    columns: tuple[str, ...] = ()  # The features' names, if they are not connections
 
     @classmethod
     def of_measures(cls, measures: pd.DataFrame) -> Self:
@@ -175,7 +182,7 @@ class AtlasSeries:
 
 
 class Visit(NamedTuple):
-    """Whose a row of a cohort is, and which session if sessions are analysed separately."""
+    """The participant of a cohort's row, and its session if sessions are analysed separately."""
 
     participant: str  # As in `sub-01`
     session: str = ""  # The label, without `ses-`
@@ -205,7 +212,7 @@ class LeftOut(NamedTuple):
 
 @dataclass(frozen=True)
 class Kinship:
-    """What the families of a cohort rest on."""
+    """The evidence by which a cohort's rows were joined into families."""
 
     columns: tuple[str, ...] = ()  # The table's columns of family ids
     twins: Mapping[str, list[str]] = field(default_factory=dict)  # By id: ids with a matching scan

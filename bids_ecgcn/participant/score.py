@@ -22,7 +22,7 @@ from bids_ecgcn.cohort.scoring import (
     positions,
 )
 from bids_ecgcn.connectivity.measures import Connectomes
-from bids_ecgcn.connectivity.series import blank_missing, pool
+from bids_ecgcn.connectivity.series import blank_missing, pool_scans
 from bids_ecgcn.core.data import Array, Edges, Scan, take_regions
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.runs import Run
@@ -87,10 +87,7 @@ class Predictor:
         lacking = lacking_columns(model, table, OF_SCANS)
         if lacking:
             log.warning("%s", lacking)
-        stated = schema.stated(table)
-        note = model.parts.phenotypes.note_on_sites(stated)
-        if note:
-            log.warning("%s", note)
+        stated = schema.read(table)
         return cls(model, stated, call.strategy, lacking, unreadable)
 
     def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
@@ -107,7 +104,7 @@ class Predictor:
         scans = [[self._scan(output_dir, r) for r in own] for own in by_atlas]
         for run, scan in zip(first, scans[0], strict=True):
             self._write_ec(output_dir, run, scan.series, facts)
-        series = [[pool([scan.series for scan in own], own[0].precomputed)] for own in scans]
+        series = [[pool_scans(own)] for own in scans]
         stated = self.stated.reindex([subject])
         person = new_inputs(InputSchema.of(model), series, stated, [scans[0]])
         fitted = model.parts.fitted

@@ -97,7 +97,7 @@ def test_five_sites_are_one_variant(new_study):
     assert found["mean"].tolist() == [plain["auc"]]
 
 
-def with_first_fold_thinned(study, settings):
+def with_first_fold_thinned(study):
     fold = folds.thinned(study.folds[0], 0.5, study.target, study.inputs.groups)
     yield Variant(VariantKind.LEARNING_CURVE, "half", study.inputs, [fold])
 
@@ -115,11 +115,11 @@ def test_the_learning_curve_sees_nothing_of_those_it_takes_out(model, monkeypatc
         cohort = Cohort.from_arrays(atlases, table, np.arange(140))
         models = models_named([model])
         study = PredictionStudy.of(cohort, TwoGroups(labels), models, settings, Compute())
-        found = robustness.Robustness.run(Analysis.run(study, 0, 0), settings, {}).table
+        found = robustness.Robustness.run(Analysis.run(study, 0), {}).table
         return study, found.query("metric == 'brier'")["mean"].tolist()
 
     study, (primary, half) = analysed()
-    (fold,) = next(with_first_fold_thinned(study, settings)).folds
+    (fold,) = next(with_first_fold_thinned(study)).folds
     others = planted(140, regions=5, volumes=40, effect=5, seed=1)[0]
     for row in np.setdiff1d(study.folds[0].train, fold.train):
         series[row] = others[row]
