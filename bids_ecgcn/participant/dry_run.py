@@ -22,12 +22,13 @@ log = logging.getLogger(__name__)
 
 
 def show_plan(input_dir: Path, plan: ParticipantPlan) -> None:
+    """Log a line for each run, then totals of the sources, TRs and labels."""
     call = plan.call
     atlases = plan.atlases
     if plan.predictor:
         log.info("Model: %s, for %s.", plan.predictor.model.name, plan.predictor.model.target.kind)
     ready = []
-    troubled = 0
+    failing = 0
     kept = 0
     for job in plan.jobs:
         if not job.runs:
@@ -45,14 +46,14 @@ def show_plan(input_dir: Path, plan: ParticipantPlan) -> None:
                     kept += 1
                     log.info("%s: would be kept as finished, though inputs are absent.", run.name)
                 else:
-                    troubled += 1
+                    failing += 1
                     log.info("%s: would fail. %s", run.name, error)
             else:
                 ready.append((source, f"{seconds:g} s" if seconds else "unknown"))
                 name = f"{run.name}_atlas-{run.atlas}" if len(atlases) > 1 else run.name
                 log.info("%s: %s, TR %s%s", name, *ready[-1], length)
     also_kept = f"{kept} kept, " if kept else ""
-    counts = f"{len(ready)} ready, {also_kept}{troubled} would fail"
+    counts = f"{len(ready)} ready, {also_kept}{failing} would fail"
     log.info("Subjects: %d. Runs: %s.", len(plan.jobs), counts)
     log.info("Read from: %s.", _tally(source for source, _ in ready))
     if len(call.settings.strategies) > 1:
@@ -103,9 +104,10 @@ def _describe(run: Run, call: ParticipantCall) -> tuple[str, float | None, str]:
 def _labels(input_dir: Path, settings: ParticipantSettings, subjects: dict[str, set[str]]) -> str:
     """The participant level needs no labels, so what is wrong with them is only reported."""
     try:
-        file = settings.participants_file
-        named = settings.key_columns
-        diagnoses = read_outcomes(read_participants(input_dir, file, subjects, named))
+        table = read_participants(
+            input_dir, settings.participants_file, subjects, settings.key_columns
+        )
+        diagnoses = read_outcomes(table)
     except InputError as error:
         return str(error)
     labels = (diagnoses.labels[s] if s in diagnoses.values else "no label" for s in subjects)

@@ -157,6 +157,7 @@ def _find_subjects(
 
 
 def _has_images(subjects: Sequence[Subject], settings: ParticipantSettings) -> bool:
+    """Whether any selected run is an image. If none is, the options for images are refused."""
     runs = [run for subject in subjects for run in subject.selected]
     if any(run.images for run in runs):
         return True
@@ -169,6 +170,7 @@ def _has_images(subjects: Sequence[Subject], settings: ParticipantSettings) -> b
 
 
 def _job(call: ParticipantCall, chooser: Chooser, subject: Subject) -> SubjectJob:
+    """Choose a subject's runs, and the earlier results that the call withdraws."""
     receipts = read_receipts(call.output_dir, subject.name)
     listed = [each.current for each in receipts if each.current]
     finished = [each.result for each in receipts if each.result and not each.result.strategy]
@@ -252,6 +254,7 @@ def _with_models_strategy(settings: ParticipantSettings, output_dir: Path) -> Pa
 
 
 def _check_runs(call: ParticipantCall, jobs: Sequence[SubjectJob]) -> None:
+    """Refuse labels or a filter that match nothing, and a call that selects no run."""
     known = [entities for job in jobs for entities in job.entities]
     if known:
         check_labels(call.settings, known)
@@ -266,19 +269,13 @@ def _file_entities(
 ) -> Iterator[Mapping[str, str]]:
     """The entities of this call's files, then everyone's: one filter file serves all jobs."""
     own = {job.subject.name: job.subject for job in jobs}
-
-    def of(subject: Subject) -> Iterator[Mapping[str, str]]:
+    for name in dict.fromkeys([*own, *call.dataset.subjects()]):
+        subject = own.get(name) or find_subject(call.dataset, name, Selection())
         for file in (file for run in subject.found for file in run.files):
             yield {"space": space_of(file), **file.named}
-        for record in last_results(call.output_dir, subject.name):
-            file = parse(Path((record.quality.source_files or [""])[0]))
+        for record in last_results(call.output_dir, name):
+            file = parse(record.source)
             yield {"space": space_of(file), **file.named, **record.entities}
-
-    for subject in own.values():
-        yield from of(subject)
-    for name in call.dataset.subjects():
-        if name not in own:
-            yield from of(find_subject(call.dataset, name, Selection()))
 
 
 def _check_each_atlas(call: ParticipantCall, runs: Sequence[Run]) -> None:
@@ -420,6 +417,7 @@ def _warn_of_strays(dataset: Dataset, output_dir: Path) -> None:
 def _check_input(
     dataset: Dataset, subjects: Sequence[Subject], settings: ParticipantSettings, output_dir: Path
 ) -> None:
+    """Refuse an input in which no data were found, with advice on its layout."""
     found = [run for subject in subjects for run in subject.found]
     if any(run.images for run in found):
         _check_for_images(dataset, settings)
@@ -516,6 +514,7 @@ def finished_atlases(
 
 
 def _columns(call: ParticipantCall, run: Run) -> list[str]:
+    """A parcellated run's region names, from its input or else its output. Empty if unreadable."""
     finished = result_as_asked(call, run) if run.problem else None
     if finished and finished.parcellated:
         return _written_columns(call.output_dir, finished)

@@ -8,7 +8,6 @@ each atlas and strategy. A run that fails is recorded as failed, and stops no ot
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +21,6 @@ from bids_ecgcn.inputs.bids.discovery import CIFTI, Dataset
 from bids_ecgcn.inputs.bids.names import Selection
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.processing import processing_of, scanner_of
-from bids_ecgcn.inputs.readers.confounds import ConfoundRegressors
 from bids_ecgcn.inputs.readers.images import SharedImage
 from bids_ecgcn.inputs.sources import Sameness, compare, file_digest
 from bids_ecgcn.participant.series import (
@@ -177,7 +175,6 @@ def process_file(
 ) -> list[RunRecord]:
     """Make the results that are not `kept`. `runs` is one run under each atlas, all of one file."""
     made = []
-    read_confounds = cache(ConfoundRegressors.read)
     for run, image in zip(runs, _image_sources(call, runs), strict=True):
         source: MeansSource | None = image
         for own in call.under_each_strategy():
@@ -189,8 +186,7 @@ def process_file(
             if source is None and record.status is Status.FAILED and not record.strategy:
                 break  # Without data or a result, every further strategy would fail alike.
             if StoredSource.can_serve(record):
-                root = call.dataset.root
-                source = StoredSource(record, call.output_dir, root, image, read_confounds)
+                source = StoredSource(record, call.output_dir, call.dataset.root, image)
     return made
 
 

@@ -5,7 +5,6 @@ An image is parcellated first. Its regional means are then censored, filtered an
 the QC file that an earlier strategy stored. Parcellated input is only checked (`from_table`).
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -86,7 +85,6 @@ class StoredSource:
     output_dir: Path
     input_root: Path
     image: ImageSource | None  # For what the stored means cannot give
-    read_confounds: Callable[..., ConfoundRegressors]  # Cached among a run's atlases
 
     @staticmethod
     def can_serve(record: RunRecord) -> bool:
@@ -120,9 +118,10 @@ class StoredSource:
                 f"{own['.tsv'].name} is gone, and another strategy needs it; restore it. The "
                 "images are not needed."
             )
-        return self.read_confounds(own[".tsv"], self.volumes, own.get(".json"))
+        return ConfoundRegressors.read(own[".tsv"], self.volumes, own.get(".json"))
 
     def means(self, kept: Array, raw: bool) -> Means:
+        """The stored means if they serve, or else the image's. `raw` means need every volume."""
         arrays = self._arrays
         if "raw" in arrays and (not raw or arrays["of_all_volumes"].all()):
             facts = {name: getattr(self.record.quality, name) for name in _OF_MEANS}
@@ -196,8 +195,9 @@ def from_images(source: MeansSource, settings: ImageSettings, found: Measurement
     dummies = confounds.unsteady() if settings.dummy_scans == "auto" else int(settings.dummy_scans)
     kept = keep(dummies)
     means = source.means(kept, raw)
-    if means.empty(kept).any():
-        found.empty = means.empty(kept)
+    empty = means.empty(kept)
+    if empty.any():
+        found.empty = empty
         kept = keep(dummies)
         means = source.means(kept, raw)  # Which voxels are usable depends on `kept`.
     _note_means(means, found)  # Now, since other strategies need them even if this one excludes it.
@@ -217,6 +217,7 @@ def from_images(source: MeansSource, settings: ImageSettings, found: Measurement
 
 
 def _note_means(means: Means, found: Measurements) -> None:
+    """Keep the raw means and their coverage for the QC file and the sidecar."""
     found.quality = replace(found.quality, **means.quality)
     found.coverage = dict(zip(found.names, means.coverage.round(4).tolist(), strict=True))
     found.arrays |= {**means.pictures, "raw": means.series, "coverage": means.coverage}

@@ -96,6 +96,11 @@ class RunRecord:
         return RunKey(self.name, self.atlas, self.strategy)
 
     @property
+    def source(self) -> Path:
+        """Its data file, relative to the input. Empty for a run that failed."""
+        return Path((self.quality.source_files or [""])[0])
+
+    @property
     def parcellated(self) -> bool:
         return self.settings.get("input") == "parcellated"
 

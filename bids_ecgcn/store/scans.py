@@ -221,8 +221,7 @@ def _selected(
 
     def everyones_runs() -> Iterator[Mapping[str, str]]:
         for run in records:
-            source = Path((run.quality.source_files or [""])[0])
-            yield {**written_entities(source.name), **run.entities}
+            yield {**written_entities(run.source.name), **run.entities}
         for subject in set(subjects_in(output_dir)) - statuses.keys():
             yield from (run.entities for run in read_status(output_dir, subject).runs)
 
