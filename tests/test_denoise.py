@@ -104,8 +104,6 @@ def test_cosines_multiply_as_the_dct_does(length, columns, seed):
     cosines = denoise.Cosines(times, orders + 1, length)
     matrix = idct(np.eye(length), axis=0, norm="ortho")[np.ix_(times, orders + 1)]
     series, amplitudes = noise(len(times), columns), noise(len(orders), columns)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(denoise, "BLOCK_VALUES", 100)
-        np.testing.assert_allclose(cosines.matrix(), matrix, atol=1e-12)
-        np.testing.assert_allclose(cosines.amplitudes(series), matrix.T @ series, atol=1e-12)
-        np.testing.assert_allclose(cosines.series(amplitudes), matrix @ amplitudes, atol=1e-12)
+    np.testing.assert_allclose(cosines.matrix(), matrix, atol=1e-12)
+    np.testing.assert_allclose(cosines.amplitudes(series), matrix.T @ series, atol=1e-12)
+    np.testing.assert_allclose(cosines.series(amplitudes), matrix @ amplitudes, atol=1e-12)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.fft import dct, idct
 
 from bids_ecgcn.core.data import Array
 
@@ -17,7 +18,6 @@ from bids_ecgcn.core.data import Array
 # estimated, and counts as no degree of freedom.
 MIN_OBSERVED_ENERGY = 0.05
 RANK_TOLERANCE = 1e-7
-BLOCK_VALUES = 2**18
 # A leading volume is not in a steady state when it is this far above the run's median.
 BRIGHT_DEVIATIONS = 10
 BRIGHT_SHARE = 0.02
@@ -25,55 +25,36 @@ BRIGHT_SHARE = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Cosines:
-    """A (time, order) matrix of a run's discrete cosines, which multiplies by FFT.
-
-    scipy's DCT takes longer to import than a run takes to denoise.
-    """
+    """Some rows and columns of the orthonormal DCT-II basis, as a (time, order) matrix."""
 
     times: Array
     orders: Array
     length: int
 
     def matrix(self) -> Array:
-        waves = np.outer(self.times + 0.5, self.orders * (np.pi / self.length))
-        np.cos(waves, out=waves)
-        waves *= np.sqrt(2 / self.length)
-        return waves
+        angles = np.outer(self.times + 0.5, self.orders * (np.pi / self.length))
+        return np.sqrt(2 / self.length) * np.cos(angles)
 
     def amplitudes(self, series: Array) -> Array:
-        """`matrix().T @ series`."""
-        result = np.empty((len(self.orders), series.shape[1]))
-        phases = self._phases()
-        for block in self._blocks(series):
-            padded = np.zeros((series[:, block].shape[1], 2 * self.length))
-            padded[:, self.times] = series[:, block].T
-            result[:, block] = (np.fft.rfft(padded)[:, self.orders] * phases.conj()).real.T
-        return result
+        """`matrix().T @ series`, without forming the matrix."""
+        whole = np.zeros((self.length, series.shape[1]))
+        whole[self.times] = series
+        return dct(whole, axis=0, norm="ortho")[self.orders]
 
     def series(self, amplitudes: Array) -> Array:
-        """`matrix() @ amplitudes`."""
-        result = np.empty((len(self.times), amplitudes.shape[1]))
-        phases = self._phases()
-        for block in self._blocks(amplitudes):
-            spectra = np.zeros((amplitudes[:, block].shape[1], self.length + 1), complex)
-            spectra[:, self.orders] = amplitudes[:, block].T * (phases * self.length)
-            result[:, block] = np.fft.irfft(spectra)[:, self.times].T
-        return result
-
-    def _phases(self) -> Array:
-        return np.sqrt(2 / self.length) * np.exp(0.5j * np.pi * self.orders / self.length)
-
-    def _blocks(self, columns: Array) -> list[slice]:
-        size = max(1, BLOCK_VALUES // self.length)
-        return [slice(start, start + size) for start in range(0, columns.shape[1], size)]
+        """`matrix() @ amplitudes`, without forming the matrix."""
+        spectra = np.zeros((self.length, amplitudes.shape[1]))
+        spectra[self.orders] = amplitudes
+        return idct(spectra, axis=0, norm="ortho")[self.times]
 
 
 @dataclass(frozen=True, eq=False)
 class Passband:
-    """What the cosines span beside the drift, as a matrix B whose B @ B.T projects on it.
+    """An orthonormal basis B of the band's cosines at the kept volumes, with the drift removed.
 
-    The cosines are orthonormal over the whole run. Gaps and drift take `lost.T @ lost` from their
-    Gram matrix, so only those few directions need scaling, and B itself is never formed.
+    This is symmetric (Löwdin) orthogonalisation, B = C (C.T C)^(-1/2). The cosines are orthonormal
+    over the whole run, so with gaps and drift C.T C = I - `lost.T @ lost`. Only those few
+    directions need scaling, and B itself is never formed.
     """
 
     cosines: Cosines
