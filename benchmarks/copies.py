@@ -17,7 +17,7 @@ from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
 from bids_ecgcn.demo import SimulatedNetwork
-from bids_ecgcn.evaluation.copies import Match, find_copies, find_repeats
+from bids_ecgcn.evaluation.copies import Match, find_repeats
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.settings import GroupSettings
@@ -48,7 +48,7 @@ def logs_of(runs):
 
 def matches_in(series):
     runs = [[each] for each in series]
-    return find_copies(runs, logs_of(runs))
+    return find_repeats(runs, logs_of(runs)).matches
 
 
 @cache
@@ -63,14 +63,14 @@ def load(name, runs_apart=False):
 
 def among(name, rows):
     _, runs, logs = load(name)
-    return find_copies([runs[row] for row in rows], logs[rows])
+    return find_repeats([runs[row] for row in rows], logs[rows]).matches
 
 
 def whole_cohorts():
     for name in COHORTS:
         ids, runs, logs = load(name)
         start = time.process_time()
-        found = find_copies(runs, logs)
+        found = find_repeats(runs, logs).matches
         named = [f"{ids[m.first]}/{ids[m.second]} (same scan: {m.same_scan})" for m in found]
         print(f"{name}, {time.process_time() - start:.2f} s: {', '.join(named) or 'nobody'}")
 
@@ -79,7 +79,7 @@ def rescans():
     for name, apart in (("retest", False), ("hcp", False), ("hcp", True), ("eyes", False)):
         ids, runs, logs = load(name, True) if apart else load(name)
         true = {(a, b) for a, b in combinations(range(len(ids)), 2) if ids[a] == ids[b]}
-        found = {(match.first, match.second) for match in find_copies(runs, logs)}
+        found = {(match.first, match.second) for match in find_repeats(runs, logs).matches}
         print(f"{name}, {len(ids)} rows: {len(found & true)} of {len(true)} pairs;", end=" ")
         print(len(found - true), "false")
     firsts = np.arange(0, 74, 2)

@@ -17,10 +17,10 @@ from scipy.stats import t as student
 from bids_ecgcn.core.data import Array, Scan
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import write_matrix
-from bids_ecgcn.evaluation.folds import identical
+from bids_ecgcn.evaluation.copies import identical
 from bids_ecgcn.evaluation.memory import identifying_within_memory
 from bids_ecgcn.evaluation.metrics import wilson
-from bids_ecgcn.evaluation.repeats import Repeats, find_repeats
+from bids_ecgcn.evaluation.repeats import Repeats, divide_scans
 from bids_ecgcn.models.clips import Stretches
 from bids_ecgcn.models.identifiers import (
     HELD_BACK,
@@ -292,7 +292,7 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             "--analysis identify needs time series, but the input was ready-made correlation "
             "matrices. Give the participant level the series."
         )
-    repeats = find_repeats(outputs.scans, outputs.left_out, settings.train_session)
+    repeats = divide_scans(outputs.scans, outputs.left_out, settings.train_session)
     trial = Trial.of(repeats, settings.frames)
     chosen = methods(names, settings.neighbours, int(repeats.regions.sum()))
     _check_gaps(trial, chosen)
@@ -391,7 +391,7 @@ def _notes(trial: Trial) -> list[str]:
     """What a reader must know about these data to judge the figures."""
     repeats = trial.repeats
     notes = [f"{name} is not used: it {reason}" for name, reason in repeats.unused.items()]
-    for copies in identical([[scan.series] for scan in repeats.scans]):
+    for copies in identical([scan.series for scan in repeats.scans]):
         names = listing(repeats.scans[position].name for position in copies)
         notes.append(f"{names} hold the same values, so one is filed under the wrong person.")
     within = [person.id for person in repeats.people if not person.across_sessions]

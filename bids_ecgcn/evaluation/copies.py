@@ -95,13 +95,6 @@ class RepeatedPeople:
     look_alikes: list[Match]  # Further pairs, closest first. Many are one person, but not all.
 
 
-def find_copies(
-    runs: Sequence[Sequence[Array]], logs: Array, people: Array | None = None
-) -> list[Match]:
-    """The pairs of `find_repeats` that can be named."""
-    return find_repeats(runs, logs, people).matches
-
-
 def find_repeats(
     runs: Sequence[Sequence[Array]],
     logs: Array,
@@ -140,9 +133,9 @@ def find_repeats(
     return RepeatedPeople(sorted(matches), alike)
 
 
-def checksum(run: Array) -> bytes:
-    """Equal for two runs with the very same values."""
-    return hashlib.sha256(run[np.isfinite(run)].data).digest()
+def identical(runs: Sequence[Array]) -> list[list[int]]:
+    """The sets of runs that hold the very same values, by their positions."""
+    return [same for same in _members(_checksums(runs)) if len(same) > 1]
 
 
 def similarity(logs: Array, persons: list[list[int]]) -> Array:
@@ -170,6 +163,10 @@ def _of_subjects(pairs: Array, persons: list[list[int]]) -> list[Match]:
     return matches
 
 
+def _checksums(runs: Sequence[Array]) -> list[bytes]:
+    return [hashlib.sha256(run[np.isfinite(run)].data).digest() for run in runs]
+
+
 def _members(keys: Sequence[object]) -> list[list[int]]:
     """The positions of each distinct key."""
     members = defaultdict(list)
@@ -180,7 +177,7 @@ def _members(keys: Sequence[object]) -> list[list[int]]:
 
 def _copied_runs(runs: Sequence[Array], people: Array, precomputed: bool) -> list[list[int]]:
     """The sets of runs that are one scan."""
-    exact = _members([checksum(run) for run in runs])
+    exact = _members(_checksums(runs))
     distinct = [runs[same[0]] for same in exact]
     if precomputed:
         scans = _copied_matrices(distinct)

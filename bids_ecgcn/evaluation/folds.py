@@ -8,7 +8,6 @@ The checks of robustness take subsamples: people who moved little, groups matche
 by optimal assignment (Rosenbaum 1989), and nested shares of a training set for a learning curve.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -23,7 +22,7 @@ from scipy.spatial.distance import cdist
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Groups, Number, Target
-from bids_ecgcn.evaluation.copies import Match, checksum
+from bids_ecgcn.evaluation.copies import Match
 from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.selection import stratified_folds
 from bids_ecgcn.settings.group import FoldSettings
@@ -54,15 +53,6 @@ class Fold:
     def among(self, train: Array, test: Array) -> "Fold":
         """The fold with the same number and seed, but other subjects."""
         return replace(self, train=train, test=test, basis=None)
-
-
-def identical(runs: Sequence[Sequence[Array]]) -> list[list[int]]:
-    """The sets of subjects who share a run with the very same values, from each subject's runs."""
-    owners = defaultdict(set)
-    for subject, own in enumerate(runs):
-        for series in own:
-            owners[checksum(series)].add(subject)
-    return [sorted(subjects) for subjects in owners.values() if len(subjects) > 1]
 
 
 def independent_units(

@@ -68,7 +68,7 @@ class Repeats:
         return pd.DataFrame(rows).sort_values("participant_id", ignore_index=True)
 
 
-def find_repeats(
+def divide_scans(
     scans: Mapping[str, Sequence[Scan]], left_out: Mapping[str, str], session: str | None = None
 ) -> Repeats:
     """Train on each person's first session, or on `session`, and test on their other sessions.

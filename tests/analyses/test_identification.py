@@ -10,7 +10,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from bids_ecgcn import GroupSettings, Identifier, InputError
 from bids_ecgcn.analyses.identification import Trial, interval
-from bids_ecgcn.evaluation.repeats import find_repeats
+from bids_ecgcn.evaluation.repeats import divide_scans
 from bids_ecgcn.models.clips import Stretches
 from tests.retest import scan, scanner
 
@@ -196,18 +196,18 @@ def test_who_trains_and_who_tests():
         "sub-4": sessions(run, 4, "2", "3"),
     }
     scans["sub-4"][1].series[:] = scans["sub-4"][0].series
-    table = find_repeats(scans, {"sub-5": "Moved."}).table().set_index("participant_id")
+    table = divide_scans(scans, {"sub-5": "Moved."}).table().set_index("participant_id")
     assert table["included"].tolist() == [True, True, False, True, False, False]
     assert table.loc["sub-0", "training_scans"] == "sub-0_ses-2_run-1 sub-0_ses-2_run-2"
     assert table.loc["sub-0", "test_scans"] == "sub-0_ses-3 sub-0_ses-10"
     assert table.loc["sub-1", ["split", "test_scans"]].tolist() == ["runs", "sub-1_ses-2_run-10"]
     assert "one usable run" in table.loc["sub-2", "reason"]
     assert "same values as sub-4_ses-2" in table.loc["sub-4", "reason"]
-    later = find_repeats(scans, {}, "ses-3")
+    later = divide_scans(scans, {}, "ses-3")
     assert [each.training[0].name for each in later.people] == ["sub-0_ses-3", "sub-3_ses-3"]
     assert "session 3" in later.left_out["sub-1"]
     with pytest.raises(InputError, match="sessions are: 10, 2, 3"):
-        find_repeats(scans, {}, "4")
+        divide_scans(scans, {}, "4")
 
 
 def test_one_bad_scan_does_not_take_everyones_regions():
@@ -215,7 +215,7 @@ def test_one_bad_scan_does_not_take_everyones_regions():
     scans = {f"sub-{n}": sessions(run, n, "1", "2") for n in range(4)}
     scans["sub-0"][1].series[:, 0] = np.nan
     scans["sub-1"][0].series[:, 2:] = np.nan
-    repeats = find_repeats(scans, {})
+    repeats = divide_scans(scans, {})
     assert repeats.regions.tolist() == [False] + [True] * 7
     assert "has 2 regions" in repeats.left_out["sub-1"]
 
@@ -226,7 +226,7 @@ def test_default_lengths_end_where_half_of_the_people_have_a_clip():
         f"sub-{n}": [scan(run(n), n, ses="1"), scan(run(n, volumes), n, ses="2")]
         for n, volumes in enumerate([25, 40, 300])
     }
-    repeats = find_repeats(scans, {})
+    repeats = divide_scans(scans, {})
     assert Trial.of(repeats).frames == [1, 2, 3, 5, 10, 20, 30, 40]
     with pytest.raises(InputError, match="has 300 volumes"):
         Trial.of(repeats, [301])

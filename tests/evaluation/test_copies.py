@@ -11,14 +11,15 @@ from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.demo import SimulatedNetwork
 from bids_ecgcn.evaluation import copies
-from bids_ecgcn.evaluation.copies import Match, find_copies
+from bids_ecgcn.evaluation.copies import Match, find_repeats
 from tests.cohorts import planted
 
 
 def found_in(subjects, people=None):
     """Each subject is a series, or a list of them."""
     runs = [each if isinstance(each, list) else [each] for each in subjects]
-    return find_copies(runs, Connectomes(list(map(pool, runs))).log_correlations(), people)
+    logs = Connectomes(list(map(pool, runs))).log_correlations()
+    return find_repeats(runs, logs, people).matches
 
 
 def smooth(people, regions, volumes=120, seed=0):
