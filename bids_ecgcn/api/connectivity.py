@@ -258,7 +258,8 @@ class Connectivity(_Measure):
 
 
 def _blanked(matrices: Array, people: Connectomes) -> Array:
-    """In place: a cohort's matrices take longer to copy than to estimate."""
+    """In place, unless they are the cache's: matrices take longer to copy than to estimate."""
+    matrices = np.require(matrices, requirements="W")
     missing = ~people.correlations.present
     matrices[missing] = matrices.mT[missing] = np.nan
     return matrices

@@ -117,6 +117,7 @@ def test_relevance_among_several_groups_is_the_likeliest_groups_gradient(name):
     split = Split(np.arange(40), TARGETS["groups"][np.arange(40)], 0)
     (fit,) = model.fit_many(inputs, [split])
     edge, values = fit.explanation.strongest[0, 0], inputs.block("pearson").values
+    values.setflags(write=True)
     values[40, edge] += 1e-3
     change = model.fit_many(inputs, [split])[0].scores[40].max() - fit.scores[40].max()
     expected = change / 1e-3 * values[:40, edge].std()
