@@ -3,12 +3,16 @@
 The app replaces or removes a file only while the file has its recorded checksum. Anything else is
 the user's work, and a copy of it is kept as NAME.yours-<checksum>.EXTENSION.
 
-One `Manifest` applies this rule everywhere. Each is stored with what it describes, so that parallel
-jobs never write to the same one:
+One `Manifest` applies this rule at both levels. Each is stored with what it describes, so that
+parallel jobs never write to the same one:
 
 - a run's in its receipt, and a prediction's beside it (see `store.runs`);
 - a group analysis's in `.written.json` in its folder;
 - a page's in its own last line, the seal, because a page outlives a folder that is deleted.
+
+Files that parallel jobs share have no checksum, since two jobs would race to record it. A status
+file is known by its content. An atlas's table is written through an empty `Manifest`, which copies
+whatever else is in its place.
 """
 
 import hashlib
