@@ -1,4 +1,8 @@
-"""What a study's Slurm jobs have to do. Mistakes are caught here, not after hours in the queue."""
+"""Write a study's Slurm scripts: an array of participant jobs, and a group job after them.
+
+Both levels' options are checked here first, so that no job fails on them after hours in the queue.
+The scripts' text is in templates/.
+"""
 
 import logging
 import os
@@ -32,8 +36,6 @@ from bids_ecgcn.store.manifest import Manifest, has_page
 from bids_ecgcn.store.runs import Status
 
 MINUTES_PER_SUBJECT = 15
-
-
 SCRIPTS = ("participant.sh", "group.sh", "submit.sh")
 MARKER = ".bids_ecgcn_slurm"
 
@@ -45,7 +47,8 @@ def missing(
 ) -> tuple[list[ParticipantSettings], list[Path]]:
     """A call's settings for each unfinished subject, and the status files that it will renew."""
     plan = ParticipantPlan.of(input_dir, output_dir, settings)
-    if idle := [job.subject.name for job in plan.jobs if not (job.runs or job.subject.ambiguous)]:
+    idle = [job.subject.name for job in plan.jobs if not (job.runs or job.subject.ambiguous)]
+    if idle:
         log.warning("No run to take: %s.", listing(idle))
     jobs = [job for job in plan.jobs if job.runs or job.subject.ambiguous]
     model = plan.predictor.model.checksum if plan.predictor else None
@@ -62,6 +65,7 @@ def missing(
 def check_group(
     input_dir: Path, output_dir: Path, settings: GroupSettings, pattern: str | None
 ) -> None:
+    """Refuse what the group job would refuse, as far as names and tables already show it."""
     from bids_ecgcn.models.baselines import ACQUISITION
     from bids_ecgcn.models.identifiers import method_names
     from bids_ecgcn.models.registry import models_named
@@ -120,7 +124,6 @@ def scripts(
 ) -> dict[str, str]:
     """Each script's text by its name. A level with nothing to do has none."""
     named = {"--partition": site.partition, "--account": site.account}
-    gpu = bool(group and group.device == "cuda")
     values = {
         "site": site,
         "subjects": [_arguments(each) for each in subjects],
@@ -129,7 +132,7 @@ def scripts(
         "has_group": group is not None,
         "folders": [input_dir, output_dir],
         "output_dir": output_dir,
-        "gpu": gpu,
+        "gpu": bool(group and group.device == "cuda"),
         "participant_mem": not _sets_memory(site.sbatch),
         "group_mem": not _sets_memory(site.sbatch + site.group_sbatch),
         "jobs": min(len(subjects), site.max_jobs),
@@ -159,7 +162,7 @@ def scripts(
 
 
 def write_scripts(folder: Path, texts: Mapping[str, str]) -> None:
-
+    """Write the scripts, and remove outdated ones. The marker file holds their checksums."""
     marker = folder / MARKER
     own = [name for name in SCRIPTS if (folder / name).exists()]
     if own and not marker.exists():
@@ -175,16 +178,16 @@ def write_scripts(folder: Path, texts: Mapping[str, str]) -> None:
     write_text(marker, "".join(f"{name} {digest}\n" for name, digest in manifest.written.items()))
 
 
-def _finished(context: ParticipantCall, model: str | None, job: SubjectJob) -> bool:
+def _finished(call: ParticipantCall, model: str | None, job: SubjectJob) -> bool:
     """Whether the subject's job would change nothing. `model` is the checksum of --model."""
-    output_dir = context.output_dir
+    output_dir = call.output_dir
     subject = job.subject
     earlier = status.read_status(output_dir, subject.name)
     if subject.ambiguous or not earlier.finished:
         return False
-    if not context.settings.no_reports and not has_page(output_dir, subject.name):
+    if not call.settings.no_reports and not has_page(output_dir, subject.name):
         return False
-    results = [kept_result(c, run) for c in context.under_each_strategy() for run in job.runs]
+    results = [kept_result(c, run) for c in call.under_each_strategy() for run in job.runs]
     records = [result.record if result else None for result in results]
     if job.withdrawn or not all(record in (*earlier.runs, *earlier.further) for record in records):
         return False
@@ -195,7 +198,7 @@ def _finished(context: ParticipantCall, model: str | None, job: SubjectJob) -> b
 
 
 def _for_one(settings: ParticipantSettings, job: SubjectJob) -> ParticipantSettings:
-    """A call refuses a session or task that none of its subjects has, so name only this one's."""
+    """One subject's settings. They name only its own sessions and tasks: others are refused."""
 
     def own(key: str, labels: tuple[str, ...]) -> tuple[str, ...]:
         present = {entities.get(key) for entities in job.entities}
@@ -240,7 +243,7 @@ def _atlas_files(settings: CommonSettings) -> list[Path]:
 
 
 def _atlas_file(spec: str) -> Path | None:
-    """For parcellated input, an atlas is a name, of no file."""
+    """The label image that `spec` names. None for a built-in atlas, or a name in the input."""
     path = Path(spec).expanduser()
     return path.absolute() if path.is_file() and not standard_name(spec) else None
 
@@ -249,7 +252,8 @@ def _binds(folders: Sequence[Path]) -> list[str]:
     """The outermost of the folders, both as named and where their links lead."""
     both = {form for each in folders for form in (Path(os.path.abspath(each)), each.resolve())}  # noqa: PTH100
     outermost = sorted(str(each) for each in both if both.isdisjoint(each.parents))
-    if unusable := [each for each in outermost if set(each) & set(',:"\\\n')]:
+    unusable = [each for each in outermost if set(each) & set(',:"\\\n')]
+    if unusable:
         raise InputError(
             f"Apptainer cannot bind {unusable[0]!r}; rename it without commas, colons, double "
             "quotes, backslashes or line breaks."

@@ -68,11 +68,11 @@ class PhenotypeEncoder:
         harmonized: str | None,
         withheld: str | None,
     ) -> Self:
-        """Of the usual phenotypes and the `named` ones, those that somebody has a value of.
+        """Choose the usual phenotypes and the `named` ones, where anybody has a value.
 
         `recorded` is what the scans say of the table's rows, and `named` gives each phenotype's
-        column. Someone who predicts age or site, which is then `withheld`, must not have it as a
-        phenotype unasked.
+        column. `harmonized` is always a category. `withheld` is the outcome's column: if it is age
+        or site, say, that is no phenotype unless it is `named`.
         """
         machine = _scanner_columns(table)
         of_scans = [str(name) for name in recorded if name != "session"]
@@ -105,7 +105,7 @@ class PhenotypeEncoder:
         return replace(encoder, kinds=kinds, levels=levels, places=sorted({"site", *places}))
 
     def only(self, terms: Iterable[Term]) -> Self:
-        """For a model that uses these terms. They name no category that is too small to share."""
+        """Keep only a model's terms and their levels, which omit categories too small to share."""
         levels = {term.name: term.levels for term in terms}
         kinds = {name: self.kinds[name] for name in levels}
         return replace(self, kinds=kinds, levels=levels)
@@ -121,7 +121,7 @@ class PhenotypeEncoder:
         return pd.DataFrame(present, table.index)
 
     def with_scans(self, stated: pd.DataFrame, recorded: pd.DataFrame) -> pd.DataFrame:
-        """The second half, for the same rows. What the scans say comes before the table's word."""
+        """The second half of `transform`. What the scans record overrides the table."""
         known = {}
         for name, kind in self.kinds.items():
             unknown = pd.Series(np.nan, stated.index, float if kind is ColumnKind.NUMBER else "str")
@@ -133,7 +133,7 @@ class PhenotypeEncoder:
         return pd.DataFrame(known, stated.index)
 
     def is_foreign(self, name: str, values: pd.Series) -> pd.Series:
-        """Who has a code for their site, or the like, that another data set gave it."""
+        """Which values are another data set's codes for a site, such as 1 or B."""
         if not self.other_data_set or name not in self.places:
             return pd.Series(False, values.index)
         codes = [
@@ -205,6 +205,7 @@ class PhenotypeEncoder:
         return _joined([column(table, name, categorical=True) for name in names]) if names else None
 
     def _spelt(self, name: str, values: pd.Series) -> pd.Series:
+        """Categories as training spelt them. Another data set's codes for sites become NaN."""
         spellings = {label_key(level): level for level in self.levels.get(name, ())}
         spelt = values.map(lambda each: spellings.get(label_key(each), each), na_action="ignore")
         return spelt.astype("str").mask(self.is_foreign(name, values))
@@ -235,7 +236,7 @@ def recorded_of(runs: Sequence[Scan]) -> dict[str, float | str]:
 
 
 def series_facts(series: Sequence[Array], precomputed: bool = False) -> dict[str, list[float]]:
-    """The phenotypes that the series themselves show. A ready-made matrix has no volumes."""
+    """The phenotypes that the series themselves show. A precomputed matrix has no volumes."""
     missing = {"missing_regions": [float(np.isnan(each).all(axis=0).sum()) for each in series]}
     if precomputed:
         return missing
@@ -275,7 +276,7 @@ def _scanner_columns(table: pd.DataFrame) -> list[str]:
 
 
 def _joined(parts: Sequence[pd.Series]) -> pd.Series:
-    """Each row's texts as one."""
+    """Join each row's texts with spaces."""
     texts = []
     for row in zip(*parts, strict=True):
         texts.append(" ".join(filter(pd.notna, row)) or None)

@@ -8,7 +8,6 @@ import csv
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -113,14 +112,9 @@ def _read_text_array(path: Path) -> Numbers:
     delimiter = next((mark for mark in "\t;," if mark in below[0]), " ")
     _check_shape(path.name, len(below), len(_cells(below[0], delimiter)) - MOST_LABELS)
 
-    # Most files hold only numbers below their first line, and numpy reads those much faster. Two
-    # lines are then enough to find the header.
-    plain = _plain_numbers(below, delimiter)
-    looked_at = islice(lines.items(), None if plain is None else 2)
-    rows = {number: _cells(line, delimiter) for number, line in looked_at}
+    rows = {number: _cells(line, delimiter) for number, line in lines.items()}
     if not any(row and row[-1] for row in rows.values()):  # Each line ends in the delimiter.
         rows = {number: row[:-1] for number, row in rows.items()}
-    top = next(iter(rows))
     first, *others = rows.values()
     width = len(others[0])
     skip = 0
@@ -130,16 +124,13 @@ def _read_text_array(path: Path) -> Numbers:
         first[:] = first_line.split()  # A header that was typed with other separators
     if len(first) == width - 1 and any(map(_is_name, first)):  # R leaves the corner out.
         first.insert(0, "")
-    body = others if plain is None else (_cells(line, delimiter) for line in below)
-    if _is_header(first[skip:], body):
-        header: Names = rows.pop(top)
+    if _is_header(first[skip:], others):
+        header: Names = rows.pop(min(rows))
     else:
         header = _commented_header(comments, delimiter, width)
 
     width = len(header) if header else width
     values = np.array([_row_numbers(path, n, row, width, skip) for n, row in rows.items()])
-    if plain is not None:
-        values = np.concatenate([values[:-1], plain])
     row_names = [row[skip - 1] for row in rows.values()] if skip else None
     return Numbers(values, row_names, header and header[skip:])
 
@@ -160,23 +151,13 @@ def _lines(path: Path) -> tuple[dict[int, str], list[str]]:
     return {n: lines[n] for n in within if not _is_comment(lines[n])}, above
 
 
-def _plain_numbers(lines: list[str], delimiter: str) -> Array | None:
-    """None unless every line holds the same count of numbers, and nothing else."""
-    numbers = [line.replace("n/a", "nan") for line in lines]
-    try:
-        values = np.loadtxt(numbers, delimiter=delimiter.strip(" ") or None, comments=None, ndmin=2)
-    except ValueError:
-        return None
-    return values if len(values) == len(lines) else None
-
-
 def _is_comment(line: str) -> bool:
     """Whether a line is a comment, or the `sep=,` that tells Excel the delimiter."""
     return line.lstrip().startswith(("#", "sep=")) and not line.startswith("#N/A")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    line = line.strip() if delimiter == " " else line
+    line = line.expandtabs(1).strip() if delimiter == " " else line
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     return [cell.strip() for cell in cells]
 
