@@ -31,7 +31,6 @@ from bids_ecgcn.evaluation.wording import gaps, statement
 from bids_ecgcn.models.adjustment import MIN_MEMBERS
 from bids_ecgcn.models.base import Inputs, Split
 from bids_ecgcn.models.baselines import Demographics
-from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.models.plus.typical import Typical, extremes
 from bids_ecgcn.models.registry import LINEAR_BASELINE, models_named
@@ -72,7 +71,6 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             robustness = Robustness.run(analysis, denoised)
             write_result(folder, "robustness", robustness.table)
             record = replace(record, robustness_skipped=robustness.skipped)
-        trained = _train_final_model(study)  # While the views are at hand
         tables = tables_of(analysis, settings.only(RelevanceSettings), settings.post_hoc_power)
         for name, table in tables.items():
             write_result(folder, name, with_session_ids(table, study.cohort.visits))
@@ -87,7 +85,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
                 group_ec=_write_group_ec(folder, study.inputs),
                 orientation=_write_orientation(folder, study.inputs, study.seed),
             )
-        _save_final_model(folder, analysis, outputs, trained)
+        _save_final_model(folder, analysis, outputs)
         write_settings(folder, settings, outputs, record)
     store.clear()
 
@@ -165,13 +163,14 @@ def _record(analysis: Analysis) -> PredictionRecord:
     cohort = study.cohort
     models = study.models
     verdicts = analysis.verdicts
+    baselines = [name for name, model in models.items() if model == LINEAR_BASELINE]
     return PredictionRecord.from_json(
         study.target.record,
         by_session=cohort.headcount < len(cohort),
         models={each.name: each.inference for each in analysis.evaluations},
         model_parts={name: model.parts for name, model in models.items()},
         model_methods=[model.methods for model in models.values() if model.methods],
-        linear_baseline=next((n for n, each in models.items() if each == LINEAR_BASELINE), None),
+        linear_baseline=baselines[0] if baselines else None,
         explainable=[name for name, verdict in verdicts.items() if verdict.explainable],
         phenotypes=study.inputs.terms,
         neighbours_by=study.inputs.neighbours_by,
@@ -184,7 +183,7 @@ def _record(analysis: Analysis) -> PredictionRecord:
         confounded_by=study.confounds.culprits,
         take_features=[name for name, model in models.items() if model.takes_features],
         features=cohort.features.columns if cohort.features else (),
-        families=study.cohort.kinship.columns,
+        families=cohort.kinship.columns,
         look_alikes=cohort.kinship.look_alikes_joined,
         folds=study.folds[-1].number,
         repeats=study.folds[-1].repeat,
@@ -199,24 +198,8 @@ def _spans_sessions(runs: Sequence[Scan]) -> bool:
     return len({scan.entities["ses"] for scan in runs if "ses" in scan.entities}) > 1
 
 
-def _train_final_model(study: Study) -> tuple[FittedPlus, Typical] | None:
-    """The primary model, trained on everyone; None if it is of a kind that is not saved."""
-    model = next(iter(study.models.values()))
-    if not isinstance(model, Plus) or study.cohort.headcount < MIN_MEMBERS:
-        return None
-    inputs = study.inputs
-    fitted = model.fit(inputs, Split(np.arange(len(inputs)), study.target, study.seed))
-    pairs = inputs.connectomes.views(fitted.encoder.ordered)["pearson"]
-    return fitted, Typical.of(inputs.cohort.series, pairs, inputs.cohort.precomputed)
-
-
-def _save_final_model(
-    folder: Path,
-    analysis: Analysis,
-    outputs: ParticipantOutputs,
-    trained: tuple[FittedPlus, Typical] | None,
-) -> None:
-    """Write `model/`. A model that cannot be saved leaves a record that says why."""
+def _save_final_model(folder: Path, analysis: Analysis, outputs: ParticipantOutputs) -> None:
+    """Write `model/`: the primary model trained on everyone, or why that cannot be saved."""
     primary = analysis.evaluations[0]
     study = analysis.study
     model = primary.model
@@ -232,7 +215,7 @@ def _save_final_model(
         "Statement": statement(verdict, target),
         "BeatsChance": verdict.shown,
         "ConnectivityAdds": verdict.explainable if verdict.over_features else None,
-        **_training(study, outputs).record(),
+        **_training_record(study, outputs).record(),
     }
     parts = None
     if not isinstance(model, Plus):
@@ -241,13 +224,21 @@ def _save_final_model(
             f"{primary.name} {why if model.transductive else 'is a baseline that is not saved'}"
             ". To score new people, rerun the group level with ecgcn-plus first in --models."
         )
-    elif trained is None:
+    elif study.cohort.headcount < MIN_MEMBERS:
         about["Reason"] = f"A model of under {MIN_MEMBERS} people would describe each of them."
     else:
-        fitted, typical = trained
-        encoder = encoder_of(study.cohort, study.design, target.column).only(fitted.terms)
-        parts = ModelParts(fitted, _template(study), typical, encoder)
+        parts = _trained_on_everyone(model, study)
     write_model(folder / FOLDER, about, parts)
+
+
+def _trained_on_everyone(model: Plus, study: Study) -> ModelParts:
+    inputs = study.inputs
+    cohort = study.cohort
+    fitted = model.fit(inputs, Split(np.arange(len(inputs)), study.target, study.seed))
+    pairs = inputs.connectomes.views(fitted.encoder.ordered)["pearson"]
+    typical = Typical.of(cohort.series, pairs, cohort.precomputed)
+    encoder = encoder_of(cohort, study.design, study.target.column).only(fitted.terms)
+    return ModelParts(fitted, _template(study), typical, encoder)
 
 
 def _template(study: Study) -> Template:
@@ -262,7 +253,7 @@ def _template(study: Study) -> Template:
     )
 
 
-def _training(study: Study, outputs: ParticipantOutputs) -> TrainingRecord:
+def _training_record(study: Study, outputs: ParticipantOutputs) -> TrainingRecord:
     cohort = study.cohort
     times = cohort.phenotypes.reindex(columns=["repetition_time"]).iloc[:, 0].dropna().to_numpy()
     return TrainingRecord(

@@ -116,9 +116,8 @@ def prepare(
     `fold_seed` is None if the cohort will not be split into folds.
     """
     everyone = cohort.index
-    logs = Connectomes(
-        cohort.series, compute=compute, precomputed=cohort.precomputed
-    ).log_correlations()
+    connectomes = Connectomes(cohort.series, compute=compute, precomputed=cohort.precomputed)
+    logs = connectomes.log_correlations()
     repeats = find_repeats(cohort.runs, logs, cohort.people, precomputed=cohort.precomputed)
     matches = list(repeats.matches)
     if cohort.headcount < len(cohort):  # One scan can also be filed as two sessions.

@@ -10,11 +10,11 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from bids_ecgcn.api.inputs import Series, by_atlas, taking_series
 from bids_ecgcn.api.messages import python_messages
-from bids_ecgcn.api.series import Series, by_atlas, taking_series
 from bids_ecgcn.connectivity import group_sem, tangent
 from bids_ecgcn.connectivity.measures import MEASURES, Connectomes
-from bids_ecgcn.connectivity.series import mean_of_present
+from bids_ecgcn.connectivity.series import blank_missing, mean_of_present
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.parallel.compute import Compute
@@ -35,6 +35,8 @@ def _gives_rows(measure: "_Measure") -> bool:
 
 
 class _Measure(TransformerMixin, BaseEstimator):
+    """A subclass gives `_fit` and `_transform`, which return (subject, source, target) matrices."""
+
     vectorize: bool
     n_jobs: int | None
     edges_: Edges
@@ -225,7 +227,7 @@ class Connectivity(_Measure):
         people = Connectomes(series.values, compute=Compute.local(self.n_jobs))
         measure = MEASURES[self.kind]
         matrices, self.reference_ = measure.fit(people, np.arange(len(series.values)))
-        matrices = _blanked(matrices, people)
+        matrices = blank_missing(matrices, people.correlations.present)
         self.regions_ = series.regions
         self.edges_ = Edges(len(series.regions), measure.directed)
         self.mean_ = mean_of_present(matrices)
@@ -233,11 +235,10 @@ class Connectivity(_Measure):
 
     def _transform(self, people: Connectomes) -> Array:
         matrices = MEASURES[self.kind].matrices(people, self.reference_)
-        return self._filled(_blanked(matrices, people))
+        return self._filled(blank_missing(matrices, people.correlations.present))
 
     def _filled(self, matrices: Array) -> Array:
-        if np.isnan(matrices.sum()):
-            np.copyto(matrices, self.mean_, where=np.isnan(matrices))
+        np.copyto(matrices, self.mean_, where=np.isnan(matrices))
         return matrices
 
     def inverse_transform(self, X: Any) -> Array:
@@ -257,20 +258,12 @@ class Connectivity(_Measure):
         return np.reshape([restore(each, root) for each in stack], matrices.shape)
 
 
-def _blanked(matrices: Array, people: Connectomes) -> Array:
-    """In place, unless they are the cache's: matrices take longer to copy than to estimate."""
-    matrices = np.require(matrices, requirements="W")
-    missing = ~people.correlations.present
-    matrices[missing] = matrices.mT[missing] = np.nan
-    return matrices
-
-
 def _from_tangent(matrix: Array, root: Array) -> Array:
     return root @ tangent.spectral(matrix, np.exp) @ root
 
 
 def _with_unit_diagonal(matrix: Array, root: Array) -> Array:
-    """A row lacks the tangent matrix's diagonal. It is the one that leads back to correlations."""
+    """`_from_tangent` of a matrix that lacks its diagonal: find the one that gives correlations."""
     step = np.linalg.inv(root**2)  # The inverse of the Jacobian at the reference
 
     def excess(diagonal: Array) -> Array:

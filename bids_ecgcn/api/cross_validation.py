@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 from bids_ecgcn.analyses.study import Analysis, Study
 from bids_ecgcn.analyses.summaries import tables_of
 from bids_ecgcn.api.estimators import SETTING_OF, ConnectomeEstimator, model_of
+from bids_ecgcn.api.inputs import GivenData, compute_of, warn_of_left_out
 from bids_ecgcn.api.messages import python_messages
-from bids_ecgcn.api.people import GivenData, compute_of, warn_of_left_out
 from bids_ecgcn.cohort.enrolment import check_enough
 from bids_ecgcn.core.data import Cohort, LeftOut
 from bids_ecgcn.core.errors import InputError, listing
@@ -106,8 +106,9 @@ def cross_validate(
     people = GivenData.of(series, phenotypes)
     check_adaptation(settings)
     name_unused(check_models(chosen or models_named(DEFAULT), settings))
-    people = people if regions is None else people.with_regions(regions)
-    outcomes = outcomes_of(people, labels, target, settings.only(TargetSettings))
+    if regions is not None:
+        people = people.with_regions(regions)
+    outcomes = _outcomes(people, labels, target, settings.only(TargetSettings))
     cohort, known = _labelled(people.cohort(groups, settings.features), outcomes)
     with threadpool_limits(1):  # So that no sum depends on the machine's cores
         study = Study.of(cohort, known, chosen, settings, compute_of(settings))
@@ -128,6 +129,7 @@ def _refuse_ignored(settings: GroupSettings) -> None:
 
 
 def _models(given: Any, settings: GroupSettings) -> dict[str, Model]:
+    """The models by name; empty for the default ones."""
     if given is None:
         return models_named(settings.models)
     if "models" in settings.chosen():
@@ -137,16 +139,17 @@ def _models(given: Any, settings: GroupSettings) -> dict[str, Model]:
     models: dict[str, Model] = {}
     for each in given if isinstance(given, list | tuple) else [given]:
         found = models_named([each]) if isinstance(each, str) else dict([_model(each)])
-        if taken := [name for name in found if models.get(name, found[name]) != found[name]]:
-            raise InputError(f"Two models are called {taken[0]}. Give a dict that names each.")
-        models |= found
+        for name, model in found.items():
+            if models.setdefault(name, model) != model:
+                raise InputError(f"Two models are called {name}. Give a dict that names each.")
     return models
 
 
 def _model(given: Any) -> tuple[str, Model]:
     if not isinstance(given, ConnectomeEstimator):
         return model_of(given, None, False)
-    if own := [name for name in ("settings", *SETTING_OF) if getattr(given, name) is not None]:
+    own = [name for name in ("settings", *SETTING_OF) if getattr(given, name) is not None]
+    if own:
         raise InputError(
             f"All models of one analysis share its settings. Move {listing(own)} from the "
             "estimator to the settings of cross_validate."
@@ -164,45 +167,41 @@ def _labelled(cohort: Cohort, outcomes: Outcomes) -> tuple[Cohort, Target]:
     return cohort.without(left_out), target
 
 
-def outcomes_of(
+def _outcomes(
     people: GivenData, labels: Any, kind: Kind | None, settings: TargetSettings
 ) -> Outcomes:
-    """By each row's position, as text. Without `labels`, they are a column of the phenotypes."""
+    """The outcomes, indexed by row position as text. Without `labels`, they are a phenotype."""
     if kind not in (None, "classes", "number"):
         raise InputError(f"target takes 'classes' or 'number', not {kind!r}.")
     named_groups = settings.case or settings.control or settings.classes
     if (kind == "number" and named_groups) or (kind == "classes" and settings.outcome):
         raise InputError(f"target is {kind!r}, but the settings say otherwise. Drop one of them.")
-    rows = list(map(str, range(len(people))))
     name = settings.outcome or settings.label_column
-    if labels is None and not name:
-        raise InputError("Give labels, or name their column with --label-column or --outcome.")
-    if labels is None:
-        assert name is not None
-        values = column(people.table, name, categorical=not settings.outcome and kind != "number")
-    else:
+    if labels is not None:
         values = people.one_each(labels, "labels")
         values = values.rename(name or people.column_of(values))
-    values, name = values.set_axis(rows), str(values.name)
+    elif name:
+        values = column(people.table, name, categorical=not settings.outcome and kind != "number")
+    else:
+        raise InputError("Give labels, or name their column with --label-column or --outcome.")
+    values = values.set_axis(list(map(str, range(len(people)))))
+    name = str(values.name)
+    table = values.to_frame()
+    table.attrs["source"] = "`labels`"
 
     unsaid = not (kind or named_groups)
     if settings.outcome or kind == "number" or (unsaid and _is_number(values)):
-        return read_outcomes(_table(values), TargetSettings(outcome=name))
+        return read_outcomes(table, TargetSettings(outcome=name))
     if set(values.dropna()) == {0, 1} and not settings.classes:
         return _cases_are_ones(values, settings)
-    found = column(_table(values), name, categorical=True).dropna().unique()
+    found = column(table, name, categorical=True).dropna().unique()
     if kind == "classes" and not named_groups and len(found) > 2:
         settings = replace(settings, classes=tuple(sorted(found)))
-    return read_outcomes(_table(values), replace(settings, label_column=name))
-
-
-def _table(values: pd.Series) -> pd.DataFrame:
-    table = values.to_frame()
-    table.attrs["source"] = "`labels`"
-    return table
+    return read_outcomes(table, replace(settings, label_column=name))
 
 
 def _is_number(values: pd.Series) -> bool:
+    """Whether the labels are plainly a number. Several whole numbers are refused as ambiguous."""
     known = values.dropna()
     if not pd.api.types.is_numeric_dtype(known) or known[~known.isin(MISSING_CODES)].nunique() < 3:
         return False

@@ -1,4 +1,8 @@
-"""Any model of the group level, or a saved one, as a scikit-learn estimator of series."""
+"""Any model of the group level, or a saved one, as a scikit-learn estimator of series.
+
+`fit` prepares the cohort by the steps of `analyses.study`, and `predict` gives new people to the
+model through `cohort.scoring`, as the command line does.
+"""
 
 import logging
 import re
@@ -28,9 +32,8 @@ from threadpoolctl import threadpool_limits
 
 from bids_ecgcn.analyses.study import check_models_suit, model_inputs, prepare
 from bids_ecgcn.api.connectivity import Connectivity, GroupSparseEC
+from bids_ecgcn.api.inputs import GivenData, Series, compute_of, taking_series, warn_of_left_out
 from bids_ecgcn.api.messages import python_errors, python_messages
-from bids_ecgcn.api.people import GivenData, compute_of, warn_of_left_out
-from bids_ecgcn.api.series import Series, taking_series
 from bids_ecgcn.cohort.confounds import DesignSettings
 from bids_ecgcn.cohort.phenotypes import encoder_of
 from bids_ecgcn.cohort.scoring import InputSchema, new_inputs
@@ -56,15 +59,14 @@ _FLAT = (
     *(setting.name for setting in fields(TrainingSettings)),
     *("phenotypes", "features", "keep_together", "nprocs", "mem_mb", "device", "random_seed"),
 )
-SETTING_OF = {RENAMED.get(name, name): name for name in _FLAT}
+SETTING_OF = {RENAMED.get(name, name): name for name in _FLAT}  # By the estimators' parameter
 
-
-at_the_edge = partial(python_messages, renamed=RENAMED)
+_with_sklearn_names = partial(python_messages, renamed=RENAMED)
 
 log = logging.getLogger(__name__)
 
 
-def with_flat_parameters(init: Any) -> Any:
+def _with_flat_parameters(init: Any) -> Any:
     """Spell out `**parameters` in the signature, where scikit-learn and `help` look for them."""
     named = list(signature(init).parameters.values())[:-1]
     flat = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in SETTING_OF]
@@ -72,7 +74,7 @@ def with_flat_parameters(init: Any) -> Any:
     return init
 
 
-def combined(settings: GroupSettings | None, parameters: Mapping[str, Any]) -> GroupSettings:
+def _combined(settings: GroupSettings | None, parameters: Mapping[str, Any]) -> GroupSettings:
     """`settings`, with the flat parameters that are not None. A conflict is refused."""
     settings = GroupSettings.given(settings)
     flat = {SETTING_OF[name]: value for name, value in parameters.items() if value is not None}
@@ -80,7 +82,6 @@ def combined(settings: GroupSettings | None, parameters: Mapping[str, Any]) -> G
         flat["random_seed"] = flat["random_seed"].randint(2**31)
     if isinstance(flat.get("nprocs"), int | np.integer) and flat["nprocs"] < 0:
         flat["nprocs"] = effective_n_jobs(flat["nprocs"])
-    # The shared class, so that its errors reach the estimator's edge with their flags.
     result = GroupSettings(**vars(settings) | flat)
     for name in flat:
         stated = getattr(settings, name)
@@ -208,6 +209,7 @@ def _prepared(inputs: Inputs, model: Model, split: Split, settings: GroupSetting
 
 
 def _joined(known: Cohort, new: Cohort) -> Cohort:
+    """Two cohorts for the models, end to end."""
     atlases = tuple(
         replace(own, series=own.series + more.series)
         for own, more in zip(known.atlases, new.atlases, strict=True)
@@ -227,7 +229,7 @@ class ConnectomeEstimator(BaseEstimator):
     __metadata_request__predict: ClassVar = {"phenotypes": True}
     __metadata_request__score: ClassVar = {"phenotypes": True}
 
-    @with_flat_parameters
+    @_with_flat_parameters
     def __init__(
         self,
         model: str | BaseEstimator = DEFAULT[0],
@@ -237,7 +239,8 @@ class ConnectomeEstimator(BaseEstimator):
         lasso: bool = False,
         **parameters: Any,
     ) -> None:
-        if unknown := [name for name in parameters if name not in SETTING_OF]:
+        unknown = [name for name in parameters if name not in SETTING_OF]
+        if unknown:
             raise TypeError(f"{type(self).__name__} has no parameter {listing(unknown)}.")
         self.model = model
         self.settings = settings
@@ -252,7 +255,7 @@ class ConnectomeEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fitted_")
 
-    @at_the_edge
+    @_with_sklearn_names
     def fit(
         self, X: Any, y: Any, phenotypes: pd.DataFrame | None = None, groups: Any = None
     ) -> Self:
@@ -311,17 +314,8 @@ class ConnectomeEstimator(BaseEstimator):
     ) -> "ConnectomeClassifier | ConnectomeRegressor":
         """An estimator around a model that was trained elsewhere, such as a saved one.
 
-        Parameters
-        ----------
-        fitted : Fitted
-        classes : list or None
-            The labels in the order of the scores, so controls first. None gives a regressor.
-        schema : InputSchema
-            The regions, phenotypes and own measures that it reads. Absent phenotypes are unknown.
-        check_order : callable, optional
-            Refuses series without region names whose columns seem to be in another order.
-        **parameters
-            The estimator's own, such as `model` and `ec_alpha`.
+        `classes` are in the order of the scores, so controls first; None gives a regressor.
+        `check_order` refuses unnamed regions that seem to be in another order than in training.
         """
         estimator = (ConnectomeRegressor if classes is None else ConnectomeClassifier)(**parameters)
         if classes is not None:
@@ -337,7 +331,7 @@ class ConnectomeEstimator(BaseEstimator):
         return estimator
 
     def _settings(self) -> GroupSettings:
-        return combined(self.settings, {name: getattr(self, name) for name in SETTING_OF})
+        return _combined(self.settings, {name: getattr(self, name) for name in SETTING_OF})
 
     def _model(self, settings: GroupSettings) -> tuple[str, Model]:
         name, model = model_of(self.model, self.measure, self.lasso)
@@ -429,12 +423,12 @@ class ConnectomeClassifier(ClassifierMixin, ConnectomeEstimator):
         kind = TwoGroups if len(classes) == 2 else SeveralGroups
         return kind(codes, column, tuple(map(str, classes)))
 
-    @at_the_edge
+    @_with_sklearn_names
     def predict_proba(self, X: Any, phenotypes: pd.DataFrame | None = None) -> Array:
         """Give each subject's probability of each class, in the order of `classes_`."""
         return self._probabilities(X, phenotypes)
 
-    @at_the_edge
+    @_with_sklearn_names
     def predict(self, X: Any, phenotypes: pd.DataFrame | None = None) -> Array:
         """Each subject's likeliest class."""
         likeliest = self._probabilities(X, phenotypes).argmax(axis=1)
@@ -481,13 +475,14 @@ class ConnectomeRegressor(RegressorMixin, ConnectomeEstimator):
         if not pd.api.types.is_numeric_dtype(labels):
             raise InputError("y must hold numbers. For classes, use ConnectomeClassifier.")
         target = Number(labels.to_numpy(float), column)
-        if codes := [each for each in (*MISSING_CODES, np.inf, -np.inf) if each in target.values]:
+        codes = [each for each in (*MISSING_CODES, np.inf, -np.inf) if each in target.values]
+        if codes:
             raise InputError(f"y holds {listing(codes)}, which is no measurement. Drop those rows.")
         if not target.learnable:
             raise InputError(f"y must vary, but is {labels[0]} in all of {len(labels)} samples.")
         return target
 
-    @at_the_edge
+    @_with_sklearn_names
     def predict(self, X: Any, phenotypes: pd.DataFrame | None = None) -> Array:
         """Each subject's number, in the units of `y`."""
         return self._scores(X, phenotypes)
@@ -546,7 +541,7 @@ def load_model(
 
 
 def _as_read_from_a_table(labels: tuple[str, ...]) -> list[str] | list[int]:
-    """Codes are whole numbers, as they are in the `y` that a caller scores the model against."""
+    """Numeric labels as integers, to match the `y` that a caller scores the model against."""
     if all(re.fullmatch(r"0|-?[1-9][0-9]*", label) for label in labels):
         return [int(label) for label in labels]
     return list(labels)

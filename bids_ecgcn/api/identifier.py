@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from bids_ecgcn.api.inputs import by_atlas
 from bids_ecgcn.api.messages import python_messages
-from bids_ecgcn.api.series import by_atlas
 from bids_ecgcn.connectivity.series import check_series
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
@@ -65,7 +65,8 @@ class Identifier(ClassifierMixin, BaseEstimator):
                 f"{len(X)} series, {len(people)} names and {len(self.classes_)} people."
             )
         self.regions_: Array = np.asarray(Stretches.of(X).present.all(axis=0))
-        if (regions := int(self.regions_.sum())) < 3:
+        regions = int(self.regions_.sum())
+        if regions < 3:
             raise InputError(f"Expected 3 regions that every series has, not {regions}.")
         enrolment = Enrolment(Stretches.of([np.asarray(x)[:, self.regions_] for x in X]), people)
         method = methods(names, settings.neighbours, regions)[0]
@@ -101,7 +102,8 @@ class Identifier(ClassifierMixin, BaseEstimator):
         present = Stretches.of([series]).present[0]
         if len(present) != len(self.regions_):
             raise InputError(f"Fitted on {len(self.regions_)} regions, but given {len(present)}.")
-        if len(lacking := np.flatnonzero(self.regions_ & ~present)):
+        lacking = np.flatnonzero(self.regions_ & ~present)
+        if len(lacking):
             raise InputError(
                 f"A series lacks columns {listing(lacking)}, which the model uses. Set them to NaN "
                 "in a training series, and fit again."

@@ -1,4 +1,8 @@
-"""The API's edge, where what was written for the command line is put in Python's terms."""
+"""Put the command line's errors and warnings in Python's terms.
+
+The package names options as `--flags`, and logs its warnings. The decorators here give a public
+function errors with Python's names, and real warnings.
+"""
 
 import inspect
 import logging
@@ -67,7 +71,7 @@ def python_messages(
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         _convert_loggers()
         logger = logging.getLogger(_PACKAGE.name)
-        logged = _Collector(logging.WARNING)
+        logged = _Collector()
         logger.addHandler(logged)
         try:
             result = translated(*args, **kwargs)
@@ -82,7 +86,7 @@ def python_messages(
 
 
 def _callers_level() -> int:
-    """The `stacklevel` of the first frame that is the user's, and no library's that wraps ours."""
+    """The `stacklevel` of the first frame outside this package, scikit-learn and joblib."""
     frame = inspect.currentframe()
     level = 0
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
@@ -115,8 +119,10 @@ def _convert_loggers() -> None:
 
 
 class _Collector(logging.Handler):
-    def __init__(self, level: int) -> None:
-        super().__init__(level)
+    """Keeps each logged warning once, with its category."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
         self.warnings: dict[str, type[Warning]] = {}
 
     def emit(self, record: logging.LogRecord) -> None:

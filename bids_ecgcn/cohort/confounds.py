@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.cohort.enrolment import within_people
-from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Number, Target
@@ -392,17 +391,12 @@ def _unrelated(families: Array, seed: int) -> Array:
 def _views(inputs: Inputs, rows: Array) -> Mapping[str, Array]:
     """Some rows' views in the first atlas. In a small cohort the default model reuses them."""
     ordered = inputs.cohort.gaps_known
-    if len(inputs) <= MOST_SCREENED:
-        tables = inputs.connectomes.views(ordered).tables
-        return {
-            name: each[rows] if len(rows) < len(each) else each for name, each in tables.items()
-        }
-    series = [inputs.cohort.series[row] for row in rows]
-    return (
-        Connectomes(series, compute=inputs.compute, precomputed=inputs.cohort.precomputed)
-        .views(ordered)
-        .tables
-    )
+    if len(inputs) > MOST_SCREENED:
+        return inputs.connectomes.take(rows).views(ordered).tables
+    tables = inputs.connectomes.views(ordered).tables
+    if len(rows) == len(inputs):
+        return tables
+    return {name: table[rows] for name, table in tables.items()}
 
 
 def _table(variables: Sequence[_Variable], index: pd.Index) -> pd.DataFrame:

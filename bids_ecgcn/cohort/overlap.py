@@ -8,7 +8,7 @@ it is at hand (`find_overlap`). With the model alone, the cohort is tested as a 
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Self
@@ -208,11 +208,8 @@ def recall_p(fitted: FittedPlus, people: Connectomes, target: Target, families: 
     """
     if families < FEWEST_PEOPLE:
         return np.nan
-    series = people.series
-    blocks = np.array_split(np.arange(len(series)), 1 + len(series) // PEOPLE_AT_ONCE)
-    influences = np.concat(
-        [_influences(fitted, replace(people, series=[series[n] for n in rows])) for rows in blocks]
-    )
+    blocks = np.array_split(np.arange(len(target)), 1 + len(target) // PEOPLE_AT_ONCE)
+    influences = np.concat([_influences(fitted, people.take(rows)) for rows in blocks])
     truth = target.columns - target.columns.mean(axis=0)
     influences -= truth @ np.linalg.lstsq(truth, influences)[0]
     on_statistics = influences[:, 0]

@@ -32,6 +32,11 @@ class Connectomes:
     cache: FeatureCache = field(default_factory=FeatureCache)
     checksum: str = ""  # Of the series, where other series share the cache
 
+    def take(self, rows: Array) -> "Connectomes":
+        """Some of these people, with a cache of their own."""
+        series = [self.series[row] for row in rows]
+        return Connectomes(series, self.settings, self.compute, self.precomputed)
+
     def views(self, ordered: bool) -> Views:
         """`ordered` says that neighbouring rows are neighbours in time."""
 

@@ -7,8 +7,8 @@ import pytest
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from bids_ecgcn import Connectivity, ConnectomeClassifier, ConnectomeRegressor, GroupSparseEC
-from bids_ecgcn.api import connectivity, estimators, people
-from bids_ecgcn.api.series import by_atlas
+from bids_ecgcn.api import connectivity, estimators, inputs
+from bids_ecgcn.api.inputs import by_atlas
 
 NOT_APPLICABLE = {
     "A sample is a series, and has no count of features": (
@@ -50,7 +50,7 @@ def taking_tables(tags):
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda each: type(each).__name__)
 @pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")  # Equal rows are copies of a scan
 def test_scikit_learns_checks(estimator, monkeypatch):
-    for module in (connectivity, people):
+    for module in (connectivity, inputs):
         monkeypatch.setattr(module, "by_atlas", lambda X: by_atlas(list(as_series(X))))
     for module in (connectivity, estimators):
         monkeypatch.setattr(module, "taking_series", taking_tables)
