@@ -5,10 +5,8 @@ Each `Plan` yields the variants of one kind, and `Robustness.run` cross-validate
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -254,57 +252,36 @@ class Robustness:
         study = analysis.study
         primary = analysis.evaluations[0]
         first = Variant(VariantKind.PRIMARY, "primary", study.inputs, study.folds)
-        rows = [_rows(first, primary, primary)]
-        sharing = []
-        skipped: dict[str, str] = {}
+        tables = [_rows(first, primary, primary)]
+        skipped = {}
         log.info("Repeating %s under other choices.", primary.name)
         for name, plan in {**PLANS, **strategies}.items():
-            with _or_skipped(name, skipped):
+            try:
                 for variant in plan(study):
-                    if variant.inputs is first.inputs:
-                        sharing.append(variant)
-                    else:  # At once, so that its series and features need not be kept
-                        rows += _tested([variant], analysis)
-        with _or_skipped(formats.joined(dict.fromkeys(each.kind for each in sharing)), skipped):
-            rows += _tested(sharing, analysis) if sharing else []
-        rows.sort(key=lambda own: list(VariantKind).index(own.at[0, "kind"]))
-        return cls(pd.concat(rows, ignore_index=True), skipped)
+                    tables.append(_rows(variant, _evaluate(variant, analysis), primary))
+            except InputError as error:  # It must not cost the primary analysis.
+                skipped[str(name)] = str(error)
+                log.info("There is no variant for %s. %s", name, error)
+        tables.sort(key=lambda table: list(VariantKind).index(table.at[0, "kind"]))
+        return cls(pd.concat(tables, ignore_index=True), skipped)
 
 
-@contextmanager
-def _or_skipped(name: str, skipped: dict[str, str]) -> Iterator[None]:
-    """A variant that cannot be done must not cost the primary analysis."""
-    try:
-        yield
-    except InputError as error:
-        skipped[str(name)] = str(error)
-        log.info("There is no variant for %s. %s", name, error)
-
-
-def _tested(variants: Sequence[Variant], analysis: Analysis) -> list[pd.DataFrame]:
-    """Variants of the same inputs are fitted in one call, so that the model can share its work."""
+def _evaluate(variant: Variant, analysis: Analysis) -> Evaluation:
+    """Cross-validate the primary model under one variant."""
     primary = analysis.evaluations[0]
-    inputs = variants[0].inputs
-    target = variants[0].target or primary.target
-    together = [each for each in variants if not _needs_own_inputs(each, primary)]
-    splits = [fold.split(target, explain=False) for each in together for fold in each.folds]
-    fits = iter(primary.model.fit_many(inputs, splits) if splits else ())
-    rows = []
-    for variant in variants:
-        if variant in together:
-            own = list(islice(fits, len(variant.folds)))
-        else:
-            own = [_fit_without_the_rest(fold, analysis) for fold in variant.folds]
-        evaluation = Evaluation(primary.name, primary.model, variant.folds, own, target)
-        if analysis.study.adaptation and variant.kind is not VariantKind.SITES:  # Its folds differ
-            evaluation = analysis.study.adaptation.of_folds(evaluation, inputs.groups)
-        rows.append(_rows(variant, evaluation, primary))
-    return rows
-
-
-def _needs_own_inputs(variant: Variant, primary: Evaluation) -> bool:
-    """A transductive model learns from everyone in its inputs, even if no fold has them."""
-    return primary.model.transductive and variant.kind is VariantKind.LEARNING_CURVE
+    model = primary.model
+    target = variant.target or primary.target
+    # A transductive model learns from everyone in its inputs, even if no fold has them.
+    if model.transductive and variant.kind is VariantKind.LEARNING_CURVE:
+        fits = [_fit_without_the_rest(fold, analysis) for fold in variant.folds]
+    else:
+        splits = [fold.split(target, explain=False) for fold in variant.folds]
+        fits = model.fit_many(variant.inputs, splits)
+    evaluation = Evaluation(primary.name, model, variant.folds, fits, target)
+    adaptation = analysis.study.adaptation
+    if adaptation and variant.kind is not VariantKind.SITES:  # Whose folds may mix the sites
+        return adaptation.of_folds(evaluation, variant.inputs.groups)
+    return evaluation
 
 
 def _fit_without_the_rest(fold: Fold, analysis: Analysis) -> Fit:

@@ -139,6 +139,21 @@ def test_recall_is_told_from_a_true_effect(kind):
     assert p(0, np.arange(40, 120)) < RECALL_P < p(0.3, np.arange(60, 120))
 
 
+def test_recall_reads_each_block_of_a_large_cohort(monkeypatch):
+    """Blocks are tested on their own, so their order cannot matter."""
+    monkeypatch.setattr("bids_ecgcn.cohort.overlap.PEOPLE_AT_ONCE", 40)
+    target = TwoGroups(np.arange(80) % 2)
+    series = [pool([each]) for each in scans(range(80))]
+    inputs = inputs_of(series[:40], pd.DataFrame(index=ids(40)))
+    fitted = Plus().fit(inputs, Split(np.arange(40), target[np.arange(40)], 0))
+
+    def p(rows):
+        return recall_p(fitted, Connectomes(series).take(rows), target[rows], len(rows))
+
+    rows = np.arange(20, 80)
+    assert p(rows) == pytest.approx(p(np.roll(rows, 30)), rel=1e-3)
+
+
 def test_people_who_were_enrolled_twice_share_a_fold(new_study):
     series = scans(range(COUNT)) + scans(range(COUNT), visit=1)
     new_study.extract(series).describe(group=np.tile(GROUPS, 2), wave=np.repeat(["a", "b"], COUNT))
