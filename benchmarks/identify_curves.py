@@ -15,8 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.timing import APP, shared_tool
-from bids_ecgcn.report.figures.export import styled
-from bids_ecgcn.report.figures.gallery import PAGE
+from bids_ecgcn.report.figures.drawing import PAGE, styled
 from bids_ecgcn.report.figures.performance import draw_accuracy
 from bids_ecgcn.report.style import MUTED, SERIES
 

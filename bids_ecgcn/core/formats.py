@@ -48,6 +48,11 @@ def signed(value: Any, digits: int = 2) -> str:
     return "+" + text if text != MISSING and round(value, digits) > 0 else text
 
 
+def effect(value: Any) -> str:
+    """With its sign and three decimals, or more where those would all be zero."""
+    return signed(value, decimals([value], 0, 3))
+
+
 def percent(value: Any, digits: int = 0) -> str:
     return MISSING if pd.isna(value) else fixed(100 * value, digits) + "%"
 

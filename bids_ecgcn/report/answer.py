@@ -5,6 +5,7 @@ manuscript says the same things with the same functions.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,18 +62,35 @@ class PermutationSummary(NamedTuple):
     median: float  # Of the headline metric in the reruns
 
 
-def answer_section(results: OutcomeResults, cards: Sequence[Card]) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Answer:
+    verdict: str
+    metrics: dict[str, RoundedMetric]  # The primary model's
+    cards: list[Card]
+    confounds: list[str]  # Sentences on what was allowed for
+
+
+@dataclass(frozen=True)
+class NewSites:
+    far_off: list[str]  # See `far_off_sites`
+    adapted: bool
+    unadapted: list[str]  # The sites that were left as they were
+    changes: Table
+    fewest: int  # The people that a site needs to be adapted to
+
+
+def answer_section(results: OutcomeResults, cards: Sequence[Card]) -> Answer:
     """`cards` follow that of the verdict."""
     reasons = results.optional("confounds")  # Release 0.2.0 wrote none
     confounds = allowed_for(reasons) if "reason" in reasons else []
     if results.record.confounded_by:
         confounds.append(way_out(results.record.confounded_by))
-    return {
-        "verdict": results.verdict["verdict"],
-        "metrics": estimates(results, results.primary),
-        "cards": [_verdict_card(results), *cards],
-        "confounds": confounds,
-    }
+    return Answer(
+        verdict=results.verdict["verdict"],
+        metrics=estimates(results, results.primary),
+        cards=[_verdict_card(results), *cards],
+        confounds=confounds,
+    )
 
 
 def estimates(results: OutcomeResults, model: str) -> dict[str, RoundedMetric]:
@@ -119,16 +137,16 @@ def permutation_summary(results: OutcomeResults) -> PermutationSummary | None:
     return PermutationSummary(sentence, reruns.median())
 
 
-def new_sites(results: OutcomeResults) -> dict[str, Any]:
+def new_sites(results: OutcomeResults) -> NewSites:
     """The sites whose scores are far off, and what `--adapt-to-site` did."""
     changes = results.optional("adaptation")
-    return {
-        "far_off": far_off_sites(results),
-        "adapted": not changes.empty,
-        "unadapted": [] if changes.empty else changes.loc[~changes["adapted"], "site"].tolist(),
-        "changes": _adaptation_table(changes),
-        "fewest": FEWEST,
-    }
+    return NewSites(
+        far_off=far_off_sites(results),
+        adapted=not changes.empty,
+        unadapted=[] if changes.empty else changes.loc[~changes["adapted"], "site"].tolist(),
+        changes=_adaptation_table(changes),
+        fewest=FEWEST,
+    )
 
 
 def far_off_sites(results: OutcomeResults) -> list[str]:

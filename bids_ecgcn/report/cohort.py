@@ -1,5 +1,6 @@
 """The sections on the people: who was left out, Table 1, motion, and the population graph."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,8 @@ from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, WrittenResults, row_ids
 
+MAX_LEVELS = 8  # Of a variable in Table 1; more go into a table of their own
+INDENT = "    "  # Before the levels of a variable
 _VARIABLE_TITLES = {
     "age": "Age",
     "sex": "Sex",
@@ -37,28 +40,45 @@ _SYMBOLS = {
     "One-way ANOVA": "F",
 }
 
-MAX_LEVELS = 8  # Of a variable in Table 1; more go into a table of their own
+
+@dataclass(frozen=True)
+class CohortSection:
+    everyone: int  # In the participants table or on disk
+    people: int  # Those analysed
+    exclusions: Table
+    table_one: Table
+    by_person: str
+    levels: dict[Any, Table]  # By variable, for those with too many levels for Table 1
+    quality: Table
+    strategies: Table
+    median_r: float  # The median size of QC-FC
 
 
-def cohort_section(results: OutcomeResults, gallery: Gallery) -> dict[str, Any]:
+@dataclass(frozen=True)
+class GraphSection:
+    model: str
+    shared: Table  # What linked people have in common
+
+
+def cohort_section(results: OutcomeResults, gallery: Gallery) -> CohortSection:
     tests = results.table("demographics").iloc[1:]
     levels = tests.groupby("variable")["level"].transform("count")
     crowded = tests["level"].notna() & (levels > MAX_LEVELS)
     _add_motion_figures(results, gallery)
     motion = results.optional("motion").reindex(columns=["r"])
-    return {
-        "everyone": results.table("cohort")["participant_id"].nunique(),
-        "people": results.included["participant_id"].nunique(),
-        "exclusions": exclusions(results),
-        "table_one": table_one(results, tests[~crowded]),
-        "by_person": by_person(results),
-        "levels": {
+    return CohortSection(
+        everyone=results.table("cohort")["participant_id"].nunique(),
+        people=results.included["participant_id"].nunique(),
+        exclusions=exclusions(results),
+        table_one=table_one(results, tests[~crowded]),
+        by_person=by_person(results),
+        levels={
             name: table_one(results, rows) for name, rows in tests[crowded].groupby("variable")
         },
-        "quality": _quality_table(results),
-        "strategies": _strategies_table(results),
-        "median_r": motion["r"].abs().median(),
-    }
+        quality=_quality_table(results),
+        strategies=_strategies_table(results),
+        median_r=motion["r"].abs().median(),
+    )
 
 
 def exclusions(results: WrittenResults) -> Table:
@@ -107,7 +127,7 @@ def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -
     records = tests.to_dict("records")
     is_variable = tests["level"].isna()
     names = tests["variable"].replace(_VARIABLE_TITLES)
-    names = names.where(is_variable, "    " + tests["level"].astype("str"))
+    names = names.where(is_variable, INDENT + tests["level"].astype("str"))
     rows = pd.DataFrame([_test_cells(row) for row in records], tests.index)
     columns = [Column("name", "Variable", style="pre")]
     small = tests[[f"{side}_mean" for side in sides]].abs().max(axis=1) < 1
@@ -127,7 +147,7 @@ def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -
     return table(rows.assign(name=names, p=tests["p"]), columns)
 
 
-def graph_section(results: PredictionResults, gallery: Gallery) -> dict[str, Any] | None:
+def graph_section(results: PredictionResults, gallery: Gallery) -> GraphSection | None:
     """The population graph of the first model that has one, in the first fold.
 
     Features that were chosen by the training set's outcomes pull that set apart even when the
@@ -161,7 +181,7 @@ def graph_section(results: PredictionResults, gallery: Gallery) -> dict[str, Any
         Column("links", "Linked pairs", percent),
         Column("any", f"Any two {results.units}", percent),
     ]
-    return {"model": model, "shared": table(pd.DataFrame(rows), columns)}
+    return GraphSection(model=model, shared=table(pd.DataFrame(rows), columns))
 
 
 def _labels(results: OutcomeResults) -> list[str]:

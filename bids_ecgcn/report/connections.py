@@ -4,6 +4,7 @@ The differences are tests of each connection against the outcome (edges.tsv), in
 plays a part. The relevance is what each model's scores depend on (relevance.tsv).
 """
 
+from dataclasses import dataclass
 from textwrap import fill
 from typing import Any
 
@@ -22,36 +23,105 @@ from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import PredictionResults
 from bids_ecgcn.report.style import Layout
 
-MAX_DRAWN = 20
-_ARROWS = {1: "\N{RIGHTWARDS ARROW}", -1: "\N{LEFTWARDS ARROW}", 0: "\N{EN DASH}"}
-
-MAX_DIFFERENCES = 100
-MAX_NETWORKS = 30
-_MEASURE_TITLES = {"pearson": "Pearson correlation", "ec": "Effective connectivity"}
-
-MAX_LISTED = 200
+MAX_DRAWN = 20  # Connections in a figure
+MAX_NETWORKS = 30  # In the figure of pairs of networks
+MAX_DIFFERENCES = 100  # Rows in a table of tests
+MAX_LISTED = 200  # Rows in the table of relevance of the first model, or the paper's
 MAX_LISTED_OF_OTHERS = 20
+_ARROWS = {1: "\N{RIGHTWARDS ARROW}", -1: "\N{LEFTWARDS ARROW}", 0: "\N{EN DASH}"}
+_MEASURE_TITLES = {"pearson": "Pearson correlation", "ec": "Effective connectivity"}
 _OTHER_INPUTS = {
     "relevance_regions": "Regions",
     "relevance_atlases": "Connections of the other atlases",
     "relevance_features": "Your own measures",
 }
 _PLAIN = "Of the groups' means, in the view's own units, without the covariates of the test."
+_EFFECTS = [
+    Column("group_difference", "Plain difference", formats.effect, _PLAIN),
+    Column("cohens_d", "Cohen's d", formats.signed),
+    Column("eta_squared", "\N{GREEK SMALL LETTER ETA}\N{SUPERSCRIPT TWO}", formats.fixed),
+    Column("correlation", "Correlation", formats.signed),
+]
+_PATTERN = [
+    Column("pattern", "Pattern", formats.signed, below="pattern_group"),
+    Column("q", "q", formats.p_value, "False discovery rate.", missing=""),
+]
+_GRADIENTS = [
+    Column("relevance", "Relevance", lambda value: formats.fixed(value, 3)),
+    Column("selection_frequency", "Folds", formats.percent, "The share of folds that used it."),
+    Column("lasso_coefficient", "LASSO coefficient", lambda value: formats.signed(value, 3)),
+]
 
 
-def differences_section(results: PredictionResults, gallery: Gallery) -> dict[str, Any]:
+@dataclass(frozen=True)
+class MeasureDifferences:
+    """The tests of one measure's connections."""
+
+    measure: str
+    title: str
+    directed: bool
+    tested: int
+    passed: int  # At a false discovery rate of 5%
+    positive: int  # Of those that passed
+    family_wise: int  # Those that pass at a family-wise p of 0.05
+    drawn: int
+    cut: bool  # Whether more passed than were drawn
+    table: Table
+    pairs: int  # Of networks
+    pairs_table: Table
+    components: list[Any]  # The rows of components.tsv that pass
+    mean: Any  # The row of mean_connectivity.tsv, or None
+
+
+@dataclass(frozen=True)
+class DifferencesSection:
+    caveat: str  # Why they are not to be interpreted, or empty
+    measures: list[MeasureDifferences]
+    extremes: str  # A warning about extreme outcomes, or empty
+    not_given: list[str]  # The verdict's confounds that these tests do not allow for
+
+
+@dataclass(frozen=True)
+class OtherInputs:
+    """One kind of discriminant input that is not a connection of the first atlas."""
+
+    title: str
+    file: str
+    table: Table
+
+
+@dataclass(frozen=True)
+class ModelRelevance:
+    """The connections that one model used."""
+
+    model: str
+    of_paper: bool  # Whether it is the method of Jun et al
+    caveat: str  # Why they are not to be interpreted, or empty
+    statement: str  # Of the model's verdict
+    directed: bool
+    used: int
+    discriminant: int
+    table: Table
+    rest: Table  # The next connections, which are not discriminant
+    drawn: int
+    agreement: Any  # The row of relevance_agreement.tsv, or None
+    shares: list[str]
+    others: list[OtherInputs]
+
+
+def differences_section(results: PredictionResults, gallery: Gallery) -> DifferencesSection:
     """The tests of connections, for each measure that could be tested."""
     record = results.record
     measures = results.table("edges")["measure"].unique()
-    return {
-        "caveat": _confounded(results),
-        "measures": [_differences(results, gallery, measure) for measure in measures],
-        "extremes": extremes_in_words(results.optional("extreme_outcomes"), results.outcome),
-        "not_given": [name for name in record.confounds if name not in record.edges_given],
-    }
+    return DifferencesSection(
+        caveat=_confounded(results),
+        measures=[_differences(results, gallery, measure) for measure in measures],
+        extremes=extremes_in_words(results.optional("extreme_outcomes"), results.outcome),
+        not_given=[name for name in record.confounds if name not in record.edges_given],
+    )
 
 
-def relevance_section(results: PredictionResults, gallery: Gallery) -> list[dict[str, Any]]:
+def relevance_section(results: PredictionResults, gallery: Gallery) -> list[ModelRelevance]:
     """An entry for each model that has a relevance."""
     models = results.table("relevance")["model"].unique()
     return [_relevance(results, gallery, model, model == models[0]) for model in models]
@@ -91,7 +161,7 @@ def passing(tests: pd.DataFrame) -> pd.DataFrame:
 def effect_columns(results: PredictionResults) -> list[Column]:
     """For a table of tests of connections or of pairs of networks."""
     return [
-        Column("effect", "Slope" if results.numeric else "Difference", _signed_effect),
+        Column("effect", "Slope" if results.numeric else "Difference", formats.effect),
         Column("robust_t", "t", formats.fixed, "Allows for unequal noise and for families."),
         Column("q", "q", formats.p_value, "The false discovery rate."),
         Column("p_fwe", "Family-wise p", formats.p_value),
@@ -139,12 +209,7 @@ def _edge_table(results: PredictionResults, edges: pd.DataFrame, columns: list[C
     return table(formats.with_short_regions(rows), [*ends, *columns])
 
 
-def _signed_effect(value: float) -> str:
-    """Three decimals, or more where those would all be zero."""
-    return formats.signed(value, formats.decimals([value], 0, 3))
-
-
-def _differences(results: PredictionResults, gallery: Gallery, measure: str) -> dict[str, Any]:
+def _differences(results: PredictionResults, gallery: Gallery, measure: str) -> MeasureDifferences:
     rows = _measure_rows(results, "edges", measure)
     passed = passing(rows)
     edges = with_arrows(passed.head(MAX_DIFFERENCES), results.optional("orientation"))
@@ -160,22 +225,22 @@ def _differences(results: PredictionResults, gallery: Gallery, measure: str) -> 
         gallery.add(f"networks_{measure}", figure, _stamp(_confounded(results)))
     components = _measure_rows(results, "components", measure)
     ends = [Column("source", "Network"), Column("target", "With network")]
-    return {
-        "measure": measure,
-        "title": _MEASURE_TITLES[measure],
-        "directed": directed,
-        "tested": len(rows),
-        "passed": len(passed),
-        "positive": (passed["effect"] > 0).sum(),
-        "family_wise": (rows["p_fwe"] <= SIGNIFICANT).sum(),
-        "drawn": len(drawn),
-        "cut": len(one_per_pair(passed)) > len(drawn),
-        "table": _edge_table(results, edges, effect_columns(results)),
-        "pairs": len(pairs),
-        "pairs_table": table(passing(pairs), [*ends, *effect_columns(results)]),
-        "components": [each for each in components.itertuples() if each.p_fwe <= SIGNIFICANT],
-        "mean": next(_measure_rows(results, "mean_connectivity", measure).itertuples(), None),
-    }
+    return MeasureDifferences(
+        measure=measure,
+        title=_MEASURE_TITLES[measure],
+        directed=directed,
+        tested=len(rows),
+        passed=len(passed),
+        positive=(passed["effect"] > 0).sum(),
+        family_wise=(rows["p_fwe"] <= SIGNIFICANT).sum(),
+        drawn=len(drawn),
+        cut=len(one_per_pair(passed)) > len(drawn),
+        table=_edge_table(results, edges, effect_columns(results)),
+        pairs=len(pairs),
+        pairs_table=table(passing(pairs), [*ends, *effect_columns(results)]),
+        components=[each for each in components.itertuples() if each.p_fwe <= SIGNIFICANT],
+        mean=next(_measure_rows(results, "mean_connectivity", measure).itertuples(), None),
+    )
 
 
 def _measure_rows(results: PredictionResults, name: str, measure: str) -> pd.DataFrame:
@@ -185,7 +250,7 @@ def _measure_rows(results: PredictionResults, name: str, measure: str) -> pd.Dat
 
 def _relevance(
     results: PredictionResults, gallery: Gallery, model: str, is_first: bool
-) -> dict[str, Any]:
+) -> ModelRelevance:
     """Only the first model and the paper's get long tables, and figures if they have no caveat."""
     rows = results.table("relevance", model)
     verdict = results.table("verdicts", model).iloc[0]
@@ -199,21 +264,21 @@ def _relevance(
     drawn = one_per_pair(discriminant).head(MAX_DRAWN if in_full and not caveat else 0)
     _add_relevance_figures(results, gallery, model, drawn)
     columns = _relevance_columns(results, rows)
-    return {
-        "model": model,
-        "of_paper": of_paper,
-        "caveat": caveat,
-        "statement": verdict["statement"],
-        "directed": rows["directed"].iloc[0],
-        "used": len(rows),
-        "discriminant": rows["discriminant"].sum(),
-        "table": _edge_table(results, discriminant, columns),
-        "rest": _edge_table(results, rest, columns),
-        "drawn": len(drawn),
-        "agreement": next(results.optional("relevance_agreement", model).itertuples(), None),
-        "shares": _shares(results.optional("relevance_shares", model)),
-        "others": _other_inputs(results, model),
-    }
+    return ModelRelevance(
+        model=model,
+        of_paper=of_paper,
+        caveat=caveat,
+        statement=verdict["statement"],
+        directed=rows["directed"].iloc[0],
+        used=len(rows),
+        discriminant=rows["discriminant"].sum(),
+        table=_edge_table(results, discriminant, columns),
+        rest=_edge_table(results, rest, columns),
+        drawn=len(drawn),
+        agreement=next(results.optional("relevance_agreement", model).itertuples(), None),
+        shares=_shares(results.optional("relevance_shares", model)),
+        others=_other_inputs(results, model),
+    )
 
 
 def _relevance_caveat(results: PredictionResults, model: str, finding: str) -> str:
@@ -263,8 +328,7 @@ def _shares(rows: pd.DataFrame) -> list[str]:
     return shares
 
 
-def _other_inputs(results: PredictionResults, model: str) -> list[dict[str, Any]]:
-    """Tables of the discriminant inputs that are not connections of the first atlas."""
+def _other_inputs(results: PredictionResults, model: str) -> list[OtherInputs]:
     names = [Column(key, key.capitalize()) for key in ("feature", "region", "source", "target")]
     columns = [*names, Column("measure", "View"), *_PATTERN, *_EFFECTS]
     if len(results.record.atlases) > 1:
@@ -274,22 +338,5 @@ def _other_inputs(results: PredictionResults, model: str) -> list[dict[str, Any]
         rows = results.optional(name, model)
         if len(rows):
             passed = table(rows[rows["discriminant"]], columns, MAX_LISTED_OF_OTHERS)
-            found.append({"title": title, "file": f"{name}.tsv", "table": passed})
+            found.append(OtherInputs(title=title, file=f"{name}.tsv", table=passed))
     return found
-
-
-_EFFECTS = [
-    Column("group_difference", "Plain difference", _signed_effect, _PLAIN),
-    Column("cohens_d", "Cohen's d", formats.signed),
-    Column("eta_squared", "\N{GREEK SMALL LETTER ETA}\N{SUPERSCRIPT TWO}", formats.fixed),
-    Column("correlation", "Correlation", formats.signed),
-]
-_PATTERN = [
-    Column("pattern", "Pattern", formats.signed, below="pattern_group"),
-    Column("q", "q", formats.p_value, "False discovery rate.", missing=""),
-]
-_GRADIENTS = [
-    Column("relevance", "Relevance", lambda value: formats.fixed(value, 3)),
-    Column("selection_frequency", "Folds", formats.percent, "The share of folds that used it."),
-    Column("lasso_coefficient", "LASSO coefficient", lambda value: formats.signed(value, 3)),
-]

@@ -1,8 +1,8 @@
 """Write an analysis's page and its methods text, from its written outputs.
 
 A page is a template, filled by the `content` function of prediction.py, validation.py or
-identification.py. That gathers the page's sections, which lay out tables and add figures to the
-gallery. figures/gallery.py says how to add a figure.
+identification.py. That gathers the page's sections into a dataclass, whose fields the template
+reads by name. Sections add their figures to the gallery; figures/gallery.py says how.
 """
 
 from pathlib import Path
@@ -34,7 +34,7 @@ def write_group_page(output_dir: Path, name: str) -> Path:
     text = render(
         f"{results.template}.html",
         **results.template_values(),
-        **content,
+        **vars(content),
         pictures=gallery.pictures,
         methods=methods_of(results),
     )

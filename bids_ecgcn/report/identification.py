@@ -1,5 +1,6 @@
 """The page of an identification: accuracy by the length of a clip, and the suspect scans."""
 
+from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
@@ -17,8 +18,24 @@ from bids_ecgcn.report.results import IdentificationResults
 from bids_ecgcn.report.style import SERIES
 
 
-def content(results: IdentificationResults, gallery: Gallery) -> dict[str, Any]:
-    """The values of identify.html."""
+@dataclass(frozen=True)
+class IdentificationPage:
+    """The values of templates/identify.html."""
+
+    title: str
+    method: str  # The primary model, with its k
+    right: int  # The whole test scans that it gave to the right person
+    scans: int
+    chance: float
+    tested: list[Any]  # Its rows of identification.tsv that have clips
+    accuracy: Table
+    suspects: Table
+    matches: Table
+    exclusions: Table
+    people: Table
+
+
+def content(results: IdentificationResults, gallery: Gallery) -> IdentificationPage:
     curves = _with_method(results.table("identification"))
     matches = _with_method(results.table("matches"))
     colours = dict(zip(curves["method"].unique(), cycle(SERIES)))
@@ -32,19 +49,19 @@ def content(results: IdentificationResults, gallery: Gallery) -> dict[str, Any]:
     losses = results.optional("training")
     if len(losses):
         gallery.add("training", figures.identifier_training(_with_method(losses), colours))
-    return {
-        "title": "Identifying individuals",
-        "method": method,
-        "right": (own["looks_like"] == own["participant_id"]).sum(),
-        "scans": len(own),
-        "chance": curves["chance"].iloc[0],
-        "tested": tested.to_dict("records"),
-        "accuracy": _accuracy_table(curves),
-        "suspects": _scans_table(results, results.table("suspects")),
-        "matches": _scans_table(results, own),
-        "exclusions": exclusions(results),
-        "people": _people_table(results),
-    }
+    return IdentificationPage(
+        title="Identifying individuals",
+        method=method,
+        right=(own["looks_like"] == own["participant_id"]).sum(),
+        scans=len(own),
+        chance=curves["chance"].iloc[0],
+        tested=list(tested.itertuples()),
+        accuracy=_accuracy_table(curves),
+        suspects=_scans_table(results, results.table("suspects")),
+        matches=_scans_table(results, own),
+        exclusions=exclusions(results),
+        people=_people_table(results),
+    )
 
 
 def _with_method(rows: pd.DataFrame) -> pd.DataFrame:

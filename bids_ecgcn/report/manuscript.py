@@ -12,13 +12,13 @@ from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import SIGNIFICANT, count
 from bids_ecgcn.evaluation.wording import gaps
 from bids_ecgcn.report import answer, connections, models
-from bids_ecgcn.report.cohort import by_person, table_one
+from bids_ecgcn.report.cohort import INDENT, by_person, table_one
 from bids_ecgcn.report.methods import as_markdown
 from bids_ecgcn.report.page import Cell, Column, Table, render, table
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, ValidationResults
 from bids_ecgcn.store.manifest import add_files
 
-INDENT = "    "  # Before the levels of a variable
+MAX_LISTED = 10  # Connections
 # Only commands of plain LaTeX, so that the file needs no package
 _LATEX = str.maketrans(
     {
@@ -39,10 +39,7 @@ _LATEX = str.maketrans(
         "\u201d": "''",
     }
 )
-
-MAX_LISTED = 10
 _MEASURES_IN_WORDS = {"pearson": "Pearson", "ec": "effective"}
-
 _METRICS_IN_WORDS = {
     "balanced_accuracy": "balanced accuracy",
     "sensitivity": "sensitivity",
@@ -280,7 +277,7 @@ def _supplement(results: OutcomeResults) -> Iterator[str]:
         by = formats.variables(rows.dropna(subset="p_gap")["column"].unique())
         yield f"Subgroups by {by} showed no clear gap in the {models.tested_for_gaps(results)}."
     if len(results.optional("robustness")):
-        yield from filter(None, models.robustness_in_words(results).values())
+        yield from filter(None, models.robustness_in_words(results))
 
 
 def _tables(results: OutcomeResults) -> Iterator[Captioned]:

@@ -1,6 +1,7 @@
 """The sections on performance: the models side by side, subgroups, and `--robustness`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,8 @@ from bids_ecgcn.core.target import Target, TwoGroups
 from bids_ecgcn.evaluation.wording import gaps, metric_title
 from bids_ecgcn.report.answer import METRIC_TITLES, difference, estimates, least_digits
 from bids_ecgcn.report.figures import performance as figures
-from bids_ecgcn.report.figures.gallery import MAX_SITES, Gallery
+from bids_ecgcn.report.figures.drawing import MAX_SITES
+from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults
 from bids_ecgcn.report.style import SERIES, group_colours
@@ -32,7 +34,44 @@ VIEW_TITLES = {
 MODEL_COLUMN = Column("model", "Model")
 
 
-def models_section(results: PredictionResults, gallery: Gallery) -> dict[str, Any]:
+@dataclass(frozen=True)
+class PlusChoices:
+    """What ecgcn-plus chose in the folds."""
+
+    views: list[str]  # Each with its mean weight, the largest first
+    convolved: int  # The folds in which its graph acted
+    folds: int
+
+
+@dataclass(frozen=True)
+class ModelsSection:
+    metrics: Table
+    comparisons: Table
+    verdicts: Table
+    sites: Table
+    timing: Table
+    power: Table
+    notes: Table
+    plus: PlusChoices | None
+
+
+@dataclass(frozen=True)
+class SubgroupsSection:
+    gaps: list[str]  # A sentence for each clear gap
+    tested: str  # See `tested_for_gaps`
+    untested: list[Any]  # The columns whose subgroups were too small to compare
+    table: Table
+
+
+@dataclass(frozen=True)
+class RobustnessSection:
+    summary: str  # A sentence on the variants
+    learning: str  # A sentence on the learning curve
+    table: Table
+    notes: list[list[str]]  # Pairs of a variant and its note
+
+
+def models_section(results: PredictionResults, gallery: Gallery) -> ModelsSection:
     _add_model_figures(results, gallery)
     timing = [
         MODEL_COLUMN,
@@ -47,16 +86,16 @@ def models_section(results: PredictionResults, gallery: Gallery) -> dict[str, An
         Column("margin", "Margin", fixed),
         Column("power", "Power (descriptive)", lambda value: formats.percent(value, 1)),
     ]
-    return {
-        "metrics": _metrics_table(results),
-        "comparisons": _comparisons_table(results),
-        "verdicts": _verdicts_table(results),
-        "sites": site_table(results),
-        "timing": table(results.optional("timing"), timing),
-        "power": table(results.optional("power"), power),
-        "notes": _notes_table(results.table("folds")),
-        "plus": _choices_of_plus(results.table("folds", results.primary)),
-    }
+    return ModelsSection(
+        metrics=_metrics_table(results),
+        comparisons=_comparisons_table(results),
+        verdicts=_verdicts_table(results),
+        sites=site_table(results),
+        timing=table(results.optional("timing"), timing),
+        power=table(results.optional("power"), power),
+        notes=_notes_table(results.table("folds")),
+        plus=_choices_of_plus(results.table("folds", results.primary)),
+    )
 
 
 def caveat(results: OutcomeResults) -> str:
@@ -140,7 +179,7 @@ def wide_table(
     return table(wide, columns)
 
 
-def subgroups_section(results: OutcomeResults, gallery: Gallery) -> dict[str, Any] | None:
+def subgroups_section(results: OutcomeResults, gallery: Gallery) -> SubgroupsSection | None:
     rows = results.optional("subgroups")
     if rows.empty:
         return None
@@ -149,12 +188,12 @@ def subgroups_section(results: OutcomeResults, gallery: Gallery) -> dict[str, An
     labels = drawn["column"].map(formats.variable) + " " + drawn["value"]
     drawn = drawn.assign(label=labels, block=drawn["column"], marked=drawn["clear_gap"])
     _add_forest(results, gallery, "subgroups", drawn)
-    return {
-        "gaps": gaps(rows, results.kind),
-        "tested": tested_for_gaps(results),
-        "untested": [name for name, own in rows.groupby("column") if own["p_gap"].isna().all()],
-        "table": subgroup_table(results),
-    }
+    return SubgroupsSection(
+        gaps=gaps(rows, results.kind),
+        tested=tested_for_gaps(results),
+        untested=[name for name, own in rows.groupby("column") if own["p_gap"].isna().all()],
+        table=subgroup_table(results),
+    )
 
 
 def subgroup_table(results: OutcomeResults) -> Table:
@@ -172,7 +211,7 @@ def tested_for_gaps(results: OutcomeResults) -> str:
     return formats.joined(sorted(metric_title(each, results.kind) for each in metrics), "or")
 
 
-def robustness_section(results: OutcomeResults, gallery: Gallery) -> dict[str, Any] | None:
+def robustness_section(results: OutcomeResults, gallery: Gallery) -> RobustnessSection | None:
     if results.optional("robustness").empty:
         return None
     rows = _headline_rows(results, "robustness")
@@ -183,10 +222,9 @@ def robustness_section(results: OutcomeResults, gallery: Gallery) -> dict[str, A
         gallery.add("learning_curve", figure, caveat(results))
     drawn = rows.assign(label=rows["variant"], block=rows["kind"], marked=is_primary)
     _add_forest(results, gallery, "robustness", drawn, results.kind.chance_level)
-    return robustness_in_words(results) | {
-        "table": robustness_table(results),
-        "notes": rows[["variant", "note"]].dropna().to_numpy().tolist(),
-    }
+    summary, learning = robustness_in_words(results)
+    notes = rows[["variant", "note"]].dropna().to_numpy().tolist()
+    return RobustnessSection(summary, learning, robustness_table(results), notes)
 
 
 def robustness_table(results: OutcomeResults) -> Table:
@@ -204,7 +242,7 @@ def robustness_table(results: OutcomeResults) -> Table:
     return wide_table(results, rows, front, [change])
 
 
-def robustness_in_words(results: OutcomeResults) -> dict[str, Any]:
+def robustness_in_words(results: OutcomeResults) -> tuple[str, str]:
     """A sentence on the variants and one on the learning curve. Either may be empty."""
     rows = _headline_rows(results, "robustness")
     steps = rows[rows["kind"] == VariantKind.LEARNING_CURVE]
@@ -212,10 +250,10 @@ def robustness_in_words(results: OutcomeResults) -> dict[str, Any]:
     variants = rows[~rows["kind"].isin([VariantKind.PRIMARY, VariantKind.LEARNING_CURVE])]
     primary = next(rows.itertuples())
     kind = results.kind
-    return {
-        "summary": variants_above_chance(variants, kind, len(steps)) if len(variants) else "",
-        "learning": learning(curve, primary, kind, results.units) if len(curve) else "",
-    }
+    return (
+        variants_above_chance(variants, kind, len(steps)) if len(variants) else "",
+        learning(curve, primary, kind, results.units) if len(curve) else "",
+    )
 
 
 def variants_above_chance(variants: pd.DataFrame, kind: type[Target], curve: int) -> str:
@@ -359,8 +397,8 @@ def _notes_table(folds: pd.DataFrame) -> Table:
     return table(notes, columns)
 
 
-def _choices_of_plus(folds: pd.DataFrame) -> dict[str, Any] | None:
-    """The weight of each view of ecgcn-plus, and how often its graph acted. None for others."""
+def _choices_of_plus(folds: pd.DataFrame) -> PlusChoices | None:
+    """None where `folds` are not those of ecgcn-plus."""
     folds = folds.dropna(axis=1, how="all")
     if "graph_memberships" not in folds:
         return None
@@ -370,7 +408,7 @@ def _choices_of_plus(folds: pd.DataFrame) -> dict[str, Any] | None:
         for column, share in shares[shares > 0].items()
     ]
     convolved = (folds["graph_memberships"] > 0).sum()
-    return {"views": views, "convolved": convolved, "folds": len(folds)}
+    return PlusChoices(views=views, convolved=convolved, folds=len(folds))
 
 
 def _headline_rows(results: OutcomeResults, name: str) -> pd.DataFrame:

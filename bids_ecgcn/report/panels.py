@@ -1,13 +1,13 @@
-"""The pictures of one run, as small images and paths that the page scales and labels.
+"""The panels of one run on a subject's page: small images and SVG paths.
 
-Arrays as small images, a pixel for each value. The page scales and labels them.
-
-This takes milliseconds, where a plotting library takes a second for each subject.
+The page scales and labels them. That takes milliseconds, where a plotting library takes a second
+for each subject. Places are in percent of a panel's height or width.
 """
 
 import io
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from PIL import Image
 
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.report.page import Column, data_uri, table
+from bids_ecgcn.report.page import Column, Table, data_uri, table
 from bids_ecgcn.report.style import (
     DIVERGING,
     GREYS,
@@ -30,9 +30,6 @@ from bids_ecgcn.report.style import (
 LEVELS = 31  # Odd, so that zero has a colour of its own
 OUTLINE = (255, 70, 0)
 BRIGHTEST = 0.9  # Of white, so that outlines show on any part of a slice
-
-Panel = dict[str, Any]
-
 CARPET_LIMIT = 2.5  # Standard deviations
 DROPPED = "#f3c9ae"
 ABSENT = "#b8c0c8"
@@ -42,6 +39,66 @@ MAX_DISPLACEMENT = 5.0  # mm; a taller axis would flatten all the rest
 WELL_COVERED = 0.9
 # Each view's voxel axes across and up, and the sides at its left and right.
 VIEWS = {"sagittal": (1, 2, "PA"), "coronal": (0, 2, "LR"), "axial": (0, 1, "LR")}
+
+Label = tuple[str, str, float]  # Its text, its colour or none, and its place
+
+
+@dataclass(frozen=True)
+class RegionAxis:
+    labels: list[Label]
+    bands: list[NetworkBand]
+
+
+@dataclass(frozen=True)
+class BrainSlice:
+    view: str
+    sides: str  # The letters at its left and right
+    aspect: float
+    mean: str  # An image, as a data URI
+    outline: str  # Another, to lay over it
+
+
+@dataclass(frozen=True)
+class CoveragePanel:
+    bars: list[tuple[str, str]]  # The colour and the path of each network
+    regions: int
+    median: float
+    well: float  # The coverage under which a region is listed
+    worst: Table
+
+
+@dataclass(frozen=True)
+class Timeline:
+    volumes: int
+    dummies: int
+    dropped: list[tuple[int, int]]  # The start and length of each stretch after the dummies
+    ticks: list[tuple[str, float]]
+    unit: str
+
+
+@dataclass(frozen=True)
+class MotionPanel:
+    path: str
+    ticks: list[Label]
+    threshold: float | None  # Its place, if it is on the axis
+    peak: float
+    clipped: bool  # Whether the peak is above the axis
+
+
+@dataclass(frozen=True)
+class DvarsPanel:
+    before: str  # A path
+    after: str
+    ticks: list[Label]
+
+
+@dataclass(frozen=True)
+class MatrixPanel:
+    image: str
+    limit: float  # Of the colour scale
+    scale: str  # Its colours, for a CSS gradient
+    density: float  # The share of the known values that are not zero
+    pooled: bool  # Whether neighbouring cells were averaged
 
 
 def heat_map(values: Array, limit: float, anchors: Sequence[str], missing: str, pixels: int) -> str:
@@ -96,7 +153,7 @@ def _encoded(image: Image.Image, kind: str, **options: Any) -> str:
     return data_uri(buffer.getvalue(), kind)
 
 
-def region_axis(layout: Layout) -> Panel:
+def region_axis(layout: Layout) -> RegionAxis:
     """The networks' names beside their stretch or, without networks, some row numbers."""
     total = len(layout.regions)
     bands = layout.bands
@@ -107,10 +164,10 @@ def region_axis(layout: Layout) -> Panel:
     else:
         rows = sorted({max(int(tick), 1) for tick in round_ticks(total, 5)})
         labels = [(f"region {row}", "", (row - 0.5) * 100 / total) for row in rows]
-    return {"labels": labels, "bands": bands}
+    return RegionAxis(labels=labels, bands=bands)
 
 
-def slices(arrays: Mapping[str, Array], pixels: int) -> list[Panel]:
+def slices(arrays: Mapping[str, Array], pixels: int) -> list[BrainSlice]:
     """The mean image with the atlas's borders, at its true proportions."""
     height = int(np.clip(np.sqrt(pixels), 120, 250))
     shown = []
@@ -119,18 +176,18 @@ def slices(arrays: Mapping[str, Array], pixels: int) -> list[Panel]:
         for mean, labels in pairs:
             extent = arrays["voxel_size"][[across, up]] * mean.shape
             shown.append(
-                {
-                    "view": view,
-                    "sides": sides,
-                    "aspect": extent[0] / extent[1],
-                    "mean": grey_slice(mean, 2 * height // 3),
-                    "outline": outline(labels, height),
-                }
+                BrainSlice(
+                    view=view,
+                    sides=sides,
+                    aspect=extent[0] / extent[1],
+                    mean=grey_slice(mean, 2 * height // 3),
+                    outline=outline(labels, height),
+                )
             )
     return shown
 
 
-def coverage(shares: Array, layout: Layout, missing: list[str]) -> Panel:
+def coverage(shares: Array, layout: Layout, missing: list[str]) -> CoveragePanel:
     """A step for each region, and a table of the worst."""
     regions = layout.regions.assign(share=shares[layout.order])
     steps = [f"V{100 - 100 * share:.0f}h1" for share in regions["share"]]
@@ -146,56 +203,56 @@ def coverage(shares: Array, layout: Layout, missing: list[str]) -> Panel:
         Column("share", "Coverage", lambda share: formats.percent(round(1e4 * share) // 100 / 100)),
         Column("used", "Used"),
     ]
-    return {
-        "bars": bars,
-        "regions": len(shares),
-        "median": np.median(shares),
-        "well": WELL_COVERED,
-        "worst": table(worst, columns, 40),
-    }
+    return CoveragePanel(
+        bars=bars,
+        regions=len(shares),
+        median=float(np.median(shares)),
+        well=WELL_COVERED,
+        worst=table(worst, columns, 40),
+    )
 
 
-def timeline(kept: Array, dummies: int, seconds: float | None) -> Panel:
-    """The time axis, and the (start, length) of each dropped stretch after the dummies."""
+def timeline(kept: Array, dummies: int, seconds: float | None) -> Timeline:
+    """The time axis, with the volumes that were dropped."""
     dropped = ~kept & (np.arange(len(kept)) >= dummies)
     edges = np.flatnonzero(np.diff(dropped, prepend=False, append=False)).reshape(-1, 2)
     end = max(len(kept), 1) * (seconds or 1)
-    return {
-        "volumes": len(kept),
-        "dummies": dummies,
-        "dropped": [(start, stop - start) for start, stop in edges.tolist()],
-        "ticks": [(f"{tick:g}", 100 * tick / end) for tick in round_ticks(end)],
-        "unit": "Time (s)" if seconds else "Volume",
-    }
+    return Timeline(
+        volumes=len(kept),
+        dummies=dummies,
+        dropped=[(start, stop - start) for start, stop in edges.tolist()],
+        ticks=[(f"{tick:g}", 100 * tick / end) for tick in round_ticks(end)],
+        unit="Time (s)" if seconds else "Volume",
+    )
 
 
-def motion(displacement: Array, threshold: float) -> Panel | None:
+def motion(displacement: Array, threshold: float) -> MotionPanel | None:
     """Framewise displacement as a path."""
     known = np.isfinite(displacement)
     if not known.any():
         return None
     peak = float(displacement[known].max())
     top = np.ceil(min(max(peak, 1.2 * threshold, 0.2), MAX_DISPLACEMENT) * 5) / 5
-    return {
-        "path": _path(displacement, top),
-        "ticks": [(f"{tick:g} mm", "", 100 - 100 * tick / top) for tick in round_ticks(top, 3)],
-        "threshold": 100 - 100 * threshold / top if 0 < threshold <= top else None,
-        "peak": peak,
-        "clipped": peak > top,
-    }
+    return MotionPanel(
+        path=_path(displacement, top),
+        ticks=[(f"{tick:g} mm", "", 100 - 100 * tick / top) for tick in round_ticks(top, 3)],
+        threshold=100 - 100 * threshold / top if 0 < threshold <= top else None,
+        peak=peak,
+        clipped=peak > top,
+    )
 
 
-def dvars(before: Array, after: Array) -> Panel | None:
+def dvars(before: Array, after: Array) -> DvarsPanel | None:
     """Both on one axis, in the image's units."""
     both = np.concatenate([before, after])
     top = float(both[np.isfinite(both)].max(initial=0))
     if not top:
         return None
-    return {
-        "before": _path(before, top),
-        "after": _path(after, top),
-        "ticks": [(f"{tick:g}", "", 100 - 100 * tick / top) for tick in round_ticks(top, 3)],
-    }
+    return DvarsPanel(
+        before=_path(before, top),
+        after=_path(after, top),
+        ticks=[(f"{tick:g}", "", 100 - 100 * tick / top) for tick in round_ticks(top, 3)],
+    )
 
 
 def _path(values: Array, top: float) -> str:
@@ -219,20 +276,20 @@ def carpet(series: Array, kept: Array, layout: Layout, pixels: int) -> str:
     return heat_map(scores.T, CARPET_LIMIT, GREYS, DROPPED, pixels)
 
 
-def matrix(values: Array, layout: Layout, limit: float | None, pixels: int) -> Panel:
+def matrix(values: Array, layout: Layout, limit: float | None, pixels: int) -> MatrixPanel:
     """A (source, target) matrix. Without a `limit`, the scale suits all but its largest values."""
     cells = values[np.ix_(layout.order, layout.order)]
     np.fill_diagonal(cells, np.nan)
     known = cells[np.isfinite(cells)]
-    density = np.count_nonzero(known) / max(len(known), 1)
+    density = int(np.count_nonzero(known)) / max(len(known), 1)
     cells = pooled(cells, pixels)
     if limit is None:
         sizes = np.abs(cells[np.isfinite(cells) & (cells != 0)])
         limit = float(f"{np.percentile(sizes, 98):.1g}") if len(sizes) else 1.0
-    return {
-        "image": heat_map(cells, limit, DIVERGING, ABSENT, cells.size),
-        "limit": limit,
-        "scale": ",".join(DIVERGING),
-        "density": density,
-        "pooled": len(cells) < len(values),
-    }
+    return MatrixPanel(
+        image=heat_map(cells, limit, DIVERGING, ABSENT, cells.size),
+        limit=limit,
+        scale=",".join(DIVERGING),
+        density=density,
+        pooled=len(cells) < len(values),
+    )

@@ -1,7 +1,7 @@
 """The page of a cross-validation: its sections, its comparisons with baselines, its cautions."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -9,33 +9,55 @@ from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import SIGNIFICANT, fixed, p_equals
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.report import answer, cohort, connections, models
-from bids_ecgcn.report.answer import Card
+from bids_ecgcn.report.answer import Answer, Card, NewSites, PermutationSummary
+from bids_ecgcn.report.cohort import CohortSection, GraphSection
+from bids_ecgcn.report.connections import DifferencesSection, ModelRelevance
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.manuscript import write_manuscript
+from bids_ecgcn.report.models import ModelsSection, RobustnessSection, SubgroupsSection
 from bids_ecgcn.report.results import PredictionResults, row_ids
 
 TOO_FEW = "Too few folds could be scored."
 IS_THE_BASELINE = "The primary model is that baseline."
 
 
-def content(results: PredictionResults, gallery: Gallery) -> dict[str, Any]:
-    """The values of classify.html. The manuscript's files are written on the way."""
+@dataclass(frozen=True)
+class PredictionPage:
+    """The values of templates/classify.html."""
+
+    title: str
+    answer: Answer
+    permuted: PermutationSummary | None
+    new_sites: NewSites
+    motion_left: float | None
+    cautions: list[str]
+    cohort: CohortSection
+    models: ModelsSection
+    subgroups: SubgroupsSection | None
+    robustness: RobustnessSection | None
+    graph: GraphSection | None
+    differences: DifferencesSection
+    connections: list[ModelRelevance]
+
+
+def content(results: PredictionResults, gallery: Gallery) -> PredictionPage:
+    """Gather the sections, and write the manuscript's files."""
     write_manuscript(results)
-    return {
-        "title": " versus ".join(results.groups.values()) or f"Predicting {results.outcome}",
-        "answer": answer.answer_section(results, baseline_cards(results)),
-        "permuted": answer.permutation_summary(results),
-        "new_sites": answer.new_sites(results),
-        "motion_left": answer.motion_left(results),
-        "cautions": list(cautions(results)),
-        "cohort": cohort.cohort_section(results, gallery),
-        "models": models.models_section(results, gallery),
-        "subgroups": models.subgroups_section(results, gallery),
-        "robustness": models.robustness_section(results, gallery),
-        "graph": cohort.graph_section(results, gallery),
-        "differences": connections.differences_section(results, gallery),
-        "connections": connections.relevance_section(results, gallery),
-    }
+    return PredictionPage(
+        title=" versus ".join(results.groups.values()) or f"Predicting {results.outcome}",
+        answer=answer.answer_section(results, baseline_cards(results)),
+        permuted=answer.permutation_summary(results),
+        new_sites=answer.new_sites(results),
+        motion_left=answer.motion_left(results),
+        cautions=list(cautions(results)),
+        cohort=cohort.cohort_section(results, gallery),
+        models=models.models_section(results, gallery),
+        subgroups=models.subgroups_section(results, gallery),
+        robustness=models.robustness_section(results, gallery),
+        graph=cohort.graph_section(results, gallery),
+        differences=connections.differences_section(results, gallery),
+        connections=connections.relevance_section(results, gallery),
+    )
 
 
 def baseline_cards(results: PredictionResults) -> list[Card]:

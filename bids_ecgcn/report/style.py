@@ -1,9 +1,8 @@
-"""The figures' colours, and the order in which they show regions.
+"""What the group's figures and the subjects' panels share: colours, the order of regions, ticks.
 
-Colours that readers with a colour-vision deficiency can tell apart.
-
-They come from Okabe and Ito's set, Paul Tol's schemes and ColorBrewer. No palette separates 17
-networks for everyone, so networks are always named beside their colour.
+The colours come from Okabe and Ito's set, Paul Tol's schemes and ColorBrewer, which readers with a
+colour-vision deficiency can tell apart. No palette separates 17 networks for everyone, so networks
+are always named beside their colour.
 """
 
 from collections.abc import Collection, Sequence
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
 
 from bids_ecgcn.core.data import Array
 
@@ -116,13 +116,7 @@ class Layout:
 def spread(wanted: Array, gap: float, low: float, high: float) -> Array:
     """Move ascending label positions as little as keeps them `gap` apart, from `low` to `high`."""
     steps = gap * np.arange(len(wanted))
-    blocks: list[list[float]] = []
-    # Isotonic regression, by pooling neighbours that are out of order.
-    for value in wanted - steps:
-        blocks.append([value])
-        while len(blocks) > 1 and np.mean(blocks[-2]) > np.mean(blocks[-1]):
-            blocks[-2:] = [blocks[-2] + blocks[-1]]
-    fitted = np.array([np.mean(block) for block in blocks for _ in block])
+    fitted = isotonic_regression(wanted - steps).x
     return np.clip(fitted, low, max(low, high - gap * (len(wanted) - 1))) + steps
 
 

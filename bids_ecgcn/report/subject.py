@@ -1,6 +1,7 @@
 """A subject's page, built from the written outputs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array, Atlas
-from bids_ecgcn.core.tables import MISSING, read_json, read_series, read_table
+from bids_ecgcn.core.tables import read_json, read_matrix, read_series, read_table
 from bids_ecgcn.inputs.bids.names import subject_folders
 from bids_ecgcn.report import panels
 from bids_ecgcn.report.neighbours import Neighbours, group_pages, links, of_subjects, standing
@@ -26,7 +27,7 @@ PIXELS = 170_000
 # The measures shown, with the end of their colour scale where it is fixed.
 MATRICES = {"pearson": 1.0, "sem": None}
 
-COLUMNS = (
+_DENOISING_COLUMNS = (
     Column("stage", "Signal"),
     Column("regressors", "Regressors", formats.count),
     Column("freedom", "Degrees of freedom", formats.count),
@@ -34,14 +35,50 @@ COLUMNS = (
     Column("with_motion", "DVARS with FD (r)", formats.fixed),
     Column("connectivity", "Mean correlation", formats.fixed),
 )
-
-_COLUMNS = [
+_RELEVANCE_COLUMNS = [
     Column("source", "Source"),
     Column("target", "Target"),
     Column("contribution", "Contribution", formats.significant),
     Column("relevance", "Relevance", formats.fixed),
     Column("gradient", "Gradient", formats.significant),
 ]
+
+
+@dataclass
+class RunSection:
+    """What the page shows of one run under one atlas. A panel is None where its data are absent."""
+
+    id: str
+    label: str
+    status: Status
+    reason: str
+    facts: dict[str, Any]  # Its quality, under the keys of its sidecar
+    settings: Mapping[str, Any]
+    processing: Mapping[str, Any] | None
+    changed: list[str]  # Files that are no longer as they were written
+    missing: list[str]  # Regions
+    further: list[RunRecord]  # Other strategies, under which it has another reason
+    denoising: Table | None
+    slices: list[panels.BrainSlice]
+    timeline: panels.Timeline | None = None
+    motion: panels.MotionPanel | None = None
+    regions: tuple[str, ...] = ()
+    axis: panels.RegionAxis | None = None
+    coverage: panels.CoveragePanel | None = None
+    dvars: panels.DvarsPanel | None = None
+    carpets: dict[str, str] = field(default_factory=dict)  # "before" and "after" denoising
+    matrices: dict[str, panels.MatrixPanel] = field(default_factory=dict)  # By measure
+
+
+@dataclass(frozen=True)
+class ScoreSection:
+    """A saved model's score of the subject."""
+
+    about: dict[str, Any]  # The sidecar of sub-X_prediction.tsv
+    score: float
+    predicted: str | None
+    warnings: list[str]
+    connections: Table
 
 
 def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None = None) -> None:
@@ -56,11 +93,7 @@ def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None
     ]
     if len({record.atlas for record in records} - {""}) > 1:
         for run, record in zip(runs, records, strict=True):
-            run["label"] += f"_atlas-{record.atlas}"
-    # Runs nearly always share their regions, whose names the page then holds once.
-    regions = list(dict.fromkeys(run.get("regions", ()) for run in runs))
-    for run in runs:
-        run["atlas"] = regions.index(run.get("regions", ()))
+            run.label += f"_atlas-{record.atlas}"
     text = render(
         "subject.html",
         title=subject,
@@ -68,9 +101,10 @@ def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None
         status=status,
         runs=runs,
         standing=standing(output_dir, subject, status),
-        regions=regions,
+        # Runs nearly always share their regions, whose names the page then holds once.
+        regions=list(dict.fromkeys(run.regions for run in runs)),
         links=links(around, group_pages(output_dir)),
-        prediction=prediction(output_dir, subject),
+        prediction=_score_section(output_dir, subject),
         overview=_overview(runs, records),
     )
     save_page(output_dir, subject, text)
@@ -78,59 +112,57 @@ def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None
 
 def _run(
     output_dir: Path, record: RunRecord, further: list[RunRecord], number: int, pixels: int
-) -> dict[str, Any]:
+) -> RunSection:
     further = [each for each in further if (each.name, each.atlas) == (record.name, record.atlas)]
     files, changed = _files(output_dir, record)
+    quality = record.quality
     arrays = read_quality(files["quality"]) if "quality" in files else {}
     series, names = read_series(files["series"]) if "series" in files else (None, None)
-    if record.quality.input_matrix and "pearson" in files:
+    if quality.input_matrix and "pearson" in files:
         names = record.read_data(output_dir)[1]
     atlas = _atlas(output_dir, record, names, arrays)
     named = dict(zip(names or atlas.columns, atlas.names, strict=True)) if atlas else {}
-    missing = [named.get(column, column) for column in record.quality.missing_regions or ()]
-    run = {
-        "id": f"run-{number}",
-        "label": record.name.partition("_")[2] or record.name,
-        "status": record.status,
-        "reason": record.reason,
-        "facts": record.quality.facts(),
-        "settings": record.settings,
-        "processing": record.processing,
-        "changed": changed,
-        "missing": missing,
-        "further": [each for each in further if each.reason not in ("", record.reason)],
-        "denoising": before_and_after(output_dir, arrays, [record, *further]),
-        "slices": panels.slices(arrays, pixels),
-        **_over_time(arrays, record),
-    }
+    run = RunSection(
+        id=f"run-{number}",
+        label=record.name.partition("_")[2] or record.name,
+        status=record.status,
+        reason=record.reason,
+        facts=quality.facts(),
+        settings=record.settings,
+        processing=record.processing,
+        changed=changed,
+        missing=[named.get(column, column) for column in quality.missing_regions or ()],
+        further=[each for each in further if each.reason not in ("", record.reason)],
+        denoising=_denoising_table(output_dir, arrays, [record, *further]),
+        slices=panels.slices(arrays, pixels),
+    )
+    kept = arrays.get("kept")
+    if kept is not None:
+        run.timeline = panels.timeline(kept, quality.dummy_volumes or 0, quality.repetition_time)
+        if "framewise_displacement" in arrays:
+            threshold = record.settings.get("fd_threshold", 0)
+            run.motion = panels.motion(arrays["framewise_displacement"], threshold)
     if atlas is None:
         return run
     layout = Layout.of(atlas.regions)
-    run |= {"regions": tuple(layout.names), "axis": panels.region_axis(layout)}
+    run.regions = tuple(layout.names)
+    run.axis = panels.region_axis(layout)
     if "coverage" in arrays:
-        run["coverage"] = panels.coverage(arrays["coverage"], layout, missing)
+        run.coverage = panels.coverage(arrays["coverage"], layout, run.missing)
     as_read = record.settings.get("denoise") == "none" and series is not None
     raw = None if as_read else arrays.get("raw")
-    run["carpets"] = {
-        stage: panels.carpet(values, arrays["kept"], layout, pixels)
-        for stage, values in {"before": raw, "after": series}.items()
-        if values is not None and "kept" in arrays
-    }
+    for stage, values in {"before": raw, "after": series}.items():
+        if values is not None and kept is not None:
+            run.carpets[stage] = panels.carpet(values, kept, layout, pixels)
     if raw is not None and series is not None:
-        after = dvars(series, arrays["kept"])
-        run["dvars"] = panels.dvars(raw_dvars(arrays, record), after)
-    run["matrices"] = {
-        measure: panels.matrix(_numbers(files[measure]), layout, limit, pixels)
-        for measure, limit in MATRICES.items()
-        if measure in files
-    }
+        # The raw trace has the censored volumes too, which are those that show what motion does.
+        before = dvars(raw, _steady(arrays, record))
+        run.dvars = panels.dvars(before, dvars(series, arrays["kept"]))
+    for measure, limit in MATRICES.items():
+        if measure in files:
+            weights = read_matrix(files[measure]).to_numpy(float)
+            run.matrices[measure] = panels.matrix(weights, layout, limit, pixels)
     return run
-
-
-def _numbers(path: Path) -> Array:
-    """Of a matrix file. Without the names, it is read in a tenth of the time."""
-    rows = path.read_bytes().replace(MISSING.encode(), b"nan").splitlines()[1:]
-    return np.loadtxt([row.partition(b"\t")[2].decode() for row in rows], ndmin=2)
 
 
 def _files(output_dir: Path, record: RunRecord) -> tuple[dict[str, Path], list[str]]:
@@ -140,18 +172,6 @@ def _files(output_dir: Path, record: RunRecord) -> tuple[dict[str, Path], list[s
     paths = {key: record.output(output_dir, ending) for key, ending in endings.items()}
     intact = {key: path for key, path in paths.items() if path and record.is_intact(path)}
     return intact, [path.name for key, path in paths.items() if path and key not in intact]
-
-
-def _over_time(arrays: dict[str, Array], record: RunRecord) -> dict[str, Any]:
-    if "kept" not in arrays:
-        return {}
-    dummies = record.quality.dummy_volumes or 0
-    seconds = record.quality.repetition_time
-    shown: dict[str, Any] = {"timeline": panels.timeline(arrays["kept"], dummies, seconds)}
-    if "framewise_displacement" in arrays:
-        threshold = record.settings.get("fd_threshold", 0)
-        shown["motion"] = panels.motion(arrays["framewise_displacement"], threshold)
-    return shown
 
 
 def _atlas(
@@ -170,10 +190,10 @@ def _atlas(
     return Atlas.of(record.atlas, [f"region {n}" for n in range(1, count + 1)])
 
 
-def _overview(runs: list[dict[str, Any]], records: list[RunRecord]) -> Table:
+def _overview(runs: list[RunSection], records: list[RunRecord]) -> Table:
     rows = []
     for run, record in zip(runs, records, strict=True):
-        row = run["facts"] | {"label": run["label"], "status": run["status"]}
+        row = run.facts | {"label": run.label, "status": run.status}
         quality = record.quality
         if quality.kept_volumes is not None and quality.repetition_time:
             row["minutes"] = quality.kept_volumes * quality.repetition_time / 60
@@ -181,7 +201,7 @@ def _overview(runs: list[dict[str, Any]], records: list[RunRecord]) -> Table:
             row["missing"] = len(quality.missing_regions)
         rows.append(row)
     columns = [
-        Column("label", "Run", links={run["label"]: f"#{run['id']}" for run in runs}),
+        Column("label", "Run", links={run.label: f"#{run.id}" for run in runs}),
         Column("status", "Status", style="status"),
         Column("Volumes", "Volumes", formats.count),
         Column("KeptVolumes", "Kept", formats.count),
@@ -193,12 +213,7 @@ def _overview(runs: list[dict[str, Any]], records: list[RunRecord]) -> Table:
     return table(pd.DataFrame(rows), columns)
 
 
-def raw_dvars(arrays: Mapping[str, Array], record: RunRecord) -> Array:
-    """Over the censored volumes too, which are the ones that show what motion does."""
-    return dvars(arrays["raw"], _steady(arrays, record))
-
-
-def before_and_after(
+def _denoising_table(
     output_dir: Path, arrays: Mapping[str, Array], records: Sequence[RunRecord]
 ) -> Table | None:
     """`records` has one run and atlas under each strategy, and `arrays` is the first one's QC."""
@@ -206,7 +221,7 @@ def before_and_after(
     if "raw" not in arrays or not denoised:
         return None
     moved = arrays.get("framewise_displacement", np.full(len(arrays["raw"]), np.nan))
-    before = _figures(arrays["raw"], _steady(arrays, denoised[0]), moved)
+    before = _signal_measures(arrays["raw"], _steady(arrays, denoised[0]), moved)
     rows = [{"stage": "Before denoising", **before}]
     for record in denoised:
         quality = record.quality
@@ -218,48 +233,47 @@ def before_and_after(
         row["regressors"] = len(quality.confound_columns or ()) or None
         if path and record.is_intact(path):
             series = record.read_data(output_dir)[0]
-            row |= _figures(series, np.any(np.isfinite(series), axis=1), moved)
+            row |= _signal_measures(series, np.any(np.isfinite(series), axis=1), moved)
         rows.append(row)
-    return table(pd.DataFrame(rows), COLUMNS)
+    return table(pd.DataFrame(rows), _DENOISING_COLUMNS)
 
 
 def _steady(arrays: Mapping[str, Array], record: RunRecord) -> Array:
+    """True for each volume after the dummy volumes."""
     return np.arange(len(arrays["raw"])) >= (record.quality.dummy_volumes or 0)
 
 
-def _figures(series: Array, used: Array, displacement: Array) -> dict[str, float]:
+def _signal_measures(series: Array, used: Array, displacement: Array) -> dict[str, float]:
+    """Mean DVARS, its correlation with displacement, and the regions' mean correlation."""
     changes = pd.DataFrame({"dvars": dvars(series, used), "moved": displacement})
-    figures = {"dvars": changes["dvars"].mean(), "with_motion": changes.corr().iloc[0, 1]}
+    measures = {"dvars": changes["dvars"].mean(), "with_motion": changes.corr().iloc[0, 1]}
     values = series[used][:, np.isfinite(series[used]).all(axis=0)].astype(float)
     values = values[:, np.ptp(values, axis=0) > 0] if len(values) else values
-    if (regions := values.shape[1]) > 1 and len(values):
+    regions = values.shape[1]
+    if regions > 1 and len(values):
         # The variance of the summed z-scores is the sum of all correlations.
         total = ((values - values.mean(axis=0)) / values.std(axis=0)).sum(axis=1).var()
-        figures["connectivity"] = (total - regions) / (regions * (regions - 1))
-    return figures
+        measures["connectivity"] = (total - regions) / (regions * (regions - 1))
+    return measures
 
 
-def prediction(output_dir: Path, subject: str) -> dict[str, Any] | None:
+def _score_section(output_dir: Path, subject: str) -> ScoreSection | None:
     """None unless the subject was scored with `--model`."""
-    path, relevance = (
-        output_dir / subject / f"{subject}_{n}.tsv" for n in ("prediction", "relevance")
-    )
+    path = output_dir / subject / f"{subject}_prediction.tsv"
     if not (path.is_file() and path.with_suffix(".json").is_file()):
         return None
     row = read_table(path, text=["flags", "predicted"]).iloc[0]
     about = read_json(path.with_suffix(".json"))
-    codes = [] if pd.isna(row["flags"]) else row["flags"].split()
+    flags = [] if pd.isna(row["flags"]) else row["flags"].split()
     edges = pd.DataFrame()
+    relevance = path.with_name(f"{subject}_relevance.tsv")
     if relevance.is_file():
-        edges = read_table(relevance, text=["source", "target"])
+        edges = formats.with_short_regions(read_table(relevance, text=["source", "target"]))
         edges = edges.sort_values("contribution", key=abs, ascending=False, kind="stable")
-        edges = edges.assign(
-            **{end: edges[end].map(formats.region) for end in ("source", "target")}
-        )
-    return {
-        "about": about,
-        "score": row["score"],
-        "predicted": row.get("predicted"),
-        "warnings": [about["Flags"][code] for code in codes],
-        "connections": table(edges, _COLUMNS),
-    }
+    return ScoreSection(
+        about=about,
+        score=row["score"],
+        predicted=row.get("predicted"),
+        warnings=[about["Flags"][flag] for flag in flags],
+        connections=table(edges, _RELEVANCE_COLUMNS),
+    )

@@ -1,7 +1,7 @@
 """The page of a saved model's test: its sections, its comparison with training, its cautions."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
 
 import pandas as pd
 from scipy import stats
@@ -11,9 +11,11 @@ from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import count, fixed, significant
 from bids_ecgcn.core.target import SeveralGroups, TwoGroups
 from bids_ecgcn.report import answer, cohort, models
-from bids_ecgcn.report.answer import Card
+from bids_ecgcn.report.answer import Answer, Card, NewSites
+from bids_ecgcn.report.cohort import CohortSection
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.manuscript import write_manuscript
+from bids_ecgcn.report.models import SubgroupsSection
 from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import ValidationResults
 from bids_ecgcn.report.style import SERIES
@@ -26,20 +28,39 @@ _FLAG_COLUMNS = [
 ]
 
 
-def content(results: ValidationResults, gallery: Gallery) -> dict[str, Any]:
-    """The values of external.html. The manuscript's files are written on the way."""
+@dataclass(frozen=True)
+class ValidationPage:
+    """The values of templates/external.html."""
+
+    title: str
+    scores: Table
+    flags: Table
+    versus: Table | None  # This cohort beside the training one
+    new_sites: NewSites
+    cautions: list[str]
+    exclusions: Table
+    # These need enough known outcomes for a test.
+    answer: Answer | None = None
+    performance: Table | None = None
+    sites: Table | None = None
+    subgroups: SubgroupsSection | None = None
+    cohort: CohortSection | None = None
+
+
+def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
+    """Gather the sections and, if the model could be tested, write the manuscript's files."""
     about = " versus ".join(results.groups.values()) or results.outcome
-    cautions = list(_cautions(results))
-    values = {
-        "title": f"A saved model's scores: {about}",
-        "scores": _scores_table(results),
-        "flags": table(results.table("flags"), _FLAG_COLUMNS),
-        "versus": _versus_training(results),
-        "new_sites": answer.new_sites(results),
-        "cautions": cautions,
-    }
+    untested = ValidationPage(
+        title=f"A saved model's scores: {about}",
+        scores=_scores_table(results),
+        flags=table(results.table("flags"), _FLAG_COLUMNS),
+        versus=_versus_training(results),
+        new_sites=answer.new_sites(results),
+        cautions=list(_cautions(results)),
+        exclusions=cohort.exclusions(results),
+    )
     if not results.record.tested:
-        return values | {"exclusions": cohort.exclusions(results)}
+        return untested
     tested = results.table("predictions").dropna(subset="truth")
     if results.kind is TwoGroups:
         tested = tested.astype({"truth": int})
@@ -50,19 +71,20 @@ def content(results: ValidationResults, gallery: Gallery) -> dict[str, Any]:
         f"{topic}: {card.verdict.lower().removeprefix('no, ')}. {card.detail}"
         for topic, card in cards.items()
     ]
-    write_manuscript(results, sentences + cautions)
+    write_manuscript(results, sentences + untested.cautions)
     caveat = models.caveat(results)
     if results.transductive:
         caveat = f"{caveat} Adapted to the site.".strip()
     models.add_score_figures(results, gallery, tested, {results.primary: SERIES[0]}, caveat)
-    return values | {
-        "title": f"Testing a saved model: {about}",
-        "answer": answer.answer_section(results, list(cards.values())),
-        "performance": _performance_table(results),
-        "sites": models.site_table(results),
-        "subgroups": models.subgroups_section(results, gallery),
-        "cohort": cohort.cohort_section(results, gallery),
-    }
+    return replace(
+        untested,
+        title=f"Testing a saved model: {about}",
+        answer=answer.answer_section(results, list(cards.values())),
+        performance=_performance_table(results),
+        sites=models.site_table(results),
+        subgroups=models.subgroups_section(results, gallery),
+        cohort=cohort.cohort_section(results, gallery),
+    )
 
 
 def _own_study_card(results: ValidationResults) -> Card:

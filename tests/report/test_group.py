@@ -20,7 +20,7 @@ def page(demo):
 
 def answered(out):
     results = read_results(out, "main")
-    cards = answer.answer_section(results, prediction.baseline_cards(results))["cards"]
+    cards = answer.answer_section(results, prediction.baseline_cards(results)).cards
     return {"cards": cards, "cautions": list(prediction.cautions(results))}
 
 

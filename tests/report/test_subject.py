@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from bids_ecgcn.core.tables import read_matrix
 from bids_ecgcn.report import panels
-from bids_ecgcn.report import panels as rasters
 from bids_ecgcn.report.style import Layout, round_ticks, spread
 from bids_ecgcn.report.subject import write_subject_page
 from bids_ecgcn.store.runs import withdraw_prediction, write_prediction
@@ -135,18 +134,20 @@ def test_slices_are_upright_with_the_subjects_right_on_the_right(tmp_path):
     arrays = {"axial_mean": (labels > 0).astype(np.uint8) * 255, "axial_labels": labels}
     (panel,) = panels.slices(arrays | {"voxel_size": np.array([4, 1, 1.0])}, 10**5)
     (path := tmp_path / "p.html").write_text(
-        "<p>" + "".join(f'<img alt="{k}" src="{panel[k]}">' for k in ("mean", "outline")) + "</p>"
+        "<p>"
+        + "".join(f'<img alt="{k}" src="{getattr(panel, k)}">' for k in ("mean", "outline"))
+        + "</p>"
     )
     for shown in (Page(path).image("mean")[..., 0] > 90, Page(path).image("outline")[..., 3] > 0):
         centre = np.argwhere(shown).mean(axis=0) / shown.shape
         assert centre == pytest.approx([0.15, 0.8], abs=0.06)
-    assert panel["aspect"] == 2
+    assert panel.aspect == 2
 
 
 def test_a_spike_survives_the_thinning_of_a_long_trace():
     displacement = np.full(5000, 0.1)
     displacement[[0, 3333]] = np.nan, 2
-    assert " 0.0L" in panels.motion(displacement, 0.5)["path"]
+    assert " 0.0L" in panels.motion(displacement, 0.5).path
 
 
 def test_regions_without_a_network_come_together():
@@ -159,7 +160,7 @@ def test_regions_without_a_network_come_together():
 def test_pooling_ignores_gaps_and_stays_within_the_values(rows, columns, pixels):
     values = np.random.default_rng(rows).uniform(2, 3, (rows, columns))
     values[0, 0] = np.nan
-    pooled = rasters.pooled(values, pixels)
+    pooled = panels.pooled(values, pixels)
     assert np.isfinite(pooled.ravel()[1:]).all() and not ((pooled < 2) | (pooled > 3)).any()
     assert pooled.size <= pixels + rows + columns
 

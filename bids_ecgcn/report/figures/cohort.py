@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.report.figures.gallery import (
+from bids_ecgcn.report.figures.drawing import (
     COLUMN,
     GUIDE,
     MAX_SITES,
@@ -28,7 +28,7 @@ MARKERS = "^osDv"
 TRAINED_ON = "#9aa5b1"
 DISTANCE_BINS = 12
 LAYOUT_STEPS = 80
-MOST_PUSHING = 300  # Nodes in a step of the layout
+MOST_REPELLING = 300  # Nodes in a step of the layout
 
 
 class _Group(NamedTuple):
@@ -38,7 +38,7 @@ class _Group(NamedTuple):
 
 
 def _groups(people: pd.DataFrame, groups: Mapping[Any, str]) -> list[_Group]:
-    """Where a number is predicted, everyone is in one."""
+    """Each group's members and style. Where a number is predicted, everyone is in one group."""
     styles = zip(group_colours(groups).items(), cycle(MARKERS))
     found = [_Group(people["truth"] == truth, colour, marker) for (truth, colour), marker in styles]
     return found or [_Group(people["truth"].notna(), CONTROL, "o")]
@@ -145,12 +145,13 @@ def _key(figure: Figure, groups: Mapping[Any, str]) -> None:
 
 
 def force_layout(nodes: int, links: Array) -> Array:
-    """(node, 2) places after Fruchterman and Reingold, with a pull that keeps islands in view.
+    """(node, 2) places by the force-directed method of Fruchterman and Reingold (1991).
 
-    In a large graph, a new sample of the nodes pushes for them all at each step.
+    Gravity keeps unconnected parts in view. In a large graph, the repulsion is estimated from a
+    new sample of the nodes at each step.
     """
     rng = np.random.default_rng(0)
-    sampled = min(nodes, MOST_PUSHING)
+    sampled = min(nodes, MOST_REPELLING)
     places = rng.uniform(-0.5, 0.5, (nodes, 2)).astype(np.float32)
     ideal = np.float32(nodes**-0.5)
     one, other = np.vstack([links, links[:, ::-1]]).T

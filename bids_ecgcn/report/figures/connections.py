@@ -1,13 +1,7 @@
 """Connections on a circle (Figure 3 of Jun et al. 2020), in the brain, and by pair of networks.
 
-Connections on a circle (Figure 3 of Jun et al. 2020), and tests of pairs of networks.
-
 `edges` has a row per pair of regions, the strongest first, with `source`, `target`, `strength`,
 `pale`, `effect`, and `arrow`: 1 towards the target, -1 towards the source, or 0.
-
-Connections inside nilearn's outline of the brain.
-
-Its drawings are read as data: importing nilearn.plotting takes longer than the whole page.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,7 +23,7 @@ from matplotlib.path import Path
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.tables import read_json
-from bids_ecgcn.report.figures.gallery import PAGE, canvas, legend
+from bids_ecgcn.report.figures.drawing import PAGE, canvas, legend
 from bids_ecgcn.report.style import (
     CASE,
     CONTROL,
@@ -81,7 +75,8 @@ def circle(edges: pd.DataFrame, layout: Layout, key: EdgeKey) -> Figure:
     _label(axes, list(labels.values()), named["angle"].to_numpy(), places)
 
     def chord(start: str, end: str) -> Path:
-        one, other = (0.99 * _point(regions.at[name, "angle"]) for name in (start, end))
+        one = 0.99 * _point(regions.at[start, "angle"])
+        other = 0.99 * _point(regions.at[end, "angle"])
         bend = (one + other) / 2 * 0.7 * (1 - np.linalg.norm(one - other) / 2) ** 2
         return Path([one, bend, other], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
 
@@ -120,7 +115,7 @@ def _width(strength: float, edges: pd.DataFrame) -> float:
 
 
 def edge_key(figure: Figure, edges: pd.DataFrame, key: EdgeKey) -> None:
-    """Every colour, width and mark, in columns of two."""
+    """A legend of the lines' colours, widths and marks, in two rows."""
     colours = zip(key.signs, (CASE, CONTROL), strict=False)
     lines = [Line2D([], [], color=c, lw=2, label=formats.shortened(s, 32)) for s, c in colours]
     for each in dict.fromkeys([edges["strength"].max(), edges["strength"].min()]):
@@ -154,7 +149,8 @@ def networks(pairs: pd.DataFrame, layout: Layout, directed: bool, signs: Sequenc
     shades = LinearSegmentedColormap.from_list("t", DIVERGING[1:-1] if signs else DIVERGING[3:-1])
     scale = {"vmin": -most if signs else 0, "vmax": most, "cmap": shades.with_extremes(bad=RULE)}
     mesh = axes.pcolormesh(grid, ec="white", lw=0.2, **scale)
-    sure, passed = (pairs[name].to_numpy() <= formats.SIGNIFICANT for name in ("p_fwe", "q"))
+    passed = pairs["q"].to_numpy() <= formats.SIGNIFICANT
+    sure = pairs["p_fwe"].to_numpy() <= formats.SIGNIFICANT
     size = min(22, 2400 / len(names) ** 2)
     for marked, fill, label in ((passed, "none", "q"), (passed & sure, INK, "Also family-wise p")):
         places = columns[marked] + 0.5, rows[marked] + 0.5
@@ -229,7 +225,10 @@ def glass_brain(edges: pd.DataFrame, layout: Layout, key: EdgeKey) -> Figure:
 
 
 def outline(view: str) -> Path:
-    """One view's drawing, in mm."""
+    """One view of nilearn's glass brain, in mm.
+
+    Its file is read as data, because importing nilearn.plotting takes longer than the whole page.
+    """
     package = find_spec("nilearn")
     assert package is not None and package.origin is not None
     folder = FilePath(package.origin).parent / "plotting" / "glass_brain_files"

@@ -1,39 +1,42 @@
-"""The figures of one page, and the helpers that give them one look.
+"""The figures of one page, and their files.
 
-To add a figure:
+To add a figure, draw it on a `drawing.canvas`, in a function that takes tables, and give it to the
+gallery where the page's section is gathered. For example, report/cohort.py has
 
-1. Write a function in this package that takes tables, draws on a `canvas` and returns the figure.
-2. Call it in the page's section, as `gallery.add("name", figures.function(...))`.
-3. Place it in that section's template, with its caption:
-   `{% call parts.figure(pictures.get("name"), "Title") %}The caption.{% endcall %}`.
+    gallery.add("motion_distance", figures.motion_by_distance(edges))
 
-It is then on the page, and in `group/<name>/figures` as SVG, PDF and PNG.
+That writes `group/<name>/figures/motion_distance` as SVG, PDF and PNG. Its caption, like all of the
+page's prose, is in the section's template, and the figure appears where the caption stands:
+
+    {% call parts.figure(pictures.get("motion_distance"), "Title") %}The caption.{% endcall %}
 """
 
-from collections.abc import Iterator, Sequence
+import io
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import cycle
-from typing import Any, cast
+from typing import Any
 from urllib.parse import quote
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.transforms import Transform, offset_copy
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import Bbox
 
-from bids_ecgcn.core import formats
-from bids_ecgcn.report.figures.export import COLUMN, export, styled
+from bids_ecgcn.report.figures.drawing import COLUMN, styled
 from bids_ecgcn.report.page import data_uri
 from bids_ecgcn.report.results import WrittenResults
-from bids_ecgcn.report.style import MUTED
 from bids_ecgcn.store.manifest import add_files, remove_others
 
-PAGE = 7.2  # A journal's page width, in inches
-MAX_SITES = 40  # Rows of a figure; the largest sites get them
-MANY_PEOPLE = 2000
 PIXELS_PER_INCH = 124  # On the page
-GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
+NARROWEST_AXES = 0.5  # In inches, beside long labels on a phone
+# The options of `savefig` for each file. Without dates, the same results give the same bytes.
+_FORMATS: dict[str, dict[str, Any]] = {
+    "pdf": {"dpi": 300, "metadata": {"CreationDate": None}},
+    "svg": {"dpi": 200, "metadata": {"Date": None}},
+    "png": {"dpi": 300},
+}
+_NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,13 @@ class Gallery:
             caveat = f"Simulated data. {caveat}".strip()
         if caveat:
             figure.suptitle(caveat, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
-        width, height = figure.get_size_inches()  # The export may change it.
+        width, height = figure.get_size_inches()  # `_narrow_image` changes it.
         exported = export(figure)
-        for ending, content in exported.by_ending.items():
+        for ending, content in exported.items():
             self.files[f"figures/{name}.{ending}"] = content
         self.pictures[name] = Picture(
-            image=data_uri(exported.by_ending["svg"], "svg+xml"),
-            narrow=data_uri(exported.narrow, "svg+xml") if exported.narrow else "",
+            image=data_uri(exported["svg"], "svg+xml"),
+            narrow=_narrow_image(figure),
             link=quote(f"group/{self.results.name}/figures/{name}.svg"),
             width=round(width * PIXELS_PER_INCH),
             height=round(height * PIXELS_PER_INCH),
@@ -84,45 +87,34 @@ def open_gallery(results: WrittenResults) -> Iterator[Gallery]:
     remove_others(results.folder, "figures", gallery.files)
 
 
-def canvas(width: float = COLUMN, height: float = 2.8) -> tuple[Figure, Axes]:
-    figure = Figure((width, height), layout="constrained")
-    return figure, figure.add_subplot()
+def export(figure: Figure) -> dict[str, bytes]:
+    """The figure's files, by their ending."""
+    with styled():
+        _lay_out(figure)
+        return {ending: _saved(figure, ending) for ending in _FORMATS}
 
 
-def as_pixels(axes: Axes, people: int) -> None:
-    """Rasterise what has been drawn so far, if so many people would make a vector file huge."""
-    for artist in (*axes.lines, *axes.collections):
-        artist.set_rasterized(people > MANY_PEOPLE)
+def _narrow_image(figure: Figure) -> str:
+    """Lay a wide chart out again for phones. Empty for a drawing of fixed shape, which shrinks."""
+    if figure.get_figwidth() <= COLUMN or figure.axes[0].get_aspect() != "auto":
+        return ""
+    labels = figure.get_figwidth() * (1 - sum(axes.get_position().width for axes in figure.axes))
+    figure.set_figwidth(max(COLUMN, labels + NARROWEST_AXES))
+    _lay_out(figure)
+    return data_uri(_saved(figure, "svg"), "svg+xml")
 
 
-def legend(
-    owner: Axes | Figure, entries: Sequence[tuple[str, str]], markers: str = "", **options: Any
-) -> None:
-    """A legend of (label, colour) entries, as lines or else as each of `markers` in turn."""
-    handles = [
-        Line2D(
-            [], [], color=colour, marker=marker, linestyle="" if markers else "-", markersize=4.5
-        )
-        for (_, colour), marker in zip(entries, cycle(markers or [""]))
-    ]
-    owner.legend(handles, [formats.shortened(label, 40) for label, _ in entries], **options)
+def _lay_out(figure: Figure) -> None:
+    """Fix the layout, so that it is the same in every format."""
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
+    # The layout's last digits vary from run to run, and an SVG file's ids are hashes of them.
+    for axes in figure.axes:
+        axes.set_position(Bbox(axes.get_position(original=True).get_points().round(4)))
+        axes.set_in_layout(True)
 
 
-def label_rows(axes: Axes, names: Sequence[str], shorten: bool = True) -> None:
-    """Name the rows 0, 1, ... from the top down."""
-    axes.set_yticks(range(len(names)), [formats.shortened(n) if shorten else n for n in names])
-    axes.set_ylim(len(names) - 0.5, -0.5)
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-    axes.grid(axis="x")
-
-
-def right_of(axes: Axes) -> Transform:
-    """A transform for text to the right of a row, at x = 1, that clears a point on the edge."""
-    return offset_copy(axes.get_yaxis_transform(), cast(Figure, axes.figure), x=0.1)
-
-
-def key_below(labels: Sequence[str]) -> dict[str, Any]:
-    """Options for a legend under the figure, in as many columns as fit the narrow width."""
-    fits = len(labels) <= 4 and sum(len(label) + 5 for label in labels) < 60
-    return {"loc": "outside lower center", "ncols": len(labels) if fits else 2, "columnspacing": 1}
+def _saved(figure: Figure, ending: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=ending, **_FORMATS[ending])
+    return _NOT_XML.sub(b" ", buffer.getvalue()) if ending == "svg" else buffer.getvalue()

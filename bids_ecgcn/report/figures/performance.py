@@ -1,5 +1,6 @@
 """Figures of how well the models did: in all, in subgroups, and at identification."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.evaluation.wording import with_interval
-from bids_ecgcn.report.figures.gallery import (
+from bids_ecgcn.report.figures.drawing import (
     GUIDE,
     MAX_SITES,
     PAGE,
@@ -33,12 +34,11 @@ Colours = Mapping[str, str]  # The models to draw
 # Midpoints, so that none falls on the step of a small fold's curve.
 FALSE_POSITIVE_RATES = (np.arange(400) + 0.5) / 400
 _UNIT_SQUARE = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
-
-MAX_NAMED = 40
+MAX_NAMED = 40  # People on an axis
 
 
 def forest(verdicts: pd.DataFrame, colours: Colours, kind: type[Target]) -> Figure:
-    """A point is filled only where the verdict is `shown`."""
+    """A forest plot of the models. A point is filled only where the verdict is `shown`."""
     figure, axes = canvas(PAGE, 0.8 + 0.3 * len(verdicts))
     rows = np.arange(len(verdicts))
     means = verdicts[kind.headline]
@@ -53,9 +53,14 @@ def forest(verdicts: pd.DataFrame, colours: Colours, kind: type[Target]) -> Figu
         beside: dict[str, Any] = {"size": 7.5, "transform": right_of(axes)}
         axes.text(1, row, f"{found.mean} ({found.interval})", va="bottom", **beside)
         axes.text(1, row + 0.05, each.verdict, va="top", color=MUTED, **beside)
-    lowest = np.nanmin([kind.chance_level - 0.08, *verdicts["ci_low"], *means])
-    axes.set(xlim=(lowest - 0.02, 1), xlabel=f"{kind.headline_title} (95% interval)")
+    _interval_axis(axes, kind, [*verdicts["ci_low"], *means])
     return figure
+
+
+def _interval_axis(axes: Axes, kind: type[Target], values: list[float]) -> None:
+    """A forest plot's axis, from below chance and all `values` up to 1."""
+    lowest = np.nanmin([kind.chance_level - 0.08, *values])
+    axes.set(xlim=(lowest - 0.02, 1), xlabel=f"{kind.headline_title} (95% interval)")
 
 
 def mean_roc(predictions: pd.DataFrame) -> Array:
@@ -138,7 +143,7 @@ def confusion(predictions: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
 
 
 def scores(predictions: pd.DataFrame, groups: Mapping[Any, str], units: str, label: str) -> Figure:
-    """Of two groups."""
+    """A histogram of the scores in each of two groups."""
     figure, axes = canvas(height=2.4)
     people = predictions.groupby(row_ids(predictions))[["truth", "score"]].mean()
     colours = group_colours(groups)
@@ -159,17 +164,9 @@ def sites(results: pd.DataFrame, colours: Colours, kind: type[Target], units: st
     figure, axes = canvas(PAGE, 1.2 + 0.17 * len(sizes))
     shifts = (np.arange(len(colours)) - (len(colours) - 1) / 2) * 0.18
     for marker, shift, (model, colour) in zip("osD^", shifts, colours.items(), strict=False):
-        performances = results[results["model"] == model].set_index("site")[kind.headline][
-            sizes.index
-        ]
-        axes.plot(
-            performances,
-            np.arange(len(sizes)) + shift,
-            marker,
-            color=colour,
-            label=model,
-            clip_on=False,
-        )
+        own = results[results["model"] == model].set_index("site").loc[sizes.index]
+        places = np.arange(len(sizes)) + shift
+        axes.plot(own[kind.headline], places, marker, color=colour, label=model, clip_on=False)
     axes.axvline(kind.chance_level, **GUIDE)
     label_rows(axes, [f"{formats.shortened(site, 18)} ({n})" for site, n in sizes.items()])
     axes.grid(axis="y")
@@ -194,7 +191,7 @@ def permutations(null: pd.DataFrame, colour: str, kind: type[Target]) -> Figure:
 
 
 def even_bins(values: Array) -> Array:
-    """Edges. A small study's AUC moves in steps, and each bin gets equally many of them."""
+    """Bin edges that hold equally many possible values, as a small study's AUC is discrete."""
     steps = np.diff(np.sort(values))
     steps = steps[steps > 1e-5]  # Smaller ones are rounding.
     step = steps.min() if len(steps) else 0.02
@@ -207,7 +204,7 @@ def training(losses: pd.DataFrame, colours: Colours) -> Figure:
     figure, axes = canvas(height=2.4)
     for model, colour in colours.items():
         own = losses[losses["model"] == model]
-        own = own.iloc[:: -(-len(own) // 400)]
+        own = own.iloc[:: math.ceil(len(own) / 400)]  # At most 400 points
         axes.fill_between(own["epoch"], own["low"], own["high"], color=colour, alpha=0.18, lw=0)
         axes.plot(own["epoch"], own["loss"], color=colour, marker="o" if len(own) == 1 else "")
     axes.set(xlabel="Epoch", ylabel="Training loss", ylim=(0, None))
@@ -222,7 +219,10 @@ def _key(figure: Figure, colours: Colours) -> None:
 def variants_forest(
     rows: pd.DataFrame, kind: type[Target], overall: float, chance: float | None = None
 ) -> Figure:
-    """`rows` have a `label`, `people`, the estimate, a `block` that rules part, and `marked`.
+    """A forest plot of subgroups, or of the variants of `--robustness`.
+
+    `rows` have `label`, `people`, `mean`, `ci_low`, `ci_high`, `block` and `marked`. A rule is
+    drawn between blocks, and a marked row gets a diamond.
 
     With `chance`, an interval gets the decimals that show on which side of it it ends.
     """
@@ -243,8 +243,7 @@ def variants_forest(
     for place, row in enumerate(rows.itertuples()):
         text = with_interval(row, chance)
         axes.text(1, place, text, va="center", size=7.5, transform=beside)
-    lowest = np.nanmin([kind.chance_level - 0.08, *rows["ci_low"], *rows["mean"]])
-    axes.set(xlim=(lowest - 0.02, 1), xlabel=f"{kind.headline_title} (95% interval)")
+    _interval_axis(axes, kind, [*rows["ci_low"], *rows["mean"]])
     return figure
 
 
@@ -280,7 +279,8 @@ def draw_accuracy(axes: Axes, curves: pd.DataFrame, colours: Colours) -> None:
     axes.set(xscale="log", xlabel="Frames in a clip", ylabel="Accuracy (%)", ylim=(0, 102))
     ticks: list[int] = []
     for frames in sorted(set(curves["frames"]), reverse=True):
-        ticks += [frames] if not ticks or ticks[-1] > 1.45 * frames else []
+        if not ticks or ticks[-1] > 1.45 * frames:  # Closer labels would overlap.
+            ticks.append(frames)
     axes.set_xticks(ticks, map(str, ticks))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.grid(axis="y")
@@ -295,7 +295,7 @@ def identity_confusion(counts: pd.DataFrame) -> Figure:
         own = (true == named) == right
         size = np.clip(165 / people, 2, 14)
         axes.plot(named[own], true[own], "s", color=colour, markersize=size, markeredgewidth=0)
-    ticks = range(0, people, -(-people // MAX_NAMED))
+    ticks = range(0, people, math.ceil(people / MAX_NAMED))
     names = [formats.shortened(counts.index[tick].removeprefix("sub-"), 12) for tick in ticks]
     axes.set_xticks(ticks, names, rotation=90, rotation_mode="anchor", ha="right", va="center")
     axes.set_yticks(ticks, names)
