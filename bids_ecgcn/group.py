@@ -85,7 +85,7 @@ def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None
         from bids_ecgcn.analyses.validation import run_external as run
     else:
         from bids_ecgcn.analyses.prediction import run_classify as run
-    # Between the workers' tasks too, so that no sum depends on the machine's cores.
+    # One BLAS thread here as in the workers, so that no sum depends on the machine's cores.
     with threadpool_limits(1):
         run(input_dir, output_dir, settings)
 
@@ -96,13 +96,13 @@ def _report(output_dir: Path, settings: GroupSettings) -> None:
 
     write_methods(output_dir, settings.name)
     if settings.no_reports:
-        update_subject_pages(output_dir)  # Those that exist must not tell of the last analysis.
+        update_subject_pages(output_dir)  # Else they would describe the analysis replaced.
     else:
         log.info("Report: %s", write_group_page(output_dir, settings.name))
 
 
 def check_analysis(settings: GroupSettings) -> None:
-    """Each analysis takes its own options."""
+    """Refuse options that the chosen analysis does not use, or that contradict each other."""
     unused = GroupSettings.unused(settings.analysis)
     if settings.analysis == "identify":
         unused |= set(PARTICIPANTS_TABLE)
@@ -154,7 +154,10 @@ def _check_identifiers(settings: GroupSettings) -> None:
 
 
 def check_models(models: Mapping[str, "Model"], settings: GroupSettings) -> list[str]:
-    """Returns the options for a kind of model that is plainly absent, which mislead nobody."""
+    """Refuse options that seem to apply to these models but do not.
+
+    Returns the other options that none of the models reads, which only deserve a warning.
+    """
     name, primary = next(iter(models.items()))
     if settings.adjusted_for and not primary.adjusts:
         raise InputError(
@@ -177,6 +180,7 @@ def check_models(models: Mapping[str, "Model"], settings: GroupSettings) -> list
 
 
 def name_unused(names: Collection[str]) -> None:
+    """Warn that these options have no effect."""
     if names:
         log.warning("Not used by these models: %s.", listing(map(flag, names)))
 
@@ -203,13 +207,13 @@ def check_participant_options(
     subjects = settings.participant_label
     folders = [f"sub-{label}" for label in subjects] or [p.name for p in output_dir.glob("sub-*/")]
     statuses = {folder: read_status(output_dir, folder) for folder in folders}
-    runs = (
-        [run for each in with_strategy(statuses, settings.denoise).values() for run in each.runs]
-        if statuses
-        else []
-    )
+    if not statuses:
+        return
+    runs = [run for each in with_strategy(statuses, settings.denoise).values() for run in each.runs]
     runs = [run for run in runs if run.status is not Status.FAILED]
-    for name in given if runs else ():
+    if not runs:
+        return
+    for name in given:
         wanted = as_words(getattr(asked, name))
         made = sorted({word for run in runs for word in _made_with(run, name)})
         if not made and name not in asked.asked_of_images():
@@ -228,7 +232,7 @@ def _made_with(run: RunRecord, name: str) -> list[str]:
 
 
 def _key(name: str, word: str) -> str:
-    """What an option's value and its record have in common."""
+    """Normalise a value, so that the option as typed equals the option as recorded."""
     if name == "atlas":
         return name_key(atlas_name(word))
     if name == "space":

@@ -114,7 +114,7 @@ def differences_section(results: PredictionResults, gallery: Gallery) -> Differe
     record = results.record
     measures = results.table("edges")["measure"].unique()
     return DifferencesSection(
-        caveat=_confounded(results),
+        caveat=confounded(results),
         measures=[_differences(results, gallery, measure) for measure in measures],
         extremes=extremes_in_words(results.optional("extreme_outcomes"), results.outcome),
         not_given=[name for name in record.confounds if name not in record.edges_given],
@@ -158,6 +158,11 @@ def passing(tests: pd.DataFrame) -> pd.DataFrame:
     return tests[tests["q"] <= SIGNIFICANT]
 
 
+def count_family_wise(tests: pd.DataFrame) -> int:
+    """How many rows pass at a family-wise p of 0.05."""
+    return (tests["p_fwe"] <= SIGNIFICANT).sum()
+
+
 def effect_columns(results: PredictionResults) -> list[Column]:
     """For a table of tests of connections or of pairs of networks."""
     return [
@@ -168,15 +173,16 @@ def effect_columns(results: PredictionResults) -> list[Column]:
     ]
 
 
-def _stamp(caveat: str) -> str:
-    """The warning to write into a figure of connections."""
-    return fill(f"Not interpretable: {caveat}.", 54) if caveat else ""
-
-
-def _confounded(results: PredictionResults) -> str:
+def confounded(results: PredictionResults) -> str:
     """Why no connection may be interpreted. Empty if they may be."""
     culprits = formats.variables(results.record.confounded_by)
     return f"the study is confounded by {culprits}" if culprits else ""
+
+
+def _figure_caveat(results: PredictionResults) -> str:
+    """The warning to write into a figure of connections."""
+    why = confounded(results)
+    return fill(f"Not interpretable: {why}.", 54) if why else ""
 
 
 def _add_edge_figures(
@@ -186,7 +192,7 @@ def _add_edge_figures(
     if edges.empty:
         return
     layout = Layout.of(results.table("regions"))
-    warning = _stamp(_confounded(results))
+    warning = _figure_caveat(results)
     gallery.add(f"circle_{name}", circle(edges, layout, key), warning)
     placed = layout.regions.dropna(subset=["x", "y", "z"])["name"]
     if edges[["source", "target"]].isin(set(placed)).all(axis=None):
@@ -222,7 +228,7 @@ def _differences(results: PredictionResults, gallery: Gallery, measure: str) -> 
     layout = Layout.of(results.table("regions"))
     if len(passing(pairs)) and 1 < len(layout.bands) <= MAX_NETWORKS:
         figure = networks(pairs, layout, directed, signs(results))
-        gallery.add(f"networks_{measure}", figure, _stamp(_confounded(results)))
+        gallery.add(f"networks_{measure}", figure, _figure_caveat(results))
     components = _measure_rows(results, "components", measure)
     ends = [Column("source", "Network"), Column("target", "With network")]
     return MeasureDifferences(
@@ -232,7 +238,7 @@ def _differences(results: PredictionResults, gallery: Gallery, measure: str) -> 
         tested=len(rows),
         passed=len(passed),
         positive=(passed["effect"] > 0).sum(),
-        family_wise=(rows["p_fwe"] <= SIGNIFICANT).sum(),
+        family_wise=count_family_wise(rows),
         drawn=len(drawn),
         cut=len(one_per_pair(passed)) > len(drawn),
         table=_edge_table(results, edges, effect_columns(results)),
@@ -286,7 +292,7 @@ def _relevance_caveat(results: PredictionResults, model: str, finding: str) -> s
     if model in results.record.explainable:
         return ""
     if finding == Finding.CONFOUNDED:
-        return _confounded(results)
+        return confounded(results)
     if finding == Finding.SHOWN:
         return "connectivity was not shown to add to your own measures"
     return f"the verdict on {model} is \u201c{finding}\u201d"

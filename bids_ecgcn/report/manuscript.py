@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bids_ecgcn.core import formats
-from bids_ecgcn.core.formats import SIGNIFICANT, count
+from bids_ecgcn.core.formats import count
 from bids_ecgcn.evaluation.wording import gaps
 from bids_ecgcn.report import answer, connections, models
 from bids_ecgcn.report.cohort import INDENT, by_person, table_one
@@ -123,13 +123,12 @@ def is_right_aligned(column: Column) -> bool:
 def connection_sentences(results: PredictionResults, table_number: int | None) -> Iterator[str]:
     """The paragraph on connections. `table_number` is that of the strongest, if it has one."""
     if results.record.confounded_by:
-        culprits = formats.variables(results.record.confounded_by)
-        yield f"No connections are reported, because the study is confounded by {culprits}."
+        yield f"No connections are reported, because {connections.confounded(results)}."
         return
     counts = []
     for measure, rows in results.table("edges").groupby("measure", sort=False):
         passed = len(connections.passing(rows))
-        family_wise = (rows["p_fwe"] <= SIGNIFICANT).sum()
+        family_wise = connections.count_family_wise(rows)
         counts.append(
             f"{count(passed)} of {count(len(rows))} {_MEASURES_IN_WORDS[str(measure)]} "
             f"connections ({count(family_wise)} at a family-wise p of 0.05)"
@@ -202,6 +201,7 @@ def _tested(results: OutcomeResults) -> str:
 
 
 def _primary(results: OutcomeResults) -> Iterator[str]:
+    """The sample, and the primary model's performance and verdict."""
     primary = results.primary
     if results.simulated:
         yield "These data are simulated."
@@ -255,6 +255,7 @@ def _warnings(results: OutcomeResults) -> Iterator[str]:
 
 
 def _compared(results: OutcomeResults) -> Iterator[str]:
+    """The primary model against each of the others."""
     metric = results.metric
     parts = []
     for row in results.table("comparisons").dropna(subset="ci_low").to_dict("records"):
@@ -270,6 +271,7 @@ def _compared(results: OutcomeResults) -> Iterator[str]:
 
 
 def _supplement(results: OutcomeResults) -> Iterator[str]:
+    """Subgroups and robustness."""
     rows = results.optional("subgroups")
     clear_gaps = gaps(rows, results.kind)
     yield from clear_gaps

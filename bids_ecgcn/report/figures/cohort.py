@@ -61,8 +61,7 @@ def motion_by_site(people: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
         heights = np.repeat(places, [len(each) for each in values])
         heights += jitter.uniform(-lane / 4, lane / 4, len(heights))
         size = 4 if len(people) < 200 else 2.8
-        points = np.concat(values), heights, marker
-        axes.plot(*points, color=colour, alpha=0.65, markersize=size, markeredgewidth=0)
+        axes.plot(np.concat(values), heights, marker, color=colour, alpha=0.65, ms=size, mew=0)
         medians = [each.median() for each in values]
         axes.vlines(medians, places - lane / 2, places + lane / 2, INK, zorder=3)
     as_pixels(axes, len(people))

@@ -153,8 +153,9 @@ def networks(pairs: pd.DataFrame, layout: Layout, directed: bool, signs: Sequenc
     sure = pairs["p_fwe"].to_numpy() <= formats.SIGNIFICANT
     size = min(22, 2400 / len(names) ** 2)
     for marked, fill, label in ((passed, "none", "q"), (passed & sure, INK, "Also family-wise p")):
-        places = columns[marked] + 0.5, rows[marked] + 0.5
-        axes.scatter(*places, size, fc=fill, ec=INK, lw=0.6, label=f"{label} \u2264 0.05")
+        x = columns[marked] + 0.5
+        y = rows[marked] + 0.5
+        axes.scatter(x, y, size, fc=fill, ec=INK, lw=0.6, label=f"{label} \u2264 0.05")
     figure.legend(loc="outside lower center", ncols=2, handletextpad=0)
     ticks = np.arange(len(names)) + 0.5
     labels = [formats.shortened(name, 14) for name in names]

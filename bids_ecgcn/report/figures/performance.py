@@ -26,7 +26,7 @@ from bids_ecgcn.report.figures.drawing import (
     legend,
     right_of,
 )
-from bids_ecgcn.report.results import row_ids
+from bids_ecgcn.report.results import row_ids, site_sizes
 from bids_ecgcn.report.style import CASE, CONTROL, INK, MUTED, RULE, SERIES, group_colours
 
 Colours = Mapping[str, str]  # The models to draw
@@ -70,7 +70,8 @@ def mean_roc(predictions: pd.DataFrame) -> Array:
         truth = fold["truth"].to_numpy()
         if np.ptp(truth):
             _, rank = np.unique(-fold["score"].to_numpy(), return_inverse=True)
-            false, true = (np.bincount(rank, w).cumsum() / w.sum() for w in (1 - truth, truth))
+            false = np.bincount(rank, 1 - truth).cumsum() / (1 - truth).sum()
+            true = np.bincount(rank, truth).cumsum() / truth.sum()
             curves.append(np.interp(FALSE_POSITIVE_RATES, [0, *false], [0, *true]))
     return np.mean(curves, axis=0) if curves else np.full(len(FALSE_POSITIVE_RATES), np.nan)
 
@@ -93,7 +94,7 @@ def predicted_against_true(predictions: pd.DataFrame, outcome: str, colour: str)
     size = np.clip(45 / np.sqrt(len(people)), 2, 5)
     axes.plot(people["truth"], people["score"], "o", color=colour, alpha=0.6, ms=size, mew=0)
     as_pixels(axes, len(people))
-    ends = people.min(axis=None), people.max(axis=None)
+    ends = [people.min(axis=None), people.max(axis=None)]
     axes.plot(ends, ends, **GUIDE)
     name = formats.shortened(outcome)
     axes.set(xlabel=f"True {name}", ylabel=f"Predicted {name}")
@@ -101,6 +102,7 @@ def predicted_against_true(predictions: pd.DataFrame, outcome: str, colour: str)
 
 
 def calibration(bins: pd.DataFrame, colours: Colours) -> Figure:
+    """A reliability diagram, from the rows of calibration.tsv."""
     figure, axes = canvas(height=3)
     axes.plot([0, 1], [0, 1], **GUIDE)
     for rank, (model, colour) in enumerate(colours.items()):
@@ -152,15 +154,15 @@ def scores(predictions: pd.DataFrame, groups: Mapping[Any, str], units: str, lab
         axes.stairs(counts, edges, fill=True, color=colour, alpha=0.2)
         axes.stairs(counts, edges, color=colour, linewidth=1.1)
     axes.axvline(0.5, **GUIDE)
-    axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.locator_params("y", integer=True)
     axes.set(xlabel=label, ylabel=units.capitalize())
     _key(figure, {groups[truth]: colour for truth, colour in colours.items()})
     return figure
 
 
 def sites(results: pd.DataFrame, colours: Colours, kind: type[Target], units: str) -> Figure:
-    sizes = results.groupby("site").first().filter(["cases", "controls", "people"]).sum(axis=1)
-    sizes = sizes.sort_values(ascending=False, kind="stable").head(MAX_SITES)
+    """Each model's headline metric within each site, from the rows of sites.tsv."""
+    sizes = site_sizes(results.groupby("site").first()).head(MAX_SITES)
     figure, axes = canvas(PAGE, 1.2 + 0.17 * len(sizes))
     shifts = (np.arange(len(colours)) - (len(colours) - 1) / 2) * 0.18
     for marker, shift, (model, colour) in zip("osD^", shifts, colours.items(), strict=False):
@@ -177,14 +179,14 @@ def sites(results: pd.DataFrame, colours: Colours, kind: type[Target], units: st
 
 
 def permutations(null: pd.DataFrame, colour: str, kind: type[Target]) -> Figure:
+    """The null distribution of the headline metric, beside its observed value."""
     figure, axes = canvas(height=2.4)
     observed = null["permutation"] == 0
-    performances = null[kind.headline]
-    permuted = performances[~observed].dropna().to_numpy()
+    permuted = null.loc[~observed, kind.headline].dropna().to_numpy()
     axes.hist(permuted, even_bins(permuted).tolist(), histtype="stepfilled", color=RULE)
     axes.axvline(kind.chance_level, **GUIDE)
-    axes.axvline(performances[observed].iloc[0], color=colour)
-    axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.axvline(null.loc[observed, kind.headline].iloc[0], color=colour)
+    axes.locator_params("y", integer=True)
     axes.set(xlabel=kind.headline_title, ylabel="Reruns")
     _key(figure, {"Shuffled": RULE, "As observed": colour})
     return figure
@@ -254,7 +256,7 @@ def learning_curve(rows: pd.DataFrame, kind: type[Target], units: str) -> Figure
     axes.fill_between(sizes, rows["ci_low"], rows["ci_high"], color=SERIES[0], alpha=0.18, lw=0)
     axes.plot(sizes, rows["mean"], "o-", color=SERIES[0])
     axes.axhline(kind.chance_level, **GUIDE)
-    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.locator_params("x", integer=True)
     axes.set(xlabel=f"{units.capitalize()} trained on", ylabel=kind.headline_title, xlim=(0, None))
     return figure
 
@@ -267,6 +269,7 @@ def accuracy(curves: pd.DataFrame, colours: Colours) -> Figure:
 
 
 def draw_accuracy(axes: Axes, curves: pd.DataFrame, colours: Colours) -> None:
+    """The accuracy of identification by the length of a clip."""
     for number, (method, colour) in enumerate(colours.items()):
         own = curves[curves["method"] == method]
         if number == 0 or len(colours) <= 3:
