@@ -106,7 +106,8 @@ def check_analysis(settings: GroupSettings) -> None:
     unused = GroupSettings.unused(settings.analysis)
     if settings.analysis == "identify":
         unused |= set(PARTICIPANTS_TABLE)
-    if ignored := [flag(name) for name in settings.chosen() if name in unused]:
+    ignored = [flag(name) for name in settings.chosen() if name in unused]
+    if ignored:
         raise InputError(
             f"--analysis {settings.analysis} does not use {listing(ignored)}. Leave that out, or "
             "choose another --analysis."
@@ -139,7 +140,8 @@ def _check_saved_model(settings: GroupSettings) -> None:
     parts = (CommonSettings, TargetSettings, NewSiteSettings)
     used = {*WITH_SAVED_MODEL, *(setting.name for part in parts for setting in fields(part))}
     used -= {setting.name for setting in fields(EcSettings)}
-    if ignored := [flag(name) for name in settings.chosen() if name not in used]:
+    ignored = [flag(name) for name in settings.chosen() if name not in used]
+    if ignored:
         raise InputError(
             f"--model tests a saved model as it is and trains nothing, so {listing(ignored)} "
             "cannot apply. Leave that out, or give it to the analysis that trains the model."
@@ -171,7 +173,8 @@ def check_models(models: Mapping[str, "Model"], settings: GroupSettings) -> list
     misleading = ["grid_search"]
     if any(model.has_fixed_graph_network for model in models.values()):
         misleading += [*GCN_OPTIONS, *GRAPH_OPTIONS]
-    if refused := [flag(option) for option in unused if option in misleading]:
+    refused = [flag(option) for option in unused if option in misleading]
+    if refused:
         raise InputError(
             f"{listing(refused)} would not change {listing(models)}. Leave that out, or add the "
             "paper's GCN, ecgcn, to --models."

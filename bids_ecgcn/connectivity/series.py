@@ -44,7 +44,10 @@ def check_series(series: Sequence[Array], columns: Columns = None) -> Columns:
 
 def _is_symmetric(series: Array) -> bool:
     rows, columns = np.shape(series)
-    return rows == columns and np.allclose(values := numbers(series), values.T, 1e-6, 0, True)
+    if rows != columns:
+        return False
+    values = numbers(series)
+    return np.allclose(values, values.T, rtol=1e-6, atol=0, equal_nan=True)
 
 
 def numbers(series: Array) -> Array:

@@ -78,7 +78,8 @@ def _fitting(stages: Sequence[Stage], compute: Compute, settings: CommonSettings
     def need(workers: int) -> int:
         return round(max(stage.shared + workers * stage.worker for stage in stages))
 
-    if need(1) > (limit := memory_limit(settings)):
+    limit = memory_limit(settings)
+    if need(1) > limit:
         remedy = "Raise --mem-mb" if settings.mem_mb else "Use a larger machine"
         fewer = ", or take fewer --models, subjects or regions"
         raise InputError(

@@ -41,10 +41,10 @@ FEATURES_ALONE = Ridge(None)
 PAPER = (
     "ecgcn",
     *(
-        name
+        f"{measure}+{rest}"
         for measure in ("ec", "pearson", "granger")
         for rest in ("lasso+gcn", "gcn", "lasso+svm", "svm", "brainnetcnn")
-        if (name := f"{measure}+{rest}") != "ec+lasso+gcn"
+        if (measure, rest) != ("ec", "lasso+gcn")  # That is ecgcn
     ),
     "lstm-dg",
 )

@@ -187,7 +187,8 @@ def _run(function: Parcel, item: Parcel, wanted: str, alone: bool, folders: list
     """One task, on a worker. The limits stay, as other tasks may be running in this process."""
     if wanted != __version__:
         raise _other_version("a worker", wanted)
-    if absent := [folder for folder in folders if not Path(folder).is_dir()]:
+    absent = [folder for folder in folders if not Path(folder).is_dir()]
+    if absent:
         raise InputError(
             f"A Dask worker cannot see {absent[0]}; put the input and the output where every "
             "worker finds them under the same paths."
