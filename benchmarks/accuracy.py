@@ -1,8 +1,8 @@
-"""ecgcn-plus, its ablations and cpm beside nilearn's tangent + tuned ridge, on the same folds.
+"""The default models and their ablations beside nilearn's tangent + tuned ridge, on the same folds.
 
-    python -m benchmarks.accuracy [TASK ...] [--seed 0] [--cache DIR]
+    python -m benchmarks.accuracy [TASK ...] [--models NAME ...] [--seed 0] [--cache DIR]
 
-Nothing is fitted on a fold's test subjects. The cache keeps the peer's features in each fold.
+Nothing is fitted on a fold's test subjects. The cache keeps the peer's result for each task.
 
 nilearn's geometric mean takes most of the peer's time. So this package's solver works on nilearn's
 covariances, and `--check` compares the first fold's features with nilearn's own.
@@ -11,7 +11,6 @@ covariances, and `--check` compares the first fold's features with nilearn's own
 import argparse
 import logging
 import tempfile
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -25,27 +24,30 @@ from bids_ecgcn.analyses.study import Study
 from bids_ecgcn.connectivity.correlation import Correlations
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.connectivity.tangent import embed_at_mean
+from bids_ecgcn.core.cache import checksum
 from bids_ecgcn.core.data import Atlas, AtlasSeries, Cohort
 from bids_ecgcn.core.target import Number, TwoGroups
-from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import plan_folds
-from bids_ecgcn.models.plus.encoder import PRIOR
-from bids_ecgcn.models.plus.ridge import ViewRidge
-from bids_ecgcn.models.plus.training import Plus, TrainingSet, basis_of
+from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 
 # A task is COHORT[+COHORT...][:COLUMN][@COLUMN whose values are left out in turn].
-DIAGNOSES = ("mdd", "abide", "psychosis", "adhd")
-TASKS = (
-    *DIAGNOSES,
-    *("abide-aal", "adhd-ho", "adhd-cc200", "abide@site", "eyes:session", "abide:sex"),
-    *("abide:age", "abide:fiq", "adhd:age", "adhd:fiq", "pain:pain_sensitivity"),
-    *("abide+abide-aal", "adhd+adhd-ho+adhd-cc200"),
+# The models were designed on the first set of cohorts, before any result on the second was seen.
+DESIGN = (
+    *("mdd", "abide", "abide:sex", "abide:age", "abide:fiq", "psychosis", "eyes:session"),
+    *("adhd", "adhd:sex", "adhd:age", "adhd:fiq", "pain:pain_sensitivity", "pain:sex", "pain:age"),
 )
-DESIGNS = {"ecgcn-plus": (), "no graph": ("graph",)} | {f"no {view}": (view,) for view in PRIOR}
-RIVALS = {f"no {one} or {other}": (one, other) for one, other in combinations(PRIOR, 2)}
+UNSEEN = (
+    *("adhd200", "adhd200:sex", "adhd200:age", "adhd200:iq", "adhd200:inattentive"),
+    *("pixar", "pixar:sex", "pixar:age", "pixar:theory_of_mind", "lifespan:age"),
+    *("abide-aal", "abide-aal:sex", "abide-aal:age", "abide-aal:fiq", "adhd-ho", "adhd-cc200"),
+)
+MODELS = (
+    *("ecgcn-plus", "multiview+ridge", "pearson+ridge"),
+    *("ecgcn-plus-nograph", "ecgcn-plus-noec"),
+)
 
 
 def load(task, seed):
@@ -62,7 +64,7 @@ def load(task, seed):
     if pd.api.types.is_numeric_dtype(values):
         target = Number(values.to_numpy(float), column)
     else:
-        control = "control" if column == "group" else values.iloc[0]
+        control = "control" if "control" in set(values) else values.iloc[0]
         target = TwoGroups((values != control).to_numpy(int), column)
     atlases = tuple(
         AtlasSeries(Atlas.of(str(n), each.regions), [pool([each.scans[row]]) for row in ids])
@@ -74,15 +76,6 @@ def load(task, seed):
     sites = study.cohort.table[left_out] if left_out else None
     folds = plan_folds(study.target, study.cohort.families, sites, settings, seed)
     return study, folds, [[each.scans[row] for row in study.cohort.ids] for each in cohorts]
-
-
-def reduced(features):
-    """No more columns than subjects, with the same products."""
-    if features.shape[1] <= len(features):
-        return features
-    kernel = (features @ features.T).astype(float)
-    jitter = 1e-5 * kernel.diagonal().mean() + 1e-30
-    return np.linalg.cholesky(kernel + jitter * np.eye(len(kernel))).astype(np.float32)
 
 
 def peer_features(series, folds, check):
@@ -100,72 +93,54 @@ def peer_features(series, folds, check):
         yield features
 
 
-def fill_cache(folder, study, folds, raw, check):
-    """The peer's features in each fold, with its training subjects first."""
-    peers = zip(*(peer_features(series, folds, check) for series in raw), strict=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, (fold, peer) in enumerate(zip(folds, peers, strict=True)):
-        order = np.concat([fold.train, np.setdiff1d(np.arange(len(study.target)), fold.train)])
-        np.savez(folder / f"{number}.npz", order=order, peer=reduced(np.hstack(peer)[order]))
+def peer_performance(study, folds, raw, options):
+    target = study.target
+    scans = [scan for series in raw for scan in series]
+    path = options.cache / checksum(target.values, *scans, *(fold.test for fold in folds))
+    if not path.exists():
+        found = []
+        by_atlas = [peer_features(series, folds, options.check) for series in raw]
+        for fold, *parts in zip(folds, *by_atlas, strict=True):
+            features = np.hstack(parts, dtype=float)
+            ridge = RidgeCV(np.logspace(-1, 4, 11))
+            ridge.fit(features[fold.train], target.values[fold.train])
+            found.append(target[fold.test].performance(ridge.predict(features[fold.test])))
+        options.cache.mkdir(parents=True, exist_ok=True)
+        path.write_text(str(np.nanmean(found)))
+    return float(path.read_text())
 
 
-def performances(cached, study, fold, designs):
-    """Calibration changes no AUC or r within a fold, so it is left out."""
-    train, test = slice(len(fold.train)), np.argsort(cached["order"])[fold.test]
-    assert np.array_equal(cached["order"][train], fold.train), "The cache is of other folds."
-    inputs, split, tested = study.inputs, fold.split(study.target), study.target[fold.test]
-    truth, features = split.target.columns, cached["peer"]
-    peer = RidgeCV(np.logspace(-1, 4, 11)).fit(features[train].astype(float), truth[:, 0])
-    found = {"peer": tested.performance(peer.predict(features[test]))}
-    basis = basis_of(split, inputs)
-    space = Plus().view_kernels(inputs, basis, inputs.compute)
-    memberships = TrainingSet(space, inputs, fold.train, True, 0).ridge.memberships
-    for name, without in designs.items():
-        kernels = space.kernels[[view not in without for view in space.views]]
-        kernels /= np.einsum("vii->i", kernels)[basis].mean()
-        graph = memberships[:, :0] if "graph" in without else memberships
-        ridge = ViewRidge(kernels, fold.train, graph, inputs.groups)
-        found[name] = tested.performance(ridge.decisions(ridge.fit(truth), fold.test))
-    return found
+def performance(name, study, folds):
+    target = study.target
+    fits = model_named(name).fit_many(study.inputs, [f.split(target, explain=False) for f in folds])
+    pairs = zip(folds, fits, strict=True)
+    return np.nanmean([target[f.test].performance(fit.scores[f.test]) for f, fit in pairs])
 
 
 def measure(task, options):
     study, folds, raw = load(task, options.seed)
-    folder = options.cache / f"{task}-{options.seed}"
-    if not (folder / f"{len(folds) - 1}.npz").exists():
-        fill_cache(folder, study, folds, raw, options.check)
-    designs = DESIGNS | RIVALS if task in DIAGNOSES else DESIGNS
-    rows = [
-        performances(np.load(folder / f"{n}.npz"), study, f, designs) for n, f in enumerate(folds)
-    ]
-    found = pd.DataFrame(rows).mean()
-    if isinstance(study.target, Number):
-        cpm = evaluate("cpm", model_named("cpm"), study.inputs, folds, study.target)
-        found["cpm"] = cpm.headline.mean
-    print(f"{task}: {found['ecgcn-plus']:.3f}, peer {found['peer']:.3f}", flush=True)
-    return pd.concat([pd.Series({"people": len(study.target)}), found])
+    found = {"peer": peer_performance(study, folds, raw, options)}
+    found |= {name: performance(name, study, folds) for name in options.models}
+    print(task, *(f"{name} {value:.3f}" for name, value in found.items()), sep=", ", flush=True)
+    return found
 
 
 def summarise(table):
-    shown = table.reindex(columns=["people", "peer", "cpm", "ecgcn-plus"])
-    shown["gain"] = table["ecgcn-plus"] - table["peer"]
-    ablations = table[list(DESIGNS)[1:]].sub(table["ecgcn-plus"], axis=0)
-    print(shown.join(ablations).round(3).to_string())
-    if set(DIAGNOSES) <= set(table.index):
-        gains = table.loc[list(DIAGNOSES), [*DESIGNS, *RIVALS]].sub(table["peer"], axis=0).dropna()
-        print(f"The mean gain over the four diagnoses is {gains['ecgcn-plus'].mean():+.3f}.")
-        unseen = [gains.loc[each, gains.drop(each).mean().idxmax()] for each in DIAGNOSES]
-        print(
-            f"The best of {gains.shape[1]} designs gains {gains.mean().max():+.3f}. Chosen on "
-            f"three cohorts, it gains {np.round(unseen, 3)} on the fourth: {np.mean(unseen):+.3f}."
-        )
+    print(table.round(3).to_string())
+    gains = table.drop(columns="peer").sub(table["peer"], axis=0)
+    for title, tasks in (("design", DESIGN), ("unseen", UNSEEN), ("all", table.index)):
+        own = gains[gains.index.isin(tasks)]
+        if own.size:
+            print(f"\nGains over the peer on {len(own)} tasks ({title}):")
+            print(own.agg(["mean", "min", "max"]).round(4).to_string())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=TASKS)
+    parser.add_argument("tasks", nargs="*", default=(*DESIGN, *UNSEEN))
+    parser.add_argument("--models", nargs="*", default=MODELS)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "ecgcn-kernels")
+    parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "ecgcn-peer")
     parser.add_argument("--check", action="store_true")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
