@@ -1,6 +1,6 @@
 """The default models and their ablations beside nilearn's tangent + tuned ridge, on the same folds.
 
-    python -m benchmarks.accuracy [TASK ...] [--models NAME ...] [--seed 0] [--cache DIR]
+    python -m benchmarks.accuracy [TASK ...] [--models NAME ...] [--seed 0] [--planted]
 
 Nothing is fitted on a fold's test subjects. The cache keeps the peer's result for each task.
 
@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from nilearn.connectome import ConnectivityMeasure, sym_matrix_to_vec
+from scipy import optimize, stats
 from sklearn.linear_model import RidgeCV
 from threadpoolctl import threadpool_limits
 
@@ -44,6 +45,7 @@ UNSEEN = (
     *("pixar", "pixar:sex", "pixar:age", "pixar:theory_of_mind", "lifespan:age"),
     *("abide-aal", "abide-aal:sex", "abide-aal:age", "abide-aal:fiq", "adhd-ho", "adhd-cc200"),
 )
+PLANTED = ((40, 2.0), (100, 1.2), (200, 0.8))  # People, and Cohen's d
 MODELS = (
     *("ecgcn-plus", "multiview+ridge", "pearson+ridge"),
     *("ecgcn-plus-nograph", "ecgcn-plus-noec"),
@@ -125,6 +127,48 @@ def measure(task, options):
     return found
 
 
+def planted(people, effect, seed):
+    """Real controls of `abide`. In half of them, five connections are higher by Cohen's d `effect`.
+
+    Ten regions of everyone get a stranger's signal added. In the cases, each pair shares part of
+    it, so that no other connection and no amplitude tells the groups apart.
+    """
+    rng, data = np.random.default_rng(seed), shared_tool("cohorts").load("abide")
+    controls = data.participants.query("group == 'control'")["participant_id"]
+    scans = [data.scans[each][:140] for each in rng.permutation(controls)]
+    scans = [each for each in scans if len(each) == 140 and each.std(axis=0).all()][:people]
+    series, labels = np.array(scans), np.arange(people) % 2
+    regions = rng.choice(series.shape[2], 10, replace=False)
+    strangers = np.stack([np.roll(series[:, :, r], n + 1, axis=0) for n, r in enumerate(regions)])
+    strangers = stats.zscore(strangers, axis=2)
+    for first, second, one, other in zip(
+        *regions.reshape(2, 5), *np.split(strangers, 2), strict=True
+    ):
+        own = series[:, :, [first, second]]
+
+        def mixed(share, own=own, one=one, other=other):
+            shared = share * labels[:, None]
+            added = np.stack([one, shared * one + np.sqrt(1 - shared**2) * other], axis=2)
+            return (own + added * own.std(axis=1, keepdims=True)) / np.sqrt(2)
+
+        def shortfall(share, mixed=mixed):
+            before, after = (stats.pearsonr(*mixed(s).T).statistic for s in (0, share))
+            return effect - (after - before)[labels == 1].mean() / before.std()
+
+        series[:, :, [first, second]] = mixed(optimize.brentq(shortfall, 0, 1))
+    table = pd.DataFrame(index=[f"sub-{n}" for n in range(people)])
+    atlases = (AtlasSeries(Atlas.of("0", data.regions), [pool([each]) for each in series]),)
+    cohort = Cohort.from_arrays(atlases, table, np.arange(people))
+    return Study.of(cohort, TwoGroups(labels), {"": Plus()}, GroupSettings(repeats=1), Compute())
+
+
+def measure_planted(options):
+    for people, effect in PLANTED:
+        studies = [planted(people, effect, options.seed + n) for n in range(5)]
+        found = {m: np.mean([performance(m, s, s.folds) for s in studies]) for m in options.models}
+        print(f"{people} people, d = {effect}:", pd.Series(found).round(3).to_dict(), flush=True)
+
+
 def summarise(table):
     print(table.round(3).to_string())
     gains = table.drop(columns="peer").sub(table["peer"], axis=0)
@@ -142,7 +186,11 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "ecgcn-peer")
     parser.add_argument("--check", action="store_true")
+    parser.add_argument("--planted", action="store_true")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     with threadpool_limits(1):
-        summarise(pd.DataFrame({task: measure(task, arguments) for task in arguments.tasks}).T)
+        if arguments.planted:
+            measure_planted(arguments)
+        else:
+            summarise(pd.DataFrame({task: measure(task, arguments) for task in arguments.tasks}).T)

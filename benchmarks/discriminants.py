@@ -27,7 +27,8 @@ from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.verdict import judge
 from bids_ecgcn.inputs.phenotypes.encoder import series_facts
 from bids_ecgcn.models.base import Inputs
-from bids_ecgcn.models.plus.training import NEIGHBOURS_BY, Plus
+from bids_ecgcn.models.plus.graph import NEIGHBOURS_BY
+from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.settings import GroupSettings
 
 FOLDS, NULLS = 5, 5

@@ -48,6 +48,7 @@ from bids_ecgcn.models.registry import FEATURES_ALONE
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import CohortSettings, FoldSettings, TrainingSettings
+from bids_ecgcn.settings.model import LINEAR_PATHS
 
 log = logging.getLogger(__name__)
 
@@ -270,7 +271,7 @@ class Analysis:
     evaluations: Sequence[Evaluation]  # The primary model's first
     nulls: Mapping[str, PermutationTest]
     verdicts: Mapping[str, Verdict]
-    unadapted: Evaluation  # The primary model's, before any --adapt-to-site
+    unadapted: Mapping[str, Evaluation]  # By name, before any --adapt-to-site
 
     @classmethod
     def run(cls, study: Study, permutations: int | None, store: Store | None = None) -> Self:
@@ -278,22 +279,13 @@ class Analysis:
         inputs = study.inputs
         target = study.target
         evaluations = []
-        unadapted = []
-        nulls = {}
+        unadapted = {}
         for name, model in study.models.items():
-            plain = evaluate(name, model, inputs, study.folds, target, store)
-            unadapted.append(plain)
+            plain = unadapted[name] = evaluate(name, model, inputs, study.folds, target, store)
             adaptation = study.adaptation
             evaluations.append(adaptation.of_folds(plain, inputs.groups) if adaptation else plain)
             _announce(evaluations[-1])
-            count = permutations_for(model, len(inputs), permutations)
-            if count:
-                nulls[name] = permutation_test(
-                    plain, inputs, study.confounds.batch, count, study.seed, store
-                )
-                log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, count)
-                if nulls[name].too_few:
-                    log.warning("So few --permutations cannot give p < 0.05; take 100 or more.")
+        nulls = _permutation_tests(study, unadapted, permutations, store)
 
         # Whether imaging beats demographics is stated even when that model was not asked for.
         by_model = {each.model: each for each in evaluations}
@@ -306,7 +298,7 @@ class Analysis:
             each.name: judge(
                 each,
                 study.confounds,
-                nulls.get(each.name),
+                nulls.get(each.name, nulls.get(LINEAR_PATHS.get(each.name, ""))),
                 demographics,
                 by_model.get(FEATURES_ALONE),
             )
@@ -315,7 +307,33 @@ class Analysis:
         for each in evaluations:
             if each.model.uses_imaging or each is evaluations[0]:
                 announce_verdict(each.name, verdicts[each.name], target)
-        return cls(study, evaluations, nulls, verdicts, unadapted[0])
+        return cls(study, evaluations, nulls, verdicts, unadapted)
+
+
+def _permutation_tests(
+    study: Study, evaluations: Mapping[str, Evaluation], asked: int | None, store: Store | None
+) -> dict[str, PermutationTest]:
+    """By model. Unless a number is `asked` for, a network's linear path is tested in its place."""
+    inputs = study.inputs
+    names = [*evaluations]
+    if asked is None:
+        names = [LINEAR_PATHS.get(name, name) for name in names]
+    nulls = {}
+    for name in dict.fromkeys(names):
+        model = study.models.get(name) or registry.model_named(name)
+        count = permutations_for(model, len(inputs), asked)
+        if not count:
+            continue
+        evaluation = evaluations.get(name)
+        if evaluation is None:
+            first_repeat = [fold for fold in study.folds if fold.repeat == 1]
+            evaluation = evaluate(name, model, inputs, first_repeat, study.target, explain=False)
+        batch = study.confounds.batch
+        nulls[name] = permutation_test(evaluation, inputs, batch, count, study.seed, store)
+        log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, count)
+        if nulls[name].too_few:
+            log.warning("So few --permutations cannot give p < 0.05; take 100 or more.")
+    return nulls
 
 
 def announce_performance(name: str, found: Estimate, target: Target, inference: str) -> None:

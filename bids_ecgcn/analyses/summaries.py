@@ -12,15 +12,17 @@ from bids_ecgcn.core.pieces import column_pieces
 from bids_ecgcn.core.target import Target, TwoGroups, correlate
 from bids_ecgcn.evaluation import explanation
 from bids_ecgcn.evaluation.adaptation import changes_by_fold
-from bids_ecgcn.evaluation.cross_validation import Evaluation
+from bids_ecgcn.evaluation.cross_validation import Evaluation, evaluate
 from bids_ecgcn.evaluation.metrics import CROSS_VALIDATION_INFLATION, Estimate, calibration, power
-from bids_ecgcn.evaluation.permutation import PermutationTest
+from bids_ecgcn.evaluation.permutation import MOST_SUBJECTS, PermutationTest
 from bids_ecgcn.evaluation.subgroups import by_site, subgroups
 from bids_ecgcn.evaluation.table_one import table_one
-from bids_ecgcn.evaluation.verdict import Verdict, compare
+from bids_ecgcn.evaluation.verdict import Verdict, compare, lead
 from bids_ecgcn.evaluation.wording import statement
 from bids_ecgcn.models.base import Inputs
+from bids_ecgcn.models.registry import ABLATIONS
 from bids_ecgcn.settings.group import RelevanceSettings
+from bids_ecgcn.settings.model import LINEAR_PATHS
 
 Tables = dict[str, pd.DataFrame]
 _ALWAYS = ("confounds", "comparisons", "relevance", "edges", "networks")  # Written even when empty
@@ -46,6 +48,7 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings, post_hoc_power: b
             lambda each: verdict_row(analysis.verdicts[each.name], target, each.inference)
         ),
         "comparisons": compare(evaluations[0], evaluations[1:], study.confounds),
+        "ablations": _ablations(analysis),
         "predictions": by_model(lambda each: _predictions(each, ids)),
         "metrics": by_model(
             lambda each: metric_table(each.estimates, each.pooled, target, each.inference)
@@ -67,13 +70,49 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings, post_hoc_power: b
         sites = inputs.cohort.phenotypes["site"]
         tables["sites"] = by_model(lambda each: by_site(each.subject_scores, target, sites))
     if evaluations[0].adapted:
-        changes = changes_by_fold(analysis.unadapted, evaluations[0])
+        changes = changes_by_fold(analysis.unadapted[evaluations[0].name], evaluations[0])
         tables["adaptation"] = _stacked({evaluations[0].name: changes})
     if analysis.nulls:
         tables["permutations"] = _stacked(
             {name: _permutations(null, target) for name, null in analysis.nulls.items()}
         )
     return {name: table for name, table in tables.items() if len(table) or name in _ALWAYS}
+
+
+def _ablations(analysis: Analysis) -> pd.DataFrame:
+    """What each part of ecgcn-plus adds, if it is the primary model and its linear path ran too.
+
+    The hidden layer is taken from the whole model, and the other parts from its linear path.
+    """
+    study = analysis.study
+    primary, *_ = analysis.unadapted.values()
+    linear = analysis.unadapted.get(LINEAR_PATHS.get(primary.name, ""))
+    if linear is None:
+        return pd.DataFrame()
+    pairs = {"hidden layer": (primary, linear)}
+    if len(study.inputs) <= MOST_SUBJECTS:
+        for part, model in ABLATIONS.items():
+            if model.graph or any(fit.chosen["graph_memberships"] for fit in linear.fits):
+                without = evaluate(
+                    part, model, study.inputs, study.folds, study.target, None, False
+                )
+                pairs[part] = (linear, without)
+    metric = study.target.headline
+    rows = []
+    for part, (whole, without) in pairs.items():
+        gain = lead(whole, without, study.confounds)
+        rows.append(
+            {
+                "part": part,
+                f"{metric}_without": without.headline.mean,
+                f"{metric}_difference": gain.plain.mean,
+                "ci_low": gain.plain.low,
+                "ci_high": gain.plain.high,
+                "p": gain.plain.p,
+                "adds": gain.significant and analysis.verdicts[whole.name].shown,
+            }
+        )
+    return pd.DataFrame(rows)
 
 
 def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -99,12 +138,12 @@ def verdict_row(verdict: Verdict, target: Target, inference: str) -> pd.DataFram
     leads = {"demographics": verdict.over_demographics}
     if verdict.over_features is not None:
         leads["features"] = verdict.over_features
-    for baseline, lead in leads.items():
-        row[f"{metric}_over_{baseline}"] = lead.plain.mean
-        row[f"p_over_{baseline}"] = lead.plain.p
-        row[f"{metric}_over_{baseline}_adjusted"] = lead.adjusted.mean
-        row[f"p_over_{baseline}_adjusted"] = lead.adjusted.p
-        row[f"beats_{baseline}"] = pd.array([verdict.beats(lead)], "boolean")
+    for baseline, gain in leads.items():
+        row[f"{metric}_over_{baseline}"] = gain.plain.mean
+        row[f"p_over_{baseline}"] = gain.plain.p
+        row[f"{metric}_over_{baseline}_adjusted"] = gain.adjusted.mean
+        row[f"p_over_{baseline}_adjusted"] = gain.adjusted.p
+        row[f"beats_{baseline}"] = pd.array([verdict.beats(gain)], "boolean")
     return pd.DataFrame(row | {"statement": statement(verdict, target)}, [0])
 
 

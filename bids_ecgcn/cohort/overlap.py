@@ -223,12 +223,14 @@ def _influences(fitted: FittedPlus, people: Connectomes) -> Array:
     series = people.series
     views = people.views(fitted.encoder.ordered)
     unknown = pd.DataFrame(np.nan, range(len(series)), list({term.name for term in fitted.terms}))
-    influences = np.zeros((len(series), 1 + fitted.shifts.shape[1]))
+    influences = np.zeros((len(series), 1 + fitted.head.columns))
     for part, weights in zip(fitted.encoder.parts, fitted.weights, strict=True):
         if part.atlas or part.view not in OF_EDGES:
             continue
         features = part.features(views[part.view], unknown)  # The training mean is 0
-        shares = _shares(features, np.column_stack([-features.mean(axis=0), weights]))
+        shares = _shares(
+            features, np.column_stack([-features.mean(axis=0), weights[:, : fitted.head.columns]])
+        )
         variances = (part.deviations**2 + features.var(axis=0)) / 2
         variances[variances == 0] = np.inf
         squares = features**2 / variances

@@ -22,7 +22,7 @@ from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, series_facts
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.models.adjustment import DEMOGRAPHICS, MIN_MEMBERS, Term
 from bids_ecgcn.models.gcn import DEFAULT_TERMS
-from bids_ecgcn.models.plus.training import NEIGHBOURS_BY
+from bids_ecgcn.models.plus.graph import NEIGHBOURS_BY
 from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
 
 _FAMILY = re.compile(

@@ -4,7 +4,7 @@ Most are a windowed matrix logarithm, the mean of log(I + C / RIDGE) over window
 correlation matrices C. Like tangent space, this log-Euclidean embedding (Arsigny et al. 2006) evens
 out strong and weak patterns, but it needs no reference group.
 
-    pearson          The correlation over the whole scan.
+    pearson          The correlation over the whole scan, after each volume is scaled to length 1.
     slow, fast       The windowed logarithm below and above the scan's median frequency.
     covariance       The same with the regions at their relative amplitudes.
     amplitude        Each region's log SD, less that of the median region.
@@ -232,9 +232,15 @@ def _features(name: str, values: Array, present: Array) -> Array:
         full[np.ix_(*[present] * values.ndim)] = values
     if full.ndim == 1:
         return full
-    edges = Edges(len(present), directed=False).vectorize(full)
-    # An edge stands for two cells of the matrix, and a variance for one.
-    return np.append(edges, full.diagonal() * 0.5**0.5) if name == "covariance" else edges
+    if name == "covariance":
+        return with_diagonal(full)
+    return Edges(len(present), directed=False).vectorize(full)
+
+
+def with_diagonal(matrix: Array) -> Array:
+    """The upper triangle, then the diagonal. An edge stands for two cells, so it weighs more."""
+    edges = Edges(len(matrix), directed=False).vectorize(matrix)
+    return np.append(edges, matrix.diagonal() * 0.5**0.5)
 
 
 def _downsampled_with_gaps(timeline: Array) -> Array:

@@ -91,8 +91,9 @@ def evaluate(
     folds: Sequence[Fold],
     target: Target,
     store: Store | None = None,
+    explain: bool = True,
 ) -> Evaluation:
-    splits = [fold.split(target) for fold in folds]
+    splits = [fold.split(target, explain) for fold in folds]
     fit = partial(model.fit_many, inputs)
     at_once = len(splits) if inputs.compute.scheduler else inputs.compute.workers
     fits = fit_in_rounds(fit, splits, store, name, at_once) if store else fit(splits)

@@ -27,7 +27,7 @@ from bids_ecgcn.models.base import Split
 from bids_ecgcn.models.selection import stratified_folds
 from bids_ecgcn.settings.group import FoldSettings
 
-SMALLEST_BASIS = 64  # For `Split.basis` to be of use
+SMALLEST_BASIS = 20  # For `Split.basis` to be of use
 
 USUAL_LIMIT = 0.2  # Of mean framewise displacement, in mm
 CALIPERS = (1.0, 0.5, 0.25, 0.1, 0.05)  # In SDs of each number

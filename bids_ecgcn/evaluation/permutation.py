@@ -30,6 +30,7 @@ MOST_SUBJECTS = 2000  # Beyond so many, the default permutations would take most
 
 @dataclass(frozen=True, eq=False)
 class PermutationTest:
+    model: str  # The name of the one that was tested
     observed: float  # The headline metric, as a mean over folds
     permuted: Array  # (permutation,): the same under each shuffle
 
@@ -113,7 +114,9 @@ def permutation_test(
     # Where sites leave little to exchange, a draw can be the true labelling. It must tie, however
     # a model rounds its permutations.
     unchanged = (drawn == evaluation.target.values).all(axis=1)
-    return PermutationTest(float(observed), np.where(unchanged, observed, np.concat(permuted)))
+    return PermutationTest(
+        evaluation.name, float(observed), np.where(unchanged, observed, np.concat(permuted))
+    )
 
 
 def _draws(

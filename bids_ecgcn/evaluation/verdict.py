@@ -83,6 +83,7 @@ def judge(
 ) -> Verdict:
     """The verdict on a cross-validated model.
 
+    A `null` of another model, such as its linear path, is reported but cannot overrule it.
     `demographics` and `features` are the baselines without connectivity, on the same folds.
     """
     adjusted = Adjusted()
@@ -94,8 +95,9 @@ def judge(
             return Lead()
         return lead(evaluation, baseline, confounds)
 
+    own_null = null if null and null.model == evaluation.name else None
     return Verdict(
-        _finding(evaluation.headline, adjusted, confounds, null),
+        _finding(evaluation.headline, adjusted, confounds, own_null),
         tuple(confounds.names),
         tuple(confounds.culprits),
         evaluation.headline,

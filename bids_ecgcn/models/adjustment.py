@@ -61,6 +61,15 @@ class Term:
         knots = tuple((np.expm1(ends) if logged else ends).tolist())
         return cls(str(column.name), (), knots, np.empty(0), logged)._centred(column)
 
+    def with_knots(self, count: int, column: pd.Series) -> Self:
+        """A number as a linear spline, with evenly spaced knots between the same ends."""
+        if not self.knots:
+            return self
+        ends = np.log1p(self.knots) if self.logged else self.knots
+        knots = np.linspace(ends[0], ends[-1], count)
+        knots = np.expm1(knots) if self.logged else knots
+        return replace(self, knots=tuple(knots.tolist()))._centred(column)
+
     def _centred(self, column: pd.Series) -> Self:
         return replace(self, mean=mean_of_present(self.known(column.to_frame())))
 
@@ -195,7 +204,7 @@ class Adjustment:
     def terms(self) -> tuple[Term, ...]:
         return (*self.covariates, *([self.sites.term] if self.sites else []))
 
-    def __getitem__(self, features: slice) -> Self:
+    def __getitem__(self, features: slice | Array) -> Self:
         """For some of the features."""
         sites = self.sites and ComBat(
             self.sites.term, self.sites.shifts[:, features], self.sites.scales[:, features]

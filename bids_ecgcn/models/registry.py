@@ -25,6 +25,7 @@ CLASSIFIERS: dict[str, Callable[[str | None, bool], Model]] = {
 }
 NAMED: dict[str, Model] = {
     "ecgcn-plus": Plus(),
+    "multiview+ridge": Plus(hidden=False),
     "ecgcn-plus-nograph": Plus(graph=False),
     "ecgcn-plus-noec": Plus(ec=False),
     "ecgcn": GCN("ec", lasso=True),
@@ -34,7 +35,12 @@ NAMED: dict[str, Model] = {
     "lstm-dg": LstmDG(),
     "cgcn": CGCN(),
 }
-DEFAULT = ("ecgcn-plus", "ecgcn", "tangent+ridge", "demographics")
+DEFAULT = ("ecgcn-plus", "multiview+ridge", "ecgcn", "tangent+ridge", "demographics")
+# The linear path without each of its parts, to measure what that part adds
+ABLATIONS = {
+    "population graph": Plus(hidden=False, graph=False),
+    "effective connectivity": Plus(hidden=False, ec=False),
+}
 LINEAR_BASELINE = Ridge("tangent")
 FEATURES_ALONE = Ridge(None)
 # The 16 distinct models of Tables 2 and 4.

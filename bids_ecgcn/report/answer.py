@@ -120,12 +120,10 @@ def difference(comparison: Mapping[str, Any], metric: str) -> RoundedEstimate:
 
 def permutation_summary(results: OutcomeResults) -> PermutationSummary | None:
     """None unless the primary model had a permutation test."""
-    null = results.optional("permutations", results.primary)
-    if not isinstance(results, PredictionResults) or null.empty:
+    if not isinstance(results, PredictionResults) or pd.isna(results.verdict["p_permutation"]):
         return None
+    null = results.table("permutations", results.permuted_model)
     p = results.verdict["p_permutation"]
-    if pd.isna(p):
-        return None
     reruns = null.loc[null["permutation"] > 0, results.metric]
     as_good = round(p * (len(reruns) + 1)) - 1  # p also counts the true labels
     within = f" within each {results.permuted_within}" if results.permuted_within else ""
@@ -134,7 +132,25 @@ def permutation_summary(results: OutcomeResults) -> PermutationSummary | None:
         f"With {shuffled} shuffled{within}, {count(as_good) if as_good else 'none'} of "
         f"{formats.counted(len(reruns), 'rerun')} did as well (permutation {formats.p_equals(p)})."
     )
+    if results.permuted_model != results.primary:
+        sentence += (
+            f" That test is of the linear path, {results.permuted_model}, which has the same null "
+            "hypothesis."
+        )
     return PermutationSummary(sentence, reruns.median())
+
+
+def ablations_in_words(results: OutcomeResults) -> list[str]:
+    """A sentence on what each part of ecgcn-plus adds."""
+    sentences = []
+    for row in results.optional("ablations").to_dict("records"):
+        gain = difference(row, results.metric)
+        interval = f" (95% interval {gain.interval})" if pd.notna(row["ci_low"]) else ""
+        sentences.append(
+            f"Its {row['part']} changed the {results.metric_title} by {gain.mean}{interval}, "
+            + ("which is a clear gain." if row["adds"] else "so it was not shown to add anything.")
+        )
+    return sentences
 
 
 def new_sites(results: OutcomeResults) -> NewSites:

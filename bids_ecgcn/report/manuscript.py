@@ -225,6 +225,10 @@ def _primary(results: OutcomeResults) -> Iterator[str]:
     permuted = answer.permutation_summary(results)
     if permuted:
         yield permuted.sentence
+    ablations = answer.ablations_in_words(results)
+    if ablations:
+        yield f"Each part of {primary} was taken out in turn."
+        yield from ablations
     checked = (
         results.record.compared_with_training if isinstance(results, ValidationResults) else ""
     )

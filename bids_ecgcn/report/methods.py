@@ -17,6 +17,7 @@ from bids_ecgcn.core import formats
 from bids_ecgcn.evaluation import adaptation, confounds
 from bids_ecgcn.evaluation.screening import Screened
 from bids_ecgcn.inputs.atlases import NAMES
+from bids_ecgcn.report.answer import ablations_in_words
 from bids_ecgcn.report.page import render
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, WrittenResults
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
@@ -105,6 +106,7 @@ def _model_values(results: WrittenResults) -> dict[str, Any]:
         "parts": parts,
         "measures": {name: measure for name, measure in MEASURES.items() if name in parts},
         "gaps": _gaps(results) if isinstance(results, PredictionResults) else [],
+        "ablations": ablations_in_words(results),
         "found_by_scans": Screened.CONFOUND,
         "rules": confounds,  # The module, for its limits
         "fewest_to_adapt": adaptation.FEWEST,

@@ -4,13 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import RoundedEstimate, count, fixed, p_value, significant
 from bids_ecgcn.core.target import Target, TwoGroups
 from bids_ecgcn.evaluation.wording import gaps, metric_title
-from bids_ecgcn.report.answer import METRIC_TITLES, difference, estimates, least_digits
+from bids_ecgcn.report.answer import (
+    METRIC_TITLES,
+    ablations_in_words,
+    difference,
+    estimates,
+    least_digits,
+)
 from bids_ecgcn.report.figures import performance as figures
 from bids_ecgcn.report.figures.drawing import MAX_SITES
 from bids_ecgcn.report.figures.gallery import Gallery
@@ -26,6 +33,7 @@ VIEW_TITLES = {
     "fast": "the fast band",
     "covariance": "covariance",
     "pearson": "Pearson correlation",
+    "tangent": "tangent space",
     "ec": "effective connectivity",
     "amplitude": "amplitude",
     "autocorrelation": "autocorrelation",
@@ -40,6 +48,7 @@ class PlusChoices:
 
     views: list[str]  # Each with its mean weight, the largest first
     convolved: int  # The folds in which its graph acted
+    screened: int  # Those in which its screened score joined
     folds: int
 
 
@@ -53,6 +62,7 @@ class ModelsSection:
     power: Table
     notes: Table
     plus: PlusChoices | None
+    ablations: list[str]
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,7 @@ def models_section(results: PredictionResults, gallery: Gallery) -> ModelsSectio
         power=table(results.optional("power"), power),
         notes=_notes_table(results.table("folds")),
         plus=_choices_of_plus(results.table("folds", results.primary)),
+        ablations=ablations_in_words(results),
     )
 
 
@@ -305,7 +316,7 @@ def _add_model_figures(results: PredictionResults, gallery: Gallery) -> None:
     sites = results.optional("sites")
     if len(sites) and sites.dropna(subset=metric)["site"].nunique() > 1:
         gallery.add("sites", figures.sites(sites, colours, kind, results.units), warning)
-    null = results.optional("permutations", results.primary)
+    null = results.optional("permutations", results.permuted_model)
     if len(null) and null[metric].count() > 1:
         figure = figures.permutations(null, colours[results.primary], kind)
         gallery.add("permutations", figure, warning)
@@ -408,7 +419,8 @@ def _choices_of_plus(folds: pd.DataFrame) -> PlusChoices | None:
         for column, share in shares[shares > 0].items()
     ]
     convolved = (folds["graph_memberships"] > 0).sum()
-    return PlusChoices(views=views, convolved=convolved, folds=len(folds))
+    screened = int(np.count_nonzero(folds.get("screened_features", 0)))
+    return PlusChoices(views=views, convolved=convolved, screened=screened, folds=len(folds))
 
 
 def _headline_rows(results: OutcomeResults, name: str) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.core.target import TARGETS, Number, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings.model import LINEAR_PATHS
 from bids_ecgcn.store.derivatives import check_format
 from bids_ecgcn.store.group import group_folder
 from bids_ecgcn.store.manifest import page_names
@@ -251,6 +252,12 @@ class PredictionResults(OutcomeResults):
     @property
     def several_sites(self) -> bool:
         return "site" in self.included and self.included["site"].nunique() > 1
+
+    @property
+    def permuted_model(self) -> str:
+        """The model whose permutations give the primary one's p: itself, or its linear path."""
+        tested = self.optional("permutations").get("model", ())
+        return self.primary if self.primary in set(tested) else LINEAR_PATHS.get(self.primary, "")
 
     @property
     def permuted_within(self) -> str | None:

@@ -191,15 +191,16 @@ class StudySettings(CommonSettings):
     models: tuple[str, ...] = option(
         (),
         "The models to compare, by name or as MEASURE[+lasso]+CLASSIFIER; paper stands for the "
-        "paper's 16. The first is the primary model. Default: ecgcn-plus ecgcn tangent+ridge "
-        "demographics, and cpm for a number. To identify: likelihood fingerprint.",
+        "paper's 16. The first is the primary model. Default: ecgcn-plus multiview+ridge ecgcn "
+        "tangent+ridge demographics, and cpm for a number. To identify: likelihood fingerprint.",
         metavar="NAME",
         paper=("ecgcn", "ecgcn-plus", "tangent+ridge", "demographics"),
     )
     permutations: int | None = option(
         None,
         "How often the labels are shuffled, to test each model against chance. Default: 1,000 "
-        "times for ecgcn-plus, with up to 2,000 people; the other models are not tested.",
+        "times for multiview+ridge, the linear path of ecgcn-plus, with up to 2,000 people. A "
+        "number tests every model itself, which is slow for networks.",
         at_least=0,
         at_most=100_000,
     )

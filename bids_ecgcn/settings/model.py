@@ -7,6 +7,9 @@ from bids_ecgcn.settings.option import BadSetting, Settings, option
 
 MOST_EPOCHS = 100_000
 
+# By default, the permutations of a network's linear path stand in for its own, which are slow.
+LINEAR_PATHS = {"ecgcn-plus": "multiview+ridge"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class AdjustmentSettings(Settings):

@@ -32,6 +32,8 @@ from bids_ecgcn.inputs.processing import Processing, processing_of, scanner_of
 from bids_ecgcn.models.adjustment import Adjustment, ComBat, Term
 from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.models.plus.encoder import gram_matrices
+from bids_ecgcn.models.plus.fitted import Head
+from bids_ecgcn.models.plus.graph import PhenotypeGraph
 from bids_ecgcn.settings.participant import QualityRules
 from bids_ecgcn.signal.quality import Quality, Rule, region_rules, rules_in, volume_rules
 
@@ -229,8 +231,11 @@ def model_record(record: Json, arrays: Mapping[str, Array]) -> tuple[Json, Mappi
         record["Participant"] = {"motion_filter": False, **made}  # Release 0.1.0 had no filter.
         record["Regions"] = region_names(made["atlas"], record["Regions"])
         record["RegionNames"] = record["Regions"]
-    if record["ModelVersion"] > 1:
+    if record["ModelVersion"] > 2:
         return record, arrays
+    if record["ModelVersion"] == 2:
+        record["State"] = {**record["State"], "Splines": [], "Neighbourhoods": []}
+        return record, {**arrays, **_linear_head(arrays["graph/shifts"])}
     template = record["Parts"]["template"]
     typical = record["Parts"]["typical"]
     record |= {
@@ -250,6 +255,12 @@ def model_record(record: Json, arrays: Mapping[str, Array]) -> tuple[Json, Mappi
         "cohort/pattern": arrays[typical["pattern"]],
     }
     return record, {**arrays, **renamed}
+
+
+def _linear_head(shifts: Array) -> dict[str, Array]:
+    """Version 2 had neither neighbourhoods nor a hidden layer."""
+    columns = shifts.shape[1]
+    return Head.linear(PhenotypeGraph(), shifts, np.zeros(columns), columns).arrays()
 
 
 def phenotype_encoder(terms: Sequence[Term]) -> PhenotypeEncoder:

@@ -42,8 +42,10 @@ SHARING = (
     "person's diagnosis or outcome. Share it only as you would share personal data."
 )
 HOLDS = (
-    "For each view of each atlas: every feature's mean, standard deviation and weight.",
+    "For each view of each atlas: every feature's mean, standard deviation and weights, which are "
+    "for everyone, for each neighbourhood of at least 10 people, and for each hidden unit.",
     "For group EC: the mean matrix and mean weights of up to 128 people, and each edge's norm.",
+    "For the tangent view: the mean matrix of up to 128 people.",
     "For each phenotype in use: the categories of at least 5 people with their shares and shifts, "
     "or two ends that lie whole standard deviations from the mean.",
     "For the flags: the mean connectivity, and means over the 5 shortest or least covered scans.",

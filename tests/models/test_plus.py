@@ -19,11 +19,13 @@ from bids_ecgcn.models.base import Inputs, Split, State
 from bids_ecgcn.models.plus import encoder as ec
 from bids_ecgcn.models.plus import ridge
 from bids_ecgcn.models.plus.fitted import FittedPlus
+from bids_ecgcn.models.plus.graph import FREE, PhenotypeGraph
 from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import inputs_of, people, planted, split_of
 from tests.studies import brains
 
+LINEAR = Plus(hidden=False)
 ADJUSTED = {"harmonize": "site", "covariates": ["age"]}
 
 
@@ -94,15 +96,17 @@ def problem():
     return blocks, sites, truth
 
 
-def ridge_of(blocks, memberships, groups=None):
+def ridge_of(blocks, memberships, groups=None, local=None):
     kernels, everyone = np.array([each @ each.T for each in blocks]), np.arange(30)
-    return ridge.ViewRidge(kernels, everyone, memberships, everyone if groups is None else groups)
+    local = np.empty((30, 0)) if local is None else local
+    groups = everyone if groups is None else groups
+    return ridge.ViewRidge(kernels, everyone, memberships, local, groups)
 
 
 def refitted(blocks, factors, truth, train, memberships):
     """scikit-learn's ridge on explicit features, with the memberships all but free."""
-    parts = [block * root for block, root in zip(blocks, np.sqrt(factors[:-1]), strict=True)]
-    x = np.hstack([*parts, np.sqrt(ridge.FREE) * memberships])
+    parts = [block * root for block, root in zip(blocks, np.sqrt(factors[:-2]), strict=True)]
+    x = np.hstack([*parts, np.sqrt(FREE) * memberships])
     return Ridge(ridge.NOISE * factors[-1]).fit(x[train], truth[train, 0]), x
 
 
@@ -111,6 +115,97 @@ def test_the_weights_are_a_ridge_on_what_the_graph_leaves(problem):
     solution = ridge_of(blocks, sites).fit(truth)
     peer, x = refitted(blocks, solution.factors[:, 0], truth, slice(None), sites)
     np.testing.assert_allclose(x[:, :46].T @ solution.duals[:, 0], peer.coef_[:46], atol=1e-4)
+
+
+def test_each_neighbourhood_has_weights_of_its_own(problem):
+    """The oracle has a copy of the features for each site, centred on it and 0 for other sites."""
+    blocks, sites, truth = problem
+    members, x = (sites > 0).astype(float), np.hstack(blocks)
+    solver = ridge_of(blocks, sites, local=members)
+    solution = solver.fit(truth)
+    factors = solution.factors[:, 0]
+    local = np.hstack([own[:, None] * (x - x[own > 0].mean(axis=0)) for own in members.T])
+    scale = np.sqrt(factors[-2] * ridge.LOCAL_VARIANCE / np.square(local).sum(axis=1).mean())
+    wider = np.insert(factors, 2, 1)
+    peer, _ = refitted([*blocks, scale * local], wider, truth, slice(None), sites)
+    duals, by_view = solver.expanded(solution)
+    found = (x.T @ duals[:, 1:] * by_view[0, 1:]).T.ravel()
+    np.testing.assert_allclose(found, scale * peer.coef_[46:-3], atol=1e-4)
+
+
+def test_only_known_and_large_neighbourhoods_have_weights():
+    table = pd.DataFrame({"site": [*"a" * 12, *"b" * 10, *"c" * 9]})
+    new = pd.DataFrame({"site": ["b", "c", "new", None]})
+    found = PhenotypeGraph.fit(table).neighbourhoods(new)
+    np.testing.assert_array_equal(found, [[0, 1], [0, 0], [0, 0], [0, 0]])
+
+
+def test_the_tangent_view_is_scipys_logarithm_at_the_log_euclidean_mean():
+    series = brains(12)
+    series[11][:, 3] = np.nan
+    views = inputs_of(series).connectomes.views(True)
+    regions = series[0].shape[1]
+    amplitudes = np.exp(views["amplitude"][:11])
+    correlations = Edges(regions, False).matrices(views["pearson"][:11]) + np.eye(regions)
+    matrices = correlations * amplitudes[:, None] * amplitudes[:, :, None] + 0.1 * np.eye(regions)
+    mean = linalg.expm(np.mean([linalg.logm(each) for each in matrices[:10]], axis=0))
+    whitener = linalg.inv(linalg.sqrtm(mean))
+    expected = linalg.logm(whitener @ matrices[10] @ whitener)
+    found = ec.GroupTangent.fit(views, np.arange(10), 5, Compute())(views, Compute())
+    np.testing.assert_allclose(
+        found[10, :-regions], expected[np.triu_indices(regions, 1)], atol=1e-4
+    )
+    assert np.isnan(found[11]).sum() == regions
+
+
+def test_an_effect_in_one_connection_is_found_by_the_screened_score():
+    series, labels = planted(80, 60, effect=0.25)
+    inputs, split = inputs_of(series), split_of(np.arange(50), labels[:50])
+    (fit,) = LINEAR.fit_many(inputs, [split])
+    (plain,) = LINEAR.held_out_scores(inputs, [split])
+    assert fit.chosen["screened_features"]
+    assert (
+        roc_auc_score(labels[50:], fit.scores[50:])
+        > 0.85
+        > 0.75
+        > roc_auc_score(labels[50:], plain)
+    )
+    np.testing.assert_allclose(LINEAR.fit(inputs, split).predict(inputs), fit.scores, atol=1e-4)
+
+
+def test_the_screened_score_seldom_joins_by_chance():
+    rng, inputs = np.random.default_rng(0), inputs_of(planted(60, 25, effect=0)[0])
+    splits = [split_of(np.arange(50), rng.permutation(50) % 2, explain=False) for _ in range(100)]
+    assert sum(fit.chosen["screened_features"] > 0 for fit in LINEAR.fit_many(inputs, splits)) <= 2
+
+
+@pytest.fixture(scope="module")
+def curved():
+    """An outcome that rises ever more steeply with the coupling of three pairs of regions."""
+    rng = np.random.default_rng(0)
+    series, coupling = rng.normal(size=(400, 150, 6)), rng.uniform(-1, 1, 400)
+    series[:, :, 1::2] += 0.6 * coupling[:, None, None] * series[:, :, ::2]
+    return inputs_of(list(series)), Number(np.exp(3 * coupling))
+
+
+def test_the_hidden_layer_learns_a_curve_whatever_the_seed(curved):
+    (inputs, target), train = curved, np.arange(300)
+    splits = [Split(train, target[train], seed, explain=False) for seed in range(3)]
+    fits = [*LINEAR.fit_many(inputs, splits[:1]), *Plus().fit_many(inputs, splits)]
+    linear, *found = (np.corrcoef(fit.scores[300:], target.values[300:])[0, 1] for fit in fits)
+    assert min(found) > linear + 0.008
+    assert np.ptp(found) < 0.002
+
+
+def test_a_trained_heads_jacobian_equals_finite_differences(curved):
+    (inputs, target), train = curved, np.arange(300)
+    fitted = Plus().fit(inputs, Split(train, target[train], 0))
+    table, projections = inputs.cohort.phenotypes, fitted.projections(fitted.encoder(inputs))
+    step = 1e-3 * np.random.default_rng(0).normal(size=projections.shape)
+    change = fitted.head(projections + step, table) - fitted.head(projections, table)
+    expected = np.einsum("scp,sp->sc", fitted.head.jacobian(projections, table), step)
+    assert np.isclose(change, expected, rtol=0.01, atol=1e-6).mean() > 0.9  # Some cross a kink.
+    assert not any({300, 400} & set(each.shape) for each in fitted.state().arrays.values())
 
 
 def test_calibration_gets_the_decisions_of_fits_without_each_family(problem):
@@ -136,7 +231,7 @@ def test_the_views_weights_step_towards_the_posteriors_peak(problem):
         return (fit + np.linalg.slogdet(system)[1] + logs @ logs) / 2
 
     peak = optimize.minimize(minus_log_posterior, np.zeros(3)).x
-    step = np.log(solver.fit(truth).factors[:, 0])
+    step = np.log(solver.fit(truth).factors[[0, 1, 3], 0])
     assert step[1] > 0 > step[0]
     assert np.linalg.norm(step - peak) < 0.35 * np.linalg.norm(peak)
 
@@ -145,7 +240,7 @@ def test_the_views_weights_step_towards_the_posteriors_peak(problem):
 @pytest.mark.parametrize("kind", [TwoGroups, SeveralGroups, Number])
 def test_permutations_side_by_side_score_as_each_fit_alone(kind, adapting, monkeypatch):
     monkeypatch.setattr(ridge, "ADAPTING_SUBJECTS", adapting)
-    (series, labels), rng = planted(100, 12, effect=0.3), np.random.default_rng(0)
+    (series, labels), rng = planted(100, 12, effect=0.05), np.random.default_rng(0)
     families, train = np.arange(100) // np.where(np.arange(100) < 20, 2, 1), np.arange(70)
     inputs = inputs_of(series, people(100).assign(site=np.resize(list("abc"), 100)), 1, families)
     target = {
@@ -155,7 +250,7 @@ def test_permutations_side_by_side_score_as_each_fit_alone(kind, adapting, monke
     }[kind]
     orders = [train, *(rng.permutation(train) for _ in range(7))]
     splits = [Split(train, target[order], 0, explain=False) for order in orders]
-    together, alone = Plus().held_out_scores(inputs, splits), Plus().fit_many(inputs, splits)
+    together, alone = LINEAR.held_out_scores(inputs, splits), LINEAR.fit_many(inputs, splits)
     for scores, fit in zip(together, alone, strict=True):
         expected = special.logit(fit.scores[70:]) if kind is TwoGroups else fit.scores[70:]
         for one, other in zip(scores.reshape(30, -1).T, expected.reshape(30, -1).T, strict=True):
@@ -170,7 +265,7 @@ def test_labels_that_sites_do_not_let_move_are_never_significant(kind):
     folds = repeated_folds(target, inputs.groups, 5, 1, seed=0)
     assert (
         permutation_test(
-            evaluate("plus", Plus(), inputs, folds, target),
+            evaluate("plus", LINEAR, inputs, folds, target),
             inputs,
             inputs.cohort.phenotypes["site"],
             30,
@@ -271,7 +366,7 @@ def test_a_held_out_person_is_scored_as_a_new_one_after_saving(kind, settings):
 
 def test_gradients_equal_finite_differences_and_contributions_add_up():
     inputs, labels = full_inputs(slice(None))
-    fitted = Plus().fit(inputs, split_of(np.arange(30), labels[:30]))
+    fitted = LINEAR.fit(inputs, split_of(np.arange(30), labels[:30]))
     features, table = fitted.encoder(inputs), inputs.cohort.phenotypes
     before, (_, gradients, contributions) = (
         fitted.decisions(features, table),
@@ -282,7 +377,7 @@ def test_gradients_equal_finite_differences_and_contributions_add_up():
         for part, values in zip(fitted.encoder.parts, features, strict=True)
         if part.atlas == 0 and values.shape[1] >= 21
     ]
-    assert len(of_edges) == 5
+    assert len(of_edges) == 6
     for part, values in of_edges:
         values[:, 8] += 0.01 * part.deviations[8]
     change = fitted.link(fitted.decisions(features, table)) - fitted.link(before)

@@ -1,13 +1,16 @@
-"""ecgcn-plus, the default model: multiple-kernel ridge regression with a population graph.
+"""ecgcn-plus, the default model: a graph convolutional network with a linear path.
 
-1. `encoder` turns a scan into views x_v (`connectivity.views`, and one of effective connectivity).
-   Each view gives a linear kernel K_v = X_v X_v' between people. No label is used.
-2. `ridge` fits y ~ sum_v X_v w_v + M b, where M codes each person's site and age. The kernels'
-   weights come from the marginal likelihood. The population graph A is the projection on M, so
-   the w_v are fitted to x - Ax: what sets a person apart from their neighbours.
-3. `training` runs that on a `Split`, and calibrates the leave-one-out decisions into scores.
-4. `fitted` holds the result as weights on features, scores anyone, and gives the gradients of
-   the sensitivity analysis. `typical` says when a new person is unlike those of training.
+1. `encoder` turns a scan into views x_v of its functional and effective connectivity. Each view
+   gives a linear kernel K_v = X_v X_v' between people. No label is used.
+2. `graph` joins people of one site and of like age. Ax is the mean of x over a person's neighbours.
+3. The linear path is the model `multiview+ridge`. `ridge` regresses the outcome on all views, and
+   weighs them by the marginal likelihood. `sparse` adds a score of a few connections, if
+   validation within the training set supports it.
+4. `network` trains a Chebyshev layer, ReLU(X W_0 + A X W_1 + b), on the linear path's errors.
 
-`encoder`, `fitted` and `typical` need only numpy and pandas, so participant jobs can use them.
+       decision = linear path + hidden layer @ V,    score = link(decision)
+
+`training` runs these steps on a `Split`. `fitted` holds the result as weights on features, scores
+anyone, and gives the gradients of the sensitivity analysis. `typical` says when a new person is
+unlike those of training. Scoring needs only numpy and pandas, so participant jobs start quickly.
 """

@@ -6,29 +6,32 @@ the `basis` subjects, none of whom is tested.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bids_ecgcn.connectivity import group_sem
-from bids_ecgcn.connectivity.series import mean_of_present
-from bids_ecgcn.connectivity.views import OF_REGIONS, Views
+from bids_ecgcn.connectivity.series import blank_missing, mean_of_present
+from bids_ecgcn.connectivity.tangent import spectral
+from bids_ecgcn.connectivity.views import OF_REGIONS, Views, with_diagonal
+from bids_ecgcn.core.cache import checksum
 from bids_ecgcn.core.data import Array, Block, Cohort, Edges
 from bids_ecgcn.core.pieces import FEWEST_COLUMNS, column_pieces, empty_table, evenly_spaced, pieces
 from bids_ecgcn.models.adjustment import (
     MIN_MEMBERS,
     Adjustment,
-    Term,
 )
 from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.parallel.compute import Compute
 
 SHRINKAGE = 0.5  # Towards the identity, before Eq. 1
-EC_SUBJECTS = 128  # The group's mean weights are estimated on a sample of this size
+TANGENT_RIDGE = 0.1  # On the diagonal: a band-passed scan has fewer dimensions than regions
+GROUP_SAMPLE = 128  # The group's EC and its reference matrix are estimated on a sample of this size
 DUALITY_GAP = 1e-3
 VALUES_AT_ONCE = 2**17  # They stay in cache
 TINY = 1e-20
+LEAST_EIGENVALUE = 1e-3
 
 OWN = "features"  # The view of the user's own measures
 
@@ -36,6 +39,7 @@ OWN = "features"  # The view of the user's own measures
 PRIOR: Mapping[str, float] = {
     **dict.fromkeys(("slow", "fast", "covariance", "pearson", "ec", "amplitude"), 1.0),
     "autocorrelation": 1 / 3,
+    "tangent": 3.0,
 }
 OWN_MEASURES = 0.5  # Their variance, beside 1 for all the views
 SCALING_SUBJECTS = 2000  # The kernels are scaled on a sample of this size
@@ -56,7 +60,7 @@ class GroupEc:
     @classmethod
     def fit(cls, views: Views, basis: Array, alpha: float, fewest: int, compute: Compute) -> Self:
         """Regions that under `fewest` of the subjects have count as uncorrelated."""
-        gram = gram_matrices(views.logs(basis[evenly_spaced(len(basis), EC_SUBJECTS)]))
+        gram = gram_matrices(views.logs(basis[evenly_spaced(len(basis), GROUP_SAMPLE)]))
         gram[:, (~np.isnan(gram)).sum(axis=0) < fewest] = np.nan
         mean = mean_of_present(gram)
         gram[np.isnan(gram)] = 0
@@ -70,7 +74,7 @@ class GroupEc:
         much more than the group's do.
         """
         pairs = Edges(len(self.mean), directed=False)
-        inputs = np.eye(len(self.mean), dtype=np.float32) - self.weights
+        to_inputs = np.eye(len(self.mean), dtype=np.float32) - self.weights
         result = empty_table(len(views.log_edges), pairs.count)
         size = max(1, VALUES_AT_ONCE // self.mean.size)
 
@@ -79,7 +83,7 @@ class GroupEc:
             departures -= self.mean
             missing = np.isnan(departures)
             departures[missing] = 0
-            departures = inputs.T @ departures @ inputs
+            departures = to_inputs.T @ departures @ to_inputs
             departures[missing] = np.nan
             result[start : start + size] = pairs.vectorize(departures)
 
@@ -94,6 +98,70 @@ def gram_matrices(logs: Array) -> Array:
     gram *= factors[:, None, :]
     np.einsum("nii->ni", gram)[:] = 1
     return gram
+
+
+@dataclass(frozen=True, eq=False)
+class GroupTangent:
+    """The `tangent` view: log(R^-1/2 S R^-1/2), after Varoquaux et al. (2010).
+
+    S is a person's `pearson` view at their regions' relative amplitudes, plus TANGENT_RIDGE times
+    the identity. The reference R is the group's log-Euclidean mean.
+    """
+
+    reference: Array  # (region, region)
+
+    @classmethod
+    def fit(cls, views: Views, basis: Array, fewest: int, compute: Compute) -> Self:
+        """Regions that under `fewest` of the subjects have count as uncorrelated."""
+        matrices = _covariances(views, basis[evenly_spaced(len(basis), GROUP_SAMPLE)])
+        matrices[:, (~np.isnan(matrices)).sum(axis=0) < fewest] = np.nan
+        identity = np.eye(matrices.shape[1], dtype=np.float32)
+        logs = compute.map(_log, list(np.where(np.isnan(matrices), identity, matrices)))
+        return cls(spectral(np.mean(logs, axis=0, dtype=float), np.exp).astype(np.float32))
+
+    def __call__(self, views: Views, compute: Compute) -> Array:
+        """(subject, feature): the edges and then the diagonal, with NaN for a missing region."""
+        regions = len(self.reference)
+        edges = Edges(regions, directed=False)
+        whitener = spectral(self.reference.astype(float), lambda values: values**-0.5)
+        whitener = whitener.astype(np.float32)
+        result = empty_table(len(views["pearson"]), edges.count + regions)
+
+        def fill(some: slice) -> None:
+            for row, matrix in zip(result[some], _covariances(views, some), strict=True):
+                present = ~np.isnan(matrix.diagonal())
+                tangent = _log(whitener @ self._completed(matrix, present) @ whitener)
+                row[:] = with_diagonal(blank_missing(tangent, present))
+
+        size = max(1, VALUES_AT_ONCE // self.reference.size)
+        compute.map(fill, [slice(start, start + size) for start in range(0, len(result), size)])
+        return result
+
+    def _completed(self, matrix: Array, present: Array) -> Array:
+        """A missing region follows the others as in the reference, which disturbs them least."""
+        if present.all():
+            return matrix
+        own = np.ix_(present, present)
+        slopes = np.linalg.solve(self.reference[own], self.reference[present])
+        return self.reference + slopes.T @ (matrix[own] - self.reference[own]) @ slopes
+
+
+def _covariances(views: Views, subjects: Array | slice) -> Array:
+    """(subject, region, region): S of the tangent view, with NaN for a missing region."""
+    regions = views.log_diagonals.shape[1]
+    identity = np.eye(regions, dtype=np.float32)
+    matrices = Edges(regions, directed=False).matrices(views["pearson"][subjects]) + identity
+    if "amplitude" in views.tables:
+        amplitudes = np.exp(np.nan_to_num(views["amplitude"][subjects]))
+        matrices *= amplitudes[:, :, None] * amplitudes[:, None, :]
+    present = ~np.isnan(views.log_diagonals[subjects])
+    return blank_missing(matrices + TANGENT_RIDGE * identity, present)
+
+
+def _log(matrix: Array) -> Array:
+    """The matrix logarithm. A precomputed matrix that was rounded may have negative eigenvalues."""
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.log(np.maximum(values, LEAST_EIGENVALUE))) @ vectors.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +189,7 @@ class Part:
         squares = np.concat([np.einsum("nf,nf->f", each, each) for each in centred])
         return replace(unscaled, deviations=np.sqrt(squares / len(basis)))
 
-    def __getitem__(self, features: slice) -> Self:
+    def __getitem__(self, features: slice | Array) -> Self:
         """For some of the features."""
         deviations = self.deviations[features]
         return replace(self, adjustment=self.adjustment[features], deviations=deviations)
@@ -147,8 +215,15 @@ def as_blocks(view: str, position: int, values: Array, cohort: Cohort) -> list[B
     if view in OF_REGIONS:
         return [Block(view, values, atlas, columns=regions)]
     of_pairs, diagonal = np.hsplit(values, [edges.count])
-    variances = [Block("variance", diagonal, atlas, columns=regions)] if diagonal.size else []
+    variance = "variance" if view == "covariance" else f"{view}_variance"
+    variances = [Block(variance, diagonal, atlas, columns=regions)] if diagonal.size else []
     return [Block(view, of_pairs, atlas, edges), *variances]
+
+
+class RawView(NamedTuple):
+    view: str
+    atlas: int  # Its position in the cohort's
+    values: Array  # (subject, feature)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,29 +232,56 @@ class Encoder:
 
     ordered: bool  # Whether the views that need neighbouring volumes are in use
     group_ec: tuple[GroupEc, ...]  # For each atlas; none without EC
-    parts: tuple[Part, ...]
-    graph: tuple[Term, ...]
+    group_tangents: tuple[GroupTangent, ...]  # For each atlas; none in a model of version 2
+    parts: tuple[Part, ...] = ()
 
-    def raw(self, inputs: Inputs, compute: Compute) -> Iterator[tuple[str, int, Array]]:
-        """Each part's view, atlas and (subject, feature) values."""
+    @classmethod
+    def of_group(cls, inputs: Inputs, basis: Array, compute: Compute) -> Self:
+        """With the group's references, which are all that `raw` needs, but no parts yet."""
+        ordered = inputs.cohort.gaps_known
+        alpha = inputs.settings.ec_alpha
+        fewest = min(MIN_MEMBERS, len(basis))
+        by_atlas = [people.views(ordered) for people in inputs.by_atlas]
+        group_ec = [GroupEc.fit(v, basis, alpha, fewest, compute) for v in by_atlas]
+        tangents = [GroupTangent.fit(views, basis, fewest, compute) for views in by_atlas]
+        return cls(ordered, tuple(group_ec), tuple(tangents))
+
+    def raw(self, inputs: Inputs, compute: Compute) -> list[RawView]:
+        """Everyone's values for each part, before they are centred."""
+        found = []
         for atlas, people in enumerate(inputs.by_atlas):
             views = people.views(self.ordered)
-            yield from ((name, atlas, values) for name, values in views.tables.items())
+            tables = dict(views.tables)
             if self.group_ec:
-                yield "ec", atlas, self.group_ec[atlas](views, compute)
+                tables["ec"] = self.group_ec[atlas](views, compute)
+            if self.group_tangents:
+                tables["tangent"] = self.group_tangents[atlas](views, compute)
+            found += [RawView(view, atlas, values) for view, values in tables.items()]
         if inputs.cohort.features:
-            yield OWN, 0, inputs.cohort.features.values
+            found.append(RawView(OWN, 0, inputs.cohort.features.values))
+        return found
 
     def __call__(self, inputs: Inputs) -> list[Array]:
+        """Each part's centred (subject, feature) features."""
         pairs = zip(self.parts, self.raw(inputs, inputs.compute), strict=True)
-        return [part.features(values, inputs.cohort.phenotypes) for part, (*_, values) in pairs]
+        return [part.features(raw.values, inputs.cohort.phenotypes) for part, raw in pairs]
+
+
+def raw_views(inputs: Inputs, basis: Array, compute: Compute) -> tuple[Encoder, list[RawView]]:
+    """Everyone's views, with the group's references taken from the `basis` subjects."""
+
+    def make() -> tuple[Encoder, list[RawView]]:
+        encoder = Encoder.of_group(inputs, basis, compute)
+        return encoder, encoder.raw(inputs, compute)
+
+    return inputs.cache.get(("raw views", checksum(basis), inputs.checksum), make)
 
 
 @dataclass(frozen=True, eq=False)
 class ViewKernels:
     """An encoder, and the linear kernel that each of its views gives between everyone."""
 
-    encoder: Encoder  # Without a graph
+    encoder: Encoder
     values: Sequence[Array]  # For each of its parts, everyone's (subject, feature)
     phenotypes: pd.DataFrame
     views: Sequence[str]
@@ -188,21 +290,19 @@ class ViewKernels:
     similarities: Array  # (view,): of two different people
 
     @classmethod
-    def of(cls, inputs: Inputs, basis: Array, with_ec: bool, compute: Compute) -> Self:
-        """Means, scales, adjustments and group EC all come from the `basis` subjects."""
-        ordered = inputs.cohort.gaps_known
+    def of(
+        cls,
+        encoder: Encoder,
+        raw: Sequence[RawView],
+        inputs: Inputs,
+        basis: Array,
+        compute: Compute,
+    ) -> Self:
+        """From `raw_views`. Means, scales and adjustments come from the `basis` subjects."""
         phenotypes = inputs.cohort.phenotypes
-        alpha = inputs.settings.ec_alpha
-        fewest = min(MIN_MEMBERS, len(basis))
-        group_ec = tuple(
-            GroupEc.fit(each.views(ordered), basis, alpha, fewest, compute)
-            for each in (inputs.by_atlas if with_ec else ())
-        )
-        encoder = Encoder(ordered, group_ec, (), ())
-        raw = list(encoder.raw(inputs, compute))
         parts = compute.map(lambda each: Part.fit(*each, inputs, basis), raw)
-        values = [each for *_, each in raw]
-        views = list(dict.fromkeys(view for view, *_ in raw))
+        values = [each.values for each in raw]
+        views = list(dict.fromkeys(each.view for each in raw))
         some = basis[evenly_spaced(len(basis), SCALING_SUBJECTS)]
         kernels = np.zeros((len(views), len(inputs), len(inputs)), np.float32)
         scales = np.zeros(len(parts))
@@ -225,14 +325,49 @@ class ViewKernels:
         encoder = replace(encoder, parts=tuple(parts))
         return cls(encoder, values, phenotypes, views, scales, kernels, similarities)
 
+    def without_ec(self) -> Self:
+        """The same with the other views alone."""
+        parts = [n for n, part in enumerate(self.encoder.parts) if part.view != "ec"]
+        views = [n for n, view in enumerate(self.views) if view != "ec"]
+        return replace(
+            self,
+            encoder=replace(
+                self.encoder, group_ec=(), parts=tuple(self.encoder.parts[n] for n in parts)
+            ),
+            values=[self.values[n] for n in parts],
+            views=[self.views[n] for n in views],
+            scales=self.scales[parts],
+            kernels=self.kernels[views],
+            similarities=self.similarities[views],
+        )
+
+    def features(self, part: int, columns: Array) -> Array:
+        """Everyone's centred features in some columns of one part."""
+        values = self.values[part][:, columns]
+        return self.encoder.parts[part][columns].features(values, self.phenotypes)
+
+    def features_in_pieces(self, part: int, subjects: Array) -> Iterator[Array]:
+        """Those subjects' centred features of one part, some columns at a time."""
+        own = self.encoder.parts[part]
+        values = self.values[part]
+        phenotypes = self.phenotypes.iloc[subjects]
+        for some in column_pieces(values.shape[1], len(subjects)):
+            yield own[some].features(values[subjects, some], phenotypes)
+
+    def projections(self, duals: Array, factors: Array) -> Array:
+        """Everyone's products with the `weights`, found from the kernels alone."""
+        return np.einsum("vsp,vp->sp", self.kernels @ duals.astype(np.float32), factors)
+
     def weights(self, duals: Array, factors: Array) -> list[Array]:
-        """Each part's (feature, column) weights, from everyone's duals and the views' factors."""
+        """Each part's (feature, projection) weights.
+
+        They come from everyone's (subject, projection) duals, and (view, projection) factors.
+        """
         weights = []
-        single = duals.astype(np.float32)
         for part, values, scale in zip(self.encoder.parts, self.values, self.scales, strict=True):
+            scaled = (duals * scale * factors[self.views.index(part.view)]).astype(np.float32)
             features = _features(part, values, self.phenotypes, FEWEST_COLUMNS)
-            factor = np.float32(scale * factors[self.views.index(part.view)])
-            weights.append(factor * np.concat([each.T @ single for each in features]))
+            weights.append(np.concat([each.T @ scaled for each in features]))
         return weights
 
 

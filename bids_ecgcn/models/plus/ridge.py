@@ -1,14 +1,19 @@
-"""The ridge regression of ecgcn-plus: a Gaussian process on a weighted sum of kernels.
+"""The linear path of ecgcn-plus: ridge regression on a weighted sum of kernels, over a graph.
 
-    y = f + M b + noise,   f ~ N(0, sum_v theta_v K_v),   b ~ N(0, FREE I),   noise ~ N(0, lambda I)
+    y_i = x_i'w + sum_l N_il (x_i - m_l)'w_l + M_i b + intercept + noise
 
-The K_v are the views' kernels, and the intercept is free. M holds the subjects' centred memberships
-of sites and ages, whose effects b are hardly penalised. That is a linear convolution over the
-population graph A = M (M'M + I / FREE)^-1 M', where Ax is the mean of x over a person's neighbours:
-the weights are fitted to x - Ax.
+x holds all views, and M and N code the population graph (`graph`). The effects b of sites and ages
+are hardly penalised, so the weights are fitted to x - Ax: what sets a person apart from their
+neighbours. Each neighbourhood l, with its mean m_l, has its own departure w_l from everyone's w.
+As a Gaussian process, that is a kernel
 
-The theta_v and lambda have log-normal hyperpriors, and take one Newton step up the marginal
-likelihood of the training labels (Rasmussen and Williams 2006, section 5.4).
+    sum_v theta_v K_v + theta_L L,    L_ij = sum_l N_il N_jl K^l_ij,
+
+where K^l is the views' plain sum, centred on neighbourhood l. So a neighbour's data count for more
+than a stranger's, as in multi-task learning (Evgeniou and Pontil 2004).
+
+The weights theta and the noise lambda have log-normal hyperpriors, and take one Newton step up the
+marginal likelihood of the training labels (Rasmussen and Williams 2006, section 5.4).
 
 Each permutation of the labels has its own theta_v. In the eigenbasis of the kernels' plain sum, all
 those mixtures are nearly diagonal. So preconditioned conjugate gradients solve them in a few steps,
@@ -24,8 +29,9 @@ import pandas as pd
 from scipy import linalg
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.pieces import evenly_spaced, pieces
+from bids_ecgcn.core.pieces import evenly_spaced
 from bids_ecgcn.models.kernel import Inverse, Solver, families_of, others_mean
+from bids_ecgcn.models.plus.graph import FREE, neighbour_means
 
 TOLERANCE = 0.1  # Of the residual, relative to the first
 MOST_STEPS = 100
@@ -33,8 +39,8 @@ TINY = 1e-30
 
 NOISE = 0.5  # The prior median of lambda
 PRIOR_SD = 1.0  # Of the logarithms of lambda and the theta_v
+LOCAL_VARIANCE = 0.5  # The prior median of L's mean diagonal, beside 1 for all the views
 LARGEST_STEP = 1.5
-FREE = 100  # The prior variance of what neighbours share: next to no penalty
 ADAPTING_SUBJECTS = 2000  # The views' weights are estimated on a sample of this size
 
 
@@ -141,7 +147,7 @@ class ConjugateGradients(Solver):
 class RidgeSolution:
     """Of one outcome, or of several side by side. A column belongs to one of them."""
 
-    factors: Array  # (view, column), and last the factor on the noise
+    factors: Array  # (factor, column): on each view, then on L, and last on the noise
     duals: Array  # (training subject, column)
     shifts: Array  # (membership, column)
     errors: Array  # (training subject, column), when left out of a fit without the graph
@@ -151,16 +157,24 @@ class RidgeSolution:
 class ViewRidge:
     """All the work on one training set that needs no labels."""
 
-    def __init__(self, kernels: Array, train: Array, memberships: Array, groups: Array) -> None:
+    def __init__(
+        self, kernels: Array, train: Array, memberships: Array, neighbourhoods: Array, groups: Array
+    ) -> None:
         """`kernels` are (view, subject, subject). All but `train` are of everyone."""
         self.kernels = kernels
         self.train = train
         self.memberships = memberships
+        self.neighbourhoods = neighbourhoods.astype(np.float32)
         self.groups = pd.factorize(groups[train])[0]
         self.families = families_of(self.groups)
-        self.training_memberships = memberships[train]
+        members = self.neighbourhoods[train]
+        # (subject, neighbourhood): the training subjects' shares in each one's mean
+        self.shares = self.placed(members / members.sum(axis=0))
+        self.local = _local_kernel(kernels.sum(axis=0), self.neighbourhoods, self.shares)
+        self.local_scale = LOCAL_VARIANCE / (self.local.diagonal()[train].mean() or np.inf)
+        self.local *= self.local_scale
         self.some = evenly_spaced(len(train), ADAPTING_SUBJECTS)
-        self.adapting = _submatrix(kernels, train[self.some])
+        self.adapting = self._among(train[self.some], train[self.some])
         prior = Inverse.of(self.adapting.sum(axis=0), NOISE)
         self.prior = prior.block(np.arange(len(self.some)))[0].astype(np.float32)
         self.traces = np.append(np.tensordot(self.adapting, self.prior), NOISE * self.prior.trace())
@@ -169,66 +183,106 @@ class ViewRidge:
         """Fit the training subjects' (subject, column) outcomes, which are `Target.columns`."""
         truth = truth - truth.mean(axis=0)
         factors = self._hyperparameters(truth[self.some], truth.shape[1])
-        mixed = np.tensordot(factors[:-1, 0].astype(np.float32), self.kernels, 1)
-        plain = Inverse.of(_submatrix(mixed, self.train), NOISE * factors[-1, 0])
-        return self._solved(truth, factors, plain)
+        noise = NOISE * factors[-1, 0]
+        kernel = _submatrix(self.mixed(factors), self.train, self.train)
+        plain = with_local = Inverse.of(kernel, noise)
+        if self.shares.size:
+            kernel += np.float32(factors[-2, 0]) * _submatrix(self.local, self.train, self.train)
+            with_local = Inverse.of(kernel, noise)
+        return self._solved(truth, factors, plain, with_local)
 
     def fit_each(self, truths: Array, columns: int) -> RidgeSolution:
         """The same to about 1% for many outcomes of `columns` columns, side by side."""
         truths = truths - truths.mean(axis=0)
-        factors = self._hyperparameters(
-            truths[self.some], columns, len(self.some) == len(self.train)
-        )
-        plain = ConjugateGradients.of(self._axes, factors[:-1], NOISE * factors[-1])
-        return self._solved(truths, factors, plain)
+        everyone = len(self.some) == len(self.train)
+        factors = self._hyperparameters(truths[self.some], columns, along_axes=everyone)
+        noise = NOISE * factors[-1]
+        without_local = np.vstack([factors[:-2], np.zeros_like(noise)])
+        plain = ConjugateGradients.of(self._axes, without_local, noise)
+        with_local = ConjugateGradients.of(self._axes, factors[:-1], noise)
+        return self._solved(truths, factors, plain, with_local)
+
+    def mixed(self, factors: Array) -> Array:
+        """Everyone's (subject, subject) sum of theta_v K_v, for one outcome."""
+        return np.tensordot(factors[:-2, 0].astype(np.float32), self.kernels, 1)
 
     def left_out(self, truth: Array, solution: RidgeSolution) -> Array:
-        """(training subject, column) decisions, from the fits without each one's group."""
+        """(training subject, column) decisions, from the fits without each one's family.
+
+        They follow `_solved`: the outcome less the whole fit's leave-out error, less the mean of
+        the neighbours' `errors`, and less the intercept, which is the other people's mean outcome.
+        """
         truth = truth - truth.mean(axis=0)
         errors = solution.errors
-        high_pass = Inverse.identity(len(truth)).with_random_effects(
-            self.training_memberships, FREE
-        )
+        memberships = self.memberships[self.train]
+        high_pass = Inverse.identity(len(truth)).with_random_effects(memberships, FREE)
         neighbours = errors - high_pass.errors(high_pass @ errors, self.families)
         own = solution.filtered.errors(solution.duals, self.families)
         return truth - own - neighbours - others_mean(truth, self.groups)
 
-    def decisions(self, solution: RidgeSolution, subjects: Array | slice) -> Array:
-        """Anyone's (subject, column) decisions, of which the `training_mean` is yet to be taken."""
-        return self._decided(solution, self.kernels[:, subjects], self.memberships[subjects])
+    def decisions(self, solution: RidgeSolution, subjects: Array) -> Array:
+        """Anyone's (subject, column) decisions, with a mean of 0 over the training subjects."""
+        products = self._among(subjects, self.train)
+        products[:-1] -= self._mean_products[:, None, self.train]  # L and M are centred already.
+        by_view = products @ solution.duals.astype(np.float32)
+        from_scans = (by_view * solution.factors[:-1, None]).sum(axis=0)
+        return from_scans + self.memberships[subjects] @ solution.shifts
 
-    def training_mean(self, solution: RidgeSolution) -> Array:
-        return self._decided(
-            solution, self._means[:, None], self.training_memberships.mean(axis=0)[None]
-        )[0]
+    def expanded(self, solution: RidgeSolution) -> tuple[Array, Array]:
+        """One outcome's solution for everyone's weights w, and then for each neighbourhood's w_l.
 
-    def placed(self, duals: Array) -> Array:
-        """Everyone's duals, which are 0 outside the training set."""
-        placed = np.zeros((len(self.memberships), duals.shape[1]), np.float32)
-        placed[self.train] = duals
+        Returns (subject, projection) duals D and (view, projection) factors F. The weights on a
+        view's features are X_v'D times its row of F.
+        """
+        duals = self.placed(solution.duals)
+        local = self.neighbourhoods[:, :, None] * duals[:, None]
+        local -= self.shares[:, :, None] * local.sum(axis=0)
+        local = local.reshape(len(duals), -1)
+        on_local = self.local_scale * solution.factors[-2, 0]
+        on_local = np.full((len(self.kernels), local.shape[1]), on_local)
+        return np.hstack([duals, local]), np.hstack([solution.factors[:-2], on_local])
+
+    def centres(self, projections: Array) -> Array:
+        """(projection,): the mean of each `expanded` projection, over all or its neighbourhood."""
+        by_set = projections.reshape(len(projections), 1 + self.shares.shape[1], -1)
+        local = np.einsum("sl,slc->lc", self.shares, by_set[:, 1:])
+        return np.append(by_set[self.train, 0].mean(axis=0), local)
+
+    def placed(self, values: Array) -> Array:
+        """The training subjects' rows among everyone's, of which the others are 0."""
+        placed = np.zeros((len(self.memberships), values.shape[1]), np.float32)
+        placed[self.train] = values
         return placed
 
-    def _decided(self, solution: RidgeSolution, products: Array, memberships: Array) -> Array:
-        by_view = products @ self.placed(solution.duals)
-        return (by_view * solution.factors[:-1, None]).sum(axis=0) + memberships @ solution.shifts
+    def _among(self, rows: Array, columns: Array) -> Array:
+        """(kernel, row, column): each view's, and last L."""
+        return np.stack([_submatrix(each, rows, columns) for each in (*self.kernels, self.local)])
 
-    def _solved(self, truth: Array, factors: Array, plain: Solver) -> RidgeSolution:
-        memberships = self.training_memberships
-        filtered = plain.with_random_effects(memberships, FREE)
+    def _solved(
+        self, truth: Array, factors: Array, plain: Solver, with_local: Solver
+    ) -> RidgeSolution:
+        """`plain` solves for the views' kernels alone, and `with_local` for those and L.
+
+        With a the duals, the effects of sites and ages are b = FREE M'a. These hold the neighbours'
+        mean outcome, which is no finding of imaging. So the shifts are b less the neighbours' mean
+        of e, the leave-out errors of the plain fit. That leaves what imaging predicts of b.
+        """
+        memberships = self.memberships[self.train]
+        filtered = with_local.with_random_effects(memberships, FREE)
         duals = filtered @ truth
-        # The fit also learns the neighbours' mean outcome, which is no finding of imaging. Keep of
-        # it only what imaging predicts, by taking away their mean error without the graph.
         errors = plain.errors(plain @ truth if memberships.size else duals, self.families)
         errors = errors + others_mean(truth, self.groups)
-        precision = memberships.T @ memberships + np.eye(memberships.shape[1]) / FREE
-        shifts = FREE * memberships.T @ duals - np.linalg.solve(precision, memberships.T @ errors)
+        shifts = FREE * memberships.T @ duals - neighbour_means(memberships, errors)
         return RidgeSolution(factors, duals, shifts, errors, filtered)
 
     def _hyperparameters(self, truths: Array, columns: int, along_axes: bool = False) -> Array:
         """Factors on the views and, last, on the noise: one Newton step up their log posterior.
 
         The likelihood is the marginal one, so the labels can move a view's weight without overfit.
-        `along_axes`, the prior's inverse is diagonal, which halves the work.
+        With C the sum of all kernels and the noise at their priors, a = C^-1 y, and s the outcome's
+        variance, the slope for a kernel K is (a'Ka / s - tr(K C^-1)) / 2. The curvature for K and J
+        is the average information, a'K C^-1 J a / 2s (Gilmour et al. 1995), plus the hyperprior's.
+        `along_axes`, C^-1 is diagonal, which halves the work.
         """
         subjects = len(truths)
         count = truths.shape[1] // columns
@@ -250,12 +304,12 @@ class ViewRidge:
             truths = self._axes.vectors.T @ truths
             solve = partial(np.multiply, 1 / (np.einsum("vii->i", kernels)[:, None] + NOISE))
         duals = solve(truths)
-        images = np.concat([kernels @ duals, [np.float32(NOISE) * duals]])
-        truths, duals, again = map(by_outcome, (truths, duals, solve(images)))
+        images = np.concat([kernels @ duals, [np.float32(NOISE) * duals]])  # Each Ka
+        truths, duals, solved_images = map(by_outcome, (truths, duals, solve(images)))
         images = by_outcome(images)
         variance = np.maximum(np.vecdot(truths, duals) / freedom, 1e-30)[:, None].astype(float)
         data_fit = np.vecdot(images, duals[:, None]) / variance
-        curvature = images @ again.mT / variance[..., None]
+        curvature = images @ solved_images.mT / variance[..., None]
         curvature = (curvature - data_fit[:, :, None] * data_fit[:, None] / freedom) / 2
         curvature += np.eye(data_fit.shape[1]) / PRIOR_SD**2
         slope = (data_fit - independent * self.traces) / 2
@@ -263,20 +317,26 @@ class ViewRidge:
         return np.repeat(np.exp(step.clip(-LARGEST_STEP, LARGEST_STEP)).T, columns, axis=1)
 
     @cached_property
-    def _means(self) -> Array:
+    def _mean_products(self) -> Array:
         """(view, subject): everyone's product with the training mean."""
-        shares = np.bincount(self.train, minlength=len(self.memberships)) / len(self.train)
-        return self.kernels @ shares.astype(np.float32)
+        return self.kernels @ self.placed(np.full((len(self.train), 1), 1 / len(self.train)))[:, 0]
 
     @cached_property
     def _axes(self) -> Eigenbasis:
-        everyone = len(self.some) == len(self.train)
-        return Eigenbasis.of(self.adapting if everyone else _submatrix(self.kernels, self.train))
+        if len(self.some) == len(self.train):
+            return Eigenbasis.of(self.adapting)
+        return Eigenbasis.of(self._among(self.train, self.train))
 
 
-def _submatrix(kernels: Array, subjects: Array) -> Array:
-    """The rows and columns of some subjects, without a larger copy on the direction."""
-    result = np.empty((*kernels.shape[:-2], len(subjects), len(subjects)), kernels.dtype)
-    for some in pieces(len(subjects), kernels[..., 0].size):
-        result[..., some, :] = kernels.take(subjects[some], axis=-2).take(subjects, axis=-1)
-    return result
+def _local_kernel(kernel: Array, neighbourhoods: Array, shares: Array) -> Array:
+    """L, made in place from the views' (subject, subject) sum."""
+    # Centring on a mean m takes x_i'm + m'x_j - m'm from each product x_i'x_j.
+    with_means = kernel @ shares
+    centring = neighbourhoods * (with_means - (with_means * shares).sum(axis=0) / 2)
+    kernel *= neighbourhoods @ neighbourhoods.T
+    kernel -= np.hstack([centring, neighbourhoods]) @ np.hstack([neighbourhoods, centring]).T
+    return kernel
+
+
+def _submatrix(kernel: Array, rows: Array, columns: Array) -> Array:
+    return kernel.take(rows, axis=0).take(columns, axis=1)
