@@ -4,7 +4,8 @@ A ridge spreads its weight over thousands of edges, so it cannot see five. Sure 
 screening (Fan and Lv 2008) takes each edge's t statistic, and keeps the strongest, soft-thresholded
 near the universal threshold sqrt(2 log p) of Donoho and Johnstone (1994). Their weighted sum is the
 score. It joins the ridge only if, cross-validated within the training set, it adds to the ridge's
-leave-one-out decisions.
+leave-one-out decisions. The best of p chance features survives those inner folds too, so the z of
+that gain must also pass the universal threshold, and the score is shrunk by how narrowly it does.
 """
 
 from collections.abc import Mapping
@@ -23,7 +24,7 @@ SCREENED_VIEWS = ("pearson", "tangent")
 MOST_FEATURES = 20
 BELOW_UNIVERSAL = 0.3  # The threshold lies this far below the universal one
 INNER_FOLDS = 5
-JOINS_AT_Z = 3
+LEAST_Z = 3  # With few features, the universal threshold is lower
 FEWEST_SUBJECTS = 20
 TINY = 1e-12
 
@@ -62,9 +63,14 @@ class ScreenedScore:
             used = np.flatnonzero(own.any(axis=(0, 1)))
             scores += np.tensordot(views.features(part, used), own[..., used], (1, 2))
         left_out = high_pass(memberships, scores[train, inner_fold])
-        (ridge_share, share), z = _regression(outcome, high_pass(memberships, unseen), left_out)
-        if not z > JOINS_AT_Z:
+        unseen = high_pass(memberships, unseen)
+        share, z = _regression(outcome, unseen, left_out)
+        needed = max(_universal_threshold(weights.shape[-1]), LEAST_Z)
+        if not z > needed:
             return None
+        share *= 1 - (needed / z) ** 2  # The non-negative garrote (Breiman 1995)
+        rest = (outcome - share * left_out).ravel()
+        (ridge_share,) = np.linalg.lstsq(unseen.reshape(-1, 1), rest)[0]
 
         decisions = share * scores[:, -1]
         return cls(
@@ -103,7 +109,7 @@ def _t_statistics(
 
 def _strongest(t: Array, deviations: Array) -> Array:
     """(sample, column, feature) weights on the features. On their z-scores they have length 1."""
-    threshold = np.sqrt(2 * np.log(t.shape[-1])) - BELOW_UNIVERSAL
+    threshold = _universal_threshold(t.shape[-1]) - BELOW_UNIVERSAL
     rows = t.reshape(-1, t.shape[-1])
     top = largest(np.abs(rows), MOST_FEATURES)
     strongest = np.take_along_axis(rows, top, axis=1)
@@ -114,8 +120,12 @@ def _strongest(t: Array, deviations: Array) -> Array:
     return weights.reshape(t.shape) / deviations
 
 
-def _regression(outcome: Array, ridge: Array, score: Array) -> tuple[Array, float]:
-    """Least squares of the outcome on both predictions: their weights, and the score's z."""
+def _universal_threshold(features: int) -> float:
+    return np.sqrt(2 * np.log(features))
+
+
+def _regression(outcome: Array, ridge: Array, score: Array) -> tuple[float, float]:
+    """Least squares of the outcome on both predictions: the score's weight, and its z."""
     design = np.column_stack([ridge.ravel(), score.ravel()])
     covariance = np.linalg.pinv(design.T @ design)
     weights = covariance @ design.T @ outcome.ravel()
@@ -123,4 +133,4 @@ def _regression(outcome: Array, ridge: Array, score: Array) -> tuple[Array, floa
     variance = np.square(outcome.ravel() - design @ weights).sum()
     variance /= len(outcome) * independent_columns - 3
     error = np.sqrt(variance * covariance[1, 1])
-    return weights, weights[1] / error if error else 0.0
+    return weights[1], weights[1] / error if error else 0.0
