@@ -25,7 +25,7 @@ from bids_ecgcn.evaluation.edge_model import (
     fit_columns,
     indicators,
 )
-from bids_ecgcn.evaluation.edge_tests import Differences, find_differences, fisher_z
+from bids_ecgcn.evaluation.edge_tests import Differences, Tests, find_differences, fisher_z
 from bids_ecgcn.evaluation.explanation import ActivationPattern, TrainingScores, halves
 from bids_ecgcn.evaluation.verdict import Verdict
 from bids_ecgcn.evaluation.wording import extremes_in_words
@@ -69,7 +69,7 @@ def difference_tables(study: Study) -> dict[str, pd.DataFrame]:
         found = find_differences(
             values, block.edges, design_of(study), networks, seed=study.seed, compute=inputs.compute
         )
-        for name, table in _tables(found, measure, inputs.cohort.atlas.names).items():
+        for name, table in _tables(found, measure, inputs.cohort.atlas.names, study.target).items():
             parts[name].append(table)
     return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
 
@@ -84,8 +84,10 @@ def _extreme_outcomes(study: Study) -> pd.DataFrame:
     return table
 
 
-def _tables(found: Differences, measure: str, regions: list[str]) -> dict[str, pd.DataFrame]:
-    edges = found.edges.table(measure, regions)
+def _tables(
+    found: Differences, measure: str, regions: list[str], target: Target
+) -> dict[str, pd.DataFrame]:
+    edges = found.edges.table(measure, regions).assign(**_extreme_groups(found.edges, target))
     numbers = pd.array([None] * len(edges), "Int64")
     rows = []
     for number, each in enumerate(found.components, 1):
@@ -96,12 +98,24 @@ def _tables(found: Differences, measure: str, regions: list[str]) -> dict[str, p
     counts = dict.fromkeys(("component", "edges", "positive", "regions"), int)
     types = {"measure": str, **counts, "p_fwe": float}
     networks = found.networks.table(measure, found.network_names)
+    networks = networks.assign(**_extreme_groups(found.networks, target))
     mean = found.mean.table(measure, [""])
     return {
         "edges": edges.assign(component=numbers).sort_values("p", kind="stable"),
         "networks": networks.sort_values("p", kind="stable"),
         "components": pd.DataFrame(rows, columns=list(types)).astype(types),
         "mean_connectivity": mean[["measure", "effect", "t", "p", "robust_t"]],
+    }
+
+
+def _extreme_groups(tests: Tests, target: Target) -> dict[str, Array]:
+    """Among several groups, the two that each effect compares."""
+    if not isinstance(target, SeveralGroups):
+        return {}
+    names = np.array(target.names, object)
+    return {
+        "highest": names[tests.means.argmax(axis=1)],
+        "lowest": names[tests.means.argmin(axis=1)],
     }
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bids_ecgcn import __version__
 from bids_ecgcn.analyses.denoising import compare_strategies
+from bids_ecgcn.analyses.findings import findings_of
 from bids_ecgcn.analyses.robustness import Robustness, strategies
 from bids_ecgcn.analyses.study import Analysis, Study
 from bids_ecgcn.analyses.summaries import tables_of
@@ -37,6 +38,7 @@ from bids_ecgcn.models.registry import LINEAR_BASELINE, models_named
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import RelevanceSettings
+from bids_ecgcn.store.findings import Findings
 from bids_ecgcn.store.group import (
     Checkpoints,
     check_same_question,
@@ -85,7 +87,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
                 group_ec=_write_group_ec(folder, study.inputs),
                 orientation=_write_orientation(folder, study.inputs, study.seed),
             )
-        _save_final_model(folder, analysis, outputs)
+        _save_final_model(folder, analysis, outputs, findings_of(study, tables))
         write_settings(folder, settings, outputs, record)
     store.clear()
 
@@ -198,7 +200,9 @@ def _spans_sessions(runs: Sequence[Scan]) -> bool:
     return len({scan.entities["ses"] for scan in runs if "ses" in scan.entities}) > 1
 
 
-def _save_final_model(folder: Path, analysis: Analysis, outputs: ParticipantOutputs) -> None:
+def _save_final_model(
+    folder: Path, analysis: Analysis, outputs: ParticipantOutputs, findings: Findings
+) -> None:
     """Write `model/`: the primary model trained on everyone, or why that cannot be saved."""
     primary = analysis.evaluations[0]
     study = analysis.study
@@ -228,7 +232,7 @@ def _save_final_model(folder: Path, analysis: Analysis, outputs: ParticipantOutp
         about["Reason"] = f"A model of under {MIN_MEMBERS} people would describe each of them."
     else:
         parts = _trained_on_everyone(model, study)
-    write_model(folder / FOLDER, about, parts)
+    write_model(folder / FOLDER, about, parts, findings)
 
 
 def _trained_on_everyone(model: Plus, study: Study) -> ModelParts:

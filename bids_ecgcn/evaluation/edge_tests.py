@@ -58,6 +58,11 @@ class Tests:
     def __len__(self) -> int:
         return len(self.p)
 
+    @property
+    def means(self) -> Array:
+        """(row, group): each of several groups' adjusted mean, less the first group's."""
+        return np.insert(self.coefficients, 0, 0, axis=1)
+
     def table(self, measure: str, names: list[str]) -> pd.DataFrame:
         """`names` are those of the regions, or of the networks."""
         index = pd.Index(names, dtype=str)

@@ -29,6 +29,7 @@ from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.typical import Typical, phenotype_flags
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store import migrate
+from bids_ecgcn.store.findings import Findings
 
 # Raise this with any change to the keys below, or to what the forward pass makes of them.
 MODEL_VERSION = 3
@@ -49,6 +50,8 @@ HOLDS = (
     "For each phenotype in use: the categories of at least 5 people with their shares and shifts, "
     "or two ends that lie whole standard deviations from the mean.",
     "For the flags: the mean connectivity, and means over the 5 shortest or least covered scans.",
+    "The findings: each connection's and network pair's effect and test, the counts, means and "
+    "standard deviations of Table 1, the confounds' names, and each model's performance.",
     "No row for any person, no extreme value, and no mean of fewer than 5 people.",
 )
 # The keys of model.json that describe its study, and are repeated beside each score
@@ -131,6 +134,7 @@ class SavedModel:
     study: Mapping[str, Any]  # Its groups and its result, to be repeated beside each score
     folder: Path  # Where it was read from
     people: int  # How many it was trained on
+    findings: Findings | None = None  # Of its own cohort. Versions 1 and 2 did not save them.
 
     @property
     def connectivity_adds(self) -> bool | None:
@@ -185,7 +189,12 @@ class SavedModel:
         return self.parts.typical.flags(cohort.series[0], self.pairs(person)) | found
 
 
-def write_model(folder: Path, about: Mapping[str, Any], parts: ModelParts | None) -> None:
+def write_model(
+    folder: Path,
+    about: Mapping[str, Any],
+    parts: ModelParts | None,
+    findings: Findings | None = None,
+) -> None:
     """Without `parts`, only the record is written, and `about` gives the `Reason`."""
     record = {"ModelVersion": MODEL_VERSION, "Software": f"bids_ecgcn {__version__}"}
     record |= {"CanScore": parts is not None, **about}
@@ -196,6 +205,10 @@ def write_model(folder: Path, about: Mapping[str, Any], parts: ModelParts | None
         typical = parts.typical
         arrays = {"cohort/norms": template.norms, "cohort/penalties": template.penalties}
         arrays |= {"cohort/pattern": typical.pattern, **state.arrays}
+        if findings:
+            found = findings.state()
+            record["Findings"] = found.values
+            arrays |= found.arrays
         content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
         write_bytes(folder / ARRAYS, content)
         write_bytes(folder / NOTICE, f"{SHARING}\n".encode())
@@ -246,6 +259,7 @@ def _read(folder: Path) -> SavedModel:
     record, arrays = migrate.model_record(stored, safetensors.numpy.load(content))
     kind = {each.kind: each for each in TARGETS}[record["Target"]]
     study = {key: stored[key] for key in _STUDY if key in stored}
+    found = record.get("Findings")
     return SavedModel(
         name=record["Model"],
         checksum=record["Checksum"],
@@ -256,6 +270,7 @@ def _read(folder: Path) -> SavedModel:
         study=study | migrate.unrecorded_findings(record),
         folder=folder.resolve(),
         people=record["People"],
+        findings=Findings.from_state(State(found, arrays)) if found else None,
     )
 
 
