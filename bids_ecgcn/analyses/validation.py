@@ -66,7 +66,6 @@ from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
 from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.models.baselines import ACQUISITION, DEMOGRAPHICS
-from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import TrainingSettings
@@ -136,9 +135,7 @@ class Scores:
         how.check(labels[own] for own in members)
         values = self.values.astype(float)
         adapted = self.adapted.copy()
-        fitted = model.parts.fitted
-        # For a number, the intercept is the training mean, because all features are centred.
-        mean = fitted.link.intercept[0] if isinstance(fitted, FittedPlus) else np.nan
+        mean = model.parts.fitted.mean_outcome
         for own in members:
             values[own] = how(values[own], mean, labels[own], families[own])
             adapted[own] = how.applies(labels[own])

@@ -191,11 +191,10 @@ def recalls_people(model: SavedModel, people: Connectomes, target: Target, group
 
     A model of format 1 flags its training scans itself.
     """
-    fitted = model.parts.fitted
+    networks = model.parts.fitted.networks
     level = RECALL_P_IF_SHOWN if model.shown else RECALL_P
-    if not isinstance(fitted, FittedPlus):
-        return False
-    return recall_p(fitted, people, target, len(np.unique(groups))) < level
+    count = len(np.unique(groups))
+    return any(recall_p(each, people, target, count) < level / len(networks) for each in networks)
 
 
 def recall_p(fitted: FittedPlus, people: Connectomes, target: Target, families: int) -> float:

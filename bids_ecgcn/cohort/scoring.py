@@ -182,7 +182,7 @@ def check_outputs(model: SavedModel, outputs: ParticipantOutputs) -> None:
     atlases = [outputs.atlas, *(each.atlas for each in outputs.other_atlases)]
     columns = {atlas.name: atlas.columns for atlas in atlases}
     check_kind(model, "This cohort's input", made.get("input_matrix"))
-    asked = {key: value for key, value in made.items() if key not in _CHECKED_APART}
+    asked = made
     if trained["atlas"] in made.get("other_atlases", ()):
         asked = {key: value for key, value in asked.items() if key not in OF_ATLAS}
     check_settings(trained, asked)
@@ -199,14 +199,19 @@ def _fingerprint(settings: Mapping[str, Any], atlas: str) -> dict[str, str]:
     return {"atlas_fingerprint": found} if found else {}
 
 
-def check_settings(trained: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-    """Refuse participant-level settings that would change the series from those of training."""
+def series_differences(trained: Mapping[str, Any], asked: Mapping[str, Any]) -> str:
+    """In words, the participant-level settings that give other series than those of training."""
     differing = [key for key in trained if key in asked and trained[key] != asked[key]]
-    differing = [key for key in differing if key not in _EXCLUSION_RULES]
+    differing = [key for key in differing if key not in (*_EXCLUSION_RULES, *_CHECKED_APART)]
     if "atlas" in differing:
         differing = [key for key in differing if key != "atlas_fingerprint"]
-    if differing:
-        texts = described({key: (trained[key], asked[key]) for key in differing})
+    return described({key: (trained[key], asked[key]) for key in differing})
+
+
+def check_settings(trained: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    """Refuse participant-level settings that would change the series from those of training."""
+    texts = series_differences(trained, asked)
+    if texts:
         raise InputError(
             f"--model was trained on data prepared in another way: there {texts}. "
             "Prepare these runs as the model's were, or train a model on data like them."

@@ -95,12 +95,17 @@ def shared_processing(runs: Mapping[str, Processing]) -> Processing:
     return shared
 
 
-def check_like_training(trained: Processing, given: Processing) -> None:
-    """Refuse data processed unlike a model's. If either states no steps, compare the sampling."""
+def unlike_training(trained: Processing, given: Processing) -> str:
+    """The differences in words. If either states no steps, only the sampling is compared."""
     if not all(each.keys() - {SAMPLING} for each in (trained, given)):
         trained = {key: trained[key] for key in trained.keys() & {SAMPLING}}
         given = {key: given[key] for key in given.keys() & {SAMPLING}}
-    differing = _differences(trained, given, "there", "here")
+    return _differences(trained, given, "there", "here")
+
+
+def check_like_training(trained: Processing, given: Processing) -> None:
+    """Refuse data that were processed unlike a model's."""
+    differing = unlike_training(trained, given)
     if differing:
         raise InputError(
             f"--model was trained on data processed in another way: {differing}. Process these "

@@ -227,6 +227,25 @@ class State:
     values: Mapping[str, Any]  # As JSON takes them
     arrays: Mapping[str, Array]
 
+    @classmethod
+    def of_several(cls, states: Sequence["State"], key: str) -> Self:
+        """Other states as a list under `key`. Their arrays' names begin with `key/<position>/`."""
+        arrays = {
+            f"{key}/{n}/{name}": array
+            for n, state in enumerate(states)
+            for name, array in state.arrays.items()
+        }
+        return cls({key: [state.values for state in states]}, arrays)
+
+    def several(self, key: str) -> list["State"]:
+        """The reverse of `of_several`."""
+        return [State(own, self.under(f"{key}/{n}/")) for n, own in enumerate(self.values[key])]
+
+    def under(self, prefix: str) -> dict[str, Any]:
+        """The arrays whose names begin so, by the rest of their names."""
+        names = (name for name in self.arrays if name.startswith(prefix))
+        return {name.removeprefix(prefix): self.arrays[name] for name in names}
+
 
 class Fitted(Protocol):
     """A trained model. It holds no training subject's series."""

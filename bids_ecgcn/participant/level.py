@@ -18,7 +18,7 @@ from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.participant.dry_run import show_plan
 from bids_ecgcn.participant.plan import ParticipantPlan, SubjectJob, finished_atlases
 from bids_ecgcn.participant.run import ParticipantCall, explain, kept_result, process_file
-from bids_ecgcn.participant.score import Predictor
+from bids_ecgcn.participant.score import Scorer
 from bids_ecgcn.report.neighbours import Neighbours, of_subjects
 from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.participant import LONGEST_TR
@@ -155,7 +155,7 @@ class SubjectResult:
 
 def process_subject(
     call: ParticipantCall,
-    predictor: Predictor | None,
+    predictor: Scorer | None,
     workers: int,
     task: tuple[SubjectJob, Neighbours | None],
 ) -> SubjectResult:
@@ -242,9 +242,7 @@ def _process_runs(
     _withdraw(output_dir, outdated, outcome)
 
 
-def _score(
-    call: ParticipantCall, predictor: Predictor, folder: Path, outcome: SubjectResult
-) -> None:
+def _score(call: ParticipantCall, predictor: Scorer, folder: Path, outcome: SubjectResult) -> None:
     """Score with --model. As at the group level, a run counts only if done under every atlas."""
     own = [record for record in outcome.records if record.strategy == predictor.strategy]
     unusable = {record.name for record in own if record.status is not Status.DONE}

@@ -47,7 +47,7 @@ from bids_ecgcn.inputs.processing import (
 from bids_ecgcn.inputs.readers.regional import Transposed, read_parcellated, read_regional
 from bids_ecgcn.inputs.sources import Sameness, compare
 from bids_ecgcn.participant.run import ParticipantCall, kept_result, result_as_asked
-from bids_ecgcn.participant.score import Predictor
+from bids_ecgcn.participant.score import Scorer
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.settings.participant import (
@@ -108,7 +108,7 @@ class ParticipantPlan:
 
     call: ParticipantCall
     jobs: Sequence[SubjectJob]
-    predictor: Predictor | None
+    predictor: Scorer | None
     input_atlases: Sequence[Atlas]  # Of parcellated input
 
     @property
@@ -141,7 +141,7 @@ class ParticipantPlan:
             _check_nothing_is_replaced(call, jobs)
         predictor = None
         if settings.model:
-            predictor = Predictor.prepare(input_dir, call, runs)
+            predictor = Scorer.prepare(input_dir, call, runs)
             _check_for_scoring(call, jobs, predictor.model.training.settings)
         if not settings.participant_label:
             _warn_of_strays(dataset, output_dir)

@@ -50,7 +50,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class Scorer:
     """A saved model that was checked against this call, with everyone's phenotypes."""
 
     model: SavedModel

@@ -30,9 +30,9 @@ from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS, ColumnKind, PhenotypeEncoder
 from bids_ecgcn.inputs.processing import Processing, processing_of, scanner_of
 from bids_ecgcn.models.adjustment import Adjustment, ComBat, Term
-from bids_ecgcn.models.base import Inputs
+from bids_ecgcn.models.base import Inputs, State
 from bids_ecgcn.models.plus.encoder import gram_matrices
-from bids_ecgcn.models.plus.fitted import Head
+from bids_ecgcn.models.plus.fitted import FittedPlus, Head
 from bids_ecgcn.models.plus.graph import PhenotypeGraph
 from bids_ecgcn.settings.participant import QualityRules
 from bids_ecgcn.signal.quality import Quality, Rule, region_rules, rules_in, volume_rules
@@ -224,7 +224,7 @@ def groups_analysed(resolved: Json) -> list[str]:
 
 
 def model_record(record: Json, arrays: Mapping[str, Array]) -> tuple[Json, Mapping[str, Array]]:
-    """A saved model's model.json and arrays. Without `State`, `VersionOne` reads the predictor."""
+    """A saved model's model.json and arrays."""
     record = {"OtherAtlases": [], "Features": [], "RegionNames": record["Regions"], **record}
     made = record["Participant"]
     if made["input"] == "images":
@@ -235,10 +235,12 @@ def model_record(record: Json, arrays: Mapping[str, Array]) -> tuple[Json, Mappi
         return record, arrays
     if record["ModelVersion"] == 2:
         record["State"] = {**record["State"], "Splines": [], "Neighbourhoods": []}
+        record["State"]["Kind"] = FittedPlus.KIND
         return record, {**arrays, **_linear_head(arrays["graph/shifts"])}
     template = record["Parts"]["template"]
     typical = record["Parts"]["typical"]
     record |= {
+        "State": {"Kind": VersionOne.KIND, **record["Parts"]["scorer"]},
         "Target": TwoGroups.kind,
         "LabelColumn": TwoGroups.column,
         "Order": [record["Control"], record["Case"]],
@@ -309,7 +311,7 @@ class _GraphCorrection(NamedTuple):
 
 
 class _ForwardPass(NamedTuple):
-    scores: Array
+    logits: Array
     features: Array  # (subject, feature): each pair's log correlation, then each edge's EC
     missing: Array  # (subject, feature)
     slopes: Array  # (subject, feature): the gradient of the log odds
@@ -333,10 +335,16 @@ class VersionOne:
     maps: Array  # (membership, feature)
     intercept: float
     network: _GraphCorrection | None
+    stored: State
+
+    KIND = "version 1"
+    mean_outcome = np.nan
+    networks = ()  # It flags its training scans itself.
 
     @classmethod
-    def read(cls, record: Json, arrays: Mapping[str, Array]) -> Self:
-        """From model.json, which holds the name of each of the `arrays` in its place."""
+    def from_state(cls, state: State) -> Self:
+        """Its values hold the name of each array in its place."""
+        arrays = state.arrays
 
         def term(own: Json) -> Term:
             return Term(own["name"], tuple(own["levels"]), tuple(own["knots"]), arrays[own["mean"]])
@@ -344,7 +352,7 @@ class VersionOne:
         def named(own: Json, *keys: str) -> list[Array]:
             return [arrays[own[key]] for key in keys]
 
-        scorer = record["Parts"]["scorer"]
+        scorer = state.values
         encoder = scorer["encoder"]
         network = scorer["network"]
         template = encoder["views"]["template"]
@@ -370,7 +378,11 @@ class VersionOne:
                 *named(network, "logits"),
                 *named(network["layers"], "first", "head"),
             ),
+            state,
         )
+
+    def state(self) -> State:
+        return self.stored
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -380,11 +392,15 @@ class VersionOne:
         return Edges(len(inputs.cohort.atlas.names), directed=self.template is not None)
 
     def predict(self, inputs: Inputs) -> Array:
-        return self._forward(inputs).scores
+        return sigmoid(self._forward(inputs).logits)
+
+    def decisions(self, inputs: Inputs) -> Array:
+        return self._forward(inputs).logits[:, None]
 
     def explain(self, inputs: Inputs) -> tuple[Array, Array, Array]:
         """The scores, their (subject, edge) gradients, and contributions to the log odds."""
-        scores, features, missing, slopes, _ = self._forward(inputs)
+        logits, features, missing, slopes, _ = self._forward(inputs)
+        scores = sigmoid(logits)
         gradients = (scores * (1 - scores))[:, None] * slopes * self.deviations * ~missing
         shares = slopes * features
         edges = self.edges(inputs)
@@ -430,9 +446,7 @@ class VersionOne:
         if self.network:
             correction, by_state = self.network(states, memberships)
         slopes = (1 + by_state[:, :1]) * memberships @ self.maps + by_state[:, 1:] @ self.axes.T
-        return _ForwardPass(
-            sigmoid(logits + correction), features, np.isnan(values), slopes, states[:, 1:]
-        )
+        return _ForwardPass(logits + correction, features, np.isnan(values), slopes, states[:, 1:])
 
 
 def _logs(inputs: Inputs) -> Array:

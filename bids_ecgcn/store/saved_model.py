@@ -7,7 +7,7 @@ brings the models of earlier releases to this form.
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -20,13 +20,14 @@ from bids_ecgcn import __version__
 from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Array, Cohort
-from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, write_bytes, write_json
 from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
 from bids_ecgcn.models.base import Inputs, State
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.typical import Typical, phenotype_flags
+from bids_ecgcn.models.predictor import Predictor
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store import migrate
 from bids_ecgcn.store.findings import Findings
@@ -115,7 +116,7 @@ class TrainingRecord:
 class ModelParts:
     """The fitted parts that are needed to score a new person."""
 
-    fitted: FittedPlus | migrate.VersionOne
+    fitted: Predictor
     template: Template  # The whole cohort's group SEM (Jun et al. 2020, Eq. 1)
     typical: Typical
     phenotypes: PhenotypeEncoder
@@ -153,10 +154,7 @@ class SavedModel:
 
     def pairs(self, person: Inputs) -> Array:
         """One person's connectivity, of the kind whose training mean the model holds."""
-        fitted = self.parts.fitted
-        if not isinstance(fitted, FittedPlus):
-            return fitted.pairs(person)
-        return person.connectomes.views(fitted.encoder.ordered)["pearson"][0]
+        return self.parts.fitted.pairs(person)
 
     def check_order(self, series: Sequence[Array], precomputed: bool = False) -> None:
         """Refuse people whose regions, in the first atlas, are not in the model's order.
@@ -179,11 +177,7 @@ class SavedModel:
         """Each way in which one person is unlike the training set, as {code: sentence}."""
         fitted = self.parts.fitted
         cohort = person.cohort
-        found = phenotype_flags(fitted.terms, cohort.phenotypes)
-        if isinstance(fitted, FittedPlus):
-            found |= _predictor_flags(fitted, person)
-        else:
-            found |= fitted.flags(person)
+        found = phenotype_flags(fitted.terms, cohort.phenotypes) | fitted.flags(person)
         if cohort.features and np.isnan(cohort.features.values).any():
             found["missing_features"] = "Some of the model's own measures count as average."
         return self.parts.typical.flags(cohort.series[0], self.pairs(person)) | found
@@ -199,7 +193,6 @@ def write_model(
     record = {"ModelVersion": MODEL_VERSION, "Software": f"bids_ecgcn {__version__}"}
     record |= {"CanScore": parts is not None, **about}
     if parts:
-        assert isinstance(parts.fitted, FittedPlus)
         state = parts.fitted.state()
         template = parts.template
         typical = parts.typical
@@ -275,11 +268,7 @@ def _read(folder: Path) -> SavedModel:
 
 
 def _read_parts(record: Mapping[str, Any], arrays: Mapping[str, Array]) -> ModelParts:
-    fitted: FittedPlus | migrate.VersionOne
-    if "State" in record:
-        fitted = FittedPlus.from_state(State(record["State"], arrays))
-    else:
-        fitted = migrate.VersionOne.read(record, arrays)
+    fitted = read_predictor(State(record["State"], arrays))
     if "Phenotypes" in record:
         phenotypes = PhenotypeEncoder.from_state(record["Phenotypes"])
     else:
@@ -290,20 +279,13 @@ def _read_parts(record: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model
     return ModelParts(fitted, template, Typical(arrays["cohort/pattern"], *limits), phenotypes)
 
 
-def _predictor_flags(fitted: FittedPlus, person: Inputs) -> dict[str, str]:
-    found = {}
-    if fitted.encoder.ordered and not person.cohort.gaps_known:
-        found["unknown_gaps"] = (
-            "Censored volumes were removed without a record of which, so frequencies and "
-            "autocorrelations may be off."
-        )
-    far = fitted.far_measures(person)
-    if far:
-        found["feature_out_of_range"] = (
-            f"Far outside the training range: {listing(far)}. Check the units; the score is "
-            "an extrapolation."
-        )
-    return found
+def read_predictor(state: State) -> Predictor:
+    """Rebuild any predictor from its `state`."""
+    readers: dict[str, Callable[[State], Predictor]] = {
+        FittedPlus.KIND: FittedPlus.from_state,
+        migrate.VersionOne.KIND: migrate.VersionOne.from_state,
+    }
+    return readers[state.values["Kind"]](state)
 
 
 def _checksum(record: Mapping[str, Any], arrays: bytes) -> str:

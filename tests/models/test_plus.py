@@ -369,7 +369,7 @@ def test_gradients_equal_finite_differences_and_contributions_add_up():
     fitted = LINEAR.fit(inputs, split_of(np.arange(30), labels[:30]))
     features, table = fitted.encoder(inputs), inputs.cohort.phenotypes
     before, (_, gradients, contributions) = (
-        fitted.decisions(features, table),
+        fitted.forward(features, table),
         fitted.explain(inputs),
     )
     of_edges = [
@@ -380,12 +380,12 @@ def test_gradients_equal_finite_differences_and_contributions_add_up():
     assert len(of_edges) == 6
     for part, values in of_edges:
         values[:, 8] += 0.01 * part.deviations[8]
-    change = fitted.link(fitted.decisions(features, table)) - fitted.link(before)
+    change = fitted.link(fitted.forward(features, table)) - fitted.link(before)
     np.testing.assert_allclose(gradients[:30, 8], change[:30] / 0.01, rtol=0.03, atol=1e-5)
     assert not gradients[35, Edges(7, False).cells[0] == 2].any()
     for _, values in of_edges:
         values[:, :21] = 0
-    explained = fitted.link.slope * (before - fitted.decisions(features, table))[:, 0]
+    explained = fitted.link.slope * (before - fitted.forward(features, table))[:, 0]
     np.testing.assert_allclose(contributions.sum(axis=1), explained, atol=1e-3)
 
 

@@ -8,10 +8,10 @@ It holds weights, and means over several people; nothing of any one of them.
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -91,15 +91,46 @@ class Head:
 
 @dataclass(frozen=True, eq=False)
 class FittedPlus:
+    """A `Predictor`."""
+
     encoder: Encoder
     weights: Sequence[Array]  # For each part, (feature, projection)
     head: Head
     link: Link
 
+    KIND = "plus"
+
     @property
     def terms(self) -> tuple[Term, ...]:
         """The phenotypes that it uses."""
         return (*self.head.graph.terms, *self.encoder.parts[0].adjustment.terms)
+
+    @property
+    def mean_outcome(self) -> float:
+        """All features are centred, so it is the intercept."""
+        return float(self.link.intercept[0])
+
+    @property
+    def networks(self) -> tuple["FittedPlus", ...]:
+        return (self,)
+
+    def pairs(self, person: Inputs) -> Array:
+        return person.connectomes.views(self.encoder.ordered)["pearson"][0]
+
+    def flags(self, person: Inputs) -> dict[str, str]:
+        found = {}
+        if self.encoder.ordered and not person.cohort.gaps_known:
+            found["unknown_gaps"] = (
+                "Censored volumes were removed without a record of which, so frequencies and "
+                "autocorrelations may be off."
+            )
+        far = self.far_measures(person)
+        if far:
+            found["feature_out_of_range"] = (
+                f"Far outside the training range: {listing(far)}. Check the units; the score is "
+                "an extrapolation."
+            )
+        return found
 
     def far_measures(self, inputs: Inputs) -> list[str]:
         """The user's own measures in which anyone lies far outside the training range."""
@@ -110,7 +141,11 @@ class FittedPlus:
         return list(compress(own.columns, np.abs(scaled).max(axis=0) > FAR_SDS))
 
     def predict(self, inputs: Inputs) -> Array:
-        return self.link(self.decisions(self._features(inputs), inputs.cohort.phenotypes))
+        return self.link(self.forward(self._features(inputs), inputs.cohort.phenotypes))
+
+    def decisions(self, inputs: Inputs) -> Array:
+        uncalibrated = self.forward(self._features(inputs), inputs.cohort.phenotypes)
+        return self.link.slope * uncalibrated + self.link.intercept
 
     def _features(self, inputs: Inputs) -> list[Array]:
         far = self.far_measures(inputs)
@@ -122,7 +157,8 @@ class FittedPlus:
         """From each part's (subject, feature) features."""
         return np.sum(list(map(each_times, features, self.weights)), axis=0, dtype=float)
 
-    def decisions(self, features: Sequence[Array], phenotypes: pd.DataFrame) -> Array:
+    def forward(self, features: Sequence[Array], phenotypes: pd.DataFrame) -> Array:
+        """(subject, column) decisions before the link."""
         return self.head(self.projections(features), phenotypes)
 
     def edges(self, inputs: Inputs) -> Edges:
@@ -188,6 +224,7 @@ class FittedPlus:
             own["weights"] = weights
             arrays |= {f"{part.atlas}/{part.view}/{key}": each for key, each in own.items()}
         values = {
+            "Kind": self.KIND,
             "VolumesInOrder": encoder.ordered,
             "Views": [{"View": part.view, "Atlas": part.atlas} for part in encoder.parts],
             **self.head.graph.state(),
@@ -208,19 +245,15 @@ class FittedPlus:
         for each in values["Views"]:
             view = each["View"]
             atlas = each["Atlas"]
-            own = _under(f"{atlas}/{view}/", state.arrays)
+            own = state.under(f"{atlas}/{view}/")
             adjustment = Adjustment.from_state(State(values["Adjustment"], own))
             parts.append(Part(view, atlas, adjustment, own["deviations"]))
             weights.append(own["weights"])
             if view == "ec":
-                group_ec.append(GroupEc(**_under(f"{atlas}/group/", state.arrays)))
+                group_ec.append(GroupEc(**state.under(f"{atlas}/group/")))
             elif view == "tangent":
                 tangents.append(GroupTangent(own["reference"]))
         encoder = Encoder(values["VolumesInOrder"], tuple(group_ec), tuple(tangents), tuple(parts))
-        head = Head(PhenotypeGraph.from_state(values), **_under("head/", state.arrays))
+        head = Head(PhenotypeGraph.from_state(values), **state.under("head/"))
         link = Link(values["Curve"], values["Slope"], np.array(values["Intercept"]))
         return cls(encoder, weights, head, link)
-
-
-def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Any]:
-    return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
