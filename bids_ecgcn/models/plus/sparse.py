@@ -5,7 +5,7 @@ screening (Fan and Lv 2008) takes each edge's t statistic, and keeps the stronge
 near the universal threshold sqrt(2 log p) of Donoho and Johnstone (1994). Their weighted sum is the
 score. It joins the ridge only if, cross-validated within the training set, it adds to the ridge's
 leave-one-out decisions. The best of p chance features survives those inner folds too, so the z of
-that gain must also pass the universal threshold, and the score is shrunk by how narrowly it does.
+that gain must also pass that threshold, and the score is shrunk by how narrowly it does.
 """
 
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ SCREENED_VIEWS = ("pearson", "tangent")
 MOST_FEATURES = 20
 BELOW_UNIVERSAL = 0.3  # The threshold lies this far below the universal one
 INNER_FOLDS = 5
-LEAST_Z = 3  # With few features, the universal threshold is lower
+LEAST_Z = 3  # With few features, the threshold is lower
 FEWEST_SUBJECTS = 20
 TINY = 1e-12
 
@@ -65,7 +65,7 @@ class ScreenedScore:
         left_out = high_pass(memberships, scores[train, inner_fold])
         unseen = high_pass(memberships, unseen)
         share, z = _regression(outcome, unseen, left_out)
-        needed = max(_universal_threshold(weights.shape[-1]), LEAST_Z)
+        needed = max(_threshold(weights.shape[-1]), LEAST_Z)
         if not z > needed:
             return None
         share *= 1 - (needed / z) ** 2  # The non-negative garrote (Breiman 1995)
@@ -109,7 +109,7 @@ def _t_statistics(
 
 def _strongest(t: Array, deviations: Array) -> Array:
     """(sample, column, feature) weights on the features. On their z-scores they have length 1."""
-    threshold = _universal_threshold(t.shape[-1]) - BELOW_UNIVERSAL
+    threshold = _threshold(t.shape[-1])
     rows = t.reshape(-1, t.shape[-1])
     top = largest(np.abs(rows), MOST_FEATURES)
     strongest = np.take_along_axis(rows, top, axis=1)
@@ -120,8 +120,8 @@ def _strongest(t: Array, deviations: Array) -> Array:
     return weights.reshape(t.shape) / deviations
 
 
-def _universal_threshold(features: int) -> float:
-    return np.sqrt(2 * np.log(features))
+def _threshold(features: int) -> float:
+    return np.sqrt(2 * np.log(features)) - BELOW_UNIVERSAL
 
 
 def _regression(outcome: Array, ridge: Array, score: Array) -> tuple[float, float]:
