@@ -298,7 +298,7 @@ class ConnectomeEstimator(BaseEstimator):
             cohort.features.columns if cohort.features else (),
         )
         self._needs_phenotypes = True
-        self._check_order: Callable[[Sequence[Array]], None] | None = None
+        self._check_order: Callable[[Sequence[Array], bool], None] | None = None
         self.settings_ = settings
         self._had_phenotypes = len(people.table.columns) > 0
         return self
@@ -309,7 +309,7 @@ class ConnectomeEstimator(BaseEstimator):
         fitted: Fitted,
         classes: Sequence[Any] | None,
         schema: InputSchema,
-        check_order: Callable[[Sequence[Array]], None] | None = None,
+        check_order: Callable[[Sequence[Array], bool], None] | None = None,
         **parameters: Any,
     ) -> "ConnectomeClassifier | ConnectomeRegressor":
         """An estimator around a model that was trained elsewhere, such as a saved one.
@@ -347,16 +347,16 @@ class ConnectomeEstimator(BaseEstimator):
 
     def _scores(self, X: Any, phenotypes: pd.DataFrame | None) -> Array:
         check_is_fitted(self)
-        people = GivenData.of(X, phenotypes)
+        schema = self.schema_
+        people = GivenData.of(X, phenotypes, schema.precomputed)
         if len(people.table.columns) and not self._had_phenotypes:
             raise InputError("Give phenotypes to both fit and predict, or to neither.")
-        schema = self.schema_
         training = self.settings_.only(TrainingSettings)
         compute = compute_of(self._settings())
         with threadpool_limits(1):
             cohort = replace(people, atlases=_in_models_atlases(schema, people.atlases)).cohort()
             if self._check_order and any(each.unnamed for each in people.atlases.values()):
-                self._check_order(cohort.series)
+                self._check_order(cohort.series, cohort.precomputed)
             stated = _stated(schema, people.table, cohort.series, self._needs_phenotypes)
             series = [each.series for each in cohort.atlases]
             inputs = new_inputs(schema, series, stated, cohort.scans, training, compute)
@@ -500,7 +500,8 @@ def load_model(
     """Open a saved model, to score series that are in memory.
 
     The series must have been denoised as the model's were. `participant --model` checks that, and
-    flags people who are unlike the training cohort; this cannot.
+    flags people who are unlike the training cohort; this cannot. A model that was trained on
+    correlation matrices takes a (region, region) matrix for each person, and refuses series.
 
     Parameters
     ----------

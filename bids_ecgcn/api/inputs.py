@@ -22,11 +22,14 @@ from bids_ecgcn.connectivity.series import (
     looks_transposed,
     numbers,
     pool,
+    shared_columns,
 )
 from bids_ecgcn.core.data import Array, Atlas, AtlasSeries, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.evaluation.folds import independent_units
 from bids_ecgcn.inputs.phenotypes.columns import meaning
+from bids_ecgcn.inputs.readers.arrays import is_matrix
+from bids_ecgcn.inputs.readers.regional import correlations
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import CommonSettings
 
@@ -47,7 +50,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Everyone's (volume, region) series in one atlas."""
+    """Everyone's (volume, region) series in one atlas, or their correlation matrices."""
 
     values: list[Array]
     regions: tuple[str, ...]  # The data frames' columns, or else positions from 0
@@ -62,6 +65,20 @@ class Series:
             )
         values = list(map(_as_array, series))
         return cls(values, tuple(map(str, columns or range(values[0].shape[1]))))
+
+    @classmethod
+    def of_matrices(cls, matrices: Sequence[Any]) -> Self:
+        """Pearson's r, from any form of matrix that the participant level reads."""
+        given = list(map(numbers, matrices))
+        shapes = {each.shape for each in given}
+        if len(shapes) != 1 or not all(each.ndim == 2 and is_matrix(each) for each in given):
+            raise InputError(
+                "The model was trained on correlation matrices, and cannot score series. Give "
+                "everyone's (region, region) matrix, with the same regions."
+            )
+        columns = shared_columns(matrices)
+        values = [correlations(each, f"row {row}")[0] for row, each in enumerate(given)]
+        return cls(values, tuple(map(str, columns or range(len(values[0])))))
 
     @property
     def unnamed(self) -> bool:
@@ -85,10 +102,10 @@ class Series:
             )
 
 
-def by_atlas(X: Any) -> tuple[dict[str, Series], pd.DataFrame | None]:
+def by_atlas(X: Any, precomputed: bool = False) -> tuple[dict[str, Series], pd.DataFrame | None]:
     """The series, and if `X` is a data frame with a row per person, its other columns."""
     if not isinstance(X, pd.DataFrame):
-        return _of_people(X, UNNAMED_ATLAS), None
+        return _of_people(X, UNNAMED_ATLAS, precomputed), None
     holding = [name for name, cells in X.items() if len(cells) and _is_person(cells.iloc[0])]
     if not holding:
         raise InputError(
@@ -97,7 +114,7 @@ def by_atlas(X: Any) -> tuple[dict[str, Series], pd.DataFrame | None]:
         )
     atlases: dict[str, Series] = {}
     for name in holding:
-        atlases |= _of_people(X[name], str(name))
+        atlases |= _of_people(X[name], str(name), precomputed)
     return atlases, X.drop(columns=holding)
 
 
@@ -113,16 +130,17 @@ def _is_person(cell: Any) -> bool:
     return isinstance(cell, Mapping) or np.ndim(cell) == 2
 
 
-def _of_people(people: Any, name: str) -> dict[str, Series]:
+def _of_people(people: Any, name: str, precomputed: bool) -> dict[str, Series]:
     if not isinstance(people, Collection) or isinstance(people, Mapping):
         raise InputError(f"Expected a list of series, not a {type(people).__name__}.")
     rows = list(people)
+    read = Series.of_matrices if precomputed else Series.of
     if not any(isinstance(each, Mapping) for each in rows):
-        return {name: Series.of(rows)}
+        return {name: read(rows)}
     keys = {frozenset(each if isinstance(each, Mapping) else ()) for each in rows}
     if len(keys) > 1 or not rows[0]:
         raise InputError("Everyone must be a dict from the same atlases' names to their series.")
-    return {str(atlas): Series.of([each[atlas] for each in rows]) for atlas in rows[0]}
+    return {str(atlas): read([each[atlas] for each in rows]) for atlas in rows[0]}
 
 
 def _as_array(series: Any) -> Array:
@@ -136,10 +154,11 @@ class GivenData:
 
     atlases: Mapping[str, Series]
     table: pd.DataFrame  # With the caller's index; it has no columns if none were given
+    precomputed: bool = False  # Whether everyone has a correlation matrix in place of a series
 
     @classmethod
-    def of(cls, X: Any, phenotypes: pd.DataFrame | None) -> Self:
-        atlases, beside = by_atlas(X)
+    def of(cls, X: Any, phenotypes: pd.DataFrame | None, precomputed: bool = False) -> Self:
+        atlases, beside = by_atlas(X, precomputed)
         count = len(next(iter(atlases.values())).values)
         if phenotypes is None:
             phenotypes = pd.DataFrame(index=range(count)) if beside is None else beside
@@ -153,7 +172,7 @@ class GivenData:
         if ID in table.index.names and ID not in table:
             table[ID] = table.index.get_level_values(ID)
         table.attrs = {"source": "`phenotypes`"}
-        people = cls(atlases, table)
+        people = cls(atlases, table, precomputed)
         people.check_order(X, "series")
         return people
 
@@ -219,7 +238,9 @@ class GivenData:
                     f"{len(set(names))} different names."
                 )
         return tuple(
-            AtlasSeries(Atlas.of(name, each.regions), [pool([own]) for own in each.values])
+            AtlasSeries(
+                Atlas.of(name, each.regions), [pool([own], self.precomputed) for own in each.values]
+            )
             for name, each in self.atlases.items()
         )
 
@@ -229,7 +250,8 @@ class GivenData:
         if ID in self.table:
             shared.append(self.table[ID])
         table = self.table.set_axis(self.ids)
-        cohort = Cohort.from_arrays(self._pooled(), table, independent_units(len(self), shared))
+        people = independent_units(len(self), shared)
+        cohort = Cohort.from_arrays(self._pooled(), table, people, self.precomputed)
         return replace(cohort, features=own_measures(table, features)) if features else cohort
 
 

@@ -65,6 +65,9 @@ class _Variable:
     used: bool = True
     is_batch: bool = False  # Labels may be exchanged only among people who share its value
     is_diagnosis: bool = False
+    # Whether it describes the people, and not how their data were acquired. Unless such a variable
+    # is used, the results warn that age, sex, site and motion were not allowed for.
+    of_people: bool = False
     option: str = ""  # The option that names it
 
     @property
@@ -98,14 +101,15 @@ def find_confounds(
     used = [each for each in variables if each.used]
     # A variable may have several columns. The first one that is used gives its reason.
     reasons = pd.DataFrame(
-        [(each.name, each.used, each.reason) for each in [*used, *variables]],
-        columns=["column", "used", "reason"],
+        [(each.name, each.used, each.of_people, each.reason) for each in [*used, *variables]],
+        columns=["column", "used", "of_people", "reason"],
     )
     confounds = Confounds(
         target,
         _table(used, cohort.index),
         inputs.groups,
         diagnoses=tuple(each.name for each in used if each.is_diagnosis),
+        people_checked=any(each.of_people for each in used),
         batch=next((each.values for each in used if each.is_batch), None),
         reasons=reasons.drop_duplicates("column", ignore_index=True),
     )
@@ -135,6 +139,7 @@ def _known(
     """The variables that need no screening, because of their source or their name."""
     table = cohort.table
     unseen = dict(options)
+    of_scans = set(map(_key, [*cohort.recorded, *ACQUISITION, "session"]))
     found = dict(cohort.phenotypes.items())
     if "session" in cohort.recorded and meaning(target.column) != "session":
         found["session"] = cohort.recorded["session"]
@@ -147,18 +152,25 @@ def _known(
         else:
             reason = OF_ACQUISITION
         is_batch = name in ("site", "scanner", "session")
-        yield _Variable(values.rename(name), reason, is_batch=is_batch, option=option)
+        of_people = name in DEMOGRAPHICS or (bool(option) and _key(name) not in of_scans)
+        yield _Variable(
+            values.rename(name), reason, is_batch=is_batch, of_people=of_people, option=option
+        )
     yield from _coverage(cohort)
 
     for name, option in unseen.values():
         values = _named_column(table, name, categorical=name == settings.fold_column)
         reason = f"It is named by {option}."
-        yield _Variable(values, reason, is_batch=_has_few_values(values), option=option)
+        is_batch = _has_few_values(values)
+        of_people = _key(name) not in of_scans
+        yield _Variable(values, reason, is_batch=is_batch, of_people=of_people, option=option)
     seen = {*map(_key, found), *options}
     for name in of_model:
         if _key(name) not in seen and matching_columns(table, name):
             values = _named_column(table, name, categorical=False)
-            yield _Variable(values, "The saved model takes it.")
+            yield _Variable(
+                values, "The saved model takes it.", of_people=_key(name) not in of_scans
+            )
 
 
 def _named_column(table: pd.DataFrame, name: str, categorical: bool) -> pd.Series:
@@ -197,25 +209,25 @@ def _other_columns(
     table = cohort.table
     spoken_for = {target.column, "participant_id", *matching_columns(table, "session")}
     for each in known:
-        if each.name not in ACQUISITION and _key(each.name) not in named:
+        if each.of_people and _key(each.name) not in named:
             spoken_for.update(matching_columns(table, each.name))
     spoken_for.update(name for name in table if SCANNER_COLUMN.fullmatch(name_key(name)))
     features = set(map(name_key, cohort.features.columns if cohort.features else ()))
     is_known = {each.name for each in known}
     for name in table.columns.drop(list(spoken_for), errors="ignore"):
         values = _readable(table, name)
-        variable = _Variable(values)
+        variable = _Variable(values, of_people=True)
         if name_key(name) in features:
             yield variable.left_out("It is one of --features.")
             continue
         if isinstance(target, Number) and _is_diagnosis(values, target) and name not in is_known:
             reason = "It is the diagnosis, so the number is judged within each one."
-            yield _Variable(values, reason, is_batch=True, is_diagnosis=True)
+            yield _Variable(values, reason, is_batch=True, is_diagnosis=True, of_people=True)
             continue
         if name not in is_known and _key(name) not in named:
             yield variable
         if _could_be_codes(values) and meaning(name) is None:  # As when 20 sites are numbered
-            yield _Variable(values.astype("Int64").astype("str"))
+            yield _Variable(values.astype("Int64").astype("str"), of_people=True)
 
 
 def _readable(table: pd.DataFrame, name: str) -> pd.Series:

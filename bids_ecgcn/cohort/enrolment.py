@@ -92,7 +92,9 @@ def read_roster(
         scanned = [(person, session) for person in sessions for session in sessions[person]]
         visits = {visit.id: visit for visit in starmap(Visit, [*scanned, *by_visit.index])}
         table = _with_row_ids(by_visit)
-        outcomes = read(table, settings)
+        # Only those who are on disk decide what a row is.
+        on_disk = {*sessions, *(visit.id for visit in starmap(Visit, scanned))}
+        outcomes = read(table[table.index.isin(on_disk)], settings)
         known = outcomes.labels.dropna()
         if known.groupby(participants_of(known.index, visits)).nunique().max() > 1:
             log.info(
@@ -100,7 +102,7 @@ def read_roster(
                 "and a person's sessions share a fold.",
                 outcomes.column,
             )
-            return Roster(table, outcomes, sessions, visits)
+            return Roster(table, read(table, settings), sessions, visits)
     table = read_participants(input_dir, file, sessions, settings.key_columns)
     outcomes = read(table, settings)
     labelled = {person: own for person, own in sessions.items() if person in outcomes.values}
@@ -276,11 +278,17 @@ def _incomplete(
         reasons |= dict.fromkeys(unplaced, f"no {fold_values.name} in the participants table")
     selected = {f"sub-{label}" for label in settings.participant_label}
     participants = participants_of(table.index, roster.visits)
-    for row in set(table.index) - scanned:
+    unscanned = set(table.index) - scanned
+    for row in unscanned:
         asked = not selected or participants[row] in selected
         reasons[row] = "no participant outputs" if asked else "not selected"
+        if roster.sessions.get(participants[row]):
+            reasons[row] = "no usable run in this session"
     reasons |= dict.fromkeys(scanned - set(table.index), "not in the participants table")
-    reasons |= roster.outcomes.left_out
+    for row, reason in roster.outcomes.left_out.items():
+        # An outcome that goes with the session may be missing only because the scan is.
+        if not (roster.visits and row in unscanned and pd.isna(roster.outcomes.labels.get(row))):
+            reasons[row] = reason
     left_out = {row: LeftOut.of(reason) for row, reason in reasons.items()}
     for person, reason in outputs.left_out.items():
         left_out[person] = LeftOut(outputs.causes.get(person, reason), reason)

@@ -54,10 +54,13 @@ class InputSchema:
     regions: Mapping[str, Sequence[str]]  # By atlas, in the model's order
     encoder: PhenotypeEncoder
     features: Sequence[str] = ()  # The user's own measures
+    precomputed: bool = False  # Whether it takes correlation matrices in place of series
 
     @classmethod
     def of(cls, model: SavedModel) -> Self:
-        return cls(model.training.regions, model.parts.phenotypes, model.training.features)
+        training = model.training
+        precomputed = "input_matrix" in training.settings
+        return cls(training.regions, model.parts.phenotypes, training.features, precomputed)
 
     def stated(self, table: pd.DataFrame) -> pd.DataFrame:
         """What a table says of the model's phenotypes and own measures, and of motion."""

@@ -36,6 +36,11 @@ def check_series(series: Sequence[Array], columns: Columns = None) -> Columns:
         )
     if any(map(_is_symmetric, series)):
         raise InputError("Expected (volume, region) series, but got a symmetric matrix.")
+    return shared_columns(series, columns)
+
+
+def shared_columns(series: Sequence[Array], columns: Columns = None) -> Columns:
+    """The columns of any data frames among them, which must agree, and with `columns`."""
     found = {tuple(each.columns) for each in series if hasattr(each, "columns")}
     if len(found | {columns} - {None}) > 1:
         raise InputError("The data frames must have the same columns, in the same order.")

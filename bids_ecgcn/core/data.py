@@ -174,7 +174,9 @@ class AtlasSeries:
     """Everyone's series in one atlas."""
 
     atlas: Atlas
-    series: list[Array]  # Each subject's runs, pooled: (volume, region)
+    # Each row's runs as one (volume, region) array, with a row of NaN between two runs; or the mean
+    # of their precomputed matrices
+    series: list[Array]
 
     @cached_property
     def checksum(self) -> str:
@@ -234,7 +236,9 @@ class Cohort:
     features: Block | None = None  # The user's own measures
     precomputed: bool = False  # Whether everyone has a correlation matrix in place of a series
 
-    # Each row's runs in the first atlas. A single run shares its array with `series`.
+    # Each row's runs in the first atlas. To save memory, a row's only run holds the pooled array of
+    # `series`, which is centred and rescaled; several runs keep the units that they were read in.
+    # So compare no means or amplitudes between rows. If `precomputed`, each run holds a matrix.
     scans: Sequence[Sequence[Scan]] = ()
     # What the scans say of motion and acquisition, as (row, fact)
     recorded: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -257,13 +261,18 @@ class Cohort:
 
     @classmethod
     def from_arrays(
-        cls, atlases: tuple[AtlasSeries, ...], table: pd.DataFrame, people: Array
+        cls,
+        atlases: tuple[AtlasSeries, ...],
+        table: pd.DataFrame,
+        people: Array,
+        precomputed: bool = False,
     ) -> Self:
         """A cohort with one series for each row of `table`. Its phenotypes are not yet read."""
         return cls(
             atlases,
             pd.DataFrame(index=table.index),
-            scans=[[Scan({}, each)] for each in atlases[0].series],
+            precomputed=precomputed,
+            scans=[[Scan({}, each, precomputed=precomputed)] for each in atlases[0].series],
             recorded=pd.DataFrame(index=table.index),
             whole_table=table,
             people=people,

@@ -14,7 +14,9 @@ MISSING = "n/a"
 MINUS = "\N{MINUS SIGN}"
 SIGNIFICANT = 0.05
 MOST_DECIMALS = 7  # The tables hold no more
+# The variables that the app names itself. A user's column keeps its own spelling.
 VARIABLE_TITLES = {
+    **{name: name for name in ("age", "sex", "site", "protocol", "scanner")},
     "mean_fd": "mean FD",
     "repetition_time": "TR",
     "volumes": "usable volumes",
@@ -22,6 +24,7 @@ VARIABLE_TITLES = {
     "missing_regions": "missing regions",
     "missing_features": "missing features",
 }
+VARIABLE_UNITS = {"mean_fd": "mm", "repetition_time": "s"}
 
 
 def fixed(value: Any, digits: int = 2) -> str:
@@ -135,6 +138,15 @@ def joined(items: Iterable[Any], word: str = "and") -> str:
 def variable(name: str) -> str:
     """A phenotype's name in a sentence."""
     return VARIABLE_TITLES.get(name, name)
+
+
+def variable_heading(name: str) -> str:
+    """A phenotype's name in a table, with its unit."""
+    if name not in VARIABLE_TITLES:
+        return name
+    title = VARIABLE_TITLES[name]
+    unit = f" ({VARIABLE_UNITS[name]})" if name in VARIABLE_UNITS else ""
+    return title[0].upper() + title[1:] + unit
 
 
 def variables(names: Iterable[str]) -> str:

@@ -65,6 +65,7 @@ class Confounds:
     table: pd.DataFrame  # (subject, variable). A variable may have several columns of one name.
     groups: Array  # (subject,): those with one value are not independent
     diagnoses: tuple[str, ...] = ()  # The variables that a number is judged within
+    people_checked: bool = False  # Whether any describes the people, and not the acquisition
     batch: pd.Series | None = None  # Permutations exchange labels within its values
     reasons: pd.DataFrame = field(default_factory=pd.DataFrame)  # confounds.tsv
 

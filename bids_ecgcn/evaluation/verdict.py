@@ -55,6 +55,7 @@ class Verdict:
     p_permutation: float
     over_demographics: Lead  # NaN where no such baseline applies
     over_features: Lead | None  # None without --features
+    people_checked: bool  # Whether any confound describes the people, and not the acquisition
     may_be_training: bool = False  # Not shown, only because these may be the people of training
 
     @property
@@ -105,6 +106,7 @@ def judge(
         null.p if null else np.nan,
         lead_over(demographics),
         lead_over(features) if features else None,
+        confounds.people_checked,
     )
 
 
@@ -119,7 +121,17 @@ def judge_fixed(
     finding = _finding(headline, adjusted, confounds)
     alike_in = tuple(confounds.names)
     culprits = tuple(confounds.culprits)
-    verdict = Verdict(finding, alike_in, culprits, headline, adjusted, np.nan, Lead(), None)
+    verdict = Verdict(
+        finding,
+        alike_in,
+        culprits,
+        headline,
+        adjusted,
+        np.nan,
+        Lead(),
+        None,
+        confounds.people_checked,
+    )
     if verdict.shown and too_good:
         return replace(verdict, finding=Finding.NOT_SHOWN, may_be_training=True)
     return verdict

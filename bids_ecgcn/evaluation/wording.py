@@ -4,7 +4,7 @@ The pages repeat them. Sentences that only a page needs are in `report`.
 """
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,11 @@ from bids_ecgcn.core.formats import RoundedEstimate, fixed, p_equals
 from bids_ecgcn.core.target import Number, Target
 from bids_ecgcn.evaluation.metrics import LEVEL
 from bids_ecgcn.evaluation.verdict import Finding, Verdict
-from bids_ecgcn.models.baselines import ACQUISITION
 
 UNCHECKED = "Confounds were not checked: not even age, sex, site or motion is allowed for."
 ONLY_ACQUISITION = (
     "Other confounds were not checked: age, sex, site and motion are not allowed for."
 )
-
-
-def people_checked(confounds: Collection[str]) -> bool:
-    """Whether anything is allowed for beyond what the scans record of themselves."""
-    return any(name not in (*ACQUISITION, "session", "missing_features") for name in confounds)
 
 
 def allowed_for(reasons: pd.DataFrame) -> list[str]:
@@ -39,7 +33,7 @@ def allowed_for(reasons: pd.DataFrame) -> list[str]:
             why = str(reason)[0].lower() + str(reason)[1:].removesuffix(".")
             each = "each: " if len(names) > 1 else ""
             sentences.append(f"{verb}: {formats.variables(names)} ({each}{why}).")
-    if not people_checked(used["column"].tolist()):
+    if not used["of_people"].any():
         sentences.append(ONLY_ACQUISITION if len(used) else UNCHECKED)
     return sentences
 
@@ -153,7 +147,7 @@ def _statement_on_scores(verdict: Verdict, target: Target) -> str:
         f"The {metric} is above chance, and is {adjusted} among people who are alike in "
         f"{alike_in} ({p})."
     )
-    return said if people_checked(verdict.alike_in) else f"{said} {ONLY_ACQUISITION}"
+    return said if verdict.people_checked else f"{said} {ONLY_ACQUISITION}"
 
 
 def _in_subgroup(row: Any) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.bids.names import ACQUISITION, written_entities
+from bids_ecgcn.inputs.bids.names import RUN_ENTITIES, written_entities
 from bids_ecgcn.inputs.sources import read_sidecars
 
 Processing = dict[str, str]  # What is stated, by entity or sidecar key
@@ -30,7 +30,7 @@ SCANNER_FIELDS = (
 SAMPLING = "sampling"  # From a surface or a volume
 # These name the scan, its grid or its regions. `desc` is among a run's recorded settings.
 _PLAIN_ENTITIES = (
-    *(*ACQUISITION, "part", "echo", "chunk", "space", "cohort", "res", "den", "hemi"),
+    *(*RUN_ENTITIES, "part", "echo", "chunk", "space", "cohort", "res", "den", "hemi"),
     *("atlas", "seg", "scale", "stat", "desc"),
 )
 # Keys are matched as lower-case words. These name a step, or the software that took it.

@@ -28,6 +28,7 @@ from bids_ecgcn.models.selection import LassoSelection, OnSelection
 
 P_THRESHOLD = 0.01
 
+# The phenotypes that describe the scans. The demographics baseline takes them too.
 ACQUISITION = ("repetition_time", "volumes", "runs", "missing_regions", "protocol", "scanner")
 NOTHING_KNOWN = "Nothing but the imaging is known or varies, so everyone got the training mean."
 

@@ -17,7 +17,8 @@ from bids_ecgcn.core.formats import SIGNIFICANT, RoundedEstimate, count, fixed, 
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.adaptation import FEWEST
 from bids_ecgcn.evaluation.verdict import Finding
-from bids_ecgcn.evaluation.wording import allowed_for, people_checked, way_out
+from bids_ecgcn.evaluation.wording import allowed_for, way_out
+from bids_ecgcn.models.adjustment import DEMOGRAPHICS
 from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, site_sizes
 
@@ -82,7 +83,7 @@ class NewSites:
 def answer_section(results: OutcomeResults, cards: Sequence[Card]) -> Answer:
     """`cards` follow that of the verdict."""
     reasons = results.optional("confounds")  # Release 0.2.0 wrote none
-    confounds = allowed_for(reasons) if "reason" in reasons else []
+    confounds = allowed_for(reasons) if "of_people" in reasons else []
     if results.record.confounded_by:
         confounds.append(way_out(results.record.confounded_by))
     return Answer(
@@ -209,9 +210,17 @@ def _verdict_card(results: OutcomeResults) -> Card:
     if permuted:
         detail += f" {permuted.sentence}"
     finding = Finding(results.verdict["verdict"])
-    if finding is Finding.SHOWN and not people_checked(results.record.confounds):
+    if finding is Finding.SHOWN and not _people_checked(results):
         return Card("Beyond chance?", "Shown, but confounds were not checked", detail, "unclear")
     return Card("Beyond chance and confounds?", finding.capitalize(), detail, _TONES[finding])
+
+
+def _people_checked(results: OutcomeResults) -> bool:
+    """Whether anything is allowed for beyond the acquisition."""
+    reasons = results.optional("confounds")
+    if "of_people" not in reasons:  # Release 0.2.0 wrote no such table
+        return any(name in DEMOGRAPHICS for name in results.record.confounds)
+    return bool((reasons["used"] & reasons["of_people"]).any())
 
 
 def _leaning(results: OutcomeResults, site: Mapping[Any, Any]) -> str:

@@ -20,18 +20,6 @@ from bids_ecgcn.report.results import OutcomeResults, PredictionResults, Written
 
 MAX_LEVELS = 8  # Of a variable in Table 1; more go into a table of their own
 INDENT = "    "  # Before the levels of a variable
-_VARIABLE_TITLES = {
-    "age": "Age",
-    "sex": "Sex",
-    "site": "Site",
-    "mean_fd": "Mean FD (mm)",
-    "repetition_time": "TR (s)",
-    "volumes": "Usable volumes",
-    "runs": "Runs",
-    "missing_regions": "Missing regions",
-    "protocol": "Protocol",
-    "scanner": "Scanner",
-}
 # A test that has no symbol here is printed by its name.
 _SYMBOLS = {
     "Student's t": "t",
@@ -126,7 +114,7 @@ def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -
     """
     records = tests.to_dict("records")
     is_variable = tests["level"].isna()
-    names = tests["variable"].replace(_VARIABLE_TITLES)
+    names = tests["variable"].map(formats.variable_heading)
     names = names.where(is_variable, INDENT + tests["level"].astype("str"))
     rows = pd.DataFrame([_test_cells(row) for row in records], tests.index)
     columns = [Column("name", "Variable", style="pre")]

@@ -397,11 +397,9 @@ def withdraw_prediction(folder: Path) -> bool:
     """Remove all that an earlier model made of a subject. Returns whether they had a score."""
     paths = _model_files(folder)
     receipt = _prediction_receipt(folder)
+    recorded = _read(receipt)  # Without one, any file may have been edited, and so is copied.
     for path in paths:
-        if receipt.exists():
-            Manifest(path.parent, read_json(receipt)).remove(path)
-        else:  # Nothing can show an edit.
-            path.unlink(missing_ok=True)
+        Manifest(path.parent, recorded).remove(path)
     receipt.unlink(missing_ok=True)
     scored = folder / f"{folder.name}_prediction.tsv" in paths
     if scored:  # The page shows the score.

@@ -19,7 +19,7 @@ from bids_ecgcn.inputs.atlases.tables import (
     assign_files,
 )
 from bids_ecgcn.inputs.bids.names import (
-    ACQUISITION,
+    RUN_ENTITIES,
     Selection,
     check_filter,
     check_labels,
@@ -227,7 +227,7 @@ def _selected(
 
     if runs:
         check_labels(settings, runs)
-        check_filter(settings.bids_filter_file, everyones_runs(), ACQUISITION)
+        check_filter(settings.bids_filter_file, everyones_runs(), RUN_ENTITIES)
     tasks = selection.tasks([run.get("task", "") for run in runs if selection.takes(run)])
     return {
         subject: [

@@ -51,7 +51,9 @@ def taking_tables(tags):
 @pytest.mark.filterwarnings("ignore::bids_ecgcn.AnalysisWarning")  # Equal rows are copies of a scan
 def test_scikit_learns_checks(estimator, monkeypatch):
     for module in (connectivity, inputs):
-        monkeypatch.setattr(module, "by_atlas", lambda X: by_atlas(list(as_series(X))))
+        monkeypatch.setattr(
+            module, "by_atlas", lambda X, *more: by_atlas(list(as_series(X)), *more)
+        )
     for module in (connectivity, estimators):
         monkeypatch.setattr(module, "taking_series", taking_tables)
     skipped = {name for names in NOT_APPLICABLE.values() for name in names}

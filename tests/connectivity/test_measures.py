@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,10 +13,16 @@ from statsmodels.tsa.stattools import grangercausalitytests
 from bids_ecgcn import Connectivity, granger, partial, pearson
 from bids_ecgcn.connectivity import tangent
 from bids_ecgcn.connectivity.correlation import Correlations
+from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Edges
 from bids_ecgcn.models.registry import model_named
 from tests.cohorts import SOURCE, TARGET, inputs_of, planted
+
+
+@pytest.mark.parametrize("key", MEASURES)
+def test_a_measures_key_fits_in_a_file_name_and_a_models_name(key):
+    assert re.fullmatch("[a-z0-9]+", key), "Use lower-case letters and digits only."
 
 
 def test_pearson_is_not_shrunk():

@@ -7,6 +7,7 @@ import pytest
 from benchmarks import nulls
 from benchmarks.timing import shared_tool
 from bids_ecgcn import GroupSettings, InputError, cross_validate
+from bids_ecgcn.cohort import confounds
 from tests.studies import Study, brains, ids
 
 COUNT = 100
@@ -226,6 +227,38 @@ def test_a_table_of_diagnoses_alone_says_that_confounds_were_not_checked(new_stu
     page = (study.tree.out / "group_main.html").read_text()
     assert "Shown, but confounds were not checked" in page
     assert "Beyond chance and confounds" not in page
+
+
+def test_a_new_confound_from_the_scans_is_no_check_of_the_people(monkeypatch):
+    def spikes(cohort):
+        values = pd.Series(np.arange(len(cohort)) % 5, cohort.index, float, "spikes")
+        yield confounds._Variable(values, "It is worked out from the scans.")
+
+    monkeypatch.setattr(confounds, "_coverage", spikes)
+    series = scans(0.6 * ILL)[:40]
+    for more, warned in (({}, True), ({"age": np.arange(40.0) + 20}, False)):
+        results = analyse(series, {"group": GROUP[:40]} | more, label_column="group")
+        assert "spikes" in used(results) and verdict(results) == "shown"
+        assert ("not checked" in results.verdicts.loc[0, "statement"]) == warned
+
+
+def test_listed_sessions_without_outputs_are_accounted_for(new_study, capsys):
+    rows = []
+    for visit, group in enumerate(("control", "patient"), 1):
+        for name, series in zip(ids(13), scans([0.5 * visit] * 13, visit), strict=True):
+            rows.append((name, f"ses-{visit}", group))
+            if name != "sub-012" and (name, visit) != ("sub-011", 2):
+                new_study.add(f"{name}_ses-{visit}", series)
+    rows.append(("sub-000", "ses-interview", "control"))  # Nobody was scanned then
+    table = pd.DataFrame(rows, columns=["participant_id", "session_id", "group"])
+    new_study.extract().describe(**table).verdict()
+    left_out = new_study.read("cohort").query("not included")
+    assert left_out[["participant_id", "session_id", "label", "reason"]].to_numpy().tolist() == [
+        ["sub-011", "ses-2", "patient", "no usable run in this session"],
+        ["sub-012", "ses-1", "control", "no participant outputs"],
+        ["sub-012", "ses-2", "patient", "no participant outputs"],
+    ]
+    assert "3 left out" in capsys.readouterr().err
 
 
 def test_session_names_that_mark_a_batch_are_a_confound(new_study):

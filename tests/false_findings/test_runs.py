@@ -184,6 +184,17 @@ def test_an_edited_prediction_is_kept_and_no_longer_counts(tree, model):
     assert [each.read_text() for each in tree.out.rglob("*.yours-*")] == ["my notes"]
 
 
+def test_an_edited_prediction_without_a_receipt_is_kept(tree, model):
+    tree.add_series("sub-01_task-rest_atlas-Test", planted(1)[0][0], [f"r{n}" for n in range(8)])
+    tree.run(model=model)
+    (tree.out / "sub-01/.sub-01_prediction.json").unlink()
+    path = tree.out / "sub-01/sub-01_prediction.tsv"
+    path.write_text("my notes")
+    tree.run(model=model)
+    assert "score" in path.read_text()
+    assert [each.read_text() for each in tree.out.rglob("*prediction.yours-*.tsv")] == ["my notes"]
+
+
 def test_a_score_outlives_an_added_atlas_and_takes_only_the_models(tree, model):
     tree.add_series("sub-01_task-rest_atlas-Test", planted(1)[0][0], [f"r{n}" for n in range(8)])
     tree.run(model=model)

@@ -54,6 +54,8 @@ def test_each_visit_has_its_own_values_and_its_persons(tmp_path, write):
     write("id,sex,age;1,F,69;2,M,59;3,M,50")
     write(CONVERTER + ";4,M00,CN,40", "phenotype/visits.tsv")
     table = read_visits(tmp_path, None, BOTH | {"sub-04": {"M00"}})
+    assert table.index[-1] == ("sub-3", "")  # In the table, and never scanned
+    table = table[:-1]
     assert table.index.tolist() == [(p, s) for p in BOTH for s in ("M00", "M24")]
     assert column(table, "session").tolist() == ["M00", "M24"] * 2
     assert column(table, "group").tolist() == ["CN", "AD", "CN", "CN"]

@@ -6,6 +6,7 @@ import pytest
 import scipy.linalg
 from numpy.testing import assert_allclose
 
+from bids_ecgcn import load_model
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.connectivity.views import matrix_log
@@ -154,6 +155,12 @@ def test_a_study_of_matrices(tmp_path, cli, capsys):
     assert not new.run(pattern=PATTERN, model=results / "model").failed
     scores = [pd.read_csv(p, sep="\t")["score"][0] for p in sorted(new.out.rglob("*diction.tsv"))]
     assert scores[0] < 0.5 < scores[1]
+    loaded = load_model(results / "model")
+    fisher_z = np.arctanh(matrix(99, 2) * ~EYE)
+    assert_allclose(loaded.predict_proba([matrix(99), fisher_z])[:, 1], scores, atol=1e-4)
+    for volumes in (60, 16):
+        with pytest.raises(InputError, match="trained on correlation matrices"):
+            loaded.predict([series(99)[:volumes]])
     np.savetxt(new.root / "a.txt", series(99))
     with pytest.raises(InputError, match="trained on correlation matrices"):
         new.run(pattern=PATTERN, model=results / "model")

@@ -20,7 +20,7 @@ from bids_ecgcn.settings import CommonSettings
 # The entities that pybids lacks. A copy goes into every output folder, for users' queries.
 PYBIDS_CONFIG = Path(__file__).with_name("pybids.json")
 # These name an acquisition. All others name one version of its data.
-ACQUISITION = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run")
+RUN_ENTITIES = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run")
 
 _NUMBERED = ("run", "echo", "res")
 _NOT_ENTITIES = ("datatype", "suffix", "extension")
@@ -45,7 +45,7 @@ class BidsFile:
     @property
     def source(self) -> dict[str, str]:
         """The entities that outputs inherit."""
-        return {key: self.entities[key] for key in (*ACQUISITION, "part") if key in self.entities}
+        return {key: self.entities[key] for key in (*RUN_ENTITIES, "part") if key in self.entities}
 
     @property
     def desc(self) -> str | None:
@@ -90,7 +90,7 @@ def acquisition(entities: Mapping[str, str]) -> tuple[str, ...]:
     """The key that all files of one run share. Some fMRIPreps write `run-01` as `run-1`."""
     return tuple(
         entities[key].zfill(9) if key == "run" and key in entities else entities.get(key, "")
-        for key in ACQUISITION
+        for key in RUN_ENTITIES
     )
 
 
@@ -125,12 +125,12 @@ class Selection:
 
     def takes(self, entities: Mapping[str, str]) -> bool:
         """Whether a run is asked for, whichever of its files is read."""
-        return self.allows(entities, ACQUISITION)
+        return self.allows(entities, RUN_ENTITIES)
 
     @property
     def of_files(self) -> list[str]:
         """The conditions that choose among one run's files, as text."""
-        return [f"{key} {values}" for key, values in self.conditions if key not in ACQUISITION]
+        return [f"{key} {values}" for key, values in self.conditions if key not in RUN_ENTITIES]
 
     def names_several(self, key: str) -> bool:
         """Whether the user has spelt out more than one value, as a wildcard does not."""

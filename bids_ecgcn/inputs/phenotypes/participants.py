@@ -132,12 +132,12 @@ def read_visits(
     scanned: Scanned,
     named: KeyColumns = USUAL_NAMES,
 ) -> pd.DataFrame:
-    """Like `read_participants`, with a row per scanned (`sub-X`, session label).
+    """Like `read_participants`, with a row per (`sub-X`, session label), scanned or not.
 
+    A visit without a scan has a row if a table lists it, and others were scanned in that session.
     The column `session_id` holds the label too. A person without sessions has the label "".
     """
-    visits = _gather(input_dir, participants_file, scanned, named)
-    visits = visits[visits.index.isin(list(scanned), level=ID)]
+    visits = _gather(input_dir, participants_file, scanned, named, unscanned_visits=True)
     visits = visits.drop(columns=[name for name in visits if meaning(str(name)) == "session"])
     labels = visits.index.get_level_values(1)
     return visits.assign(**{SESSION: labels.where(labels != NO_SESSION)})
@@ -193,7 +193,11 @@ def match_ids(table: pd.DataFrame, on_disk: Iterable[str]) -> pd.DataFrame:
 
 
 def _gather(
-    input_dir: Path, participants_file: Path | None, scanned: Scanned, named: KeyColumns
+    input_dir: Path,
+    participants_file: Path | None,
+    scanned: Scanned,
+    named: KeyColumns,
+    unscanned_visits: bool = False,
 ) -> pd.DataFrame:
     """A row per (person, session) of everyone who is in, whether scanned or not."""
     roots = table_roots(input_dir)
@@ -207,7 +211,8 @@ def _gather(
     main = tables[0] if paths else None
     listed = [table.rows.index for table in ([main] if main else tables)]
     people = sorted(set().union(*listed) if tables else scanned)
-    scans = _scan_index(people, scanned).set_names([ID, "session"])
+    visits = _with_listed_visits(scanned, tables) if unscanned_visits else scanned
+    scans = _scan_index(people, visits).set_names([ID, "session"])
     sessions = set().union(*scanned.values())
     if any(table.visit_column for table in tables):
         sessions |= {path.name[4:] for root in roots for path in root.glob("sub-*/ses-*/")}
@@ -217,12 +222,32 @@ def _gather(
             versions.setdefault(str(name), {})[table] = values
     columns = {name: _merged_column(name, own, main, scanned) for name, own in versions.items()}
     merged = pd.DataFrame(columns, scans)
+    if unscanned_visits:  # They are only accounted for, so a conflict there must stop nothing.
+        unscanned = ~scans.isin(_scan_index(scanned, scanned))
+        for name in merged.columns[merged.dtypes == "object"]:
+            conflicts = scans.isin(conflicts_in(merged[name]).index)
+            merged[name] = merged[name].mask(unscanned & conflicts)
     own = [tuple(table.rows.columns) for table in tables[: len(paths)]]
     merged.attrs = {
         "source": tables[0].source if len(tables) == 1 else "The phenotypes",
         "own": next(filter(None, own), ()),
     }
     return merged
+
+
+def _with_listed_visits(scanned: Scanned, tables: list[PeopleTable]) -> Scanned:
+    """Add each visit that a table lists, in a session that is used for anyone."""
+    used = set().union(*scanned.values())
+    visits = {person: set(own) for person, own in scanned.items()}
+    for table in tables:
+        if table.visit_column is None:
+            continue
+        labels = table.rows[table.visit_column].map(lambda text: _folder(text, used), "ignore")
+        for person, session in labels[labels.isin(used)].items():
+            # Someone on disk who has no usable session is left out once, as a person.
+            if person not in scanned or scanned[str(person)]:
+                visits.setdefault(str(person), set()).add(session)
+    return visits
 
 
 def _side_tables(
