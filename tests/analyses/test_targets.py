@@ -209,7 +209,10 @@ def test_a_label_within_a_person(new_study):
             series = brains(1, 150, 8, seed=5)[0] if name == "sub-019" else series
             new_study.add(f"{name}_ses-{state}", series)
     study = new_study.extract()
+    (study.tree.root / "participants.tsv").write_text("\n".join(["participant_id", *ids(21)]))
     verdict = study.verdict("--label-column", "session", "--case", "closed", "--permutations", 19)
+    reasons = study.read("cohort").set_index("participant_id")["reason"]
+    assert reasons["sub-020"] == "no participant outputs"
     assert (verdict["verdict"], verdict["p_permutation"]) == ("shown", 0.05)
     rows = study.read("predictions")
     assert len(rows) == 38 and (rows.groupby("participant_id")["fold"].nunique() == 1).all()

@@ -58,7 +58,9 @@ def test_finished_series_are_kept_and_scored_again(stored):
     files, scores = run_files(out), tables(out, "*/*_prediction.tsv")["score"]
     settings = ParticipantSettings(model=stored / "model", nprocs=1)
     assert run_participant(stored / "series/in", out, settings).reused == 8
-    assert run_files(out).keys() == files.keys()
+    # Release 0.1.0 kept no checksum of a model's files, so they are copied in case of an edit.
+    added = [content for path, content in run_files(out).items() if path not in files]
+    assert sorted(added) == sorted(files[path] for path in files if "groupsem" in path.name)
     assert all(path.read_bytes() == files[path] for path in files if "groupsem" not in path.name)
     np.testing.assert_allclose(tables(out, "*/*_prediction.tsv")["score"], scores, atol=1e-5)
     assert f"{scores.iloc[0]:.2f}" in (out / "sub-000.html").read_text()
