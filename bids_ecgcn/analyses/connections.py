@@ -12,10 +12,11 @@ from scipy import stats
 
 from bids_ecgcn.analyses.study import Study
 from bids_ecgcn.cohort.enrolment import within_people
-from bids_ecgcn.core.data import Array, Block
+from bids_ecgcn.core.data import Array, Block, Cohort
 from bids_ecgcn.core.pieces import column_pieces, empty_table, pieces
 from bids_ecgcn.core.target import Number, SeveralGroups, Target
 from bids_ecgcn.evaluation import explanation
+from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.direction import FDR
 from bids_ecgcn.evaluation.edge_model import (
@@ -40,20 +41,31 @@ log = logging.getLogger(__name__)
 
 
 def design_of(study: Study) -> Design:
-    """The outcome given the study's confounds, and given the person where visits are compared."""
-    inputs = study.inputs
-    target = study.target
-    covariates = study.confounds.covariates
-    if within_people(target, study.cohort.people):
-        people = pd.Series(study.cohort.people, covariates.index).astype(str)
+    return design_given(study.confounds, study.cohort)
+
+
+def design_given(confounds: Confounds, cohort: Cohort) -> Design:
+    """The outcome given the confounds, and given the person where visits are compared."""
+    target = confounds.target
+    covariates = confounds.covariates
+    if within_people(target, cohort.people):
+        people = pd.Series(cohort.people, covariates.index).astype(str)
         covariates = pd.concat([covariates, people], axis=1)
     tested = indicators(target.values) if isinstance(target, SeveralGroups) else target.values
-    return Design.of(tested, covariates, inputs.groups)
+    return Design.of(tested, covariates, cohort.families)
 
 
 def for_testing(kind: str, values: Array) -> Array:
     """A block's values on the scale that is tested: correlations become Fisher's z."""
     return fisher_z(values) if kind == "pearson" else values
+
+
+def tested_values(block: Block) -> Array:
+    """`for_testing` of a whole block, which may be too large for a second copy in memory."""
+    values = empty_table(*block.values.shape)
+    for rows in pieces(*values.shape):
+        values[rows] = for_testing(block.kind, block.values[rows])
+    return values
 
 
 def difference_tables(study: Study) -> dict[str, pd.DataFrame]:
@@ -63,9 +75,7 @@ def difference_tables(study: Study) -> dict[str, pd.DataFrame]:
     parts = defaultdict(list, extreme_outcomes=[_extreme_outcomes(study)])
     for measure in ["pearson", "ec"] if study.uses_ec else ["pearson"]:
         block = inputs.block(measure)
-        values = empty_table(*block.values.shape)
-        for rows in pieces(*values.shape):
-            values[rows] = for_testing(measure, block.values[rows])
+        values = tested_values(block)
         found = find_differences(
             values, block.edges, design_of(study), networks, seed=study.seed, compute=inputs.compute
         )

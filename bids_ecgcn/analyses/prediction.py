@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn import __version__
+from bids_ecgcn.analyses.baselines import baselines_of
 from bids_ecgcn.analyses.denoising import compare_strategies
 from bids_ecgcn.analyses.findings import findings_of
 from bids_ecgcn.analyses.robustness import Robustness, strategies
@@ -232,7 +233,8 @@ def _save_final_model(
         about["Reason"] = f"A model of under {MIN_MEMBERS} people would describe each of them."
     else:
         parts = _trained_on_everyone(model, study)
-    write_model(folder / FOLDER, about, parts, findings)
+    baselines = baselines_of(study).state() if parts else None
+    write_model(folder / FOLDER, about, parts, findings, baselines)
 
 
 def _trained_on_everyone(model: Plus, study: Study) -> ModelParts:

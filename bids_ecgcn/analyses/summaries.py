@@ -37,7 +37,7 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings, post_hoc_power: b
     ids = np.array(study.cohort.ids, object)
 
     def by_model(table: Callable[[Evaluation], pd.DataFrame]) -> pd.DataFrame:
-        return _stacked({evaluation.name: table(evaluation) for evaluation in evaluations})
+        return stacked({evaluation.name: table(evaluation) for evaluation in evaluations})
 
     tables = {
         "cohort": ledger(study.cohort, target),
@@ -53,7 +53,7 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings, post_hoc_power: b
         "metrics": by_model(
             lambda each: metric_table(each.estimates, each.pooled, target, each.inference)
         ),
-        "subgroups": _stacked({evaluations[0].name: _subgroups(evaluations[0], inputs)}),
+        "subgroups": stacked({evaluations[0].name: _subgroups(evaluations[0], inputs)}),
         "folds": by_model(_folds),
         "timing": by_model(_timing),
         "training": by_model(_training),
@@ -71,9 +71,9 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings, post_hoc_power: b
         tables["sites"] = by_model(lambda each: by_site(each.subject_scores, target, sites))
     if evaluations[0].adapted:
         changes = changes_by_fold(analysis.unadapted[evaluations[0].name], evaluations[0])
-        tables["adaptation"] = _stacked({evaluations[0].name: changes})
+        tables["adaptation"] = stacked({evaluations[0].name: changes})
     if analysis.nulls:
-        tables["permutations"] = _stacked(
+        tables["permutations"] = stacked(
             {name: _permutations(null, target) for name, null in analysis.nulls.items()}
         )
     return {name: table for name, table in tables.items() if len(table) or name in _ALWAYS}
@@ -115,7 +115,7 @@ def _ablations(analysis: Analysis) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+def stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """One table from each model's, with the model's name as the first column."""
     filled = {name: table for name, table in tables.items() if len(table)} or tables
     return pd.concat(filled, names=["model"]).reset_index(level="model").reset_index(drop=True)
@@ -236,7 +236,7 @@ def _relevance(analysis: Analysis, settings: RelevanceSettings) -> Tables:
             for name, table in explainer.tables(analysis.study.seed).items():
                 by_file.setdefault(name, {})[each.name] = table
     columns = ["model", "source", "target", "relevance", "discriminant", "selection_frequency"]
-    tables = {name: _stacked(each) for name, each in by_file.items()}
+    tables = {name: stacked(each) for name, each in by_file.items()}
     return {"relevance": pd.DataFrame(columns=[*columns, "pattern"])} | tables
 
 

@@ -1,11 +1,13 @@
 """`group --model`: external validation of a saved model on a new cohort (TRIPOD type 4).
 
 The people of training and their relatives are left out first. Everyone else is scored on their own,
-and those with an outcome are then used to test the scores. Nothing is trained.
+and those with an outcome are then used to test the scores, to compare them with the saved
+baselines, and to replicate the discovery cohort's findings (`replication`). Nothing is trained.
 """
 
 import logging
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +16,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.analyses.connections import design_given
+from bids_ecgcn.analyses.replication import Replication
 from bids_ecgcn.analyses.study import announce_performance, announce_verdict, model_inputs, prepare
-from bids_ecgcn.analyses.summaries import Tables, metric_table, verdict_row
+from bids_ecgcn.analyses.summaries import Tables, metric_table, stacked, verdict_row
 from bids_ecgcn.cohort.confounds import DesignSettings, find_confounds
 from bids_ecgcn.cohort.enrolment import (
     EnrolmentSettings,
@@ -53,14 +57,22 @@ from bids_ecgcn.cohort.scoring import (
     positions,
 )
 from bids_ecgcn.connectivity.measures import Connectomes
-from bids_ecgcn.core.data import Array, Cohort, take_regions
+from bids_ecgcn.core.data import Array, AtlasSeries, Cohort, take_regions
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Groups, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.evaluation.adaptation import Adaptation, change
+from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.evaluation.metrics import calibration, calibration_slope, estimates
 from bids_ecgcn.evaluation.subgroups import by_site, subgroups
 from bids_ecgcn.evaluation.table_one import table_one
-from bids_ecgcn.evaluation.verdict import Lead, Verdict, judge_fixed
+from bids_ecgcn.evaluation.verdict import (
+    Finding,
+    Lead,
+    Verdict,
+    comparison_table,
+    judge_fixed,
+    lead_fixed,
+)
 from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
@@ -69,13 +81,15 @@ from bids_ecgcn.models.baselines import ACQUISITION, DEMOGRAPHICS
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import TrainingSettings
+from bids_ecgcn.store.baselines import Baselines
 from bids_ecgcn.store.group import check_same_question, staged, write_settings
-from bids_ecgcn.store.record import ValidationRecord
+from bids_ecgcn.store.record import DiscoveryRecord, ValidationRecord
 from bids_ecgcn.store.saved_model import SavedModel, read_model
 from bids_ecgcn.store.schema import write_result
 
 ONE_SITE = "all"  # The site of a cohort whose table names none
 COMPARED = (*DEMOGRAPHICS, *ACQUISITION)  # Between the new cohort and that of training
+SCORED_AT_ONCE = 32  # By the baselines
 
 log = logging.getLogger(__name__)
 
@@ -116,6 +130,33 @@ class Scores:
         adapted = np.zeros(len(scores), bool)
         return cls(cohort.index, values, values, list(flags), adapted, np.array(pairs))
 
+    def of_baselines(self, model: SavedModel, cohort: Cohort, compute: Compute) -> dict[str, Self]:
+        """The same rows, as each of the model's saved baselines scores them."""
+        saved = Baselines.from_state(model.baselines) if model.baselines else None
+        if not saved or not saved.fitted:
+            return {}
+        encoder = replace(saved.phenotypes, other_data_set=model.parts.phenotypes.other_data_set)
+        schema = replace(InputSchema.of(model), encoder=encoder)
+        try:
+            stated = schema.stated(cohort.table)
+        except InputError as error:  # The model itself does not need that column.
+            log.warning("The saved baselines are not scored. %s", error)
+            return {}
+        atlases = _models_atlases(model, cohort)
+
+        def score(start: int) -> list[Array]:
+            rows = slice(start, start + SCORED_AT_ONCE)
+            series = [
+                [take_regions(each, order, cohort.precomputed) for each in everyone[rows]]
+                for everyone, order in atlases
+            ]
+            people = new_inputs(schema, series, stated.iloc[rows], cohort.scans[rows])
+            return [fitted.predict(people) for fitted in saved.fitted.values()]
+
+        found = compute.map(score, range(0, len(cohort), SCORED_AT_ONCE), "Scoring the baselines")
+        scores = zip(saved.fitted, map(np.concat, zip(*found, strict=True)), strict=True)
+        return {name: replace(self, unadapted=own, values=own) for name, own in scores}
+
     def __getitem__(self, ids: pd.Index) -> Self:
         rows = self.ids.get_indexer(ids)
         flags = [self.flags[row] for row in rows]
@@ -155,6 +196,7 @@ class Validation:
     target: Target  # Of `tested`
     inputs: Inputs  # Of `tested`, for the screening of confounds
     scores: Scores  # Of `scored`
+    baselines: Mapping[str, Scores]  # Likewise, by name. Empty if nothing can be tested.
     recalled: bool = False  # Whether the model seems to know some of `tested` from training
 
     @classmethod
@@ -203,6 +245,7 @@ class Validation:
             target,
             inputs,
             scores,
+            scores.of_baselines(model, cohort, compute) if is_testable(cohort, outcomes) else {},
             recalled,
         )
 
@@ -271,8 +314,12 @@ class Validation:
         families[ids.get_indexer(analysed)] = self.tested.families
         new_sites = self.sites.mask(self.at_known_site)
         labels = self.truth.to_numpy()
-        scores = self.scores.adapted_to(new_sites, labels, families, self.model, adaptation)
-        return replace(self, scores=scores)
+
+        def adapt(scores: Scores) -> Scores:
+            return scores.adapted_to(new_sites, labels, families, self.model, adaptation)
+
+        baselines = {name: adapt(scores) for name, scores in self.baselines.items()}
+        return replace(self, scores=adapt(self.scores), baselines=baselines)
 
 
 def _phenotypes_of(model: SavedModel) -> list[str]:
@@ -340,9 +387,15 @@ def outcome_tables(
     confounds = find_confounds(cohort, target, validation.inputs, settings, seed, of_model)
     too_good = validation.too_good or validation.recalled
     verdict = judge_fixed(scores, metrics[target.headline], confounds, too_good)
-    if validation.model.connectivity_adds is False:
-        # The baseline without connectivity is not saved, so training's comparison stands.
-        verdict = replace(verdict, over_features=Lead())
+    others = {name: each[cohort.index].values for name, each in validation.baselines.items()}
+    leads = {name: lead_fixed(scores, each, confounds) for name, each in others.items()}
+    # Where the baseline without connectivity was not saved, training's comparison stands.
+    in_training = Lead() if validation.model.connectivity_adds is False else None
+    verdict = replace(
+        verdict,
+        over_demographics=leads.get("demographics", Lead()),
+        over_features=leads.get("features+ridge", in_training),
+    )
     if not isinstance(target, SeveralGroups):
         metrics["calibration_slope"] = calibration_slope(scores, target, cohort.families)
     means = {name: each.mean for name, each in metrics.items()}
@@ -357,7 +410,49 @@ def outcome_tables(
     tables = {name: _named(validation, table) for name, table in tables.items() if len(table)}
     described = known.assign(**columns(cohort.table, settings.describe))
     tables |= {"demographics": table_one(described, target), "confounds": confounds.reasons}
-    return tables, verdict
+    if others:
+        name = validation.model.name
+        by_model = others | {name: scores}
+        tables["external/comparisons"] = comparison_table(name, leads, by_model, target)
+        metrics_of_others, tables["external/baselines"] = _baseline_tables(validation)
+        tables["external/metrics"] = pd.concat([tables["external/metrics"], metrics_of_others])
+    return tables | _replication_tables(validation, confounds, too_good), verdict
+
+
+def _baseline_tables(validation: Validation) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The baselines' metrics, and their scores."""
+    target = validation.target
+    cohort = validation.tested
+    metrics = {}
+    predictions = {}
+    for name, everyone in validation.baselines.items():
+        scores = everyone[cohort.index].values
+        found = estimates(scores, target, cohort.families)
+        means = {metric: each.mean for metric, each in found.items()}
+        metrics[name] = metric_table(found, means, target, everyone.inference)
+        predictions[name] = pd.DataFrame({"participant_id": cohort.ids}).join(target.table(scores))
+    return stacked(metrics), stacked(predictions)
+
+
+def _replication_tables(validation: Validation, confounds: Confounds, too_good: bool) -> Tables:
+    """What the discovery cohort found, and whether it holds here."""
+    model = validation.model
+    findings = model.findings
+    if findings is None:
+        return {}
+    cohort = validation.tested
+    name, regions = next(iter(model.training.regions.items()))
+    atlas = next(each.atlas for each in cohort.atlases if each.atlas.name == name).in_order(regions)
+    assert atlas is not None
+    everyone, order = _models_atlases(model, cohort)[0]
+    first = AtlasSeries(atlas, [take_regions(x, order, cohort.precomputed) for x in everyone])
+    inputs = replace(validation.inputs, cohort=replace(validation.inputs.cohort, atlases=(first,)))
+    confounded = confounds.culprits or model.study.get("Verdict") == Finding.CONFOUNDED
+    design = design_given(confounds, cohort)
+    tables = Replication(model, inputs, design, not (confounded or too_good)).tables()
+    tables["discovery_demographics"] = findings.demographics
+    tables["discovery_metrics"] = findings.metrics
+    return {f"external/{name}": table for name, table in tables.items() if len(table)}
 
 
 def _named(validation: Validation, table: pd.DataFrame) -> pd.DataFrame:
@@ -518,6 +613,8 @@ def _record(validation: Validation) -> ValidationRecord:
         if validation.testable
         else known_outcomes(validation.scored, validation.outcomes)
     )
+    models = {model.name: validation.scores, **validation.baselines}
+    findings = model.findings
     return ValidationRecord.from_json(
         target.record,
         people=cohort.headcount,
@@ -526,8 +623,12 @@ def _record(validation: Validation) -> ValidationRecord:
         tested=validation.testable,
         no_outcome_column=note_on_outcome(cohort.whole_table, validation.outcomes),
         by_session=cohort.headcount < len(cohort),
-        models={model.name: validation.scores.inference},
-        model_parts={model.name: ()},
+        models={name: scores.inference for name, scores in models.items()},
+        model_parts=dict.fromkeys(models, ()),
+        discovery=findings
+        and DiscoveryRecord(
+            confounds=findings.confounds, folds=findings.folds, repeats=findings.repeats
+        ),
         saved_model={
             **model.study,
             "People": model.people,

@@ -107,6 +107,27 @@ def estimates(
     return by_metric
 
 
+def difference(first: Array, second: Array, target: Target, families: Array) -> Estimate:
+    """The headline metric of the `first` scores less that of the `second`, of the same people.
+
+    For the AUC of unrelated people, this is the paired test of DeLong et al. (1988).
+    """
+    clusters = pd.factorize(families)[0]
+    count = clusters.max() + 1
+    ours, theirs = (influences(each, target)[target.headline] for each in (first, second))
+    variance = sandwich_variance(ours - theirs, clusters) * count / max(count - 1, 1)
+    mean = target.metrics(first)[target.headline] - target.metrics(second)[target.headline]
+    return t_test(mean, np.sqrt(variance), count - 1)
+
+
+def t_test(mean: float, error: float, freedom: float) -> Estimate:
+    """A figure without any error, as of two models that rank everyone alike, gets no test."""
+    if not error > 1e-12:
+        return Estimate(mean)
+    p = 2 * stats.t.sf(abs(mean) / error, freedom)
+    return Estimate(mean, error, *_t_interval(mean, error, freedom), p)
+
+
 def influences(scores: Array, target: Target) -> dict[str, Array]:
     """(subject,) for each metric: how far it would move if that person counted twice."""
     if isinstance(target, Groups):

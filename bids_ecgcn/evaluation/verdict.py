@@ -5,10 +5,11 @@ its scores pass the score test given the confounds (`confounds.py`), and no perm
 contradicts them (`permutation.py`).
 
 Two models are compared on the same folds, by Nadeau and Bengio's corrected t of their paired
-differences, and by McNemar's exact test. Holm's correction allows for several comparisons.
+differences, and by McNemar's exact test. Holm's correction allows for several comparisons. Two
+fixed models are compared on the same people, by DeLong's paired test.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -17,11 +18,13 @@ import pandas as pd
 from scipy import stats
 
 from bids_ecgcn.core.data import Array
-from bids_ecgcn.core.target import Groups
+from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.evaluation.confounds import Adjusted, Confounds
 from bids_ecgcn.evaluation.cross_validation import Evaluation
-from bids_ecgcn.evaluation.metrics import LEVEL, Estimate, estimate
+from bids_ecgcn.evaluation.metrics import LEVEL, Estimate, difference, estimate, t_test
 from bids_ecgcn.evaluation.permutation import PermutationTest
+
+JACKKNIFE_GROUPS = 50
 
 
 class Finding(StrEnum):
@@ -150,33 +153,59 @@ def lead(first: Evaluation, second: Evaluation, confounds: Confounds) -> Lead:
     return Lead(plain, _paired(pd.Series(differences), first))
 
 
+def lead_fixed(first: Array, second: Array, confounds: Confounds) -> Lead:
+    """By how much the `first` scores do better, where both models were trained on other people.
+
+    The adjusted difference gets its error from a jackknife that deletes groups of families.
+    """
+    plain = difference(first, second, confounds.target, confounds.groups)
+    if not confounds.names:
+        return Lead(plain, plain)
+
+    def adjusted(kept: Array) -> float:
+        rows = np.flatnonzero(kept)
+        return confounds.performance(first[rows], rows) - confounds.performance(second[rows], rows)
+
+    groups = pd.factorize(confounds.groups)[0] % JACKKNIFE_GROUPS
+    without = [adjusted(groups != each) for each in np.unique(groups)]
+    freedom = len(without) - 1
+    return Lead(plain, t_test(adjusted(groups >= 0), np.sqrt(freedom * np.var(without)), freedom))
+
+
 def compare(
     primary: Evaluation, others: Sequence[Evaluation], confounds: Confounds
 ) -> pd.DataFrame:
-    """Each model against the primary one. In McNemar's test a subject counts once."""
-    target = primary.target
+    """Each cross-validated model against the primary one."""
+    leads = {other.name: lead(primary, other, confounds) for other in others}
+    scores = {each.name: each.subject_scores for each in (primary, *others)}
+    return comparison_table(primary.name, leads, scores, primary.target)
+
+
+def comparison_table(
+    primary: str, leads: Mapping[str, Lead], scores: Mapping[str, Array], target: Target
+) -> pd.DataFrame:
+    """comparisons.tsv, from each model's `scores`. In McNemar's test a subject counts once."""
     metric = target.headline
-    leads = [lead(primary, other, confounds) for other in others]
-    gains = [each.plain for each in leads]
+    gains = [each.plain for each in leads.values()]
     p = np.array([each.p for each in gains])
-    p_adjusted = np.array([each.adjusted.p for each in leads])
+    p_adjusted = np.array([each.adjusted.p for each in leads.values()])
     table = pd.DataFrame(
         {
-            "model": [other.name for other in others],
-            "primary": primary.name,
+            "model": list(leads),
+            "primary": primary,
             f"{metric}_difference": [each.mean for each in gains],
             "ci_low": [each.low for each in gains],
             "ci_high": [each.high for each in gains],
             f"p_{metric}": p,
             f"p_{metric}_holm": holm(p),
-            f"{metric}_difference_adjusted": [each.adjusted.mean for each in leads],
+            f"{metric}_difference_adjusted": [each.adjusted.mean for each in leads.values()],
             "p_adjusted_holm": holm(p_adjusted),
         }
     )
     if not isinstance(target, Groups):
         return table
-    ours = target.predicted(primary.subject_scores) == target.values
-    theirs = [target.predicted(other.subject_scores) == target.values for other in others]
+    ours = target.predicted(scores[primary]) == target.values
+    theirs = [target.predicted(scores[name]) == target.values for name in leads]
     only_ours = [(ours & ~each).sum() for each in theirs]
     only_theirs = [(~ours & each).sum() for each in theirs]
     p = np.array(list(map(mcnemar, only_ours, only_theirs)))

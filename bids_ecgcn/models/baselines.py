@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Link, Number, SeveralGroups, Target, TwoGroups, correlate
-from bids_ecgcn.models.adjustment import DEMOGRAPHICS
+from bids_ecgcn.models.adjustment import DEMOGRAPHICS, MIN_MEMBERS
 from bids_ecgcn.models.base import Fit, Inputs, Model, Split
 from bids_ecgcn.models.features import (
     Constant,
@@ -174,7 +175,7 @@ class Demographics(Model):
         names = dict.fromkeys([*DEMOGRAPHICS, *ACQUISITION, *inputs.terms])
         return [name for name in names if name in table and table[name].nunique(dropna=False) > 1]
 
-    def fit(self, inputs: Inputs, split: Split) -> "_FittedDemographics":
+    def fit(self, inputs: Inputs, split: Split) -> "FittedDemographics":
         names = self.columns(inputs)
         design = _design(inputs.cohort.phenotypes[names].iloc[split.train])
         mean = pd.Series(mean_of_present(design.to_numpy(float)), design.columns)
@@ -187,7 +188,7 @@ class Demographics(Model):
                 estimator = RidgeCV(np.logspace(-1, 4, 11))
             values = (centred[spread.index] / spread).to_numpy()
             rule = EstimatorRule(estimator.fit(values, split.target.values))
-        return _FittedDemographics(names, mean[spread.index], spread, rule)
+        return FittedDemographics(names, mean[spread.index], spread, rule)
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
         fitted = [self.fit(inputs, split) for split in splits]
@@ -198,7 +199,7 @@ class Demographics(Model):
 
 
 @dataclass(frozen=True, eq=False)
-class _FittedDemographics:
+class FittedDemographics:
     names: list[str]
     mean: pd.Series  # By column of the design
     spread: pd.Series
@@ -208,6 +209,18 @@ class _FittedDemographics:
         design = _design(inputs.cohort.phenotypes.reindex(columns=self.names))
         centred = (design.reindex(columns=self.mean.index, fill_value=0) - self.mean).fillna(0)
         return self.rule((centred / self.spread).to_numpy(float))
+
+    def shareable(self, inputs: Inputs, target: Target) -> Self:
+        """As plain weights, less the columns that set apart only a few of its training `inputs`."""
+        if not isinstance(self.rule, EstimatorRule):
+            return self
+        design = _design(inputs.cohort.phenotypes[self.names])[self.mean.index]
+        apart = design.count() - design.apply(lambda column: column.value_counts().max())
+        kept = (apart >= MIN_MEMBERS).to_numpy()
+        estimator = self.rule.estimator
+        link = Link(target.curve, 1.0, np.atleast_1d(estimator.intercept_))
+        rule = LinearRule(np.arange(kept.sum()), np.atleast_2d(estimator.coef_).T[kept], link)
+        return replace(self, mean=self.mean[kept], spread=self.spread[kept], rule=rule)
 
 
 def _design(known: pd.DataFrame) -> pd.DataFrame:

@@ -123,7 +123,7 @@ class FeatureModel(Model):
         features = self.features(inputs)(split.train)
         ((_, rule),) = self.learn(inputs, features, [replace(split, explain=True)])
         assert rule is not None
-        return _FittedOnFeatures(features.coding, rule)
+        return FittedOnFeatures(features.coding, rule)
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
         features_for = self.features(inputs)
@@ -180,7 +180,7 @@ class FeatureModel(Model):
 
 
 @dataclass(frozen=True, eq=False)
-class _FittedOnFeatures:
+class FittedOnFeatures:
     coding: Coding
     rule: Rule
 

@@ -12,6 +12,7 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.formats import count, fixed, percent
 from bids_ecgcn.core.target import SeveralGroups, TwoGroups
+from bids_ecgcn.models.adjustment import MIN_MEMBERS
 from bids_ecgcn.report.answer import least_digits
 from bids_ecgcn.report.figures import cohort as figures
 from bids_ecgcn.report.figures.gallery import Gallery
@@ -92,10 +93,15 @@ def exclusions(results: WrittenResults) -> Table:
 
 def table_one(results: OutcomeResults, tests: pd.DataFrame) -> Table:
     """Some rows of demographics.tsv, with a column for each group."""
-    sides = results.groups or {"all": "All"}
+    return side_by_side(tests, sides_of(results), results.table("demographics").iloc[0])
+
+
+def sides_of(results: OutcomeResults) -> dict[str, str]:
+    """The heading for each prefix of the columns of demographics.tsv."""
+    groups = results.groups
     if results.kind is TwoGroups:
-        sides = {"case": sides[1], "control": sides[0]}
-    return side_by_side(tests, sides, results.table("demographics").iloc[0])
+        return {"case": groups[1], "control": groups[0]}
+    return groups or {"all": "All"}
 
 
 def by_person(results: OutcomeResults) -> str:
@@ -122,7 +128,9 @@ def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -
     for n, (side, name) in enumerate(sides.items()):
         size = sizes[f"{side}_n"]
         known = tests[f"{side}_n"].groupby([tests["variable"], is_variable]).transform("sum")
-        unknown = (size - known).where(is_variable & (known < size))
+        # A saved model's table hides small counts, which its variable's own row still includes.
+        known = np.fmax(known, tests[f"{side}_n"].groupby(tests["variable"]).transform("max"))
+        unknown = (size - known).where(is_variable & (known < size) & tests[f"{side}_n"].notna())
         rows[f"side{n}"] = [
             _summary(row, side, total, 3 if is_small else 1)
             for row, total, is_small in zip(records, known, small, strict=True)
@@ -184,6 +192,8 @@ def _labels(results: OutcomeResults) -> list[str]:
 
 def _summary(row: dict[str, Any], side: str, known: int, digits: int) -> str:
     """One group's count of a level, or its mean and SD of a number."""
+    if pd.isna(row[f"{side}_n"]):
+        return f"< {MIN_MEMBERS}" if known and pd.notna(row["level"]) else ""
     if pd.notna(row["level"]):
         return f"{count(row[f'{side}_n'])} ({percent(row[f'{side}_n'] / (known or 1))})"
     mean = row[f"{side}_mean"]

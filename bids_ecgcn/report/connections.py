@@ -20,7 +20,7 @@ from bids_ecgcn.evaluation.wording import extremes_in_words
 from bids_ecgcn.report.figures.connections import EdgeKey, circle, glass_brain, networks
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.page import Column, Table, table
-from bids_ecgcn.report.results import PredictionResults
+from bids_ecgcn.report.results import OutcomeResults, PredictionResults
 from bids_ecgcn.report.style import Layout
 
 MAX_DRAWN = 20  # Connections in a figure
@@ -144,7 +144,7 @@ def one_per_pair(edges: pd.DataFrame) -> pd.DataFrame:
     return edges[~pd.DataFrame(ends).duplicated().to_numpy()]
 
 
-def signs(results: PredictionResults) -> list[str]:
+def signs(results: OutcomeResults) -> list[str]:
     """What a positive and a negative effect mean. Among several groups, effects have no sign."""
     if results.kind is TwoGroups:
         return [f"{way} in {results.record.case}" for way in ("Higher", "Lower")]

@@ -8,13 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import pandas as pd
+
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import count
 from bids_ecgcn.evaluation.wording import gaps
-from bids_ecgcn.report import answer, connections, models
+from bids_ecgcn.report import answer, connections, models, replication
 from bids_ecgcn.report.cohort import INDENT, by_person, table_one
 from bids_ecgcn.report.methods import as_markdown
 from bids_ecgcn.report.page import Cell, Column, Table, render, table
+from bids_ecgcn.report.replication import MEASURE_TITLES
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, ValidationResults
 from bids_ecgcn.store.manifest import add_files
 
@@ -39,7 +42,6 @@ _LATEX = str.maketrans(
         "\u201d": "''",
     }
 )
-_MEASURES_IN_WORDS = {"pearson": "Pearson", "ec": "effective"}
 _METRICS_IN_WORDS = {
     "balanced_accuracy": "balanced accuracy",
     "sensitivity": "sensitivity",
@@ -110,7 +112,13 @@ def write_manuscript(results: OutcomeResults, further: Sequence[str] = ()) -> No
         on_connections = connection_sentences(results, len(tables) if strongest else None)
         parts += [_compared(results), _supplement(results), on_connections]
     else:
-        parts.append(_supplement(results))
+        parts += [_compared(results), _supplement(results)]
+    if isinstance(results, ValidationResults) and results.joint:
+        parts.insert(0, replication.discovery_in_words(results))
+        findings = _findings_table(results)
+        if findings:
+            tables.append(findings)
+        parts.append(_replicated(results, len(tables) if findings else None))
     paragraphs = [" ".join(sentences) for sentences in parts]
     texts = Manuscript(list(filter(None, paragraphs)), tables).files()
     add_files(results.folder, {f"manuscript.{end}": text.encode() for end, text in texts.items()})
@@ -130,7 +138,7 @@ def connection_sentences(results: PredictionResults, table_number: int | None) -
         passed = len(connections.passing(rows))
         family_wise = connections.count_family_wise(rows)
         counts.append(
-            f"{count(passed)} of {count(len(rows))} {_MEASURES_IN_WORDS[str(measure)]} "
+            f"{count(passed)} of {count(len(rows))} {MEASURE_TITLES[str(measure)]} "
             f"connections ({count(family_wise)} at a family-wise p of 0.05)"
         )
     if counts:
@@ -171,8 +179,30 @@ def strongest_table(results: PredictionResults) -> Captioned | None:
         ends = [Column("source", "Predicting region"), Column("target", "Predicted region")]
     if results.record.edges_given:
         note = f"The tests allow for {formats.variables(results.record.edges_given)}. {note}"
-    title = f"The {_MEASURES_IN_WORDS[measure]} connections that most clearly {_differed(results)}."
+    title = f"The {MEASURE_TITLES[measure]} connections that most clearly {_differed(results)}."
     return Captioned(title, note, table(rows, [*ends, *connections.effect_columns(results)]))
+
+
+def _replicated(results: ValidationResults, table_number: int | None) -> Iterator[str]:
+    """The paragraph on the discovery cohort's connections. Its table has that number, if any."""
+    if replication.obstacle(results):
+        yield replication.obstacle(results)
+    elif len(results.optional("replication_summary")):
+        yield from replication.sentences(results, "connections")
+        if table_number:
+            yield f"Table {table_number} lists the findings that were clearest in replication."
+        yield from replication.sentences(results, "networks")
+
+
+def _findings_table(results: ValidationResults) -> Captioned | None:
+    findings = replication.findings_table(results, "replication", MAX_LISTED)
+    if not findings or replication.obstacle(results):
+        return None
+    note = "Pearson effects are in Fisher's z. q is the false discovery rate over the findings."
+    signs = connections.signs(results)
+    if signs:
+        note = f"Above 0: {signs[0][0].lower()}{signs[0][1:]}. {note}"
+    return Captioned("The discovery cohort's connections in both cohorts.", note, findings)
 
 
 def _markdown_cell(cell: Cell) -> str:
@@ -197,7 +227,9 @@ def _differed(results: OutcomeResults) -> str:
 
 
 def _tested(results: OutcomeResults) -> str:
-    return "this cohort, with no retraining" if results.external else f"held-out {results.units}"
+    if not results.external:
+        return f"held-out {results.units}"
+    return f"{'the replication' if results.joint else 'this'} cohort, with no retraining"
 
 
 def _primary(results: OutcomeResults) -> Iterator[str]:
@@ -208,7 +240,8 @@ def _primary(results: OutcomeResults) -> Iterator[str]:
     size_of = results.record.groups or {}
     sizes = [f"{size_of[name]} {name}" for name in results.groups.values()]
     who = formats.joined(sizes) or f"with {results.outcome} as the outcome"
-    yield f"The analysis took in {results.sample} ({who}; Table 1)."
+    start = "The replication cohort had" if results.joint else "The analysis took in"
+    yield f"{start} {results.sample} ({who}; Table 1)."
     found = answer.estimates(results, primary)
     headline = found[results.metric]
     yield (
@@ -262,7 +295,9 @@ def _compared(results: OutcomeResults) -> Iterator[str]:
     """The primary model against each of the others."""
     metric = results.metric
     parts = []
-    for row in results.table("comparisons").dropna(subset="ci_low").to_dict("records"):
+    for row in results.optional("comparisons").to_dict("records"):
+        if pd.isna(row["ci_low"]):
+            continue
         found = answer.difference(row, metric)
         p = formats.p_equals(row[f"p_{metric}_holm"])
         parts.append(f"{found.mean} for {row['model']} ({found.interval}; {p})")
@@ -294,11 +329,24 @@ def _tables(results: OutcomeResults) -> Iterator[Captioned]:
         tests += " or Pearson's χ²"
     note = f"Values are mean ± SD or n (%). The test is {tests}; p is not corrected."
     note = f"{note} {by_person(results)}".rstrip()
-    yield Captioned("Characteristics of the sample.", note, _cohort(results))
+    if isinstance(results, ValidationResults) and len(results.optional("discovery_demographics")):
+        note += " Each p is within its cohort."
+        yield Captioned(
+            "Characteristics of both cohorts.", note, replication.joint_table_one(results)
+        )
+    else:
+        yield Captioned("Characteristics of the sample.", note, _cohort(results))
     means = "Values are means over folds, with 95% confidence intervals in brackets."
     if results.external:
         means = "The 95% confidence intervals in brackets take the model as fixed."
-    yield Captioned(f"Performance in {_tested(results)}.", means, _performance(results))
+    if len(results.optional("discovery_metrics")):
+        note = (
+            "95% confidence intervals are in brackets. In discovery, values are means over "
+            "held-out folds. In replication, the models are fixed, with no retraining."
+        )
+        yield Captioned("Performance in both cohorts.", note, models.both_cohorts_table(results))
+    else:
+        yield Captioned(f"Performance in {_tested(results)}.", means, _performance(results))
     if len(results.optional("subgroups")):
         note = "95% confidence intervals are in brackets."
         metrics = models.tested_for_gaps(results)

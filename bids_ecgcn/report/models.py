@@ -98,7 +98,7 @@ def models_section(results: PredictionResults, gallery: Gallery) -> ModelsSectio
     ]
     return ModelsSection(
         metrics=_metrics_table(results),
-        comparisons=_comparisons_table(results),
+        comparisons=comparisons_table(results),
         verdicts=_verdicts_table(results),
         sites=site_table(results),
         timing=table(results.optional("timing"), timing),
@@ -188,6 +188,16 @@ def wide_table(
     texts = [column.written for column in columns if column.written]
     wide[texts] = wide.reindex(columns=texts).astype(object).fillna(formats.MISSING)
     return table(wide, columns)
+
+
+def both_cohorts_table(results: OutcomeResults) -> Table:
+    """A saved model and its baselines, in their own study and in this cohort."""
+    here = results.table("metrics")
+    here = here.assign(cohort="Replication" + (" (adapted)" if results.transductive else ""))
+    before = results.optional("discovery_metrics").assign(cohort="Discovery")
+    rows = pd.concat([before, here], ignore_index=True)
+    rows = rows[rows["model"].isin(results.models) & rows["metric"].isin(here["metric"])]
+    return wide_table(results, rows, [Column("cohort", "Cohort"), MODEL_COLUMN], [])
 
 
 def subgroups_section(results: OutcomeResults, gallery: Gallery) -> SubgroupsSection | None:
@@ -381,7 +391,7 @@ def _verdicts_table(results: PredictionResults) -> Table:
     return table(rows, columns)
 
 
-def _comparisons_table(results: PredictionResults) -> Table:
+def comparisons_table(results: OutcomeResults) -> Table:
     rows = results.table("comparisons")
     metric = results.metric
     rounded = [difference(row, metric) for row in rows.to_dict("records")]

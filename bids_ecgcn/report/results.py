@@ -206,6 +206,11 @@ class OutcomeResults(WrittenResults):
         return self.record.models[self.primary] == "transductive"
 
     @property
+    def joint(self) -> bool:
+        """Whether a saved model was tested that holds its own cohort's findings."""
+        return isinstance(self.record, ValidationRecord) and self.record.discovery is not None
+
+    @property
     def paper_rule(self) -> bool:
         """Whether connections are discriminant by the paper's rule, as `--preset paper` sets."""
         return self.settings.discriminant_rule == "paper"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 from scipy import stats
@@ -10,13 +11,16 @@ from bids_ecgcn.cohort.overlap import RECALLED, Checked
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import count, fixed, significant
 from bids_ecgcn.core.target import SeveralGroups, TwoGroups
-from bids_ecgcn.report import answer, cohort, models
+from bids_ecgcn.evaluation.subgroups import FAR_IN_SHARE, RATES
+from bids_ecgcn.evaluation.wording import with_interval
+from bids_ecgcn.report import answer, cohort, models, replication
 from bids_ecgcn.report.answer import Answer, Card, NewSites
 from bids_ecgcn.report.cohort import CohortSection
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.manuscript import write_manuscript
 from bids_ecgcn.report.models import SubgroupsSection
 from bids_ecgcn.report.page import Column, Table, table
+from bids_ecgcn.report.replication import ReplicationSection
 from bids_ecgcn.report.results import ValidationResults
 from bids_ecgcn.report.style import SERIES
 
@@ -42,6 +46,9 @@ class ValidationPage:
     # These need enough known outcomes for a test.
     answer: Answer | None = None
     performance: Table | None = None
+    both_cohorts: Table | None = None  # The model and its baselines, here and in their own study
+    comparisons: Table | None = None
+    replication: ReplicationSection | None = None
     sites: Table | None = None
     subgroups: SubgroupsSection | None = None
     cohort: CohortSection | None = None
@@ -65,13 +72,20 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
     if results.kind is TwoGroups:
         tested = tested.astype({"truth": int})
     cards = {"Comparison with the model's own study": _own_study_card(results)}
+    if not results.numeric:
+        cards["Decision threshold"] = _threshold_card(results)
     if pd.notna(results.metrics["mean"].get("calibration_slope")):
         cards["Calibration"] = _calibration_card(results, tested)
     sentences = [
-        f"{topic}: {card.verdict.lower().removeprefix('no, ')}. {card.detail}"
+        f"{topic}: {card.verdict.lower().removeprefix('no, ').removeprefix('yes, ')}. {card.detail}"
         for topic, card in cards.items()
     ]
     write_manuscript(results, sentences + untested.cautions)
+    compared = len(results.models) > 1
+    if compared:
+        cards["Baselines"] = _baselines_card(results)
+    if len(results.optional("replication_summary")):
+        cards["Replication"] = replication.card(results)
     caveat = models.caveat(results)
     if results.transductive:
         caveat = f"{caveat} Adapted to the site.".strip()
@@ -81,6 +95,9 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
         title=f"Testing a saved model: {about}",
         answer=answer.answer_section(results, list(cards.values())),
         performance=_performance_table(results),
+        both_cohorts=models.both_cohorts_table(results) if results.joint else None,
+        comparisons=models.comparisons_table(results) if compared else None,
+        replication=replication.replication_section(results, gallery),
         sites=models.site_table(results),
         subgroups=models.subgroups_section(results, gallery),
         cohort=cohort.cohort_section(results, gallery),
@@ -98,15 +115,75 @@ def _own_study_card(results: ValidationResults) -> Card:
     if results.record.too_good:
         detail += " People who were in training would give a higher one, as here."
         return Card(question, "Suspiciously high", detail, "unclear")
-    # Newcombe's square-and-add interval of a difference, from the two ends that face each other
-    here = results.verdict[results.metric]
-    worse = here < mean
-    margin_here = results.verdict["ci_high" if worse else "ci_low"] - here
-    margin_there = (low if worse else high) - mean
-    if not (here - mean) ** 2 > margin_here**2 + margin_there**2:
+    here = results.metrics.loc[results.metric]
+    if not _clearly_differs(here, mean, low, high):
         detail += " The difference is within what the two intervals allow."
         return Card(question, "No clear difference", detail)
-    return Card(question, "No, worse", detail, "no") if worse else Card(question, "Better", detail)
+    if here["mean"] < mean:
+        return Card(question, "No, worse", detail, "no")
+    return Card(question, "Better", detail)
+
+
+def _clearly_differs(here: pd.Series, mean: float, low: float, high: float) -> bool:
+    """A row of metrics.tsv against another estimate, by Newcombe's square-and-add interval."""
+    lower = here["mean"] < mean
+    margin_here = here["ci_high" if lower else "ci_low"] - here["mean"]
+    margin_there = (low if lower else high) - mean
+    return bool((here["mean"] - mean) ** 2 > margin_here**2 + margin_there**2)
+
+
+def _threshold_card(results: ValidationResults) -> Card:
+    """Whether the model divides these people as it did its own, or leans to one group."""
+    question = "Does its threshold hold here?"
+    names = RATES if results.kind is TwoGroups else ("balanced_accuracy",)
+    here = results.metrics.loc[list(names)]
+    own: dict[str, Any] = {name: replication.own_metric(results, name) for name in names}
+    figures = []
+    fallen = []
+    for row in here.itertuples():
+        name = str(row.Index)
+        there = own[name]
+        figures.append(f"{answer.METRIC_TITLES[name]} is {with_interval(row)}")
+        figures[-1] += f", against {with_interval(there)} in its own study." if there else "."
+        if there and row.mean < there.mean:
+            clear = _clearly_differs(here.loc[name], there.mean, there.ci_low, there.ci_high)
+            fallen += [answer.METRIC_TITLES[name].lower()] if clear else []
+    detail = " ".join(figures)
+    if answer.far_off_sites(results):
+        everywhere = results.table("sites")["leans_to"].notna().all()
+        return Card(question, "No, far off" if everywhere else "Not at every site", detail, "no")
+    if fallen:
+        return Card(question, f"Lower {formats.joined(fallen)}", detail, "unclear")
+    shifts = [here.loc[name, "mean"] - (own[name].mean if own[name] else 0) for name in names]
+    if max(shifts) - min(shifts) > FAR_IN_SHARE:
+        detail += " The balance of the two seems to differ, but too few people tell."
+        return Card(question, "Unclear", detail, "unclear")
+    if not results.verdict["beats_chance"]:
+        return Card(question, "No clear shift", detail)
+    return Card(question, "Yes, it holds", detail, "yes")
+
+
+def _baselines_card(results: ValidationResults) -> Card:
+    """Every baseline's result, the best first. A lead must also hold given the confounds."""
+    question = "Better than its baselines?"
+    metric = results.metric
+    rows = results.table("comparisons").sort_values(f"{metric}_difference")
+    gain = rows[f"{metric}_difference"]
+    clear = rows[f"p_{metric}_holm"] < formats.SIGNIFICANT
+    adjusted = rows["p_adjusted_holm"].where(rows[f"{metric}_difference_adjusted"] > 0)
+    beaten = clear & (gain > 0) & (adjusted < formats.SIGNIFICANT) & results.verdict["beats_chance"]
+    better = rows.loc[clear & (gain < 0), "model"]
+    figures = [
+        f"{answer.estimates(results, name)[metric].mean} for {name}" for name in rows["model"]
+    ]
+    detail = f"Here, the {results.metric_title} is {formats.joined(figures)}."
+    if len(better):
+        return Card(question, f"No, worse than {formats.joined(better)}", detail, "no")
+    if beaten.all():
+        return Card(question, "Yes", detail, "yes")
+    if beaten.any():
+        return Card(question, f"Only than {formats.joined(rows.loc[beaten, 'model'])}", detail)
+    return Card(question, "Not shown", detail)
 
 
 def _calibration_card(results: ValidationResults, tested: pd.DataFrame) -> Card:
@@ -203,7 +280,7 @@ def _cautions(results: ValidationResults) -> Iterator[str]:
             f"{record.at_training_sites} of the {len(results.included)} {results.units} are from "
             f"sites that training had. {meaning}"
         )
-    if record.features:
+    if record.features and "features+ridge" not in results.models:
         yield (
             f"The scores also use {formats.counted(len(record.features), 'measure')} of your "
             "own, so this test does not show that connectivity adds to them."

@@ -122,6 +122,15 @@ class PredictionRecord(TargetRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DiscoveryRecord(Record):
+    """The design of the study that a saved model comes from."""
+
+    confounds: Sequence[str]
+    folds: int
+    repeats: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class ValidationRecord(TargetRecord):
     """A saved model's test on a new cohort. Fields of `PredictionRecord` mean the same here."""
 
@@ -133,6 +142,7 @@ class ValidationRecord(TargetRecord):
     models: Mapping[str, str]
     model_parts: Mapping[str, Sequence[str]]
     saved_model: Mapping[str, Any]  # Its own study, under the keys of its model.json
+    discovery: DiscoveryRecord | None = None  # None if the model was saved without its findings
     phenotypes_used: Sequence[str]
     no_phenotype_column: str | None = ""  # A warning
     compared_with_training: str  # "scans", "ids" or "nothing"

@@ -51,6 +51,7 @@ HOLDS = (
     "For each phenotype in use: the categories of at least 5 people with their shares and shifts, "
     "or two ends that lie whole standard deviations from the mean.",
     "For the flags: the mean connectivity, and means over the 5 shortest or least covered scans.",
+    "For each baseline: each feature's mean and weights, and any tangent reference or site shifts.",
     "The findings: each connection's and network pair's effect and test, the counts, means and "
     "standard deviations of Table 1, the confounds' names, and each model's performance.",
     "No row for any person, no extreme value, and no mean of fewer than 5 people.",
@@ -136,6 +137,7 @@ class SavedModel:
     folder: Path  # Where it was read from
     people: int  # How many it was trained on
     findings: Findings | None = None  # Of its own cohort. Versions 1 and 2 did not save them.
+    baselines: State | None = None  # For `store.baselines.Baselines.from_state`
 
     @property
     def connectivity_adds(self) -> bool | None:
@@ -188,6 +190,7 @@ def write_model(
     about: Mapping[str, Any],
     parts: ModelParts | None,
     findings: Findings | None = None,
+    baselines: State | None = None,
 ) -> None:
     """Without `parts`, only the record is written, and `about` gives the `Reason`."""
     record = {"ModelVersion": MODEL_VERSION, "Software": f"bids_ecgcn {__version__}"}
@@ -202,6 +205,9 @@ def write_model(
             found = findings.state()
             record["Findings"] = found.values
             arrays |= found.arrays
+        if baselines:
+            record["Baselines"] = baselines.values
+            arrays |= baselines.arrays
         content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
         write_bytes(folder / ARRAYS, content)
         write_bytes(folder / NOTICE, f"{SHARING}\n".encode())
@@ -264,6 +270,7 @@ def _read(folder: Path) -> SavedModel:
         folder=folder.resolve(),
         people=record["People"],
         findings=Findings.from_state(State(found, arrays)) if found else None,
+        baselines=State(record["Baselines"], arrays) if "Baselines" in record else None,
     )
 
 

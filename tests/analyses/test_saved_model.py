@@ -39,7 +39,8 @@ def numbers_in(value):
 
 def test_it_holds_nothing_about_one_person(study):
     args = ["--outcome", "severity", "--harmonize", "site", "--covariates", "age"]
-    study.verdict(*args, "--features", "volume", model="ecgcn-plus")
+    models = "ecgcn-plus,tangent+ridge,pearson+ridge,cpm,demographics"
+    study.verdict(*args, "--features", "volume", model=models)
     record = study.record("model/model.json")
     arrays = load_file(study.folder / "model/model.safetensors")
     assert record["Holds"] and not any(48 in each.shape for each in arrays.values())
