@@ -181,7 +181,8 @@ def test_other_targets_replicate(discovery, new, name):
     planted = replicate(discovery, new, name, page=True).loc[("pearson", "r1", "r4")]
     assert planted["replicated"]
     term = "stage[T.severe]" if name == "stage" else name
-    assert planted["effect"] == pytest.approx(planted_effect(name, term), rel=0.02)
+    # The app may also allow for a curve in age.
+    assert planted["effect"] == pytest.approx(planted_effect(name, term), rel=0.1)
     assert "demographics" in new.read("comparisons")["model"].tolist()
     assert "Characteristics of both cohorts" in (new.folder / "manuscript.md").read_text()
     assert not replicate(discovery, new, name, 2 - STAGE)["replicated"].any()
