@@ -16,7 +16,7 @@ from tests.trees import AFFINE, LABELS, confounds, means, save, voxels
 
 def coverage(tree):
     record = read_status(tree.out, "sub-01").runs[0]
-    return json.loads(record.output(tree.out, "timeseries.json").read_text())["RegionCoverage"]
+    return json.loads(record.data_path(tree.out).with_suffix(".json").read_text())["RegionCoverage"]
 
 
 def test_masked_nan_and_constant_voxels_never_enter_a_mean(tree):
