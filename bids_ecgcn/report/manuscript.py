@@ -227,9 +227,7 @@ def _differed(results: OutcomeResults) -> str:
 
 
 def _tested(results: OutcomeResults) -> str:
-    if not results.external:
-        return f"held-out {results.units}"
-    return f"{'the replication' if results.joint else 'this'} cohort, with no retraining"
+    return "this cohort, with no retraining" if results.external else f"held-out {results.units}"
 
 
 def _primary(results: OutcomeResults) -> Iterator[str]:

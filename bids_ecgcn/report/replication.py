@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from bids_ecgcn.core import formats
-from bids_ecgcn.core.formats import SIGNIFICANT, count, fixed, p_value
+from bids_ecgcn.core.formats import SIGNIFICANT, RoundedEstimate, count, fixed, p_value
+from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.verdict import Finding
-from bids_ecgcn.evaluation.wording import with_interval
 from bids_ecgcn.report.answer import Card
 from bids_ecgcn.report.cohort import side_by_side, sides_of
 from bids_ecgcn.report.figures import replication as figures
@@ -118,8 +118,9 @@ def card(results: ValidationResults) -> Card:
     row = results.table("replication_summary").iloc[0]
     detail = " ".join(list(sentences(results, "connections"))[: 1 + pd.notna(row["r"])])
     if row["replicated"]:
+        share = f"{count(row['replicated'])} of {count(row['findings'])}"
         return Card(
-            question, f"{count(row['replicated'])} of {count(row['findings'])}", detail, "yes"
+            question, share, detail, "yes" if 2 * row["replicated"] >= row["findings"] else ""
         )
     if row["r"] > 0 and row["p"] < SIGNIFICANT:
         return Card(question, "Only as a whole map", detail, "unclear")
@@ -135,17 +136,26 @@ def own_metric(results: ValidationResults, metric: str) -> Any:
 def discovery_in_words(results: ValidationResults) -> Iterator[str]:
     """The manuscript's paragraph on the model's own study."""
     saved = results.record.saved_model
-    sizes = [f"{size} {name}" for name, size in saved.get("Groups", {}).items()]
+    size_of = saved.get("Groups", {})
+    sizes = [f"{size_of[name]} {name}" for name in _own_sides(results).values() if size_of]
     who = formats.joined(sizes) or f"with {saved['LabelColumn']} as the outcome"
     yield f"The discovery cohort had {saved['People']} people ({who}; Table 1)."
-    headline = own_metric(results, results.metric)
-    if headline:
+    own = own_metric(results, results.metric)
+    if own:
+        found = RoundedEstimate.of(own.mean, own.ci_low, own.ci_high, results.kind.chance_level)
         yield (
             f"There, the cross-validated {results.metric_title} of {results.primary} was "
-            f"{with_interval(headline, results.kind.chance_level)}, with its 95% confidence "
-            "interval in brackets (Table 2)."
+            f"{found.mean} (95% confidence interval {found.interval}; Table 2)."
         )
     yield saved["Statement"]
+
+
+def _own_sides(results: ValidationResults) -> dict[str, str]:
+    """As `sides_of`, with the labels that the discovery cohort had."""
+    saved = results.record.saved_model
+    if results.kind is TwoGroups:
+        return {"case": saved["Case"], "control": saved["Control"]}
+    return sides_of(results)
 
 
 def joint_table_one(results: ValidationResults) -> Table:
@@ -161,13 +171,9 @@ def joint_table_one(results: ValidationResults) -> Table:
     rows = both.loc[both["variable"].isin(varying), keys].drop_duplicates()
     rows = rows.sort_values("variable", key=lambda x: pd.Series(pd.factorize(x)[0]), kind="stable")
 
-    saved = results.record.saved_model
-    sides = sides_of(results)
-    own_sides = {"case": saved["Case"], "control": saved["Control"]} if "case" in sides else sides
+    sides = {"Discovery": _own_sides(results), "Replication": sides_of(results)}
     halves = []
-    for title, cohort, names in zip(
-        ("Discovery", "Replication"), cohorts, (own_sides, sides), strict=True
-    ):
+    for (title, names), cohort in zip(sides.items(), cohorts, strict=True):
         tests = _absent_as_zero(rows.merge(cohort, "left", on=keys), list(names))
         headings = {side: f"{title}: {name}" for side, name in names.items()}
         halves.append(side_by_side(tests.assign(test=None), headings, cohort.iloc[0]))

@@ -25,6 +25,7 @@ from bids_ecgcn.report.results import ValidationResults
 from bids_ecgcn.report.style import SERIES
 
 FAR_APART = 0.8  # In SDs, between the cohorts' means
+THRESHOLD_HOLDS = "Yes, it holds"
 _FLAG_COLUMNS = [
     Column("flag", "Flag"),
     Column("people", "Flagged", count),
@@ -45,6 +46,7 @@ class ValidationPage:
     exclusions: Table
     # These need enough known outcomes for a test.
     answer: Answer | None = None
+    threshold_holds: bool = False
     performance: Table | None = None
     both_cohorts: Table | None = None  # The model and its baselines, here and in their own study
     comparisons: Table | None = None
@@ -82,6 +84,7 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
     ]
     write_manuscript(results, sentences + untested.cautions)
     compared = len(results.models) > 1
+    cross_validated = len(results.optional("discovery_metrics")) > 0
     if compared:
         cards["Baselines"] = _baselines_card(results)
     if len(results.optional("replication_summary")):
@@ -94,8 +97,9 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
         untested,
         title=f"Testing a saved model: {about}",
         answer=answer.answer_section(results, list(cards.values())),
+        threshold_holds=any(card.verdict == THRESHOLD_HOLDS for card in cards.values()),
         performance=_performance_table(results),
-        both_cohorts=models.both_cohorts_table(results) if results.joint else None,
+        both_cohorts=models.both_cohorts_table(results) if cross_validated else None,
         comparisons=models.comparisons_table(results) if compared else None,
         replication=replication.replication_section(results, gallery),
         sites=models.site_table(results),
@@ -160,7 +164,7 @@ def _threshold_card(results: ValidationResults) -> Card:
         return Card(question, "Unclear", detail, "unclear")
     if not results.verdict["beats_chance"]:
         return Card(question, "No clear shift", detail)
-    return Card(question, "Yes, it holds", detail, "yes")
+    return Card(question, THRESHOLD_HOLDS, detail, "yes")
 
 
 def _baselines_card(results: ValidationResults) -> Card:
@@ -182,7 +186,7 @@ def _baselines_card(results: ValidationResults) -> Card:
     if beaten.all():
         return Card(question, "Yes", detail, "yes")
     if beaten.any():
-        return Card(question, f"Only than {formats.joined(rows.loc[beaten, 'model'])}", detail)
+        return Card(question, f"Only beats {formats.joined(rows.loc[beaten, 'model'])}", detail)
     return Card(question, "Not shown", detail)
 
 

@@ -20,11 +20,13 @@ from bids_ecgcn.store.baselines import Baselines
 from bids_ecgcn.store.saved_model import read_model
 from tests.analyses.test_external import page_of, validate
 from tests.report.test_schema import undescribed
-from tests.studies import Study, brains
+from tests.studies import Study, brains, ids
 
 COUNT = 60
 STAGE = np.arange(COUNT) % 3
 NAMES = np.array(["control", "mild", "severe"])
+REGIONS = [f"7Networks_LH_{name}_{n}" for name in ("Vis", "Cont", "Default") for n in (1, 2, 3)][:8]
+PLANTED = REGIONS[1], REGIONS[4]
 BASELINES = ["multiview+ridge", "tangent+ridge", "demographics"]
 COLUMNS = ["measure", "source", "target", "effect_discovery", "effect", "p", "q", "replicated"]
 
@@ -35,6 +37,14 @@ def scans(seed):
     for each, stage in zip(series, STAGE, strict=True):
         each[:, 4] += 0.4 * stage * each[:, 1]
     return series
+
+
+def extracted(study, series, order):
+    for name, each in zip(ids(COUNT), series, strict=True):
+        study.tree.add_series(
+            f"{name}_task-rest_atlas-Test", each[:, order], REGIONS[order], {"RepetitionTime": 2}
+        )
+    return study.extract()
 
 
 def table(seed, stage=STAGE):
@@ -50,7 +60,7 @@ def table(seed, stage=STAGE):
 
 @pytest.fixture(scope="module")
 def discovery(tmp_path_factory, cli):
-    study = Study(tmp_path_factory.mktemp("discovery"), cli).extract(scans(0))
+    study = extracted(Study(tmp_path_factory.mktemp("discovery"), cli), scans(0), slice(None))
     study.describe(**table(0), site=["village"] * 3 + ["north"] * (COUNT - 3))
     analyses = {
         "main": "ecgcn-plus ec+ridge " + " ".join(BASELINES),
@@ -66,7 +76,9 @@ def discovery(tmp_path_factory, cli):
 
 @pytest.fixture(scope="module")
 def new(tmp_path_factory, cli):
-    return Study(tmp_path_factory.mktemp("replication"), cli).extract(scans(1))
+    """Its regions are in the reverse order."""
+    study = Study(tmp_path_factory.mktemp("replication"), cli)
+    return extracted(study, scans(1), slice(None, None, -1))
 
 
 def replicate(discovery, new, name="main", stage=STAGE, page=False, **columns):
@@ -97,16 +109,16 @@ def test_the_model_holds_its_findings_but_no_small_group(discovery):
 def test_a_planted_connection_replicates(discovery, new):
     found = replicate(discovery, new, page=True)
     assert list(new.read("replication")) == COLUMNS and not undescribed(new.folder.glob("*.tsv"))
-    assert found.loc[[("pearson", "r1", "r4"), ("ec", "r1", "r4")], "replicated"].all()
+    assert found.loc[[("pearson", *PLANTED), ("ec", *PLANTED)], "replicated"].all()
     pearson = found.loc["pearson"]
-    untouched = [pair for pair in pearson.index if "r4" not in pair]
+    untouched = [pair for pair in pearson.index if REGIONS[4] not in pair]
     assert not pearson.loc[untouched, "replicated"].any()
     # Both cohorts have the same true effect, so it must come out on the same scale.
-    planted = found.loc[("ec", "r1", "r4")]
+    planted = found.loc[("ec", *PLANTED)]
     assert planted["effect"] == pytest.approx(planted["effect_discovery"], rel=0.4)
 
     oracle = planted_effect("group", "group[T.patient]")
-    assert pearson.loc[("r1", "r4"), "effect"] == pytest.approx(oracle, abs=0.01)
+    assert pearson.loc[PLANTED, "effect"] == pytest.approx(oracle, abs=0.01)
     edges = discovery.read("edges").set_index(COLUMNS[:3]).loc["pearson"]
     findings = pearson.loc[edges.index[edges["q"] <= 0.05]]
     assert len(findings) == pearson["q"].count() < len(pearson)
@@ -115,8 +127,19 @@ def test_a_planted_connection_replicates(discovery, new):
     assert summary["r"] == pytest.approx(pearson["effect"].corr(edges["effect"]), abs=1e-5)
     assert summary["p"] < 0.001 and summary["replicated"] == pearson["replicated"].sum()
 
+    networks = new.read("replication_networks").set_index(COLUMNS[:3]).loc["pearson"]
+    between = [(source, target) for source in REGIONS[:3] for target in REGIONS[3:6]]
+    assert networks.loc[("Vis", "Cont"), "replicated"]
+    assert not networks.loc[("Vis", "Default"), "replicated"]
+    mean = pearson.loc[between, "effect"].mean()
+    assert networks.loc[("Vis", "Cont"), "effect"] == pytest.approx(mean, abs=1e-5)
+
     page = page_of(new)
-    assert "manuscript.html" in page and "Yes, it holds" in page and 'id="lacking"' not in page
+    assert (
+        "manuscript.html" in page
+        and "Its threshold holds here" in page
+        and 'id="lacking"' not in page
+    )
     own = discovery.read("metrics").query("metric == 'sensitivity'")["mean"].iloc[0]
     assert f"against {own:.2f} (" in page
     text = (new.folder / "manuscript.md").read_text()
@@ -178,7 +201,7 @@ def test_nothing_replicates_in_a_confounded_cohort(discovery, new):
 
 @pytest.mark.parametrize("name", ["stage", "severity"])
 def test_other_targets_replicate(discovery, new, name):
-    planted = replicate(discovery, new, name, page=True).loc[("pearson", "r1", "r4")]
+    planted = replicate(discovery, new, name, page=True).loc[("pearson", *PLANTED)]
     assert planted["replicated"]
     term = "stage[T.severe]" if name == "stage" else name
     # The app may also allow for a curve in age.

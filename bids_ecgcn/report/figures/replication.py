@@ -9,7 +9,7 @@ from bids_ecgcn.report.style import INK, RULE, SERIES
 
 def effects(rows: pd.DataFrame, what: str) -> Figure:
     """`rows` are one measure's of replication.tsv, and `what` names their effect."""
-    figure, axes = canvas(height=3.7)
+    figure, axes = canvas(height=3.4)
     is_finding = rows["q"].notna()
     kinds = [
         ("No finding", rows[~is_finding], RULE, "."),
@@ -21,8 +21,7 @@ def effects(rows: pd.DataFrame, what: str) -> Figure:
     as_pixels(axes, len(rows))
     axes.axhline(0, color=INK, linewidth=0.4)
     axes.axvline(0, color=INK, linewidth=0.4)
-    axes.axline((0, 0), slope=1, **GUIDE)
-    axes.set_aspect("equal", "datalim")
+    axes.axline((0, 0), slope=1, **GUIDE | {"zorder": 3})
     axes.set(xlabel=f"{what} in discovery", ylabel=f"{what} in this cohort")
     labels = [label for label, *_ in kinds]
     entries = [(label, colour) for label, _, colour, _ in kinds]
