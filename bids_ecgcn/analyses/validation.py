@@ -364,7 +364,7 @@ def score_tables(validation: Validation) -> Tables:
         "external/predictions": _named(validation, _predictions(validation)),
         "external/flags": _flags(validation),
     }
-    if validation.training:
+    if validation.training and validation.training.whole:
         tables["external/versus_training"] = _versus_training(
             validation, validation.training.people
         )

@@ -1,4 +1,4 @@
-"""`bids-ecgcn-tools`: the demo, atlas downloads, the Boutiques descriptor and Slurm jobs."""
+"""`bids-ecgcn-tools`: the demo, `combine`, atlas downloads, the descriptor and Slurm jobs."""
 
 import json
 import os
@@ -24,7 +24,7 @@ from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, "--version", "-v", message="bids_ecgcn %(version)s")
 def tools() -> None:
-    """Try bids-ecgcn, and prepare machines for it."""
+    """Try bids-ecgcn, combine cohorts' models, and prepare machines for it."""
 
 
 @tools.command(cls=BidsCommand)
@@ -63,6 +63,24 @@ def demo(folder: Path, subjects: int, data_only: bool) -> int:
     )
     click.echo(f"Report: {(output / 'group_main.html').absolute()}")
     return 0
+
+
+@tools.command(cls=BidsCommand)
+@click.argument("folder", metavar="OUT_DIR", type=click.Path(path_type=Path, file_okay=False))
+@click.argument("models", metavar="MODEL_DIR...", nargs=-1, type=click.Path(path_type=Path))
+def combine(folder: Path, models: tuple[Path, ...]) -> None:
+    """Make one model, and one meta-analysis of connections, from several cohorts' models.
+
+    Each MODEL_DIR is a cohort's group/<name>/model, or a model that was combined before. OUT_DIR
+    must be new, empty or an earlier result of this command.
+    """
+    from bids_ecgcn.analyses.consortium import run_combine
+    from bids_ecgcn.report.consortium import write_consortium_page
+
+    run_combine(folder, models)
+    page = write_consortium_page(folder)
+    click.echo(f"Model: {(folder / 'model').absolute()}")
+    click.echo(f"Report: {page.absolute()}")
 
 
 @tools.command("fetch-atlases", cls=BidsCommand)

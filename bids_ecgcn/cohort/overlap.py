@@ -8,7 +8,7 @@ it is at hand (`find_overlap`). With the model alone, the cohort is tested as a 
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Self
@@ -111,10 +111,13 @@ class TrainingCohort:
 
     people: pd.DataFrame  # The included rows of its cohort.tsv
     output_dir: Path  # Where its participant outputs are, unless it has been moved
+    whole: bool = True  # False if they are only some of a combined model's cohorts
 
     @classmethod
     def find(cls, model: SavedModel, output_dir: Path) -> Self | None:
         """Look for that analysis in this output folder, and then around the model's folder."""
+        if model.members:
+            return cls._of_members(model, output_dir)
         own = [(analysis, output_dir) for analysis in sorted(output_dir.glob("group/*"))]
         beside = model.folder.parent
         for analysis, root in [*own, (beside, beside.parent.parent)]:
@@ -126,6 +129,19 @@ class TrainingCohort:
                 if len(people) == model.scans:  # Else the model was copied into another analysis
                     return cls(people, root.resolve())
         return None
+
+    @classmethod
+    def _of_members(cls, model: SavedModel, output_dir: Path) -> Self | None:
+        """Those cohorts of a combined model that were analysed in this output folder."""
+        found = []
+        for member in model.members:
+            alone = replace(model, checksum=member.checksum, study={"Scans": member.scans})
+            training = cls.find(replace(alone, members=()), output_dir)
+            found += [training.people] if training else []
+        if not found:
+            return None
+        people = pd.concat(found, ignore_index=True)
+        return cls(people, output_dir.resolve(), len(found) == len(model.members))
 
     def runs(self, model: SavedModel, columns: list[str]) -> Mapping[str, list[Array]]:
         """Each person's series that are still there, with the regions in the order of `columns`."""
@@ -167,6 +183,7 @@ def find_overlap(
     runs = training.runs(model, series.atlas.columns)
 
     checked = Checked.SCANS if len(runs) == len(trained) else Checked.IDS
+    checked = checked if training.whole else Checked.NOTHING
     by_id = {str(person): str(person) for person in trained.index}
 
     if same_folder or _ids_agree(here, there):

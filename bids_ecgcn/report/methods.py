@@ -6,7 +6,7 @@ The words are in templates/methods/. A template cites an entry of references.tom
 import re
 import shlex
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any
 
@@ -49,6 +49,18 @@ def as_markdown(text: str) -> str:
 
 
 def methods_of(results: WrittenResults) -> Methods:
+    methods = cited_text(
+        f"methods/{results.template}.txt",
+        **results.template_values(),
+        **_model_values(results),
+        runs=results.runs,
+        participant=results.stored["Participant"],
+    )
+    return replace(methods, commands=commands(results))
+
+
+def cited_text(template: str, **values: Any) -> Methods:
+    """A template's paragraphs and the references that it cites, without commands."""
     known = tomllib.loads(files(__package__).joinpath("references.toml").read_text("utf-8"))
     cited = set()
 
@@ -57,17 +69,10 @@ def methods_of(results: WrittenResults) -> Methods:
         authors, year = known[key]["short"].split(", ")
         return f"{authors} ({year})" if in_text else f"({authors}, {year})"
 
-    text = render(
-        f"methods/{results.template}.txt",
-        **results.template_values(),
-        **_model_values(results),
-        runs=results.runs,
-        participant=results.stored["Participant"],
-        cite=cite,
-    )
+    text = render(template, **values, cite=cite)
     paragraphs = [" ".join(each.split()) for each in text.split(_BREAK)]
     references = sorted(known[key]["full"] for key in cited)
-    return Methods([each for each in paragraphs if each], references, commands(results))
+    return Methods([each for each in paragraphs if each], references, [])
 
 
 def commands(results: WrittenResults) -> list[str]:

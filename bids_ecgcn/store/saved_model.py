@@ -31,6 +31,7 @@ from bids_ecgcn.models.predictor import Predictor
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store import migrate
 from bids_ecgcn.store.findings import Findings
+from bids_ecgcn.store.members import Member
 
 # Raise this with any change to the keys below, or to what the forward pass makes of them.
 MODEL_VERSION = 3
@@ -54,6 +55,7 @@ HOLDS = (
     "For each baseline: each feature's mean and weights, and any tangent reference or site shifts.",
     "The findings: each connection's and network pair's effect and test, the counts, means and "
     "standard deviations of Table 1, the confounds' names, and each model's performance.",
+    "In a combined model: the mean connectivity and the findings of each of its cohorts.",
     "No row for any person, no extreme value, and no mean of fewer than 5 people.",
 )
 # The keys of model.json that describe its study, and are repeated beside each score
@@ -138,6 +140,7 @@ class SavedModel:
     people: int  # How many it was trained on
     findings: Findings | None = None  # Of its own cohort. Versions 1 and 2 did not save them.
     baselines: State | None = None  # For `store.baselines.Baselines.from_state`
+    members: Sequence[Member] = ()  # The cohorts of a combined model
 
     @property
     def connectivity_adds(self) -> bool | None:
@@ -191,6 +194,7 @@ def write_model(
     parts: ModelParts | None,
     findings: Findings | None = None,
     baselines: State | None = None,
+    members: Sequence[Member] = (),
 ) -> None:
     """Without `parts`, only the record is written, and `about` gives the `Reason`."""
     record = {"ModelVersion": MODEL_VERSION, "Software": f"bids_ecgcn {__version__}"}
@@ -208,6 +212,10 @@ def write_model(
         if baselines:
             record["Baselines"] = baselines.values
             arrays |= baselines.arrays
+        if members:
+            cohorts = State.of_several([each.state() for each in members], "Members")
+            record |= cohorts.values
+            arrays |= cohorts.arrays
         content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
         write_bytes(folder / ARRAYS, content)
         write_bytes(folder / NOTICE, f"{SHARING}\n".encode())
@@ -259,6 +267,7 @@ def _read(folder: Path) -> SavedModel:
     kind = {each.kind: each for each in TARGETS}[record["Target"]]
     study = {key: stored[key] for key in _STUDY if key in stored}
     found = record.get("Findings")
+    members = State(record, arrays).several("Members") if "Members" in record else []
     return SavedModel(
         name=record["Model"],
         checksum=record["Checksum"],
@@ -271,6 +280,7 @@ def _read(folder: Path) -> SavedModel:
         people=record["People"],
         findings=Findings.from_state(State(found, arrays)) if found else None,
         baselines=State(record["Baselines"], arrays) if "Baselines" in record else None,
+        members=list(map(Member.from_state, members)),
     )
 
 

@@ -53,13 +53,14 @@ class Picture:
 
 @dataclass(frozen=True)
 class Gallery:
-    results: WrittenResults
+    folder: str  # From the page to the folder that has `figures`, ending in a slash; or empty
+    simulated: bool
     pictures: dict[str, Picture] = field(default_factory=dict)  # For the templates, by name
     files: dict[str, bytes] = field(default_factory=dict)
 
     def add(self, name: str, figure: Figure, caveat: str = "") -> None:
         """`caveat` is written into the figure, so that it stays with a copy of it."""
-        if self.results.simulated:
+        if self.simulated:
             caveat = f"Simulated data. {caveat}".strip()
         if caveat:
             figure.suptitle(caveat, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
@@ -70,7 +71,7 @@ class Gallery:
         self.pictures[name] = Picture(
             image=data_uri(exported["svg"], "svg+xml"),
             narrow=_narrow_image(figure),
-            link=quote(f"group/{self.results.name}/figures/{name}.svg"),
+            link=quote(f"{self.folder}figures/{name}.svg"),
             width=round(width * PIXELS_PER_INCH),
             height=round(height * PIXELS_PER_INCH),
             wide=width > COLUMN,
@@ -80,7 +81,7 @@ class Gallery:
 @contextmanager
 def open_gallery(results: WrittenResults) -> Iterator[Gallery]:
     """Draw inside this block. At its end, the new figures' files replace those of the last page."""
-    gallery = Gallery(results)
+    gallery = Gallery(f"group/{results.name}/", results.simulated)
     with styled():
         yield gallery
     add_files(results.folder, gallery.files)
