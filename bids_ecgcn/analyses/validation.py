@@ -226,7 +226,8 @@ class Validation:
 
         compared_scans = overlap.checked is Checked.SCANS
         if not compared_scans:
-            refuse_training_mean(model, scores.pairs)
+            for each in (model, *model.by_cohort):
+                refuse_training_mean(each, scores.pairs)
         tested, target = prepare(*rows_to_test(cohort, outcomes), design, None, compute)
         inputs = model_inputs(tested, target, design, TrainingSettings(), compute)
         recalled = False

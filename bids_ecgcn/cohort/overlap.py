@@ -8,7 +8,7 @@ it is at hand (`find_overlap`). With the model alone, the cohort is tested as a 
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Self
@@ -133,11 +133,8 @@ class TrainingCohort:
     @classmethod
     def _of_members(cls, model: SavedModel, output_dir: Path) -> Self | None:
         """Those cohorts of a combined model that were analysed in this output folder."""
-        found = []
-        for member in model.members:
-            alone = replace(model, checksum=member.checksum, study={"Scans": member.scans})
-            training = cls.find(replace(alone, members=()), output_dir)
-            found += [training.people] if training else []
+        looked_up = (cls.find(each, output_dir) for each in model.by_cohort)
+        found = [training.people for training in looked_up if training]
         if not found:
             return None
         people = pd.concat(found, ignore_index=True)

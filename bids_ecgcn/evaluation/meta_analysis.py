@@ -52,7 +52,7 @@ def pool_tests(tables: Sequence[pd.DataFrame], sizes: Sequence[int]) -> pd.DataF
     places = indexed[0].index.append([each.index for each in indexed[1:]])
     places = places[places.duplicated()].unique()
     columns = [each.reindex(places)[["effect", "se", "p"]].to_numpy(float) for each in indexed]
-    effects, errors, own_p = np.moveaxis(columns, 2, 0)
+    effects, errors, own_p = np.array(columns).transpose(2, 0, 1)
     pooled = random_effects(effects, errors)
     weights = np.sqrt(sizes)[:, None] * np.isfinite(effects)
     own_z = np.sign(effects) * stats.norm.isf(own_p.clip(LEAST_P) / 2)

@@ -90,7 +90,7 @@ def forest(edges: pd.DataFrame, members: Sequence[Member]) -> Figure:
     tests = [member.findings.edges.set_index(PLACE).reindex(places) for member in members]
     own = np.array([each[["effect", "se"]] for each in tests], float)
     for n, (axes, edge) in enumerate(zip(panels, edges.to_dict("records"), strict=True)):
-        _forest_panel(axes, *own[:, n].T, edge["effect"], edge["se"])
+        _forest_panel(axes, own[:, n, 0], own[:, n, 1], edge["effect"], edge["se"])
         ends = (formats.shortened(formats.region(edge[end])) for end in ("source", "target"))
         axes.set_title("\n".join(ends))
         figures = f"q {formats.p_equals(edge['q'])}, I² = {formats.percent(edge['i2'])}"

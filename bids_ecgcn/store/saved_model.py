@@ -147,6 +147,18 @@ class SavedModel:
         """Whether connectivity added to `--features` in training; None without those."""
         return self.study.get("ConnectivityAdds")
 
+    @property
+    def by_cohort(self) -> list[Self]:
+        """For the checks of overlap: itself, with each member's checksum, size and mean in turn."""
+        found = []
+        for member in self.members:
+            parts = replace(self.parts, typical=replace(self.parts.typical, pattern=member.pattern))
+            study = {"Scans": member.scans}
+            found.append(
+                replace(self, checksum=member.checksum, study=study, parts=parts, members=())
+            )
+        return found
+
     def for_other_data_set(self) -> Self:
         """The model for a data set whose site codes, such as 1 and 2, mean other sites."""
         phenotypes = replace(self.parts.phenotypes, other_data_set=True)

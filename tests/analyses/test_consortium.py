@@ -21,7 +21,7 @@ from tests.trees import contents
 COUNT = 36
 STAGE = np.arange(COUNT) % 3
 STAGES = ("control", "mild", "severe")
-LINEAR = ("--models", "multiview+ridge", "--folds", 3, "--permutations", 0)
+QUICK = ("--folds", 3, "--permutations", 0)
 
 
 def scans(seed):
@@ -44,8 +44,10 @@ def site(folder, cli, seed, control="control", atlas="Test"):
     )
 
 
-def trained(study, name, *args):
-    assert study.group(*LINEAR, "--name", name, *args) == 0
+def trained(study, name, *args, model="multiview+ridge"):
+    """`stage` says the same as the other outcomes, and would confound them."""
+    free = () if "stage" in args else ("--not-confounds", "stage")
+    assert study.group(*QUICK, "--models", model, "--name", name, *free, *args) == 0
     return study.tree.out / "group" / name / "model"
 
 
@@ -65,7 +67,7 @@ def sites(tmp_path_factory, cli):
 def models(sites):
     """The second calls its controls HC, and the third has cases and controls swapped."""
     return [
-        trained(sites[0], "north"),
+        trained(sites[0], "north", model="ecgcn-plus"),
         trained(sites[1], "south"),
         trained(sites[2], "east", "--case", "control", "--control", "patient"),
     ]
@@ -107,6 +109,7 @@ def test_table_one_is_that_of_everyone(combined, sites):
     assert [row.case_n, row.case_mean, row.case_sd] == pytest.approx([72, ages.mean(), ages.std()])
 
 
+@pytest.mark.filterwarnings("ignore:phenotypes lacks age")
 def test_it_scores_as_the_sum_of_the_cohorts_does(combined, models):
     def decisions(folder):
         fitted = read_model(folder).parts.fitted
@@ -168,12 +171,14 @@ def test_a_number_and_several_groups(sites, tmp_path):
 def test_refusals_give_the_reason(combined, sites, models, tmp_path, cli, capsys):
     again = trained(sites[0], "again", "--random-seed", 5, "--include", "age > 21")
     other_atlas = trained(site(tmp_path / "other", cli, 7, atlas="Other"), "main")
-    baseline = trained(sites[3], "baseline", "--models", "pearson+ridge")
+    baseline = trained(sites[3], "baseline", model="pearson+ridge")
     mild = trained(
         sites[3], "mild", "--label-column", "stage", "--case", "mild", "--control", "control"
     )
     confounded = site(tmp_path / "confounded", cli, 8)
-    confounded.describe(group=np.where(STAGE, "patient", "control"), site=np.where(STAGE, "a", "b"))
+    confounded.describe(
+        stage=STAGE, group=np.where(STAGE, "patient", "control"), site=np.where(STAGE, "a", "b")
+    )
     for folders, reason in [
         ([models[0]], "two or more"),
         ([models[0], models[0]], "the same cohort"),

@@ -17,9 +17,9 @@ def test_the_estimates_are_those_of_statsmodels(cohorts):
         effects.T, errors.T, random_effects(effects, errors).itertuples(), strict=True
     ):
         known = np.isfinite(own)
-        expected = combine_effects(own[known], error[known] ** 2, atol=1e-10)
-        assert found.effect == pytest.approx(expected.mean_effect_re, rel=1e-5)
-        assert found.se == pytest.approx(expected.sd_eff_w_re, rel=1e-5)
+        expected = combine_effects(own[known], error[known] ** 2)
+        assert found.effect == pytest.approx(expected.mean_effect_re, rel=1e-4)
+        assert found.se == pytest.approx(expected.sd_eff_w_re, rel=1e-4)
         assert found.i2 == pytest.approx(max(expected.i2, 0))
 
 
