@@ -35,7 +35,7 @@ from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.store.saved_model import RECORD, read_model, write_model
 
 COHORTS = ("abide", "abide-aal", "adhd200")
-NULL_DRAWS = 20
+NULL_DRAWS = 10
 SITES = 50
 
 
