@@ -166,6 +166,11 @@ def check_models(models: Mapping[str, "Model"], settings: GroupSettings) -> list
             f"{name} reads no connectivity, so --harmonize and --covariates cannot adjust it. "
             "Leave them out, or put another model first in --models."
         )
+    if settings.borrow and "plus" not in primary.parts:
+        raise InputError(
+            f"{name} cannot build on other models; with --borrow, put ecgcn-plus or "
+            "multiview+ridge first in --models."
+        )
     parts = [part for model in models.values() for part in model.parts]
     read = {option for part in parts for option in OF_PARTS.get(part, ())}
     unread = {option for options in OF_PARTS.values() for option in options} - read

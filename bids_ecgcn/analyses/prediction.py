@@ -11,6 +11,7 @@ import pandas as pd
 
 from bids_ecgcn import __version__
 from bids_ecgcn.analyses.baselines import baselines_of
+from bids_ecgcn.analyses.borrowing import borrowed_table, with_loans
 from bids_ecgcn.analyses.denoising import compare_strategies
 from bids_ecgcn.analyses.findings import findings_of
 from bids_ecgcn.analyses.robustness import Robustness, strategies
@@ -23,6 +24,7 @@ from bids_ecgcn.cohort.enrolment import (
     with_session_ids,
     within_people,
 )
+from bids_ecgcn.cohort.lenders import Lender, read_borrowed
 from bids_ecgcn.cohort.phenotypes import encoder_of
 from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import blank_missing
@@ -58,10 +60,17 @@ log = logging.getLogger(__name__)
 def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     """Read the participant outputs in `output_dir`, and write `group/<name>` there."""
     models = models_named(settings.models)
+    borrowed = read_borrowed(settings.borrow)
     enrolment = settings.only(EnrolmentSettings)
     cohort, target, outputs = enrol(input_dir, output_dir, enrolment)
     check_same_question(output_dir, settings, target)
     study = Study.of(cohort, target, models, settings, Compute.from_settings(settings))
+    here = _training_record(study, outputs)
+    lenders = [
+        Lender.of(model, study.cohort, study.target, study.inputs, here, output_dir)
+        for model in borrowed
+    ]
+    study = with_loans(study, lenders)
     _announce(study)
     if settings.dry_run:
         return
@@ -75,6 +84,8 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             write_result(folder, "robustness", robustness.table)
             record = replace(record, robustness_skipped=robustness.skipped)
         tables = tables_of(analysis, settings.only(RelevanceSettings), settings.post_hoc_power)
+        if lenders:
+            tables["borrowed"] = borrowed_table(analysis, lenders)
         for name, table in tables.items():
             write_result(folder, name, with_session_ids(table, study.cohort.visits))
         if outputs.strategies:
@@ -241,7 +252,7 @@ def _trained_on_everyone(model: Plus, study: Study) -> ModelParts:
     inputs = study.inputs
     cohort = study.cohort
     fitted = model.fit(inputs, Split(np.arange(len(inputs)), study.target, study.seed))
-    pairs = inputs.connectomes.views(fitted.encoder.ordered)["pearson"]
+    pairs = inputs.connectomes.views(fitted.networks[0].encoder.ordered)["pearson"]
     typical = Typical.of(cohort.series, pairs, cohort.precomputed)
     encoder = encoder_of(cohort, study.design, study.target.column).only(fitted.terms)
     return ModelParts(fitted, _template(study), typical, encoder)

@@ -62,6 +62,8 @@ def _atlases(study: Study) -> Iterator[Variant]:
     inputs = study.inputs
     if len(inputs.by_atlas) < 2:
         raise InputError("Only one atlas was extracted; the participant level's --atlas adds more.")
+    if inputs.borrowed:
+        raise InputError("The borrowed models need all of their atlases.")
     for atlas in inputs.cohort.atlases:
         alone = replace(inputs, cohort=replace(inputs.cohort, atlases=(atlas,)))
         yield Variant(VariantKind.ATLAS, f"atlas {atlas.atlas.name} alone", alone, study.folds)
@@ -73,6 +75,8 @@ def strategies(
     """A plan for each other strategy that was extracted. Its series are read only in its turn."""
 
     def plan(name: str, study: Study) -> Iterator[Variant]:
+        if study.inputs.borrowed:
+            raise InputError("The borrowed models suit only their own denoising.")
         cohort, target, _ = enrol(input_dir, output_dir, replace(settings, denoise=(name,)))
         yield _denoised(name, cohort, target, study)
 
@@ -225,6 +229,7 @@ def _of_subset(
     compute = study.inputs.compute
     cohort, target = prepare(cohort.take(rows), target[rows], study.design, study.seed, compute)
     inputs = model_inputs(cohort, target, study.design, study.inputs.settings, compute)
+    inputs = replace(inputs, borrowed=study.inputs.borrowed)
     folds = folds_for(cohort, target, study.design, study.seed)
     return Variant(kind, name, inputs, _trainable(folds, target), target=target)
 

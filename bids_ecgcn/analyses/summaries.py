@@ -174,7 +174,8 @@ def _folds(evaluation: Evaluation) -> pd.DataFrame:
         columns=["repeat", "fold", "left_out", "trained_on", "tested_on"],
     )
     details = [{"notes": " ".join(fit.notes) or None, **fit.chosen} for fit in evaluation.fits]
-    return pd.concat([folds, evaluation.by_fold, pd.DataFrame(details)], axis=1)
+    table = pd.concat([folds, evaluation.by_fold, pd.DataFrame(details)], axis=1)
+    return table.loc[:, ~table.columns.str.startswith("borrowed_")]  # Those have their own table.
 
 
 def _calibration(evaluation: Evaluation) -> pd.DataFrame:

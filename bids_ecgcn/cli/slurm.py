@@ -143,6 +143,7 @@ def scripts(
         levels = [*subjects[:1], *([group] if group else [])]
         paths = [path for each in levels for path in (*_paths(each).values(), *_atlas_files(each))]
         paths += [path.absolute() for each in levels for path in each.regions]
+        paths += [path.absolute() for path in (group.borrow if group else ())]
         needed = [path if path.is_dir() else path.parent for path in paths]
         values["binds"] = _binds([*table_roots(input_dir), output_dir, *needed])
     else:
@@ -225,6 +226,8 @@ def _arguments(settings: CommonSettings) -> list[str]:
     """The options that give these settings, in whatever folder they are run."""
     paths: dict[str, Any] = _paths(settings)
     paths["regions"] = tuple(path.absolute() for path in settings.regions)
+    if isinstance(settings, GroupSettings):
+        paths["borrow"] = tuple(path.absolute() for path in settings.borrow)
     if isinstance(settings, ParticipantSettings):
         joined = ([_atlas_file(part) or part for part in parts(spec)] for spec in settings.atlas)
         paths["atlas"] = tuple("+".join(map(str, each)) for each in joined)

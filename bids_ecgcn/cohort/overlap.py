@@ -2,11 +2,11 @@
 
 A saved model holds no person's data, so individuals can be named only if the analysis that trained
 it is at hand (`find_overlap`). With the model alone, the cohort is tested as a whole
-(`refuse_training_mean` and `recalls_people`).
+(`refuse_training_mean` and `recalls_people`). A borrowed model gets both kinds of check.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -23,11 +23,12 @@ from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import mean_of_present, pool
 from bids_ecgcn.connectivity.views import OF_EDGES, unit
 from bids_ecgcn.core.data import Array, Cohort, LeftOut, participants_of, take_regions
-from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_table
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.copies import find_repeats, similarity
 from bids_ecgcn.evaluation.folds import independent_units
+from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import CommonSettings
@@ -211,6 +212,53 @@ def recalls_people(model: SavedModel, people: Connectomes, target: Target, group
     return any(recall_p(each, people, target, count) < level / len(networks) for each in networks)
 
 
+def refuse_lender_of_these_people(
+    model: SavedModel, cohort: Cohort, target: Target, inputs: Inputs, output_dir: Path
+) -> Checked:
+    """Refuse to borrow a model that was trained on anyone of a cohort in its order of regions."""
+    training = TrainingCohort.find(model, output_dir)
+    overlap = Overlap({}, Checked.NOTHING)
+    if training:
+        same_folder = training.output_dir == output_dir.resolve()
+        overlap = find_overlap(model, training, cohort, same_folder, inputs.compute)
+    shared = [row for row in overlap.left_out(cohort, None) if row in cohort.index]
+    if shared:
+        raise InputError(
+            f"It was trained on {len(shared)} of these {len(cohort)} people, or on their relatives "
+            f"or people who look like them: {listing(shared)}. It would know their outcomes. Leave "
+            "them out, or borrow a model of other people."
+        )
+    # Where a model holds several networks, only its own cohort's scans can have been compared.
+    networks = model.parts.fitted.networks
+    if overlap.checked is Checked.SCANS and len(networks) == 1:
+        return overlap.checked
+    if any_trained_on(networks, inputs.connectomes, target, cohort.families):
+        raise InputError(
+            "It seems to have been trained on some of these people, itself or through a model "
+            "that it combined or borrowed, so it would know their outcomes. Borrow a model of "
+            "other people only. If it is one cohort's own model and you know them to be "
+            "strangers, give it inside that cohort's output folder, so that scans can be compared."
+        )
+    return overlap.checked if len(networks) == 1 else Checked.NOTHING
+
+
+def any_trained_on(
+    networks: Sequence[FittedPlus], people: Connectomes, target: Target, groups: Array
+) -> bool:
+    """Whether any network has these people's mean as its training mean, or recalls some of them.
+
+    Its groups may be in another order than theirs, so the test of recall is two-sided.
+    """
+    for network in networks:
+        pairs = people.views(network.encoder.ordered)["pearson"]
+        pearson = next(part for part in network.encoder.parts if part.view == "pearson")
+        p = recall_p(network, people, target, len(np.unique(groups)))
+        recalled = 2 * min(p, 1 - p) < RECALL_P / len(networks)
+        if recalled or _has_mean(pairs, pearson.adjustment.mean, len(pairs)):
+            return True
+    return False
+
+
 def recall_p(fitted: FittedPlus, people: Connectomes, target: Target, families: int) -> float:
     """Test whether the model does best on those who seem to be part of its training statistics.
 
@@ -267,22 +315,26 @@ def _shares(rows: Array, sums: Array) -> Array:
 
 
 def refuse_training_mean(model: SavedModel, pairs: Array) -> None:
-    """Refuse a cohort whose mean (person, pair) connectivity is the model's training mean.
-
-    The means of two sets of different people differ by their sampling errors at least. Means that
-    are far closer than that are of mostly the same people.
-    """
-    pairs = pairs - model.parts.typical.pattern
-    pairs = pairs[:, np.isfinite(pairs).all(axis=0) & (np.ptp(pairs, axis=0) > 0)]
-    if len(pairs) < FEWEST_PEOPLE or pairs.shape[1] < FEWEST_PAIRS:
-        return
-    expected = pairs.var(axis=0, ddof=1) * (1 / len(pairs) + 1 / model.scans)
-    if np.mean(pairs.mean(axis=0) ** 2 / expected) < TOO_CLOSE:
+    """Refuse a cohort whose mean (person, pair) connectivity is the model's training mean."""
+    if _has_mean(pairs, model.parts.typical.pattern, model.scans):
         raise InputError(
             "This is no external cohort: its mean connectivity is that of the people whom --model "
             "was trained on. Test it on other people; for these, read the cross-validation of the "
             "analysis that trained it."
         )
+
+
+def _has_mean(pairs: Array, mean: Array, scans: int) -> bool:
+    """Whether (person, pair) values are mostly of the people of whose `scans` that is the `mean`.
+
+    The means of two sets of different people differ by their sampling errors at least.
+    """
+    pairs = pairs - mean
+    pairs = pairs[:, np.isfinite(pairs).all(axis=0) & (np.ptp(pairs, axis=0) > 0)]
+    if len(pairs) < FEWEST_PEOPLE or pairs.shape[1] < FEWEST_PAIRS:
+        return False
+    expected = pairs.var(axis=0, ddof=1) * (1 / len(pairs) + 1 / scans)
+    return bool(np.mean(pairs.mean(axis=0) ** 2 / expected) < TOO_CLOSE)
 
 
 def _ids_agree(here: pd.DataFrame, there: pd.DataFrame) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from bids_ecgcn.core.pieces import MAPPED_FROM_MB, MB, empty_table, largest, pie
 from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.group import TrainingSettings
+
+if TYPE_CHECKING:
+    from bids_ecgcn.models.plus.borrowing import Loan
 
 Result = TypeVar("Result")
 EDGES_PER_SUBJECT = 10
@@ -37,6 +40,7 @@ class Inputs:
     terms: tuple[str, ...] = ()  # The phenotypes of the paper's population graph
     neighbours_by: tuple[str, ...] = ()  # Those of the default model's
     cache: FeatureCache = field(default_factory=FeatureCache)
+    borrowed: tuple["Loan", ...] = ()  # Other cohorts' models, for ecgcn-plus to build on
 
     def __len__(self) -> int:
         return len(self.cohort)
@@ -55,6 +59,7 @@ class Inputs:
             self.groups,
             cohort.features.values if cohort.features else "",
             *(each.checksum for each in cohort.atlases),
+            *(loan.checksum for loan in self.borrowed),
         )
 
     @property

@@ -41,6 +41,9 @@ ABLATIONS = {
     "population graph": Plus(hidden=False, graph=False),
     "effective connectivity": Plus(hidden=False, ec=False),
 }
+# With --borrow, these run beside the primary model.
+STUDY_ALONE = "study-alone"
+BORROWED_ALONE = "borrowed-alone"
 LINEAR_BASELINE = Ridge("tangent")
 FEATURES_ALONE = Ridge(None)
 # The 16 distinct models of Tables 2 and 4.

@@ -17,6 +17,8 @@ from bids_ecgcn.core import formats
 from bids_ecgcn.evaluation import adaptation, confounds
 from bids_ecgcn.evaluation.screening import Screened
 from bids_ecgcn.inputs.atlases import NAMES
+from bids_ecgcn.models.registry import BORROWED_ALONE, STUDY_ALONE
+from bids_ecgcn.report import borrowing
 from bids_ecgcn.report.answer import ablations_in_words
 from bids_ecgcn.report.page import render
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, WrittenResults
@@ -93,7 +95,11 @@ def commands(results: WrittenResults) -> list[str]:
         participant["task_id"] = runs.tasks
     one_session = len(runs.sessions) == 1 and all(runs.sessions)
     participant["session_label"] = runs.sessions if one_session else results.settings.session_label
-    models = {"model": "MODEL_DIR"} if results.external else {"models": results.models}
+    models: dict[str, Any] = {"model": "MODEL_DIR"}
+    if not results.external:
+        asked = [name for name in results.models if name not in (STUDY_ALONE, BORROWED_ALONE)]
+        borrowed = [f"MODEL_DIR_{n + 1}" for n in range(len(results.settings.borrow))]
+        models = {"models": asked, "borrow": borrowed}
     levels = {
         "participant": ParticipantSettings.arguments(participant),
         "group": GroupSettings.arguments(results.stored["Group"] | models),
@@ -111,6 +117,7 @@ def _model_values(results: WrittenResults) -> dict[str, Any]:
         "parts": parts,
         "measures": {name: measure for name, measure in MEASURES.items() if name in parts},
         "gaps": _gaps(results) if isinstance(results, PredictionResults) else [],
+        "borrowed": borrowing.loans_in_words(results),
         "ablations": ablations_in_words(results),
         "found_by_scans": Screened.CONFOUND,
         "rules": confounds,  # The module, for its limits

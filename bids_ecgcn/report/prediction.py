@@ -10,6 +10,7 @@ from bids_ecgcn.core.formats import SIGNIFICANT, fixed, p_equals
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.report import answer, cohort, connections, models
 from bids_ecgcn.report.answer import Answer, Card, NewSites, PermutationSummary
+from bids_ecgcn.report.borrowing import BorrowingSection, borrowing_section, results_in_words
 from bids_ecgcn.report.cohort import CohortSection, GraphSection
 from bids_ecgcn.report.connections import DifferencesSection, ModelRelevance
 from bids_ecgcn.report.figures.gallery import Gallery
@@ -27,6 +28,7 @@ class PredictionPage:
 
     title: str
     answer: Answer
+    borrowing: BorrowingSection | None
     permuted: PermutationSummary | None
     new_sites: NewSites
     motion_left: float | None
@@ -42,10 +44,11 @@ class PredictionPage:
 
 def content(results: PredictionResults, gallery: Gallery) -> PredictionPage:
     """Gather the sections, and write the manuscript's files."""
-    write_manuscript(results)
+    write_manuscript(results, results_in_words(results))
     return PredictionPage(
         title=" versus ".join(results.groups.values()) or f"Predicting {results.outcome}",
         answer=answer.answer_section(results, baseline_cards(results)),
+        borrowing=borrowing_section(results),
         permuted=answer.permutation_summary(results),
         new_sites=answer.new_sites(results),
         motion_left=answer.motion_left(results),

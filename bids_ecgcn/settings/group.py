@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Self
 
 from bids_ecgcn.settings.common import CommonSettings, EcSettings
@@ -195,6 +196,12 @@ class StudySettings(CommonSettings):
         "tangent+ridge demographics, and cpm for a number. To identify: likelihood fingerprint.",
         metavar="NAME",
         paper=("ecgcn", "ecgcn-plus", "tangent+ridge", "demographics"),
+    )
+    borrow: tuple[Path, ...] = option(
+        (),
+        "Build on models that other cohorts trained: folders group/NAME/model, or that of "
+        "combine. How far to trust each is learnt inside the training folds.",
+        metavar="DIR",
     )
     permutations: int | None = option(
         None,

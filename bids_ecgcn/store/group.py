@@ -216,6 +216,7 @@ def recorded(settings: GroupSettings) -> dict[str, Any]:
     values = {k: v for k, v in asdict(settings).items() if k not in UNRECORDED}
     values["features"] = tuple(Path(n).name if is_table_file(n) else n for n in settings.features)
     values["regions"] = tuple(path.name for path in settings.regions)
+    values["borrow"] = tuple(path.name for path in settings.borrow)
     return {k: v.name if isinstance(v, PurePath) else v for k, v in values.items()}
 
 

@@ -25,6 +25,7 @@ from bids_ecgcn.core.tables import read_json, write_bytes, write_json
 from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
 from bids_ecgcn.models.base import Inputs, State
+from bids_ecgcn.models.plus.borrowing import Borrowing
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.typical import Typical, phenotype_flags
 from bids_ecgcn.models.predictor import Predictor
@@ -312,6 +313,7 @@ def read_predictor(state: State) -> Predictor:
     """Rebuild any predictor from its `state`."""
     readers: dict[str, Callable[[State], Predictor]] = {
         FittedPlus.KIND: FittedPlus.from_state,
+        Borrowing.KIND: lambda own: Borrowing.from_state(own, read_predictor),
         migrate.VersionOne.KIND: migrate.VersionOne.from_state,
     }
     return readers[state.values["Kind"]](state)

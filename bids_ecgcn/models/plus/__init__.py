@@ -10,6 +10,8 @@
 
        decision = linear path + hidden layer @ V,    score = link(decision)
 
+With `--borrow`, `borrowing` first takes from the outcome what other cohorts' models predict of it.
+
 `training` runs these steps on a `Split`. `fitted` holds the result as weights on features, scores
 anyone, and gives the gradients of the sensitivity analysis. `typical` says when a new person is
 unlike those of training. Scoring needs only numpy and pandas, so participant jobs start quickly.

@@ -23,6 +23,7 @@ from bids_ecgcn.models.base import (
     Split,
     map_training_sets,
 )
+from bids_ecgcn.models.plus.borrowing import Borrowing, Trust, decisions_of
 from bids_ecgcn.models.plus.encoder import GROUP_SAMPLE, PRIOR, ViewKernels, as_blocks, raw_views
 from bids_ecgcn.models.plus.fitted import FittedPlus, Head
 from bids_ecgcn.models.plus.graph import PhenotypeGraph
@@ -41,6 +42,7 @@ class Plus(Model):
     hidden: bool = True
     graph: bool = True
     ec: bool = True
+    borrows: bool = True  # Whatever models its `Inputs` have borrowed
 
     takes_features = True
     has_fixed_graph_network = True
@@ -89,9 +91,10 @@ class Plus(Model):
         worker = max(sizes.solver(sample), table / 2, kernels)
         return Memory(worker, earlier + max(group_ec, views), {"views": 4 * table})
 
-    def fit(self, inputs: Inputs, split: Split) -> FittedPlus:
-        def work(shared: TrainingSet, splits: Sequence[Split]) -> list[FittedPlus]:
-            return [shared.fitted(shared.train(split))]
+    def fit(self, inputs: Inputs, split: Split) -> FittedPlus | Borrowing:
+        def work(shared: TrainingSet, splits: Sequence[Split]) -> list[FittedPlus | Borrowing]:
+            trained = shared.train(split)
+            return [shared.with_loans(shared.fitted(trained), trained)]
 
         return self._map(inputs, [split], work)[0]
 
@@ -124,6 +127,8 @@ class Plus(Model):
         """A result per split. What training sets share is made first, by all workers."""
         for people in inputs.by_atlas:
             people.views(inputs.cohort.gaps_known)
+        for loan in inputs.borrowed:
+            loan.decisions(inputs)
 
         def on_one_set(own: Sequence[Split]) -> list[Result]:
             return work(TrainingSet(self, inputs, own[0]), own)
@@ -165,6 +170,8 @@ class DualForm:
     link: Link
     chosen: dict[str, float]
     losses: Array | None = None
+    trust: Trust | None = None
+    borrowed: Array | float = 0  # Everyone's (subject, 1) offset, which adds to the head's output
 
 
 class TrainingSet:
@@ -185,11 +192,24 @@ class TrainingSet:
             self.graph.neighbourhoods(phenotypes),
             inputs.groups,
         )
+        self.loans = inputs.borrowed if model.borrows else ()
+
+    def _borrowed(self, truths: Array) -> tuple[Trust | None, Array]:
+        """The trust in the loans for each column of outcomes, and everyone's offsets."""
+        memberships = self.ridge.memberships
+        if not self.loans:
+            return None, np.zeros((len(memberships), 1))
+        train = self.ridge.train
+        decisions = decisions_of(self.loans, self.inputs)
+        families = self.ridge.groups.max() + 1
+        trust = Trust.fit(self.loans, decisions[train], memberships[train], truths, families)
+        return trust, trust.offset(decisions, memberships)
 
     def train(self, split: Split) -> DualForm:
-        """The ridge, then the screened score, then the hidden layer."""
+        """Any borrowed models, then the ridge, then the screened score, then the hidden layer."""
         target = split.target
-        truth = target.columns
+        trust, borrowed = self._borrowed(target.columns)
+        truth = target.columns - borrowed[split.train]
         columns = truth.shape[1]
         ridge = self.ridge
         solution = ridge.fit(truth)
@@ -210,13 +230,16 @@ class TrainingSet:
         head = Head.linear(self.graph, shifts, -ridge.centres(projections), columns)
         link = Link("identity", 1.0, truth.mean(axis=0))
         if isinstance(target, Groups):
-            link = target.calibrate(left_out)
-        chosen = self._chosen(solution.factors[:, 0], screened)
+            link = target.calibrate(left_out + borrowed[split.train])
+        chosen = self._chosen(solution.factors[:, 0], screened) | _trusted(trust)
         linear = DualForm(duals, factors, screened, projections, head, link, chosen)
-        return self._with_hidden(linear, solution, left_out, split) if self.model.hidden else linear
+        linear = replace(linear, trust=trust, borrowed=borrowed)
+        if not self.model.hidden:
+            return linear
+        return self._with_hidden(linear, solution, truth, left_out, split)
 
     def _with_hidden(
-        self, linear: DualForm, solution: RidgeSolution, left_out: Array, split: Split
+        self, linear: DualForm, solution: RidgeSolution, truth: Array, left_out: Array, split: Split
     ) -> DualForm:
         from bids_ecgcn.models.plus.network import HiddenLayer  # torch is slow to import
 
@@ -224,7 +247,6 @@ class TrainingSet:
         landmarks = evenly_spaced(len(train), LANDMARKS)
         products = self.ridge.mixed(solution.factors).take(train[landmarks], axis=1)
         memberships = self.ridge.memberships[train]
-        truth = split.target.columns
         layer = HiddenLayer.fit(
             products[train], landmarks, memberships, truth, left_out, split.seed
         )
@@ -255,12 +277,15 @@ class TrainingSet:
             weights[part][:, : trained.head.columns] += added
         return FittedPlus(self.views.encoder, weights, trained.head, trained.link)
 
+    def with_loans(self, own: FittedPlus, trained: DualForm) -> FittedPlus | Borrowing:
+        return Borrowing(own, self.loans, trained.trust.offset) if trained.trust else own
+
     def outcome(self, split: Split) -> Fit:
         trained = self.train(split)
         finished = time.perf_counter()
         decisions = trained.head(trained.projections, self.views.phenotypes)
         fit = Fit(
-            trained.link(decisions),
+            trained.link(decisions + trained.borrowed),
             trained.chosen,
             losses=trained.losses,
             train_seconds=finished - self.started,
@@ -269,14 +294,14 @@ class TrainingSet:
         if not split.explain:
             return fit
         fitted = self.fitted(trained)
-        gradients = fitted.gradients(self.inputs, trained.projections)
+        gradients = self.with_loans(fitted, trained).gradients(self.inputs, trained.projections)
         edges = fitted.edges(self.inputs)
         explanation = Explanation.of(gradients, edges, np.arange(edges.count), split)
         parts = self._by_block(fitted, trained.projections, split.held_out(len(self.inputs)))
         return replace(fit, explanation=replace(explanation, parts=parts))
 
     def held_out_scores(self, splits: Sequence[Split]) -> list[Array]:
-        """The linear path, with the kernels' weights and the ridge fitted anew for each outcome.
+        """The linear path, with the trust, the kernels' weights and the ridge fitted for each.
 
         The screened score is left out. Under permuted labels it seldom joins, and then it is
         as likely to lower a held-out result as to raise it.
@@ -290,8 +315,9 @@ class TrainingSet:
         for start in range(0, len(splits), size):
             truths = np.stack([split.target.columns for split in splits[start : start + size]], 1)
             side_by_side = truths.reshape(len(truths), -1)
-            solution = ridge.fit_each(side_by_side, columns)
-            decisions = ridge.decisions(solution, held_out)
+            _, borrowed = self._borrowed(side_by_side)
+            solution = ridge.fit_each(side_by_side - borrowed[ridge.train], columns)
+            decisions = ridge.decisions(solution, held_out) + borrowed[held_out]
             decisions = decisions.reshape(len(held_out), -1, columns).swapaxes(0, 1)
             if columns == 1:  # A link is monotone, so it changes no AUC and no r.
                 scores += list(decisions[..., 0])
@@ -332,3 +358,15 @@ class TrainingSet:
             "graph_neighbourhoods": len(self.graph.used),
             "screened_features": sum(each.any(axis=1).sum() for each in weights),
         }
+
+
+def _trusted(trust: Trust | None) -> dict[str, float]:
+    """How far each borrowed model was trusted, for borrowed.tsv."""
+    if trust is None:
+        return {}
+    found = {"trust": trust.probability, "weight": trust.correlations}
+    return {
+        f"borrowed_{n + 1}_{name}": values[n, 0]
+        for n in range(len(trust.probability))
+        for name, values in found.items()
+    }
