@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from bids_ecgcn.cohort.compatibility import data_mismatch, group_order, target_mismatch
 from bids_ecgcn.cohort.overlap import Checked, refuse_lender_of_these_people
 from bids_ecgcn.core.data import Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import SeveralGroups, Target, TwoGroups
 from bids_ecgcn.models.base import Inputs
-from bids_ecgcn.models.plus.borrowing import Loan
+from bids_ecgcn.models.plus.borrowing import Borrowing, Loan
 from bids_ecgcn.store.saved_model import SavedModel, TrainingRecord, read_model
 
 log = logging.getLogger(__name__)
@@ -38,23 +40,33 @@ class Lender:
     ) -> Self:
         try:
             _check_suits(model, cohort, target, here)
-            checked = refuse_lender_of_these_people(model, cohort, target, inputs, output_dir)
+            loan = _loan(model, target)
+            checked = refuse_lender_of_these_people(model, loan, cohort, target, inputs, output_dir)
         except InputError as error:
             reason = str(error).replace("--model", "it")
             raise InputError(f"--borrow {model.folder}: {reason}") from error
-        other_target = target_mismatch(model.target, target)
-        if other_target:
+        if not loan.sign:
             log.warning(
                 "%s counts as a model of another target, so it needs more evidence to be "
                 "trusted: %s.",
                 model.folder,
-                other_target,
+                target_mismatch(model.target, target),
             )
-        logistic = isinstance(model.target, TwoGroups)
-        swapped = logistic and group_order(model.target, target) == [1, 0]
-        sign = 0 if other_target else -1 if swapped else 1
-        loan = Loan(model.parts.fitted, model.checksum, logistic, sign, model.shown)
         return cls(model, loan, checked)
+
+
+def _loan(model: SavedModel, target: Target) -> Loan:
+    logistic = isinstance(model.target, TwoGroups)
+    sign = -1 if logistic and group_order(model.target, target) == [1, 0] else 1
+    if target_mismatch(model.target, target):
+        sign = 0
+    fitted = model.parts.fitted
+    means = [member.pattern for member in getattr(model, "members", ())] or [
+        model.parts.typical.pattern
+    ]
+    if isinstance(fitted, Borrowing):
+        means += [mean for loan in fitted.loans for mean in loan.cohort_means]
+    return Loan(fitted, model.checksum, logistic, sign, model.shown, np.array(means))
 
 
 def read_borrowed(folders: Sequence[Path]) -> list[SavedModel]:

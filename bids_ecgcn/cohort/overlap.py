@@ -2,11 +2,12 @@
 
 A saved model holds no person's data, so individuals can be named only if the analysis that trained
 it is at hand (`find_overlap`). With the model alone, the cohort is tested as a whole
-(`refuse_training_mean` and `recalls_people`). A borrowed model gets both kinds of check.
+(`refuse_training_mean` and `recalls_people`). A borrowed model's scores become part of a study's
+own result, so `refuse_lender_of_these_people` looks for every one of the `signs_of_training`.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -25,10 +26,11 @@ from bids_ecgcn.connectivity.views import OF_EDGES, unit
 from bids_ecgcn.core.data import Array, Cohort, LeftOut, participants_of, take_regions
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_table
-from bids_ecgcn.core.target import Target
+from bids_ecgcn.core.target import Target, correlate
 from bids_ecgcn.evaluation.copies import find_repeats, similarity
 from bids_ecgcn.evaluation.folds import independent_units
 from bids_ecgcn.models.base import Inputs
+from bids_ecgcn.models.plus.borrowing import Loan
 from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import CommonSettings
@@ -61,6 +63,12 @@ RIDGE = 0.2  # The penalty of `_shares`, for rows of length 1
 TOO_CLOSE = 0.1
 FEWEST_PAIRS = 28
 FEWEST_PEOPLE = 10
+NEAR = 0.8  # The same share for `nearness`, which varies less by chance
+NEAR_P = 1e-4  # With few connections, the limit is this quantile of that share.
+# How much better than in its own study a model may do on strangers, in Fisher's z: by a margin for
+# an easier cohort, and by some standard errors
+EASIER = 0.2
+BY_LUCK = 2.5
 
 log = logging.getLogger(__name__)
 
@@ -213,7 +221,7 @@ def recalls_people(model: SavedModel, people: Connectomes, target: Target, group
 
 
 def refuse_lender_of_these_people(
-    model: SavedModel, cohort: Cohort, target: Target, inputs: Inputs, output_dir: Path
+    model: SavedModel, loan: Loan, cohort: Cohort, target: Target, inputs: Inputs, output_dir: Path
 ) -> Checked:
     """Refuse to borrow a model that was trained on anyone of a cohort in its order of regions."""
     training = TrainingCohort.find(model, output_dir)
@@ -228,35 +236,71 @@ def refuse_lender_of_these_people(
             f"or people who look like them: {listing(shared)}. It would know their outcomes. Leave "
             "them out, or borrow a model of other people."
         )
-    # Where a model holds several networks, only its own cohort's scans can have been compared.
-    networks = model.parts.fitted.networks
-    if overlap.checked is Checked.SCANS and len(networks) == 1:
-        return overlap.checked
-    if any_trained_on(networks, inputs.connectomes, target, cohort.families):
+    # The scans of the cohorts that it combined or borrowed from are not at hand.
+    checked = overlap.checked if len(loan.cohort_means) == 1 else Checked.NOTHING
+    if checked is Checked.SCANS:
+        return checked
+    own = model.study.get(model.target.headline.upper())
+    for sign in signs_of_training(loan, own[0] if own else np.nan, inputs, target):
         raise InputError(
             "It seems to have been trained on some of these people, itself or through a model "
-            "that it combined or borrowed, so it would know their outcomes. Borrow a model of "
-            "other people only. If it is one cohort's own model and you know them to be "
+            f"that it combined or borrowed: {sign}. It would know their outcomes, so borrow a "
+            "model of other people. If it is one cohort's own model and you know them to be "
             "strangers, give it inside that cohort's output folder, so that scans can be compared."
         )
-    return overlap.checked if len(networks) == 1 else Checked.NOTHING
+    return checked
 
 
-def any_trained_on(
-    networks: Sequence[FittedPlus], people: Connectomes, target: Target, groups: Array
-) -> bool:
-    """Whether any network has these people's mean as its training mean, or recalls some of them.
+def signs_of_training(loan: Loan, own: float, inputs: Inputs, target: Target) -> Iterator[str]:
+    """Each sign, in a model alone, that it was trained on these people. `own` is its AUC or r.
 
-    Its groups may be in another order than theirs, so the test of recall is two-sided.
+    The first shows people who make up much of one of its cohorts, the second a study that was only
+    partly in training, and the third one that was a small part of it. Groups may be in another
+    order there, so the last two are two-sided.
     """
-    for network in networks:
-        pairs = people.views(network.encoder.ordered)["pearson"]
-        pearson = next(part for part in network.encoder.parts if part.view == "pearson")
-        p = recall_p(network, people, target, len(np.unique(groups)))
-        recalled = 2 * min(p, 1 - p) < RECALL_P / len(networks)
-        if recalled or _has_mean(pairs, pearson.adjustment.mean, len(pairs)):
-            return True
-    return False
+    families = len(np.unique(inputs.groups))
+    if families < FEWEST_PEOPLE:
+        raise InputError(f"Under {FEWEST_PEOPLE} people cannot be told from those of its training.")
+    pairs = inputs.connectomes.views(loan.predictor.networks[0].encoder.ordered)["pearson"]
+    if (nearness(pairs, loan.cohort_means) < 1).any():
+        yield "their mean connectivity is closer to a training mean than that of strangers is"
+    networks = loan.predictor.networks
+    p = np.array([recall_p(each, inputs.connectomes, target, families) for each in networks])
+    if 2 * np.minimum(p, 1 - p).min() < RECALL_P / len(networks):
+        yield "it does best on those whose scans seem to be part of its training statistics"
+    if loan.logistic:
+        half_d = stats.norm.ppf(np.clip(own, 0.5, 0.9999)) / np.sqrt(2)
+        own = half_d / np.hypot(1, half_d)
+    here = abs(correlate(loan.decisions(inputs)[:, None], target.columns[:, 0])[0])
+    limit = np.arctanh(np.clip(own, 0, 0.9999)) + EASIER + BY_LUCK / np.sqrt(families - 3)
+    if here > np.tanh(limit):
+        yield "it does far better here than in its own study"
+
+
+def nearness(pairs: Array, means: Array) -> Array:
+    """(mean,): each one's squared distance from (person, pair) values, as a share of a limit.
+
+    The distance is to the people's affine hull, which takes out the few large ways in which people
+    differ. Its yardstick is each person's distance from the hull of the others, divided by their
+    number. A mean of strangers is at least so far. A mean of which these people make up a fraction
+    is closer by that fraction.
+    """
+    known = np.isfinite(pairs).all(axis=0) & (np.ptp(pairs, axis=0) > 0)
+    pairs = pairs[:, known].astype(float)
+    centre = pairs.mean(axis=0)
+    if known.sum() < FEWEST_PAIRS:
+        return np.full(len(means), np.inf)
+    vectors, sizes, axes = np.linalg.svd(pairs - centre, full_matrices=False)
+    # With few connections the hull would fill the space, so it takes only the leading axes.
+    used = min(np.sum(sizes > 1e-5 * sizes[0]), known.sum() // 4)
+    departures = np.nan_to_num(means[:, known]) - centre
+    departures -= departures @ axes[:used].T @ axes[:used]
+    rest = np.square(sizes[used:]).sum() / max(len(pairs) - 1 - used, 1)
+    if used == len(pairs) - 1:
+        rest = np.mean(1 / np.square(vectors[:, :used] / sizes[:used]).sum(axis=1))
+    freedom = (known.sum() - used) / 2  # Connections are correlated.
+    limit = min(NEAR, stats.chi2.ppf(NEAR_P, freedom) / freedom)
+    return np.square(departures).sum(axis=1) * len(pairs) / (limit * rest + np.finfo(float).tiny)
 
 
 def recall_p(fitted: FittedPlus, people: Connectomes, target: Target, families: int) -> float:
@@ -315,26 +359,22 @@ def _shares(rows: Array, sums: Array) -> Array:
 
 
 def refuse_training_mean(model: SavedModel, pairs: Array) -> None:
-    """Refuse a cohort whose mean (person, pair) connectivity is the model's training mean."""
-    if _has_mean(pairs, model.parts.typical.pattern, model.scans):
+    """Refuse a cohort whose mean (person, pair) connectivity is the model's training mean.
+
+    The means of two sets of different people differ by their sampling errors at least. Means that
+    are far closer than that are of mostly the same people.
+    """
+    pairs = pairs - model.parts.typical.pattern
+    pairs = pairs[:, np.isfinite(pairs).all(axis=0) & (np.ptp(pairs, axis=0) > 0)]
+    if len(pairs) < FEWEST_PEOPLE or pairs.shape[1] < FEWEST_PAIRS:
+        return
+    expected = pairs.var(axis=0, ddof=1) * (1 / len(pairs) + 1 / model.scans)
+    if np.mean(pairs.mean(axis=0) ** 2 / expected) < TOO_CLOSE:
         raise InputError(
             "This is no external cohort: its mean connectivity is that of the people whom --model "
             "was trained on. Test it on other people; for these, read the cross-validation of the "
             "analysis that trained it."
         )
-
-
-def _has_mean(pairs: Array, mean: Array, scans: int) -> bool:
-    """Whether (person, pair) values are mostly of the people of whose `scans` that is the `mean`.
-
-    The means of two sets of different people differ by their sampling errors at least.
-    """
-    pairs = pairs - mean
-    pairs = pairs[:, np.isfinite(pairs).all(axis=0) & (np.ptp(pairs, axis=0) > 0)]
-    if len(pairs) < FEWEST_PEOPLE or pairs.shape[1] < FEWEST_PAIRS:
-        return False
-    expected = pairs.var(axis=0, ddof=1) * (1 / len(pairs) + 1 / scans)
-    return bool(np.mean(pairs.mean(axis=0) ** 2 / expected) < TOO_CLOSE)
 
 
 def _ids_agree(here: pd.DataFrame, there: pd.DataFrame) -> bool:

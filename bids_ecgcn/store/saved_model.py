@@ -57,6 +57,7 @@ HOLDS = (
     "The findings: each connection's and network pair's effect and test, the counts, means and "
     "standard deviations of Table 1, the confounds' names, and each model's performance.",
     "In a combined model: the mean connectivity and the findings of each of its cohorts.",
+    "In a model that borrowed: each borrowed model, and the mean connectivity of its cohorts.",
     "No row for any person, no extreme value, and no mean of fewer than 5 people.",
 )
 # The keys of model.json that describe its study, and are repeated beside each score

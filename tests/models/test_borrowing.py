@@ -35,7 +35,7 @@ def study(request):
     theirs, target = cohort(200, 1, request.param)
     fitted = Plus(hidden=False).fit(theirs, Split(np.arange(200), target, 0))
     inputs, target = cohort(90, 2, request.param)
-    loan = Loan(fitted, "theirs", request.param is TwoGroups, 1, True)
+    loan = Loan(fitted, "theirs", request.param is TwoGroups, 1, True, np.zeros((1, 66)))
     return replace(inputs, borrowed=(loan,)), target
 
 
@@ -44,7 +44,7 @@ def test_the_weight_is_the_posterior_mean_that_numerical_integration_gives(r):
     rng = np.random.default_rng(0)
     truth = rng.normal(size=(50, 1))
     decisions = r * truth + 0.5 * rng.normal(size=(50, 1))
-    trust = Trust.fit([Loan(None, "", False, 1, True)], decisions, truth[:, :0], truth, 50)
+    trust = Trust.fit([Loan(None, "", False, 1, True, None)], decisions, truth[:, :0], truth, 50)
     seen = stats.pearsonr(decisions[:, 0], truth[:, 0]).statistic
     likelihood = stats.norm(seen, np.sqrt((1 - seen**2) / 48)).pdf
     grid = np.linspace(-2, 3, 5001)

@@ -49,6 +49,7 @@ class Loan:
     logistic: bool  # Whether its decisions are log odds
     sign: int  # 1 for the study's target, -1 for the same with the groups swapped, 0 for another
     shown: bool  # Whether its own study showed it to work
+    cohort_means: Array  # (cohort, pair): the mean connectivity of every cohort behind it
 
     def decisions(self, inputs: Inputs) -> Array:
         """(subject,)"""
@@ -65,14 +66,20 @@ class Loan:
     def state(self) -> State:
         own = self.predictor.state()
         about = {"Checksum": self.checksum, "LogOdds": self.logistic, "Sign": self.sign}
-        return State({**about, "BeatsChance": self.shown, "State": own.values}, own.arrays)
+        values = {**about, "BeatsChance": self.shown, "State": own.values}
+        return State(values, {**own.arrays, "cohort_means": self.cohort_means})
 
     @classmethod
     def from_state(cls, state: State, read: Callable[[State], Predictor]) -> Self:
         values = state.values
         predictor = read(State(values["State"], state.arrays))
         return cls(
-            predictor, values["Checksum"], values["LogOdds"], values["Sign"], values["BeatsChance"]
+            predictor,
+            values["Checksum"],
+            values["LogOdds"],
+            values["Sign"],
+            values["BeatsChance"],
+            state.arrays["cohort_means"],
         )
 
 
