@@ -16,7 +16,6 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from bids_ecgcn.models.plus.combination import added, linear_path
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import shared_tool
@@ -29,6 +28,7 @@ from bids_ecgcn.evaluation.folds import plan_folds
 from bids_ecgcn.evaluation.metrics import estimates
 from bids_ecgcn.models.base import Inputs, Split
 from bids_ecgcn.models.plus.borrowing import BorrowedAlone, Loan
+from bids_ecgcn.models.plus.combination import added, linear_path
 from bids_ecgcn.models.plus.training import Plus, TrainingSet
 from bids_ecgcn.models.registry import model_named
 from bids_ecgcn.parallel.compute import Compute
