@@ -66,7 +66,7 @@ class People:
         To save time, large models share references and means, from the sites that are no study.
         """
         target = TwoGroups(self.labels[rows] if labels is None else labels)
-        if len(rows) > 300:
+        if len(rows) > 300 and len(self.rows) > SITES:
             inputs = self.everyone
             basis = np.concat(list(self.rows.values())[SITES:])
             split = Split(rows, target, 0, False, basis)
