@@ -36,7 +36,10 @@ PARTICIPANTS_TABLE = ("participants_file", "id_column", "session_column")
 GCN_OPTIONS = ("hidden", "dropout", "learning_rate", "weight_decay", "grid_search")
 GRAPH_OPTIONS = ("sigma", "distance", "gamma", "chebyshev_order", "head")
 CLIP_OPTIONS = ("neighbours", "cgcn_layers", "clip_frames", "restart_frames", "blend_clips")
-WITH_SAVED_MODEL = ("name", "describe", "keep_together", "include", "confounds", "not_confounds")
+WITH_SAVED_MODEL = (
+    *("name", "describe", "correlate", "keep_together", "include"),
+    *("confounds", "not_confounds"),
+)
 # The options that only some of `Model.parts` read
 OF_PARTS = {
     "lasso": ("lasso_alpha",),

@@ -32,6 +32,7 @@ from bids_ecgcn.core.data import Array, Scan
 from bids_ecgcn.core.tables import write_matrix
 from bids_ecgcn.evaluation.direction import FDR, group_orientation
 from bids_ecgcn.evaluation.wording import gaps, statement
+from bids_ecgcn.inputs.phenotypes.columns import units_of
 from bids_ecgcn.models.adjustment import MIN_MEMBERS
 from bids_ecgcn.models.base import Inputs, Split
 from bids_ecgcn.models.baselines import Demographics
@@ -180,6 +181,7 @@ def _record(analysis: Analysis) -> PredictionRecord:
     baselines = [name for name, model in models.items() if model == LINEAR_BASELINE]
     return PredictionRecord.from_json(
         study.target.record,
+        column_units=units_of(cohort.whole_table),
         by_session=cohort.headcount < len(cohort),
         models={each.name: each.inference for each in analysis.evaluations},
         model_parts={name: model.parts for name, model in models.items()},

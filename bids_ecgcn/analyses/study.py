@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.analyses.correlations import read_correlates
 from bids_ecgcn.cohort.confounds import DesignSettings, find_confounds
 from bids_ecgcn.cohort.enrolment import check_enough, who_is_left_out
 from bids_ecgcn.cohort.phenotypes import (
@@ -64,6 +65,7 @@ class Study:
     confounds: Confounds
     inputs: Inputs  # The cohort as the models get it
     described: pd.DataFrame  # The columns of Table 1
+    correlates: pd.DataFrame  # Those of --correlate
     adaptation: Adaptation | None  # To each site that is left out
     design: DesignSettings
     seed: int
@@ -96,11 +98,22 @@ class Study:
         inputs = replace(inputs, compute=compute.with_device_resolved())
         confounds = find_confounds(cohort, target, inputs, design, seed)
         described = _described(cohort, confounds, design.describe)
+        correlates = read_correlates(cohort, target.column, design.correlate)
         adaptation = Adaptation.asked_for(settings, target)
         if adaptation:
             adaptation.check(target.values[fold.test] for fold in folds)
         return cls(
-            cohort, target, folds, models, confounds, inputs, described, adaptation, design, seed
+            cohort,
+            target,
+            folds,
+            models,
+            confounds,
+            inputs,
+            described,
+            correlates,
+            adaptation,
+            design,
+            seed,
         )
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analyses.connections import Explainer, design_of, difference_tables
+from bids_ecgcn.analyses.correlations import correlation_tables
 from bids_ecgcn.analyses.study import Analysis
 from bids_ecgcn.cohort.enrolment import ledger
 from bids_ecgcn.core.pieces import column_pieces
@@ -62,6 +63,8 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings, post_hoc_power: b
         "motion": _motion(inputs),
     }
     tables |= difference_tables(study)
+    scores = evaluations[0].subject_scores
+    tables |= correlation_tables(scores, study.correlates, study.confounds, study.cohort)
     if isinstance(target, TwoGroups):
         tables["calibration"] = by_model(_calibration)
         if post_hoc_power:

@@ -17,10 +17,16 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.analyses.connections import design_given
+from bids_ecgcn.analyses.correlations import (
+    EVERYONE,
+    correlation_tables,
+    read_correlates,
+    within_groups,
+)
 from bids_ecgcn.analyses.replication import Replication
 from bids_ecgcn.analyses.study import announce_performance, announce_verdict, model_inputs, prepare
 from bids_ecgcn.analyses.summaries import Tables, metric_table, stacked, verdict_row
-from bids_ecgcn.cohort.confounds import DesignSettings, find_confounds
+from bids_ecgcn.cohort.confounds import DesignSettings, find_confounds, known_confounds
 from bids_ecgcn.cohort.enrolment import (
     EnrolmentSettings,
     announce_left_out,
@@ -73,7 +79,7 @@ from bids_ecgcn.evaluation.verdict import (
     judge_fixed,
     lead_fixed,
 )
-from bids_ecgcn.inputs.phenotypes.columns import label_key
+from bids_ecgcn.inputs.phenotypes.columns import label_key, units_of
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
 from bids_ecgcn.models.base import Inputs
@@ -375,7 +381,7 @@ def score_tables(validation: Validation) -> Tables:
 
 
 def outcome_tables(
-    validation: Validation, settings: DesignSettings, seed: int
+    validation: Validation, correlates: pd.DataFrame, settings: DesignSettings, seed: int
 ) -> tuple[Tables, Verdict]:
     """The tables that compare the scores with the outcomes, and the verdict."""
     target = validation.target
@@ -411,6 +417,7 @@ def outcome_tables(
     tables = {name: _named(validation, table) for name, table in tables.items() if len(table)}
     described = known.assign(**columns(cohort.table, settings.describe))
     tables |= {"demographics": table_one(described, target), "confounds": confounds.reasons}
+    tables |= correlation_tables(scores, correlates, confounds, cohort)
     if others:
         name = validation.model.name
         by_model = others | {name: scores}
@@ -418,6 +425,25 @@ def outcome_tables(
         metrics_of_others, tables["external/baselines"] = _baseline_tables(validation)
         tables["external/metrics"] = pd.concat([tables["external/metrics"], metrics_of_others])
     return tables | _replication_tables(validation, confounds, too_good), verdict
+
+
+def untested_correlations(
+    validation: Validation, correlates: pd.DataFrame, settings: DesignSettings
+) -> tuple[Tables, list[str]]:
+    """--correlate where nothing else can be tested, as among patients alone; and its confounds."""
+    model = validation.model
+    cohort = validation.tested
+    if isinstance(model.target, SeveralGroups):
+        raise InputError(
+            "--correlate takes the probability of each person's own group, so this model needs "
+            f"people with each {model.target.column}."
+        )
+    given = known_confounds(cohort, validation.target, settings, list(model.parts.phenotypes.kinds))
+    labels = validation.outcomes.labels.reindex(cohort.index)
+    grouped = isinstance(model.target, Groups) and labels.notna().any()
+    groups = labels if grouped else pd.Series(EVERYONE, cohort.index)
+    scores = validation.scores[cohort.index].values
+    return within_groups(scores, groups, correlates, given, cohort), list(given.columns.unique())
 
 
 def _baseline_tables(validation: Validation) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -552,13 +578,14 @@ def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     if adaptation:
         validation = validation.adapted(adaptation)
     check_same_question(output_dir, settings, outcomes.target([]))
+    correlates = read_correlates(validation.tested, outcomes.column, design.correlate)
     _announce(validation)
     if settings.dry_run:
         return
     tables = score_tables(validation)
     record = _record(validation)
     if validation.testable:
-        tests, verdict = outcome_tables(validation, design, settings.random_seed)
+        tests, verdict = outcome_tables(validation, correlates, design, settings.random_seed)
         announce_performance(
             model.name, verdict.headline, validation.target, validation.scores.inference
         )
@@ -571,6 +598,10 @@ def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             too_good=validation.too_good,
             may_be_training=verdict.may_be_training,
         )
+    elif design.correlate:
+        correlations, given = untested_correlations(validation, correlates, design)
+        tables |= correlations
+        record = replace(record, confounds=given)
     with staged(output_dir, settings.name) as folder:
         for name, table in tables.items():
             write_result(folder, name, with_session_ids(table, cohort.visits))
@@ -618,6 +649,7 @@ def _record(validation: Validation) -> ValidationRecord:
     findings = model.findings
     return ValidationRecord.from_json(
         target.record,
+        column_units=units_of(cohort.whole_table),
         people=cohort.headcount,
         scored=len(validation.scores.ids),
         labelled=len(target),

@@ -32,6 +32,7 @@ _USED = {
     *(s.name for part in (TargetSettings, FoldSettings, RelevanceSettings) for s in fields(part)),
     *("models", "permutations", "describe", "scheduler", "no_reports", "skip_bids_validator"),
     *("adapt_to_site", "adapt_with", "post_hoc_power", "confounds", "not_confounds"),
+    "correlate",
 }
 
 Kind = Literal["classes", "number"]

@@ -119,6 +119,16 @@ def find_confounds(
     return confounds
 
 
+def known_confounds(
+    cohort: Cohort, target: Target, settings: DesignSettings, of_model: Sequence[str]
+) -> pd.DataFrame:
+    """(row, variable): the confounds that need no screening, for a cohort without outcomes."""
+    known = list(_known(cohort, target, settings, _naming_options(settings), of_model))
+    excused = _excused(settings, known, cohort.table)
+    checked = [_checked(each, target, cohort.people, excused) for each in known]
+    return _table([each for each in checked if each.used], cohort.index)
+
+
 def _naming_options(settings: DesignSettings) -> dict[str, tuple[str, str]]:
     """By the `_key` of each column that is named: its spelling, and the first option to name it."""
     named: dict[str, tuple[str, str]] = {}

@@ -222,7 +222,7 @@ def _placeholders(model: SavedModel, table: pd.DataFrame, settings: EnrolmentSet
     def read(rows: pd.DataFrame) -> None:
         InputSchema.of(model).stated(rows)
         fit_encoder(rows, rows[[]], settings, None)
-        columns(rows, settings.describe)
+        columns(rows, [*settings.describe, *(n for n in settings.correlate if has_column(rows, n))])
         outcomes_for(model, rows, asked)
 
     bad = bad_rows(table, read)

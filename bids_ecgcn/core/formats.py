@@ -4,7 +4,7 @@ A number that is not known is written as "n/a", and a negative one has a true mi
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,7 +24,7 @@ VARIABLE_TITLES = {
     "missing_regions": "missing regions",
     "missing_features": "missing features",
 }
-VARIABLE_UNITS = {"mean_fd": "mm", "repetition_time": "s"}
+VARIABLE_UNITS = {"age": "years", "mean_fd": "mm", "repetition_time": "s"}
 
 
 def fixed(value: Any, digits: int = 2) -> str:
@@ -140,13 +140,17 @@ def variable(name: str) -> str:
     return VARIABLE_TITLES.get(name, name)
 
 
-def variable_heading(name: str) -> str:
-    """A phenotype's name in a table, with its unit."""
-    if name not in VARIABLE_TITLES:
-        return name
-    title = VARIABLE_TITLES[name]
-    unit = f" ({VARIABLE_UNITS[name]})" if name in VARIABLE_UNITS else ""
-    return title[0].upper() + title[1:] + unit
+def variable_heading(name: str, units: Mapping[str, str] | None = None) -> str:
+    """A phenotype's name in a table, with its unit. `units` has those of the user's columns."""
+    title = variable(name)
+    if name in VARIABLE_TITLES:
+        title = title[0].upper() + title[1:]
+    return with_unit(title, VARIABLE_UNITS.get(name) or (units or {}).get(name))
+
+
+def with_unit(title: str, unit: str | None) -> str:
+    """Such as "age (years)". A title that ends in a remark in brackets has said it already."""
+    return f"{title} ({unit})" if unit and not title.endswith((")", "]")) else title
 
 
 def variables(names: Iterable[str]) -> str:

@@ -149,6 +149,7 @@ class Target(ABC):
     column: str = "label"  # Of the participants table
     names: tuple[str, ...] = ()  # Of the groups
     people: Array | None = None  # (subject,): each one's person, if people have several sessions
+    unit: str = ""  # Of a number, where it is known
 
     kind: ClassVar[str]
     curve: ClassVar[Curve]
@@ -182,6 +183,8 @@ class Target(ABC):
         record = {"Target": self.kind, "LabelColumn": self.column, "People": self.headcount}
         if self.headcount < len(self):
             record["Scans"] = len(self)
+        if self.unit:
+            record["Unit"] = self.unit
         return record
 
     @property
@@ -418,7 +421,8 @@ class Number(Target):
     FEWEST = 3  # People for a correlation
 
     def _counts(self, units: str) -> str:
-        spread = f"mean {self.values.mean():.4g}, SD {self.values.std(ddof=1):.3g}"
+        mean = f"{self.values.mean():.4g} {self.unit}".strip()
+        spread = f"mean {mean}, SD {self.values.std(ddof=1):.3g}"
         return f"{len(self)} {units} with {self.column} ({spread})"
 
     @property

@@ -80,6 +80,19 @@ def gaps(subgroups: pd.DataFrame, kind: type[Target]) -> list[str]:
     return [sentence for _, sentence in sorted(found)]
 
 
+def correlation_in_words(row: Any) -> str:
+    """A sentence on one row of correlations.tsv."""
+    who = f"In {row.group} ({formats.counted(row.people, 'person', 'people')})"
+    if pd.isna(row.r):
+        return f"{who}, {row.column} could not be tested: too few values vary beyond the confounds."
+    r = RoundedEstimate.of(row.r, row.ci_low, row.ci_high, 0)
+    went = "was not shown to go"
+    if row.q < formats.SIGNIFICANT:
+        went = "rose" if row.r > 0 else "fell"
+    q = p_equals(row.q).replace("p", "q")
+    return f"{who}, the score {went} with {row.column} (r = {r.mean}, {r.interval}; {q})."
+
+
 def metric_title(metric: str, kind: type[Target]) -> str:
     return kind.headline_title if metric == kind.headline else metric
 

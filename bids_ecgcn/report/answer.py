@@ -108,6 +108,12 @@ def estimates(results: OutcomeResults, model: str) -> dict[str, RoundedMetric]:
     return found
 
 
+def metric_heading(results: OutcomeResults, metric: str) -> str:
+    """A metric's title in a table. An error has the outcome's unit."""
+    unit = results.record.unit if metric == "mae" else None
+    return formats.with_unit(METRIC_TITLES[metric], unit)
+
+
 def least_digits(metric: str, chance: float) -> int:
     """Two decimals, but about three significant digits for an error in the outcome's units."""
     return max(2 - int(np.floor(np.log10(chance))), 0) if metric == "mae" else 2

@@ -1,5 +1,6 @@
 """The sections on the people: who was left out, Table 1, motion, and the population graph."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -93,7 +94,8 @@ def exclusions(results: WrittenResults) -> Table:
 
 def table_one(results: OutcomeResults, tests: pd.DataFrame) -> Table:
     """Some rows of demographics.tsv, with a column for each group."""
-    return side_by_side(tests, sides_of(results), results.table("demographics").iloc[0])
+    sizes = results.table("demographics").iloc[0]
+    return side_by_side(tests, sides_of(results), sizes, results.record.column_units)
 
 
 def sides_of(results: OutcomeResults) -> dict[str, str]:
@@ -113,14 +115,16 @@ def by_person(results: OutcomeResults) -> str:
     return "Each person counts once in each of their groups, which the tests take as independent."
 
 
-def side_by_side(tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series) -> Table:
+def side_by_side(
+    tests: pd.DataFrame, sides: dict[str, str], sizes: pd.Series, units: Mapping[str, str]
+) -> Table:
     """Rows like those of demographics.tsv, as a paper's Table 1.
 
     `sides` has the heading for each prefix of columns. `sizes` is the row that counts everyone.
     """
     records = tests.to_dict("records")
     is_variable = tests["level"].isna()
-    names = tests["variable"].map(formats.variable_heading)
+    names = tests["variable"].map(partial(formats.variable_heading, units=units))
     names = names.where(is_variable, INDENT + tests["level"].astype("str"))
     rows = pd.DataFrame([_test_cells(row) for row in records], tests.index)
     columns = [Column("name", "Variable", style="pre")]
@@ -163,7 +167,9 @@ def graph_section(results: PredictionResults, gallery: Gallery) -> GraphSection 
     rows = []
     if model in results.record.explainable:
         shown = people.assign(truth=people["truth"].where(held_out))
-        figure = figures.population_graph(shown, links, results.groups, results.outcome)
+        figure = figures.population_graph(
+            shown, links, results.groups, results.with_unit(results.outcome)
+        )
         gallery.add("population_graph", figure)
         if results.groups:
             of_held_out = ends[held_out[ends[:, 0]]]
@@ -251,7 +257,8 @@ def _quality_table(results: OutcomeResults) -> Table:
     if results.numeric:
         rows["label"] = pd.to_numeric(rows["label"])
         number = partial(fixed, digits=least_digits("mae", results.metrics.at["mae", "chance"]))
-        outcome = [Column("label", results.outcome, number), Column("score", "Predicted", number)]
+        title = results.with_unit(results.outcome)
+        outcome = [Column("label", title, number), Column("score", "Predicted", number)]
     columns = [
         Column("participant_id", "Participant", links=results.subject_pages),
         Column("session_id", "Session"),

@@ -165,8 +165,10 @@ def count_family_wise(tests: pd.DataFrame) -> int:
 
 def effect_columns(results: PredictionResults) -> list[Column]:
     """For a table of tests of connections or of pairs of networks."""
+    unit = results.record.unit
+    slope = formats.with_unit("Slope", unit and f"1/{unit}")
     return [
-        Column("effect", "Slope" if results.numeric else "Difference", formats.effect),
+        Column("effect", slope if results.numeric else "Difference", formats.effect),
         Column("robust_t", "t", formats.fixed, "Allows for unequal noise and for families."),
         Column("q", "q", formats.p_value, "The false discovery rate."),
         Column("p_fwe", "Family-wise p", formats.p_value),

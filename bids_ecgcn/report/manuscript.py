@@ -13,7 +13,7 @@ import pandas as pd
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import count
 from bids_ecgcn.evaluation.wording import gaps
-from bids_ecgcn.report import answer, connections, models, replication
+from bids_ecgcn.report import answer, connections, correlations, models, replication
 from bids_ecgcn.report.cohort import INDENT, by_person, table_one
 from bids_ecgcn.report.methods import as_markdown
 from bids_ecgcn.report.page import Cell, Column, Table, render, table
@@ -105,6 +105,11 @@ def write_manuscript(results: OutcomeResults, further: Sequence[str] = ()) -> No
     """Write `group/<name>/manuscript.*`. The `further` sentences follow the primary result."""
     tables = [each for each in _tables(results) if len(each.table)]
     parts = [_primary(results), further, _warnings(results)]
+    if len(results.optional("correlations")):
+        title = f"Correlations with the score of {results.primary}."
+        content = correlations.correlations_table(results)
+        tables.append(Captioned(title, correlations.note(results), content))
+        parts.append([*correlations.sentences(results), f"Table {len(tables)} gives the figures."])
     if isinstance(results, PredictionResults):
         strongest = strongest_table(results)
         if strongest:
@@ -247,7 +252,8 @@ def _primary(results: OutcomeResults) -> Iterator[str]:
         f"{headline.mean} (95% confidence interval {headline.interval}; Table 2)."
     )
     rest = [
-        f"{name} {found[key].mean} ({found[key].interval})"
+        f"{name} {found[key].mean}{results.in_units if key == 'mae' else ''} "
+        f"({found[key].interval})"
         for key, name in _METRICS_IN_WORDS.items()
         if key in found
     ]

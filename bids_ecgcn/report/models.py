@@ -17,6 +17,7 @@ from bids_ecgcn.report.answer import (
     difference,
     estimates,
     least_digits,
+    metric_heading,
 )
 from bids_ecgcn.report.figures import performance as figures
 from bids_ecgcn.report.figures.drawing import MAX_SITES
@@ -130,7 +131,9 @@ def add_score_figures(
     curves = {model: predictions[predictions["model"] == model] for model in colours}
     own = curves[results.primary]
     if results.numeric:
-        figure = figures.predicted_against_true(own, results.outcome, colours[results.primary])
+        figure = figures.predicted_against_true(
+            own, results.outcome, colours[results.primary], results.record.unit
+        )
         gallery.add("predicted", figure, warning)
         return
     gallery.add("confusion", figures.confusion(own, groups), warning)
@@ -157,7 +160,8 @@ def site_table(results: OutcomeResults) -> Table:
         Column("controls", "Controls", count),
         _people_column(results),
     ]
-    for metric, title in METRIC_TITLES.items():
+    for metric in METRIC_TITLES:
+        title = metric_heading(results, metric)
         columns.append(Column(metric, title, significant if metric == "mae" else fixed))
     return table(results.optional("sites"), columns)
 
@@ -182,7 +186,7 @@ def wide_table(
         rounded = RoundedEstimate.of(row.mean, row.ci_low, row.ci_high, level, digits)
         span = rounded.interval if pd.notna(row.ci_low) else None
         cells[row.Index] = _metric_cells(row.metric, row.mean, rounded.mean, span)
-    columns = [*front, *map(_metric_column, MAIN_METRICS), *back]
+    columns = [*front, *(_metric_column(results, each) for each in MAIN_METRICS), *back]
     wide = rows.join(pd.DataFrame.from_dict(cells, orient="index"))
     wide = wide.groupby([column.key for column in front], sort=False).first().reset_index()
     texts = [column.written for column in columns if column.written]
@@ -368,7 +372,10 @@ def _metrics_table(results: PredictionResults) -> Table:
     guessing = {"model": "Guessing", "inference": "the same for everyone"}
     for metric, each in estimates(results, results.primary).items():
         guessing |= _metric_cells(metric, each.chance, each.guess, None)
-    columns = [Column("model", "Model", below="inference"), *map(_metric_column, METRIC_TITLES)]
+    columns = [
+        Column("model", "Model", below="inference"),
+        *(_metric_column(results, metric) for metric in METRIC_TITLES),
+    ]
     return table(pd.DataFrame([*rows, guessing]), columns)
 
 
@@ -443,8 +450,9 @@ def _metric_cells(metric: str, value: float, text: str, below: str | None) -> di
     return {metric: value, f"{metric} text": text, f"{metric} below": below}
 
 
-def _metric_column(metric: str) -> Column:
-    return Column(metric, METRIC_TITLES[metric], written=f"{metric} text", below=f"{metric} below")
+def _metric_column(results: OutcomeResults, metric: str) -> Column:
+    title = metric_heading(results, metric)
+    return Column(metric, title, written=f"{metric} text", below=f"{metric} below")
 
 
 def _people_column(results: OutcomeResults) -> Column:

@@ -13,6 +13,7 @@ from bids_ecgcn.report.answer import Answer, Card, NewSites, PermutationSummary
 from bids_ecgcn.report.borrowing import BorrowingSection, borrowing_section, results_in_words
 from bids_ecgcn.report.cohort import CohortSection, GraphSection
 from bids_ecgcn.report.connections import DifferencesSection, ModelRelevance
+from bids_ecgcn.report.correlations import CorrelationsSection, correlations_section
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.manuscript import write_manuscript
 from bids_ecgcn.report.models import ModelsSection, RobustnessSection, SubgroupsSection
@@ -36,6 +37,7 @@ class PredictionPage:
     cohort: CohortSection
     models: ModelsSection
     subgroups: SubgroupsSection | None
+    correlations: CorrelationsSection | None
     robustness: RobustnessSection | None
     graph: GraphSection | None
     differences: DifferencesSection
@@ -56,6 +58,7 @@ def content(results: PredictionResults, gallery: Gallery) -> PredictionPage:
         cohort=cohort.cohort_section(results, gallery),
         models=models.models_section(results, gallery),
         subgroups=models.subgroups_section(results, gallery),
+        correlations=correlations_section(results, gallery),
         robustness=models.robustness_section(results, gallery),
         graph=cohort.graph_section(results, gallery),
         differences=connections.differences_section(results, gallery),

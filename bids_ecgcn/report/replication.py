@@ -176,7 +176,8 @@ def joint_table_one(results: ValidationResults) -> Table:
     for (title, names), cohort in zip(sides.items(), cohorts, strict=True):
         tests = _absent_as_zero(rows.merge(cohort, "left", on=keys), list(names))
         headings = {side: f"{title}: {name}" for side, name in names.items()}
-        halves.append(side_by_side(tests.assign(test=None), headings, cohort.iloc[0]))
+        units = results.record.column_units
+        halves.append(side_by_side(tests.assign(test=None), headings, cohort.iloc[0], units))
     left, right = halves
     joined = [[*one, *two[1:]] for one, two in zip(left.rows, right.rows, strict=True)]
     return Table([*left.columns, *right.columns[1:]], joined, len(joined))

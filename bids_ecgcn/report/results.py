@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from bids_ecgcn.core import formats
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.core.target import TARGETS, Number, SeveralGroups, Target, TwoGroups
@@ -172,6 +173,21 @@ class OutcomeResults(WrittenResults):
     def outcome(self) -> str:
         """The column that was predicted."""
         return self.record.label_column
+
+    def with_unit(self, column: str, title: str = "") -> str:
+        """A heading for a column, such as "age (years)". `title` stands in for its name."""
+        return formats.with_unit(title or column, self.record.column_units.get(column))
+
+    @property
+    def in_units(self) -> str:
+        """What follows a value of the outcome in a sentence, such as " years"."""
+        return f" {self.record.unit}" if self.record.unit else ""
+
+    @property
+    def correlations_given(self) -> list[str]:
+        """What the correlations of `--correlate` allow for."""
+        tested = not isinstance(self.record, ValidationRecord) or self.record.tested
+        return [*self.record.confounds, *([self.outcome] if self.numeric and tested else [])]
 
     @property
     def metric(self) -> str:

@@ -16,6 +16,7 @@ from bids_ecgcn.evaluation.wording import with_interval
 from bids_ecgcn.report import answer, cohort, models, replication
 from bids_ecgcn.report.answer import Answer, Card, NewSites
 from bids_ecgcn.report.cohort import CohortSection
+from bids_ecgcn.report.correlations import CorrelationsSection, correlations_section
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.manuscript import write_manuscript
 from bids_ecgcn.report.models import SubgroupsSection
@@ -44,6 +45,7 @@ class ValidationPage:
     new_sites: NewSites
     cautions: list[str]
     exclusions: Table
+    correlations: CorrelationsSection | None
     # These need enough known outcomes for a test.
     answer: Answer | None = None
     threshold_holds: bool = False
@@ -67,6 +69,7 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
         new_sites=answer.new_sites(results),
         cautions=list(_cautions(results)),
         exclusions=cohort.exclusions(results),
+        correlations=correlations_section(results, gallery),
     )
     if not results.record.tested:
         return untested
@@ -200,7 +203,7 @@ def _calibration_card(results: ValidationResults, tested: pd.DataFrame) -> Card:
     else:
         level = (
             f"The mean prediction is {significant(mean_score)}, and the true mean "
-            f"{significant(mean_truth)}"
+            f"{significant(mean_truth)}{results.in_units}"
         )
     rounded = answer.estimates(results, results.primary)["calibration_slope"]
     detail = f"{level}. The calibration slope is {rounded.mean} ({rounded.interval}); 1 is ideal."
@@ -226,7 +229,8 @@ def _effect_of_adapting(results: ValidationResults) -> str:
 
 
 def _performance_table(results: ValidationResults) -> Table:
-    titles = answer.METRIC_TITLES | {"calibration_slope": "Calibration slope"}
+    titles = {metric: answer.metric_heading(results, metric) for metric in answer.METRIC_TITLES}
+    titles["calibration_slope"] = "Calibration slope"
     found = answer.estimates(results, results.primary)
     rows = [{"metric": titles[key], **found[key]._asdict()} for key in titles if key in found]
     columns = [
@@ -247,7 +251,11 @@ def _scores_table(results: ValidationResults) -> Table:
     columns = [
         Column("participant_id", "Participant", links=results.subject_pages),
         Column("session_id", "Session"),
-        Column("truth", "True", significant if results.numeric else None),
+        Column(
+            "truth",
+            results.with_unit(results.outcome, "True"),
+            significant if results.numeric else None,
+        ),
         Column("predicted", "Predicted"),
         Column("score", "Its probability" if results.kind is SeveralGroups else "Score", number),
         Column("unadapted", "Before adapting", number),
@@ -261,7 +269,7 @@ def _versus_training(results: ValidationResults) -> Table | None:
     if len(rows) < 2:
         return None
     sides = {"new": "This cohort", "training": "Training"}
-    return cohort.side_by_side(rows.iloc[1:], sides, rows.iloc[0])
+    return cohort.side_by_side(rows.iloc[1:], sides, rows.iloc[0], results.record.column_units)
 
 
 def _cautions(results: ValidationResults) -> Iterator[str]:

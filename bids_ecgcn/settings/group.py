@@ -75,6 +75,12 @@ class CohortSettings(AdjustmentSettings):
     describe: tuple[str, ...] = option(
         (), "More columns to compare between the groups in demographics.tsv.", metavar="COL"
     )
+    correlate: tuple[str, ...] = option(
+        (),
+        "Relate the held-out scores to these columns, such as symptoms, within each group and "
+        "given the confounds.",
+        metavar="COL",
+    )
     keep_together: str | None = option(
         None,
         "People who share a value here share a fold. A column named for families, such as "

@@ -9,7 +9,7 @@ None is left out of the file while it is None.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self, get_args
 
 
@@ -19,19 +19,19 @@ class Record:
 
     def as_json(self) -> dict[str, Any]:
         content = {}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                content[_key(field.name)] = _as_json(value)
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if value is not None or each.default is not None:
+                content[_key(each.name)] = _as_json(value)
         return content
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], **given: Any) -> Self:
         """Take the keys that are fields, and `given` in their place. Other keys are ignored."""
         stored = {
-            field.name: _from_json(content[_key(field.name)], field.type)
-            for field in fields(cls)
-            if _key(field.name) in content
+            each.name: _from_json(content[_key(each.name)], each.type)
+            for each in fields(cls)
+            if _key(each.name) in content
         }
         return cls(**stored | given)
 
@@ -85,6 +85,9 @@ class TargetRecord(Record):
     control: str | None = None
     cases: int | None = None
     controls: int | None = None
+    unit: str | None = None  # Of a number
+    # Not of `Target.record`: the unit of each column that has one
+    column_units: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,7 +62,7 @@ HOLDS = (
 )
 # The keys of model.json that describe its study, and are repeated beside each score
 _STUDY = (
-    *("Target", "LabelColumn", "People", "Scans"),
+    *("Target", "LabelColumn", "Unit", "People", "Scans"),
     *("Groups", "Case", "Control", "Cases", "Controls"),
     *("AUC", "R", "Verdict", "Statement", "ConnectivityAdds"),
 )
@@ -285,7 +285,12 @@ def _read(folder: Path) -> SavedModel:
     return SavedModel(
         name=record["Model"],
         checksum=record["Checksum"],
-        target=kind(np.empty(0, int), record["LabelColumn"], tuple(record["Order"])),
+        target=kind(
+            np.empty(0, int),
+            record["LabelColumn"],
+            tuple(record["Order"]),
+            unit=record.get("Unit", ""),
+        ),
         shown=record["BeatsChance"],
         training=TrainingRecord.read(record),
         parts=_read_parts(record, arrays),

@@ -76,7 +76,7 @@ def test_a_number(analyse, study):
     first = page.rows("metrics")[0]
     assert list(first) == ["Model", "r", "R²", "Mean absolute error"]
     assert f"absolute error was {first['Mean absolute error'].split()[0]}," in page.text("answer")
-    (age,) = [row for row in page.rows("demographics") if row["Variable"] == "Age"]
+    (age,) = [row for row in page.rows("demographics") if row["Variable"] == "Age (years)"]
     expected = f"r(46) = {stats.pearsonr(table['age'], table['dose']).statistic:.2f}"
     assert age["Test"].replace("\N{MINUS SIGN}", "-") == expected
     assert "Predicted dose" in figure(out, "predicted")

@@ -124,6 +124,14 @@ def meaning(name: str) -> str | None:
     return next((known for known, names in SYNONYMS.items() if keys.intersection(names)), None)
 
 
+def units_of(table: pd.DataFrame) -> dict[str, str]:
+    """The unit of each column that has one: its sidecar's, or years, in which any age is read."""
+    stated = table.attrs.get("units", {})  # By `name_key`
+    units = {str(name): stated[name_key(name)] for name in table if name_key(name) in stated}
+    ages = [str(name) for name in table if meaning(str(name)) == "age"]
+    return units | dict.fromkeys([*ages, "age"] if ages else [], "years")
+
+
 def with_names_of(names: Iterable[str], table: pd.DataFrame) -> pd.DataFrame:
     """Spell the columns of `table` as `names` do, where only case or punctuation differs.
 

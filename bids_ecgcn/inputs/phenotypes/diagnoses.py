@@ -1,7 +1,7 @@
 """Read what is to be predicted: who is a case and who a control, several groups, or a number."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -9,7 +9,14 @@ import pandas as pd
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
-from bids_ecgcn.inputs.phenotypes.columns import UNKNOWN, column, has_column, label_key, name_key
+from bids_ecgcn.inputs.phenotypes.columns import (
+    UNKNOWN,
+    column,
+    has_column,
+    label_key,
+    name_key,
+    units_of,
+)
 from bids_ecgcn.settings.group import TargetSettings
 
 LABEL_COLUMNS = ("group", "diagnosis", "dx")
@@ -32,6 +39,7 @@ class Outcomes:
     names: tuple[str, ...]  # Of the groups; of two, controls come first
     values: dict[str, float]  # A number, or a position in `names`
     left_out: dict[str, str]
+    unit: str = ""  # Of a number
 
     @property
     def column(self) -> str:
@@ -39,14 +47,15 @@ class Outcomes:
 
     def target(self, ids: Sequence[str]) -> Target:
         values = np.array([self.values[each] for each in ids], int if self.names else float)
-        return self.kind(values, self.column, self.names)
+        return self.kind(values, self.column, self.names, unit=self.unit)
 
 
 def read_outcomes(table: pd.DataFrame, settings: TargetSettings | None = None) -> Outcomes:
     """The outcome that the settings name; by default a diagnosis with a plain control label."""
     settings = settings or TargetSettings()
     if settings.outcome:
-        return _numbers(column(table, settings.outcome))
+        outcomes = _numbers(column(table, settings.outcome))
+        return replace(outcomes, unit=units_of(table).get(outcomes.column, ""))
     name = settings.label_column
     labels = column(table, name, categorical=True) if name else diagnosis_column(table)
     if not settings.classes:

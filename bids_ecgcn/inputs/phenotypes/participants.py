@@ -18,7 +18,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -83,6 +83,7 @@ MEANS_MISSING = re.compile(
     re.IGNORECASE,
 )
 NO_SESSION = ""
+NO_UNITS = UNKNOWN | {"", "n/a", "arbitrary", "unitless", "dimensionless", "a.u.", "1"}
 
 Scanned = Mapping[str, Collection[str]]  # Each subject's folder, and its sessions that are used
 USUAL_NAMES = KeyColumns()
@@ -102,6 +103,7 @@ class PeopleTable:
     rows: pd.DataFrame
     visit_column: str | None
     has_named_ids: bool = False  # Whether --id-column was found in it
+    units: Mapping[str, str] = field(default_factory=dict)  # By each column's `name_key`
 
 
 def read_participants(
@@ -231,6 +233,7 @@ def _gather(
     merged.attrs = {
         "source": tables[0].source if len(tables) == 1 else "The phenotypes",
         "own": next(filter(None, own), ()),
+        "units": {key: unit for table in tables[::-1] for key, unit in table.units.items()},
     }
     return merged
 
@@ -309,12 +312,13 @@ def _read_people(path: Path, folders: Collection[str], named: KeyColumns) -> Peo
         raise NoHeader(f"{error} Or name that column with --id-column.") from error
     if len(sheets) > 1:
         log.info("%s: read the sheets %s.", path.name, listing(sheets))
+    entries = _sidecar(path)
     rows = pd.DataFrame()
     for title, sheet in sheets.items():
         where = path.with_name(f"{path.name}, sheet {title}") if len(sheets) > 1 else path
         name = find_name(sheet.columns, asked) or _id_column(sheet, where, folders)
         sheet = sheet.assign(**{name: _with_file_ids(sheet, name, folders)})
-        more = _by_id(_described(sheet, path), name, where)
+        more = _by_id(_described(sheet, entries), name, where)
         rows = pd.concat([rows, match_ids(with_names_of(rows.columns, more), rows.index)])
     rows = rows.drop(index=NO_FILE, errors="ignore")
     visit_column = find_name(rows.columns, [named.session] if named.session else [])
@@ -323,26 +327,29 @@ def _read_people(path: Path, folders: Collection[str], named: KeyColumns) -> Peo
         _check_one_row_each(rows, path)
     has_named_ids = any(find_name(sheet.columns, asked) for sheet in sheets.values())
     rows = _without_hyphens(rows, folders, has_named_ids)
-    return PeopleTable(path.name, rows, visit_column, has_named_ids)
+    return PeopleTable(path.name, rows, visit_column, has_named_ids, _units(entries))
 
 
 def _read_sessions(root: Path) -> list[PeopleTable]:
     """All of a data set's `sub-X_sessions.tsv` files as one table, if there are any."""
     tables = {}
+    units: dict[str, str] = {}
     for path in sorted(root.glob("sub-*/sub-*_sessions.tsv")):
         try:
-            table = _described(read_user_table(path, VISIT_NAMES), path, root / "sessions.json")
+            entries = _sidecar(path, root / "sessions.json")
+            table = _described(read_user_table(path, VISIT_NAMES), entries)
         except NoHeader:
             continue
         except InputError as error:
             log.warning("Not used: %s", error)
             continue
+        units |= _units(entries)
         visit_column = find_name(table.columns, VISIT_NAMES)
         tables[path.parent.name] = table.rename(columns={visit_column: SESSION})
     if not tables:
         return []
     rows = pd.concat(tables).droplevel(1).drop(columns=[ID, "acq_time"], errors="ignore")
-    return [PeopleTable("sub-*_sessions.tsv", rows, SESSION)]
+    return [PeopleTable("sub-*_sessions.tsv", rows, SESSION, units=units)]
 
 
 def _id_column(table: pd.DataFrame, path: Path, on_disk: Collection[str]) -> str:
@@ -471,11 +478,21 @@ def _number(text: str) -> str:
     return "-".join(each.lstrip("0") for each in re.findall(r"\d+", loose)) or loose
 
 
-def _described(table: pd.DataFrame, path: Path, *inherited: Path) -> pd.DataFrame:
-    """Apply what the JSON sidecar says of missing values, the unit of age and the codes for sex."""
+def _sidecar(path: Path, *inherited: Path) -> dict[str, Any]:
+    """The entries of a table's JSON sidecar, by each column's `name_key`."""
     sidecar = next((p for p in (path.with_suffix(".json"), *inherited) if p.is_file()), None)
     entries = read_object(sidecar) if sidecar else {}
-    entries = {name_key(name): entry for name, entry in entries.items()}
+    return {name_key(name): entry for name, entry in entries.items()}
+
+
+def _units(entries: Mapping[str, Any]) -> dict[str, str]:
+    stated = {key: _mapping(entry).get("Units") for key, entry in entries.items()}
+    texts = {key: " ".join(unit.split()) for key, unit in stated.items() if isinstance(unit, str)}
+    return {key: unit for key, unit in texts.items() if unit.lower() not in NO_UNITS}
+
+
+def _described(table: pd.DataFrame, entries: Mapping[str, Any]) -> pd.DataFrame:
+    """Apply what the JSON sidecar says of missing values, the unit of age and the codes for sex."""
     texts = pd.Series(pd.unique(table.to_numpy().ravel()), dtype="str").dropna()
     codes = texts[without_codes(texts).isna()]
     if len(codes):

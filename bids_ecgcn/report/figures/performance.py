@@ -88,7 +88,9 @@ def roc(predictions: Mapping[str, pd.DataFrame], colours: Colours) -> Figure:
     return figure
 
 
-def predicted_against_true(predictions: pd.DataFrame, outcome: str, colour: str) -> Figure:
+def predicted_against_true(
+    predictions: pd.DataFrame, outcome: str, colour: str, unit: str | None = None
+) -> Figure:
     figure, axes = canvas(height=3)
     people = predictions.groupby(row_ids(predictions))[["truth", "score"]].mean()
     size = np.clip(45 / np.sqrt(len(people)), 2, 5)
@@ -96,7 +98,7 @@ def predicted_against_true(predictions: pd.DataFrame, outcome: str, colour: str)
     as_pixels(axes, len(people))
     ends = [people.min(axis=None), people.max(axis=None)]
     axes.plot(ends, ends, **GUIDE)
-    name = formats.shortened(outcome)
+    name = formats.with_unit(formats.shortened(outcome, 34), unit)
     axes.set(xlabel=f"True {name}", ylabel=f"Predicted {name}")
     return figure
 
