@@ -24,10 +24,11 @@ from threadpoolctl import threadpool_limits
 from benchmarks.accuracy import load
 from benchmarks.timing import shared_tool
 from bids_ecgcn import GroupSettings, ParticipantSettings, run_group, run_participant
+from bids_ecgcn.connectivity.correlation import fisher_z
 from bids_ecgcn.core.data import Cohort
 from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.evaluation.edge_model import Design
-from bids_ecgcn.evaluation.edge_tests import find_differences, fisher_z
+from bids_ecgcn.evaluation.edge_tests import find_differences
 from bids_ecgcn.evaluation.meta_analysis import pool_tests
 from bids_ecgcn.models.base import Inputs, Split
 from bids_ecgcn.models.plus.combination import added, linear_path, link_of_sum

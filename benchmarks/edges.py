@@ -14,12 +14,12 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import report, shared_tool
-from bids_ecgcn.connectivity.correlation import Correlations, pearson
+from bids_ecgcn.connectivity.correlation import Correlations, fisher_z, pearson
 from bids_ecgcn.connectivity.group_sem import solve
 from bids_ecgcn.connectivity.series import blank_missing, standardise
 from bids_ecgcn.core.data import Edges
 from bids_ecgcn.evaluation.edge_model import Design, indicators
-from bids_ecgcn.evaluation.edge_tests import find_differences, fisher_z
+from bids_ecgcn.evaluation.edge_tests import find_differences
 from bids_ecgcn.evaluation.permutation import permute
 
 REGIONS, LEVEL, STUDIES = 111, 0.05, 100

@@ -169,6 +169,17 @@ def check_models(models: Mapping[str, "Model"], settings: GroupSettings) -> list
             f"{name} reads no connectivity, so --harmonize and --covariates cannot adjust it. "
             "Leave them out, or put another model first in --models."
         )
+    on_series = [name for name, model in models.items() if model.reads_series]
+    if settings.change and on_series:
+        raise InputError(
+            f"{listing(on_series)} cannot take --change: it reads the volumes of a series, and two "
+            "visits' volumes cannot be subtracted. Choose other --models."
+        )
+    if settings.change and settings.borrow:
+        raise InputError(
+            "A borrowed model scores one scan, and not a change, so --borrow cannot go with "
+            "--change. Leave one of them out."
+        )
     if settings.borrow and "plus" not in primary.parts:
         raise InputError(
             f"{name} cannot build on other models; with --borrow, put ecgcn-plus or "

@@ -12,6 +12,7 @@ from scipy import stats
 
 from bids_ecgcn.analyses.study import Study
 from bids_ecgcn.cohort.enrolment import within_people
+from bids_ecgcn.connectivity.correlation import fisher_z
 from bids_ecgcn.core.data import Array, Block, Cohort
 from bids_ecgcn.core.pieces import column_pieces, empty_table, pieces
 from bids_ecgcn.core.target import Number, SeveralGroups, Target
@@ -26,7 +27,7 @@ from bids_ecgcn.evaluation.edge_model import (
     fit_columns,
     indicators,
 )
-from bids_ecgcn.evaluation.edge_tests import Differences, Tests, find_differences, fisher_z
+from bids_ecgcn.evaluation.edge_tests import Differences, Tests, find_differences
 from bids_ecgcn.evaluation.explanation import ActivationPattern, TrainingScores, halves
 from bids_ecgcn.evaluation.verdict import Verdict
 from bids_ecgcn.evaluation.wording import extremes_in_words
@@ -55,16 +56,16 @@ def design_given(confounds: Confounds, cohort: Cohort) -> Design:
     return Design.of(tested, covariates, cohort.families)
 
 
-def for_testing(kind: str, values: Array) -> Array:
-    """A block's values on the scale that is tested: correlations become Fisher's z."""
-    return fisher_z(values) if kind == "pearson" else values
+def for_testing(block: Block, values: Array) -> Array:
+    """Some of a block's values on the scale that is tested: correlations become Fisher's z."""
+    return fisher_z(values) if block.kind == "pearson" and not block.of_change else values
 
 
 def tested_values(block: Block) -> Array:
     """`for_testing` of a whole block, which may be too large for a second copy in memory."""
     values = empty_table(*block.values.shape)
     for rows in pieces(*values.shape):
-        values[rows] = for_testing(block.kind, block.values[rows])
+        values[rows] = for_testing(block, block.values[rows])
     return values
 
 
@@ -142,9 +143,9 @@ def corrected_tests(
     for number, block in enumerate(views):
         own = np.flatnonzero(candidates & (pattern.views == number))
         if len(own):
-            noise = Noise.of(for_testing(block.kind, Noise.sample(block.values)), design)
+            noise = Noise.of(for_testing(block, Noise.sample(block.values)), design)
             for some in column_pieces(len(own), len(block.values)):
-                values = for_testing(block.kind, block.values[:, own[some]])
+                values = for_testing(block, block.values[:, own[some]])
                 fit, _ = fit_columns(values, design, noise)
                 t[own[some]] = fit.t
                 p[own[some]] = fit.p / _view_weight(number, len(views))

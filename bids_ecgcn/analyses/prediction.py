@@ -28,7 +28,7 @@ from bids_ecgcn.cohort.lenders import Lender, read_borrowed
 from bids_ecgcn.cohort.phenotypes import encoder_of
 from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import blank_missing
-from bids_ecgcn.core.data import Array, Scan
+from bids_ecgcn.core.data import Array, Scan, Visit
 from bids_ecgcn.core.tables import write_matrix
 from bids_ecgcn.evaluation.direction import FDR, group_orientation
 from bids_ecgcn.evaluation.wording import gaps, statement
@@ -97,7 +97,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         if study.uses_ec:
             record = replace(
                 record,
-                group_ec=_write_group_ec(folder, study.inputs),
+                group_ec=_write_group_ec(folder, study.inputs, settings.change),
                 orientation=_write_orientation(folder, study.inputs, study.seed),
             )
         _save_final_model(folder, analysis, outputs, findings_of(study, tables))
@@ -126,7 +126,7 @@ def _announce(study: Study) -> None:
     log.info("%d folds x %d repeats of %s.", last.number, last.repeat, ", ".join(study.models))
 
 
-def _write_group_ec(folder: Path, inputs: Inputs) -> GroupEcRecord:
+def _write_group_ec(folder: Path, inputs: Inputs, sessions: Sequence[str]) -> GroupEcRecord:
     """Write each person's matrix of the whole cohort's group SEM (Jun et al. 2020, Eq. 1)."""
     solution = inputs.connectomes.ec
     atlas = inputs.cohort.atlas
@@ -138,7 +138,8 @@ def _write_group_ec(folder: Path, inputs: Inputs) -> GroupEcRecord:
         density=float(np.count_nonzero(solution.template.norms) / (regions * (regions - 1))),
     )
     sidecar = sections()["groupsem"] | {"Software": f"bids_ecgcn {__version__}"} | record.as_json()
-    people = zip(inputs.cohort.ids, solution.weights, inputs.connectomes.present, strict=True)
+    ids = [Visit(row, session).id for session in sessions or [""] for row in inputs.cohort.ids]
+    people = zip(ids, solution.weights, inputs.connectomes.present, strict=True)
     for subject, weights, present in people:
         path = folder / "connectivity" / f"{subject}_atlas-{atlas.name}_meas-groupsem_relmat.tsv"
         write_matrix(path, blank_missing(weights, present), atlas.names, sidecar)
@@ -151,9 +152,9 @@ def _write_orientation(folder: Path, inputs: Inputs, seed: int) -> OrientationRe
         return None
     support = inputs.connectomes.ec.template.norms > 0
     atlas = inputs.cohort.atlas
-    directions = group_orientation(
-        inputs.cohort.series, support, inputs.groups, seed, inputs.compute
-    )
+    series = inputs.connectomes.series
+    families = np.resize(inputs.groups, len(series))  # A person's two visits count as one.
+    directions = group_orientation(series, support, families, seed, inputs.compute)
     names = np.array(atlas.names, object)
     columns = {"source": names[directions.sources], "target": names[directions.targets]}
     columns |= {name: getattr(directions, name) for name in ("evidence", "q", "oriented", "t", "p")}
@@ -206,7 +207,7 @@ def _record(analysis: Analysis) -> PredictionRecord:
         atlas=cohort.atlas.name,
         atlases=[each.atlas.name for each in cohort.atlases],
         regions=len(cohort.atlas.names),
-        pooled_sessions=sum(map(_spans_sessions, cohort.scans)),
+        pooled_sessions=0 if cohort.of_change else sum(map(_spans_sessions, cohort.scans)),
     )
 
 
@@ -236,7 +237,12 @@ def _save_final_model(
         **_training_record(study, outputs).record(),
     }
     parts = None
-    if not isinstance(model, Plus):
+    if study.cohort.of_change:
+        about["Reason"] = (
+            "It was trained with --change, and a saved model scores one scan. To test the result "
+            "in another cohort, run --change there."
+        )
+    elif not isinstance(model, Plus):
         why = "only scores people who were there when it was trained"
         about["Reason"] = (
             f"{primary.name} {why if model.transductive else 'is a baseline that is not saved'}"

@@ -26,12 +26,13 @@ from bids_ecgcn.evaluation.confounds import divides
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold, leave_out_folds, plan_folds
 from bids_ecgcn.evaluation.metrics import Estimate, estimate, summarise
+from bids_ecgcn.models.adjustment import CHANGES
 from bids_ecgcn.models.base import Fit, Inputs
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.store.scans import ParticipantOutputs
 from bids_ecgcn.store.schema import VariantKind
 
-NUISANCES = ("age", "sex", "mean_fd")
+NUISANCES = ("age", "sex", "mean_fd", CHANGES["mean_fd"])
 SHARES = (0.25, 0.5, 0.75)  # Of each training set, for the learning curve
 # The smallest training set
 FEWEST_OF_A_GROUP = 3
@@ -102,6 +103,8 @@ def _motion(study: Study) -> Iterator[Variant]:
     if "mean_fd" not in study.cohort.phenotypes:
         raise InputError("Motion is not known, or is the outcome.")
     motion = study.cohort.phenotypes["mean_fd"]
+    if CHANGES["mean_fd"] in study.cohort.phenotypes:  # The worse of the two visits counts.
+        motion = motion + study.cohort.phenotypes[CHANGES["mean_fd"]].fillna(0).clip(lower=0)
     limit = subsets.stricter_limit(motion)
     if not (motion > limit).any():
         raise InputError("Motion hardly differs between people.")

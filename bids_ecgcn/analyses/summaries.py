@@ -20,6 +20,7 @@ from bids_ecgcn.evaluation.subgroups import by_site, subgroups
 from bids_ecgcn.evaluation.table_one import table_one
 from bids_ecgcn.evaluation.verdict import Verdict, compare, lead
 from bids_ecgcn.evaluation.wording import statement
+from bids_ecgcn.models.adjustment import CHANGES
 from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.models.registry import ABLATIONS
 from bids_ecgcn.settings.group import RelevanceSettings
@@ -246,7 +247,8 @@ def _relevance(analysis: Analysis, settings: RelevanceSettings) -> Tables:
 
 def _motion(inputs: Inputs) -> pd.DataFrame:
     """Each Pearson edge's correlation with mean motion across subjects (QC-FC)."""
-    moved = inputs.cohort.phenotypes.get("mean_fd")
+    cohort = inputs.cohort
+    moved = cohort.phenotypes.get(CHANGES["mean_fd"] if cohort.of_change else "mean_fd")
     if moved is None or moved.nunique() < 3:
         return pd.DataFrame()
     block = inputs.block("pearson")

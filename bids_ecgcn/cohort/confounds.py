@@ -199,8 +199,9 @@ def _coverage(cohort: Cohort) -> Iterator[_Variable]:
     """The principal components of which regions are missing, and the count of missing measures."""
     index = cohort.index
     lacking = np.hstack(
-        [[np.isnan(series).all(axis=0) for series in each.series] for each in cohort.atlases]
+        [[np.isnan(series).all(axis=0) for series in each.every_visit] for each in cohort.atlases]
     )
+    lacking = lacking.reshape(-1, len(cohort), lacking.shape[1]).any(axis=0)  # At any visit
     lacking = lacking[:, lacking.any(axis=0)].astype(float)
     if lacking.size:
         patterns, sizes, _ = np.linalg.svd(lacking - lacking.mean(axis=0), full_matrices=False)
@@ -414,8 +415,10 @@ def _views(inputs: Inputs, rows: Array) -> Mapping[str, Array]:
     """Some rows' views in the first atlas. In a small cohort the default model reuses them."""
     ordered = inputs.cohort.gaps_known
     if len(inputs) > MOST_SCREENED:
-        return inputs.connectomes.take(rows).views(ordered).tables
+        tables = inputs.connectomes.take(inputs.visits_of(rows)).views(ordered).tables
+        return {name: inputs.by_row(name, table) for name, table in tables.items()}
     tables = inputs.connectomes.views(ordered).tables
+    tables = {name: inputs.by_row(name, table) for name, table in tables.items()}
     if len(rows) == len(inputs):
         return tables
     return {name: table[rows] for name, table in tables.items()}

@@ -1,8 +1,9 @@
 """Join the participant outputs to the participants table, and account for everyone.
 
 `enrol` gives a `Cohort` and its target. A row is a person with their runs pooled or, if the outcome
-changes between a person's sessions, one session. Everyone who is in the table or on disk ends up
-either as a row or in `Cohort.left_out`. The last part of the file applies `--include`.
+changes between a person's sessions, one session. Under `--change` it is a person's two visits.
+Everyone who is in the table or on disk ends up either as a row or in `Cohort.left_out`. The last
+part of the file applies `--include`.
 """
 
 import logging
@@ -16,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.cohort import change
 from bids_ecgcn.cohort.phenotypes import categories, own_measures, warn_of_odd_sexes
 from bids_ecgcn.connectivity.series import pool_scans
 from bids_ecgcn.core.data import (
@@ -44,7 +46,7 @@ from bids_ecgcn.inputs.phenotypes.participants import (
 )
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import CommonSettings
-from bids_ecgcn.settings.group import CohortSettings, FoldSettings, TargetSettings
+from bids_ecgcn.settings.group import ChangeSettings, CohortSettings, FoldSettings, TargetSettings
 from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs, load_outputs
 
 # For these, as in cohort.tsv, what the scans record comes before what the table says.
@@ -55,7 +57,9 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnrolmentSettings(FoldSettings, CohortSettings, TargetSettings, CommonSettings):
+class EnrolmentSettings(
+    FoldSettings, CohortSettings, ChangeSettings, TargetSettings, CommonSettings
+):
     """All that decides who is analysed."""
 
 
@@ -72,11 +76,38 @@ def enrol(
     input_dir: Path, output_dir: Path, settings: EnrolmentSettings
 ) -> tuple[Cohort, Target, ParticipantOutputs]:
     """The cohort, its target, and the record of the outputs, whose scans the cohort now holds."""
+    if settings.change:
+        return _enrol_change(input_dir, output_dir, settings)
     outputs = load_outputs(output_dir, settings, input_dir)
     roster = read_roster(input_dir, outputs.sessions, settings)
     scans, outputs = separate_scans(outputs, roster)
     cohort = join(roster, scans, outputs, settings)
     return cohort, roster.outcomes.target(cohort.ids), outputs
+
+
+def _enrol_change(
+    input_dir: Path, output_dir: Path, settings: EnrolmentSettings
+) -> tuple[Cohort, Target, ParticipantOutputs]:
+    """Enrol each of the two visits as a row, and then pair them."""
+    sessions = settings.change
+    if settings.session_label and not set(sessions) <= set(settings.session_label):
+        raise InputError("--session-label leaves out a session of --change; drop --session-label.")
+    try:
+        outputs = load_outputs(output_dir, replace(settings, session_label=sessions), input_dir)
+    except InputError as error:
+        raise InputError(str(error).replace("--session-label", "--change")) from error
+    scanned = outputs.sessions
+    stated = read_visits(input_dir, settings.participants_file, scanned, settings.key_columns)
+    table, outcomes = change.at_first_visit(stated, sessions, settings)
+    visits = [Visit(person, session) for person in (*table.index, *scanned) for session in sessions]
+    repeated = change.at_both_visits(table, outcomes, stated, sessions)
+    roster = Roster(*repeated, scanned, {visit.id: visit for visit in visits})
+    scans, outputs = separate_scans(outputs, roster)
+    by_visit = join(roster, scans, outputs, settings)
+    cohort = change.paired(by_visit, sessions, table, outcomes)
+    target = outcomes.target(cohort.ids)
+    check_enough(target, cohort.left_out)
+    return change.with_changes(cohort, by_visit, stated, sessions, input_dir), target, outputs
 
 
 def read_roster(
@@ -150,7 +181,8 @@ def join(
     left_out |= not_included(settings.include, table, eligible, scans, roster.visits)
     ids = sorted(set(scans) - set(left_out))
     target = roster.outcomes.target(ids)
-    check_enough(target, left_out)
+    if not (settings.change and ids):  # Visits are counted once they are paired.
+        check_enough(target, left_out)
     people = pd.factorize(participants_of(ids, roster.visits))[0]
     if within_people(target, people):  # The task may be the very difference between the visits.
         recorded["protocol"] = recorded["protocol"].str.replace(r"task-[^_ ]*_?", "", regex=True)
@@ -242,6 +274,9 @@ def ledger(cohort: Cohort, target: Target) -> pd.DataFrame:
         label=cohort.labels,
         truth=truth.set_axis(cohort.index),
     )
+    if cohort.of_change:
+        missed = {row: " ".join(sessions) for row, sessions in cohort.missed.items() if sessions}
+        front["missed_sessions"] = pd.Series(missed, dtype="str")
     twins = {row: " ".join(ids) for row, ids in cohort.kinship.twins.items()}
     details = cohort.phenotypes.drop(columns=front.columns, errors="ignore")
     return front.join(details).assign(identical_to=pd.Series(twins, dtype="str")).reset_index()
@@ -281,9 +316,9 @@ def _incomplete(
     unscanned = set(table.index) - scanned
     for row in unscanned:
         asked = not selected or participants[row] in selected
-        reasons[row] = "no participant outputs" if asked else "not selected"
+        reasons[row] = change.NO_OUTPUTS if asked else "not selected"
         if roster.sessions.get(participants[row]):
-            reasons[row] = "no usable run in this session"
+            reasons[row] = change.NO_RUN
     reasons |= dict.fromkeys(scanned - set(table.index), "not in the participants table")
     for row, reason in roster.outcomes.left_out.items():
         # An outcome that goes with the session may be missing only because the scan is.

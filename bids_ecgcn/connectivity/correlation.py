@@ -14,6 +14,11 @@ from bids_ecgcn.core.errors import InputError
 MIN_SHRINKAGE = 1e-6
 # Their estimate needs the series. This is about what it comes to for a resting scan.
 FIXED_SHRINKAGE = 0.05
+LARGEST_CORRELATION = 1 - 1e-6
+
+
+def fisher_z(correlations: Array) -> Array:
+    return np.arctanh(np.clip(correlations, -LARGEST_CORRELATION, LARGEST_CORRELATION))
 
 
 @dataclass(frozen=True, eq=False)

@@ -152,6 +152,7 @@ class Block:
     atlas: Atlas | None = None
     edges: Edges = Edges(0, directed=False)  # The connection of each feature
     columns: tuple[str, ...] = ()  # The features' names, if they are not connections
+    of_change: bool = False  # Whether values are changes, so that correlations are Fisher's z
 
     @classmethod
     def of_measures(cls, measures: pd.DataFrame) -> Self:
@@ -177,10 +178,21 @@ class AtlasSeries:
     # Each row's runs as one (volume, region) array, with a row of NaN between two runs; or the mean
     # of their precomputed matrices
     series: list[Array]
+    # If a row is a person's change: the same for the second visit. `series` is then the first.
+    later: list[Array] = field(default_factory=list)
+
+    @property
+    def every_visit(self) -> list[Array]:
+        """Everyone's `series`, and then everyone's `later` one."""
+        return [*self.series, *self.later]
 
     @cached_property
     def checksum(self) -> str:
-        return checksum(str(self.atlas.names), *self.series)
+        return checksum(str(self.atlas.names), *self.every_visit)
+
+    def take(self, rows: Array) -> Self:
+        later = [self.later[row] for row in rows] if self.later else []
+        return replace(self, series=[self.series[row] for row in rows], later=later)
 
 
 class Visit(NamedTuple):
@@ -225,6 +237,9 @@ class Kinship:
 class Cohort:
     """The people of an analysis and their scans. A row is a person, or one session of a person.
 
+    If it is `of_change`, a row is a person at their first visit, with the second visit's series and
+    runs beside the first's.
+
     Everything with a value for each row is in the order of `ids`. A cohort has no target, but the
     user's table holds the labels, and a session or a task can be the label. So a model is only
     given `for_models()`, which has the first five fields and nothing else.
@@ -251,6 +266,8 @@ class Cohort:
     families: Array = field(default_factory=lambda: np.empty(0, int))
     kinship: Kinship = Kinship()
     left_out: Mapping[str, LeftOut] = field(default_factory=dict)  # By id
+    # If `of_change`, by id: the sessions that someone would need a usable scan of to be analysed
+    missed: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, series: list[Array], phenotypes: pd.DataFrame, precomputed: bool = False) -> Self:
@@ -287,9 +304,7 @@ class Cohort:
 
     def take(self, rows: Array) -> Self:
         """The rows at these positions. No series is copied."""
-        atlases = tuple(
-            replace(each, series=[each.series[row] for row in rows]) for each in self.atlases
-        )
+        atlases = tuple(each.take(rows) for each in self.atlases)
         features = self.features
         if features:
             features = replace(features, values=features.values[rows])
@@ -312,6 +327,10 @@ class Cohort:
 
     def __len__(self) -> int:
         return len(self.phenotypes)
+
+    @property
+    def of_change(self) -> bool:
+        return bool(self.atlases[0].later)
 
     @property
     def index(self) -> pd.Index:

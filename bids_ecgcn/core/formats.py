@@ -23,8 +23,14 @@ VARIABLE_TITLES = {
     "runs": "number of runs",
     "missing_regions": "missing regions",
     "missing_features": "missing features",
+    "mean_fd_change": "change in mean FD",
+    "volumes_change": "change in usable volumes",
+    "repetition_time_change": "change in TR",
+    **{f"{name}_change": f"change of {name}" for name in ("site", "protocol", "scanner")},
+    "days_between_visits": "days between the visits",
 }
 VARIABLE_UNITS = {"age": "years", "mean_fd": "mm", "repetition_time": "s"}
+VARIABLE_UNITS |= {"mean_fd_change": "mm", "repetition_time_change": "s"}
 
 
 def fixed(value: Any, digits: int = 2) -> str:

@@ -410,6 +410,22 @@ class SeveralGroups(Groups):
         return {"eta_squared": _ratio(between, between + within)}
 
 
+@dataclass(frozen=True, eq=False)
+class OneGroup(SeveralGroups):
+    """People without a label, whose change is tested. No model can learn it."""
+
+    column: str = "cohort"
+    names: tuple[str, ...] = ("All",)
+
+    kind = "one group"
+
+    def guess(self, subjects: int) -> Array:
+        return np.ones((subjects, 1))
+
+    def _counts(self, units: str) -> str:
+        return f"{len(self)} {units}"
+
+
 class Number(Target):
     """A score is a prediction in the outcome's units."""
 

@@ -34,7 +34,6 @@ PERMUTATIONS_PER_STEP = 500
 COMPONENT_THRESHOLD = 0.005  # The p below which an edge joins a component
 VALUES_PER_BLOCK = 2**19
 MOST_COLUMNS = 4096
-LARGEST_CORRELATION = 1 - 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +85,6 @@ class Differences:
     networks: Tests  # Of the mean edge between two networks, or within one
     network_names: list[str]
     mean: Tests  # Of the mean of all edges: one row, or none if no edge could be tested
-
-
-def fisher_z(correlations: Array) -> Array:
-    return np.arctanh(np.clip(correlations, -LARGEST_CORRELATION, LARGEST_CORRELATION))
 
 
 def find_differences(

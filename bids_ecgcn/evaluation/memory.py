@@ -38,10 +38,11 @@ def within_memory(
 ) -> Compute:
     """`inputs.compute` with as many workers as fit. Their number never changes a result."""
     atlases = inputs.cohort.atlases
-    series = sum(each.nbytes for atlas in atlases for each in atlas.series) / MB
+    series = sum(each.nbytes for atlas in atlases for each in atlas.every_visit) / MB
     regions = tuple(len(each.atlas.names) for each in atlases)
-    volumes = max(map(len, inputs.cohort.series))
-    sizes = Sizes(len(inputs), regions, volumes, series, len(folds), settings.permutations)
+    visits = atlases[0].every_visit  # A change takes the memory of two people.
+    volumes = max(map(len, visits))
+    sizes = Sizes(len(visits), regions, volumes, series, len(folds), settings.permutations)
     needs = [model.memory(sizes, inputs) for model in models]
     kept = {name: size for need in needs for name, size in need.kept.items()}
     if inputs.compute.may_use_gpu or any(model.is_network for model in models):

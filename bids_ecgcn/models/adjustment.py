@@ -18,6 +18,13 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.base import State
 from bids_ecgcn.settings.model import AdjustmentSettings
 
+# What can differ between a person's two visits, and the phenotype that says how it did
+CHANGES = {
+    name: f"{name}_change"
+    for name in ("mean_fd", "volumes", "repetition_time", "protocol", "scanner", "site")
+}
+UNCHANGED = "none"  # The change of a category that stayed the same
+BETWEEN_VISITS = "days_between_visits"
 DEMOGRAPHICS = ("age", "sex", "site", "mean_fd")
 MIN_MEMBERS = 5  # A mean over fewer people would describe individuals
 

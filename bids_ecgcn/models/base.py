@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
+from bids_ecgcn.connectivity.correlation import fisher_z
 from bids_ecgcn.connectivity.group_sem import targets_per_task, worth_factoring
 from bids_ecgcn.connectivity.measures import MEASURES, Connectomes
 from bids_ecgcn.core.cache import FeatureCache, checksum
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 EDGES_PER_SUBJECT = 10
+CORRELATIONS = ("pearson", "partial")  # Their change is taken in Fisher's z
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,9 @@ class Inputs:
     """What a model is given: a cohort without its labels, and the settings of training.
 
     A copy made by `dataclasses.replace` shares the cache, and so the work that still applies.
+
+    Where a row is a person's change, `by_atlas` has everyone's first visit and then everyone's
+    second, so that both share any reference. `by_row` takes the difference.
     """
 
     cohort: Cohort
@@ -66,7 +71,7 @@ class Inputs:
     def by_atlas(self) -> list[Connectomes]:
         return [
             Connectomes(
-                each.series,
+                each.every_visit,
                 self.settings,
                 self.compute,
                 self.cohort.precomputed,
@@ -81,20 +86,37 @@ class Inputs:
         """Of the first atlas."""
         return self.by_atlas[0]
 
+    def visits_of(self, rows: Array) -> Array:
+        """The positions in `connectomes` of some rows' series."""
+        return np.concat([rows, rows + len(self)]) if self.cohort.of_change else rows
+
+    def by_row(self, kind: str, values: Array) -> Array:
+        """(row, feature) from (visit, feature) values of a measure or view, as `visits_of` orders
+        them. A change is the second visit's value less the first's.
+        """
+        if not self.cohort.of_change:
+            return values
+        first, second = np.split(values, 2)
+        changes = empty_table(*first.shape)
+        scaled = fisher_z if kind in CORRELATIONS else np.asarray
+        for some in pieces(*first.shape):
+            changes[some] = scaled(second[some]) - scaled(first[some])
+        return changes
+
     def block(self, measure: str) -> Block:
         """A measure's edges in the first atlas, over the whole cohort."""
         return self.cache.get(("block", measure, self.checksum), lambda: self._block(measure))
 
     def block_of(self, measure: str, matrices: Array) -> Block:
-        """From (subject, source, target) matrices. The edges of a missing region become NaN."""
+        """From (visit, source, target) matrices. The edges of a missing region become NaN."""
         edges = Edges(matrices.shape[1], MEASURES[measure].directed)
-        values = empty_table(len(self), edges.count)
+        values = empty_table(len(matrices), edges.count)
         present = self.connectomes.present
-        for some in pieces(len(self), edges.count):
+        for some in pieces(len(matrices), edges.count):
             values[some] = edges.vectorize(matrices[some])
         for subject in np.flatnonzero(~present.all(axis=1)):
             values[subject, edges.vectorize(~np.outer(present[subject], present[subject]))] = np.nan
-        return Block(measure, values, self.cohort.atlas, edges)
+        return self._by_row(measure, values, edges)
 
     def _block(self, measure: str) -> Block:
         people = self.connectomes
@@ -102,7 +124,12 @@ class Inputs:
         if of_series is None or self.cohort.precomputed:
             return self.block_of(measure, MEASURES[measure].matrices(people))
         edges = Edges(len(self.cohort.atlas.names), MEASURES[measure].directed)
-        return Block(measure, people.table(of_series, edges), self.cohort.atlas, edges)
+        return self._by_row(measure, people.table(of_series, edges), edges)
+
+    def _by_row(self, measure: str, values: Array, edges: Edges) -> Block:
+        cohort = self.cohort
+        values = self.by_row(measure, values)
+        return Block(measure, values, cohort.atlas, edges, of_change=cohort.of_change)
 
 
 @dataclass(frozen=True)
@@ -267,6 +294,7 @@ class Model(ABC):
     takes_features: ClassVar[bool] = False  # The user's own measures
     adjusts: ClassVar[bool] = True  # For --harmonize and --covariates
     has_fixed_graph_network: ClassVar[bool] = False  # One that the GCN's options do not reach
+    reads_series: ClassVar[bool] = False  # In place of features, so that it can take no change
     is_network: ClassVar[bool] = False  # It runs on torch
     permutes_cheaply: ClassVar[bool] = False  # A thousand permutations cost about one more run
 

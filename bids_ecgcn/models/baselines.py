@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Link, Number, SeveralGroups, Target, TwoGroups, correlate
-from bids_ecgcn.models.adjustment import DEMOGRAPHICS, MIN_MEMBERS
+from bids_ecgcn.models.adjustment import BETWEEN_VISITS, CHANGES, DEMOGRAPHICS, MIN_MEMBERS
 from bids_ecgcn.models.base import Fit, Inputs, Model, Split
 from bids_ecgcn.models.features import (
     Constant,
@@ -30,7 +30,10 @@ from bids_ecgcn.models.selection import LassoSelection, OnSelection
 P_THRESHOLD = 0.01
 
 # The phenotypes that describe the scans. The demographics baseline takes them too.
-ACQUISITION = ("repetition_time", "volumes", "runs", "missing_regions", "protocol", "scanner")
+ACQUISITION = (
+    *("repetition_time", "volumes", "runs", "missing_regions", "protocol", "scanner"),
+    *(*CHANGES.values(), BETWEEN_VISITS),
+)
 NOTHING_KNOWN = "Nothing but the imaging is known or varies, so everyone got the training mean."
 
 

@@ -143,7 +143,7 @@ class FeatureModel(Model):
         MEASURES[measure].matrices(inputs.connectomes)  # Every training set starts from these
 
         def at_training_reference(train: Array) -> Features:
-            matrices, reference = MEASURES[measure].fit(inputs.connectomes, train)
+            matrices, reference = MEASURES[measure].fit(inputs.connectomes, inputs.visits_of(train))
             block = inputs.block_of(measure, matrices)
             del matrices
             return self._coded(inputs, block, reference, train)

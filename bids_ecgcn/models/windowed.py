@@ -69,6 +69,7 @@ class ClipModel(Model):
     adjusts = False
     is_network = True
     targets = (TwoGroups,)
+    reads_series = True
 
     @property
     def lagged(self) -> bool:

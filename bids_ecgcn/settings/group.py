@@ -50,6 +50,26 @@ class TargetSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ChangeSettings(Settings):
+    """Whether a row is a person's change between two visits."""
+
+    change: tuple[str, ...] = option(
+        (),
+        "Analyse each person's change in connectivity between two sessions, FROM and TO. With the "
+        "arm of a trial as the label, that is the group-by-time interaction. With --label-column "
+        "none, it tests whether connectivity changed at all.",
+        metavar="SESSION",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sessions = tuple(label.removeprefix("ses-") for label in self.change)
+        if sessions and (len(sessions) != 2 or sessions[0] == sessions[1]):
+            raise BadSetting("--change takes two different sessions, such as pre and post.")
+        object.__setattr__(self, "change", sessions)
+
+
+@dataclass(frozen=True, kw_only=True)
 class CohortSettings(AdjustmentSettings):
     """What is known of people besides their connectivity."""
 
@@ -235,6 +255,7 @@ class GroupSettings(
     FoldSettings,
     ConfoundSettings,
     CohortSettings,
+    ChangeSettings,
     TargetSettings,
     StudySettings,
 ):

@@ -116,6 +116,8 @@ def check_same_question(output_dir: Path, settings: GroupSettings, target: Targe
 def _kind_of_analysis(settings: Mapping[str, Any]) -> str:
     if settings.get("model"):
         return "a test of a saved --model"
+    if settings.get("change"):
+        return f"an analysis of --change {' '.join(settings['change'])}"
     return f"a run of --analysis {settings.get('analysis')}"
 
 

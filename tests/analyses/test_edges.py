@@ -8,10 +8,11 @@ from nilearn.mass_univariate import permuted_ols
 from scipy import sparse, stats
 from statsmodels.stats.multitest import multipletests
 
+from bids_ecgcn.connectivity.correlation import fisher_z
 from bids_ecgcn.core.data import Edges
 from bids_ecgcn.evaluation import edge_tests
 from bids_ecgcn.evaluation.edge_model import Design, indicators, winsorised
-from bids_ecgcn.evaluation.edge_tests import find_differences, fisher_z
+from bids_ecgcn.evaluation.edge_tests import find_differences
 from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import planted
 from tests.report.pages import Page

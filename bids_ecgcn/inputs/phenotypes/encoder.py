@@ -25,11 +25,12 @@ from bids_ecgcn.inputs.phenotypes.columns import (
     meaning,
     name_key,
 )
-from bids_ecgcn.models.adjustment import DEMOGRAPHICS, Term
+from bids_ecgcn.models.adjustment import BETWEEN_VISITS, CHANGES, DEMOGRAPHICS, Term
 
 SCANNER = "scanner"
 # The numbers that scans can record, so that a table need not
 OF_SCANS = ("mean_fd", "repetition_time", "runs", "volumes", "missing_regions")
+_NUMBERS = (*OF_SCANS, *(CHANGES[name] for name in OF_SCANS if name in CHANGES), BETWEEN_VISITS)
 _PROTOCOL = ("task", "acq", "ce", "rec", "dir")
 SCANNER_COLUMN = re.compile(
     r"(mri?)?scanner(id|name|type|model|manufacturer|vendor|software|version|upgrade)?"
@@ -91,7 +92,7 @@ class PhenotypeEncoder:
         kinds = {}
         for name in dict.fromkeys([*first, *named, *usual]):
             if name in of_scans or (name in usual and name not in DEMOGRAPHICS):
-                kinds[name] = ColumnKind.NUMBER if name in OF_SCANS else ColumnKind.CATEGORY
+                kinds[name] = ColumnKind.NUMBER if name in _NUMBERS else ColumnKind.CATEGORY
             else:
                 values = column(table, named.get(name, name), categorical=name == harmonized)
                 kinds[name] = _kind(values)

@@ -217,7 +217,7 @@ def as_blocks(view: str, position: int, values: Array, cohort: Cohort) -> list[B
     of_pairs, diagonal = np.hsplit(values, [edges.count])
     variance = "variance" if view == "covariance" else f"{view}_variance"
     variances = [Block(variance, diagonal, atlas, columns=regions)] if diagonal.size else []
-    return [Block(view, of_pairs, atlas, edges), *variances]
+    return [Block(view, of_pairs, atlas, edges, of_change=cohort.of_change), *variances]
 
 
 class RawView(NamedTuple):
@@ -242,8 +242,9 @@ class Encoder:
         alpha = inputs.settings.ec_alpha
         fewest = min(MIN_MEMBERS, len(basis))
         by_atlas = [people.views(ordered) for people in inputs.by_atlas]
-        group_ec = [GroupEc.fit(v, basis, alpha, fewest, compute) for v in by_atlas]
-        tangents = [GroupTangent.fit(views, basis, fewest, compute) for views in by_atlas]
+        visits = inputs.visits_of(basis)
+        group_ec = [GroupEc.fit(v, visits, alpha, fewest, compute) for v in by_atlas]
+        tangents = [GroupTangent.fit(views, visits, fewest, compute) for views in by_atlas]
         return cls(ordered, tuple(group_ec), tuple(tangents))
 
     def raw(self, inputs: Inputs, compute: Compute) -> list[RawView]:
@@ -256,7 +257,7 @@ class Encoder:
                 tables["ec"] = self.group_ec[atlas](views, compute)
             if self.group_tangents:
                 tables["tangent"] = self.group_tangents[atlas](views, compute)
-            found += [RawView(view, atlas, values) for view, values in tables.items()]
+            found += [RawView(view, atlas, inputs.by_row(view, tables[view])) for view in tables]
         if inputs.cohort.features:
             found.append(RawView(OWN, 0, inputs.cohort.features.values))
         return found

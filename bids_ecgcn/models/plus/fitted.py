@@ -181,6 +181,7 @@ class FittedPlus:
         jacobian = self.head.jacobian(projections, phenotypes)
         by_projection = np.einsum("sc,scp->sp", by_decision, jacobian).astype(np.float32)
         correlations = inputs.connectomes.views(self.encoder.ordered)["pearson"]
+        correlations = inputs.by_row("pearson", correlations)
         for some in pieces(len(projections), pairs):
             gradients = np.dot(by_projection[some], np.transpose(steps))
             gradients[np.isnan(correlations[some])] = 0
