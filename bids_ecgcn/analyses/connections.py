@@ -13,6 +13,7 @@ from scipy import stats
 from bids_ecgcn.analyses.study import Study
 from bids_ecgcn.cohort.enrolment import within_people
 from bids_ecgcn.connectivity.correlation import fisher_z
+from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array, Block, Cohort
 from bids_ecgcn.core.pieces import column_pieces, empty_table, pieces
 from bids_ecgcn.core.target import Number, SeveralGroups, Target
@@ -71,18 +72,32 @@ def tested_values(block: Block) -> Array:
 
 def difference_tables(study: Study) -> dict[str, pd.DataFrame]:
     """Mass-univariate tests in the first atlas: of Pearson's r, and of group EC if it is used."""
-    inputs = study.inputs
-    networks = inputs.cohort.atlas.regions.get("network")
     parts = defaultdict(list, extreme_outcomes=[_extreme_outcomes(study)])
     for measure in ["pearson", "ec"] if study.uses_ec else ["pearson"]:
-        block = inputs.block(measure)
-        values = tested_values(block)
-        found = find_differences(
-            values, block.edges, design_of(study), networks, seed=study.seed, compute=inputs.compute
-        )
-        for name, table in _tables(found, measure, inputs.cohort.atlas.names, study.target).items():
+        tables = measure_tables(study.inputs, measure, design_of(study), study.target, study.seed)
+        for name, table in tables.items():
             parts[name].append(table)
     return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
+
+
+def measure_tables(
+    inputs: Inputs, measure: str, design: Design, target: Target, seed: int
+) -> dict[str, pd.DataFrame]:
+    """The tests of one measure. Of a change, they come with each group's plain mean."""
+    atlas = inputs.cohort.atlas
+    block = inputs.block(measure)
+    values = tested_values(block)
+    networks = atlas.regions.get("network")
+    found = find_differences(
+        values, block.edges, design, networks, seed=seed, compute=inputs.compute
+    )
+    tables = _tables(found, measure, atlas.names, target)
+    if block.of_change:
+        for group, name in enumerate(target.names):
+            means = block.edges.matrices(mean_of_present(values[target.values == group]))
+            own = pd.Series(means[found.edges.sources, found.edges.targets])
+            tables["edges"][f"change_{name}"] = own
+    return tables
 
 
 def _extreme_outcomes(study: Study) -> pd.DataFrame:

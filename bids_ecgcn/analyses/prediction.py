@@ -14,6 +14,7 @@ from bids_ecgcn.analyses.baselines import baselines_of
 from bids_ecgcn.analyses.borrowing import borrowed_table, with_loans
 from bids_ecgcn.analyses.denoising import compare_strategies
 from bids_ecgcn.analyses.findings import findings_of
+from bids_ecgcn.analyses.overall_change import run_overall_change
 from bids_ecgcn.analyses.robustness import Robustness, strategies
 from bids_ecgcn.analyses.study import Analysis, Study
 from bids_ecgcn.analyses.summaries import tables_of
@@ -30,6 +31,7 @@ from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import blank_missing
 from bids_ecgcn.core.data import Array, Scan, Visit
 from bids_ecgcn.core.tables import write_matrix
+from bids_ecgcn.core.target import OneGroup
 from bids_ecgcn.evaluation.direction import FDR, group_orientation
 from bids_ecgcn.evaluation.wording import gaps, statement
 from bids_ecgcn.inputs.phenotypes.columns import units_of
@@ -65,6 +67,9 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     enrolment = settings.only(EnrolmentSettings)
     cohort, target, outputs = enrol(input_dir, output_dir, enrolment)
     check_same_question(output_dir, settings, target)
+    if isinstance(target, OneGroup):
+        run_overall_change(cohort, target, outputs, output_dir, settings)
+        return
     study = Study.of(cohort, target, models, settings, Compute.from_settings(settings))
     here = _training_record(study, outputs)
     lenders = [
@@ -100,7 +105,8 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
                 group_ec=_write_group_ec(folder, study.inputs, settings.change),
                 orientation=_write_orientation(folder, study.inputs, study.seed),
             )
-        _save_final_model(folder, analysis, outputs, findings_of(study, tables))
+        findings = None if study.cohort.of_change else findings_of(study, tables)
+        _save_final_model(folder, analysis, outputs, findings)
         write_settings(folder, settings, outputs, record)
     store.clear()
 
@@ -216,7 +222,7 @@ def _spans_sessions(runs: Sequence[Scan]) -> bool:
 
 
 def _save_final_model(
-    folder: Path, analysis: Analysis, outputs: ParticipantOutputs, findings: Findings
+    folder: Path, analysis: Analysis, outputs: ParticipantOutputs, findings: Findings | None
 ) -> None:
     """Write `model/`: the primary model trained on everyone, or why that cannot be saved."""
     primary = analysis.evaluations[0]

@@ -17,6 +17,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from bids_ecgcn.cohort.change import at_first_visit
 from bids_ecgcn.cohort.enrolment import EnrolmentSettings, read_roster
 from bids_ecgcn.cohort.phenotypes import categories
 from bids_ecgcn.core.errors import InputError, listing
@@ -26,7 +27,7 @@ from bids_ecgcn.inputs.atlases import parts, standard_name
 from bids_ecgcn.inputs.atlases.files import FOLDER_VARIABLE, atlas_folder, templateflow_home
 from bids_ecgcn.inputs.bids.discovery import find_dataset, find_subject
 from bids_ecgcn.inputs.bids.names import Selection
-from bids_ecgcn.inputs.phenotypes.participants import table_roots
+from bids_ecgcn.inputs.phenotypes.participants import read_visits, table_roots
 from bids_ecgcn.participant.plan import ParticipantPlan, SubjectJob
 from bids_ecgcn.participant.run import ParticipantCall, kept_result
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
@@ -84,13 +85,18 @@ def check_group(
     for subject in dataset.subjects(settings.participant_label):
         runs = find_subject(dataset, subject, selection).selected
         scanned[subject] = {run.entities["ses"] for run in runs if "ses" in run.entities}
-    roster = read_roster(input_dir, scanned, settings.only(EnrolmentSettings))
-    check_same_question(output_dir, settings, roster.outcomes.target([]))
+    if settings.change:
+        scanned = {subject: own & set(settings.change) for subject, own in scanned.items()}
+        stated = read_visits(input_dir, settings.participants_file, scanned, settings.key_columns)
+        table, outcomes = at_first_visit(stated, settings.change, settings)
+    else:
+        table, outcomes, *_ = read_roster(input_dir, scanned, settings.only(EnrolmentSettings))
+    check_same_question(output_dir, settings, outcomes.target([]))
     named = (*settings.phenotypes, *settings.adjusted_for, *settings.describe)
     for name in filter(None, (*named, settings.fold_column, settings.keep_together)):
         # Motion and the like are yet to be measured.
         if name.lower() not in ("none", "mean_fd", *ACQUISITION):
-            categories(roster.table, name)
+            categories(table, name)
 
 
 @dataclass(frozen=True, kw_only=True)

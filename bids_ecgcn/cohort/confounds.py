@@ -198,10 +198,10 @@ def _key(name: object) -> str:
 def _coverage(cohort: Cohort) -> Iterator[_Variable]:
     """The principal components of which regions are missing, and the count of missing measures."""
     index = cohort.index
-    lacking = np.hstack(
+    by_visit = np.hstack(
         [[np.isnan(series).all(axis=0) for series in each.every_visit] for each in cohort.atlases]
     )
-    lacking = lacking.reshape(-1, len(cohort), lacking.shape[1]).any(axis=0)  # At any visit
+    lacking = np.asarray(by_visit.reshape(-1, len(cohort), by_visit.shape[1]).any(axis=0))
     lacking = lacking[:, lacking.any(axis=0)].astype(float)
     if lacking.size:
         patterns, sizes, _ = np.linalg.svd(lacking - lacking.mean(axis=0), full_matrices=False)

@@ -32,6 +32,7 @@ from bids_ecgcn.core.data import (
 )
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Target
+from bids_ecgcn.evaluation.wording import missed_visits
 from bids_ecgcn.inputs.bids.names import Selection
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning
 from bids_ecgcn.inputs.phenotypes.conditions import Comparison, Condition
@@ -243,10 +244,21 @@ def who_is_left_out(left_out: Mapping[str, LeftOut]) -> str:
 
 
 def announce_left_out(cohort: Cohort) -> None:
-    """Log the most common causes."""
+    """Log the most common causes, and who lacks a visit."""
     causes = Counter(each.cause for each in cohort.left_out.values())
     for cause, count in causes.most_common(5):
         log.info("  %d left out: %s", count, cause)
+    if any(cohort.missed.values()) and cohort.labels is not None:
+        labels = cohort.labels
+        groups = None if pd.api.types.is_numeric_dtype(labels) else labels
+        missed = _missed_sessions(cohort).reindex(labels.index)
+        analysed = labels.index.to_series().isin(cohort.index)
+        log.info("%s", missed_visits(missed, analysed, groups))
+
+
+def _missed_sessions(cohort: Cohort) -> pd.Series:
+    missed = {row: " ".join(sessions) for row, sessions in cohort.missed.items() if sessions}
+    return pd.Series(missed, dtype="str")
 
 
 def refuse_unasked_pooling(sessions: Scanned, settings: CommonSettings) -> None:
@@ -275,8 +287,7 @@ def ledger(cohort: Cohort, target: Target) -> pd.DataFrame:
         truth=truth.set_axis(cohort.index),
     )
     if cohort.of_change:
-        missed = {row: " ".join(sessions) for row, sessions in cohort.missed.items() if sessions}
-        front["missed_sessions"] = pd.Series(missed, dtype="str")
+        front["missed_sessions"] = _missed_sessions(cohort)
     twins = {row: " ".join(ids) for row, ids in cohort.kinship.twins.items()}
     details = cohort.phenotypes.drop(columns=front.columns, errors="ignore")
     return front.join(details).assign(identical_to=pd.Series(twins, dtype="str")).reset_index()

@@ -411,7 +411,7 @@ class SeveralGroups(Groups):
 
 
 @dataclass(frozen=True, eq=False)
-class OneGroup(SeveralGroups):
+class OneGroup(Groups):
     """People without a label, whose change is tested. No model can learn it."""
 
     column: str = "cohort"
@@ -419,11 +419,21 @@ class OneGroup(SeveralGroups):
 
     kind = "one group"
 
-    def guess(self, subjects: int) -> Array:
-        return np.ones((subjects, 1))
-
     def _counts(self, units: str) -> str:
         return f"{len(self)} {units}"
+
+    @property
+    def columns(self) -> Array:
+        return np.ones((len(self), 1))
+
+    def predicted(self, scores: Array) -> Array:
+        return self.values
+
+    def table(self, scores: Array) -> pd.DataFrame:
+        return pd.DataFrame({"truth": self.names * len(self)})
+
+    def effects(self, values: Array) -> dict[str, Array]:
+        return {"mean": self._moments(values)[0][0]}
 
 
 class Number(Target):

@@ -40,7 +40,7 @@ class Design:
     """The regressors, which are the same for every connection."""
 
     tested: Array  # (subject, column)
-    nuisance: Array  # (subject, column): orthonormal, and spanning the constant
+    nuisance: Array  # (subject, column): orthonormal. It spans the constant, unless that is tested
     families: Array  # (subject,): numbers from 0, shared by relatives and by one person's rows
 
     @classmethod
@@ -59,6 +59,13 @@ class Design:
             orth(np.column_stack([np.ones(subjects), *columns]), rcond=1e-6),
             np.arange(subjects) if families is None else pd.factorize(np.asarray(families))[0],
         )
+
+    @classmethod
+    def of_mean(cls, covariates: pd.DataFrame, families: Array) -> Self:
+        """A test of the constant: the mean of a subject whose numeric covariates are all 0."""
+        values = covariates.to_numpy(float)
+        nuisance = _orthonormal(values / (np.linalg.norm(values, axis=0) + TINY))
+        return cls(np.ones((len(values), 1)), nuisance, pd.factorize(families)[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -340,6 +347,6 @@ def _orthonormal(columns: Array) -> Array:
 
 
 def _centred_unit(columns: Array) -> Array:
-    """Each column centred, and scaled to a length of 1."""
-    centred = columns - columns.mean(axis=0)
+    """Each column centred, and scaled to a length of 1. The constant is only scaled."""
+    centred = columns - columns.mean(axis=0) * (np.ptp(columns, axis=0) > 0)
     return centred / (np.linalg.norm(centred, axis=0) + TINY)

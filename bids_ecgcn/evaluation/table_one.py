@@ -112,7 +112,7 @@ def _anova(samples: list[pd.Series]) -> Row:
 
 
 def _chi_square(counts: Array) -> Row:
-    if len(counts) < 2 or not counts.sum(axis=0).all():
+    if min(counts.shape) < 2 or not counts.sum(axis=0).all():
         return {}
     result = stats.chi2_contingency(counts, correction=False)
     small = (result.expected_freq < 5).sum()

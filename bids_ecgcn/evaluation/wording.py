@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.errors import listing
@@ -44,6 +45,39 @@ def way_out(culprits: Sequence[str]) -> str:
         f"If the difference in {formats.variables(culprits)} is the very thing that you study, "
         f"give --not-confounds {shlex.join(culprits)}."
     )
+
+
+def shared_change(names: Sequence[str]) -> str:
+    """Why a change in connectivity cannot be interpreted, if nearly everyone had these changes."""
+    return (
+        f"Nearly everyone had the same {formats.variables(names)}, so a change in connectivity may "
+        "come from that alone. If it is harmless, or is what you study, give --not-confounds "
+        f"{shlex.join(names)}."
+    )
+
+
+def missed_visits(missed: pd.Series, analysed: pd.Series, groups: pd.Series | None) -> str:
+    """Who lacks a visit, by group and by session. Empty if nobody does.
+
+    Each series has a value for everyone. `missed` is as in cohort.tsv, and `groups` is NaN for
+    whoever is in none. Fisher's exact test compares two groups' losses, and chi-square several.
+    """
+    lacks = missed.notna()
+    eligible = lacks | analysed
+    if groups is not None:
+        eligible &= groups.notna()
+    if not lacks[eligible].any():
+        return ""
+    sessions = missed[eligible].dropna().str.replace(" ", " and ").value_counts()
+    which = ", ".join(f"{count} in {names}" for names, count in sessions.items())
+    start = f"{lacks[eligible].sum()} of {eligible.sum()} people lacked a usable scan ({which})"
+    if groups is None or groups[eligible].nunique() < 2:
+        return f"{start}."
+    counts = pd.crosstab(groups[eligible], lacks[eligible])
+    parts = [f"{own[True]} of {own.sum()} in {name}" for name, own in counts.iterrows()]
+    test = "Fisher's exact test" if len(counts) == 2 else "chi-square test"
+    p = (stats.fisher_exact if len(counts) == 2 else stats.chi2_contingency)(counts).pvalue
+    return f"{start}: {formats.joined(parts)} ({test}, {p_equals(p)})."
 
 
 def statement(verdict: Verdict, target: Target) -> str:

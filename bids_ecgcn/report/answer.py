@@ -4,7 +4,7 @@ That is the primary model's metrics, its verdict, and the warnings about sites a
 manuscript says the same things with the same functions.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.adaptation import FEWEST
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.evaluation.wording import allowed_for, way_out
-from bids_ecgcn.models.adjustment import DEMOGRAPHICS
+from bids_ecgcn.models.adjustment import BETWEEN_VISITS, CHANGES, DEMOGRAPHICS
 from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, site_sizes
 
@@ -208,6 +208,24 @@ def copies_caution(results: OutcomeResults, remedy: str) -> list[str]:
         f"two people who moved a lot also can. {remedy}"
     )
     return [caution] if copies else []
+
+
+def change_cautions(results: OutcomeResults) -> Iterator[str]:
+    """What could make an analysis of --change mislead. Each sentence also suits a manuscript."""
+    if not results.period:
+        return
+    if results.missed_visits:
+        yield f"{results.missed_visits} The result holds for those who have both scans."
+    if not results.models:
+        yield (
+            "Without a control group, a change may come from time, practice or the scanner as well "
+            "as from a treatment."
+        )
+    people = results.included
+    if CHANGES["mean_fd"] not in people:
+        yield "Motion was not known for each visit, so its change was not allowed for."
+    if results.models and BETWEEN_VISITS not in people:
+        yield "The time between the visits was not known, so it was not allowed for."
 
 
 def _verdict_card(results: OutcomeResults) -> Card:

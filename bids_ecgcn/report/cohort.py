@@ -13,7 +13,7 @@ from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.formats import count, fixed, percent
 from bids_ecgcn.core.target import SeveralGroups, TwoGroups
-from bids_ecgcn.models.adjustment import MIN_MEMBERS
+from bids_ecgcn.models.adjustment import CHANGES, MIN_MEMBERS
 from bids_ecgcn.report.answer import least_digits
 from bids_ecgcn.report.figures import cohort as figures
 from bids_ecgcn.report.figures.gallery import Gallery
@@ -75,7 +75,7 @@ def exclusions(results: WrittenResults) -> Table:
     """A row for each cause of being left out, the commonest first."""
     cohort = results.table("cohort")
     left_out = cohort[~cohort["included"]]
-    labels = _labels(results) if isinstance(results, OutcomeResults) else []
+    labels = _labels(results) if isinstance(results, OutcomeResults) and results.models else []
     causes = left_out.get("cause", left_out["reason"])  # The first release wrote no cause
     rows: list[dict[str, Any]] = []
     for cause, people in left_out.groupby(causes):
@@ -108,6 +108,8 @@ def sides_of(results: OutcomeResults) -> dict[str, str]:
 
 def by_person(results: OutcomeResults) -> str:
     """How the table counts people with several sessions. Empty where there are none."""
+    if results.period:
+        return f"All but the changes are of session {results.settings.change[0]}."
     if not results.record.by_session:
         return ""
     if results.numeric:
@@ -222,7 +224,11 @@ def _test_cells(row: dict[str, Any]) -> dict[str, Any]:
 
 def _add_motion_figures(results: OutcomeResults, gallery: Gallery) -> None:
     people = results.included
-    if "mean_fd" in people and people["mean_fd"].notna().any():
+    if CHANGES["mean_fd"] in people:
+        changes = people.assign(mean_fd=people[CHANGES["mean_fd"]])
+        title = formats.variable_heading(CHANGES["mean_fd"])
+        gallery.add("motion", figures.motion_by_site(changes, results.groups, title))
+    elif "mean_fd" in people and people["mean_fd"].notna().any():
         gallery.add("motion", figures.motion_by_site(people, results.groups))
     edges = results.optional("motion")
     if len(edges) and edges["r"].notna().any():
@@ -254,7 +260,9 @@ def _quality_table(results: OutcomeResults) -> Table:
         note=cohort["reason"].astype("str").fillna(twins),
     )
     outcome = [Column("label", "Group"), Column("score", "Score", fixed)]
-    if results.numeric:
+    if not results.models:
+        outcome = []
+    elif results.numeric:
         rows["label"] = pd.to_numeric(rows["label"])
         number = partial(fixed, digits=least_digits("mae", results.metrics.at["mae", "chance"]))
         title = results.with_unit(results.outcome)
@@ -266,6 +274,7 @@ def _quality_table(results: OutcomeResults) -> Table:
         *outcome,
         Column("site", "Site"),
         Column("mean_fd", "Mean FD (mm)", lambda value: fixed(value, 3)),
+        Column(CHANGES["mean_fd"], "Its change", lambda value: formats.signed(value, 3)),
         Column("runs", "Runs", count),
         Column("volumes", "Volumes kept", count),
         Column("missing_regions", "Missing regions", count),
@@ -276,6 +285,8 @@ def _quality_table(results: OutcomeResults) -> Table:
 
 def _mean_scores(results: OutcomeResults) -> pd.Series:
     """The primary model's mean score for each row; of several groups, that of the true one."""
+    if not results.models:
+        return pd.Series(dtype=float)
     held_out = results.table("predictions", results.primary)
     scores = held_out["score"]
     if results.kind is SeveralGroups:

@@ -14,7 +14,7 @@ import pandas as pd
 from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import SIGNIFICANT
-from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.core.target import OneGroup, TwoGroups
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.evaluation.wording import extremes_in_words
 from bids_ecgcn.report.figures.connections import EdgeKey, circle, glass_brain, networks
@@ -76,6 +76,8 @@ class MeasureDifferences:
 @dataclass(frozen=True)
 class DifferencesSection:
     caveat: str  # Why they are not to be interpreted, or empty
+    contrast: str  # What the connections that pass do
+    signs: list[str]
     measures: list[MeasureDifferences]
     extremes: str  # A warning about extreme outcomes, or empty
     not_given: list[str]  # The verdict's confounds that these tests do not allow for
@@ -115,6 +117,8 @@ def differences_section(results: PredictionResults, gallery: Gallery) -> Differe
     measures = results.table("edges")["measure"].unique()
     return DifferencesSection(
         caveat=confounded(results),
+        contrast=contrast(results),
+        signs=[sign[0].lower() + sign[1:] for sign in signs(results)],
         measures=[_differences(results, gallery, measure) for measure in measures],
         extremes=extremes_in_words(results.optional("extreme_outcomes"), results.outcome),
         not_given=[name for name in record.confounds if name not in record.edges_given],
@@ -146,11 +150,33 @@ def one_per_pair(edges: pd.DataFrame) -> pd.DataFrame:
 
 def signs(results: OutcomeResults) -> list[str]:
     """What a positive and a negative effect mean. Among several groups, effects have no sign."""
+    if results.kind is OneGroup:
+        return [f"{way} in {results.settings.change[1]}" for way in ("Higher", "Lower")]
+    if results.period and (results.numeric or results.kind is TwoGroups):
+        where = f"with higher {results.outcome}" if results.numeric else f"in {results.record.case}"
+        return [f"More {way} change {where}" for way in ("positive", "negative")]
     if results.kind is TwoGroups:
         return [f"{way} in {results.record.case}" for way in ("Higher", "Lower")]
     if results.numeric:
         return [f"{way} with {results.outcome}" for way in ("Rises", "Falls")]
     return []
+
+
+def contrast(results: OutcomeResults, past: bool = False) -> str:
+    """What connections that pass do, in words that fit the design."""
+    groups = formats.joined(results.groups.values())
+    change = "changed" if past else "change"
+    if results.kind is OneGroup:
+        return f"{change} {results.period}"
+    if results.period and results.numeric:
+        return f"{change} in step with {results.outcome}"
+    if results.period:
+        return f"{change} differently in {groups}"
+    paired = isinstance(results, PredictionResults) and results.record.within_people
+    if results.numeric:
+        return f"{'went' if past else 'go'} with {results.outcome}{' within people' * paired}"
+    differ = "differed" if past else "differ"
+    return f"{differ} within people between {groups}" if paired else f"{differ} between the groups"
 
 
 def passing(tests: pd.DataFrame) -> pd.DataFrame:
@@ -166,9 +192,13 @@ def count_family_wise(tests: pd.DataFrame) -> int:
 def effect_columns(results: PredictionResults) -> list[Column]:
     """For a table of tests of connections or of pairs of networks."""
     unit = results.record.unit
-    slope = formats.with_unit("Slope", unit and f"1/{unit}")
+    effect = "Change" if results.kind is OneGroup else "Difference"
+    if results.numeric:
+        effect = formats.with_unit("Slope", unit and f"1/{unit}")
+    groups = results.groups.values() if results.period and results.models else ()
     return [
-        Column("effect", slope if results.numeric else "Difference", formats.effect),
+        *(Column(f"change_{name}", f"Change in {name}", formats.effect) for name in groups),
+        Column("effect", effect, formats.effect),
         Column("robust_t", "t", formats.fixed, "Allows for unequal noise and for families."),
         Column("q", "q", formats.p_value, "The false discovery rate."),
         Column("p_fwe", "Family-wise p", formats.p_value),

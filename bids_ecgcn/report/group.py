@@ -24,11 +24,12 @@ def write_methods(output_dir: Path, name: str) -> None:
 def write_group_page(output_dir: Path, name: str) -> Path:
     """Write `group_<name>.html`, and its figures and manuscript into `group/<name>`."""
     # These load matplotlib, which --no-reports does without.
-    from bids_ecgcn.report import identification, prediction, validation
+    from bids_ecgcn.report import change, identification, prediction, validation
     from bids_ecgcn.report.figures.gallery import open_gallery
 
     results = read_results(output_dir, name)
     page = {"classify": prediction, "external": validation, "identify": identification}
+    page["change"] = change
     with open_gallery(results) as gallery:
         content = page[results.template].content(results, gallery)
     text = render(

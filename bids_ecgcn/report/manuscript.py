@@ -4,7 +4,7 @@ It has the same numbers and warnings as the page. Users' words are escaped in ea
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,12 @@ from bids_ecgcn.report.cohort import INDENT, by_person, table_one
 from bids_ecgcn.report.methods import as_markdown
 from bids_ecgcn.report.page import Cell, Column, Table, render, table
 from bids_ecgcn.report.replication import MEASURE_TITLES
-from bids_ecgcn.report.results import OutcomeResults, PredictionResults, ValidationResults
+from bids_ecgcn.report.results import (
+    ChangeResults,
+    OutcomeResults,
+    PredictionResults,
+    ValidationResults,
+)
 from bids_ecgcn.store.manifest import add_files
 
 MAX_LISTED = 10  # Connections
@@ -124,6 +129,26 @@ def write_manuscript(results: OutcomeResults, further: Sequence[str] = ()) -> No
         if findings:
             tables.append(findings)
         parts.append(_replicated(results, len(tables) if findings else None))
+    _write(results, parts, tables)
+
+
+def write_change_manuscript(results: ChangeResults) -> None:
+    """The same for a change without a label."""
+    note = f"Values are mean ± SD or n (%). {by_person(results)}"
+    tables = [Captioned("Characteristics of the sample.", note, _cohort(results))]
+    strongest = strongest_table(results)
+    if strongest:
+        tables.append(strongest)
+    sample = ["These data are simulated."] if results.simulated else []
+    sample.append(f"The analysis took in {results.sample}, each scanned twice (Table 1).")
+    on_connections = connection_sentences(results, len(tables) if strongest else None)
+    _write(results, [sample, on_connections, answer.change_cautions(results)], tables)
+
+
+def _write(
+    results: OutcomeResults, parts: Iterable[Iterable[str]], tables: Sequence[Captioned]
+) -> None:
+    """Each of the `parts` has the sentences of a paragraph."""
     paragraphs = [" ".join(sentences) for sentences in parts]
     texts = Manuscript(list(filter(None, paragraphs)), tables).files()
     add_files(results.folder, {f"manuscript.{end}": text.encode() for end, text in texts.items()})
@@ -151,7 +176,7 @@ def connection_sentences(results: PredictionResults, table_number: int | None) -
     if table_number:
         yield f"Table {table_number} lists the strongest."
     primary = results.primary
-    used = results.table("relevance", primary)
+    used = results.optional("relevance", primary)
     if primary in results.record.explainable and len(used):
         rule = "their correlation with its score stood out, and passed a test at an FDR of 5%"
         if results.paper_rule:
@@ -227,8 +252,7 @@ def _as_latex(text: str) -> str:
 
 
 def _differed(results: OutcomeResults) -> str:
-    outcome = results.outcome
-    return f"went with {outcome}" if results.numeric else "differed between the groups"
+    return connections.contrast(results, past=True)
 
 
 def _tested(results: OutcomeResults) -> str:
@@ -245,6 +269,8 @@ def _primary(results: OutcomeResults) -> Iterator[str]:
     who = formats.joined(sizes) or f"with {results.outcome} as the outcome"
     start = "The replication cohort had" if results.joint else "The analysis took in"
     yield f"{start} {results.sample} ({who}; Table 1)."
+    if results.period:
+        yield f"The models were given each person's change in connectivity {results.period}."
     found = answer.estimates(results, primary)
     headline = found[results.metric]
     yield (
@@ -282,15 +308,17 @@ def _primary(results: OutcomeResults) -> Iterator[str]:
 
 def _warnings(results: OutcomeResults) -> Iterator[str]:
     """The warnings that stand at the top of the page."""
+    yield from answer.change_cautions(results)
     far_off = answer.far_off_sites(results)
     if far_off:
         what = "predictions were" if results.numeric else "decision threshold was"
         yield f"The model's {what} far off {formats.joined(far_off)}."
     share = answer.motion_left(results)
     if share:
+        motion = "changed with mean FD" if results.period else "correlated with mean FD"
         yield (
             f"Motion was left in the data: {formats.percent(share)} of the Pearson connections "
-            "correlated with mean FD at a false discovery rate of 5%, so the unadjusted "
+            f"{motion} at a false discovery rate of 5%, so the unadjusted "
             f"{results.metric_title} and the connections may partly reflect it."
         )
 

@@ -48,7 +48,7 @@ def content(results: PredictionResults, gallery: Gallery) -> PredictionPage:
     """Gather the sections, and write the manuscript's files."""
     write_manuscript(results, results_in_words(results))
     return PredictionPage(
-        title=" versus ".join(results.groups.values()) or f"Predicting {results.outcome}",
+        title=_title(results),
         answer=answer.answer_section(results, baseline_cards(results)),
         borrowing=borrowing_section(results),
         permuted=answer.permutation_summary(results),
@@ -64,6 +64,11 @@ def content(results: PredictionResults, gallery: Gallery) -> PredictionPage:
         differences=connections.differences_section(results, gallery),
         connections=connections.relevance_section(results, gallery),
     )
+
+
+def _title(results: PredictionResults) -> str:
+    title = " versus ".join(results.groups.values()) or f"Predicting {results.outcome}"
+    return f"{title}, by the change {results.period}" if results.period else title
 
 
 def baseline_cards(results: PredictionResults) -> list[Card]:
@@ -83,6 +88,7 @@ def cautions(results: PredictionResults) -> Iterator[str]:
             f"Group effective connectivity did not converge: its duality gap is "
             f"{group_ec.duality_gap:g}, above {results.settings.ec_tolerance:g}."
         )
+    yield from answer.change_cautions(results)
     yield from _unadjusted_differences(results)
     verdicts = results.table("verdicts")
     below_chance = verdicts.loc[verdicts["ci_high"] < results.kind.chance_level, "model"]

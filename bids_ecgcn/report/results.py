@@ -14,7 +14,8 @@ import pandas as pd
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
-from bids_ecgcn.core.target import TARGETS, Number, SeveralGroups, Target, TwoGroups
+from bids_ecgcn.core.target import TARGETS, Number, OneGroup, SeveralGroups, Target, TwoGroups
+from bids_ecgcn.evaluation.wording import missed_visits
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.model import LINEAR_PATHS
 from bids_ecgcn.store.derivatives import check_format
@@ -54,7 +55,8 @@ def read_results(output_dir: Path, name: str) -> "WrittenResults":
         )
     if group["model"] is not None:
         return ValidationResults(output_dir, name, stored, ValidationRecord.from_json(resolved))
-    return PredictionResults(output_dir, name, stored, PredictionRecord.from_json(resolved))
+    kind = ChangeResults if resolved["Target"] == OneGroup.kind else PredictionResults
+    return kind(output_dir, name, stored, PredictionRecord.from_json(resolved))
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +165,8 @@ class OutcomeResults(WrittenResults):
     @cached_property
     def kind(self) -> type[Target]:
         """Whether two groups, several groups or a number were predicted."""
-        return next(each for each in TARGETS if each.kind == self.record.target)
+        kinds: tuple[type[Target], ...] = (*TARGETS, OneGroup)
+        return next(each for each in kinds if each.kind == self.record.target)
 
     @property
     def numeric(self) -> bool:
@@ -215,6 +218,20 @@ class OutcomeResults(WrittenResults):
         """Who was analysed, in words. Someone with two sessions is one person."""
         people = f"{self.included['participant_id'].nunique()} people"
         return f"{len(self.included)} scans of {people}" if self.record.by_session else people
+
+    @property
+    def period(self) -> str:
+        """Such as "from pre to post", if each person's change was analysed. Else empty."""
+        return "from {} to {}".format(*self.settings.change) if self.settings.change else ""
+
+    @property
+    def missed_visits(self) -> str:
+        """A sentence on who lacked a visit of --change. Empty if nobody did."""
+        people = self.table("cohort")
+        if "missed_sessions" not in people:
+            return ""
+        groups = None if self.numeric else people["label"]
+        return missed_visits(people["missed_sessions"], people["included"], groups)
 
     @property
     def transductive(self) -> bool:
@@ -285,6 +302,17 @@ class PredictionResults(OutcomeResults):
         """The column within whose values the outcomes were shuffled."""
         batch = self.record.permuted_within
         return None if batch == "site" and not self.several_sites else batch
+
+
+@dataclass(frozen=True, eq=False)
+class ChangeResults(PredictionResults):
+    """A change without a label: tests of connections, and no model."""
+
+    template = "change"
+
+    @property
+    def primary(self) -> str:
+        return ""
 
 
 def row_ids(table: pd.DataFrame) -> pd.Series:

@@ -25,7 +25,7 @@ from bids_ecgcn.core.cache import checksum
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, sweep, write_bytes, write_json
-from bids_ecgcn.core.target import Target
+from bids_ecgcn.core.target import OneGroup, Target
 from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import GroupSettings
@@ -127,6 +127,8 @@ def _labels(groups: Iterable[str]) -> set[frozenset[str]]:
 
 
 def _question(column: str, groups: Iterable[str]) -> str:
+    if (column, *groups) == (OneGroup.column, *OneGroup.names):
+        return "an analysis without a label"
     return f"an analysis of {column}" + (f" ({listing(groups)})" if groups else "")
 
 

@@ -44,7 +44,9 @@ def _groups(people: pd.DataFrame, groups: Mapping[Any, str]) -> list[_Group]:
     return found or [_Group(people["truth"].notna(), CONTROL, "o")]
 
 
-def motion_by_site(people: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
+def motion_by_site(
+    people: pd.DataFrame, groups: Mapping[Any, str], title: str = "Mean framewise displacement (mm)"
+) -> Figure:
     """A row for everyone and, where there are several, for each site."""
     rows = [("Everyone", people)]
     if "site" in people and people["site"].nunique() > 1:
@@ -66,7 +68,7 @@ def motion_by_site(people: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
         axes.vlines(medians, places - lane / 2, places + lane / 2, INK, zorder=3)
     as_pixels(axes, len(people))
     label_rows(axes, [name for name, _ in rows])
-    axes.set_xlabel("Mean framewise displacement (mm)")
+    axes.set_xlabel(title)
     moved = people["mean_fd"]
     if moved.min() > 0 and moved.max() > 10 * moved.min():
         axes.set_xscale("log")
