@@ -22,6 +22,7 @@ _HOMES = {
     "granger": "connectivity.directed",
     "group_orientation": "evaluation.direction",
     "load_model": "api.estimators",
+    "load_results": "api.results",
     "orientation": "connectivity.directed",
     "partial": "connectivity.correlation",
     "pearson": "connectivity.correlation",

@@ -82,7 +82,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         return
     store = Checkpoints(output_dir, settings.name, _checkpoint_key(study, settings))
     analysis = Analysis.run(study, settings.permutations, store)
-    record = _record(analysis)
+    record = record_of(analysis)
     with staged(output_dir, settings.name) as folder:
         if settings.robustness:
             denoised = strategies(input_dir, output_dir, outputs, enrolment)
@@ -179,7 +179,7 @@ def _write_orientation(folder: Path, inputs: Inputs, seed: int) -> OrientationRe
     return OrientationRecord.from_json(facts)
 
 
-def _record(analysis: Analysis) -> PredictionRecord:
+def record_of(analysis: Analysis) -> PredictionRecord:
     """What the defaults came to, and all else that the page and the methods text are told."""
     study = analysis.study
     cohort = study.cohort

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.analyses.connection_values import value_tables
 from bids_ecgcn.analyses.connections import Explainer, design_of, difference_tables
 from bids_ecgcn.analyses.correlations import correlation_tables
 from bids_ecgcn.analyses.study import Analysis
@@ -64,6 +65,7 @@ def tables_of(analysis: Analysis, settings: RelevanceSettings, post_hoc_power: b
         "motion": _motion(inputs),
     }
     tables |= difference_tables(study)
+    tables |= value_tables(study, tables["edges"])
     scores = evaluations[0].subject_scores
     tables |= correlation_tables(scores, study.correlates, study.confounds, study.cohort)
     if isinstance(target, TwoGroups):

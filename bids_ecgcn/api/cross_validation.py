@@ -1,18 +1,21 @@
 """The group level's cross-validation, with all its statistics, over arrays in memory."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 from sklearn.base import BaseEstimator
 from threadpoolctl import threadpool_limits
 
+from bids_ecgcn.analyses.prediction import record_of
 from bids_ecgcn.analyses.study import Analysis, Study
 from bids_ecgcn.analyses.summaries import tables_of
 from bids_ecgcn.api.estimators import SETTING_OF, ConnectomeEstimator, model_of
 from bids_ecgcn.api.inputs import GivenData, compute_of, warn_of_left_out
 from bids_ecgcn.api.messages import python_messages
+from bids_ecgcn.api.results import Results
 from bids_ecgcn.cohort.enrolment import check_enough
 from bids_ecgcn.core.data import Cohort, LeftOut
 from bids_ecgcn.core.errors import InputError, listing
@@ -22,8 +25,10 @@ from bids_ecgcn.inputs.phenotypes.columns import MISSING_CODES, column
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes, read_outcomes
 from bids_ecgcn.models.base import Model
 from bids_ecgcn.models.registry import DEFAULT, models_named
+from bids_ecgcn.report.results import UnwrittenResults
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import FoldSettings, RelevanceSettings, TargetSettings
+from bids_ecgcn.store.group import recorded
 
 Given: TypeAlias = str | BaseEstimator
 # Any other setting is about files, or about another analysis.
@@ -36,18 +41,6 @@ _USED = {
 }
 
 Kind = Literal["classes", "number"]
-
-
-@dataclass(frozen=True, eq=False)
-class Results:
-    """The tables of `group`, as data frames; `tables` holds all of them by name."""
-
-    predictions: pd.DataFrame
-    metrics: pd.DataFrame
-    comparisons: pd.DataFrame
-    relevance: pd.DataFrame
-    verdicts: pd.DataFrame
-    tables: dict[str, pd.DataFrame]
 
 
 @python_messages
@@ -116,8 +109,8 @@ def cross_validate(
         warn_of_left_out(study.cohort)
         analysis = Analysis.run(study, settings.permutations)
         tables = tables_of(analysis, settings.only(RelevanceSettings), settings.post_hoc_power)
-    main = {each.name: tables[each.name] for each in fields(Results) if each.name != "tables"}
-    return Results(**main, tables=tables)
+    stored = {"Group": recorded(settings), "Simulated": False}
+    return Results.of(UnwrittenResults(Path(), "", stored, record_of(analysis), tables))
 
 
 def _refuse_ignored(settings: GroupSettings) -> None:

@@ -117,6 +117,15 @@ class WrittenResults:
         cohort = self.table("cohort")
         return cohort[cohort["included"]]
 
+    @property
+    def table_names(self) -> list[str]:
+        """The tables that the app wrote, and none that a user has put beside them."""
+        paths = sorted(self.folder.glob("*.tsv"))
+        return [path.stem for path in paths if self._section(path.stem) in sections()]
+
+    def has(self, name: str) -> bool:
+        return (self.folder / f"{name}.tsv").is_file()
+
     def table(self, name: str, model: str | None = None) -> pd.DataFrame:
         """`<name>.tsv`, which must exist, or one model's rows of it."""
         if name not in self._tables:
@@ -132,8 +141,7 @@ class WrittenResults:
 
     def optional(self, name: str, model: str | None = None) -> pd.DataFrame:
         """Like `table`, but empty where the analysis did not write it."""
-        written = (self.folder / f"{name}.tsv").is_file()
-        return self.table(name, model) if written else pd.DataFrame()
+        return self.table(name, model) if self.has(name) else pd.DataFrame()
 
     def template_values(self) -> dict[str, Any]:
         """The names that every template of this analysis may use."""
@@ -146,8 +154,12 @@ class WrittenResults:
         }
 
     def _text_columns(self, name: str) -> list[str]:
+        return text_columns(self._section(name))
+
+    def _section(self, name: str) -> str:
+        """The part of results.toml that describes a table."""
         own_section = f"{self.template}/{name}"
-        return text_columns(own_section if own_section in sections() else name)
+        return own_section if own_section in sections() else name
 
 
 @dataclass(frozen=True, eq=False)
@@ -313,6 +325,22 @@ class ChangeResults(PredictionResults):
     @property
     def primary(self) -> str:
         return ""
+
+
+@dataclass(frozen=True, eq=False)
+class UnwrittenResults(PredictionResults):
+    """The results of `cross_validate`, which has all its tables in memory and no folder."""
+
+    @property
+    def table_names(self) -> list[str]:
+        return list(self._tables)
+
+    def has(self, name: str) -> bool:
+        return name in self._tables
+
+    def table(self, name: str, model: str | None = None) -> pd.DataFrame:
+        rows = self._tables[name]
+        return rows if model is None else rows[rows["model"] == model]
 
 
 def row_ids(table: pd.DataFrame) -> pd.Series:
