@@ -38,7 +38,7 @@ GRAPH_OPTIONS = ("sigma", "distance", "gamma", "chebyshev_order", "head")
 CLIP_OPTIONS = ("neighbours", "cgcn_layers", "clip_frames", "restart_frames", "blend_clips")
 WITH_SAVED_MODEL = (
     *("name", "describe", "correlate", "keep_together", "include"),
-    *("confounds", "not_confounds"),
+    *("confounds", "not_confounds", "outcome_session"),
 )
 # The options that only some of `Model.parts` read
 OF_PARTS = {

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,7 +32,7 @@ from bids_ecgcn.evaluation.edge_tests import Differences, Tests, find_difference
 from bids_ecgcn.evaluation.explanation import ActivationPattern, TrainingScores, halves
 from bids_ecgcn.evaluation.verdict import Verdict
 from bids_ecgcn.evaluation.wording import extremes_in_words
-from bids_ecgcn.models.adjustment import Adjustment
+from bids_ecgcn.models.adjustment import BASELINE_VALUE, Adjustment
 from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.settings.group import RelevanceSettings
 
@@ -47,7 +47,21 @@ def design_of(study: Study) -> Design:
 
 
 def design_given(confounds: Confounds, cohort: Cohort) -> Design:
-    """The outcome given the confounds, and given the person where visits are compared."""
+    """The outcome given the confounds, and given the person where visits are compared.
+
+    A number's change is also tested without its baseline value. A connection that only reflects
+    how ill someone is goes with the change in one direction without that value (regression to the
+    mean), and in the other with it, if it is measured with error (Lord's paradox).
+    """
+    design = _design(confounds, cohort)
+    follow_up = cohort.follow_up
+    if not (follow_up and len(follow_up.visits) == 2 and BASELINE_VALUE in confounds.names):
+        return design
+    others = confounds.table.drop(columns=[BASELINE_VALUE, follow_up.column], errors="ignore")
+    return replace(design, unadjusted=_design(replace(confounds, table=others), cohort))
+
+
+def _design(confounds: Confounds, cohort: Cohort) -> Design:
     target = confounds.target
     covariates = confounds.covariates
     if within_people(target, cohort.people):

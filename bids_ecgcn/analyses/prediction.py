@@ -22,6 +22,7 @@ from bids_ecgcn.cohort.enrolment import (
     EnrolmentSettings,
     announce_left_out,
     enrol,
+    outcome_record,
     with_session_ids,
     within_people,
 )
@@ -34,7 +35,6 @@ from bids_ecgcn.core.tables import write_matrix
 from bids_ecgcn.core.target import OneGroup
 from bids_ecgcn.evaluation.direction import FDR, group_orientation
 from bids_ecgcn.evaluation.wording import gaps, statement
-from bids_ecgcn.inputs.phenotypes.columns import units_of
 from bids_ecgcn.models.adjustment import MIN_MEMBERS
 from bids_ecgcn.models.base import Inputs, Split
 from bids_ecgcn.models.baselines import Demographics
@@ -187,8 +187,7 @@ def record_of(analysis: Analysis) -> PredictionRecord:
     verdicts = analysis.verdicts
     baselines = [name for name, model in models.items() if model == LINEAR_BASELINE]
     return PredictionRecord.from_json(
-        study.target.record,
-        column_units=units_of(cohort.whole_table),
+        outcome_record(cohort, study.target),
         by_session=cohort.headcount < len(cohort),
         models={each.name: each.inference for each in analysis.evaluations},
         model_parts={name: model.parts for name, model in models.items()},

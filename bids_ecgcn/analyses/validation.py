@@ -31,6 +31,7 @@ from bids_ecgcn.cohort.enrolment import (
     EnrolmentSettings,
     announce_left_out,
     ledger,
+    outcome_record,
     with_session_ids,
 )
 from bids_ecgcn.cohort.external import (
@@ -79,7 +80,7 @@ from bids_ecgcn.evaluation.verdict import (
     judge_fixed,
     lead_fixed,
 )
-from bids_ecgcn.inputs.phenotypes.columns import label_key, units_of
+from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
 from bids_ecgcn.models.base import Inputs
@@ -648,8 +649,7 @@ def _record(validation: Validation) -> ValidationRecord:
     models = {model.name: validation.scores, **validation.baselines}
     findings = model.findings
     return ValidationRecord.from_json(
-        target.record,
-        column_units=units_of(cohort.whole_table),
+        outcome_record(cohort, target),
         people=cohort.headcount,
         scored=len(validation.scores.ids),
         labelled=len(target),

@@ -56,7 +56,7 @@ def at_first_visit(
     if len(differing):
         remedy = "Give each person one label, or --label-column none to test the change itself."
         if settings.outcome:
-            remedy = "Give its change, or its value at one visit, as a column of its own."
+            remedy = f"For its change, add --outcome-session {' '.join(sessions)}."
         raise InputError(
             f"--change takes one {name} for each person, but it differs between the sessions of "
             f"{listing(differing, 3)}. {remedy}"

@@ -31,6 +31,7 @@ from bids_ecgcn.inputs.phenotypes.columns import (
 from bids_ecgcn.inputs.phenotypes.diagnoses import holds_diagnoses, names_controls
 from bids_ecgcn.inputs.phenotypes.encoder import SCANNER_COLUMN
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
+from bids_ecgcn.models.adjustment import AT_BASELINE, BETWEEN_VISITS
 from bids_ecgcn.models.base import Inputs
 from bids_ecgcn.models.baselines import ACQUISITION, DEMOGRAPHICS
 from bids_ecgcn.settings.group import CohortSettings, ConfoundSettings, FoldSettings
@@ -90,7 +91,7 @@ def find_confounds(
     options = _naming_options(settings)
     known = list(_known(cohort, target, settings, options, of_model))
     others = list(_other_columns(cohort, target, known, options))
-    excused = _excused(settings, [*known, *others], cohort.table)
+    excused = _excused(settings, [*known, *others], cohort)
     known += [each for each in others if each.name in excused]
     others = [each for each in others if each.name not in excused]
     known = [_checked(each, target, cohort.people, excused) for each in known]
@@ -124,7 +125,7 @@ def known_confounds(
 ) -> pd.DataFrame:
     """(row, variable): the confounds that need no screening, for a cohort without outcomes."""
     known = list(_known(cohort, target, settings, _naming_options(settings), of_model))
-    excused = _excused(settings, known, cohort.table)
+    excused = _excused(settings, known, cohort)
     checked = [_checked(each, target, cohort.people, excused) for each in known]
     return _table([each for each in checked if each.used], cohort.index)
 
@@ -149,6 +150,7 @@ def _known(
     """The variables that need no screening, because of their source or their name."""
     table = cohort.table
     unseen = dict(options)
+    arms = cohort.follow_up.arms if cohort.follow_up else None
     of_scans = set(map(_key, [*cohort.recorded, *ACQUISITION, "session"]))
     found = dict(cohort.phenotypes.items())
     if "session" in cohort.recorded and meaning(target.column) != "session":
@@ -157,6 +159,8 @@ def _known(
         _, option = unseen.pop(_key(name), ("", ""))
         if option:
             reason = f"It is named by {option}."
+        elif name in AT_BASELINE:
+            reason = "It is where the outcome started, so regression to the mean is no finding."
         elif name in DEMOGRAPHICS:
             reason = "It is known by its name."
         else:
@@ -175,6 +179,11 @@ def _known(
         of_people = _key(name) not in of_scans
         yield _Variable(values, reason, is_batch=is_batch, of_people=of_people, option=option)
     seen = {*map(_key, found), *options}
+    if arms is not None and _key(arms.name) not in seen:
+        reason = "It is the arm or the diagnosis, so the outcome is judged within each one."
+        within = isinstance(target, Number)
+        values = arms.reindex(cohort.index)
+        yield _Variable(values, reason, is_batch=True, is_diagnosis=within, of_people=True)
     for name in of_model:
         if _key(name) not in seen and matching_columns(table, name):
             values = _named_column(table, name, categorical=False)
@@ -219,6 +228,8 @@ def _other_columns(
     """The rest of the table. Those without a reason are still to be screened."""
     table = cohort.table
     spoken_for = {target.column, "participant_id", *matching_columns(table, "session")}
+    if cohort.follow_up:
+        spoken_for.update([cohort.follow_up.column, *AT_BASELINE, BETWEEN_VISITS])
     for each in known:
         if each.of_people and _key(each.name) not in named:
             spoken_for.update(matching_columns(table, each.name))
@@ -230,6 +241,11 @@ def _other_columns(
         variable = _Variable(values, of_people=True)
         if name_key(name) in features:
             yield variable.left_out("It is one of --features.")
+            continue
+        if cohort.follow_up and name in cohort.follow_up.later_columns:
+            yield variable.left_out(
+                "It was recorded at follow-up, so it may follow from the outcome."
+            )
             continue
         if isinstance(target, Number) and _is_diagnosis(values, target) and name not in is_known:
             reason = "It is the diagnosis, so the number is judged within each one."
@@ -281,9 +297,7 @@ def _is_diagnosis(values: pd.Series, target: Target) -> bool:
     return names_controls(values) or not bands_of_age
 
 
-def _excused(
-    settings: DesignSettings, variables: Sequence[_Variable], table: pd.DataFrame
-) -> set[str]:
+def _excused(settings: DesignSettings, variables: Sequence[_Variable], cohort: Cohort) -> set[str]:
     """The variables that --not-confounds names."""
     keys = set(map(_key, settings.not_confounds))
     both = [name for name in settings.confounds if _key(name) in keys]
@@ -293,7 +307,9 @@ def _excused(
     # The table's columns for the scanner are allowed for as one.
     if any(map(SCANNER_COLUMN.fullmatch, keys)):
         keys.add("scanner")
-    possible = set(map(_key, [*names, *table.columns, *ACQUISITION]))
+    if cohort.follow_up and _key(cohort.follow_up.column) in keys:
+        keys.update(map(_key, AT_BASELINE))
+    possible = set(map(_key, [*names, *cohort.table.columns, *ACQUISITION]))
     unknown = [name for name in settings.not_confounds if _key(name) not in possible]
     if unknown:
         raise InputError(

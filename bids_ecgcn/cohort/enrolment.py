@@ -12,12 +12,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bids_ecgcn.cohort import change
+from bids_ecgcn.cohort.follow_up import (
+    VisitSettings,
+    asking_for,
+    at_baseline,
+    read_follow_up,
+    with_reasons,
+)
 from bids_ecgcn.cohort.phenotypes import categories, own_measures, warn_of_odd_sexes
 from bids_ecgcn.connectivity.series import pool_scans
 from bids_ecgcn.core.data import (
@@ -25,6 +32,7 @@ from bids_ecgcn.core.data import (
     AtlasSeries,
     Block,
     Cohort,
+    FollowUp,
     LeftOut,
     Scan,
     Visit,
@@ -32,9 +40,9 @@ from bids_ecgcn.core.data import (
 )
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Target
-from bids_ecgcn.evaluation.wording import missed_visits
+from bids_ecgcn.evaluation.wording import missed_outcomes, missed_visits, of_the_scans_visit
 from bids_ecgcn.inputs.bids.names import Selection
-from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning
+from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning, units_of
 from bids_ecgcn.inputs.phenotypes.conditions import Comparison, Condition
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes, read_outcomes
 from bids_ecgcn.inputs.phenotypes.encoder import recorded_of
@@ -44,10 +52,11 @@ from bids_ecgcn.inputs.phenotypes.participants import (
     read_one_table,
     read_participants,
     read_visits,
+    varies_by_visit,
 )
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import CommonSettings
-from bids_ecgcn.settings.group import ChangeSettings, CohortSettings, FoldSettings, TargetSettings
+from bids_ecgcn.settings.group import ChangeSettings, CohortSettings, FoldSettings
 from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs, load_outputs
 
 # For these, as in cohort.tsv, what the scans record comes before what the table says.
@@ -58,9 +67,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnrolmentSettings(
-    FoldSettings, CohortSettings, ChangeSettings, TargetSettings, CommonSettings
-):
+class EnrolmentSettings(FoldSettings, CohortSettings, ChangeSettings, VisitSettings):
     """All that decides who is analysed."""
 
 
@@ -71,6 +78,7 @@ class Roster(NamedTuple):
     outcomes: Outcomes
     sessions: Scanned  # Each person on disk, with the sessions of their usable runs
     visits: Mapping[str, Visit]  # By row id; empty if the rows are people
+    follow_up: FollowUp | None = None
 
 
 def enrol(
@@ -79,7 +87,7 @@ def enrol(
     """The cohort, its target, and the record of the outputs, whose scans the cohort now holds."""
     if settings.change:
         return _enrol_change(input_dir, output_dir, settings)
-    outputs = load_outputs(output_dir, settings, input_dir)
+    outputs = load_outputs(output_dir, at_baseline(output_dir, settings), input_dir)
     roster = read_roster(input_dir, outputs.sessions, settings)
     scans, outputs = separate_scans(outputs, roster)
     cohort = join(roster, scans, outputs, settings)
@@ -99,10 +107,15 @@ def _enrol_change(
         raise InputError(str(error).replace("--session-label", "--change")) from error
     scanned = outputs.sessions
     stated = read_visits(input_dir, settings.participants_file, scanned, settings.key_columns)
-    table, outcomes = change.at_first_visit(stated, sessions, settings)
+    follow_up = None
+    if settings.outcome_session:
+        first = read_roster(input_dir, dict.fromkeys(scanned, sessions[:1]), settings)
+        table, outcomes, _, _, follow_up = first
+    else:
+        table, outcomes = change.at_first_visit(stated, sessions, settings)
     visits = [Visit(person, session) for person in (*table.index, *scanned) for session in sessions]
     repeated = change.at_both_visits(table, outcomes, stated, sessions)
-    roster = Roster(*repeated, scanned, {visit.id: visit for visit in visits})
+    roster = Roster(*repeated, scanned, {visit.id: visit for visit in visits}, follow_up)
     scans, outputs = separate_scans(outputs, roster)
     by_visit = join(roster, scans, outputs, settings)
     cohort = change.paired(by_visit, sessions, table, outcomes)
@@ -118,6 +131,10 @@ def read_roster(
     read: Callable[[pd.DataFrame, EnrolmentSettings], Outcomes] = read_outcomes,
 ) -> Roster:
     """The rows are sessions if the outcome that `read` finds changes within any person."""
+    if settings.outcome_session:
+        table, follow_up = read_follow_up(input_dir, sessions, settings)
+        outcomes = with_reasons(read(table, asking_for(follow_up, settings)), follow_up)
+        return Roster(table, outcomes, sessions, {}, follow_up)
     file = settings.participants_file
     if any(len(own) > 1 for own in sessions.values()):
         by_visit = read_visits(input_dir, file, sessions, settings.key_columns)
@@ -139,6 +156,8 @@ def read_roster(
     outcomes = read(table, settings)
     labelled = {person: own for person, own in sessions.items() if person in outcomes.values}
     refuse_unasked_pooling(labelled, settings)
+    if varies_by_visit(table, outcomes.column):
+        log.warning("%s", of_the_scans_visit(outcomes.column))
     return Roster(table, outcomes, sessions, {})
 
 
@@ -212,6 +231,7 @@ def join(
         people=people,
         families=people,
         left_out=left_out,
+        follow_up=roster.follow_up,
     )
 
 
@@ -248,12 +268,22 @@ def announce_left_out(cohort: Cohort) -> None:
     causes = Counter(each.cause for each in cohort.left_out.values())
     for cause, count in causes.most_common(5):
         log.info("  %d left out: %s", count, cause)
+    if cohort.follow_up:
+        _announce_missed_outcomes(cohort, cohort.follow_up)
     if any(cohort.missed.values()) and cohort.labels is not None:
         labels = cohort.labels
         groups = None if pd.api.types.is_numeric_dtype(labels) else labels
         missed = _missed_sessions(cohort).reindex(labels.index)
         analysed = labels.index.to_series().isin(cohort.index)
         log.info("%s", missed_visits(missed, analysed, groups))
+
+
+def _announce_missed_outcomes(cohort: Cohort, follow_up: FollowUp) -> None:
+    missed = follow_up.missed(cohort.left_out).reindex(cohort.whole_table.index)
+    if missed.notna().any():
+        analysed = missed.index.to_series().isin(cohort.index)
+        arms = None if follow_up.arms is None else follow_up.arms.reindex(missed.index)
+        log.info("%s", missed_outcomes(missed, analysed, arms, follow_up.column))
 
 
 def _missed_sessions(cohort: Cohort) -> pd.Series:
@@ -288,9 +318,24 @@ def ledger(cohort: Cohort, target: Target) -> pd.DataFrame:
     )
     if cohort.of_change:
         front["missed_sessions"] = _missed_sessions(cohort)
+    if cohort.follow_up:
+        front["missed_outcomes"] = cohort.follow_up.missed(left_out)
+        if cohort.follow_up.arms is not None:
+            front["arm"] = cohort.follow_up.arms
     twins = {row: " ".join(ids) for row, ids in cohort.kinship.twins.items()}
     details = cohort.phenotypes.drop(columns=front.columns, errors="ignore")
     return front.join(details).assign(identical_to=pd.Series(twins, dtype="str")).reset_index()
+
+
+def outcome_record(cohort: Cohort, target: Target) -> dict[str, Any]:
+    """What the report is told of the outcome, and of the table that it was read from."""
+    table = cohort.whole_table
+    one_visit = not (cohort.visits or cohort.of_change)
+    return target.record | {
+        "ColumnUnits": units_of(table),
+        "VisitColumn": cohort.follow_up.column if cohort.follow_up else None,
+        "OtherVisitsDiffer": one_visit and varies_by_visit(table, target.column),
+    }
 
 
 def with_session_ids(table: pd.DataFrame, visits: Mapping[str, Visit]) -> pd.DataFrame:

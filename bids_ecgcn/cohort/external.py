@@ -20,6 +20,7 @@ from bids_ecgcn.cohort.enrolment import (
     refuse_unasked_pooling,
     separate_scans,
 )
+from bids_ecgcn.cohort.follow_up import asking_for, at_baseline, with_reasons
 from bids_ecgcn.cohort.phenotypes import columns, fit_encoder, with_phenotypes
 from bids_ecgcn.cohort.scoring import InputSchema, check_outputs
 from bids_ecgcn.core.data import Cohort, LeftOut
@@ -49,7 +50,7 @@ def enrol_external(
     model: SavedModel, input_dir: Path, output_dir: Path, settings: EnrolmentSettings
 ) -> tuple[Cohort, Outcomes, ParticipantOutputs]:
     """As `enrol`, but the cohort includes those who have no outcome."""
-    outputs = _load_outputs(model, input_dir, output_dir, settings)
+    outputs = _load_outputs(model, input_dir, output_dir, at_baseline(output_dir, settings))
     check_outputs(model, outputs)
     roster = _read_roster(model, input_dir, outputs.sessions, settings)
     unreadable = {row: LeftOut(BAD_CELL, why) for row, why in roster.outcomes.left_out.items()}
@@ -62,7 +63,8 @@ def enrol_external(
         left_out={**cohort.left_out, **unreadable},
         features=schema.measures(schema.stated(cohort.table)),
     )
-    outcomes = outcomes_for(model, roster.table, settings.only(TargetSettings))
+    asked = asking_for(roster.follow_up, settings).only(TargetSettings)
+    outcomes = with_reasons(outcomes_for(model, roster.table, asked), roster.follow_up)
     return with_phenotypes(cohort, settings, outcomes.column), outcomes, outputs
 
 

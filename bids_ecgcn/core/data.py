@@ -224,6 +224,29 @@ class LeftOut(NamedTuple):
         return cls(reason, reason)
 
 
+@dataclass(frozen=True, eq=False)
+class FollowUp:
+    """An outcome from a later visit, or a number's change from one visit to another."""
+
+    column: str  # As the user's table has it
+    title: str  # The outcome's own column, such as "hamd at post"
+    visits: tuple[str, ...]
+    arms: pd.Series | None  # By person, under the column's name
+    lacking: Mapping[str, Sequence[str]]  # By scanned person: the visits without a value
+    later_columns: tuple[str, ...] = ()  # Recorded at follow-up, and not at the scan
+
+    def reason(self, person: str) -> str:
+        return f"no {self.column} at {' or '.join(self.lacking[person])}"
+
+    def missed(self, left_out: Mapping[str, LeftOut]) -> pd.Series:
+        """By person, the visits for lack of which alone they are left out."""
+        lost = [person for person in self.lacking if person in left_out]
+        lost = [person for person in lost if left_out[person].cause == self.reason(person)]
+        return pd.Series(
+            {person: " and ".join(self.lacking[person]) for person in lost}, dtype="str"
+        )
+
+
 @dataclass(frozen=True)
 class Kinship:
     """The evidence by which a cohort's rows were joined into families."""
@@ -268,6 +291,7 @@ class Cohort:
     left_out: Mapping[str, LeftOut] = field(default_factory=dict)  # By id
     # If `of_change`, by id: the sessions that someone would need a usable scan of to be analysed
     missed: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    follow_up: FollowUp | None = None  # Under --outcome-session
 
     @classmethod
     def of(cls, series: list[Array], phenotypes: pd.DataFrame, precomputed: bool = False) -> Self:

@@ -27,6 +27,8 @@ VARIABLE_TITLES = {
     "volumes_change": "change in usable volumes",
     "repetition_time_change": "change in TR",
     **{f"{name}_change": f"change of {name}" for name in ("site", "protocol", "scanner")},
+    "baseline_value": "baseline value",
+    "baseline_label": "baseline label",
     "days_between_visits": "days between the visits",
 }
 VARIABLE_UNITS = {"age": "years", "mean_fd": "mm", "repetition_time": "s"}

@@ -42,6 +42,8 @@ class Design:
     tested: Array  # (subject, column)
     nuisance: Array  # (subject, column): orthonormal. It spans the constant, unless that is tested
     families: Array  # (subject,): numbers from 0, shared by relatives and by one person's rows
+    # The same without some covariates, if an effect counts only where both designs agree on it
+    unadjusted: "Design | None" = None
 
     @classmethod
     def of(

@@ -11,7 +11,8 @@ of the last two, and finds differences that are not there when a small group is 
 """
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -103,17 +104,26 @@ def find_differences(
     whose subjects cannot tell the tested columns from the covariates, are left out of everything.
     """
     signs = draw_signs(permutations, design.families.max() + 1, seed)
-    tester = _Tester(design, Noise.of(values, design), signs, compute or Compute())
     codes, names = pd.factorize(pd.Series([None] * edges.regions if networks is None else networks))
     pairs, members = _network_pairs(codes, edges)
     everything = sparse.csr_array(np.ones((values.shape[1], 1)))
-    by_edge = tester.run(values, sparse.hstack([members, everything], format="csr"))
+    sets = sparse.hstack([members, everything], format="csr")
+
+    def test(given: Design) -> list[_ColumnTests]:
+        tester = _Tester(given, Noise.of(values, given), signs, compute or Compute())
+        found = tester.run(values, sets)
+        return [found, tester.run(found.means[:, :-1]), tester.run(found.means[:, -1:])]
+
+    found = test(design)
+    if design.unadjusted:
+        found = list(map(_ColumnTests.agreeing_with, found, test(design.unadjusted)))
+    by_edge, by_pair, overall = found
     return Differences(
         by_edge.tests(*edges.cells),
         by_edge.components(*edges.cells),
-        tester.run(by_edge.means[:, :-1]).tests(*pairs.T),
+        by_pair.tests(*pairs.T),
         [str(name) for name in names],
-        tester.run(by_edge.means[:, -1:]).tests(*np.zeros((2, 1), int)),
+        overall.tests(*np.zeros((2, 1), int)),
     )
 
 
@@ -146,6 +156,17 @@ class _ColumnTests:
     @property
     def tested(self) -> Array:
         return np.flatnonzero(~np.isnan(self.fit.p))
+
+    def agreeing_with(self, other: Self) -> Self:
+        """An intersection-union test: the weaker of two results, or none where the signs differ."""
+        agree = np.sign(self.fit.robust_t) == np.sign(other.fit.robust_t)
+        p = np.maximum(self.fit.p, np.where(agree, other.fit.p, 1))
+        return replace(
+            self,
+            fit=replace(self.fit, p=p),
+            observed=np.where(agree, np.minimum(self.observed, other.observed), 0),
+            null=replace(self.null, largest=np.maximum(self.null.largest, other.null.largest)),
+        )
 
     def tests(self, sources: Array, targets: Array) -> Tests:
         """`sources` and `targets` have the ends of every column, tested or not."""

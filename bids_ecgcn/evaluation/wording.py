@@ -56,21 +56,42 @@ def shared_change(names: Sequence[str]) -> str:
     )
 
 
+def of_the_scans_visit(column: str) -> str:
+    """A warning that a long table could have been meant otherwise."""
+    return (
+        f"The table has other values of {column} at other visits. This analysis takes the value at "
+        "the scan, so it says nothing of later ones. To predict those, give --outcome-session."
+    )
+
+
+def missed_outcomes(
+    missed: pd.Series, analysed: pd.Series, arms: pd.Series | None, column: str
+) -> str:
+    """As `missed_visits`, for --outcome-session. Those of no known arm are counted too."""
+    groups = None if arms is None else arms.fillna("no known arm")
+    return _losses(missed, analysed, groups, f"a value of {column}")
+
+
 def missed_visits(missed: pd.Series, analysed: pd.Series, groups: pd.Series | None) -> str:
     """Who lacks a visit, by group and by session. Empty if nobody does.
 
     Each series has a value for everyone. `missed` is as in cohort.tsv, and `groups` is NaN for
     whoever is in none. Fisher's exact test compares two groups' losses, and chi-square several.
     """
+    sessions = missed.astype("str").str.replace(" ", " and ")
+    return _losses(sessions, analysed, groups, "a usable scan")
+
+
+def _losses(missed: pd.Series, analysed: pd.Series, groups: pd.Series | None, what: str) -> str:
     lacks = missed.notna()
     eligible = lacks | analysed
     if groups is not None:
         eligible &= groups.notna()
     if not lacks[eligible].any():
         return ""
-    sessions = missed[eligible].dropna().str.replace(" ", " and ").value_counts()
+    sessions = missed[eligible].value_counts()
     which = ", ".join(f"{count} in {names}" for names, count in sessions.items())
-    start = f"{lacks[eligible].sum()} of {eligible.sum()} people lacked a usable scan ({which})"
+    start = f"{lacks[eligible].sum()} of {eligible.sum()} people lacked {what} ({which})"
     if groups is None or groups[eligible].nunique() < 2:
         return f"{start}."
     counts = pd.crosstab(groups[eligible], lacks[eligible])

@@ -24,6 +24,10 @@ CHANGES = {
     for name in ("mean_fd", "volumes", "repetition_time", "protocol", "scanner", "site")
 }
 UNCHANGED = "none"  # The change of a category that stayed the same
+# The outcome's own value before follow-up, if it is a number and if it is a label
+BASELINE_VALUE = "baseline_value"
+BASELINE_LABEL = "baseline_label"
+AT_BASELINE = (BASELINE_VALUE, BASELINE_LABEL)
 BETWEEN_VISITS = "days_between_visits"
 DEMOGRAPHICS = ("age", "sex", "site", "mean_fd")
 MIN_MEMBERS = 5  # A mean over fewer people would describe individuals

@@ -14,7 +14,13 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from bids_ecgcn.connectivity.series import mean_of_present
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Link, Number, SeveralGroups, Target, TwoGroups, correlate
-from bids_ecgcn.models.adjustment import BETWEEN_VISITS, CHANGES, DEMOGRAPHICS, MIN_MEMBERS
+from bids_ecgcn.models.adjustment import (
+    AT_BASELINE,
+    BETWEEN_VISITS,
+    CHANGES,
+    DEMOGRAPHICS,
+    MIN_MEMBERS,
+)
 from bids_ecgcn.models.base import Fit, Inputs, Model, Split
 from bids_ecgcn.models.features import (
     Constant,
@@ -175,7 +181,7 @@ class Demographics(Model):
     def columns(inputs: Inputs) -> list[str]:
         """The graph's terms count too: a gain from them is no gain from imaging."""
         table = inputs.cohort.phenotypes
-        names = dict.fromkeys([*DEMOGRAPHICS, *ACQUISITION, *inputs.terms])
+        names = dict.fromkeys([*DEMOGRAPHICS, *AT_BASELINE, *ACQUISITION, *inputs.terms])
         return [name for name in names if name in table and table[name].nunique(dropna=False) > 1]
 
     def fit(self, inputs: Inputs, split: Split) -> "FittedDemographics":

@@ -18,7 +18,13 @@ from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.adaptation import FEWEST
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.evaluation.wording import allowed_for, way_out
-from bids_ecgcn.models.adjustment import BETWEEN_VISITS, CHANGES, DEMOGRAPHICS
+from bids_ecgcn.models.adjustment import (
+    AT_BASELINE,
+    BASELINE_LABEL,
+    BETWEEN_VISITS,
+    CHANGES,
+    DEMOGRAPHICS,
+)
 from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, site_sizes
 
@@ -208,6 +214,29 @@ def copies_caution(results: OutcomeResults, remedy: str) -> list[str]:
         f"two people who moved a lot also can. {remedy}"
     )
     return [caution] if copies else []
+
+
+def follow_up_cautions(results: OutcomeResults) -> Iterator[str]:
+    """The same for --outcome-session, or for a study that may have needed it."""
+    record = results.record
+    column = record.visit_column
+    if record.other_visits_differ:
+        yield f"{results.outcome} was taken at the scan, so this says nothing of its later values."
+    if column is None:
+        return
+    if results.missed_outcomes:
+        yield f"{results.missed_outcomes} The result holds for those who were followed up."
+    if not set(AT_BASELINE) & set(record.confounds):
+        if results.numeric or BASELINE_LABEL in results.included:
+            yield f"The baseline {column} was not allowed for, and may explain the result."
+    elif results.numeric and len(results.settings.outcome_session) == 1:
+        yield (
+            f"The baseline {column} was allowed for as it was measured. A scan that only reflects "
+            "the true level can add to a noisy measure, so this does not show that it predicts "
+            "change."
+        )
+    if BETWEEN_VISITS not in results.included and not results.period:
+        yield "The time to follow-up was not known, so it was not allowed for."
 
 
 def change_cautions(results: OutcomeResults) -> Iterator[str]:

@@ -309,6 +309,8 @@ def _primary(results: OutcomeResults) -> Iterator[str]:
 def _warnings(results: OutcomeResults) -> Iterator[str]:
     """The warnings that stand at the top of the page."""
     yield from answer.change_cautions(results)
+    if not results.external:  # Whose cautions all follow its primary result
+        yield from answer.follow_up_cautions(results)
     far_off = answer.far_off_sites(results)
     if far_off:
         what = "predictions were" if results.numeric else "decision threshold was"

@@ -89,6 +89,7 @@ def cautions(results: PredictionResults) -> Iterator[str]:
             f"{group_ec.duality_gap:g}, above {results.settings.ec_tolerance:g}."
         )
     yield from answer.change_cautions(results)
+    yield from answer.follow_up_cautions(results)
     yield from _unadjusted_differences(results)
     verdicts = results.table("verdicts")
     below_chance = verdicts.loc[verdicts["ci_high"] < results.kind.chance_level, "model"]

@@ -15,7 +15,8 @@ from bids_ecgcn.core import formats
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.core.target import TARGETS, Number, OneGroup, SeveralGroups, Target, TwoGroups
-from bids_ecgcn.evaluation.wording import missed_visits
+from bids_ecgcn.evaluation.wording import missed_outcomes, missed_visits
+from bids_ecgcn.models.adjustment import BASELINE_VALUE
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.model import LINEAR_PATHS
 from bids_ecgcn.store.derivatives import check_format
@@ -242,8 +243,23 @@ class OutcomeResults(WrittenResults):
         people = self.table("cohort")
         if "missed_sessions" not in people:
             return ""
-        groups = None if self.numeric else people["label"]
+        groups = people.get("arm") if self.numeric else people["label"]
         return missed_visits(people["missed_sessions"], people["included"], groups)
+
+    @property
+    def missed_outcomes(self) -> str:
+        """A sentence on who lacked a visit of --outcome-session. Empty if nobody did."""
+        people = self.table("cohort")
+        column = self.record.visit_column
+        if column is None:
+            return ""
+        missed = people["missed_outcomes"]
+        return missed_outcomes(missed, people["included"], people.get("arm"), column)
+
+    @property
+    def tested_both_ways(self) -> bool:
+        """Whether a connection had to pass both with and without the baseline value."""
+        return len(self.settings.outcome_session) == 2 and BASELINE_VALUE in self.record.confounds
 
     @property
     def transductive(self) -> bool:

@@ -278,6 +278,8 @@ def _cautions(results: ValidationResults) -> Iterator[str]:
     saved = record.saved_model
     if record.recalled:
         yield RECALLED
+    if record.tested:
+        yield from answer.follow_up_cautions(results)
     if not saved["BeatsChance"]:
         yield "In its own study, the model was not shown to beat chance and the confounds."
     if results.kind is TwoGroups and record.case != saved["Case"]:

@@ -50,6 +50,30 @@ class TargetSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class FollowUpSettings(TargetSettings):
+    """At which visit the outcome is taken."""
+
+    outcome_session: tuple[str, ...] = option(
+        (),
+        "Predict the label or number at this later visit, or with two visits the number's change "
+        "from the first to the second. The baseline value is allowed for.",
+        metavar="VISIT",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        visits = tuple(label.removeprefix("ses-") for label in self.outcome_session)
+        if len(visits) > 2 or len(set(visits)) < len(visits):
+            raise BadSetting("--outcome-session takes one visit, or two different ones.")
+        if len(visits) == 2 and not self.outcome:
+            raise BadSetting(
+                "With two visits, --outcome-session predicts a number's change, so name the number "
+                "with --outcome. For a label, give only the later visit."
+            )
+        object.__setattr__(self, "outcome_session", visits)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChangeSettings(Settings):
     """Whether a row is a person's change between two visits."""
 
@@ -256,7 +280,7 @@ class GroupSettings(
     ConfoundSettings,
     CohortSettings,
     ChangeSettings,
-    TargetSettings,
+    FollowUpSettings,
     StudySettings,
 ):
     """The options of the group level, with `_` for `-`. `paper(...)` gives the paper's preset.

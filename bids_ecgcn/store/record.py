@@ -86,8 +86,10 @@ class TargetRecord(Record):
     cases: int | None = None
     controls: int | None = None
     unit: str | None = None  # Of a number
-    # Not of `Target.record`: the unit of each column that has one
+    # The rest are not of `Target.record`, but of `enrolment.outcome_record`.
     column_units: Mapping[str, str] = field(default_factory=dict)
+    visit_column: str | None = None  # The user's column, under --outcome-session
+    other_visits_differ: bool = False  # Whether it is the scan's value, of several in the table
 
 
 @dataclass(frozen=True, kw_only=True)

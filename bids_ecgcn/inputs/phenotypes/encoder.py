@@ -25,12 +25,24 @@ from bids_ecgcn.inputs.phenotypes.columns import (
     meaning,
     name_key,
 )
-from bids_ecgcn.models.adjustment import BETWEEN_VISITS, CHANGES, DEMOGRAPHICS, Term
+from bids_ecgcn.models.adjustment import (
+    AT_BASELINE,
+    BASELINE_VALUE,
+    BETWEEN_VISITS,
+    CHANGES,
+    DEMOGRAPHICS,
+    Term,
+)
 
 SCANNER = "scanner"
 # The numbers that scans can record, so that a table need not
 OF_SCANS = ("mean_fd", "repetition_time", "runs", "volumes", "missing_regions")
-_NUMBERS = (*OF_SCANS, *(CHANGES[name] for name in OF_SCANS if name in CHANGES), BETWEEN_VISITS)
+_NUMBERS = (
+    *OF_SCANS,
+    *(CHANGES[name] for name in OF_SCANS if name in CHANGES),
+    BETWEEN_VISITS,
+    BASELINE_VALUE,
+)
 _PROTOCOL = ("task", "acq", "ce", "rec", "dir")
 SCANNER_COLUMN = re.compile(
     r"(mri?)?scanner(id|name|type|model|manufacturer|vendor|software|version|upgrade)?"
@@ -81,6 +93,7 @@ class PhenotypeEncoder:
             machine.remove(withheld)
             of_scans = [name for name in of_scans if name != SCANNER]
         usual = [name for name in DEMOGRAPHICS if has_column(table, name)]
+        usual += [name for name in (*AT_BASELINE, BETWEEN_VISITS) if name in table]
         if _repetition_time(table) is not None:
             usual.append("repetition_time")
         if machine:

@@ -111,13 +111,15 @@ def read_participants(
     participants_file: Path | None = None,
     scanned: Scanned | None = None,
     named: KeyColumns = USUAL_NAMES,
+    other_visits: Collection[str] = (),
 ) -> pd.DataFrame:
     """A row per person, indexed by `sub-X`. Cells are text or NaN; read them with `column`.
 
     The participants table says who is in, and other tables add columns. `scanned` tells which
-    column holds the ids, and which of a person's rows apply.
+    column holds the ids, and which of a person's rows apply. `other_visits` are no misnamed
+    sessions, though they may have no folder.
     """
-    visits = _gather(input_dir, participants_file, scanned or {}, named)
+    visits = _gather(input_dir, participants_file, scanned or {}, named, other_visits=other_visits)
     if visits.columns.empty:
         raise NoParticipants(
             f"No participants.tsv with more than ids in {input_dir} or a raw data set around it"
@@ -143,6 +145,42 @@ def read_visits(
     visits = visits.drop(columns=[name for name in visits if meaning(str(name)) == "session"])
     labels = visits.index.get_level_values(1)
     return visits.assign(**{SESSION: labels.where(labels != NO_SESSION)})
+
+
+def read_listed_visits(
+    input_dir: Path,
+    participants_file: Path | None,
+    scanned: Scanned,
+    named: KeyColumns,
+    spellings: Collection[str],
+) -> pd.DataFrame:
+    """A row per (`sub-X`, visit) that any table lists, even if nobody was scanned at that visit.
+
+    It has only what was recorded at the visit: no cell comes from another visit, or from a table
+    without visits. A visit is spelt as in `spellings`, where one of those fits.
+    """
+    by_table = {}
+    for table in _read_tables(input_dir, participants_file, scanned, named)[0]:
+        if table.visit_column:
+            visits = table.rows[table.visit_column].map(
+                lambda v: session_named(v, spellings), "ignore"
+            )
+            rows = table.rows.set_index(visits.rename("visit of the row"), append=True)
+            rows = rows[visits.notna().to_numpy()].drop(columns=table.visit_column)
+            by_table[table] = _one_row_each(rows, quiet=True)
+    listed = sorted({visit for rows in by_table.values() for visit in rows.index})
+    index = pd.MultiIndex.from_tuples(listed, names=[ID, "session"])
+    versions: dict[str, dict[PeopleTable, pd.Series]] = defaultdict(dict)
+    for table, rows in by_table.items():
+        for name, values in rows.reindex(index).items():
+            versions[str(name)][table] = values
+    columns = {name: _merged_column(name, own, None, scanned) for name, own in versions.items()}
+    return pd.DataFrame(columns, index)
+
+
+def varies_by_visit(table: pd.DataFrame, name: str) -> bool:
+    """Whether the tables give someone other values of a column at other visits. Age aside."""
+    return name in table.attrs.get("varying", ()) and meaning(name) != "age"
 
 
 def read_one_table(path: Path, scanned: Scanned, named: KeyColumns) -> pd.DataFrame:
@@ -194,14 +232,10 @@ def match_ids(table: pd.DataFrame, on_disk: Iterable[str]) -> pd.DataFrame:
     return table.rename(index={rows[key][0]: folders[key][0] for key in unique})
 
 
-def _gather(
-    input_dir: Path,
-    participants_file: Path | None,
-    scanned: Scanned,
-    named: KeyColumns,
-    unscanned_visits: bool = False,
-) -> pd.DataFrame:
-    """A row per (person, session) of everyone who is in, whether scanned or not."""
+def _read_tables(
+    input_dir: Path, participants_file: Path | None, scanned: Scanned, named: KeyColumns
+) -> tuple[list[PeopleTable], list[Path]]:
+    """All of the study's tables, and the paths of the participants tables, which come first."""
     roots = table_roots(input_dir)
     usual = [root / f"participants.{end}" for root in roots for end in ENDS]
     paths = [participants_file] if participants_file else list(filter(os.path.lexists, usual))
@@ -210,13 +244,28 @@ def _gather(
         paths[1:] = [path for path in paths if path.parent != paths[0].parent][:1]
     tables = _named_alike([*tables, *_side_tables(paths[1:], roots, scanned, named)], scanned)
     _check_named(tables, named)
+    return tables, paths
+
+
+def _gather(
+    input_dir: Path,
+    participants_file: Path | None,
+    scanned: Scanned,
+    named: KeyColumns,
+    unscanned_visits: bool = False,
+    other_visits: Collection[str] = (),
+) -> pd.DataFrame:
+    """A row per (person, session) of everyone who is in, whether scanned or not."""
+    roots = table_roots(input_dir)
+    tables, paths = _read_tables(input_dir, participants_file, scanned, named)
     main = tables[0] if paths else None
     listed = [table.rows.index for table in ([main] if main else tables)]
     people = sorted(set().union(*listed) if tables else scanned)
     visits = _with_listed_visits(scanned, tables) if unscanned_visits else scanned
     scans = _scan_index(people, visits).set_names([ID, "session"])
-    sessions = set().union(*scanned.values())
-    if any(table.visit_column for table in tables):
+    sessions = set(other_visits).union(*scanned.values())
+    differences = [_differences(table.rows).any() for table in tables if table.visit_column]
+    if differences:
         sessions |= {path.name[4:] for root in roots for path in root.glob("sub-*/ses-*/")}
     versions: dict[str, dict[PeopleTable, pd.Series]] = {}
     for table in tables:
@@ -233,6 +282,7 @@ def _gather(
     merged.attrs = {
         "source": tables[0].source if len(tables) == 1 else "The phenotypes",
         "own": next(filter(None, own), ()),
+        "varying": tuple(name for each in differences for name in each.index[each]),
         "units": {key: unit for table in tables[::-1] for key, unit in table.units.items()},
     }
     return merged
@@ -245,7 +295,9 @@ def _with_listed_visits(scanned: Scanned, tables: list[PeopleTable]) -> Scanned:
     for table in tables:
         if table.visit_column is None:
             continue
-        labels = table.rows[table.visit_column].map(lambda text: _folder(text, used), "ignore")
+        labels = table.rows[table.visit_column].map(
+            lambda text: session_named(text, used), "ignore"
+        )
         for person, session in labels[labels.isin(used)].items():
             # Someone on disk who has no usable session is left out once, as a person.
             if person not in scanned or scanned[str(person)]:
@@ -542,7 +594,7 @@ def _at_scans(table: PeopleTable, scans: pd.MultiIndex, sessions: Collection[str
     rows = table.rows
     if table.visit_column is None:
         return _one_row_each(rows).reindex(people).set_axis(scans)
-    visits = rows[table.visit_column].map(lambda text: _folder(text, sessions), "ignore")
+    visits = rows[table.visit_column].map(lambda text: session_named(text, sessions), "ignore")
     visits = visits.fillna(NO_SESSION).astype("str")
     by_visit = _one_row_each(rows.set_index(visits.rename("visit of the row"), append=True))
     of_person = _one_row_each(rows, quiet=True).reindex(people).set_axis(scans)
@@ -579,7 +631,7 @@ def _at_scans(table: PeopleTable, scans: pd.MultiIndex, sessions: Collection[str
     return values
 
 
-def _folder(visit: str, sessions: Collection[str]) -> str:
+def session_named(visit: str, sessions: Collection[str]) -> str:
     """The session folder's label that `visit` means, or else `visit` as it is."""
     label = re.sub("(?i)^ses[-_ ]", "", visit)
     alike = [session for session in sessions if _loose_id(session) == _loose_id(label)]
