@@ -78,6 +78,9 @@ def test_each_of_a_few_sites_has_its_own_interval(study, variants):
     for site, own in scores.groupby(sites):
         found = variants.loc[f"leaving out site {site}", "auc"]
         assert found["mean"] == pytest.approx(roc_auc_score(own["truth"], own["score"]), abs=1e-5)
+        if found["mean"] == 1:  # A bootstrap has no width then.
+            assert 0.7 < found["ci_low"] < 0.9
+            continue
         drawn = stats.bootstrap(
             [each for _, each in own["score"].groupby(own["truth"])],
             lambda controls, cases: np.greater.outer(cases, controls).mean(),

@@ -156,7 +156,7 @@ def test_an_outcome_is_not_its_own_phenotype(study):
 
 def test_several_groups_from_the_command_line(study):
     classes = ["severe", "mild", "moderate"]
-    args = ["--label-column", "stage", "--classes", *classes]
+    args = ["--label-column", "stage", "--classes", *classes, "--not-confounds", "severity"]
     assert study.group(*args, "--models", "tangent+ridge", "ecgcn") == 0
     rows = study.read("predictions")
     shares = rows[[f"score_{name}" for name in classes]]

@@ -197,6 +197,16 @@ def test_the_hidden_layer_learns_a_curve_whatever_the_seed(curved):
     assert np.ptp(found) < 0.002
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_on_noise_the_network_is_never_reversed_and_is_the_same_for_either_group(seed):
+    inputs = inputs_of(brains(36, volumes=100, regions=20, seed=seed))
+    everyone, labels = np.arange(36), np.arange(36) % 2
+    scores = Plus().fit(inputs, split_of(everyone, labels)).predict(inputs)
+    swapped = Plus().fit(inputs, split_of(everyone, 1 - labels)).predict(inputs)
+    assert roc_auc_score(labels, scores) > 0.9
+    np.testing.assert_allclose(swapped, 1 - scores, atol=1e-4)
+
+
 def test_a_trained_heads_jacobian_equals_finite_differences(curved):
     (inputs, target), train = curved, np.arange(300)
     fitted = Plus().fit(inputs, Split(train, target[train], 0))

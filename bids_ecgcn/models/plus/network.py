@@ -65,21 +65,23 @@ class HiddenLayer:
         mean = components.mean(axis=0)
         components -= mean
         size = np.linalg.norm(components) / np.sqrt(len(truth)) or 1.0
-        decision_sd = left_out.std() or 1.0
-        features = np.hstack([components / size, left_out / decision_sd])
-        # The neighbours' mean outcome is no finding of imaging, so the layer must not learn it.
-        errors = high_pass(memberships, truth - left_out)
-        error_sd = errors.std() or 1.0
+        errors = _errors(truth, left_out, memberships)
+        # The units have a sign, so that training is the same whichever group is called the cases.
+        sign = -1.0 if errors[0, 0] < 0 else 1.0
+        decision_unit = sign * (left_out.std() or 1.0)
+        error_unit = sign * (errors.std() or 1.0)
+        features = np.hstack([components / size, left_out / decision_unit])
 
         network = _Network(features.shape[1], truth.shape[1], seed)
-        losses = network.fit(_tensor(features), _adjacency(memberships), _tensor(errors / error_sd))
+        graph = _adjacency(memberships)
+        losses = network.fit(_tensor(features), graph, _tensor(errors / error_unit))
         own, of_neighbours = (_array(each) for each in network.convolution.weights())
         of_components = own[: len(mean)] / size
-        scale = SHRINKAGE * error_sd
+        scale = SHRINKAGE * error_unit
         return cls(
             duals=to_components @ of_components,
             shifts=neighbour_means(memberships, features) @ of_neighbours,
-            from_decisions=own[len(mean) :] / decision_sd,
+            from_decisions=own[len(mean) :] / decision_unit,
             bias=_array(network.convolution.bias) - mean @ of_components,
             output=scale * _array(network.output.weight),
             output_bias=scale * _array(network.output.bias),
@@ -116,11 +118,26 @@ class _Network(nn.Module):
         return train_full_batch(self, optimizer, loss, EPOCHS, schedule).losses
 
 
+def _errors(truth: Array, left_out: Array, memberships: Array) -> Array:
+    """(subject, column): what the linear path missed, less two things that must not be learnt.
+
+    The neighbours' mean outcome is no finding of imaging. And decisions that go against the
+    outcome do so by chance, so like the `Link` the layer may flatten them but never reverse them.
+    """
+    outcomes = high_pass(memberships, truth)
+    decisions = high_pass(memberships, left_out)
+    slope = np.sum(outcomes * decisions) / (np.square(decisions).sum() or 1.0)
+    return outcomes - decisions - min(slope, 0) * decisions
+
+
 def _principal_axes(kernel: Array) -> Array:
     """(landmark, component): from products with the landmarks to kernel principal components."""
     variances, vectors = np.linalg.eigh(kernel)
     kept = variances > LEAST_VARIANCE * variances[-1]
-    return vectors[:, kept] / np.sqrt(variances[kept])
+    vectors = vectors[:, kept]
+    # Rounding can flip an eigenvector, which would act as another seed.
+    signs = np.where(np.sum(vectors**3, axis=0) < 0, -1, 1).astype(vectors.dtype)
+    return signs * vectors / np.sqrt(variances[kept])
 
 
 def _adjacency(memberships: Array) -> LowRank:
