@@ -16,6 +16,7 @@ from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.common import EcSettings
 from bids_ecgcn.settings.group import NewSiteSettings, TargetSettings
+from bids_ecgcn.settings.model import CLIP_OPTIONS, GCN_OPTIONS, GRAPH_OPTIONS, OF_PARTS
 from bids_ecgcn.settings.option import as_words, flag
 from bids_ecgcn.store.group import (
     check_replaceable,
@@ -33,22 +34,10 @@ if TYPE_CHECKING:
 
 
 PARTICIPANTS_TABLE = ("participants_file", "id_column", "session_column")
-GCN_OPTIONS = ("hidden", "dropout", "learning_rate", "weight_decay", "grid_search")
-GRAPH_OPTIONS = ("sigma", "distance", "gamma", "chebyshev_order", "head")
-CLIP_OPTIONS = ("neighbours", "cgcn_layers", "clip_frames", "restart_frames", "blend_clips")
 WITH_SAVED_MODEL = (
     *("name", "describe", "correlate", "keep_together", "include"),
     *("confounds", "not_confounds", "outcome_session"),
 )
-# The options that only some of `Model.parts` read
-OF_PARTS = {
-    "lasso": ("lasso_alpha",),
-    "mlp": (*GCN_OPTIONS, "epochs"),
-    "gcn": (*GCN_OPTIONS, *GRAPH_OPTIONS, "epochs"),
-    "brainnetcnn": ("brainnetcnn_epochs",),
-    "lstm-dg": ("lstm_epochs", "lstm_window", "lstm_class_weight"),
-    "cgcn": (*CLIP_OPTIONS, "cgcn_epochs"),
-}
 
 log = logging.getLogger(__name__)
 

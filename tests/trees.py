@@ -125,5 +125,5 @@ class Tree:
 
 def contents(folder):
     """Every visible file's bytes, by relative path."""
-    files = [path for path in folder.rglob("[!.]*") if path.is_file()]
+    files = [path for path in folder.rglob("[!.]*") if path.is_file() and ".work" not in path.parts]
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}

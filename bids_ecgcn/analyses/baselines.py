@@ -23,9 +23,9 @@ def baselines_of(study: Study) -> Baselines:
     fitted: dict[str, Fitted] = {}
     for name, model in list(study.models.items())[1:]:
         if type(model) is Plus:  # It leaves out rare regions itself.
-            fitted[name] = model.fit(inputs, split)
+            fitted[name] = model.fit_once(inputs, split)
         elif isinstance(model, Ridge | Cpm) and not model.transductive:
-            fitted[name] = model.fit(shareable, split)
+            fitted[name] = model.fit_once(shareable, split)
         elif isinstance(model, Demographics):
             fitted[name] = model.fit(inputs, split).shareable(inputs, study.target)
     terms = usable(Term.of(column) for _, column in inputs.cohort.phenotypes.items())

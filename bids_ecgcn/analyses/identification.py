@@ -7,13 +7,14 @@ test scans. A whole test scan that clearly matches someone else is listed as a s
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
+from bids_ecgcn.core.cache import checksum
 from bids_ecgcn.core.data import Array, Scan
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import write_matrix
@@ -35,7 +36,8 @@ from bids_ecgcn.models.identifiers import (
 )
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
-from bids_ecgcn.store.group import Checkpoints, recorded, staged, write_settings
+from bids_ecgcn.settings.model import NetworkSettings
+from bids_ecgcn.store.group import cache_for, staged, write_settings
 from bids_ecgcn.store.record import IdentificationRecord, IdentifierRecord
 from bids_ecgcn.store.scans import ParticipantOutputs, load_outputs
 from bids_ecgcn.store.schema import sections, write_result
@@ -286,7 +288,8 @@ def _share(part: float, whole: float) -> float:
 def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:
     """Read the participant outputs in `output_dir`, and write `group/<name>` there."""
     names = method_names(settings.models)
-    outputs = load_outputs(output_dir, settings, input_dir)
+    work = cache_for(output_dir, settings).work
+    outputs = load_outputs(output_dir, settings, input_dir, work)
     if "input_matrix" in outputs.settings:
         raise InputError(
             "--analysis identify needs time series, but the input was ready-made correlation "
@@ -310,14 +313,11 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         compute = compute.with_device_resolved()
     runs = trial.enrolment.runs
     data = runs.values, runs.starts, runs.owners, trial.enrolment.people
-    store = Checkpoints(
-        output_dir, settings.name, [f"{recorded(settings)} {compute.device}", *data]
-    )
-    training = ClipTraining(
-        settings, settings.identify_epochs, settings.random_seed, compute.device
-    )
-    if not compute.scheduler:  # Its workers may not see this folder
-        training = replace(training, store=store)
+    epochs = settings.identify_epochs
+    seed = settings.random_seed
+    read = str(settings.only(NetworkSettings))
+    work = work.within(read, epochs, seed, compute.device, checksum(*data))
+    training = ClipTraining(settings, epochs, seed, compute.device, work)
     by_method = _run(trial, everything, compute, training)
     results = [by_method[method] for method in chosen]
     primary = chosen[0]
@@ -337,7 +337,6 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         write_matrix(folder / "confusion.tsv", counts, trial.ids.tolist(), sidecar)
         record = _record(trial, outputs, results, judge, notes)
         write_settings(folder, settings, outputs, record)
-    store.clear()
     _summarise(found["identification"], found["suspects"])
 
 

@@ -30,14 +30,17 @@ from bids_ecgcn.cohort.lenders import Lender, read_borrowed
 from bids_ecgcn.cohort.phenotypes import encoder_of
 from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import blank_missing
-from bids_ecgcn.core.data import Array, Scan, Visit
-from bids_ecgcn.core.tables import write_matrix
+from bids_ecgcn.core.cache import checksum
+from bids_ecgcn.core.data import Scan, Visit
+from bids_ecgcn.core.tables import Write, write_matrix
 from bids_ecgcn.core.target import OneGroup
-from bids_ecgcn.evaluation.direction import FDR, group_orientation
+from bids_ecgcn.evaluation.direction import FDR, directions_of, orientations
 from bids_ecgcn.evaluation.wording import gaps, statement
 from bids_ecgcn.models.adjustment import MIN_MEMBERS
 from bids_ecgcn.models.base import Inputs, Split
 from bids_ecgcn.models.baselines import Demographics
+from bids_ecgcn.models.plus.borrowing import Borrowing
+from bids_ecgcn.models.plus.fitted import FittedPlus
 from bids_ecgcn.models.plus.training import Plus
 from bids_ecgcn.models.plus.typical import Typical, extremes
 from bids_ecgcn.models.registry import LINEAR_BASELINE, models_named
@@ -46,10 +49,10 @@ from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import RelevanceSettings
 from bids_ecgcn.store.findings import Findings
 from bids_ecgcn.store.group import (
-    Checkpoints,
+    cache_for,
     check_same_question,
-    recorded,
     staged,
+    write_or_link,
     write_settings,
 )
 from bids_ecgcn.store.record import GroupEcRecord, OrientationRecord, PredictionRecord
@@ -65,12 +68,13 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     models = models_named(settings.models)
     borrowed = read_borrowed(settings.borrow)
     enrolment = settings.only(EnrolmentSettings)
-    cohort, target, outputs = enrol(input_dir, output_dir, enrolment)
+    cache = cache_for(output_dir, settings)
+    cohort, target, outputs = enrol(input_dir, output_dir, enrolment, cache.work)
     check_same_question(output_dir, settings, target)
     if isinstance(target, OneGroup):
         run_overall_change(cohort, target, outputs, output_dir, settings)
         return
-    study = Study.of(cohort, target, models, settings, Compute.from_settings(settings))
+    study = Study.of(cohort, target, models, settings, Compute.from_settings(settings), cache)
     here = _training_record(study, outputs)
     lenders = [
         Lender.of(model, study.cohort, study.target, study.inputs, here, output_dir)
@@ -80,8 +84,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     _announce(study)
     if settings.dry_run:
         return
-    store = Checkpoints(output_dir, settings.name, _checkpoint_key(study, settings))
-    analysis = Analysis.run(study, settings.permutations, store)
+    analysis = Analysis.run(study, settings.permutations)
     record = record_of(analysis)
     with staged(output_dir, settings.name) as folder:
         if settings.robustness:
@@ -100,25 +103,15 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         for gap in gaps(tables.get("subgroups", pd.DataFrame()), type(study.target)):
             log.warning("%s", gap)
         if study.uses_ec:
+            write = write_or_link(output_dir, settings.name, folder)
             record = replace(
                 record,
-                group_ec=_write_group_ec(folder, study.inputs, settings.change),
+                group_ec=_write_group_ec(folder, study.inputs, settings.change, write),
                 orientation=_write_orientation(folder, study.inputs, study.seed),
             )
         findings = None if study.cohort.of_change else findings_of(study, tables)
         _save_final_model(folder, analysis, outputs, findings)
         write_settings(folder, settings, outputs, record)
-    store.clear()
-
-
-def _checkpoint_key(study: Study, settings: GroupSettings) -> list[Array | str]:
-    """All that a fold's result depends on."""
-    return [
-        f"{recorded(settings)} {study.inputs.compute.device}",
-        study.inputs.checksum,
-        study.target.values,
-        *(part for fold in study.folds for part in (fold.train, fold.test)),
-    ]
 
 
 def _announce(study: Study) -> None:
@@ -132,7 +125,9 @@ def _announce(study: Study) -> None:
     log.info("%d folds x %d repeats of %s.", last.number, last.repeat, ", ".join(study.models))
 
 
-def _write_group_ec(folder: Path, inputs: Inputs, sessions: Sequence[str]) -> GroupEcRecord:
+def _write_group_ec(
+    folder: Path, inputs: Inputs, sessions: Sequence[str], write: Write
+) -> GroupEcRecord:
     """Write each person's matrix of the whole cohort's group SEM (Jun et al. 2020, Eq. 1)."""
     solution = inputs.connectomes.ec
     atlas = inputs.cohort.atlas
@@ -148,7 +143,7 @@ def _write_group_ec(folder: Path, inputs: Inputs, sessions: Sequence[str]) -> Gr
     people = zip(ids, solution.weights, inputs.connectomes.present, strict=True)
     for subject, weights, present in people:
         path = folder / "connectivity" / f"{subject}_atlas-{atlas.name}_meas-groupsem_relmat.tsv"
-        write_matrix(path, blank_missing(weights, present), atlas.names, sidecar)
+        write_matrix(path, blank_missing(weights, present), atlas.names, sidecar, write)
     return record
 
 
@@ -156,11 +151,14 @@ def _write_orientation(folder: Path, inputs: Inputs, seed: int) -> OrientationRe
     """Test and write the directions of the whole cohort's group EC."""
     if inputs.cohort.precomputed:  # Directions are told from the series.
         return None
-    support = inputs.connectomes.ec.template.norms > 0
+    people = inputs.connectomes
+    support = people.ec.template.norms > 0
+    joined = support | support.T
+    key = ("orientations", checksum(joined), people.checksum)
+    rows = inputs.cache.work.get(key, lambda: orientations(people.series, joined, inputs.compute))
+    families = np.resize(inputs.groups, len(rows))  # A person's two visits count as one.
+    directions = directions_of(rows, joined, families, seed)
     atlas = inputs.cohort.atlas
-    series = inputs.connectomes.series
-    families = np.resize(inputs.groups, len(series))  # A person's two visits count as one.
-    directions = group_orientation(series, support, families, seed, inputs.compute)
     names = np.array(atlas.names, object)
     columns = {"source": names[directions.sources], "target": names[directions.targets]}
     columns |= {name: getattr(directions, name) for name in ("evidence", "q", "oriented", "t", "p")}
@@ -264,7 +262,8 @@ def _save_final_model(
 def _trained_on_everyone(model: Plus, study: Study) -> ModelParts:
     inputs = study.inputs
     cohort = study.cohort
-    fitted = model.fit(inputs, Split(np.arange(len(inputs)), study.target, study.seed))
+    fitted = model.fit_once(inputs, Split(np.arange(len(inputs)), study.target, study.seed))
+    assert isinstance(fitted, FittedPlus | Borrowing)
     pairs = inputs.connectomes.views(fitted.networks[0].encoder.ordered)["pearson"]
     typical = Typical.of(cohort.series, pairs, cohort.precomputed)
     encoder = encoder_of(cohort, study.design, study.target.column).only(fitted.terms)

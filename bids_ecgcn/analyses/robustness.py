@@ -17,13 +17,14 @@ from bids_ecgcn.analyses.study import Analysis, Study, folds_for, model_inputs, 
 from bids_ecgcn.cohort.enrolment import EnrolmentSettings, enrol
 from bids_ecgcn.cohort.phenotypes import check_harmonizable, check_sites, with_phenotypes
 from bids_ecgcn.core import formats
+from bids_ecgcn.core.cache import FeatureCache
 from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.evaluation import folds as subsets
 from bids_ecgcn.evaluation import metrics
 from bids_ecgcn.evaluation.confounds import divides
-from bids_ecgcn.evaluation.cross_validation import Evaluation
+from bids_ecgcn.evaluation.cross_validation import Evaluation, fit_in_rounds
 from bids_ecgcn.evaluation.folds import Fold, leave_out_folds, plan_folds
 from bids_ecgcn.evaluation.metrics import Estimate, estimate, summarise
 from bids_ecgcn.models.adjustment import CHANGES
@@ -230,9 +231,11 @@ def _of_subset(
     if len(rows) < FEWEST_PEOPLE or not target[rows].learnable:
         raise InputError(TOO_FEW)
     compute = study.inputs.compute
-    cohort, target = prepare(cohort.take(rows), target[rows], study.design, study.seed, compute)
+    work = study.inputs.cache.work
+    cohort = cohort.take(rows)
+    cohort, target = prepare(cohort, target[rows], study.design, study.seed, compute, work)
     inputs = model_inputs(cohort, target, study.design, study.inputs.settings, compute)
-    inputs = replace(inputs, borrowed=study.inputs.borrowed)
+    inputs = replace(inputs, borrowed=study.inputs.borrowed, cache=FeatureCache(work))
     folds = folds_for(cohort, target, study.design, study.seed)
     return Variant(kind, name, inputs, _trainable(folds, target), target=target)
 
@@ -284,7 +287,7 @@ def _evaluate(variant: Variant, analysis: Analysis) -> Evaluation:
         fits = [_fit_without_the_rest(fold, analysis) for fold in variant.folds]
     else:
         splits = [fold.split(target, explain=False) for fold in variant.folds]
-        fits = model.fit_many(variant.inputs, splits)
+        fits = fit_in_rounds(primary.name, model, variant.inputs, splits)
     evaluation = Evaluation(primary.name, model, variant.folds, fits, target)
     adaptation = analysis.study.adaptation
     if adaptation and variant.kind is not VariantKind.SITES:  # Whose folds may mix the sites

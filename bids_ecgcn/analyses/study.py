@@ -29,12 +29,14 @@ from bids_ecgcn.cohort.phenotypes import (
     with_phenotypes,
 )
 from bids_ecgcn.connectivity.measures import Connectomes
-from bids_ecgcn.core.data import Array, Cohort, Kinship, LeftOut, Store
+from bids_ecgcn.core.cache import FeatureCache, checksum
+from bids_ecgcn.core.data import Array, Cohort, Kinship, LeftOut
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.evaluation.adaptation import Adaptation
 from bids_ecgcn.evaluation.confounds import Confounds
-from bids_ecgcn.evaluation.copies import Match, find_repeats
+from bids_ecgcn.evaluation.copies import Match, RepeatedPeople, find_repeats
 from bids_ecgcn.evaluation.cross_validation import Evaluation, evaluate
 from bids_ecgcn.evaluation.folds import Fold, independent_units, plan_folds
 from bids_ecgcn.evaluation.memory import within_memory
@@ -78,12 +80,15 @@ class Study:
         models: Mapping[str, Model],
         settings: GroupSettings,
         compute: Compute,
+        cache: FeatureCache | None = None,
     ) -> Self:
         """Hand each step its part of the settings. No `models` means the target's default ones."""
         design = settings.only(DesignSettings)
         seed = settings.random_seed
-        cohort, target = prepare(cohort, target, design, seed, compute)
+        cache = cache or FeatureCache()
+        cohort, target = prepare(cohort, target, design, seed, compute, cache.work)
         inputs = model_inputs(cohort, target, design, settings.only(TrainingSettings), compute)
+        inputs = replace(inputs, cache=cache)
         models = dict(models or registry.default_models(target))
         check_models_suit(models, cohort, target)
         if cohort.features and FEATURES_ALONE not in models.values():
@@ -122,7 +127,12 @@ class Study:
 
 
 def prepare(
-    cohort: Cohort, target: Target, design: DesignSettings, fold_seed: int | None, compute: Compute
+    cohort: Cohort,
+    target: Target,
+    design: DesignSettings,
+    fold_seed: int | None,
+    compute: Compute,
+    work: WorkFolder | None = None,
 ) -> tuple[Cohort, Target]:
     """The cohort with its phenotypes and families, and without copies whose outcomes conflict.
 
@@ -130,13 +140,8 @@ def prepare(
     `fold_seed` is None if the cohort will not be split into folds.
     """
     everyone = cohort.index
-    connectomes = Connectomes(cohort.series, compute=compute, precomputed=cohort.precomputed)
-    logs = connectomes.log_correlations()
-    repeats = find_repeats(cohort.runs, logs, cohort.people, precomputed=cohort.precomputed)
-    matches = list(repeats.matches)
-    if cohort.headcount < len(cohort):  # One scan can also be filed as two sessions.
-        by_row = find_repeats(cohort.runs, logs, precomputed=cohort.precomputed).matches
-        matches += [match for match in by_row if match.same_scan and match not in matches]
+    repeats = _repeats(cohort, compute, work or WorkFolder())
+    matches = repeats.matches
     twins = _twins(matches, everyone)
     conflicts = _conflicting_copies(matches, everyone, target)
     cohort = cohort.without(conflicts)
@@ -153,6 +158,26 @@ def prepare(
     joined = _with_look_alikes(cohort, target, repeats.look_alikes, everyone, design, fold_seed)
     kinship = Kinship(tuple(family_ids), twins, not np.array_equal(joined, known))
     return replace(cohort, families=joined, kinship=kinship), target
+
+
+def _repeats(cohort: Cohort, compute: Compute, work: WorkFolder) -> RepeatedPeople:
+    """The rows that are one scan or one person, as the scans alone show it."""
+    precomputed = cohort.precomputed
+
+    def search() -> RepeatedPeople:
+        connectomes = Connectomes(cohort.series, compute=compute, precomputed=precomputed)
+        logs = connectomes.log_correlations()
+        repeats = find_repeats(cohort.runs, logs, cohort.people, precomputed=precomputed)
+        matches = list(repeats.matches)
+        if cohort.headcount < len(cohort):  # One scan can also be filed as two sessions.
+            by_row = find_repeats(cohort.runs, logs, precomputed=precomputed).matches
+            matches += [match for match in by_row if match.same_scan and match not in matches]
+        return replace(repeats, matches=matches)
+
+    if work.path is None:
+        return search()
+    runs = checksum(*(checksum(*own) for own in cohort.runs), cohort.people)
+    return work.get(("repeats", precomputed, runs, cohort.atlases[0].checksum), search)
 
 
 def model_inputs(
@@ -287,18 +312,18 @@ class Analysis:
     unadapted: Mapping[str, Evaluation]  # By name, before any --adapt-to-site
 
     @classmethod
-    def run(cls, study: Study, permutations: int | None, store: Store | None = None) -> Self:
+    def run(cls, study: Study, permutations: int | None) -> Self:
         """Every model gets the same folds, and any permutations are the same too."""
         inputs = study.inputs
         target = study.target
         evaluations = []
         unadapted = {}
         for name, model in study.models.items():
-            plain = unadapted[name] = evaluate(name, model, inputs, study.folds, target, store)
+            plain = unadapted[name] = evaluate(name, model, inputs, study.folds, target)
             adaptation = study.adaptation
             evaluations.append(adaptation.of_folds(plain, inputs.groups) if adaptation else plain)
             _announce(evaluations[-1])
-        nulls = _permutation_tests(study, unadapted, permutations, store)
+        nulls = _permutation_tests(study, unadapted, permutations)
 
         # Whether imaging beats demographics is stated even when that model was not asked for.
         by_model = {each.model: each for each in evaluations}
@@ -324,7 +349,7 @@ class Analysis:
 
 
 def _permutation_tests(
-    study: Study, evaluations: Mapping[str, Evaluation], asked: int | None, store: Store | None
+    study: Study, evaluations: Mapping[str, Evaluation], asked: int | None
 ) -> dict[str, PermutationTest]:
     """By model. Unless a number is `asked` for, a network's linear path is tested in its place."""
     inputs = study.inputs
@@ -342,7 +367,7 @@ def _permutation_tests(
             first_repeat = [fold for fold in study.folds if fold.repeat == 1]
             evaluation = evaluate(name, model, inputs, first_repeat, study.target, explain=False)
         batch = study.confounds.batch
-        nulls[name] = permutation_test(evaluation, inputs, batch, count, study.seed, store)
+        nulls[name] = permutation_test(evaluation, inputs, batch, count, study.seed)
         log.info("%s: p = %.3g by %d permutations", name, nulls[name].p, count)
         if nulls[name].too_few:
             log.warning("So few --permutations cannot give p < 0.05; take 100 or more.")

@@ -100,7 +100,7 @@ def _ablations(analysis: Analysis) -> pd.DataFrame:
         for part, model in ABLATIONS.items():
             if model.graph or any(fit.chosen["graph_memberships"] for fit in linear.fits):
                 without = evaluate(
-                    part, model, study.inputs, study.folds, study.target, None, False
+                    part, model, study.inputs, study.folds, study.target, explain=False
                 )
                 pairs[part] = (linear, without)
     metric = study.target.headline

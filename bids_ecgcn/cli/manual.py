@@ -116,7 +116,8 @@ def _input(setting: Field[Any], level: str) -> Entry:
         if types == {int}:
             entry["integer"] = True
     else:
-        entry = _option(setting.name, "File" if types == {Path} else "String", text)
+        is_input = types == {Path} and setting.name != "work_dir"  # A File must exist
+        entry = _option(setting.name, "File" if is_input else "String", text)
         if types == {str} and details.choices:
             entry["value-choices"] = list(details.choices)
     if is_list(setting):

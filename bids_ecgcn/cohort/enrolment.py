@@ -40,6 +40,7 @@ from bids_ecgcn.core.data import (
 )
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Target
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.evaluation.wording import missed_outcomes, missed_visits, of_the_scans_visit
 from bids_ecgcn.inputs.bids.names import Selection
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column, meaning, units_of
@@ -82,12 +83,12 @@ class Roster(NamedTuple):
 
 
 def enrol(
-    input_dir: Path, output_dir: Path, settings: EnrolmentSettings
+    input_dir: Path, output_dir: Path, settings: EnrolmentSettings, work: WorkFolder | None = None
 ) -> tuple[Cohort, Target, ParticipantOutputs]:
     """The cohort, its target, and the record of the outputs, whose scans the cohort now holds."""
     if settings.change:
-        return _enrol_change(input_dir, output_dir, settings)
-    outputs = load_outputs(output_dir, at_baseline(output_dir, settings), input_dir)
+        return _enrol_change(input_dir, output_dir, settings, work)
+    outputs = load_outputs(output_dir, at_baseline(output_dir, settings), input_dir, work)
     roster = read_roster(input_dir, outputs.sessions, settings)
     scans, outputs = separate_scans(outputs, roster)
     cohort = join(roster, scans, outputs, settings)
@@ -95,14 +96,15 @@ def enrol(
 
 
 def _enrol_change(
-    input_dir: Path, output_dir: Path, settings: EnrolmentSettings
+    input_dir: Path, output_dir: Path, settings: EnrolmentSettings, work: WorkFolder | None
 ) -> tuple[Cohort, Target, ParticipantOutputs]:
     """Enrol each of the two visits as a row, and then pair them."""
     sessions = settings.change
     if settings.session_label and not set(sessions) <= set(settings.session_label):
         raise InputError("--session-label leaves out a session of --change; drop --session-label.")
     try:
-        outputs = load_outputs(output_dir, replace(settings, session_label=sessions), input_dir)
+        both = replace(settings, session_label=sessions)
+        outputs = load_outputs(output_dir, both, input_dir, work)
     except InputError as error:
         raise InputError(str(error).replace("--session-label", "--change")) from error
     scanned = outputs.sessions

@@ -12,7 +12,7 @@ from bids_ecgcn.connectivity.directed import granger, orientation
 from bids_ecgcn.connectivity.group_sem import FactoredGrams, sparse_sem, worth_factoring
 from bids_ecgcn.connectivity.series import valid
 from bids_ecgcn.connectivity.views import Views, log_correlation, matrix_log
-from bids_ecgcn.core.cache import FeatureCache
+from bids_ecgcn.core.cache import FeatureCache, checksum
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.pieces import empty_table, pieces
 from bids_ecgcn.parallel.compute import Compute
@@ -33,15 +33,17 @@ class Connectomes:
     checksum: str = ""  # Of the series, where other series share the cache
 
     def take(self, rows: Array) -> "Connectomes":
-        """Some of these people, with a cache of their own."""
+        """Some of these people, with a cache of their own in memory."""
         series = [self.series[row] for row in rows]
-        return Connectomes(series, self.settings, self.compute, self.precomputed)
+        cache = FeatureCache(self.cache.work)
+        own = checksum(*series)
+        return Connectomes(series, self.settings, self.compute, self.precomputed, cache, own)
 
     def views(self, ordered: bool) -> Views:
         """`ordered` says that neighbouring rows are neighbours in time."""
 
         def make() -> Views:
-            return Views.of(self.series, ordered, self.compute, self.precomputed)
+            return Views.of(self.series, ordered, self.compute, self.precomputed, self.cache.work)
 
         return self.cache.get(("views", ordered, self.checksum), make, pin=True)
 
@@ -57,21 +59,30 @@ class Connectomes:
         def make() -> tangent.Embedding:
             return tangent.embed_at_mean(self.correlations, compute=self.compute)
 
-        return self.cache.get(("tangent", self.checksum), make)
+        return self.cache.kept(("tangent", self.precomputed, self.checksum), make)
 
     @property
     def ec(self) -> group_sem.SemSolution:
         """Eq. 1 over all of these people, as in the paper."""
         alpha = self.settings.ec_alpha
         tol = self.settings.ec_tolerance
+        key = ("ec", alpha, tol, self.compute.device, self.precomputed, self.checksum)
 
-        def make() -> group_sem.SemSolution:
+        def solve() -> group_sem.SemSolution:
             if worth_factoring(max(map(len, self.series)), np.shape(self.series[0])[1]):
                 grams = FactoredGrams.of(self.series, group_sem.precision(tol))
                 return group_sem.solve(grams, alpha, tol, self.compute)
             return group_sem.solve(self.correlations.matrices, alpha, tol, self.compute)
 
-        return self.cache.get(("ec", alpha, tol, self.checksum), make, pin=True)
+        def make() -> group_sem.SemSolution:
+            solution = self.cache.work.load(key)
+            if solution is None:
+                solution = solve()
+                if solution.duality_gap <= tol:  # Else a later analysis would miss the warning.
+                    self.cache.work.save(key, solution)
+            return solution
+
+        return self.cache.get(key, make, pin=True)
 
     @property
     def present(self) -> Array:

@@ -21,8 +21,10 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from bids_ecgcn.connectivity.series import blank_missing, compact, valid
+from bids_ecgcn.core.cache import checksum
 from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.pieces import empty_table
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.parallel.compute import Compute
 
 DEGREE_PER_ROOT = 5  # Of the condition number. It leaves errors near float32's own.
@@ -153,10 +155,22 @@ class Views:
 
     @classmethod
     def of(
-        cls, series: Sequence[Array], ordered: bool, compute: Compute, precomputed: bool = False
+        cls,
+        series: Sequence[Array],
+        ordered: bool,
+        compute: Compute,
+        precomputed: bool,
+        work: WorkFolder,
     ) -> Self:
         """Unless neighbouring rows are `ordered` in time, views that need that are left out."""
-        of_one = _of_matrix if precomputed else partial(_views, ordered=ordered)
+        make = _of_matrix if precomputed else partial(_views, ordered=ordered)
+
+        def of_one(own: Array) -> dict[str, Array]:
+            """Kept person by person, so that they also serve an analysis of other people."""
+            if work.path is None:
+                return make(own)
+            return work.get(("views", ordered, precomputed, checksum(own)), lambda: make(own))
+
         first = of_one(series[0])
         tables = {name: empty_table(len(series), len(first[name])) for name in sorted(first)}
 

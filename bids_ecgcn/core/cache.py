@@ -1,4 +1,4 @@
-"""The one cache: what an analysis works out from its scans, without labels."""
+"""The one cache: what an analysis has worked out, in memory and in the work folder."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+
+from bids_ecgcn.core.work import WorkFolder
 
 Value = TypeVar("Value")
 
@@ -17,9 +19,11 @@ class FeatureCache:
     """A least-recently-used cache that lives as long as the `Inputs` that hold it.
 
     A key must have the `checksum` of all that its value depends on. A value's arrays become
-    read-only. Nothing is evicted by hand, and no result depends on what the cache holds.
+    read-only. Nothing is evicted by hand, and no result depends on what the cache holds. Memory
+    is for what needs no labels. What later calls can use goes to `work`, as do finished folds.
     """
 
+    work: WorkFolder = field(default_factory=WorkFolder)
     _pinned: dict[Hashable, Any] = field(default_factory=dict)
     _recent: dict[Hashable, Any] = field(default_factory=dict)  # The least recently used first
 
@@ -36,6 +40,12 @@ class FeatureCache:
             entries.pop(key, None)
         entries[key] = value
         return value
+
+    def kept(
+        self, key: tuple[Hashable, ...], make: Callable[[], Value], pin: bool = False
+    ) -> Value:
+        """Like `get`, and kept in the work folder too."""
+        return self.get(key, lambda: self.work.get(key, make), pin)
 
     def _evict(self) -> None:
         """Make room before a new value is made. Arrays that entries share count once."""

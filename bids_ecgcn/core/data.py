@@ -8,7 +8,7 @@ in the order of its `Atlas`. `Edges` maps a (source, target) matrix to a vector 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -390,11 +390,3 @@ class Cohort:
     @property
     def series(self) -> list[Array]:
         return self.atlases[0].series
-
-
-class Store(Protocol):
-    """Where finished work is kept by name, so that an interrupted analysis can resume."""
-
-    def load(self, name: str) -> Mapping[str, Array] | None: ...
-
-    def save(self, name: str, arrays: Mapping[str, Array]) -> None: ...

@@ -6,8 +6,6 @@ import tempfile
 
 import numpy as np
 
-from bids_ecgcn.core.data import Array
-
 VALUES_AT_ONCE = 2**20
 FEWEST_COLUMNS = 256  # Narrower pieces of a row are slow to fetch
 SINGLE_FROM_SUBJECTS = 2000  # For more, (subject, subject) arrays may be in single precision
@@ -26,12 +24,12 @@ def column_pieces(columns: int, subjects: int) -> list[slice]:
     return pieces(columns, subjects, FEWEST_COLUMNS)
 
 
-def evenly_spaced(count: int, most: int) -> Array:
+def evenly_spaced(count: int, most: int) -> np.ndarray:
     """At most `most` of the positions from 0 to `count` - 1, as a systematic sample."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def largest(values: Array, count: int) -> Array:
+def largest(values: np.ndarray, count: int) -> np.ndarray:
     """The positions of each row's largest values, in order."""
     count = min(count, values.shape[1])
     top = np.sort(np.argpartition(-values, count - 1, axis=1)[:, :count])
@@ -39,7 +37,7 @@ def largest(values: Array, count: int) -> Array:
     return np.take_along_axis(top, order, axis=1)
 
 
-def empty_table(*shape: int, dtype: type = np.float32) -> Array:
+def empty_table(*shape: int, dtype: type = np.float32) -> np.ndarray:
     """An array of zeros with a row for each subject. A large one is mapped to a temporary file."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= MAPPED_FROM_MB * MB:

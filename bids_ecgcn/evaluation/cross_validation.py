@@ -1,29 +1,27 @@
 """One model's cross-validation, from which every table, test and figure derives.
 
-`evaluate` trains the model once for each fold. With a store, the fits are saved as they come, so
-that a run that was killed goes on where it stopped.
+`evaluate` trains the model once for each fold. The fits go to the work folder as they come, so that
+a run that was killed goes on where it stopped, and no later analysis trains the same fold again.
 """
 
-import json
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, fields, replace
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.core.data import Array, Edges, Store
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Groups, Target
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.metrics import Estimate, summarise
-from bids_ecgcn.models.base import Explanation, Fit, Inputs, Model, Split
+from bids_ecgcn.models.base import Fit, Inputs, Model, Split
 from bids_ecgcn.parallel.compute import SECONDS_BETWEEN_LINES
 
 ROUND_SECONDS = 60  # About the most work that a kill loses, unless one fold takes longer
-_EXPLANATION_ARRAYS = [field.name for field in fields(Explanation) if field.name != "edges"]
 
 log = logging.getLogger(__name__)
 
@@ -90,73 +88,42 @@ def evaluate(
     inputs: Inputs,
     folds: Sequence[Fold],
     target: Target,
-    store: Store | None = None,
     explain: bool = True,
 ) -> Evaluation:
     splits = [fold.split(target, explain) for fold in folds]
-    fit = partial(model.fit_many, inputs)
-    at_once = len(splits) if inputs.compute.scheduler else inputs.compute.workers
-    fits = fit_in_rounds(fit, splits, store, name, at_once) if store else fit(splits)
+    fits = fit_in_rounds(name, model, inputs, splits)
     if not all(np.isfinite(each.scores).all() for each in fits):
         raise InputError(f"Training {name} diverged. Lower its learning rate.")
     return Evaluation(name, model, folds, fits, target)
 
 
-def fit_in_rounds(
-    fit: Callable[[Sequence[Split]], list[Fit]],
-    splits: Sequence[Split],
-    store: Store,
-    name: str,
-    workers: int,
-) -> list[Fit]:
-    """`fit(splits)`, saved as it goes. No split depends on another, so rounds change no result."""
-    fits = {}
-    waiting = []
-    for n in range(len(splits)):
-        arrays = store.load(f"{name}_fold-{n}")
-        if arrays:
-            fits[n] = _unpacked(arrays)
-        else:
-            waiting.append(n)
+def fit_in_rounds(name: str, model: Model, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
+    """`fit_many`, saved as it goes. No split depends on another, so rounds change no result."""
+    work = inputs.cache.work
+    if work.path is None:
+        return model.fit_many(inputs, splits)
+    read = model.checksum(inputs)
+    keys = [("fold", read, split.checksum, n == 0) for n, split in enumerate(splits)]
+    fits = [work.load(key) for key in keys]
+    waiting = [n for n, fit in enumerate(fits) if fit is None]
+    total = len(splits)
+    if len(waiting) < total and splits[0].explain:
+        log.info("%s: %d of %d folds were trained before.", name, total - len(waiting), total)
+    workers = total if inputs.compute.scheduler else inputs.compute.workers
     size = workers
     while waiting:
         current = waiting[:size]
         waiting = waiting[size:]
         start = time.monotonic()
-        for n, result in zip(current, fit([splits[n] for n in current]), strict=True):
+        results = model.fit_many(inputs, [splits[n] for n in current])
+        for n, result in zip(current, results, strict=True):
             fits[n] = replace(result, graph=None) if n else result  # Only the first is shown
-            store.save(f"{name}_fold-{n}", _packed(fits[n]))
+            work.save(keys[n], fits[n])
         seconds = time.monotonic() - start + 1e-3
         pace = seconds / len(current)
         if waiting and seconds > SECONDS_BETWEEN_LINES:
             left = pace * len(waiting) / 60
-            log.info("%s: %d of %d folds, about %.0f min left", name, len(fits), len(splits), left)
+            done = total - len(waiting)
+            log.info("%s: %d of %d folds, about %.0f min left", name, done, total, left)
         size = workers * max(1, int(ROUND_SECONDS / pace / workers))
-    return [fits[n] for n in range(len(splits))]
-
-
-def _packed(fit: Fit) -> dict[str, Array]:
-    """A store takes arrays alone, so the other fields go into one array of JSON bytes."""
-    arrays = {"scores": fit.scores, "losses": fit.losses, "graph": fit.graph}
-    rest = {
-        "chosen": dict(fit.chosen),
-        "notes": fit.notes,
-        "train_seconds": fit.train_seconds,
-        "test_seconds": fit.test_seconds,
-        "edges": astuple(fit.explanation.edges) if fit.explanation else None,
-    }
-    if fit.explanation:
-        arrays |= {name: getattr(fit.explanation, name) for name in _EXPLANATION_ARRAYS}
-    text = json.dumps(rest, default=lambda value: value.item())
-    arrays["rest"] = np.frombuffer(text.encode(), np.uint8)
-    return {name: values for name, values in arrays.items() if values is not None}
-
-
-def _unpacked(arrays: Mapping[str, Array]) -> Fit:
-    rest = json.loads(arrays["rest"].tobytes())
-    edges = rest.pop("edges")
-    if edges:
-        parts = {name: arrays[name] for name in _EXPLANATION_ARRAYS if name in arrays}
-        rest["explanation"] = Explanation(Edges(*edges), **parts)
-    rest["notes"] = tuple(rest["notes"])
-    return Fit(arrays["scores"], losses=arrays.get("losses"), graph=arrays.get("graph"), **rest)
+    return fits

@@ -85,15 +85,25 @@ def group_orientation(
         if np.shape(support) != joined.shape or np.asarray(support).dtype != bool:
             raise InputError(f"support must be {regions} x {regions} booleans, as `support_` is.")
         joined = support | support.T
-    first, second = np.nonzero(np.triu(joined, 1))
+    return directions_of(orientations(series, joined, compute or Compute()), joined, groups, seed)
 
+
+def orientations(series: Sequence[Array], joined: Array, compute: Compute) -> Array:
+    """(subject, pair): the measure for each `joined` pair, and in a last column the skew."""
+    first, second = np.nonzero(np.triu(joined, 1))
     rows = np.empty((len(series), len(first) + 1), np.float32)
 
     def measure(subject: int) -> None:
         rows[subject, :-1] = unbiased_orientation(series[subject])[first, second]
         rows[subject, -1] = input_skew(series[subject])
 
-    (compute or Compute()).map(measure, range(len(series)))
+    compute.map(measure, range(len(series)))
+    return rows
+
+
+def directions_of(rows: Array, joined: Array, groups: Array | None, seed: int) -> Directions:
+    """Test everyone's `orientations`."""
+    first, second = np.nonzero(np.triu(joined, 1))
     if groups is not None and len(np.unique(groups)) < len(groups):
         rows = np.array([_mean_or_nan(rows[groups == group]) for group in np.unique(groups)])
     evidence, t, p, q = _test(rows)

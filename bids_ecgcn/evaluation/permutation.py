@@ -8,11 +8,13 @@ p-value counts the true labels as one of the permutations (Phipson and Smyth 201
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.core.data import Array, Store
+from bids_ecgcn.core.cache import checksum
+from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.folds import Fold
@@ -89,7 +91,6 @@ def permutation_test(
     batch: pd.Series | None,
     count: int,
     seed: int,
-    store: Store | None = None,
 ) -> PermutationTest:
     """Test the first repeat's headline metric, on its own folds.
 
@@ -101,15 +102,15 @@ def permutation_test(
     size = int(np.clip(SCORES_PER_ROUND // (len(folds) * len(inputs)), 1, PERMUTATIONS_PER_ROUND))
     if evaluation.model.permutes_cheaply:
         size = DEFAULT_PERMUTATIONS
+    work = inputs.cache.work
+    splits = checksum(*(fold.split(evaluation.target).checksum for fold in folds))
+    tested = checksum(*(fold.test for fold in folds))
+    read = evaluation.model.checksum(inputs)
     permuted = []
     for start in range(0, count, size):
-        name = f"{evaluation.name}_permutation-{start}"
-        arrays = store.load(name) if store else None
-        if not arrays:
-            arrays = {"performance": _refit(evaluation, inputs, folds, drawn[start : start + size])}
-            if store:
-                store.save(name, arrays)
-        permuted.append(arrays["performance"])
+        some = drawn[start : start + size]
+        key = ("permutations", read, splits, tested, checksum(some))
+        permuted.append(work.get(key, partial(_refit, evaluation, inputs, folds, some)))
     observed = evaluation.by_fold[evaluation.target.headline].iloc[: len(folds)].mean()
     # Where sites leave little to exchange, a draw can be the true labelling. It must tie, however
     # a model rounds its permutations.

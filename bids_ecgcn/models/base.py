@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
@@ -19,6 +19,7 @@ from bids_ecgcn.core.pieces import MAPPED_FROM_MB, MB, empty_table, largest, pie
 from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings.group import TrainingSettings
+from bids_ecgcn.settings.model import OF_PARTS
 
 if TYPE_CHECKING:
     from bids_ecgcn.models.plus.borrowing import Loan
@@ -57,15 +58,22 @@ class Inputs:
     @cached_property
     def checksum(self) -> str:
         """Of the data and the settings: all that a fit depends on, but for its `Split`."""
+        return checksum(str(self.settings), self.data_checksum, self.loans_checksum)
+
+    @cached_property
+    def data_checksum(self) -> str:
         cohort = self.cohort
         return checksum(
-            f"{self.settings} {self.terms} {self.neighbours_by} {cohort.gaps_known}",
-            cohort.phenotypes.to_csv(),
+            f"{self.terms} {self.neighbours_by} {cohort.gaps_known} {cohort.precomputed}",
+            f"{cohort.phenotypes.dtypes.to_dict()} {cohort.phenotypes.to_csv()}",
             self.groups,
             cohort.features.values if cohort.features else "",
-            *(each.checksum for each in cohort.atlases),
-            *(loan.checksum for loan in self.borrowed),
+            *(f"{each.checksum} {each.atlas.columns}" for each in cohort.atlases),
         )
+
+    @property
+    def loans_checksum(self) -> str:
+        return checksum(*(f"{each.checksum} {each.sign}" for each in self.borrowed))
 
     @property
     def by_atlas(self) -> list[Connectomes]:
@@ -191,6 +199,16 @@ class Split:
     # Subjects on whom a model may estimate its label-free statistics, such as means and scales,
     # in place of `train`. Several splits share them, and none of those splits tests them.
     basis: Array | None = None
+
+    @property
+    def checksum(self) -> str:
+        target = self.target
+        return checksum(
+            f"{type(target).__name__} {target.names} {self.seed} {self.explain}",
+            self.train,
+            target.values,
+            *("" if each is None else each for each in (target.people, self.basis)),
+        )
 
     def held_out(self, subjects: int) -> Array:
         return np.setdiff1d(np.arange(subjects), self.train)
@@ -327,6 +345,25 @@ class Model(ABC):
     def methods(self) -> str:
         """Sentences for any part that has no such passage."""
         return ""
+
+    @property
+    def options(self) -> list[str]:
+        """The settings that it may read. A new one counts for all models, until it is listed."""
+        by_part = OF_PARTS | {"ec": ("ec_alpha", "ec_tolerance"), "plus": ("ec_alpha",)}
+        own = {name for part in self.parts for name in by_part.get(part, ())}
+        others = set(chain(*by_part.values())) - own
+        return [each.name for each in fields(TrainingSettings) if each.name not in others]
+
+    def checksum(self, inputs: Inputs) -> str:
+        """Of all that its fits depend on, but for their `Split`. Another model's options do not."""
+        settings = {name: getattr(inputs.settings, name) for name in self.options}
+        loans = inputs.loans_checksum if "plus" in self.parts else ""
+        return checksum(f"{self} {settings} {inputs.compute.device}", inputs.data_checksum, loans)
+
+    def fit_once(self, inputs: Inputs, split: Split) -> Fitted:
+        """`fit`, unless the work folder has its result."""
+        key = ("fitted", self.checksum(inputs), split.checksum)
+        return inputs.cache.work.get(key, lambda: self.fit(inputs, split))
 
     def blocks(self, inputs: Inputs) -> list[Block]:
         """What its explanations refer to, over the whole cohort."""

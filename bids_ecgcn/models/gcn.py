@@ -193,7 +193,7 @@ class Mlp(NetworkOnSelection):
         if graph:
             chosen["sigma"] = graph.sigma
         if settings.grid_search:
-            chosen |= {name: getattr(settings, name) for name in GRID}
+            chosen |= {name: getattr(settings, name) for name in self._searched}
         if isinstance(trained.graph, LowRank):
             chosen["graph_directions"] = len(trained.graph.values)
         fit = Fit(
@@ -223,11 +223,15 @@ class Mlp(NetworkOnSelection):
             agreement = agreement[np.ix_(subjects, subjects)]
         return population_graph(values, agreement, inputs.settings)
 
+    @property
+    def _searched(self) -> list[str]:
+        return [name for name in GRID if self.has_graph or name != "chebyshev_order"]
+
     def _tuned(
         self, inputs: Inputs, features: Features, selection: LassoSelection, split: Split
     ) -> ModelSettings:
         """A grid search over the inner folds, on graphs of the training subjects alone."""
-        names = [name for name in GRID if self.has_graph or name != "chebyshev_order"]
+        names = self._searched
         candidates = []
         for point in product(*(GRID[name] for name in names)):
             changes: dict[str, Any] = dict(zip(names, point, strict=True))

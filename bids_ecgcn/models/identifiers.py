@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from bids_ecgcn.connectivity.tangent import spectral
-from bids_ecgcn.core.data import Array, Edges, Store
+from bids_ecgcn.core.data import Array, Edges
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.models import gaussians
 from bids_ecgcn.models.clips import Stretches, nearest_neighbours, random_neighbours
 from bids_ecgcn.models.gaussians import Likelihoods, group_covariance
@@ -145,7 +146,7 @@ class ClipTraining:
     epochs: int  # At most
     seed: int
     device: str
-    store: Store | None = None  # For the state after each epoch
+    work: WorkFolder = field(default_factory=WorkFolder)  # For the state after each epoch
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +183,7 @@ def enrol_network(
     frames = int(min(settings.clip_frames, early.runs.usual_length(), longest.min()))
     check = partial(classifier.held_back_loss, late.runs, people, frames)
     name = f"{method.name}_k-{method.k}" if method.k else method.name
-    stopping = Stopping(check, name, training.store)
+    stopping = Stopping(check, name, training.work)
     history = classifier.fit(early.runs, people, frames, training.epochs, training.seed, stopping)
     notes = []
     if frames < settings.clip_frames:

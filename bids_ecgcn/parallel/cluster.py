@@ -24,6 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from bids_ecgcn import __version__
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.parallel.threads import ONE_THREAD
 
@@ -147,6 +148,8 @@ def _pack(value: Any, checksums: dict[int, tuple[str, np.ndarray]]) -> Parcel:
         def reducer_override(self, part: Any) -> Any:
             if isinstance(part, Compute):  # On a worker, a task has one core and no cluster.
                 return Compute, (1, part.device)
+            if isinstance(part, WorkFolder):  # A worker may not see it.
+                return WorkFolder, ()
             return super().reducer_override(part)
 
         def persistent_id(self, part: Any) -> tuple[str, list[int]] | None:

@@ -137,6 +137,13 @@ class CommonSettings(StrategyChoice, EcSettings):
         "With --model, codes for sites, such as 1 or B, mean the same sites as in training. "
         "Default: only in the data set that trained it.",
     )
+    work_dir: Path | None = unkeyed(
+        None,
+        "Where the group level keeps work that later analyses can reuse. It holds personal data, "
+        "and can be deleted at any time. Default: .work in OUTPUT_DIR.",
+        aliases=("-w",),
+        metavar="DIR",
+    )
     nprocs: int | None = unkeyed(
         None,
         "Cores to use. Default: all that this process may run on.",

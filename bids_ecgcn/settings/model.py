@@ -10,6 +10,19 @@ MOST_EPOCHS = 100_000
 # By default, the permutations of a network's linear path stand in for its own, which are slow.
 LINEAR_PATHS = {"ecgcn-plus": "multiview+ridge"}
 
+GCN_OPTIONS = ("hidden", "dropout", "learning_rate", "weight_decay", "grid_search")
+GRAPH_OPTIONS = ("sigma", "distance", "gamma", "chebyshev_order", "head")
+CLIP_OPTIONS = ("neighbours", "cgcn_layers", "clip_frames", "restart_frames", "blend_clips")
+# The options that only some of `Model.parts` read
+OF_PARTS = {
+    "lasso": ("lasso_alpha",),
+    "mlp": (*GCN_OPTIONS, "epochs"),
+    "gcn": (*GCN_OPTIONS, *GRAPH_OPTIONS, "epochs"),
+    "brainnetcnn": ("brainnetcnn_epochs",),
+    "lstm-dg": ("lstm_epochs", "lstm_window", "lstm_class_weight"),
+    "cgcn": (*CLIP_OPTIONS, "cgcn_epochs"),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class AdjustmentSettings(Settings):

@@ -2,12 +2,14 @@
 
 A call locks the name (`reserved`), checks that it may replace what is there, and writes into a
 hidden folder that is renamed at the end (`staged`). Files that a user has added or edited are
-carried over. Finished folds are kept in `Checkpoints`, so that a killed call can resume.
+carried over. A large file that another analysis has too is stored once (`write_or_link`).
 """
 
 import logging
 import re
 import shutil
+import stat
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,16 +18,14 @@ from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from bids_ecgcn import __version__
-from bids_ecgcn.core.cache import checksum
-from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.cache import FeatureCache
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, sweep, write_bytes, write_json
+from bids_ecgcn.core.tables import FORMAT_VERSION, Write, read_json, sweep, write_bytes, write_json
 from bids_ecgcn.core.target import OneGroup, Target
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import GroupSettings
@@ -37,6 +37,7 @@ from bids_ecgcn.store.scans import ParticipantOutputs
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "torch", "nibabel", "pybids")
 # How a run was carried out, which has no bearing on its results.
 UNRECORDED = (
+    "work_dir",
     "nprocs",
     "mem_mb",
     "scheduler",
@@ -46,6 +47,7 @@ UNRECORDED = (
     "reports_only",
     "skip_bids_validator",
 )
+WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,14 @@ def group_folder(output_dir: Path, name: str) -> Path:
 
 def page_path(output_dir: Path, name: str) -> Path:
     return output_dir / f"group_{name}.html"
+
+
+def cache_for(output_dir: Path, settings: GroupSettings) -> FeatureCache:
+    """A cache on the work folder. Other tools may have the same --work-dir."""
+    if settings.dry_run or not output_dir.is_dir():
+        return FeatureCache()
+    path = settings.work_dir / "bids_ecgcn_work" if settings.work_dir else output_dir / ".work"
+    return FeatureCache(WorkFolder.opened(path))
 
 
 @contextmanager
@@ -175,6 +185,42 @@ def staged(output_dir: Path, name: str) -> Iterator[Path]:
         _recover(final)
 
 
+def write_or_link(output_dir: Path, name: str, stage: Path) -> Write:
+    """A way to write into `stage`, by which a table that another analysis has is a hard link to it.
+
+    Either can then be deleted. The table becomes read-only, since an edit would show in both.
+    """
+    own = group_folder(output_dir, name)
+    others = [path.parent for path in sorted(own.parent.glob(f"[!.]*/{WRITTEN}"))]
+    others = [folder for folder in others if folder.resolve() != own.resolve()]
+
+    def write(path: Path, content: bytes) -> None:
+        if path.suffix == ".tsv" and sys.platform != "win32":  # It deletes no read-only file.
+            for folder in others:
+                if _linked(folder / path.relative_to(stage), path, content):
+                    return
+        write_bytes(path, content)
+
+    return write
+
+
+def _linked(source: Path, path: Path, content: bytes) -> bool:
+    """Link `path` to `source`, if that has the content and the file system allows it."""
+    try:
+        found = source.lstat()
+        if not stat.S_ISREG(found.st_mode) or found.st_size != len(content):
+            return False
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.hardlink_to(source)
+        if path.read_bytes() == content:  # Only now, as another job may be replacing `source`
+            path.chmod(found.st_mode & ~WRITABLE)
+            return True
+    except OSError:
+        pass
+    path.unlink(missing_ok=True)
+    return False
+
+
 def _hidden_beside(final: Path) -> Path:
     return final.with_name(f".{final.name}.{uuid.uuid4().hex}")
 
@@ -241,29 +287,3 @@ def write_settings(
         "Versions": {"bids_ecgcn": __version__} | {name: version(name) for name in LIBRARIES},
     }
     write_json(folder / "settings.json", record)
-
-
-class Checkpoints:
-    """The arrays of finished folds and other steps, in a hidden folder beside the analysis.
-
-    The folder is named by a hash of `basis`, so work on other data or settings is never taken.
-    """
-
-    def __init__(self, output_dir: Path, name: str, basis: Iterable[Array | str]) -> None:
-        self.root = group_folder(output_dir, f".{name}.unfinished")
-        self.folder = self.root / checksum(__version__, *basis)[:16]
-        if self.folder.is_dir():
-            log.info("Resuming from the work that an earlier run finished.")
-
-    def load(self, name: str) -> Mapping[str, Array] | None:
-        try:
-            return safetensors.numpy.load((self.folder / f"{name}.safetensors").read_bytes())
-        except (FileNotFoundError, safetensors.SafetensorError):
-            return None
-
-    def save(self, name: str, arrays: Mapping[str, Array]) -> None:
-        packed = {key: np.asarray(values, order="C") for key, values in arrays.items()}
-        write_bytes(self.folder / f"{name}.safetensors", safetensors.numpy.save(packed))
-
-    def clear(self) -> None:
-        shutil.rmtree(self.root, ignore_errors=True)

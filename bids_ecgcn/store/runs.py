@@ -24,6 +24,7 @@ from bids_ecgcn import __version__
 from bids_ecgcn.core.data import Array, Scan
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, read_matrix, read_series, write_json
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.inputs.bids.names import stem
 from bids_ecgcn.inputs.processing import SCANNER_FIELDS, Processing
 from bids_ecgcn.settings.common import Strategy
@@ -125,14 +126,20 @@ class RunRecord:
         """The file of its series or, for precomputed input, of its matrix."""
         return self.output(output_dir, PEARSON if self.quality.input_matrix else SERIES)
 
-    def read_data(self, output_dir: Path) -> tuple[Array, list[str]]:
+    def read_data(
+        self, output_dir: Path, work: WorkFolder | None = None
+    ) -> tuple[Array, list[str]]:
         """Its (volume, region) series or (region, region) matrix, and the regions' names."""
         path = self.data_path(output_dir)
         assert path is not None
         if self.quality.input_matrix:
             matrix = read_matrix(path)
             return matrix.to_numpy("float32"), matrix.columns.tolist()
-        series, names = read_series(path)
+        if work and work.path:
+            key = ("series", checksum(path.read_bytes()))
+            series, names = work.get(key, lambda: read_series(path))
+        else:
+            series, names = read_series(path)
         return series, names if self.parcellated else migrate.region_names(self.atlas, names)
 
     def scan(self, series: Array) -> Scan:

@@ -15,6 +15,7 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Atlas, Scan, take_regions
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.inputs.atlases.tables import (
     assign_files,
 )
@@ -94,7 +95,10 @@ class ParticipantOutputs:
 
 
 def load_outputs(
-    output_dir: Path | str, settings: CommonSettings, input_dir: Path | str | None = None
+    output_dir: Path | str,
+    settings: CommonSettings,
+    input_dir: Path | str | None = None,
+    work: WorkFolder | None = None,
 ) -> ParticipantOutputs:
     """Read the selected runs. Their spaces, grids, TRs and lengths may differ; nothing else may.
 
@@ -140,7 +144,7 @@ def load_outputs(
             by_strategy[name] = _runs_under(name, output_dir, on_disk, used, atlases[0])
     check_parcellated(settings.regions, done[0].parcellated)
     files = assign_files(settings.regions, atlases)
-    first, *others = (_read_atlas(output_dir, a, used, files.get(a), root) for a in atlases)
+    first, *others = (_read_atlas(output_dir, a, used, files.get(a), root, work) for a in atlases)
     return ParticipantOutputs(
         atlas=first.atlas,
         scans=first.scans,
@@ -305,6 +309,7 @@ def _read_atlas(
     people: Mapping[str, UsableRuns],
     file: Path | None,
     root: Path | None,
+    work: WorkFolder | None,
 ) -> AtlasScans:
     """Every run, with its regions in one order. `file` and `root` describe parcellated input."""
     scans: dict[str, list[Scan]] = defaultdict(list)
@@ -317,7 +322,7 @@ def _read_atlas(
     order = atlas.columns
     for subject, person in people.items():
         for run in (each[name] for each in person.runs):
-            series, names = run.read_data(output_dir)
+            series, names = run.read_data(output_dir, work)
             if names != order:
                 _check_regions(run, names, first, order)
                 series = take_regions(

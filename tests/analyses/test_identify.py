@@ -1,6 +1,7 @@
 """`group --analysis identify` through the command line."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -113,7 +114,7 @@ def test_a_killed_training_goes_on_to_the_same_result(study, capsys):
         *level,
     ]
     with subprocess.Popen(command) as process:
-        while process.poll() is None and not list(group.out.glob("group/.*/*/*.safetensors")):
+        while process.poll() is None and not list(group.out.glob(".work/network-*")):
             time.sleep(0.005)
         process.kill()
     assert not group.folder.exists()
@@ -121,6 +122,7 @@ def test_a_killed_training_goes_on_to_the_same_result(study, capsys):
     assert "goes on after epoch" in capsys.readouterr().err
     assert [path.name for path in group.folder.parent.iterdir()] == ["main"]
     resumed = contents(group.folder)
+    shutil.rmtree(group.out / ".work")
     assert group(*options) == 0
     assert "goes on" not in capsys.readouterr().err
     assert contents(group.folder) == resumed

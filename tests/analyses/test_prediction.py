@@ -195,6 +195,7 @@ def test_a_killed_run_resumes_only_what_still_holds(group, monkeypatch, change):
     tables = [path for path in group.folder.glob("*.tsv") if path.stem != "timing"]
     whole = [path.read_bytes() for path in tables]
     shutil.rmtree(group.folder)
+    shutil.rmtree(group.folder.parents[1] / ".work")
 
     def killed(*_):
         raise KeyboardInterrupt

@@ -11,12 +11,12 @@ from scipy.signal import lfilter
 from scipy.special import log_softmax, logsumexp
 
 from bids_ecgcn import GroupSettings
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.models.clips import Stretches, random_neighbours
 from bids_ecgcn.models.nets.cgcn import CGCNet
 from bids_ecgcn.models.nets.frames import FrameClassifier
 from bids_ecgcn.models.nets.training import Schedule, Stopping, train_until_flat
 from bids_ecgcn.models.windowed import network_on
-from bids_ecgcn.store.group import Checkpoints
 from tests.retest import scanner
 
 GRAPH = random_neighbours(6, 2, 0)
@@ -105,12 +105,14 @@ def test_training_goes_on_from_a_checkpoint_to_the_same_weights(layers, tmp_path
 
     def trained(epochs, store=None):
         classifier = classifier_of(layers)
-        stopping = Stopping(lambda: classifier.held_back_loss(data, people, 20), store=store)
+        stopping = Stopping(
+            lambda: classifier.held_back_loss(data, people, 20), work=WorkFolder(store)
+        )
         classifier.fit(data, people, 20, epochs, 0, stopping)
         scores = classifier.scores(data, [(data.tiled(20), 20)])
         return scores, classifier.network.state_dict()
 
-    store = Checkpoints(tmp_path, "main", [])
+    store = tmp_path
     trained(2, store)
     unbroken = trained(4)
     torch.testing.assert_close(trained(4, store), unbroken, rtol=0, atol=0)

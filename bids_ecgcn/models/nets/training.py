@@ -12,14 +12,15 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from bids_ecgcn.core.data import Array, Store
+from bids_ecgcn.core.data import Array
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.parallel.compute import SECONDS_BETWEEN_LINES
 
 LEVELS = 2**16  # Of each random number in a dropout mask
@@ -225,8 +226,8 @@ class Stopping:
     """What early stopping needs, and where its checkpoints go."""
 
     check: Callable[[], float]  # The network's present loss on held-back data
-    name: str = "network"  # In the log and the store
-    store: Store | None = None
+    name: str = "network"  # In the log and the work folder
+    work: WorkFolder = field(default_factory=WorkFolder)
 
 
 def flat_epochs(checks: Array) -> int:
@@ -256,7 +257,7 @@ def train_until_flat(
     start = time.perf_counter()
     last_logged = start
     state = _Checkpoint(network, adam(network, schedule), np.empty((0, 2)), {})
-    saved = stopping.store.load(stopping.name) if stopping.store else None
+    saved = stopping.work.load(("network", stopping.name))
     if saved:
         state.restore(saved)
         log.info("%s goes on after epoch %d.", stopping.name, len(state.losses))
@@ -272,8 +273,8 @@ def train_until_flat(
         trained = run_epoch(network, state.optimizer, loss, examples, schedule.batch, rate)
         held_back = stopping.check()
         state.record(trained, held_back)
-        if stopping.store:
-            stopping.store.save(stopping.name, state.arrays())
+        if stopping.work.path:
+            stopping.work.save(("network", stopping.name), state.arrays())
         if time.perf_counter() - last_logged > SECONDS_BETWEEN_LINES:
             last_logged = time.perf_counter()
             log.info("%s: epoch %d, held-back loss %.3f", stopping.name, epoch + 1, held_back)

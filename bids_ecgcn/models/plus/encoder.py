@@ -249,14 +249,25 @@ class Encoder:
 
     def raw(self, inputs: Inputs, compute: Compute) -> list[RawView]:
         """Everyone's values for each part, before they are centred."""
+        return self.raw_with(self.group_views(inputs, compute), inputs)
+
+    def group_views(self, inputs: Inputs, compute: Compute) -> list[dict[str, Array]]:
+        """For each atlas, everyone's views that depend on the group's references."""
         found = []
         for atlas, people in enumerate(inputs.by_atlas):
             views = people.views(self.ordered)
-            tables = dict(views.tables)
+            tables = {}
             if self.group_ec:
                 tables["ec"] = self.group_ec[atlas](views, compute)
             if self.group_tangents:
                 tables["tangent"] = self.group_tangents[atlas](views, compute)
+            found.append(tables)
+        return found
+
+    def raw_with(self, group_views: Sequence[Mapping[str, Array]], inputs: Inputs) -> list[RawView]:
+        found = []
+        for atlas, people in enumerate(inputs.by_atlas):
+            tables = {**people.views(self.ordered).tables, **group_views[atlas]}
             found += [RawView(view, atlas, inputs.by_row(view, tables[view])) for view in tables]
         if inputs.cohort.features:
             found.append(RawView(OWN, 0, inputs.cohort.features.values))
@@ -271,9 +282,19 @@ class Encoder:
 def raw_views(inputs: Inputs, basis: Array, compute: Compute) -> tuple[Encoder, list[RawView]]:
     """Everyone's views, with the group's references taken from the `basis` subjects."""
 
-    def make() -> tuple[Encoder, list[RawView]]:
+    def of_group() -> tuple[Encoder, list[dict[str, Array]]]:
         encoder = Encoder.of_group(inputs, basis, compute)
-        return encoder, encoder.raw(inputs, compute)
+        return encoder, encoder.group_views(inputs, compute)
+
+    def make() -> tuple[Encoder, list[RawView]]:
+        cohort = inputs.cohort
+        series = checksum(inputs.visits_of(basis), *(each.checksum for each in cohort.atlases))
+        alpha = inputs.settings.ec_alpha
+        key = ("group views", alpha, cohort.gaps_known, cohort.precomputed, len(basis), series)
+        # A fold's basis seldom comes again, as the folds change with the outcome.
+        everyone = len(basis) == len(inputs)
+        encoder, group_views = inputs.cache.work.get(key, of_group) if everyone else of_group()
+        return encoder, encoder.raw_with(group_views, inputs)
 
     return inputs.cache.get(("raw views", checksum(basis), inputs.checksum), make)
 
