@@ -19,7 +19,7 @@ from bids_ecgcn.core.pieces import column_pieces, empty_table, pieces
 from bids_ecgcn.core.target import Number, SeveralGroups, Target
 from bids_ecgcn.evaluation import explanation
 from bids_ecgcn.evaluation.confounds import Confounds
-from bids_ecgcn.evaluation.cross_validation import Evaluation
+from bids_ecgcn.evaluation.cross_validation import Evaluation, fit_in_rounds
 from bids_ecgcn.evaluation.direction import FDR
 from bids_ecgcn.evaluation.edge_model import (
     Design,
@@ -261,7 +261,7 @@ class Explainer:
         splits = halves(evaluation.target, inputs.groups, divisions, seed)
         if not splits:
             return pd.DataFrame()
-        fits = evaluation.model.fit_many(inputs, splits)
+        fits = fit_in_rounds(evaluation.name, evaluation.model, inputs, splits)
         scores = TrainingScores.of([split.train for split in splits], fits, self.design.nuisance)
         by_half = np.stack([scores.patterns(block.values) for block in self._by_atlas[0]], axis=1)
         patterns = [ActivationPattern.of(each, len(inputs) // 2) for each in by_half]

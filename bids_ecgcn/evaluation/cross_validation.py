@@ -91,13 +91,15 @@ def evaluate(
     explain: bool = True,
 ) -> Evaluation:
     splits = [fold.split(target, explain) for fold in folds]
-    fits = fit_in_rounds(name, model, inputs, splits)
+    fits = fit_in_rounds(name, model, inputs, splits, announce=explain)
     if not all(np.isfinite(each.scores).all() for each in fits):
         raise InputError(f"Training {name} diverged. Lower its learning rate.")
     return Evaluation(name, model, folds, fits, target)
 
 
-def fit_in_rounds(name: str, model: Model, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
+def fit_in_rounds(
+    name: str, model: Model, inputs: Inputs, splits: Sequence[Split], announce: bool = False
+) -> list[Fit]:
     """`fit_many`, saved as it goes. No split depends on another, so rounds change no result."""
     work = inputs.cache.work
     if work.path is None:
@@ -107,7 +109,7 @@ def fit_in_rounds(name: str, model: Model, inputs: Inputs, splits: Sequence[Spli
     fits = [work.load(key) for key in keys]
     waiting = [n for n, fit in enumerate(fits) if fit is None]
     total = len(splits)
-    if len(waiting) < total and splits[0].explain:
+    if announce and len(waiting) < total:
         log.info("%s: %d of %d folds were trained before.", name, total - len(waiting), total)
     workers = total if inputs.compute.scheduler else inputs.compute.workers
     size = workers

@@ -350,6 +350,7 @@ class Model(ABC):
     def options(self) -> list[str]:
         """The settings that it may read. A new one counts for all models, until it is listed."""
         by_part = OF_PARTS | {"ec": ("ec_alpha", "ec_tolerance"), "plus": ("ec_alpha",)}
+        by_part["mlp"] = (*by_part["mlp"], "head")
         own = {name for part in self.parts for name in by_part.get(part, ())}
         others = set(chain(*by_part.values())) - own
         return [each.name for each in fields(TrainingSettings) if each.name not in others]

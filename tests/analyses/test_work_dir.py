@@ -95,9 +95,13 @@ def test_a_full_folder_gives_the_same_results_without_any_work(out, analyse, cal
 def test_another_outcome_reuses_all_that_needs_no_labels(out, analyse, calls):
     warm = analyse(outcome="score")
     assert not {"views._views", "study.find_repeats", "prediction.orientations"} & set(calls)
-    assert calls["group_sem.solve"] == calls["tangent.embed_at_mean"] == SMALL.folds
+    before = calls.copy()
+    calls.clear()
     shutil.rmtree(out / ".work")
     assert analyse(outcome="score") == warm
+    # Those of the whole cohort: the paper's EC, the default model's, and the tangents
+    assert calls["group_sem.solve"] == before["group_sem.solve"] + 2
+    assert calls["tangent.embed_at_mean"] == before["tangent.embed_at_mean"] + 1
 
 
 def test_fewer_people_reuse_each_ones_views_but_nothing_of_the_group(out, analyse, calls):
@@ -114,7 +118,7 @@ def test_one_models_option_trains_only_that_model(out, analyse, calls):
 
 
 def test_permutations_are_kept_for_their_own_seed(analyse, calls):
-    options = {"models": MODELS[:1], "permutations": 20}
+    options = {"models": MODELS[:1], "permutations": 20, "epochs": GroupSettings.epochs}
     assert analyse(**options) == analyse(**options)
     assert calls["Plus.held_out_scores"] == 1
     analyse(**options, random_seed=1)
@@ -133,7 +137,7 @@ def test_a_damaged_folder_changes_nothing_and_is_mended(out, analyse, calls):
     assert calls == {"runs.read_series": 1}
 
 
-def test_a_read_only_folder_is_still_read(out, analyse, calls, monkeypatch, caplog):
+def test_a_read_only_folder_is_still_read(out, analyse, calls, monkeypatch):
     """Permissions do not stop root, so the system's refusals are put in by hand."""
     for path in (out / ".work").glob("fold-*"):
         path.unlink()
@@ -150,9 +154,9 @@ def test_a_read_only_folder_is_still_read(out, analyse, calls, monkeypatch, capl
     monkeypatch.setattr(Path, "open", open_to_read)
     monkeypatch.setattr(os, "utime", refuse)
     monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
-    assert analyse() == results(out)
+    with pytest.warns(UserWarning, match="No work can be kept"):
+        assert analyse() == results(out)
     assert not calls["views._views"] and sorted((out / ".work").iterdir()) == before
-    assert "No work can be kept" in caplog.text
 
 
 def test_a_full_disk_loses_only_the_reuse(out, analyse, tmp_path, monkeypatch):
