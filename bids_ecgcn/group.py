@@ -15,7 +15,7 @@ from bids_ecgcn.inputs.phenotypes.conditions import Condition
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.common import EcSettings
-from bids_ecgcn.settings.group import NewSiteSettings, TargetSettings
+from bids_ecgcn.settings.group import ExclusionSettings, NewSiteSettings, TargetSettings
 from bids_ecgcn.settings.model import CLIP_OPTIONS, GCN_OPTIONS, GRAPH_OPTIONS, OF_PARTS
 from bids_ecgcn.settings.option import as_words, flag
 from bids_ecgcn.store.group import (
@@ -73,6 +73,8 @@ def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None
     run: Callable[[Path, Path, GroupSettings], None]
     if settings.analysis == "identify":
         from bids_ecgcn.analyses.identification import run_identify as run
+    elif settings.analysis == "quality":
+        from bids_ecgcn.analyses.quality import run_quality as run
     elif settings.model:
         from bids_ecgcn.analyses.validation import run_external as run
     else:
@@ -106,6 +108,8 @@ def check_analysis(settings: GroupSettings) -> None:
         )
     for text in settings.include:  # Refused before the series are read
         Condition.parse(text)
+    if settings.analysis == "quality":
+        return
     if settings.analysis == "identify":
         _check_identifiers(settings)
         return
@@ -129,7 +133,7 @@ def check_adaptation(settings: GroupSettings) -> None:
 
 
 def _check_saved_model(settings: GroupSettings) -> None:
-    parts = (CommonSettings, TargetSettings, NewSiteSettings)
+    parts = (ExclusionSettings, TargetSettings, NewSiteSettings)
     used = {*WITH_SAVED_MODEL, *(setting.name for part in parts for setting in fields(part))}
     used -= {setting.name for setting in fields(EcSettings)}
     ignored = [flag(name) for name in settings.chosen() if name not in used]

@@ -73,6 +73,8 @@ def check_group(
 
     check_analysis(settings)
     check_replaceable(output_dir, settings)
+    if settings.analysis == "quality":
+        return
     if settings.analysis == "identify":
         method_names(settings.models)
         return

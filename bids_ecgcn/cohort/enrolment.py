@@ -57,7 +57,12 @@ from bids_ecgcn.inputs.phenotypes.participants import (
 )
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import CommonSettings
-from bids_ecgcn.settings.group import ChangeSettings, CohortSettings, FoldSettings
+from bids_ecgcn.settings.group import (
+    ChangeSettings,
+    CohortSettings,
+    ExclusionSettings,
+    FoldSettings,
+)
 from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs, load_outputs
 
 # For these, as in cohort.tsv, what the scans record comes before what the table says.
@@ -68,7 +73,9 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnrolmentSettings(FoldSettings, CohortSettings, ChangeSettings, VisitSettings):
+class EnrolmentSettings(
+    FoldSettings, CohortSettings, ChangeSettings, VisitSettings, ExclusionSettings
+):
     """All that decides who is analysed."""
 
 
@@ -383,6 +390,11 @@ def _incomplete(
         if not (roster.visits and row in unscanned and pd.isna(roster.outcomes.labels.get(row))):
             reasons[row] = reason
     left_out = {row: LeftOut.of(reason) for row, reason in reasons.items()}
+    for person, runs in outputs.people.items():
+        for run, problem in runs.unused:
+            row = Visit(person, run.entities.get("ses", "")).id
+            if problem.by_user and row in roster.visits and row not in scanned:
+                left_out[row] = LeftOut(problem.cause, problem.reason)
     for person, reason in outputs.left_out.items():
         left_out[person] = LeftOut(outputs.causes.get(person, reason), reason)
     return left_out

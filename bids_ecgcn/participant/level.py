@@ -307,7 +307,7 @@ def _summarise(
             log.warning("%s %s: %s", name, state, reason)
     notes = {
         "No run to take": [job.subject.name for job in jobs if not job.runs],
-        "Kept as finished, though inputs are absent now (to drop one, delete its outputs)": [
+        "Kept as finished, though inputs are absent now (to drop one, see --exclude)": [
             name for each in outcomes for name in each.absent
         ],
         "No longer in the input, --atlas or --denoise, so withdrawn": [

@@ -1,8 +1,8 @@
 """Write an analysis's page and its methods text, from its written outputs.
 
-A page is a template, filled by the `content` function of prediction.py, validation.py or
-identification.py. That gathers the page's sections into a dataclass, whose fields the template
-reads by name. Sections add their figures to the gallery; figures/gallery.py says how.
+A page is a template, filled by the `content` function of prediction.py, validation.py,
+identification.py or quality.py. That gathers the page's sections into a dataclass, whose fields
+the template reads by name. Sections add their figures to the gallery; figures/gallery.py says how.
 """
 
 from pathlib import Path
@@ -24,12 +24,17 @@ def write_methods(output_dir: Path, name: str) -> None:
 def write_group_page(output_dir: Path, name: str) -> Path:
     """Write `group_<name>.html`, and its figures and manuscript into `group/<name>`."""
     # These load matplotlib, which --no-reports does without.
-    from bids_ecgcn.report import change, identification, prediction, validation
+    from bids_ecgcn.report import change, identification, prediction, quality, validation
     from bids_ecgcn.report.figures.gallery import open_gallery
 
     results = read_results(output_dir, name)
-    page = {"classify": prediction, "external": validation, "identify": identification}
-    page["change"] = change
+    page = {
+        "classify": prediction,
+        "external": validation,
+        "identify": identification,
+        "change": change,
+        "quality": quality,
+    }
     with open_gallery(results) as gallery:
         content = page[results.template].content(results, gallery)
     text = render(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_table
+from bids_ecgcn.report.place import latest_check, place_in_cohort
 from bids_ecgcn.store.group import page_path
 from bids_ecgcn.store.manifest import page_names, replace_parts
 from bids_ecgcn.store.runs import Status, SubjectStatus, read_status
@@ -64,13 +65,15 @@ def standing(output_dir: Path, subject: str, status: SubjectStatus) -> str:
 
 
 def update_subject_pages(output_dir: Path) -> None:
-    """Rewrite the links and the standing in every subject's page."""
+    """Rewrite the links, the standing and the place in the cohort in every subject's page."""
     pages = page_names(output_dir)
     groups = group_pages(output_dir)
+    check = latest_check(output_dir)
     for subject, around in zip(pages, _neighbours(list(pages.values())), strict=True):
         with suppress(OSError, InputError):  # Another user's or release's page stays as it is.
             top = standing(output_dir, subject, read_status(output_dir, subject))
-            replace_parts(output_dir / pages[subject], links(around, groups), top)
+            place = place_in_cohort(check, subject)
+            replace_parts(output_dir / pages[subject], links(around, groups), top, place)
 
 
 def _neighbours(pages: Sequence[str]) -> list[Neighbours]:
@@ -95,4 +98,11 @@ def _read_inclusions(cohort: Path, _modified: int) -> dict[str, Inclusion]:
     included = rows["included"].astype(bool)
     why = reasons[~included].groupby(people).agg("; ".join).to_dict()
     analysed = set(people[included])
+    listed = cohort.with_name("exclusions.tsv")
+    if listed.is_file():
+        runs = read_table(listed, text=["participant_id", "run", "reason"]).dropna()
+        for person, run, reason in runs.itertuples(index=False):
+            if person in analysed and run not in why.get(person, ""):
+                own = f"{run} excluded by --exclude: {reason.rstrip('.')}"
+                why[person] = "; ".join(filter(None, [why.get(person), own]))
     return {person: Inclusion(person in analysed, why.get(person, "")) for person in people}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.data import Array
@@ -187,6 +187,25 @@ def slices(arrays: Mapping[str, Array], pixels: int) -> list[BrainSlice]:
     return shown
 
 
+def thumbnail(arrays: Mapping[str, Array], height: int) -> str | None:
+    """One small JPEG with a slice of each view, under the outer edge of the atlas."""
+    tiles = []
+    for view, (across, up, _) in VIEWS.items():
+        if f"{view}_mean" not in arrays:
+            return None
+        middle = (len(arrays[f"{view}_mean"]) - 1) // 2
+        mean = arrays[f"{view}_mean"][middle]
+        extent = arrays["voxel_size"][[across, up]] * mean.shape
+        size = max(round(height * extent[0] / extent[1]), 1), height
+        grey = Image.fromarray((mean.T[::-1] * BRIGHTEST).astype(np.uint8)).resize(size)
+        labelled = Image.fromarray(arrays[f"{view}_labels"][middle].T[::-1] >= 0)
+        inside = labelled.convert("L").resize(size).point(lambda level: 255 * (level > 127))
+        tile = grey.convert("RGB")
+        tile.paste(OUTLINE, mask=inside.filter(ImageFilter.FIND_EDGES))
+        tiles.append(np.asarray(tile))
+    return _encoded(Image.fromarray(np.hstack(tiles)), "jpeg", quality=70, optimize=True)
+
+
 def coverage(shares: Array, layout: Layout, missing: list[str]) -> CoveragePanel:
     """A step for each region, and a table of the worst."""
     regions = layout.regions.assign(share=shares[layout.order])
@@ -266,9 +285,11 @@ def _path(values: Array, top: float) -> str:
     return "".join(f"{pen}{x:g} {y:.1f}" for pen, x, y in points)
 
 
-def carpet(series: Array, kept: Array, layout: Layout, pixels: int) -> str:
+def carpet(series: Array, kept: Array, layout: Layout | None, pixels: int) -> str:
     """(volume, region) values, each region in standard deviations of its kept volumes."""
-    values = np.where(np.isfinite(series), series, np.nan)[:, layout.order].astype(float)
+    values = np.where(np.isfinite(series), series, np.nan).astype(float)
+    if layout:
+        values = values[:, layout.order]
     reference = np.ma.masked_invalid(values[kept] if kept.any() else values)
     centre = reference.mean(axis=0).filled(np.nan)
     scale = reference.std(axis=0).filled(np.nan)

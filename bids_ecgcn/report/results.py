@@ -16,6 +16,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_json, read_table
 from bids_ecgcn.core.target import TARGETS, Number, OneGroup, SeveralGroups, Target, TwoGroups
 from bids_ecgcn.evaluation.wording import missed_outcomes, missed_visits
+from bids_ecgcn.inputs.phenotypes.exclusions import Exclusion
 from bids_ecgcn.models.adjustment import BASELINE_VALUE
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.model import LINEAR_PATHS
@@ -26,6 +27,7 @@ from bids_ecgcn.store.record import (
     AnalysisRecord,
     IdentificationRecord,
     PredictionRecord,
+    QualityRecord,
     RunsRecord,
     ValidationRecord,
 )
@@ -33,7 +35,7 @@ from bids_ecgcn.store.schema import sections, text_columns
 
 
 def read_results(output_dir: Path, name: str) -> "WrittenResults":
-    """Read `group/<name>` as a prediction, a validation or an identification."""
+    """Read `group/<name>` as a prediction, a validation, an identification or a check."""
     path = group_folder(output_dir, name) / "settings.json"
     try:
         stored = read_json(path)
@@ -49,6 +51,8 @@ def read_results(output_dir: Path, name: str) -> "WrittenResults":
         return IdentificationResults(
             output_dir, name, stored, IdentificationRecord.from_json(resolved)
         )
+    if group["analysis"] == "quality":
+        return QualityResults(output_dir, name, stored, QualityRecord.from_json(resolved))
     if "Target" not in resolved:
         raise InputError(
             f"group/{name} was written by an earlier release, and has no verdict to report. "
@@ -101,11 +105,11 @@ class WrittenResults:
         """The models' names, with the primary one first."""
         if isinstance(self.record, IdentificationRecord):
             return list(dict.fromkeys(model.name for model in self.record.models))
-        return list(self.record.models)
+        return [] if isinstance(self.record, QualityRecord) else list(self.record.models)
 
     @property
     def primary(self) -> str:
-        return self.models[0]
+        return next(iter(self.models), "")
 
     @cached_property
     def subject_pages(self) -> dict[str, str]:
@@ -117,6 +121,12 @@ class WrittenResults:
         """The rows of cohort.tsv that were analysed."""
         cohort = self.table("cohort")
         return cohort[cohort["included"]]
+
+    @property
+    def excluded(self) -> list[Exclusion]:
+        """The people and runs that --exclude left out."""
+        rows = self.optional("exclusions").astype("str").fillna("").itertuples(index=False)
+        return [Exclusion(person, run or None, reason) for person, run, reason in rows]
 
     @property
     def table_names(self) -> list[str]:
@@ -167,6 +177,12 @@ class WrittenResults:
 class IdentificationResults(WrittenResults):
     record: IdentificationRecord
     template = "identify"
+
+
+@dataclass(frozen=True, eq=False)
+class QualityResults(WrittenResults):
+    record: QualityRecord
+    template = "quality"
 
 
 @dataclass(frozen=True, eq=False)

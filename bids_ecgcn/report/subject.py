@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core import formats
-from bids_ecgcn.core.data import Array, Atlas
+from bids_ecgcn.core.data import Array, Atlas, Block, Edges
+from bids_ecgcn.core.pieces import largest
 from bids_ecgcn.core.tables import read_json, read_matrix, read_series, read_table
 from bids_ecgcn.inputs.bids.names import subject_folders
 from bids_ecgcn.report import panels
 from bids_ecgcn.report.neighbours import Neighbours, group_pages, links, of_subjects, standing
 from bids_ecgcn.report.page import Column, Table, render, table
+from bids_ecgcn.report.place import latest_check, place_in_cohort
 from bids_ecgcn.report.style import Layout
-from bids_ecgcn.signal.quality import dvars
+from bids_ecgcn.signal.quality import dvars, signal_measures
 from bids_ecgcn.store import migrate
 from bids_ecgcn.store.derivatives import QUALITY, SERIES, image_atlas, listed_atlas, read_quality
 from bids_ecgcn.store.manifest import save_page
@@ -26,6 +29,7 @@ from bids_ecgcn.store.runs import RunRecord, Status, read_status
 PIXELS = 170_000
 # The measures shown, with the end of their colour scale where it is fixed.
 MATRICES = {"pearson": 1.0, "sem": None}
+STRONGEST = 10  # Connections listed under each
 
 _DENOISING_COLUMNS = (
     Column("stage", "Signal"),
@@ -68,6 +72,7 @@ class RunSection:
     dvars: panels.DvarsPanel | None = None
     carpets: dict[str, str] = field(default_factory=dict)  # "before" and "after" denoising
     matrices: dict[str, panels.MatrixPanel] = field(default_factory=dict)  # By measure
+    strongest: dict[str, Table] = field(default_factory=dict)  # Likewise
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,7 @@ def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None
         status=status,
         runs=runs,
         standing=standing(output_dir, subject, status),
+        place=place_in_cohort(latest_check(output_dir), subject),
         # Runs nearly always share their regions, whose names the page then holds once.
         regions=list(dict.fromkeys(run.regions for run in runs)),
         links=links(around, group_pages(output_dir)),
@@ -162,7 +168,24 @@ def _run(
         if measure in files:
             weights = read_matrix(files[measure]).to_numpy(float)
             run.matrices[measure] = panels.matrix(weights, layout, limit, pixels)
+            run.strongest[measure] = _strongest(weights, atlas, MEASURES[measure].directed)
     return run
+
+
+def _strongest(weights: Array, atlas: Atlas, directed: bool) -> Table:
+    """The connections of a (source, target) matrix with the largest sizes."""
+    edges = Edges(len(weights), directed)
+    values = edges.vectorize(weights)
+    sizes = np.nan_to_num(np.abs(values))
+    top = largest(sizes[None], STRONGEST)[0]
+    top = top[sizes[top] > 0]
+    rows = Block("", values[None], atlas, edges).ends(top).assign(value=values[top])
+    columns = [
+        Column("source", "Source" if directed else "Region", style="name"),
+        Column("target", "Target" if directed else "With", style="name"),
+        Column("value", "Weight" if directed else "r", lambda value: formats.fixed(value, 3)),
+    ]
+    return table(formats.with_short_regions(rows), columns)
 
 
 def _files(output_dir: Path, record: RunRecord) -> tuple[dict[str, Path], list[str]]:
@@ -221,7 +244,7 @@ def _denoising_table(
     if "raw" not in arrays or not denoised:
         return None
     moved = arrays.get("framewise_displacement", np.full(len(arrays["raw"]), np.nan))
-    before = _signal_measures(arrays["raw"], _steady(arrays, denoised[0]), moved)
+    before = signal_measures(arrays["raw"], _steady(arrays, denoised[0]), moved)
     rows = [{"stage": "Before denoising", **before}]
     for record in denoised:
         quality = record.quality
@@ -233,7 +256,7 @@ def _denoising_table(
         row["regressors"] = len(quality.confound_columns or ()) or None
         if path and record.is_intact(path):
             series = record.read_data(output_dir)[0]
-            row |= _signal_measures(series, np.any(np.isfinite(series), axis=1), moved)
+            row |= signal_measures(series, np.any(np.isfinite(series), axis=1), moved)
         rows.append(row)
     return table(pd.DataFrame(rows), _DENOISING_COLUMNS)
 
@@ -241,20 +264,6 @@ def _denoising_table(
 def _steady(arrays: Mapping[str, Array], record: RunRecord) -> Array:
     """True for each volume after the dummy volumes."""
     return np.arange(len(arrays["raw"])) >= (record.quality.dummy_volumes or 0)
-
-
-def _signal_measures(series: Array, used: Array, displacement: Array) -> dict[str, float]:
-    """Mean DVARS, its correlation with displacement, and the regions' mean correlation."""
-    changes = pd.DataFrame({"dvars": dvars(series, used), "moved": displacement})
-    measures = {"dvars": changes["dvars"].mean(), "with_motion": changes.corr().iloc[0, 1]}
-    values = series[used][:, np.isfinite(series[used]).all(axis=0)].astype(float)
-    values = values[:, np.ptp(values, axis=0) > 0] if len(values) else values
-    regions = values.shape[1]
-    if regions > 1 and len(values):
-        # The variance of the summed z-scores is the sum of all correlations.
-        total = ((values - values.mean(axis=0)) / values.std(axis=0)).sum(axis=1).var()
-        measures["connectivity"] = (total - regions) / (regions * (regions - 1))
-    return measures
 
 
 def _score_section(output_dir: Path, subject: str) -> ScoreSection | None:

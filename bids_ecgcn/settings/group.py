@@ -230,13 +230,26 @@ class TrainingSettings(NetworkSettings, AdjustmentSettings, ModelSettings, EcSet
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudySettings(CommonSettings):
+class ExclusionSettings(CommonSettings):
+    """Who is left out by hand."""
+
+    exclude: Path | None = option(
+        None,
+        "Leave out the people or runs that this table lists, with its reasons. The page of "
+        "--analysis quality writes one.",
+        metavar="FILE",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudySettings(ExclusionSettings):
     """Which analysis is run, with which models."""
 
     analysis: str = option(
         "classify",
-        "classify predicts a diagnosis or a number; identify tells whose a scan is.",
-        choices=("classify", "identify"),
+        "classify predicts a diagnosis or a number; identify tells whose a scan is; quality "
+        "checks everyone's data and reads no label, and is named quality in place of main.",
+        choices=("classify", "identify", "quality"),
     )
     name: str = option("main", "Names this analysis: it is written to group/NAME.", metavar="NAME")
     models: tuple[str, ...] = option(
@@ -266,6 +279,8 @@ class StudySettings(CommonSettings):
         super().__post_init__()
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_+-]{0,99}", self.name):
             raise BadSetting(f"--name takes letters, digits, - and _, not {self.name!r}.")
+        if self.analysis == "quality" and self.name == StudySettings.name:
+            object.__setattr__(self, "name", "quality")
 
 
 @with_parameters
@@ -302,11 +317,13 @@ class GroupSettings(
 
     @classmethod
     def unused(cls, analysis: str) -> set[str]:
-        """The settings that only the other analysis takes."""
+        """The settings that only the other analyses take."""
         identify = {setting.name for setting in fields(IdentifySettings)}
-        if analysis != "identify":
+        if analysis == "classify":
             return identify
-        both = {setting.name for setting in fields(CommonSettings)} - {"model"}
-        both |= {"analysis", "name", "models"}
-        both |= {"neighbours", "cgcn_layers", "clip_frames", "restart_frames", "blend_clips"}
-        return {setting.name for setting in fields(cls)} - identify - both
+        taken = {setting.name for setting in fields(ExclusionSettings)} - {"model"}
+        taken |= {"analysis", "name"}
+        if analysis == "identify":
+            taken |= {"models", *identify}
+            taken |= {"neighbours", "cgcn_layers", "clip_frames", "restart_frames", "blend_clips"}
+        return {setting.name for setting in fields(cls)} - taken

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.settings.participant import LONGEST_TR, QualityRules
@@ -21,6 +22,8 @@ HALF_STOP_BAND = 0.08
 SHORT_TR = 1.5  # Seconds. Slower sampling folds breathing over the real movements.
 PROMINENCE = 6  # Times the median power
 MIN_FILTERED_VOLUMES = 32
+
+SPIKE = 3
 
 MIN_VOLUMES = 3
 MIN_REGIONS = 2
@@ -73,6 +76,31 @@ def dvars(series: Array, used: Array) -> Array:
         return np.full(len(series), np.nan)
     steps = np.diff(np.where(used[:, None], values, np.nan), axis=0, prepend=np.nan)
     return np.sqrt((steps**2).mean(axis=1))
+
+
+def signal_measures(series: Array, used: Array, displacement: Array) -> dict[str, float]:
+    """Mean DVARS, its correlation with displacement, and the regions' mean correlation."""
+    changes = pd.DataFrame({"dvars": dvars(series, used), "moved": displacement})
+    measures = {"dvars": changes["dvars"].mean(), "with_motion": changes.corr().iloc[0, 1]}
+    values = series[used][:, np.isfinite(series[used]).all(axis=0)].astype(float)
+    values = values[:, np.ptp(values, axis=0) > 0] if len(values) else values
+    regions = values.shape[1]
+    if regions > 1 and len(values):
+        # The variance of the summed z-scores is the sum of all correlations.
+        total = ((values - values.mean(axis=0)) / values.std(axis=0)).sum(axis=1).var()
+        measures["connectivity"] = (total - regions) / (regions * (regions - 1))
+    return measures
+
+
+def spike_share(series: Array, used: Array) -> float:
+    """The share of volumes whose DVARS is `SPIKE` times its lower quartile, with regions z-scored.
+
+    A spike raises two steps, so the median would give way once a quarter of the volumes had one.
+    """
+    spread = series[used].std(axis=0)
+    steps = dvars(series / np.where(spread > 0, spread, np.nan), used)
+    steps = steps[np.isfinite(steps)]
+    return float(np.mean(steps > SPIKE * np.quantile(steps, 0.25))) if len(steps) else np.nan
 
 
 def _in_mm(parameters: Array) -> Array:

@@ -18,6 +18,7 @@ from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from bids_ecgcn import __version__
@@ -33,6 +34,7 @@ from bids_ecgcn.store import migrate
 from bids_ecgcn.store.manifest import WRITTEN, Manifest, in_the_way, sealed
 from bids_ecgcn.store.record import AnalysisRecord
 from bids_ecgcn.store.scans import ParticipantOutputs
+from bids_ecgcn.store.schema import write_result
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "torch", "nibabel", "pybids")
 # How a run was carried out, which has no bearing on its results.
@@ -276,7 +278,12 @@ def write_settings(
     outputs: ParticipantOutputs,
     resolved: AnalysisRecord,
 ) -> None:
-    """Record both levels' settings, and in `resolved` what the defaults came to for this cohort."""
+    """Record both levels' settings, and in `resolved` what the defaults came to for this cohort.
+
+    The rows of --exclude are kept too, since the settings hold only that file's name.
+    """
+    if outputs.excluded:
+        write_result(folder, "exclusions", pd.DataFrame(outputs.excluded))
     record = {
         "FormatVersion": FORMAT_VERSION,
         "Simulated": outputs.simulated,

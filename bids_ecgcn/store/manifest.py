@@ -33,6 +33,7 @@ SECOND_NAME = "_bids_ecgcn"
 
 _SEAL = b"<!-- bids_ecgcn checksum "
 _LINKS = re.compile(rb'(?<=<p class="links">).*?(?=</p>)', re.DOTALL)
+_PLACE = re.compile(rb'(?<=<section id="place">).*?(?=</section>)', re.DOTALL)
 _STANDING = re.compile(
     rb'<p class="answer">.*?</p>(\s*<p class="note left-out">.*?</p>)*', re.DOTALL
 )
@@ -203,11 +204,12 @@ def save_page(output_dir: Path, subject: str, text: str) -> None:
     Manifest(output_dir).write(second if plain.exists() else plain, sealed(text.encode()))
 
 
-def replace_parts(path: Path, links: str, standing: str) -> None:
+def replace_parts(path: Path, links: str, standing: str, place: str) -> None:
     """Update what depends on the group level in a subject's page, unless the page was edited."""
     page = path.read_bytes().rpartition(_SEAL)[0]
     updated = _LINKS.sub(lambda _: links.encode(), page, count=1)
     updated = _STANDING.sub(lambda _: standing.encode(), updated, count=1)
+    updated = _PLACE.sub(lambda _: place.encode(), updated, count=1)
     if updated != page and Manifest.of_page(path).is_intact(path):
         write_bytes(path, sealed(updated))
 

@@ -197,7 +197,20 @@ class IdentificationRecord(Record):
     notes: Sequence[str]
 
 
-AnalysisRecord = PredictionRecord | ValidationRecord | IdentificationRecord
+@dataclass(frozen=True, kw_only=True)
+class QualityRecord(Record):
+    """A check of everyone's data."""
+
+    people: int  # With a usable run
+    runs_checked: int
+    flagged: int  # Runs
+    compared: bool  # Whether there were enough runs to tell what is usual
+    fragile_regions: Sequence[str]  # Those whose signal fades in several runs
+    atlas: str
+    regions: int
+
+
+AnalysisRecord = PredictionRecord | ValidationRecord | IdentificationRecord | QualityRecord
 
 
 def _key(name: str) -> str:

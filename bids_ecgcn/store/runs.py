@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
+from safetensors import SafetensorError
 
 from bids_ecgcn import __version__
 from bids_ecgcn.core.data import Array, Scan
@@ -33,11 +34,13 @@ from bids_ecgcn.signal.quality import Quality, Rule, rules_in
 from bids_ecgcn.store import migrate
 from bids_ecgcn.store.derivatives import (
     PEARSON,
+    QUALITY,
     SERIES,
     RunFiles,
     check_format,
     desc_of,
     func_folder,
+    read_quality,
 )
 from bids_ecgcn.store.manifest import Manifest, checksum, keep_copy, remove_page
 from bids_ecgcn.store.schema import write_described
@@ -141,6 +144,14 @@ class RunRecord:
         else:
             series, names = read_series(path)
         return series, names if self.parcellated else migrate.region_names(self.atlas, names)
+
+    def read_quality(self, output_dir: Path) -> dict[str, Array]:
+        """The arrays of its QC file, which the first strategy wrote for all. Empty without one."""
+        path = RunFiles(output_dir, self.entities, self.atlas).path(QUALITY)
+        if self.strategy or self.is_intact(path):
+            with suppress(OSError, SafetensorError):
+                return read_quality(path)
+        return {}
 
     def scan(self, series: Array) -> Scan:
         """The run as the group level holds it, given its series."""

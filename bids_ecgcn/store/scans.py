@@ -15,6 +15,7 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Atlas, Scan, take_regions
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.formats import counted
 from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.inputs.atlases.tables import (
     assign_files,
@@ -26,6 +27,7 @@ from bids_ecgcn.inputs.bids.names import (
     check_labels,
     written_entities,
 )
+from bids_ecgcn.inputs.phenotypes.exclusions import Exclusion, read_exclusions
 from bids_ecgcn.inputs.processing import (
     SAMPLING,
     Processing,
@@ -33,6 +35,7 @@ from bids_ecgcn.inputs.processing import (
     shared_processing,
 )
 from bids_ecgcn.settings import CommonSettings
+from bids_ecgcn.settings.group import ExclusionSettings
 from bids_ecgcn.settings.participant import OF_ATLAS, OF_FILES, differences
 from bids_ecgcn.store import migrate
 from bids_ecgcn.store.derivatives import (
@@ -84,6 +87,8 @@ class ParticipantOutputs:
     strategies: dict[str, dict[str, list[RunRecord]]] = field(default_factory=dict)
     # Options that the participant level was given, and that `settings` lacks
     options: dict[str, Any] = field(default_factory=dict)
+    people: dict[str, UsableRuns] = field(default_factory=dict)  # Everyone's records, used or not
+    excluded: list[Exclusion] = field(default_factory=list)  # By --exclude
 
     @property
     def sessions(self) -> dict[str, set[str]]:
@@ -119,7 +124,8 @@ def load_outputs(
     judged = [run for runs in selected.values() for run in runs if run.status is not Status.FAILED]
     atlases = atlas_order(output_dir, {run.atlas for run in judged})
     shared = _shared_settings(judged, atlases)
-    people = usable_runs(output_dir, statuses, selected, atlases, dataset)
+    excluded = _excluded(output_dir, statuses, selected, settings)
+    people = usable_runs(output_dir, statuses, selected, atlases, dataset, excluded)
     used = {subject: each for subject, each in people.items() if each.runs}
     left_out = {subject: each for subject, each in people.items() if not each.runs}
     if not used:
@@ -156,7 +162,30 @@ def load_outputs(
         other_atlases=others,
         strategies=by_strategy,
         options=options,
+        people=people,
+        excluded=excluded,
     )
+
+
+def _excluded(
+    output_dir: Path,
+    statuses: Mapping[str, SubjectStatus],
+    selected: Mapping[str, Sequence[RunRecord]],
+    settings: CommonSettings,
+) -> list[Exclusion]:
+    """The people and the selected runs that --exclude lists."""
+    if not (isinstance(settings, ExclusionSettings) and settings.exclude):
+        return []
+    runs: dict[str, list[Mapping[str, str]] | None] = dict.fromkeys(subjects_in(output_dir))
+    for subject, status in statuses.items():
+        runs[subject] = [run.entities for run in status.runs]
+    listed = read_exclusions(settings.exclude, runs, settings.key_columns)
+    names = {run.name for own in selected.values() for run in own}
+    excluded = [each for each in listed if each.run is None or each.run in names]
+    people = sum(each.run is None for each in excluded)
+    counts = counted(people, "person", "people"), counted(len(excluded) - people, "single run")
+    log.info("--exclude leaves out %s and %s.", *counts)
+    return excluded
 
 
 def _options(output_dir: Path, runs: Sequence[RunRecord], atlases: Sequence[str]) -> dict[str, Any]:

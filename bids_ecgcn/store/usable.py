@@ -13,10 +13,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Self
 
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.bids.discovery import Dataset, find_dataset, find_subject
 from bids_ecgcn.inputs.bids.names import Selection, acquisition
+from bids_ecgcn.inputs.phenotypes.exclusions import Exclusion
 from bids_ecgcn.inputs.sources import Sameness, compare
 from bids_ecgcn.settings.common import GSR, RAW
 from bids_ecgcn.settings.option import flag
@@ -196,6 +198,14 @@ class RunProblem:
     cause: str  # A short category, the same for everyone with this problem
     reason: str  # With this person's runs and figures, and the remedy
     expected: bool = False  # A quality rule at work, which needs no warning
+    by_user: bool = False  # Listed in --exclude
+
+    @classmethod
+    def listed(cls, exclusion: Exclusion) -> Self:
+        why = exclusion.reason.rstrip(".")
+        cause = f"Excluded by --exclude: {why}"
+        reason = f"{exclusion.run} excluded by --exclude: {why}." if exclusion.run else f"{cause}."
+        return cls(cause, reason, expected=True, by_user=True)
 
 
 @dataclass
@@ -204,6 +214,7 @@ class UsableRuns:
 
     runs: list[dict[str, RunRecord]] = field(default_factory=list)  # Each one's record by atlas
     problems: list[RunProblem] = field(default_factory=list)
+    unused: list[tuple[RunRecord, RunProblem]] = field(default_factory=list)  # The other runs
 
     @property
     def reason(self) -> str:
@@ -220,6 +231,7 @@ def usable_runs(
     selected: Mapping[str, Sequence[RunRecord]],
     atlases: Sequence[str],
     dataset: Dataset | None,
+    excluded: Sequence[Exclusion] = (),
 ) -> dict[str, UsableRuns]:
     """A run is usable when it is done under every atlas, from the data that `dataset` has now."""
     matches: dict[RunKey, Sameness] = {}
@@ -228,8 +240,14 @@ def usable_runs(
         matches = {record.key: compare_run(dataset, record) for record in made}
     holds_the_data = not _ALIKE.isdisjoint(matches.values())
     taken = [run for runs in selected.values() for run in runs if run.status is not Status.FAILED]
+    listed = {each.run or each.participant_id: RunProblem.listed(each) for each in excluded}
     people = {}
     for subject, status in statuses.items():
+        if subject in listed:
+            runs = {run.name: run for run in selected[subject]}.values()
+            unused = [(run, listed[subject]) for run in runs]
+            people[subject] = UsableRuns([], [listed[subject]], unused)
+            continue
         # A file outside BIDS that could not be read has left no record of where it is.
         unread = all(run.status is Status.FAILED for run in status.runs) and status.runs
         if dataset and holds_the_data and not unread and not holds(dataset, output_dir, subject):
@@ -239,7 +257,7 @@ def usable_runs(
             )
             people[subject] = UsableRuns([], [RunProblem("No longer in the input", reason)])
             continue
-        person = _usable_of_person(output_dir, selected[subject], atlases, matches)
+        person = _usable_of_person(output_dir, selected[subject], atlases, matches, listed)
         people[subject] = person
         if not status.finished:
             person.problems.insert(
@@ -257,6 +275,7 @@ def _usable_of_person(
     records: Sequence[RunRecord],
     atlases: Sequence[str],
     matches: Mapping[RunKey, Sameness],
+    listed: Mapping[str, RunProblem],
 ) -> UsableRuns:
     runs: dict[tuple[str, ...], dict[str, RunRecord]] = defaultdict(dict)
     # One acquisition counts once, even if it is there under two spellings of its name.
@@ -267,13 +286,21 @@ def _usable_of_person(
         found = [
             _run_problem(output_dir, run, a, len(atlases) > 1, matches) for a in atlases or run
         ]
-        person.problems += filter(None, found)
-        if not any(found):
+        record = next(iter(run.values()))
+        if record.name in listed:
+            found = [listed[record.name]]
+        problems = list(filter(None, found))
+        person.problems += problems
+        if problems:
+            person.unused.append((record, problems[0]))
+        else:
             person.runs.append({atlas: run[atlas] for atlas in atlases})
     if len(person.runs) > 1:
         found = [_pooling_problem(output_dir, [run[a] for run in person.runs]) for a in atlases]
         if any(found):
-            return UsableRuns([], list(filter(None, found)))
+            problems = list(filter(None, found))
+            unused = [(run[atlases[0]], problems[0]) for run in person.runs]
+            return UsableRuns([], problems, person.unused + unused)
     return person
 
 

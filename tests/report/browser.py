@@ -70,6 +70,12 @@ class Browser:
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
 
+    def press(self, *keys):
+        """Real key strokes, as a keyboard sends them."""
+        for key in keys:
+            text = {"Enter": "\r"}.get(key, key if len(key) == 1 else "")
+            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, text=text)
+
     def requests(self):
         urls = [each["request"]["url"] for each in self.seen("Network.requestWillBeSent")]
         return [url for url in urls if not url.startswith("data:")]

@@ -3,7 +3,7 @@
 The tables are participants.tsv, those in phenotype/ and each sub-X_sessions.tsv. There are three
 steps:
 
-1. `_read_people` finds a table's column of ids, and applies its JSON sidecar.
+1. `read_people` finds a table's column of ids, and applies its JSON sidecar.
 2. `_at_scans` aligns its rows with the scans, which are indexed by (`sub-X`, session label).
 3. `_merged_column` joins the tables, column by column.
 
@@ -185,7 +185,7 @@ def varies_by_visit(table: pd.DataFrame, name: str) -> bool:
 
 def read_one_table(path: Path, scanned: Scanned, named: KeyColumns) -> pd.DataFrame:
     """A row per scanned (`sub-X`, session label) from this table alone."""
-    table = _read_people(path, scanned, named)
+    table = read_people(path, scanned, named)
     table = replace(table, rows=match_ids(table.rows, scanned))
     rows = _at_scans(table, _scan_index(sorted(scanned), scanned), set().union(*scanned.values()))
     return rows.drop(columns=[table.visit_column], errors="ignore")
@@ -227,7 +227,7 @@ def match_ids(table: pd.DataFrame, on_disk: Iterable[str]) -> pd.DataFrame:
     An id changes only if no other id in the table or on disk could be meant.
     """
     rows = _by_loose_id(table.index)
-    folders = _by_loose_id(map(_participant_id, on_disk))
+    folders = _by_loose_id(map(participant_id, on_disk))
     unique = [key for key in rows if len(rows[key]) == len(folders.get(key, ())) == 1]
     return table.rename(index={rows[key][0]: folders[key][0] for key in unique})
 
@@ -239,7 +239,7 @@ def _read_tables(
     roots = table_roots(input_dir)
     usual = [root / f"participants.{end}" for root in roots for end in ENDS]
     paths = [participants_file] if participants_file else list(filter(os.path.lexists, usual))
-    tables = [_read_people(path, scanned, named) for path in paths[:1]]
+    tables = [read_people(path, scanned, named) for path in paths[:1]]
     if tables and len(tables[0].rows.columns):  # Other formats in its folder are its copies.
         paths[1:] = [path for path in paths if path.parent != paths[0].parent][:1]
     tables = _named_alike([*tables, *_side_tables(paths[1:], roots, scanned, named)], scanned)
@@ -313,7 +313,7 @@ def _side_tables(
         paths = paths + sorted(p for end in ENDS for p in root.glob(f"phenotype/[!.~]*.{end}"))
     for path in paths:
         try:
-            table = _read_people(path, scanned, named)
+            table = read_people(path, scanned, named)
         except InputError as error:
             log.warning("Not used: %s", error)
         else:
@@ -353,7 +353,7 @@ def _scan_index(people: Iterable[str], scanned: Scanned) -> pd.MultiIndex:
     return pd.MultiIndex.from_tuples(scans, names=[None, None])
 
 
-def _read_people(path: Path, folders: Collection[str], named: KeyColumns) -> PeopleTable:
+def read_people(path: Path, folders: Collection[str], named: KeyColumns) -> PeopleTable:
     """Read one file. Its sheets are stacked: they hold other people, or more of the same."""
     asked = [named.id] if named.id else []
     if named.id == "1":
@@ -429,9 +429,9 @@ def _id_column(table: pd.DataFrame, path: Path, on_disk: Collection[str]) -> str
             f"{path}: the columns {listing(names)} could each name the sub-* folders, but row {row}"
             f" has {listing(table.loc[row, names].dropna())}. Name the right one with --id-column."
         )
-    folders = set(map(_loose_id, on_disk))
+    folders = set(map(loose_id, on_disk))
     return max(
-        names, key=lambda n: (len(folders.intersection(map(_loose_id, ids[n]))), n in prefixed)
+        names, key=lambda n: (len(folders.intersection(map(loose_id, ids[n]))), n in prefixed)
     )
 
 
@@ -442,7 +442,7 @@ def _with_file_ids(table: pd.DataFrame, name: str, on_disk: Collection[str]) -> 
     """
     ids = table[name]
     folders = {folder[4:]: folder for folder in on_disk if re.search("[A-Za-z]", folder[4:])}
-    if not folders or set(map(_loose_id, ids.dropna())) & set(map(_loose_id, on_disk)):
+    if not folders or set(map(loose_id, ids.dropna())) & set(map(loose_id, on_disk)):
         return ids
     for _, cells in table.drop(columns=name).items():
         own = cells.dropna().map(label).map(folders).dropna()
@@ -473,7 +473,7 @@ def _by_id(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
     note = table.isna().all(axis=1) & ~ids.str.fullmatch(r"\w[\w+.-]*")
     summary = ids.fillna("").map(name_key).isin(SUMMARY_ROWS) & table.isna().any(axis=1)
     keep = ids.notna() & ~note & ~summary
-    return table[keep].set_axis(ids[keep].map(_participant_id).astype("str"))
+    return table[keep].set_axis(ids[keep].map(participant_id).astype("str"))
 
 
 def _is_summary(cell: str) -> bool:
@@ -487,9 +487,9 @@ def _without_hyphens(rows: pd.DataFrame, folders: Collection[str], named: bool) 
     """
     ids = rows.index.unique().to_series()
     bare = "sub-" + ids.str.removeprefix("sub-").str.replace(r"[\W_]", "", regex=True)
-    on_disk = set(map(_loose_id, folders))
-    fits = bare.map(_loose_id).isin(on_disk) & ~ids.map(_loose_id).isin(on_disk)
-    if not named and ids.map(_loose_id).isin(on_disk).any():
+    on_disk = set(map(loose_id, folders))
+    fits = bare.map(loose_id).isin(on_disk) & ~ids.map(loose_id).isin(on_disk)
+    if not named and ids.map(loose_id).isin(on_disk).any():
         fits &= bare.str.contains("^sub-.*[A-Za-z]")  # Among plain numbers, 1-11 need not be 111.
     return rows.rename(index=bare[fits & ~bare.duplicated(keep=False)].to_dict())
 
@@ -506,27 +506,27 @@ def _check_one_row_each(rows: pd.DataFrame, path: Path) -> None:
         )
 
 
-def _participant_id(text: str) -> str:
+def participant_id(text: str) -> str:
     return "sub-" + re.sub(r"^(\d+)[.,]0$", r"\1", _PREFIX.sub("", text))
 
 
-def _loose_id(text: str) -> str:
+def loose_id(text: str) -> str:
     """An id without its prefix, leading zeros, case and punctuation."""
     # Punctuation between digits counts: 1-11 is not 11-1.
-    own = re.sub(r"(?<!\d)[ _-]|[ _-](?!\d)", "", _participant_id(text)[4:].casefold())
+    own = re.sub(r"(?<!\d)[ _-]|[ _-](?!\d)", "", participant_id(text)[4:].casefold())
     return own.lstrip("0") if own.isdigit() else own
 
 
 def _by_loose_id(ids: Iterable[str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for name in set(ids):
-        groups[_loose_id(name)].append(name)
+        groups[loose_id(name)].append(name)
     return groups
 
 
 def _number(text: str) -> str:
     """What two spellings of one id share, such as `P008` and `sub-08`."""
-    loose = _loose_id(text)
+    loose = loose_id(text)
     return "-".join(each.lstrip("0") for each in re.findall(r"\d+", loose)) or loose
 
 
@@ -634,7 +634,7 @@ def _at_scans(table: PeopleTable, scans: pd.MultiIndex, sessions: Collection[str
 def session_named(visit: str, sessions: Collection[str]) -> str:
     """The session folder's label that `visit` means, or else `visit` as it is."""
     label = re.sub("(?i)^ses[-_ ]", "", visit)
-    alike = [session for session in sessions if _loose_id(session) == _loose_id(label)]
+    alike = [session for session in sessions if loose_id(session) == loose_id(label)]
     return alike[0] if len(alike) == 1 else label
 
 

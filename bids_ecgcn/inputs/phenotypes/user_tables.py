@@ -36,6 +36,10 @@ class NoHeader(InputError):
     """No row names the column that identifies the rows, and another beside it."""
 
 
+class NoRows(InputError):
+    """The table has only its header."""
+
+
 def is_table_file(word: str) -> bool:
     """Whether a word that could also name a column is meant as a file."""
     path = Path(word).expanduser()
@@ -92,7 +96,7 @@ def read_sheets(
         )
     filled = {title: table for title, table in tables.items() if len(table)}
     if not filled:
-        raise InputError(f"{path} has a header but no rows.")
+        raise NoRows(f"{path} has a header but no rows.")
     data = {title: t for title, t in filled.items() if not _is_dictionary(t, filled, keys)}
     return data or filled
 

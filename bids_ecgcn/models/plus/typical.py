@@ -32,8 +32,7 @@ class Typical:
         """From the training subjects' series and (subject, pair) connectivity."""
         counts = sum(~np.isnan(own) for own in pairs)
         pattern = mean_of_present(pairs) * (counts >= MIN_MEMBERS)
-        # Each is compared with the mean of the others, as a new person would be.
-        alike = [_similarity(own, pattern - (own - pattern) / (len(pairs) - 1)) for own in pairs]
+        alike = likeness(pairs, pattern)
         middle = np.mean(alike)
         reach = SPREADS * np.std(alike)
         volumes, missing = np.array([_extent(each) for each in series]).T
@@ -80,6 +79,12 @@ class Typical:
                 f"{self.most_missing:.0f}. Their connections count as average."
             )
         return found
+
+
+def likeness(pairs: Array, pattern: Array) -> Array:
+    """(subject,): how each row of `pairs` correlates with the others', whose mean is `pattern`."""
+    others = len(pairs) - 1
+    return np.array([_similarity(own, pattern - (own - pattern) / others) for own in pairs])
 
 
 def extremes(values: Array) -> tuple[float, float]:
