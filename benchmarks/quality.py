@@ -1,10 +1,11 @@
 """Whether the check of quality finds planted faults, and how many other runs it flags.
 
 `series` plants faults in up to 200 people of each real cohort. `images` paints 200 real people's
-series into images, misregisters some, and runs both levels. `scale` times a simulated cohort.
+series into images, plants faults there, and runs both levels. `scale` times a simulated cohort.
 """
 
 import resource
+import shutil
 import sys
 import tempfile
 from collections import Counter
@@ -80,32 +81,40 @@ def in_series(names):
         )
 
 
-def misregister(root, person, voxels):
-    """Move the image and its mask forwards, as a failed registration would."""
-    for path in root.glob(f"{person}/func/*.nii.gz"):
+def change_images(root, person, change, kind="*"):
+    for path in root.glob(f"{person}/func/*_{kind}.nii.gz"):
         image = nb.load(path)
-        moved = np.roll(np.asarray(image.dataobj), voxels, axis=1)
-        nb.save(nb.Nifti1Image(moved, image.affine, image.header), path)
+        values = np.asarray(image.dataobj)
+        nb.save(
+            nb.Nifti1Image(change(values).astype(values.dtype), image.affine, image.header), path
+        )
 
 
 def in_images(folder):
     """Needs the Yeo atlas. The voxels are 8 mm, so that 200 images fit anywhere."""
+    painter = shared_tool("paint_fmriprep")
     cohort = shared_tool("cohorts").load("abide", 200)
-    scans = cohort.scans
-    ids = [name for name in scans if len(scans[name]) > 140][:8]
+    ids = [name for name, series in cohort.scans.items() if len(series) > 140][:6]
+    faults = ("regions shuffled", "moved by 8 mm", "dead region", "spikes", "copy", "its original")
+    planted = dict(zip(ids, faults, strict=True))
     rng = np.random.default_rng(0)
-    planted = dict(zip(ids, FAULTS, strict=False))
-    for person, fault in planted.items():
-        scans[person] = FAULTS[fault][1](scans[person], rng)
-    shared_tool("paint_fmriprep").paint(cohort, folder / "in", voxel=8)
-    for person, voxels in zip(ids[5:7], (1, 2), strict=True):
-        misregister(folder / "in", person, voxels)
-        planted[person] = f"moved by {8 * voxels} mm"
+    cohort.scans[ids[0]] = rng.permutation(cohort.scans[ids[0]], axis=1)
+    root = folder / "in"
+    painter.paint(cohort, root, voxel=8)
+    dead = np.asarray(painter.labels_on_grid(8).dataobj)[..., None] == 1
+    change_images(root, ids[1], lambda x: np.roll(x, 1, axis=1))
+    change_images(root, ids[2], lambda x: np.where(dead, rng.normal(60, 8, x.shape), x), "bold")
+    # A tenth of the volumes are 5% brighter.
+    change_images(root, ids[3], lambda x: x * (1 + (rng.random(x.shape[3]) < 0.1) / 20), "bold")
+    shutil.rmtree(root / ids[4] / "func")
+    (root / ids[4] / "func").mkdir()
+    for path in root.glob(f"{ids[5]}/func/*"):
+        shutil.copy(path, root / ids[4] / "func" / path.name.replace(ids[5], ids[4]))
     quiet = {"nprocs": 1, "no_reports": True}
-    run_participant(folder / "in", folder / "out", ParticipantSettings(**quiet))
-    run_group(folder / "in", folder / "out", GroupSettings(analysis="quality", nprocs=1))
+    run_participant(root, folder / "out", ParticipantSettings(**quiet))
+    run_group(root, folder / "out", GroupSettings(analysis="quality", nprocs=1))
     table = pd.read_csv(folder / "out/group/quality/quality.tsv", sep="\t", index_col=0)
-    print(table.loc[list(planted), ["usable", "flags"]].assign(fault=planted.values()))
+    print(table.loc[list(planted), ["usable", "flags"]].assign(fault=planted.values()).to_string())
     rest = table.drop(list(planted)).query("usable")["flags"]
     print(f"Flagged {rest.count()} of the other {len(rest)}: {rest.value_counts().to_dict()}")
 

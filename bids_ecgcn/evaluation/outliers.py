@@ -12,6 +12,7 @@ from itertools import permutations
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 
 from bids_ecgcn.connectivity.correlation import pearson
 from bids_ecgcn.connectivity.measures import Connectomes
@@ -32,7 +33,6 @@ OFTEN = (
 )
 PROTOCOL = 5  # A length that so many runs share was planned
 CERTAIN = 2.0  # The deviation of a fault that has no degrees
-MAD_TO_SD = 1.4826
 # A region is dead if it is this far under its usual value
 FAINT = np.log(10)  # In log amplitude
 NOISY = 0.5  # In autocorrelation
@@ -77,7 +77,7 @@ class RunFigures:
             unknown = np.full(len(closest), np.nan)
             return cls(figures, unknown, unknown, closest)
         scores = standardise(scan.series)
-        kept = np.isfinite(scores).any(axis=1)
+        kept: Array = np.any(np.isfinite(scores), axis=1)
         figures["volumes"] = float(kept.sum())
         figures["spikes"] = spike_share(scan.series if raw is None else raw, kept)
         if displacement is not None and len(displacement) == len(kept):
@@ -141,7 +141,9 @@ def deviations(values: pd.DataFrame, matters: float, skewed: bool = False) -> pd
     values = values.loc[:, values.count() >= FEWEST_RUNS]
     scaled = values.clip(lower=1e-3).apply(np.log) if skewed else values
     excess = scaled - scaled.median()
-    spread = MAD_TO_SD * excess.abs().median()
+    # What a fifth of the runs share is a site or a group, and widens the spread on that side.
+    shoulder = excess.quantile(0.8, interpolation="lower") / norm.ppf(0.8)
+    spread = (excess.abs().median() / norm.ppf(0.75)).clip(lower=shoulder)
     in_spreads = excess / (SPREADS * spread.clip(lower=1e-12))
     return in_spreads.clip(upper=(values - values.median()) / matters).where(values.notna())
 

@@ -171,9 +171,15 @@ def test_the_table_as_people_write_it(tmp_path, text, expected):
 def test_a_deviation_is_the_lesser_of_four_robust_sds_and_what_matters(seed, matters):
     values = np.random.default_rng(seed).standard_t(2, 30)
     excess = values - np.median(values)
-    robust = excess / (4 * stats.median_abs_deviation(values, scale="normal"))
+    shoulder = np.sort(excess)[23] / 0.84162
+    robust = excess / (4 * max(stats.median_abs_deviation(values, scale="normal"), shoulder))
     found = deviations(pd.DataFrame(values), matters)[0]
     assert found.to_numpy() == pytest.approx(np.minimum(robust, excess / matters), rel=1e-4)
+
+
+def test_what_a_third_share_is_no_outlier():
+    motion = np.repeat([0.06, 0.07, 0.45, 3], [20, 20, 20, 1])
+    assert np.flatnonzero(deviations(pd.DataFrame(motion), 0.1)[0] > 1).tolist() == [60]
 
 
 def test_a_misregistered_image_and_motion_are_flagged(tmp_path, cli):
