@@ -82,7 +82,7 @@ def read_follow_up(
     if not sessions:
         sessions = {_scanned_visit(known, visits)}
         scanned = dict.fromkeys(scanned, sessions)
-    table = read_participants(input_dir, file, scanned, settings.key_columns, known)
+    table = read_participants(input_dir, file, scanned, settings.key_columns, visits)
     name = _asked_column(table, settings)
     values = _at_visits(listed, table.index, name, visits, numeric=bool(settings.outcome))
     later = values[visits[-1]]

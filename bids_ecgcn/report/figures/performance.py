@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -98,8 +99,8 @@ def predicted_against_true(
     as_pixels(axes, len(people))
     ends = [people.min(axis=None), people.max(axis=None)]
     axes.plot(ends, ends, **GUIDE)
-    name = formats.with_unit(formats.shortened(outcome, 34), unit)
-    axes.set(xlabel=f"True {name}", ylabel=f"Predicted {name}")
+    name = formats.with_unit(formats.shortened(outcome, 56), unit)
+    axes.set(xlabel=fill(f"True {name}", 42), ylabel=fill(f"Predicted {name}", 42))
     return figure
 
 
