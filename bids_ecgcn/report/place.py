@@ -27,11 +27,11 @@ class Check:
 
 
 def latest_check(output_dir: Path) -> Check | None:
-    """None if there has been no --analysis quality, or its table is damaged or being replaced."""
+    """The check named quality, or else the newest. None without one that can be read."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         paths = output_dir.glob("group/[!.]*/quality.tsv")
-        modified, path = max((path.stat().st_mtime_ns, path) for path in paths)
-        return _read_check(path, modified)
+        path = max(paths, key=lambda each: (each.parent.name == "quality", each.stat().st_mtime))
+        return _read_check(path, path.stat().st_mtime_ns)
     return None
 
 
@@ -44,7 +44,8 @@ def place_in_cohort(check: Check | None, subject: str) -> str:
 
 @lru_cache(maxsize=2)  # Every subject's page needs it. `_modified` only keys the cache.
 def _read_check(path: Path, _modified: int) -> Check:
-    rows = read_table(path, text_columns("quality")).query("usable")
+    rows = read_table(path, text_columns("quality"))
+    rows = rows[rows["usable"]]
     values = rows[list(FIGURES)].astype(float).dropna(axis=1, how="all")
     usual = {
         str(name): [FIGURES[str(name)].written(each) for each in column.quantile(USUAL)]

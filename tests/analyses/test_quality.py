@@ -150,6 +150,7 @@ UNSAID = "no reason given"
         ("sub-01, moved\n", [(None, "moved")]),
         ("participant_id\nsub-01_task-rest\n", [("sub-01_task-rest", UNSAID)]),
         ("id;run;why\n1;2;'=a\n1;run-02;b\n", [("sub-01_task-rest_run-02", "=a; b")]),
+        ("id,run,note\n2,NA,x\n", [(None, "x")]),
         ("id,session,note\n2,Post,x\n", [("sub-02_ses-post_task-rest", "x")]),
         ("participant_id\nsub-10\n", "lists sub-10, of whom there are no"),
         ("id,run\n1,3\n", "lists run-3 of sub-01, whose runs are"),
@@ -195,18 +196,30 @@ def test_a_misregistered_image_and_motion_are_flagged(tmp_path, cli):
         table["framewise_displacement"] = rng.uniform(0.5, 1.5, 100) * (0.3 if n == 1 else 0.1)
         moved = np.roll(data, 2 * (n == 0), axis=1).astype("f4")
         tree.add(f"{person}_task-rest", moved, table, SPACE)
-    assert not tree.run().failed
-    assert cli(tree.root, tree.out, *QUALITY) == 0
+    assert not tree.run(denoise=("basic+gsr", "basic")).failed
+    assert cli(tree.root, tree.out, *QUALITY, "--denoise", "basic") == 0
     table = quality_of(tree.out).set_index("participant_id")
     worst = table["flags"].dropna().str.split().str[0]
     assert worst.to_dict() == {"sub-000": "misaligned", "sub-001": "motion"}
-    series = tree.load().scans["sub-011"][0].series
+    series = tree.load(denoise="basic").scans["sub-011"][0].series
     change = np.sqrt((np.diff(series, axis=0) ** 2).mean(axis=1))
     moves = pd.read_csv(next(tree.root.rglob("sub-011*timeseries.tsv")), sep="\t")
     expected = stats.pearsonr(change, moves["framewise_displacement"][1:]).statistic
     assert table.at["sub-011", "dvars_fd"] == pytest.approx(expected, abs=1e-4)
     sheet = Page(tree.out / "group_quality.html").find("sheet")
     assert len(sheet.findall(".//img[@class='overlay']")) == 12
+
+
+def test_a_copy_among_ready_made_matrices(tmp_path, cli):
+    tree = Tree(tmp_path)
+    matrices = [np.corrcoef(each.T) for each in brains(11, regions=16)]
+    for person, matrix in zip(ids(12), [*matrices, matrices[0].round(3)], strict=True):
+        path = tree.path(f"{person}_task-rest_atlas-Toy_stat-pearsoncorrelation_relmat.tsv")
+        pd.DataFrame(matrix).add_prefix("r").to_csv(path, sep="\t", index=False)
+    assert not tree.run().failed and cli(tree.root, tree.out, *QUALITY) == 0
+    table = quality_of(tree.out).set_index("participant_id")
+    assert table["flags"].dropna().to_dict() == {"sub-000": "copy", "sub-011": "copy"}
+    assert table["spikes"].isna().all() and table["likeness"].min() > 0.9
 
 
 def test_faults_among_200_real_people(shared):

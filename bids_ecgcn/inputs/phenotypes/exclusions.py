@@ -15,6 +15,7 @@ import pandas as pd
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import from_text
 from bids_ecgcn.inputs.bids.names import RUN_ENTITIES, acquisition, stem
+from bids_ecgcn.inputs.phenotypes.columns import UNKNOWN
 from bids_ecgcn.inputs.phenotypes.participants import (
     RUN_NAMES,
     loose_id,
@@ -33,6 +34,7 @@ RATING_NAMES = (
     *("pass", "passed", "fail", "qc", "qc_pass", "qc_status", "status", "rating", "decision"),
 )
 _ENTITY = re.compile(rf"(?:^|_)({'|'.join(RUN_ENTITIES[1:])})-([A-Za-z0-9+]+)", re.IGNORECASE)
+_ANY = UNKNOWN | {"all"}  # In place of a session or a run
 
 Entities = Mapping[str, str]
 
@@ -96,7 +98,7 @@ def _rows(path: Path, people: Sequence[str], named: KeyColumns) -> Iterator[_Row
     for person, (name, row) in zip(match_ids(ids, people).index, cells.iterrows(), strict=True):
         entities = _entities_in(str(name))
         for key, column in columns.items():
-            if column and pd.notna(row[column]) and row[column].casefold() != "all":
+            if column and pd.notna(row[column]) and row[column].casefold() not in _ANY:
                 entities |= _entities_in(row[column]) or {key: row[column]}
         given = from_text(row[reason]) if reason and pd.notna(row[reason]) else NO_REASON
         yield _Row(person, entities, given)

@@ -1,5 +1,5 @@
 // Marks are reasons, by the name of a person or of a run. Those that --exclude gave come with the
-// page. The browser stores what the user has changed since, with null for a mark that was removed.
+// page. The browser stores those that the user has made since.
 const marking = JSON.parse(document.getElementById("marking").text);
 const [sheet, order, tally, asking, reason] = ["sheet", "order", "tally", "asking", "reason"].map(id => document.getElementById(id));
 const worstFirst = [...sheet.children], names = new Set(marking.names);
@@ -24,7 +24,7 @@ function update(change) {
 
 function marks() {
   const all = Object.entries({ ...marking.given, ...state.changes });
-  return new Map(all.filter(([name, why]) => why && names.has(name)).sort());
+  return new Map(all.filter(([name]) => names.has(name)).sort());
 }
 
 const personOf = name => name.split("_")[0];
@@ -89,12 +89,7 @@ function ask(name) {
 
 function unmark() {
   const { person, run } = current.dataset;
-  update(() => {
-    for (const name of [person, run]) {
-      if (name in marking.given) state.changes[name] = null;
-      else delete state.changes[name];
-    }
-  });
+  update(() => [person, run].forEach(name => delete state.changes[name]));
   moveTo(current);
 }
 
