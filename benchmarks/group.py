@@ -1,16 +1,21 @@
 """Whole studies, by the wall clock, on all cores.
 
-    python -m benchmarks.group [COHORT[:PEOPLE] ...]
+    python -m benchmarks.group [--reuse] [COHORT[:PEOPLE] ...]
 
 From a cohort's series files to the report, with the command line and with `cross_validate`. The
 peer is nilearn's tangent space with a ridge that tunes its penalty, on the same folds, with a
 process for each core. It is given the series in memory, and writes nothing. For 1,000 permutations
 it fits its tangent space once a fold, and all shuffled labels as one multi-target `RidgeCV`.
+
+`--reuse` compares later analyses with the first, which fills the work folder. It gives CPU time
+with one worker, and no reports.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -22,7 +27,7 @@ from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from sklearn.pipeline import make_pipeline
 
 import bids_ecgcn
-from benchmarks.timing import APP, report, shared_tool, timed
+from benchmarks.timing import APP, cpu_clock, report, shared_tool, timed
 
 PENALTIES = np.logspace(-1, 4, 11)
 PEER = "nilearn's tangent + ridge"
@@ -33,9 +38,11 @@ def tangent_ridge():
     return make_pipeline(measure, RidgeClassifierCV(PENALTIES))
 
 
-def run(root, level, *args):
+def run(root, level, *args, reuse=False, clock=time.perf_counter):
+    if not reuse:
+        shutil.rmtree(root / "out/.work", ignore_errors=True)
     command = [APP, root / "in", root / "out", level, *args]
-    return timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
+    return timed(lambda: subprocess.run(command, check=True, capture_output=True), clock=clock)[0]
 
 
 def prepare(root, name, subjects=None):
@@ -95,7 +102,26 @@ def study(root, name, subjects=None):
     report("The same with 1,000 permutations", permuted, PEER, with_permutations, note)
 
 
+def reuse(root, name, subjects=None):
+    cohort, _ = prepare(root, name, subjects)
+    print(f"{name}, {len(cohort.scans)} people")
+
+    def analyse(name, *args):
+        options = ["--name", name, "--no-reports", "--nprocs", "1", *args]
+        return run(root, "group", *options, reuse=True, clock=cpu_clock)
+
+    first = analyse("first")
+    later = {
+        "Another outcome": ["--label-column", "sex", "--case", "F", "--control", "M"],
+        "Another option of the paper's model": ["--dropout", "0.5"],
+        "The same again": [],
+    }
+    for number, (title, args) in enumerate(later.items()):
+        report(title, analyse(f"later{number}", *args), "the first analysis", first)
+
+
 if __name__ == "__main__":
-    for each in sys.argv[1:] or ["abide", "mdd:73"]:
+    compare = reuse if "--reuse" in sys.argv else study
+    for each in [word for word in sys.argv[1:] if word != "--reuse"] or ["abide", "mdd:73"]:
         with tempfile.TemporaryDirectory() as folder:
-            study(Path(folder), *each.split(":"))
+            compare(Path(folder), *each.split(":"))

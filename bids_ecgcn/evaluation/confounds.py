@@ -21,11 +21,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Groups, Number, Target
-from bids_ecgcn.evaluation.metrics import CROSS_VALIDATION_INFLATION, sandwich_variance
+from bids_ecgcn.evaluation.metrics import (
+    CROSS_VALIDATION_INFLATION,
+    sandwich_variance,
+    weighted_auc,
+)
 
 KNOTS = 7
 STEPS = 40
@@ -257,7 +260,7 @@ class _NullModel:
         someone like them is in the other group.
         """
         if self.binary:
-            return roc_auc_score(self.outcome, score, sample_weight=np.abs(self.residuals))
+            return weighted_auc(self.outcome, score, np.abs(self.residuals))
         return np.corrcoef(self.residualise(score), self.residuals)[0, 1]
 
     def fold_performance(self, score: Array, subjects: Array) -> float:
@@ -267,7 +270,7 @@ class _NullModel:
         if not np.ptp(outcome):
             return np.nan
         if self.binary:
-            return roc_auc_score(outcome, score, sample_weight=np.abs(residuals))
+            return weighted_auc(outcome, score, np.abs(residuals))
         return Number(residuals).performance(score)
 
 

@@ -144,6 +144,16 @@ def influences(scores: Array, target: Target) -> dict[str, Array]:
     return found
 
 
+def weighted_auc(members: Array, scores: Array, weights: Array) -> float:
+    """The AUC of `members` (1) against the others (0). A pair weighs the product of its weights."""
+    ranks = np.unique(scores, return_inverse=True)[1]
+    inside = np.bincount(ranks, weights * members)
+    outside = np.bincount(ranks, weights * (1 - members))
+    pairs = inside.sum() * outside.sum()
+    beaten = outside.cumsum() - outside / 2  # A tie counts half.
+    return float(inside @ beaten / pairs) if pairs else np.nan
+
+
 def sandwich_variance(influence: Array, clusters: Array) -> float:
     """The cluster-robust variance (CR0) of a sum of (subject,) terms, in clusters from 0."""
     return np.square(np.bincount(clusters, influence)).sum()

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +7,7 @@ import torch
 
 from bids_ecgcn.models.gcn import GCN, GRID, phenotype_agreement, population_graph
 from bids_ecgcn.models.nets import chebyshev
-from bids_ecgcn.models.nets.training import Dropout, train_full_batch
+from bids_ecgcn.models.nets.training import AdamGroup, Dropout, train_full_batch
 from bids_ecgcn.settings import GroupSettings
 from tests.cohorts import inputs_of, people, planted, split_of
 
@@ -85,14 +87,23 @@ def test_a_layer_takes_dense_sparse_and_low_rank_graphs_alike():
         torch.testing.assert_close(layer(features, each), expected)
 
 
-def test_full_batch_training_follows_a_scheduler():
-    network = torch.nn.Linear(1, 1)
-    start = network.bias.item()
-    optimizer = torch.optim.SGD([network.bias], lr=1.0)
-    halving = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
-    history = train_full_batch(network, optimizer, network.bias.sum, 3, halving)
-    np.testing.assert_allclose(history.losses, start - np.array([0, 1, 1.5]), atol=1e-6)
-    assert not network.training
+def test_full_batch_training_takes_the_steps_of_torchs_adam():
+    values = torch.randn(20, 3, generator=torch.Generator().manual_seed(0))
+    ours = torch.nn.Linear(3, 1)
+    theirs = copy.deepcopy(ours)
+    rates = [0.1, 0.05, 0.2]
+    groups = [AdamGroup.of([ours.weight], 0.3), AdamGroup.of([ours.bias])]
+    train_full_batch(ours, groups, lambda: ours(values).square().mean(), rates)
+    peers = [{"params": [theirs.weight], "weight_decay": 0.3}, {"params": [theirs.bias]}]
+    optimizer = torch.optim.Adam(peers, fused=True)
+    for rate in rates:
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        optimizer.zero_grad()
+        theirs(values).square().mean().backward()
+        optimizer.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    assert not ours.training
 
 
 @pytest.mark.parametrize("order", [0, 1, 3])

@@ -16,7 +16,7 @@ applied to another graph, and a layer of order 0 is a dense one that needs no gr
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ from torch.nn import functional
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.target import Link, Target
 from bids_ecgcn.models.base import Split
-from bids_ecgcn.models.nets.training import Dropout, History, train_full_batch
+from bids_ecgcn.models.nets.training import AdamGroup, Dropout, History, train_full_batch
 from bids_ecgcn.settings.model import ModelSettings
 
 FEWEST_NODES = 2000  # Smaller graphs are always used whole
@@ -213,16 +213,17 @@ class TrainedNetwork:
         train = torch.as_tensor(split.train, device=device)
         network = PopulationNetwork(values.shape[1], truth.shape[1], order, settings, split.seed)
         network.to(device)
-        groups: list[dict[str, Any]] = [
-            {"params": network.first.parameters(), "weight_decay": settings.weight_decay},
-            {"params": network.head.parameters()},
+        groups = [
+            AdamGroup.of(network.first.parameters(), settings.weight_decay),
+            AdamGroup.of(network.head.parameters()),
         ]
-        optimizer = torch.optim.Adam(groups, lr=settings.learning_rate, fused=True)
 
         def loss() -> Tensor:
             return LOSSES[link.curve](network(values, graph).index_select(0, train), truth)
 
-        history = train_full_batch(network, optimizer, loss, settings.epochs)
+        history = train_full_batch(
+            network, groups, loss, [settings.learning_rate] * settings.epochs
+        )
         return cls(network, graph, link, history, device)
 
     @torch.no_grad()

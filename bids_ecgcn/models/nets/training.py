@@ -10,20 +10,31 @@ Nothing draws from torch's global generator, so networks in different threads st
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
+from torch.optim.adam import adam as adam_step
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.parallel.compute import SECONDS_BETWEEN_LINES
 
 LEVELS = 2**16  # Of each random number in a dropout mask
+
+# The defaults of torch.optim.Adam, in its fused form
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "amsgrad": False,
+    "maximize": False,
+    "fused": True,
+}
 
 WARM_UP = 0.1  # The share of training over which the learning rate rises; then it falls to zero
 
@@ -121,26 +132,63 @@ class History:
     seconds: float
 
 
+@dataclass(frozen=True, eq=False)
+class AdamGroup:
+    """Parameters with one weight decay, and Adam's state for them.
+
+    It takes the same steps as `torch.optim.Adam`, whose first use imports torch's compiler. That
+    takes longer than training a small network in every fold.
+    """
+
+    parameters: list[Tensor]
+    decay: float
+    means: list[Tensor]  # Of the gradients
+    squares: list[Tensor]
+    steps: list[Tensor]
+
+    @classmethod
+    def of(cls, parameters: Iterable[Tensor], decay: float = 0) -> Self:
+        own = list(parameters)
+        means = [torch.zeros_like(each) for each in own]
+        squares = [torch.zeros_like(each) for each in own]
+        return cls(own, decay, means, squares, [torch.zeros((), device=p.device) for p in own])
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """Follow the parameters' gradients, and clear them."""
+        gradients: list[Any] = [each.grad for each in self.parameters]
+        adam_step(
+            self.parameters,
+            gradients,
+            self.means,
+            self.squares,
+            [],
+            self.steps,
+            lr=rate,
+            weight_decay=self.decay,
+            **ADAM,
+        )
+        for each in self.parameters:
+            each.grad = None
+
+
 def train_full_batch(
     network: nn.Module,
-    optimizer: torch.optim.Optimizer,
+    groups: Sequence[AdamGroup],
     loss: Callable[[], Tensor],
-    epochs: int,
-    scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
+    rates: Sequence[float],
 ) -> History:
-    """Take one step on the whole `loss` in each epoch, and leave the network in evaluation mode."""
+    """Take one step on the whole `loss` at each rate, and leave the network in evaluation mode."""
     start = time.perf_counter()
+    epochs = len(rates)
     losses = []
     network.train()
-    for _ in range(epochs):
-        optimizer.zero_grad()
+    for rate in rates:
         value = loss()
         value.backward()
-        optimizer.step()
-        if scheduler:
-            scheduler.step()
+        for group in groups:
+            group.step(rate)
         losses.append(value.detach())
-    optimizer.zero_grad()
     network.eval()
     unchecked = np.full(epochs, np.nan)
     return History(

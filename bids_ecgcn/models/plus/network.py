@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.models.nets.chebyshev import ChebyshevLayer, LowRank
-from bids_ecgcn.models.nets.training import train_full_batch
+from bids_ecgcn.models.nets.training import AdamGroup, train_full_batch
 from bids_ecgcn.models.plus.graph import FREE, high_pass, neighbour_means
 
 HIDDEN_UNITS = 32
@@ -104,18 +104,17 @@ class _Network(nn.Module):
         return self.output(self.convolution(features, graph).relu(), None)
 
     def fit(self, features: Tensor, graph: LowRank, errors: Tensor) -> Array:
-        """Full-batch Adam on the squared error. Returns each epoch's loss."""
+        """Adam on the squared error, with cosine annealing. Returns each epoch's loss."""
         weights = [self.convolution.weight, self.output.weight]
         biases = [self.convolution.bias, self.output.bias]
         decay = WEIGHT_DECAY / len(features) ** 0.5
-        groups = [{"params": weights, "weight_decay": decay}, {"params": biases}]
-        optimizer = torch.optim.Adam(groups, LEARNING_RATE, fused=True)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS)
+        groups = [AdamGroup.of(weights, decay), AdamGroup.of(biases)]
+        rates = LEARNING_RATE * (1 + np.cos(np.pi * np.arange(EPOCHS) / EPOCHS)) / 2
 
         def loss() -> Tensor:
             return nn.functional.mse_loss(self(features, graph), errors)
 
-        return train_full_batch(self, optimizer, loss, EPOCHS, schedule).losses
+        return train_full_batch(self, groups, loss, rates.tolist()).losses
 
 
 def _errors(truth: Array, left_out: Array, memberships: Array) -> Array:
