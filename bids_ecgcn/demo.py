@@ -212,6 +212,43 @@ def simulate(
     return Simulation(root, spec, planted, series)
 
 
+def simulate_trial(
+    root: Path, subjects: int = 40, volumes: int = 200, seed: int = 0
+) -> pd.DataFrame:
+    """Write the regional series of a trial with two visits, and return the planted connections.
+
+    Everyone starts with the patients' weights, and the drug gives them the controls'. One person in
+    nine misses the second visit.
+    """
+    claim(root)
+    rng = np.random.default_rng(seed)
+    names = np.array([f"{network}_{part}" for network in CENTRES for part in CENTRES[network]])
+    network = SimulatedNetwork.draw(np.repeat(list(CENTRES), 2), rng)
+    rows = []
+    for number, person in enumerate(_participants(subjects, rng).to_dict("records")):
+        name = person["participant_id"]
+        arm = "drug" if number % 2 else "placebo"
+        days = np.cumsum([rng.integers(300), rng.integers(50, 65)])
+        sessions = ["pre"] if number % 9 == 8 else ["pre", "post"]
+        for session, day in zip(sessions, days, strict=False):
+            series = network.series(arm == "placebo" or session == "pre", volumes, rng)
+            stem = f"{name}/ses-{session}/func/{name}_ses-{session}_task-rest_atlas-Phantom"
+            sidecar = {"RepetitionTime": REPETITION_TIME}
+            write_table(
+                root / f"{stem}_timeseries.tsv", pd.DataFrame(series, columns=names), sidecar
+            )
+            visit = {"participant_id": name, "session_id": session, "arm": arm}
+            visit |= {"age": person["age"], "scan_date": str(np.datetime64("2024-01-01") + day)}
+            visit["mean_fd"] = round(rng.uniform(0.05, 0.2), 3)
+            rows.append(visit | {"symptoms": network.symptoms(series, rng)})
+    planted = pd.DataFrame(
+        [(names[s], names[t], *network.weights[:, s, t]) for s, t in network.planted],
+        columns=["source", "target", "after_drug", "otherwise"],
+    )
+    _write_descriptions(root, pd.DataFrame(rows), planted)
+    return planted
+
+
 def _write_phantom(folder: Path, voxel: float) -> Path:
     labels, affine, regions = phantom(voxel)
     stem = f"tpl-{NLIN2009}_atlas-Phantom_dseg"

@@ -20,6 +20,7 @@ from PIL import Image
 DOCS = Path(__file__).resolve().parent
 # Each page goes on in the folder that those before it left.
 NAMES = "example-diagnosis", "example-outcome", "example-external", "example-python", "python"
+NAMES += ("trials",)
 PAGES = [DOCS / f"{name}.md" for name in NAMES]
 
 BLOCK = re.compile(

@@ -31,15 +31,24 @@ def tools() -> None:
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
 @click.option("--subjects", type=click.IntRange(20, 1000), default=40, show_default=True)
 @click.option("--data-only", is_flag=True, help="Only simulate; run neither level.")
-def demo(folder: Path, subjects: int, data_only: bool) -> int:
+@click.option("--trial", is_flag=True, help="Only simulate a trial's series, in DIR/series.")
+def demo(folder: Path, subjects: int, data_only: bool, trial: bool) -> int:
     """Simulate a small study and analyse it, with no download.
 
     DIR must be new, empty or an earlier demo's. The data go to DIR/fmriprep, and the results to
     DIR/bids_ecgcn.
     """
-    from bids_ecgcn.demo import claim, simulate
+    from bids_ecgcn.demo import claim, simulate, simulate_trial
 
     claim(folder)
+    if trial:
+        click.echo(f"Simulating a trial of {subjects} people in {folder / 'series'}")
+        for source, target, treated, otherwise in simulate_trial(
+            folder / "series", subjects
+        ).values:
+            way = "strengthens" if treated > otherwise else "weakens"
+            click.echo(f"The drug {way} the connection of {source} and {target}.")
+        return 0
     click.echo(f"Simulating {subjects} subjects in {folder / 'fmriprep'}", err=True)
     study = simulate(folder / "fmriprep", subjects)
     output = folder / "bids_ecgcn"
