@@ -13,11 +13,14 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.atlases import atlas_name
 from bids_ecgcn.inputs.phenotypes.conditions import Condition
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
+from bids_ecgcn.report.index import update_index
+from bids_ecgcn.report.tries import update_counts
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.common import EcSettings
 from bids_ecgcn.settings.group import ExclusionSettings, NewSiteSettings, TargetSettings
 from bids_ecgcn.settings.model import CLIP_OPTIONS, GCN_OPTIONS, GRAPH_OPTIONS, OF_PARTS
 from bids_ecgcn.settings.option import as_words, flag
+from bids_ecgcn.store.derivatives import write_bidsignore
 from bids_ecgcn.store.group import (
     check_replaceable,
     earlier_settings,
@@ -25,7 +28,14 @@ from bids_ecgcn.store.group import (
     recorded,
     reserved,
 )
+from bids_ecgcn.store.history import enter
 from bids_ecgcn.store.manifest import remove_orphan_pages
+from bids_ecgcn.store.provenance import (
+    ConfigRecord,
+    add_provenance,
+    checksums_of,
+    warn_of_changed_files,
+)
 from bids_ecgcn.store.runs import RunRecord, Status, read_status
 from bids_ecgcn.store.usable import with_strategy
 
@@ -43,11 +53,15 @@ log = logging.getLogger(__name__)
 
 
 def run_group(
-    input_dir: Path | str, output_dir: Path | str, settings: GroupSettings | None = None
+    input_dir: Path | str,
+    output_dir: Path | str,
+    settings: GroupSettings | None = None,
+    config: ConfigRecord | None = None,
 ) -> None:
     """Analyse the participant outputs in `output_dir`, and write `group/<name>` and its page.
 
     `input_dir` need hold only the participants table. Any data there must be this study's.
+    `config` is the file that the settings came from.
     """
     input_dir = Path(input_dir)
     output_dir = Path(output_dir)
@@ -62,9 +76,28 @@ def run_group(
     with reserved(output_dir, settings.name) if writes else nullcontext():
         check_replaceable(output_dir, settings)
         if not settings.reports_only:
-            _analyse(input_dir, output_dir, settings)
+            _analyse_on_record(input_dir, output_dir, settings, config)
         if not settings.dry_run:
             _report(output_dir, settings)
+    if writes:
+        update_counts(output_dir)
+        write_bidsignore(output_dir)
+        update_index(output_dir, page=not settings.no_reports)
+
+
+def _analyse_on_record(
+    input_dir: Path, output_dir: Path, settings: GroupSettings, config: ConfigRecord | None
+) -> None:
+    checksums = checksums_of(input_dir, settings)  # Now, since a table may be edited meanwhile
+    if config:
+        warn_of_changed_files(checksums, config)
+    if settings.dry_run:
+        _analyse(input_dir, output_dir, settings)
+        return
+    enter(output_dir, settings.name)  # The one that is about to be replaced
+    _analyse(input_dir, output_dir, settings)
+    add_provenance(group_folder(output_dir, settings.name), checksums, config)
+    enter(output_dir, settings.name)
 
 
 def _analyse(input_dir: Path, output_dir: Path, settings: GroupSettings) -> None:

@@ -91,6 +91,8 @@ class Study:
         inputs = replace(inputs, cache=cache)
         models = dict(models or registry.default_models(target))
         check_models_suit(models, cohort, target)
+        if not Demographics.columns(inputs):
+            models = _without_demographics(models)
         if cohort.features and FEATURES_ALONE not in models.values():
             models |= registry.models_named(["features+ridge"])
         try:
@@ -213,6 +215,17 @@ def check_models_suit(models: Mapping[str, Model], cohort: Cohort, target: Targe
     name, primary = next(iter(models.items()))
     if cohort.features and not primary.takes_features:
         raise InputError(f"{name} cannot take --features; put another model first in --models.")
+
+
+def _without_demographics(models: Mapping[str, Model]) -> dict[str, Model]:
+    """With nothing to learn from, that baseline would give everyone one score, and always lose."""
+    others = {name: model for name, model in models.items() if model != Demographics()}
+    why = "no age, sex, site, motion or scan length is known that varies"
+    if next(iter(models)) not in others:
+        raise InputError(f"demographics cannot be the primary model, because {why}.")
+    if len(others) < len(models):
+        log.info("demographics is not run, because %s.", why)
+    return others
 
 
 def _described(cohort: Cohort, confounds: Confounds, asked: Sequence[str]) -> pd.DataFrame:

@@ -3,24 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import Field, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from click.core import ParameterSource
 
 from bids_ecgcn import __version__
 from bids_ecgcn.cli.command import BidsCommand, run, to_option
+from bids_ecgcn.cli.config import PRESET, Config
+from bids_ecgcn.cli.help import MOST_NEEDED, write_options
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
+from bids_ecgcn.settings import LEVELS, CommonSettings, GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.settings.participant import DENOISING
 
+if TYPE_CHECKING:
+    from bids_ecgcn.store.provenance import ConfigRecord
+
 Level = TypeVar("Level", bound=CommonSettings)
-LEVELS: dict[str, type[CommonSettings]] = {
-    "participant": ParticipantSettings,
-    "group": GroupSettings,
-}
+HELP_ALL = "bids_ecgcn.help_all"  # A key of the context's `meta`
 
 
 def sections() -> dict[str, list[Field[Any]]]:
@@ -38,25 +40,29 @@ def typed(options: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in options.items() if source(k) is ParameterSource.COMMANDLINE}
 
 
-def settings_of(kind: type[Level], given: Mapping[str, Any], preset: str | None) -> Level:
+def settings_of(kind: type[Level], given: Mapping[str, Any]) -> Level:
     """A level's settings, from those of the `given` options that it takes."""
     own = {each.name: given[each.name] for each in fields(kind) if each.name in given}
-    return kind.paper(**own) if preset else kind(**own)
+    return kind.paper(**own) if given.get(PRESET) else kind(**own)
 
 
 class App(BidsCommand):
     """Its help lists the options by level."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        headings = {s.name: heading for heading, settings in sections().items() for s in settings}
-        for heading in sections():
-            rows = [
-                param.get_help_record(ctx)
-                for param in self.get_params(ctx)
-                if headings.get(param.name, "Both levels") == heading
-            ]
-            with formatter.section(heading):
-                formatter.write_dl(list(filter(None, rows)))
+        if not ctx.meta.get(HELP_ALL):
+            write_options(ctx, formatter, MOST_NEEDED, brief=True)
+            return
+        names = {heading: [each.name for each in own] for heading, own in sections().items()}
+        names["Both levels"] = ["config", PRESET, *names["Both levels"]]
+        write_options(ctx, formatter, names | {"More": MOST_NEEDED["More"]}, brief=False)
+
+
+def _show_all_help(context: click.Context, _option: click.Parameter, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
+        context.meta[HELP_ALL] = True
+        click.echo(context.get_help())
+        context.exit()
 
 
 @click.command(
@@ -70,16 +76,32 @@ class App(BidsCommand):
 @click.option(
     "--preset", type=click.Choice(["paper"]), help="Every setting as Jun et al. (2020) state it."
 )
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Options from a TOML file, or from an analysis's settings.json. The command line wins.",
+)
+@click.option(
+    "--help-all",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_all_help,
+    help="List every option, with its default and its details.",
+)
 @click.version_option(__version__, "--version", "-v", message="bids_ecgcn %(version)s")
-def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **options: Any) -> int:
+def app(input_dir: Path, output_dir: Path, level: str, config: Path | None, **options: Any) -> int:
     """Estimate connectivity from fMRIPrep output (participant), then tell patients from controls
     or identify individuals (group). A research tool, not a diagnostic device.
 
     Exit 0: done. 1: some runs failed, and the rest are written. 2: bad call or unusable input.
     """
-    given = typed(options)
-    settings = settings_of(LEVELS[level], given, preset)
-    others = {name: value for name, value in given.items() if name not in vars(settings)}
+    own = typed(options)
+    file = Config.read(config) if config else None
+    given = file.options(level, own, input_dir, output_dir) if file else own
+    settings = settings_of(LEVELS[level], given)
+    others = {k: v for k, v in given.items() if k != PRESET and k not in vars(settings)}
     if isinstance(settings, ParticipantSettings):
         _check_for_participant(settings, given, others)
     elif others or settings.denoise:
@@ -89,8 +111,11 @@ def app(input_dir: Path, output_dir: Path, level: str, preset: str | None, **opt
             with_gsr = tuple(Strategy.named(name, True).name for name in settings.denoise)
             settings = replace(settings, denoise=with_gsr)
         check_participant_options(output_dir, others, settings)
-    if others:
-        click.echo(f"Not used at the {level} level: {', '.join(map(flag, others))}.", err=True)
+    unused = [flag(name) for name in others if name in own]  # A file serves both levels.
+    if unused:
+        click.echo(f"Not used at the {level} level: {', '.join(unused)}.", err=True)
+    if file and isinstance(settings, GroupSettings):
+        return run_level(input_dir, output_dir, settings, file.record(own, settings))
     return run_level(input_dir, output_dir, settings)
 
 
@@ -121,12 +146,17 @@ def _check_for_participant(
             )
 
 
-def run_level(input_dir: Path, output_dir: Path, settings: CommonSettings) -> int:
+def run_level(
+    input_dir: Path,
+    output_dir: Path,
+    settings: CommonSettings,
+    config: "ConfigRecord | None" = None,
+) -> int:
     """Run the level that the settings belong to, and return the exit code."""
     if isinstance(settings, GroupSettings):
         from bids_ecgcn.group import run_group
 
-        run_group(input_dir, output_dir, settings)
+        run_group(input_dir, output_dir, settings, config)
         return 0
     from bids_ecgcn.participant.level import run_participant
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from bids_ecgcn import __version__
-from bids_ecgcn.cli.app import LEVELS, app, sections
+from bids_ecgcn.cli.app import app, sections
 from bids_ecgcn.cli.command import to_option
-from bids_ecgcn.settings import GroupSettings
+from bids_ecgcn.settings import LEVELS, GroupSettings
 from bids_ecgcn.settings.option import Option, as_words, flag, is_list, value_types
 
 Entry = dict[str, Any]
@@ -34,7 +34,9 @@ bids-ecgcn INPUT_DIR OUTPUT_DIR {participant,group} [options]
 ```
 
 Options take `-` or `_`. An option with `...` takes several values, so put options last.
-`--preset paper` changes some defaults to those of [Jun et al. (2020)](paper.md).
+`--preset paper` changes some defaults to those of [Jun et al. (2020)](paper.md). `--config FILE`
+reads options [from a file](record.md#an-analysis-is-a-file). `--help` lists those that
+most users need, and `--help-all` the rest too.
 
 You can pass one set of options to both levels. The participant level leaves the group level's
 aside, and the group level checks the participant level's against what the outputs were made with.
@@ -87,11 +89,13 @@ def options_page() -> str:
 def _own_inputs() -> list[Entry]:
     """What the command takes besides settings, under the ids that BIDS Apps use."""
     preset = next(each for each in app.params if each.name == "preset")
+    config = next(each for each in app.params if each.name == "config")
     return [
         _entry("bids_dir", "File", "fMRIPrep's output, or a derivative of regional series."),
         _entry("output_dir", "String", "The folder to write to."),
         _entry("analysis_level", "String", "The level to run.") | {"value-choices": list(LEVELS)},
         _option("preset", "String", vars(preset)["help"]) | {"value-choices": ["paper"]},
+        _option("config", "File", vars(config)["help"]),
     ]
 
 

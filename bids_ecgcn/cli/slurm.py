@@ -13,7 +13,7 @@ import sysconfig
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -31,6 +31,7 @@ from bids_ecgcn.inputs.phenotypes.participants import read_visits, table_roots
 from bids_ecgcn.participant.plan import ParticipantPlan, SubjectJob
 from bids_ecgcn.participant.run import ParticipantCall, kept_result
 from bids_ecgcn.settings import CommonSettings, GroupSettings, ParticipantSettings
+from bids_ecgcn.settings.option import as_words, flag
 from bids_ecgcn.store import runs as status
 from bids_ecgcn.store.group import check_replaceable, check_same_question
 from bids_ecgcn.store.manifest import Manifest, has_page
@@ -122,6 +123,24 @@ class Site:
     group_sbatch: tuple[str, ...]
 
 
+class Plan(NamedTuple):
+    """The TOML file of --config. The group job reads it too, and so records its checksum."""
+
+    path: Path
+    typed: Mapping[str, Any]  # The options of the command line
+
+    def arguments(self, group: GroupSettings) -> list[str]:
+        """The file, and the typed options, which override it even with a default's value."""
+        words = [f"--config={self.path}"]
+        if self.typed.get("preset"):
+            words.append("--preset=paper")
+        values = _from_any_folder(group)
+        for name in (name for name in self.typed if name in values):
+            given = [f"{flag(name)}={word}" for word in as_words(values[name])]
+            words += [flag(name)] if values[name] is True else given
+        return words
+
+
 def scripts(
     input_dir: Path,
     output_dir: Path,
@@ -129,13 +148,14 @@ def scripts(
     outdated: Sequence[Path],
     group: GroupSettings | None,
     site: Site,
+    plan: Plan | None = None,
 ) -> dict[str, str]:
     """Each script's text by its name. A level with nothing to do has none."""
     named = {"--partition": site.partition, "--account": site.account}
     values = {
         "site": site,
         "subjects": [_arguments(each) for each in subjects],
-        "group": group and _arguments(group),
+        "group": group and (plan.arguments(group) if plan else _arguments(group)),
         "outdated": outdated if site.group_anyway else [],
         "has_group": group is not None,
         "folders": [input_dir, output_dir],
@@ -152,6 +172,7 @@ def scripts(
         paths = [path for each in levels for path in (*_paths(each).values(), *_atlas_files(each))]
         paths += [path.absolute() for each in levels for path in each.regions]
         paths += [path.absolute() for path in (group.borrow if group else ())]
+        paths += [plan.path] if plan else []
         needed = [path if path.is_dir() else path.parent for path in paths]
         values["binds"] = _binds([*table_roots(input_dir), output_dir, *needed])
     else:
@@ -232,6 +253,11 @@ def _quoted(value: Any) -> str:
 
 def _arguments(settings: CommonSettings) -> list[str]:
     """The options that give these settings, in whatever folder they are run."""
+    return settings.arguments(_from_any_folder(settings), attached=True)
+
+
+def _from_any_folder(settings: CommonSettings) -> dict[str, Any]:
+    """The settings' values, with absolute paths."""
     paths: dict[str, Any] = _paths(settings)
     paths["regions"] = tuple(path.absolute() for path in settings.regions)
     if isinstance(settings, GroupSettings):
@@ -239,7 +265,7 @@ def _arguments(settings: CommonSettings) -> list[str]:
     if isinstance(settings, ParticipantSettings):
         joined = ([_atlas_file(part) or part for part in parts(spec)] for spec in settings.atlas)
         paths["atlas"] = tuple("+".join(map(str, each)) for each in joined)
-    return settings.arguments(vars(settings) | paths, attached=True)
+    return vars(settings) | paths
 
 
 def _paths(settings: CommonSettings) -> dict[str, Path]:

@@ -16,6 +16,7 @@ import click
 from bids_ecgcn import __version__
 from bids_ecgcn.cli.app import run_level, sections, settings_of, typed
 from bids_ecgcn.cli.command import BidsCommand, run, to_option
+from bids_ecgcn.cli.config import Config
 from bids_ecgcn.cli.manual import descriptor
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
@@ -125,7 +126,8 @@ def _app_options() -> list[click.Parameter]:
     options = [to_option(each) for each in settings if each.name not in _NOT_FOR_JOBS]
     for option in options:
         option.hidden = True
-    return [*options, click.Option(["--preset"], type=click.Choice(["paper"]), hidden=True)]
+    preset = click.Option(["--preset"], type=click.Choice(["paper"]), hidden=True)
+    return [*options, preset, click.Option(["--config"], type=Path, hidden=True)]
 
 
 def _like(pattern: str, example: str, metavar: str) -> dict[str, Any]:
@@ -182,6 +184,7 @@ def slurm(
     folder: Path | None,
     submit: bool,
     no_group: bool,
+    config: Path | None,
     **options: Any,
 ) -> int:
     """Write Slurm jobs for the subjects that are not finished, and a group job after them.
@@ -189,7 +192,7 @@ def slurm(
     Options of bids-ecgcn, such as --atlas or --models, go to the level that takes them. Run the
     same command again to resubmit what is missing.
     """
-    from bids_ecgcn.cli.slurm import Site, check_group, missing, scripts, write_scripts
+    from bids_ecgcn.cli.slurm import Plan, Site, check_group, missing, scripts, write_scripts
 
     site = Site(**{each.name: options[each.name] for each in fields(Site)})
     stray = [each for each in site.sbatch + site.group_sbatch if not each.startswith("-")]
@@ -203,16 +206,22 @@ def slurm(
     folder = _absolute(folder or output_dir.with_name(f"{output_dir.name}_slurm"))
     if "\\" in str(folder):
         raise InputError(f"Slurm cannot log to {folder}; give --scripts a path with no backslash.")
-    given = typed(options)
-    group = None if no_group else settings_of(GroupSettings, given, options["preset"])
-    participant = settings_of(ParticipantSettings, given, options["preset"])
+    file = Config.read(config) if config else None
+
+    def given(level: str) -> dict[str, Any]:
+        own = file.options(level, typed(options), input_dir, output_dir) if file else typed(options)
+        return {name: value for name, value in own.items() if name not in _NOT_FOR_JOBS}
+
+    group = None if no_group else settings_of(GroupSettings, given("group"))
+    participant = settings_of(ParticipantSettings, given("participant"))
     subjects, outdated = missing(input_dir, output_dir, participant)
     if group:
-        check_group(input_dir, output_dir, group, options["pattern"])
+        check_group(input_dir, output_dir, group, participant.pattern)
     elif not subjects:
         click.echo("There is nothing to submit.")
         return 0
-    write_scripts(folder, scripts(input_dir, output_dir, subjects, outdated, group, site))
+    plan = Plan(file.path.absolute(), typed(options)) if file and not file.is_record else None
+    write_scripts(folder, scripts(input_dir, output_dir, subjects, outdated, group, site, plan))
     command = ["bash", str(folder / "submit.sh")]
     if submit:
         return subprocess.run(command).returncode

@@ -134,6 +134,8 @@ def run_participant(
     own = [name for name, seconds in times.items() if seconds not in (None, settings.tr)]
     if settings.tr and own:
         log.warning("These state another TR than --tr, and keep their own: %s.", listing(own))
+    if not settings.no_reports:
+        _update_index(output_dir)
     if copies is not None:
         outcomes[0].copies += [p.name for p in output_dir.glob(_COPIES) if p not in copies]
     return _summarise(jobs, outcomes, len(plan.atlases) > 1)
@@ -195,6 +197,12 @@ def write_page(output_dir: Path, task: tuple[str, Neighbours | None]) -> None:
     from bids_ecgcn.report.subject import write_subject_page
 
     write_subject_page(output_dir, *task)
+
+
+def _update_index(output_dir: Path) -> None:
+    from bids_ecgcn.report.index import update_index  # As in `write_page`
+
+    update_index(output_dir)
 
 
 def _process_runs(
@@ -285,6 +293,7 @@ def _write_pages(output_dir: Path, settings: ParticipantSettings, compute: Compu
         around = of_subjects(subjects_in(output_dir))
         tasks = [(subject, around[subject]) for subject in subjects]
         compute.map(work, tasks, "Pages", processes=True, folders=[output_dir])
+        _update_index(output_dir)
     log.info("Pages %s: %d.", "to write" if settings.dry_run else "written", len(subjects))
     return Summary()
 

@@ -14,7 +14,7 @@ from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import count
 from bids_ecgcn.evaluation.wording import gaps
 from bids_ecgcn.report import answer, connections, correlations, models, replication
-from bids_ecgcn.report.cohort import INDENT, by_person, table_one
+from bids_ecgcn.report.cohort import INDENT, by_person, sides_of, table_one
 from bids_ecgcn.report.methods import as_markdown
 from bids_ecgcn.report.page import Cell, Column, Table, render, table
 from bids_ecgcn.report.replication import MEASURE_TITLES
@@ -135,12 +135,14 @@ def write_manuscript(results: OutcomeResults, further: Sequence[str] = ()) -> No
 def write_change_manuscript(results: ChangeResults) -> None:
     """The same for a change without a label."""
     note = f"Values are mean ± SD or n (%). {by_person(results)}"
-    tables = [Captioned("Characteristics of the sample.", note, _cohort(results))]
+    tables = [_cohort(results, note)]
     strongest = strongest_table(results)
     if strongest:
         tables.append(strongest)
     sample = ["These data are simulated."] if results.simulated else []
     sample.append(f"The analysis took in {results.sample}, each scanned twice (Table 1).")
+    if results.tries:
+        sample.append(results.tries.sentence)
     on_connections = connection_sentences(results, len(tables) if strongest else None)
     _write(results, [sample, on_connections, answer.change_cautions(results)], tables)
 
@@ -285,6 +287,8 @@ def _primary(results: OutcomeResults) -> Iterator[str]:
     ]
     yield f"The other metrics were {formats.joined(rest)}."
     yield results.verdict["statement"]
+    if results.tries:
+        yield results.tries.sentence
     permuted = answer.permutation_summary(results)
     if permuted:
         yield permuted.sentence
@@ -363,13 +367,14 @@ def _tables(results: OutcomeResults) -> Iterator[Captioned]:
         tests += " or Pearson's χ²"
     note = f"Values are mean ± SD or n (%). The test is {tests}; p is not corrected."
     note = f"{note} {by_person(results)}".rstrip()
+    both = None
     if isinstance(results, ValidationResults) and len(results.optional("discovery_demographics")):
+        both = replication.joint_table_one(results)
+    if both:
         note += " Each p is within its cohort."
-        yield Captioned(
-            "Characteristics of both cohorts.", note, replication.joint_table_one(results)
-        )
+        yield Captioned("Characteristics of both cohorts.", note, both)
     else:
-        yield Captioned("Characteristics of the sample.", note, _cohort(results))
+        yield _cohort(results, note)
     means = "Values are means over folds, with 95% confidence intervals in brackets."
     if results.external:
         means = "The 95% confidence intervals in brackets take the model as fixed."
@@ -397,16 +402,22 @@ def _tables(results: OutcomeResults) -> Iterator[Captioned]:
         yield Captioned(f"Robustness of {primary}.", note, models.robustness_table(results))
 
 
-def _cohort(results: OutcomeResults) -> Table:
+def _cohort(results: OutcomeResults, note: str) -> Captioned:
     """Table 1 without Welch's test, and without what is the same for everyone."""
-    rows = results.table("demographics")
+    title = "Characteristics of the sample."
+    rows = results.table("demographics").assign(welch_t=float("nan"))
     people = results.included
     constant = [name for name in people if people[name].nunique() == 1]
-    rows = rows[~rows["variable"].isin(constant)]
-    rows = rows.assign(welch_t=float("nan"))
-    if len(rows) == 1:  # Nothing is known but the numbers of people
-        return table_one(results, rows.assign(variable="People", level=None))
-    return table_one(results, rows.iloc[1:])
+    varying = rows[~rows["variable"].isin(constant)].iloc[1:]
+    if len(varying):
+        return Captioned(title, note, table_one(results, varying))
+    # All that can be told is how many people there were, and what they all had.
+    rows = rows[~rows["variable"].isin(("runs", "missing_regions"))]
+    rows.loc[0, "variable"] = "People"
+    for side in sides_of(results):
+        rows.loc[0, f"{side}_mean"] = rows.loc[0, f"{side}_n"]
+    note = "Nothing that differs between people, such as age or sex, was known."
+    return Captioned(title, note, table_one(results, rows))
 
 
 def _performance(results: OutcomeResults) -> Table:

@@ -6,6 +6,7 @@ The words are in templates/methods/. A template cites an entry of references.tom
 import re
 import shlex
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any
@@ -23,7 +24,8 @@ from bids_ecgcn.report.answer import ablations_in_words
 from bids_ecgcn.report.page import render
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, WrittenResults
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
-from bids_ecgcn.settings.common import Strategy
+from bids_ecgcn.settings.option import flag
+from bids_ecgcn.settings.participant import recorded_options
 
 _BREAK = "\n---\n"  # Between the paragraphs of a template
 # An underscore inside a word has no meaning in Markdown.
@@ -58,7 +60,19 @@ def methods_of(results: WrittenResults) -> Methods:
         runs=results.runs,
         participant=results.stored["Participant"],
     )
-    return replace(methods, commands=commands(results))
+    on_record = " ".join(_on_record(results))
+    paragraphs = [*methods.paragraphs, *filter(None, [on_record])]
+    return replace(methods, paragraphs=paragraphs, commands=commands(results))
+
+
+def _on_record(results: WrittenResults) -> Iterator[str]:
+    """The sentences on the file of options, and on other analyses of the same question."""
+    for name, digest in results.stored.get("Checksums", {}).get("config", {}).items():
+        changed = [flag(setting) for setting in results.stored["ChangedFromConfig"]]
+        how = f"except for {formats.joined(changed)}" if changed else "with no change"
+        yield f"The options were those of the file {name} (SHA-256 {digest}), {how}."
+    if results.tries:
+        yield results.tries.sentence
 
 
 def cited_text(template: str, **values: Any) -> Methods:
@@ -79,22 +93,9 @@ def cited_text(template: str, **values: Any) -> Methods:
 
 def commands(results: WrittenResults) -> list[str]:
     """The commands of both levels, with placeholders for folders and for an atlas's file."""
-    participant = dict(results.stored["Participant"])
-    atlases = [participant["atlas"], *participant.get("other_atlases", ())]
-    images = participant["input"] == "images"
-    participant["atlas"] = [_typed_as(name) if images else name for name in atlases]
-    if participant.get("denoise") == Strategy().confounds:
-        del participant["denoise"]
-    participant |= results.stored.get("ParticipantOptions", {})
-    if isinstance(participant.get("denoise"), list):  # Such as 36p+gsr, which needs no --gsr
-        participant["gsr"] = False
-    runs = results.runs
-    if len(runs.spaces) == 1:
-        participant["space"] = runs.spaces[0]
-    if all(runs.tasks):
-        participant["task_id"] = runs.tasks
-    one_session = len(runs.sessions) == 1 and all(runs.sessions)
-    participant["session_label"] = runs.sessions if one_session else results.settings.session_label
+    participant = recorded_options(results.stored)
+    if participant["input"] == "images":
+        participant["atlas"] = [_typed_as(name) for name in participant["atlas"]]
     models: dict[str, Any] = {"model": "MODEL_DIR"}
     if not results.external:
         asked = [name for name in results.models if name not in (STUDY_ALONE, BORROWED_ALONE)]

@@ -14,7 +14,7 @@ from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import read_table
 from bids_ecgcn.report.place import latest_check, place_in_cohort
 from bids_ecgcn.store.group import page_path
-from bids_ecgcn.store.manifest import page_names, replace_parts
+from bids_ecgcn.store.manifest import index_path, page_names, replace_parts
 from bids_ecgcn.store.runs import Status, SubjectStatus, read_status
 
 
@@ -35,10 +35,10 @@ def of_subjects(subjects: Sequence[str]) -> dict[str, Neighbours]:
     return dict(zip(subjects, _neighbours([f"{name}.html" for name in subjects]), strict=True))
 
 
-def links(around: Neighbours, groups: Sequence[str]) -> str:
+def links(around: Neighbours, groups: Sequence[str], index: str) -> str:
     from bids_ecgcn.report.page import render  # --no-reports loads no templates
 
-    return render("links.html", around=around, groups=groups)
+    return render("links.html", around=around, groups=groups, index=index)
 
 
 def group_pages(output_dir: Path) -> list[str]:
@@ -68,12 +68,13 @@ def update_subject_pages(output_dir: Path) -> None:
     """Rewrite the links, the standing and the place in the cohort in every subject's page."""
     pages = page_names(output_dir)
     groups = group_pages(output_dir)
+    index = index_path(output_dir).name
     check = latest_check(output_dir)
     for subject, around in zip(pages, _neighbours(list(pages.values())), strict=True):
         with suppress(OSError, InputError):  # Another user's or release's page stays as it is.
             top = standing(output_dir, subject, read_status(output_dir, subject))
             place = place_in_cohort(check, subject)
-            replace_parts(output_dir / pages[subject], links(around, groups), top, place)
+            replace_parts(output_dir / pages[subject], links(around, groups, index), top, place)
 
 
 def _neighbours(pages: Sequence[str]) -> list[Neighbours]:

@@ -18,11 +18,13 @@ from bids_ecgcn.core.target import TARGETS, Number, OneGroup, SeveralGroups, Tar
 from bids_ecgcn.evaluation.wording import missed_outcomes, missed_visits
 from bids_ecgcn.inputs.phenotypes.exclusions import Exclusion
 from bids_ecgcn.models.adjustment import BASELINE_VALUE
+from bids_ecgcn.report.tries import Tries, tries_of
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.model import LINEAR_PATHS
 from bids_ecgcn.store.derivatives import check_format
 from bids_ecgcn.store.group import group_folder
-from bids_ecgcn.store.manifest import page_names
+from bids_ecgcn.store.history import read_history
+from bids_ecgcn.store.manifest import index_path, page_names
 from bids_ecgcn.store.record import (
     AnalysisRecord,
     IdentificationRecord,
@@ -116,6 +118,11 @@ class WrittenResults:
         """The address of each subject's page that exists, relative to the group's."""
         return {subject: quote(name) for subject, name in page_names(self.output_dir).items()}
 
+    @cached_property
+    def tries(self) -> Tries | None:
+        """Its place among the analyses of the same question."""
+        return tries_of(read_history(self.output_dir), self.name)
+
     @property
     def included(self) -> pd.DataFrame:
         """The rows of cohort.tsv that were analysed."""
@@ -162,6 +169,8 @@ class WrittenResults:
             "settings": self.settings,
             "simulated": self.simulated,
             "primary": self.primary,
+            "tries": self.tries,
+            "index": index_path(self.output_dir).name,
         }
 
     def _text_columns(self, name: str) -> list[str]:
@@ -362,6 +371,10 @@ class ChangeResults(PredictionResults):
 @dataclass(frozen=True, eq=False)
 class UnwrittenResults(PredictionResults):
     """The results of `cross_validate`, which has all its tables in memory and no folder."""
+
+    @cached_property
+    def tries(self) -> None:
+        return None
 
     @property
     def table_names(self) -> list[str]:

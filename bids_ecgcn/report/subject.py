@@ -22,7 +22,7 @@ from bids_ecgcn.report.style import Layout
 from bids_ecgcn.signal.quality import dvars, signal_measures
 from bids_ecgcn.store import migrate
 from bids_ecgcn.store.derivatives import QUALITY, SERIES, image_atlas, listed_atlas, read_quality
-from bids_ecgcn.store.manifest import save_page
+from bids_ecgcn.store.manifest import index_path, save_page
 from bids_ecgcn.store.runs import RunRecord, Status, read_status
 
 # Of each carpet or matrix, shared among the runs. It keeps a page under 1 MB.
@@ -109,7 +109,7 @@ def write_subject_page(output_dir: Path, subject: str, around: Neighbours | None
         place=place_in_cohort(latest_check(output_dir), subject),
         # Runs nearly always share their regions, whose names the page then holds once.
         regions=list(dict.fromkeys(run.regions for run in runs)),
-        links=links(around, group_pages(output_dir)),
+        links=links(around, group_pages(output_dir), index_path(output_dir).name),
         prediction=_score_section(output_dir, subject),
         overview=_overview(runs, records),
     )

@@ -7,4 +7,9 @@ from bids_ecgcn.settings.common import CommonSettings
 from bids_ecgcn.settings.group import GroupSettings
 from bids_ecgcn.settings.participant import ParticipantSettings
 
-__all__ = ["CommonSettings", "GroupSettings", "ParticipantSettings"]
+LEVELS: dict[str, type[CommonSettings]] = {
+    "participant": ParticipantSettings,
+    "group": GroupSettings,
+}
+
+__all__ = ["LEVELS", "CommonSettings", "GroupSettings", "ParticipantSettings"]

@@ -110,13 +110,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value = getattr(self, setting.name)
-            if is_list(setting):
-                values = [value] if isinstance(value, str | int | float | PathLike) else value
-                values = () if values is None else values
-                value = tuple(_checked(setting, each) for each in values)
-            else:
-                value = _checked(setting, value)
+            value = converted(setting, getattr(self, setting.name))
             object.__setattr__(self, setting.name, value)
 
     @classmethod
@@ -167,6 +161,14 @@ def as_words(value: object) -> list[str]:
         for each in values
         if each is not None
     ]
+
+
+def converted(setting: Field[Any], value: Any) -> Any:
+    """A setting's value or values, checked and in its own type."""
+    if not is_list(setting):
+        return _checked(setting, value)
+    values = [value] if isinstance(value, str | int | float | PathLike) else value
+    return tuple(_checked(setting, each) for each in (() if values is None else values))
 
 
 def _checked(setting: Field[Any], value: Any) -> Any:

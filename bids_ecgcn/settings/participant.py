@@ -180,6 +180,25 @@ class ParticipantSettings(ImageSettings, SeriesFormat, FileChoice, CommonSetting
 _DEFAULTS = ParticipantSettings().rerun_key()
 
 
+def recorded_options(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that give the series of an analysis, as far as its settings.json shows them."""
+    options = dict(stored["Participant"])
+    options["atlas"] = [options["atlas"], *options.get("other_atlases", ())]
+    if options.get("denoise") == Strategy().confounds:
+        del options["denoise"]
+    options |= stored.get("ParticipantOptions", {})
+    if isinstance(options.get("denoise"), list):  # Such as 36p+gsr, which needs no --gsr
+        options["gsr"] = False
+    runs = stored["Resolved"]
+    if len(runs["Spaces"]) == 1:
+        options["space"] = runs["Spaces"][0]
+    if all(runs["Tasks"]):
+        options["task_id"] = runs["Tasks"]
+    one_session = len(runs["Sessions"]) == 1 and all(runs["Sessions"])
+    options["session_label"] = runs["Sessions"] if one_session else stored["Group"]["session_label"]
+    return options
+
+
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """Both values of each recorded setting that differs.
 

@@ -36,6 +36,8 @@ _IGNORED = (
     "*.html",
     "figures/",
     "/group",
+    "/history",
+    "/analyses.*",
     "*_timeseries.*",
     "*_relmat.*",
     "*_status.json",
@@ -186,9 +188,15 @@ def write_dataset(output_dir: Path, dataset: Dataset, atlases: Sequence[str]) ->
         description["Simulated"] = True
     tables.write_json(output_dir / "dataset_description.json", description)
     Manifest(output_dir).write(output_dir / PYBIDS_CONFIG.name, PYBIDS_CONFIG.read_bytes())
+    write_bidsignore(output_dir)
+
+
+def write_bidsignore(output_dir: Path) -> None:
+    """Tell the validator of the files that BIDS does not specify. The user's own lines stay."""
     ignore = output_dir / ".bidsignore"
     lines = ignore.read_text(encoding="utf-8").splitlines() if ignore.exists() else []
-    tables.write_text(ignore, "\n".join(dict.fromkeys([*_IGNORED, *lines])) + "\n")
+    if not set(_IGNORED) <= set(lines):
+        tables.write_text(ignore, "\n".join(dict.fromkeys([*_IGNORED, *lines])) + "\n")
 
 
 def atlas_table(output_dir: Path, name: str) -> Path:

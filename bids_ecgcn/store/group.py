@@ -14,6 +14,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import Any
@@ -71,11 +72,14 @@ def cache_for(output_dir: Path, settings: GroupSettings) -> FeatureCache:
 
 
 @contextmanager
-def reserved(output_dir: Path, name: str) -> Iterator[None]:
-    """Lock this name against other calls, and clean up after one that was killed."""
+def reserved(output_dir: Path, name: str, wait: float = 2) -> Iterator[None]:
+    """Lock this name against other calls, and clean up after one that was killed.
+
+    It waits some seconds, because another analysis's job may be correcting a count in the report.
+    """
     path = output_dir / f".group_{name}.lock"
     try:
-        held = FileLock(path).acquire(blocking=False)
+        held = FileLock(path).acquire(timeout=wait)
     except Timeout:
         raise InputError(
             f"Another call is working on group/{name}. Wait for it, or give another --name."
@@ -107,9 +111,9 @@ def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
             "test its own --name, such as --name external."
         )
     earlier = earlier_settings(output_dir, settings.name)
-    asked = _kind_of_analysis(recorded(settings))
-    if earlier and _kind_of_analysis(earlier) != asked:
-        _refuse_unless_overwriting(settings, _kind_of_analysis(earlier), asked)
+    asked = kind_of_analysis(recorded(settings))
+    if earlier and kind_of_analysis(earlier) != asked:
+        _refuse_unless_overwriting(settings, kind_of_analysis(earlier), asked)
 
 
 def check_same_question(output_dir: Path, settings: GroupSettings, target: Target) -> None:
@@ -119,13 +123,14 @@ def check_same_question(output_dir: Path, settings: GroupSettings, target: Targe
         return
     column = earlier["LabelColumn"]
     groups = migrate.groups_analysed(earlier)
-    if name_key(column) != name_key(target.column) or _labels(groups) != _labels(target.names):
+    same_column = name_key(column) == name_key(target.column)
+    if not same_column or label_sets(groups) != label_sets(target.names):
         _refuse_unless_overwriting(
             settings, _question(column, groups), _question(target.column, target.names)
         )
 
 
-def _kind_of_analysis(settings: Mapping[str, Any]) -> str:
+def kind_of_analysis(settings: Mapping[str, Any]) -> str:
     if settings.get("model"):
         return "a test of a saved --model"
     if settings.get("change"):
@@ -133,7 +138,7 @@ def _kind_of_analysis(settings: Mapping[str, Any]) -> str:
     return f"a run of --analysis {settings.get('analysis')}"
 
 
-def _labels(groups: Iterable[str]) -> set[frozenset[str]]:
+def label_sets(groups: Iterable[str]) -> set[frozenset[str]]:
     """Each group's labels, in no order. A group's name joins those that it pools."""
     return {frozenset(map(label_key, name.split(" or "))) for name in groups}
 
@@ -286,6 +291,7 @@ def write_settings(
         write_result(folder, "exclusions", pd.DataFrame(outputs.excluded))
     record = {
         "FormatVersion": FORMAT_VERSION,
+        "Date": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "Simulated": outputs.simulated,
         "Group": recorded(settings),
         "Participant": outputs.settings,

@@ -12,12 +12,13 @@ parallel jobs never write to the same one:
 
 Files that parallel jobs share have no checksum, since two jobs would race to record it. A status
 file is known by its content. An atlas's table is written through an empty `Manifest`, which copies
-whatever else is in its place.
+whatever else is in its place. `store.history` has its own way for analyses.tsv.
 """
 
 import hashlib
+import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -206,12 +207,41 @@ def save_page(output_dir: Path, subject: str, text: str) -> None:
 
 def replace_parts(path: Path, links: str, standing: str, place: str) -> None:
     """Update what depends on the group level in a subject's page, unless the page was edited."""
-    page = path.read_bytes().rpartition(_SEAL)[0]
-    updated = _LINKS.sub(lambda _: links.encode(), page, count=1)
-    updated = _STANDING.sub(lambda _: standing.encode(), updated, count=1)
-    updated = _PLACE.sub(lambda _: place.encode(), updated, count=1)
-    if updated != page and Manifest.of_page(path).is_intact(path):
-        write_bytes(path, sealed(updated))
+
+    def updated(page: bytes) -> bytes:
+        page = _LINKS.sub(lambda _: links.encode(), page, count=1)
+        page = _STANDING.sub(lambda _: standing.encode(), page, count=1)
+        return _PLACE.sub(lambda _: place.encode(), page, count=1)
+
+    revise_page(path, updated)
+
+
+def revise_page(path: Path, revised: Callable[[bytes], bytes]) -> None:
+    """Change part of a page, unless it is absent or was edited."""
+    content = path.read_bytes() if path.is_file() else b""
+    page = content.rpartition(_SEAL)[0]
+    if content == sealed(page):
+        updated = revised(page)
+        if updated != page:
+            write_bytes(path, sealed(updated))
+
+
+def index_path(output_dir: Path) -> Path:
+    """index.html, or its second name if that is a user's own page. Links keep the name in use."""
+    plain, second = _page_paths(output_dir, "index")
+    taken = os.path.lexists(plain) and not Manifest.of_page(plain).recorded.get(plain.name)
+    return second if taken or second.exists() else plain
+
+
+def save_index(output_dir: Path, text: str) -> None:
+    """Write the index, and keep a copy of one that was edited."""
+    path = index_path(output_dir)
+    # It is read once, since another job may replace it at any time.
+    earlier = path.read_bytes() if path.is_file() else sealed(b"")
+    if earlier != sealed(earlier.rpartition(_SEAL)[0]):
+        keep_copy(path)
+    if earlier != sealed(text.encode()):
+        write_bytes(path, sealed(text.encode()))
 
 
 def has_page(output_dir: Path, subject: str) -> bool:

@@ -68,7 +68,7 @@ def test_bosh_accepts_it(bosh):
 def test_it_has_every_option_of_the_command():
     flags = {each.get("command-line-flag") for each in descriptor()["inputs"]} - {None}
     options = {each.opts[0] for each in app.app.params if each.opts[0].startswith("--")}
-    assert flags == options - {"--version"}
+    assert flags == options - {"--version", "--help-all"}
 
 
 def test_the_example(parsed):

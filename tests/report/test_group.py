@@ -197,7 +197,7 @@ def test_folds_of_one_class_give_a_page_without_an_auc(odd, tmp_path):
     run_group(
         tmp_path,
         out,
-        GroupSettings(models=("demographics", "tangent+ridge"), overwrite=True, **options),
+        GroupSettings(models=("tangent+ridge", "demographics"), overwrite=True, **options),
     )
     text = Page(out / "group_main.html").text()
     assert "It has no AUC" in text and "nan" not in text.split()
