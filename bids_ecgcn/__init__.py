@@ -30,10 +30,12 @@ _HOMES = {
     "run_participant": "api.functions",
     "sparse_sem": "api.functions",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "plotting"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plotting":
+        return import_module(f"{__name__}.plotting")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -77,6 +77,10 @@ def run_group(
         check_replaceable(output_dir, settings)
         if not settings.reports_only:
             _analyse_on_record(input_dir, output_dir, settings, config)
+        elif settings.regions:
+            from bids_ecgcn.report.naming import name_regions
+
+            name_regions(output_dir, settings.name, settings.regions, settings.dry_run)
         if not settings.dry_run:
             _report(output_dir, settings)
     if writes:
@@ -238,7 +242,7 @@ def check_reports_only(output_dir: Path, settings: GroupSettings) -> None:
     earlier = earlier_settings(output_dir, settings.name)
     asked = recorded(settings)
     for name in settings.chosen():
-        if earlier and name in asked and name != "device":
+        if earlier and name in asked and name not in ("device", "regions"):
             made = earlier.get(name, getattr(GroupSettings, name))
             if as_words(made) != as_words(asked[name]):
                 raise InputError(

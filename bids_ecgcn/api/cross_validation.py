@@ -17,10 +17,11 @@ from bids_ecgcn.api.inputs import GivenData, compute_of, warn_of_left_out
 from bids_ecgcn.api.messages import python_messages
 from bids_ecgcn.api.results import Results
 from bids_ecgcn.cohort.enrolment import check_enough
-from bids_ecgcn.core.data import Cohort, LeftOut
+from bids_ecgcn.core.data import Atlas, Cohort, LeftOut
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Target, TwoGroups
 from bids_ecgcn.group import check_adaptation, check_models, name_unused
+from bids_ecgcn.inputs.atlases.tables import completed_from_names
 from bids_ecgcn.inputs.phenotypes.columns import MISSING_CODES, column
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes, read_outcomes
 from bids_ecgcn.models.base import Model
@@ -52,7 +53,7 @@ def cross_validate(
     models: Given | Sequence[Given] | Mapping[str, Given] | None = None,
     target: Kind | None = None,
     groups: Any = None,
-    regions: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    regions: Sequence[str] | Mapping[str, Sequence[str]] | pd.DataFrame | None = None,
     settings: GroupSettings | None = None,
 ) -> Results:
     """Cross-validate models on the same folds, and judge them, as the group level does.
@@ -75,8 +76,10 @@ def cross_validate(
         Whether each different label is a group, or the labels are a number.
     groups : (subject,) array, optional
         Families or people: rows with one value share a fold.
-    regions : list of str, or dict of them by atlas, optional
-        The regions' names; by default the series' columns, or their positions from 0.
+    regions : list of str, dict of them by atlas, or data frame, optional
+        The regions' names; by default the series' columns, or their positions from 0. A data frame
+        has a row for each region of the first atlas, in order, with `name` and perhaps `network`,
+        `hemisphere` (L or R), `x`, `y` and `z`. Networks are then tested, and the plots use them.
     settings : GroupSettings, optional
 
     Returns
@@ -100,10 +103,15 @@ def cross_validate(
     people = GivenData.of(series, phenotypes)
     check_adaptation(settings)
     name_unused(check_models(chosen or models_named(DEFAULT), settings))
+    table = _region_table(regions) if isinstance(regions, pd.DataFrame) else None
     if regions is not None:
-        people = people.with_regions(regions)
+        people = people.with_regions(regions if table is None else table["name"])
     outcomes = _outcomes(people, labels, target, settings.only(TargetSettings))
     cohort, known = _labelled(people.cohort(groups, settings.features), outcomes)
+    if table is not None:
+        first, *others = cohort.atlases
+        first = replace(first, atlas=Atlas(first.atlas.name, table))
+        cohort = replace(cohort, atlases=(first, *others))
     with threadpool_limits(1):  # So that no sum depends on the machine's cores
         study = Study.of(cohort, known, chosen, settings, compute_of(settings))
         warn_of_left_out(study.cohort)
@@ -120,6 +128,16 @@ def _refuse_ignored(settings: GroupSettings) -> None:
             f"cross_validate does not use {listing(ignored)}: it predicts from the arrays that it "
             "is given, and writes nothing. Leave that out of the settings, or call run_group."
         )
+
+
+def _region_table(regions: pd.DataFrame) -> pd.DataFrame:
+    """As `Atlas.regions`."""
+    if "name" not in regions or regions["name"].isna().any():
+        raise InputError("A data frame of regions needs a column `name`, with one for each.")
+    table = regions.reset_index(drop=True).astype({"name": "str"})
+    if "index" not in table:
+        table["index"] = range(1, len(table) + 1)
+    return completed_from_names(table)
 
 
 def _models(given: Any, settings: GroupSettings) -> dict[str, Model]:

@@ -4,6 +4,7 @@ A number that is not known is written as "n/a", and a negative one has a true mi
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -178,3 +179,22 @@ def shortened(text: str, most: int = 28) -> str:
     """Cut the middle out of a long name, which would squeeze a figure's data."""
     half = most // 2
     return text if len(text) <= most else f"{text[: half - 1]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"
+
+
+def short_labels(names: Iterable[str], most: int = 28) -> dict[str, str]:
+    """Each name `shortened`. Those that would be alike keep more, until all can be told apart."""
+    labels = {name: shortened(name, most) for name in names}
+    while len(set(labels.values())) < len(labels):
+        most += 2
+        times = Counter(labels.values())
+        labels |= {name: shortened(name, most) for name in labels if times[labels[name]] > 1}
+    return labels
+
+
+def region_labels(names: Iterable[str], most: int = 28) -> dict[str, str]:
+    """A label for each of an atlas's regions, which no other has."""
+    plain = {name: region(name) for name in names}
+    if len(set(plain.values())) < len(plain):
+        plain = {name: name for name in plain}
+    labels = short_labels(plain.values(), most)
+    return {name: labels[text] for name, text in plain.items()}

@@ -24,9 +24,11 @@ from bids_ecgcn.settings import ParticipantSettings
 from bids_ecgcn.settings.participant import LONGEST_TR
 from bids_ecgcn.signal.quality import Quality
 from bids_ecgcn.store.derivatives import (
+    copy_atlas_image,
     desc_of,
     subjects_in,
     write_atlas,
+    write_atlas_image,
     write_dataset,
     write_input_atlas,
 )
@@ -112,8 +114,10 @@ def run_participant(
     write_dataset(output_dir, dataset, plan.atlases)
     for parcellation in parcellations.values():
         write_atlas(output_dir, parcellation.atlas, parcellation.description)
+        write_atlas_image(output_dir, parcellation)
     for atlas in plan.input_atlases:
         write_input_atlas(output_dir, atlas, settings.regions)
+        copy_atlas_image(output_dir, dataset.root, atlas.name)
 
     if any(run.parcellated for job in jobs for run in job.runs):
         log.info("The input is already parcellated, so it is not denoised again.")

@@ -4,32 +4,48 @@ The differences are tests of each connection against the outcome (edges.tsv), in
 plays a part. The relevance is what each model's scores depend on (relevance.tsv).
 """
 
-from dataclasses import dataclass
-from textwrap import fill
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import SIGNIFICANT
-from bids_ecgcn.core.target import OneGroup, TwoGroups
-from bids_ecgcn.evaluation.verdict import Finding
+from bids_ecgcn.core.target import OneGroup
 from bids_ecgcn.evaluation.wording import extremes_in_words
-from bids_ecgcn.report.figures.connections import EdgeKey, circle, glass_brain, networks
-from bids_ecgcn.report.figures.gallery import Gallery
+from bids_ecgcn.inputs.atlases import mni
+from bids_ecgcn.report import legends
+from bids_ecgcn.report.brain_map import parcels_of
+from bids_ecgcn.report.edges import (
+    MAX_DRAWN,
+    MEASURE_TITLES,
+    component_edges,
+    confounded,
+    contrast,
+    count_family_wise,
+    degrees,
+    figure_caveat,
+    measure_rows,
+    one_per_pair,
+    passing,
+    relevance_caveat,
+    signs,
+    strongest,
+    top_discriminant,
+    with_arrows,
+)
+from bids_ecgcn.report.figures.gallery import Gallery, Legend
 from bids_ecgcn.report.page import Column, Table, table
-from bids_ecgcn.report.results import OutcomeResults, PredictionResults
+from bids_ecgcn.report.plots import connections as plots
+from bids_ecgcn.report.results import PredictionResults
 from bids_ecgcn.report.style import Layout
 
-MAX_DRAWN = 20  # Connections in a figure
 MAX_NETWORKS = 30  # In the figure of pairs of networks
 MAX_DIFFERENCES = 100  # Rows in a table of tests
 MAX_LISTED = 200  # Rows in the table of relevance of the first model, or the paper's
 MAX_LISTED_OF_OTHERS = 20
 _ARROWS = {1: "\N{RIGHTWARDS ARROW}", -1: "\N{LEFTWARDS ARROW}", 0: "\N{EN DASH}"}
-_MEASURE_TITLES = {"pearson": "Pearson correlation", "ec": "Effective connectivity"}
 _OTHER_INPUTS = {
     "relevance_regions": "Regions",
     "relevance_atlases": "Connections of the other atlases",
@@ -64,12 +80,13 @@ class MeasureDifferences:
     passed: int  # At a false discovery rate of 5%
     positive: int  # Of those that passed
     family_wise: int  # Those that pass at a family-wise p of 0.05
-    drawn: int
-    cut: bool  # Whether more passed than were drawn
+    images: dict[str, str]  # Links to the NIfTI files of the map, by sign
     table: Table
     pairs: int  # Of networks
     pairs_table: Table
     components: list[Any]  # The rows of components.tsv that pass
+    component_regions: Table
+    component_edges: Table
     mean: Any  # The row of mean_connectivity.tsv, or None
 
 
@@ -81,6 +98,7 @@ class DifferencesSection:
     measures: list[MeasureDifferences]
     extremes: str  # A warning about extreme outcomes, or empty
     not_given: list[str]  # The verdict's confounds that these tests do not allow for
+    lacking: list[str]  # What the table of regions does not have
 
 
 @dataclass(frozen=True)
@@ -105,7 +123,6 @@ class ModelRelevance:
     discriminant: int
     table: Table
     rest: Table  # The next connections, which are not discriminant
-    drawn: int
     agreement: Any  # The row of relevance_agreement.tsv, or None
     shares: list[str]
     others: list[OtherInputs]
@@ -122,6 +139,7 @@ def differences_section(results: PredictionResults, gallery: Gallery) -> Differe
         measures=[_differences(results, gallery, measure) for measure in measures],
         extremes=extremes_in_words(results.optional("extreme_outcomes"), results.outcome),
         not_given=[name for name in record.confounds if name not in record.edges_given],
+        lacking=_lacking(results),
     )
 
 
@@ -129,64 +147,6 @@ def relevance_section(results: PredictionResults, gallery: Gallery) -> list[Mode
     """An entry for each model that has a relevance."""
     models = results.table("relevance")["model"].unique()
     return [_relevance(results, gallery, model, model == models[0]) for model in models]
-
-
-def with_arrows(edges: pd.DataFrame, orientation: pd.DataFrame) -> pd.DataFrame:
-    """Add `arrow`: 1 where orientation supports source to target, -1 for the reverse, else 0.
-
-    The order of source and target in `edges` is no evidence, and plays no part.
-    """
-    oriented = orientation[orientation["oriented"]] if len(orientation) else orientation
-    supported = {(each.source, each.target) for each in oriented.itertuples()}
-    pairs = zip(edges["source"], edges["target"], strict=True)
-    return edges.assign(arrow=[(pair in supported) - (pair[::-1] in supported) for pair in pairs])
-
-
-def one_per_pair(edges: pd.DataFrame) -> pd.DataFrame:
-    """Of two rows that join the same regions, the first."""
-    ends = np.sort(edges[["source", "target"]].to_numpy(), axis=1)
-    return edges[~pd.DataFrame(ends).duplicated().to_numpy()]
-
-
-def signs(results: OutcomeResults) -> list[str]:
-    """What a positive and a negative effect mean. Among several groups, effects have no sign."""
-    if results.kind is OneGroup:
-        return [f"{way} in {results.settings.change[1]}" for way in ("Higher", "Lower")]
-    if results.period and (results.numeric or results.kind is TwoGroups):
-        where = f"with higher {results.outcome}" if results.numeric else f"in {results.record.case}"
-        return [f"More {way} change {where}" for way in ("positive", "negative")]
-    if results.kind is TwoGroups:
-        return [f"{way} in {results.record.case}" for way in ("Higher", "Lower")]
-    if results.numeric:
-        return [f"{way} with {results.outcome}" for way in ("Rises", "Falls")]
-    return []
-
-
-def contrast(results: OutcomeResults, past: bool = False) -> str:
-    """What connections that pass do, in words that fit the design."""
-    groups = formats.joined(results.groups.values())
-    change = "changed" if past else "change"
-    if results.kind is OneGroup:
-        return f"{change} {results.period}"
-    if results.period and results.numeric:
-        return f"{change} in step with {results.outcome}"
-    if results.period:
-        return f"{change} differently in {groups}"
-    paired = isinstance(results, PredictionResults) and results.record.within_people
-    if results.numeric:
-        return f"{'went' if past else 'go'} with {results.outcome}{' within people' * paired}"
-    differ = "differed" if past else "differ"
-    return f"{differ} within people between {groups}" if paired else f"{differ} between the groups"
-
-
-def passing(tests: pd.DataFrame) -> pd.DataFrame:
-    """The rows that pass at a false discovery rate of 5%."""
-    return tests[tests["q"] <= SIGNIFICANT]
-
-
-def count_family_wise(tests: pd.DataFrame) -> int:
-    """How many rows pass at a family-wise p of 0.05."""
-    return (tests["p_fwe"] <= SIGNIFICANT).sum()
 
 
 def effect_columns(results: PredictionResults) -> list[Column]:
@@ -205,32 +165,6 @@ def effect_columns(results: PredictionResults) -> list[Column]:
     ]
 
 
-def confounded(results: PredictionResults) -> str:
-    """Why no connection may be interpreted. Empty if they may be."""
-    culprits = formats.variables(results.record.confounded_by)
-    return f"the study is confounded by {culprits}" if culprits else ""
-
-
-def _figure_caveat(results: PredictionResults) -> str:
-    """The warning to write into a figure of connections."""
-    why = confounded(results)
-    return fill(f"Not interpretable: {why}.", 54) if why else ""
-
-
-def _add_edge_figures(
-    results: PredictionResults, gallery: Gallery, name: str, edges: pd.DataFrame, key: EdgeKey
-) -> None:
-    """Draw the edges on a circle and, if their regions have coordinates, in a glass brain."""
-    if edges.empty:
-        return
-    layout = Layout.of(results.table("regions"))
-    warning = _figure_caveat(results)
-    gallery.add(f"circle_{name}", circle(edges, layout, key), warning)
-    placed = layout.regions.dropna(subset=["x", "y", "z"])["name"]
-    if edges[["source", "target"]].isin(set(placed)).all(axis=None):
-        gallery.add(f"glass_brain_{name}", glass_brain(edges, layout, key), warning)
-
-
 def _edge_table(results: PredictionResults, edges: pd.DataFrame, columns: list[Column]) -> Table:
     """The two ends with their networks and any arrow, and then `columns`."""
     network = results.table("regions").set_index("name").reindex(columns=["network"])["network"]
@@ -247,43 +181,123 @@ def _edge_table(results: PredictionResults, edges: pd.DataFrame, columns: list[C
     return table(formats.with_short_regions(rows), [*ends, *columns])
 
 
+def _add_edge_figures(
+    results: PredictionResults,
+    gallery: Gallery,
+    name: str,
+    edges: pd.DataFrame,
+    legend: Legend,
+    **which: Any,
+) -> None:
+    """Draw the edges on a circle and, if their regions have coordinates, in a glass brain."""
+    warning = figure_caveat(results)
+    gallery.add(f"circle_{name}", plots.plot_connections(results, **which), warning, legend)
+    if plots.are_placed(results, edges):
+        figure = plots.plot_glass_brain(results, **which)
+        gallery.add(f"glass_brain_{name}", figure, warning, legends.glass_brain(legend))
+
+
+def _add_test_figures(results: PredictionResults, gallery: Gallery, measure: str) -> None:
+    """Only what passes is drawn. A paper needs one component and one set of values."""
+    warning = figure_caveat(results)
+    bands = Layout.of(results.table("regions")).bands
+    passed = passing(measure_rows(results, "edges", measure))
+    pairs = passing(measure_rows(results, "networks", measure))
+    component = component_edges(results, measure)
+    if measure == "pearson" and (len(passed) or len(pairs) or len(component)):
+        legend = legends.matrix(results, bool(bands))
+        gallery.add("matrix_pearson", plots.plot_matrix(results), warning, legend)
+    if len(passed):
+        legend = legends.differences(results, measure, passed)
+        drawn = strongest(one_per_pair(passed), MAX_DRAWN)
+        _add_edge_figures(
+            results, gallery, f"differences_{measure}", drawn, legend, measure=measure
+        )
+    if len(passed) and results.has("edge_values") and not _has(gallery, "values_"):
+        figure = plots.plot_values(results, measure=measure)
+        gallery.add(f"values_{measure}", figure, warning, legends.values(results, measure))
+    if len(component) and not _has(gallery, "component_"):
+        figure = plots.plot_component(results, measure=measure)
+        gallery.add(f"component_{measure}", figure, warning, legends.component(results, measure))
+    if len(pairs) and 1 < len(bands) <= MAX_NETWORKS:
+        figure = plots.plot_networks(results, measure=measure)
+        gallery.add(f"networks_{measure}", figure, warning, legends.networks(measure))
+
+
+def _add_brain_map(
+    results: PredictionResults, gallery: Gallery, measure: str, passed: pd.DataFrame
+) -> dict[str, str]:
+    """Of the first measure in which any connection passes. Returns links to its NIfTI files."""
+    parcels = parcels_of(results) if len(passed) and not _has(gallery, "brain_") else None
+    if parcels is None:
+        return {}
+    legend = legends.brain(results, measure, parcels.as_spheres)
+    figure = plots.plot_brain(results, measure=measure)
+    gallery.add(f"brain_{measure}", figure, figure_caveat(results), legend)
+    links = {}
+    for sign, counts in degrees(passed).items():
+        if counts.any():
+            image = mni.as_image(parcels.painted(counts))
+            links[str(sign)] = gallery.add_file(
+                f"brain_{measure}_{sign}.nii.gz", mni.as_file(image)
+            )
+    return links
+
+
+def _has(gallery: Gallery, start: str) -> bool:
+    return any(name.startswith(start) for name in gallery.pictures)
+
+
+def _component_regions(results: PredictionResults, edges: pd.DataFrame) -> Table:
+    """The regions of the components, the best connected first."""
+    counts = degrees(edges)
+    rows = results.table("regions").join(counts.assign(all=counts.sum(axis=1)), "name", "inner")
+    rows = rows.assign(name=rows["name"].map(formats.region))
+    by_sign = zip(counts, signs(results), strict=False)
+    columns = [
+        Column("name", "Region", below="network"),
+        Column("all", "Connections", formats.count),
+        *(Column(str(key), title, formats.count) for key, title in by_sign),
+    ]
+    return table(rows.sort_values("all", ascending=False, kind="stable"), columns)
+
+
+def _lacking(results: PredictionResults) -> list[str]:
+    known = results.table("regions").dropna(axis=1, how="all")
+    needs = {"network": "networks", "x": "coordinates"}
+    return [name for column, name in needs.items() if column not in known]
+
+
 def _differences(results: PredictionResults, gallery: Gallery, measure: str) -> MeasureDifferences:
-    rows = _measure_rows(results, "edges", measure)
+    _add_test_figures(results, gallery, measure)
+    rows = measure_rows(results, "edges", measure)
     passed = passing(rows)
-    edges = with_arrows(passed.head(MAX_DIFFERENCES), results.optional("orientation"))
-    edges = edges.assign(strength=edges["robust_t"].abs(), pale=edges["p_fwe"] > SIGNIFICANT)
-    drawn = one_per_pair(edges).head(MAX_DRAWN)
-    key = EdgeKey(signs(results), "|t|", "Pale: passes q, but not family-wise p")
-    _add_edge_figures(results, gallery, f"differences_{measure}", drawn, key)
-    pairs = _measure_rows(results, "networks", measure)
+    orientation = results.optional("orientation")
+    edges = with_arrows(strongest(passed, MAX_DIFFERENCES), orientation)
+    component = component_edges(results, measure)
+    listed = with_arrows(strongest(component, MAX_DIFFERENCES), orientation)
+    listed_table = _edge_table(results, listed, effect_columns(results))
+    pairs = measure_rows(results, "networks", measure)
     directed = MEASURES[measure].directed
-    layout = Layout.of(results.table("regions"))
-    if len(passing(pairs)) and 1 < len(layout.bands) <= MAX_NETWORKS:
-        figure = networks(pairs, layout, directed, signs(results))
-        gallery.add(f"networks_{measure}", figure, _figure_caveat(results))
-    components = _measure_rows(results, "components", measure)
+    components = measure_rows(results, "components", measure)
     ends = [Column("source", "Network"), Column("target", "With network")]
     return MeasureDifferences(
         measure=measure,
-        title=_MEASURE_TITLES[measure],
+        title=MEASURE_TITLES[measure],
         directed=directed,
         tested=len(rows),
         passed=len(passed),
         positive=(passed["effect"] > 0).sum(),
         family_wise=count_family_wise(rows),
-        drawn=len(drawn),
-        cut=len(one_per_pair(passed)) > len(drawn),
+        images=_add_brain_map(results, gallery, measure, passed),
         table=_edge_table(results, edges, effect_columns(results)),
         pairs=len(pairs),
         pairs_table=table(passing(pairs), [*ends, *effect_columns(results)]),
         components=[each for each in components.itertuples() if each.p_fwe <= SIGNIFICANT],
-        mean=next(_measure_rows(results, "mean_connectivity", measure).itertuples(), None),
+        component_regions=_component_regions(results, component),
+        component_edges=replace(listed_table, total=len(component)),
+        mean=next(measure_rows(results, "mean_connectivity", measure).itertuples(), None),
     )
-
-
-def _measure_rows(results: PredictionResults, name: str, measure: str) -> pd.DataFrame:
-    rows = results.optional(name)
-    return rows[rows["measure"] == measure] if "measure" in rows else rows
 
 
 def _relevance(
@@ -292,15 +306,20 @@ def _relevance(
     """Only the first model and the paper's get long tables, and figures if they have no caveat."""
     rows = results.table("relevance", model)
     verdict = results.table("verdicts", model).iloc[0]
-    caveat = _relevance_caveat(results, model, verdict["verdict"])
+    caveat = relevance_caveat(results, model)
     of_paper = model in results.models_with("ec", "lasso", "gcn")
     in_full = is_first or of_paper
     most = MAX_LISTED if in_full else MAX_LISTED_OF_OTHERS
     orientation = results.optional("orientation")
-    discriminant = with_arrows(rows[rows["discriminant"]].head(most), orientation)
+    found = rows[rows["discriminant"]]
+    if not results.paper_rule:
+        found = strongest(found.assign(effect=found["pattern"]), most)
+    discriminant = with_arrows(found.head(most), orientation)
     rest = with_arrows(rows[~rows["discriminant"]].head(most - len(discriminant)), orientation)
-    drawn = one_per_pair(discriminant).head(MAX_DRAWN if in_full and not caveat else 0)
-    _add_relevance_figures(results, gallery, model, drawn)
+    if in_full and not caveat and len(discriminant):
+        legend = legends.discriminant(results, model, of_paper)
+        drawn = top_discriminant(results, model, MAX_DRAWN)
+        _add_edge_figures(results, gallery, model, drawn, legend, model=model)
     columns = _relevance_columns(results, rows)
     return ModelRelevance(
         model=model,
@@ -312,22 +331,10 @@ def _relevance(
         discriminant=rows["discriminant"].sum(),
         table=_edge_table(results, discriminant, columns),
         rest=_edge_table(results, rest, columns),
-        drawn=len(drawn),
         agreement=next(results.optional("relevance_agreement", model).itertuples(), None),
         shares=_shares(results.optional("relevance_shares", model)),
         others=_other_inputs(results, model),
     )
-
-
-def _relevance_caveat(results: PredictionResults, model: str, finding: str) -> str:
-    """Why a model's connections are not to be interpreted. Empty if they may be."""
-    if model in results.record.explainable:
-        return ""
-    if finding == Finding.CONFOUNDED:
-        return confounded(results)
-    if finding == Finding.SHOWN:
-        return "connectivity was not shown to add to your own measures"
-    return f"the verdict on {model} is \u201c{finding}\u201d"
 
 
 def _relevance_columns(results: PredictionResults, rows: pd.DataFrame) -> list[Column]:
@@ -336,21 +343,6 @@ def _relevance_columns(results: PredictionResults, rows: pd.DataFrame) -> list[C
     measure = [Column("measure", "View")] if rows["measure"].nunique() > 1 else []
     selected = (rows["selection_frequency"] < 1).any()
     return [*measure, *_PATTERN, *_EFFECTS, *_GRADIENTS[: 2 if selected else 1]]
-
-
-def _add_relevance_figures(
-    results: PredictionResults, gallery: Gallery, model: str, edges: pd.DataFrame
-) -> None:
-    if results.paper_rule:
-        title = "Relevance"
-        strength = edges["relevance"]
-        effect = edges.get("correlation" if results.numeric else "group_difference", 0)
-    else:
-        title = "|Pattern|"
-        strength = edges["pattern"].abs()
-        effect = edges["pattern"]  # A discriminant connection's test has this sign too.
-    drawn = edges.assign(strength=strength, effect=effect, pale=False)
-    _add_edge_figures(results, gallery, model, drawn, EdgeKey(signs(results), title))
 
 
 def _shares(rows: pd.DataFrame) -> list[str]:

@@ -198,7 +198,8 @@ def strongest_table(results: PredictionResults) -> Captioned | None:
     if passed.empty or results.record.confounded_by:
         return None
     measure = passed["measure"].iloc[0]
-    rows = passed[passed["measure"] == measure].nsmallest(MAX_LISTED, "p")
+    rows = passed[passed["measure"] == measure].sort_values("p", kind="stable")
+    rows = connections.strongest(rows, MAX_LISTED)
     rows = formats.with_short_regions(rows)
     ends = [Column("source", "Region"), Column("target", "With region")]
     note = "q is the false discovery rate. Effects that pass a threshold are overestimated."

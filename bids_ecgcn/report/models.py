@@ -11,6 +11,7 @@ from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import RoundedEstimate, count, fixed, p_value, significant
 from bids_ecgcn.core.target import Target, TwoGroups
 from bids_ecgcn.evaluation.wording import gaps, metric_title
+from bids_ecgcn.report import legends
 from bids_ecgcn.report.answer import (
     METRIC_TITLES,
     ablations_in_words,
@@ -23,11 +24,12 @@ from bids_ecgcn.report.figures import performance as figures
 from bids_ecgcn.report.figures.drawing import MAX_SITES
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.page import Column, Table, table
+from bids_ecgcn.report.plots import scores as plots
+from bids_ecgcn.report.plots.scores import MAX_CURVES, caveat
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults
-from bids_ecgcn.report.style import SERIES, group_colours
+from bids_ecgcn.report.style import SERIES
 from bids_ecgcn.store.schema import VariantKind
 
-MAX_CURVES = 4  # Models in one figure
 MAIN_METRICS = ("auc", "balanced_accuracy", "sensitivity", "specificity", "r", "r2", "mae")
 VIEW_TITLES = {
     "slow": "the slow band",
@@ -110,46 +112,18 @@ def models_section(results: PredictionResults, gallery: Gallery) -> ModelsSectio
     )
 
 
-def caveat(results: OutcomeResults) -> str:
-    """What to write into a figure of scores, which is copied without the page's verdict."""
-    if results.record.confounded_by:
-        return f"Confounded by {formats.variables(results.record.confounded_by)}."
-    if results.verdict["beats_chance"]:
-        return ""
-    return f"Verdict on {results.primary}: {results.verdict['verdict']}."
-
-
-def add_score_figures(
-    results: OutcomeResults,
-    gallery: Gallery,
-    predictions: pd.DataFrame,
-    colours: dict[str, str],
-    warning: str,
-) -> None:
-    """The figures of the scores themselves. Each model in `colours` gets a curve."""
-    groups = results.groups
-    curves = {model: predictions[predictions["model"] == model] for model in colours}
-    own = curves[results.primary]
+def add_score_figures(results: OutcomeResults, gallery: Gallery, warning: str) -> None:
+    """The figures of the scores themselves."""
     if results.numeric:
-        figure = figures.predicted_against_true(
-            own, results.outcome, colours[results.primary], results.record.unit
-        )
-        gallery.add("predicted", figure, warning)
+        gallery.add("predicted", plots.plot_scores(results), warning, legends.predicted(results))
         return
-    gallery.add("confusion", figures.confusion(own, groups), warning)
+    gallery.add("confusion", plots.plot_confusion(results), warning, legends.confusion(results))
     if results.kind is TwoGroups:
-        label = "Score" if results.external else "Mean held-out score"
-        gallery.add("scores", figures.scores(own, groups, results.units, label), warning)
-        figure = figures.calibration(results.table("calibration"), colours)
-        gallery.add("calibration", figure, warning)
-    else:  # A curve for each group against the rest
-        colours = group_colours(groups)
-        curves = {
-            name: own.assign(truth=own["truth"].eq(name).astype(int), score=own[f"score_{name}"])
-            for name in groups
-        }
+        gallery.add("scores", plots.plot_scores(results), warning, legends.scores(results))
+        figure = plots.plot_calibration(results)
+        gallery.add("calibration", figure, warning, legends.calibration(results))
     if results.table("verdicts")["auc"].notna().any():
-        gallery.add("roc", figures.roc(curves, colours), warning)
+        gallery.add("roc", plots.plot_roc(results), warning, legends.roc(results))
 
 
 def site_table(results: OutcomeResults) -> Table:
@@ -319,14 +293,14 @@ def learning(curve: pd.DataFrame, primary: Any, kind: type[Target], units: str) 
 
 
 def _add_model_figures(results: PredictionResults, gallery: Gallery) -> None:
-    colours = _colours(results)
+    colours = plots.model_colours(results)
     kind = results.kind
     metric = results.metric
     warning = caveat(results)
-    add_score_figures(results, gallery, results.table("predictions"), colours, warning)
+    add_score_figures(results, gallery, warning)
     verdicts = results.table("verdicts")
     if verdicts[metric].notna().any():
-        gallery.add("models", figures.forest(verdicts, colours, kind), warning)
+        gallery.add("models", plots.plot_models(results), warning, legends.models(results))
     sites = results.optional("sites")
     if len(sites) and sites.dropna(subset=metric)["site"].nunique() > 1:
         gallery.add("sites", figures.sites(sites, colours, kind, results.units), warning)
@@ -340,13 +314,6 @@ def _add_model_figures(results: PredictionResults, gallery: Gallery) -> None:
         spare = iter(SERIES[MAX_CURVES:])
         trained_colours = {model: colours.get(model) or next(spare) for model in trained}
         gallery.add("training", figures.training(losses, trained_colours), warning)
-
-
-def _colours(results: PredictionResults) -> dict[str, str]:
-    """The few models that get a curve: the primary one, the baselines, and the first others."""
-    first = [results.primary, results.record.linear_baseline, *results.models_with("demographics")]
-    chosen = sorted(results.models, key=lambda name: name not in first)[:MAX_CURVES]
-    return dict(zip([name for name in results.models if name in chosen], SERIES, strict=False))
 
 
 def _add_forest(

@@ -21,9 +21,9 @@ from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.manuscript import write_manuscript
 from bids_ecgcn.report.models import SubgroupsSection
 from bids_ecgcn.report.page import Column, Table, table
+from bids_ecgcn.report.plots.scores import held_out
 from bids_ecgcn.report.replication import ReplicationSection
 from bids_ecgcn.report.results import ValidationResults
-from bids_ecgcn.report.style import SERIES
 
 FAR_APART = 0.8  # In SDs, between the cohorts' means
 THRESHOLD_HOLDS = "Yes, it holds"
@@ -73,9 +73,7 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
     )
     if not results.record.tested:
         return untested
-    tested = results.table("predictions").dropna(subset="truth")
-    if results.kind is TwoGroups:
-        tested = tested.astype({"truth": int})
+    tested = held_out(results, results.primary)
     cards = {"Comparison with the model's own study": _own_study_card(results)}
     if not results.numeric:
         cards["Decision threshold"] = _threshold_card(results)
@@ -95,7 +93,7 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
     caveat = models.caveat(results)
     if results.transductive:
         caveat = f"{caveat} Adapted to the site.".strip()
-    models.add_score_figures(results, gallery, tested, {results.primary: SERIES[0]}, caveat)
+    models.add_score_figures(results, gallery, caveat)
     return replace(
         untested,
         title=f"Testing a saved model: {about}",

@@ -4,7 +4,10 @@ Each run has files of its own (`RunFiles`). The data set's description and the a
 shared, and every job writes the same bytes to them, so that jobs may run side by side.
 """
 
+import gzip
+import zlib
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +20,9 @@ from bids_ecgcn import __version__
 from bids_ecgcn.core import tables
 from bids_ecgcn.core.data import COLUMN, Array, Atlas
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.inputs.atlases import load_atlas
-from bids_ecgcn.inputs.atlases.tables import described_by, from_dataset, undescribed
+from bids_ecgcn.inputs.atlases import load_atlas, mni
+from bids_ecgcn.inputs.atlases.parcellation import LabelVolume, Parcellation
+from bids_ecgcn.inputs.atlases.tables import described_by, from_dataset, label_images, undescribed
 from bids_ecgcn.inputs.bids.discovery import Dataset
 from bids_ecgcn.inputs.bids.names import PYBIDS_CONFIG, stem, subject_folders
 from bids_ecgcn.inputs.sources import read_object
@@ -45,6 +49,7 @@ _IGNORED = (
     "*_relevance.*",
     f"*_{QUALITY}",
     "/pybids.json",
+    "/atlas-*_dseg.nii.gz",
     "*.yours-*",
 )
 _AXES = [{"Name": "source", "Along": "rows"}, {"Name": "target", "Along": "columns"}]
@@ -203,6 +208,10 @@ def atlas_table(output_dir: Path, name: str) -> Path:
     return output_dir / f"atlas-{name}_dseg.tsv"
 
 
+def atlas_image(output_dir: Path, name: str) -> Path:
+    return output_dir / f"atlas-{name}_dseg.nii.gz"
+
+
 def atlas_description(output_dir: Path, name: str) -> Path:
     return output_dir / f"atlas-{name}_description.json"
 
@@ -221,6 +230,31 @@ def write_atlas(output_dir: Path, atlas: Atlas, description: Mapping[str, Any]) 
     for path, content in files.items():
         if not (unchanged and path.exists()):
             Manifest(output_dir).write(path, content)
+
+
+def write_atlas_image(output_dir: Path, parcellation: Parcellation) -> None:
+    """Keep the labels, so that the group level can draw the regions without the atlas's files."""
+    if (parcellation.space or "MNI152").startswith("MNI152"):
+        indices = np.append(parcellation.atlas.regions["index"], 0)
+        _write_labels(output_dir, parcellation.atlas.name, indices[parcellation.in_mni()])
+
+
+def copy_atlas_image(output_dir: Path, root: Path, name: str) -> None:
+    """The same for parcellated input that comes with a label image, as XCP-D's does."""
+    images = [] if atlas_image(output_dir, name).exists() else label_images(root, name)
+    if images:
+        with suppress(InputError):  # Reading the regions' coordinates has warned of it.
+            labels, _ = LabelVolume.read(images[0]).resample(mni.SHAPE, mni.AFFINE, None)
+            _write_labels(output_dir, name, labels)
+
+
+def _write_labels(output_dir: Path, name: str, labels: Array) -> None:
+    path = atlas_image(output_dir, name)
+    image = mni.as_image(labels)
+    with suppress(OSError, EOFError, zlib.error):  # Another zlib gives other bytes for the same.
+        if gzip.decompress(path.read_bytes()) == image.to_bytes():
+            return
+    Manifest(output_dir).write(path, mni.as_file(image))
 
 
 def _update_description(path: Path, description: Mapping[str, Any]) -> None:

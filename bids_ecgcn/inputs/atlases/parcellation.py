@@ -21,6 +21,7 @@ import pandas as pd
 
 from bids_ecgcn.core.data import Array, Atlas
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.atlases import mni
 
 NLIN6 = "MNI152NLin6Asym"
 NLIN2009 = "MNI152NLin2009cAsym"
@@ -257,6 +258,10 @@ class Parcellation:
         # A region that vanishes on a coarse grid expects one voxel, and so has coverage 0.
         return Labels(self._rows(labels), self._sizes(self._rows(grown)).clip(min=1), quality)
 
+    def in_mni(self) -> Array:
+        """`Labels.rows` on the grid of `mni`, for maps. No template is corrected for."""
+        return self._rows(self.volume.resample(mni.SHAPE, mni.AFFINE, None)[0])
+
     def on_surface(self, space: str, hemisphere: str, n_vertices: int) -> Labels:
         """The labels of one hemisphere's (L or R) vertices, medial wall included."""
         labels, note = self._surface(space, hemisphere, n_vertices)
@@ -328,6 +333,9 @@ class Joined(Parcellation):
 
     def on_surface(self, space: str, hemisphere: str, n_vertices: int) -> Labels:
         return self._labels([part.on_surface(space, hemisphere, n_vertices) for part in self.parts])
+
+    def in_mni(self) -> Array:
+        return self._stacked([part.in_mni() for part in self.parts])
 
     def below_cortex(self, shape: Sequence[int], affine: Array) -> Array:
         return self._stacked([part.below_cortex(shape, affine) for part in self.parts])

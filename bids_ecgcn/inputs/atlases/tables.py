@@ -407,9 +407,14 @@ def _files_of(root: Path, atlas: str, ending: str) -> list[Path]:
     return [path for path in paths if atlas in _atlas_names(path)]
 
 
+def label_images(root: Path, atlas: str) -> list[Path]:
+    """A data set's own label images of an atlas, in MNI152."""
+    return [path for path in _files_of(root, atlas, "dseg.nii*") if "MNI152" in path.name]
+
+
 def _with_coordinates(root: Path, atlas: Atlas) -> Atlas:
     """Add the centroids from the data set's label image. XCP-D's tables have no coordinates."""
-    images = [p for p in _files_of(root, atlas.name, "dseg.nii*") if "MNI152" in p.name]
+    images = label_images(root, atlas.name)
     if "x" in atlas.regions or not images:
         return atlas
     try:

@@ -3,12 +3,16 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from itertools import cycle
+from pathlib import Path
 from typing import Any, cast
 
 import matplotlib.style
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Transform, offset_copy
 
@@ -19,9 +23,10 @@ COLUMN = 3.5  # A journal's column width, in inches
 PAGE = 7.2  # Its page width
 MAX_SITES = 40  # Rows of a figure; the largest sites get them
 MANY_PEOPLE = 2000  # With more, their points are rasterised
+UNIT_SQUARE = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 # A dashed line of reference, such as chance
 GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
-_STYLE: dict[str, Any] = {
+STYLE: dict[str, Any] = {
     "font.size": 8,
     "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
     "svg.fonttype": "none",  # Text stays text
@@ -55,15 +60,63 @@ _STYLE: dict[str, Any] = {
 @contextmanager
 def styled() -> Iterator[None]:
     """Figures are to be drawn inside this block, where the user's matplotlibrc has no effect."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         # The reader's fonts draw the text, so a glyph need not be in ours.
         warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not")
         yield
 
 
-def canvas(width: float = COLUMN, height: float = 2.8) -> tuple[Figure, Axes]:
+def canvas(
+    width: float = COLUMN, height: float = 2.8, ax: Axes | None = None
+) -> tuple[Figure, Axes]:
+    """A new figure of that size in inches, or else the user's own axes and their figure."""
+    if ax is not None:
+        return figure_of(ax), ax
     figure = Figure((width, height), layout="constrained")
     return figure, figure.add_subplot()
+
+
+def figure_of(axes: Axes) -> Figure:
+    """The whole figure, also of axes in a subfigure."""
+    return cast(Figure, axes.figure.figure)
+
+
+def inches(axes: Axes) -> float:
+    """The shorter side, before the layout."""
+    return min(axes.bbox.size) / figure_of(axes).dpi
+
+
+def nilearn_file(name: str) -> Path:
+    """One of nilearn's data files. Importing nilearn.plotting takes longer than the whole page."""
+    package = find_spec("nilearn")
+    assert package is not None and package.origin is not None
+    return Path(package.origin).parent / name
+
+
+def write_caveat(owner: Axes | Figure, caveat: str, simulated: bool) -> None:
+    """Write it into the figure or the panel, so that it stays with a copy."""
+    if simulated:
+        caveat = f"Simulated data. {caveat}".strip()
+    font: dict[str, Any] = {"fontsize": 6.5, "color": "#8a5a00", "fontweight": "normal"}
+    if caveat and isinstance(owner, Figure):
+        owner.suptitle(caveat, x=0.995, ha="right", **font)
+    elif caveat and isinstance(owner, Axes):
+        owner.set_title(caveat, loc="right", **font)
+
+
+def key_under(
+    axes: Axes, handles: Sequence[Artist], columns: int, points: float = 26, **options: Any
+) -> Legend:
+    """A legend of labelled `handles`, so many `points` under the axes, to clear their x label.
+
+    It belongs to the axes, and so moves with them in a user's own figure.
+    """
+    place = offset_copy(axes.transAxes, figure_of(axes), y=-points, units="points")
+    anchor: dict[str, Any] = {"bbox_to_anchor": (0.5, 0), "bbox_transform": place}
+    labels = [str(handle.get_label()) for handle in handles]
+    return axes.legend(
+        handles, labels, loc="upper center", ncols=columns, columnspacing=1, **anchor, **options
+    )
 
 
 def as_pixels(axes: Axes, people: int) -> None:
@@ -87,7 +140,9 @@ def legend(
 
 def label_rows(axes: Axes, names: Sequence[str], shorten: bool = True) -> None:
     """Name the rows 0, 1, ... from the top down."""
-    axes.set_yticks(range(len(names)), [formats.shortened(n) if shorten else n for n in names])
+    labels = formats.short_labels(names)
+    shown = [labels[name] if shorten else name for name in names]
+    axes.set_yticks(range(len(names)), shown, parse_math=False)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
@@ -96,7 +151,7 @@ def label_rows(axes: Axes, names: Sequence[str], shorten: bool = True) -> None:
 
 def right_of(axes: Axes) -> Transform:
     """A transform for text to the right of a row, at x = 1, that clears a point on the edge."""
-    return offset_copy(axes.get_yaxis_transform(), cast(Figure, axes.figure), x=0.1)
+    return offset_copy(axes.get_yaxis_transform(), figure_of(axes), x=0.1)
 
 
 def key_below(labels: Sequence[str]) -> dict[str, Any]:

@@ -9,6 +9,9 @@ That writes `group/<name>/figures/motion_distance` as SVG, PDF and PNG. Its capt
 page's prose, is in the section's template, and the figure appears where the caption stands:
 
     {% call parts.figure(pictures.get("motion_distance"), "Title") %}The caption.{% endcall %}
+
+A figure that a paper would use is drawn in report/plots, which `bids_ecgcn.plotting` shares. It is
+added with its `Legend` from report/legends.py, and placed by `parts.picture(pictures.get(name))`.
 """
 
 import io
@@ -16,14 +19,14 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import Bbox
 
-from bids_ecgcn.report.figures.drawing import COLUMN, styled
+from bids_ecgcn.report.figures.drawing import COLUMN, styled, write_caveat
 from bids_ecgcn.report.page import data_uri
 from bids_ecgcn.report.results import WrittenResults
 from bids_ecgcn.store.manifest import add_files, remove_others
@@ -39,6 +42,13 @@ _FORMATS: dict[str, dict[str, Any]] = {
 _NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
+class Legend(NamedTuple):
+    """What a paper prints under a figure, as plain text."""
+
+    title: str  # Without a full stop
+    text: str
+
+
 @dataclass(frozen=True)
 class Picture:
     """A figure as the page shows it."""
@@ -49,6 +59,7 @@ class Picture:
     width: int
     height: int
     wide: bool
+    legend: Legend | None = None  # None where the caption is in the page's template
 
 
 @dataclass(frozen=True)
@@ -58,12 +69,11 @@ class Gallery:
     pictures: dict[str, Picture] = field(default_factory=dict)  # For the templates, by name
     files: dict[str, bytes] = field(default_factory=dict)
 
-    def add(self, name: str, figure: Figure, caveat: str = "") -> None:
+    def add(
+        self, name: str, figure: Figure, caveat: str = "", legend: Legend | None = None
+    ) -> None:
         """`caveat` is written into the figure, so that it stays with a copy of it."""
-        if self.simulated:
-            caveat = f"Simulated data. {caveat}".strip()
-        if caveat:
-            figure.suptitle(caveat, x=0.995, ha="right", fontsize=6.5, color="#8a5a00")
+        write_caveat(figure, caveat, self.simulated)
         width, height = figure.get_size_inches()  # `_narrow_image` changes it.
         exported = export(figure)
         for ending, content in exported.items():
@@ -75,7 +85,13 @@ class Gallery:
             width=round(width * PIXELS_PER_INCH),
             height=round(height * PIXELS_PER_INCH),
             wide=width > COLUMN,
+            legend=legend,
         )
+
+    def add_file(self, name: str, content: bytes) -> str:
+        """Put another file beside the figures. Returns the page's link to it."""
+        self.files[f"figures/{name}"] = content
+        return quote(f"{self.folder}figures/{name}")
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from bids_ecgcn.core import formats
@@ -20,9 +21,11 @@ from bids_ecgcn.report.figures.drawing import (
     GUIDE,
     MAX_SITES,
     PAGE,
+    UNIT_SQUARE,
     as_pixels,
     canvas,
     key_below,
+    key_under,
     label_rows,
     legend,
     right_of,
@@ -32,15 +35,14 @@ from bids_ecgcn.report.style import CASE, CONTROL, INK, MUTED, RULE, SERIES, gro
 
 Colours = Mapping[str, str]  # The models to draw
 
-# Midpoints, so that none falls on the step of a small fold's curve.
-FALSE_POSITIVE_RATES = (np.arange(400) + 0.5) / 400
-_UNIT_SQUARE = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 MAX_NAMED = 40  # People on an axis
 
 
-def forest(verdicts: pd.DataFrame, colours: Colours, kind: type[Target]) -> Figure:
+def forest(
+    verdicts: pd.DataFrame, colours: Colours, kind: type[Target], ax: Axes | None = None
+) -> Figure:
     """A forest plot of the models. A point is filled only where the verdict is `shown`."""
-    figure, axes = canvas(PAGE, 0.8 + 0.3 * len(verdicts))
+    figure, axes = canvas(PAGE, 0.8 + 0.3 * len(verdicts), ax)
     rows = np.arange(len(verdicts))
     means = verdicts[kind.headline]
     shades = [colours.get(name, MUTED) for name in verdicts["model"]]
@@ -64,49 +66,34 @@ def _interval_axis(axes: Axes, kind: type[Target], values: list[float]) -> None:
     axes.set(xlim=(lowest - 0.02, 1), xlabel=f"{kind.headline_title} (95% interval)")
 
 
-def mean_roc(predictions: pd.DataFrame) -> Array:
-    """The folds' mean sensitivity at `FALSE_POSITIVE_RATES`, so its area is their mean AUC."""
-    curves = []
-    for _, fold in predictions.groupby(["repeat", "fold"]):
-        truth = fold["truth"].to_numpy()
-        if np.ptp(truth):
-            _, rank = np.unique(-fold["score"].to_numpy(), return_inverse=True)
-            false = np.bincount(rank, 1 - truth).cumsum() / (1 - truth).sum()
-            true = np.bincount(rank, truth).cumsum() / truth.sum()
-            curves.append(np.interp(FALSE_POSITIVE_RATES, [0, *false], [0, *true]))
-    return np.mean(curves, axis=0) if curves else np.full(len(FALSE_POSITIVE_RATES), np.nan)
-
-
-def roc(predictions: Mapping[str, pd.DataFrame], colours: Colours) -> Figure:
-    """A curve for each model, or for each group against the rest."""
-    figure, axes = canvas(height=3)
-    axes.plot([0, 1], [0, 1], **GUIDE)
-    for rank, (name, colour) in enumerate(colours.items()):
-        curve = mean_roc(predictions[name])
-        axes.plot([0, *FALSE_POSITIVE_RATES, 1], [0, *curve, 1], color=colour, zorder=99 - rank)
-    axes.set(xlabel=f"1 {formats.MINUS} specificity", ylabel="Sensitivity", **_UNIT_SQUARE)
-    _key(figure, colours)
-    return figure
-
-
 def predicted_against_true(
-    predictions: pd.DataFrame, outcome: str, colour: str, unit: str | None = None
+    predictions: pd.DataFrame,
+    outcome: str,
+    colour: str,
+    unit: str | None,
+    r: str,
+    ax: Axes | None = None,
 ) -> Figure:
-    figure, axes = canvas(height=3)
+    """With the line of least squares, which the key labels with the text `r`."""
+    figure, axes = canvas(height=3.3, ax=ax)
     people = predictions.groupby(row_ids(predictions))[["truth", "score"]].mean()
     size = np.clip(45 / np.sqrt(len(people)), 2, 5)
     axes.plot(people["truth"], people["score"], "o", color=colour, alpha=0.6, ms=size, mew=0)
     as_pixels(axes, len(people))
     ends = [people.min(axis=None), people.max(axis=None)]
     axes.plot(ends, ends, **GUIDE)
+    span = np.array([people["truth"].min(), people["truth"].max()])
+    slope, intercept = np.polyfit(people["truth"], people["score"], 1)
+    line = axes.plot(span, intercept + slope * span, color=INK, linewidth=1.1, label=r)
     name = formats.with_unit(formats.shortened(outcome, 56), unit)
     axes.set(xlabel=fill(f"True {name}", 42), ylabel=fill(f"Predicted {name}", 42))
+    key_under(axes, line, 1)
     return figure
 
 
-def calibration(bins: pd.DataFrame, colours: Colours) -> Figure:
+def calibration(bins: pd.DataFrame, colours: Colours, ax: Axes | None = None) -> Figure:
     """A reliability diagram, from the rows of calibration.tsv."""
-    figure, axes = canvas(height=3)
+    figure, axes = canvas(height=3.3, ax=ax)
     axes.plot([0, 1], [0, 1], **GUIDE)
     for rank, (model, colour) in enumerate(colours.items()):
         own = bins[bins["model"] == model]
@@ -117,15 +104,17 @@ def calibration(bins: pd.DataFrame, colours: Colours) -> Figure:
         axes.scatter(
             x, y, 3 + 110 * sizes / sizes.sum(), colour, lw=0, zorder=20 - rank, clip_on=False
         )
-    axes.set(xlabel="Score", ylabel="Share who are cases", **_UNIT_SQUARE)
-    _key(figure, colours)
+    axes.set(xlabel="Score", ylabel="Share who are cases", **UNIT_SQUARE)
+    _key(axes, colours)
     return figure
 
 
-def confusion(predictions: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
+def confusion(
+    predictions: pd.DataFrame, groups: Mapping[Any, str], ax: Axes | None = None
+) -> Figure:
     """People per repeat, shaded by their share of the row."""
     many = len(groups) > 2
-    figure, axes = canvas(height=3 if many else 2.4)
+    figure, axes = canvas(height=3 if many else 2.4, ax=ax)
     cells = pd.crosstab(predictions["truth"], predictions["predicted"])
     cells = cells.reindex(index=list(groups), columns=list(groups), fill_value=0)
     counts = cells.to_numpy() / predictions["repeat"].nunique()
@@ -137,7 +126,7 @@ def confusion(predictions: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
         colour = "white" if share > 0.62 else INK
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=size, color=colour)
     places = np.arange(len(groups)) + 0.5
-    names = [formats.shortened(name, 16) for name in groups.values()]
+    names = list(formats.short_labels(groups.values(), 16).values())
     crowded = many and len(groups) * max(map(len, names)) > 36
     slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(places, names, **(slanted if crowded else {}))
@@ -147,9 +136,15 @@ def confusion(predictions: pd.DataFrame, groups: Mapping[Any, str]) -> Figure:
     return figure
 
 
-def scores(predictions: pd.DataFrame, groups: Mapping[Any, str], units: str, label: str) -> Figure:
+def scores(
+    predictions: pd.DataFrame,
+    groups: Mapping[Any, str],
+    units: str,
+    label: str,
+    ax: Axes | None = None,
+) -> Figure:
     """A histogram of the scores in each of two groups."""
-    figure, axes = canvas(height=2.4)
+    figure, axes = canvas(height=2.4, ax=ax)
     people = predictions.groupby(row_ids(predictions))[["truth", "score"]].mean()
     colours = group_colours(groups)
     for truth, colour in colours.items():
@@ -159,7 +154,7 @@ def scores(predictions: pd.DataFrame, groups: Mapping[Any, str], units: str, lab
     axes.axvline(0.5, **GUIDE)
     axes.locator_params("y", integer=True)
     axes.set(xlabel=label, ylabel=units.capitalize())
-    _key(figure, {groups[truth]: colour for truth, colour in colours.items()})
+    _key(axes, {groups[truth]: colour for truth, colour in colours.items()})
     return figure
 
 
@@ -191,7 +186,7 @@ def permutations(null: pd.DataFrame, colour: str, kind: type[Target]) -> Figure:
     axes.axvline(null.loc[observed, kind.headline].iloc[0], color=colour)
     axes.locator_params("y", integer=True)
     axes.set(xlabel=kind.headline_title, ylabel="Reruns")
-    _key(figure, {"Shuffled": RULE, "As observed": colour})
+    _key(axes, {"Shuffled": RULE, "As observed": colour})
     return figure
 
 
@@ -213,12 +208,14 @@ def training(losses: pd.DataFrame, colours: Colours) -> Figure:
         axes.fill_between(own["epoch"], own["low"], own["high"], color=colour, alpha=0.18, lw=0)
         axes.plot(own["epoch"], own["loss"], color=colour, marker="o" if len(own) == 1 else "")
     axes.set(xlabel="Epoch", ylabel="Training loss", ylim=(0, None))
-    _key(figure, colours)
+    _key(axes, colours)
     return figure
 
 
-def _key(figure: Figure, colours: Colours) -> None:
-    legend(figure, list(colours.items()), **key_below(list(colours)))
+def _key(axes: Axes, colours: Colours) -> None:
+    labels = formats.short_labels(colours, 26)
+    handles = [Line2D([], [], color=colours[name], label=labels[name]) for name in colours]
+    key_under(axes, handles, len(labels) if sum(len(n) + 5 for n in colours) < 50 else 2)
 
 
 def variants_forest(
