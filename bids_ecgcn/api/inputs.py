@@ -29,7 +29,7 @@ from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.evaluation.folds import independent_units
 from bids_ecgcn.inputs.phenotypes.columns import meaning
 from bids_ecgcn.inputs.readers.arrays import is_matrix
-from bids_ecgcn.inputs.readers.regional import correlations
+from bids_ecgcn.inputs.readers.matrices import correlations
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import CommonSettings
 

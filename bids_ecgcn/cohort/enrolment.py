@@ -9,6 +9,7 @@ part of the file applies `--include`.
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
@@ -55,13 +56,20 @@ from bids_ecgcn.inputs.phenotypes.participants import (
     read_visits,
     varies_by_visit,
 )
-from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
+from bids_ecgcn.inputs.phenotypes.user_tables import (
+    FIRST_COLUMN,
+    is_table_file,
+    name_key,
+    read_user_table,
+)
 from bids_ecgcn.settings import CommonSettings
+from bids_ecgcn.settings.common import KeyColumns
 from bids_ecgcn.settings.group import (
     ChangeSettings,
     CohortSettings,
     ExclusionSettings,
     FoldSettings,
+    TargetSettings,
 )
 from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs, load_outputs
 
@@ -115,7 +123,7 @@ def _enrol_change(
     except InputError as error:
         raise InputError(str(error).replace("--session-label", "--change")) from error
     scanned = outputs.sessions
-    stated = read_visits(input_dir, settings.participants_file, scanned, settings.key_columns)
+    stated = read_visits(input_dir, settings.participants_file, scanned, _key_columns(settings))
     follow_up = None
     if settings.outcome_session:
         first = read_roster(input_dir, dict.fromkeys(scanned, sessions[:1]), settings)
@@ -146,7 +154,7 @@ def read_roster(
         return Roster(table, outcomes, sessions, {}, follow_up)
     file = settings.participants_file
     if any(len(own) > 1 for own in sessions.values()):
-        by_visit = read_visits(input_dir, file, sessions, settings.key_columns)
+        by_visit = read_visits(input_dir, file, sessions, _key_columns(settings))
         scanned = [(person, session) for person in sessions for session in sessions[person]]
         visits = {visit.id: visit for visit in starmap(Visit, [*scanned, *by_visit.index])}
         table = _with_row_ids(by_visit)
@@ -161,7 +169,7 @@ def read_roster(
                 outcomes.column,
             )
             return Roster(table, read(table, settings), sessions, visits)
-    table = read_participants(input_dir, file, sessions, settings.key_columns)
+    table = read_participants(input_dir, file, sessions, _key_columns(settings))
     outcomes = read(table, settings)
     labelled = {person: own for person, own in sessions.items() if person in outcomes.values}
     refuse_unasked_pooling(labelled, settings)
@@ -415,6 +423,17 @@ def _too_much_motion(
         )
         for row, motion in stated[stated > limit].items()
     }
+
+
+def _key_columns(settings: EnrolmentSettings) -> KeyColumns:
+    """--id-column may be meant for the file of --features alone."""
+    named = settings.key_columns
+    if named.id and len(settings.features) == 1 and is_table_file(settings.features[0]):
+        with suppress(InputError):
+            key = FIRST_COLUMN if named.id == "1" else named.id
+            read_user_table(Path(settings.features[0]).expanduser(), [key])
+            return replace(named, id_in_features=True)
+    return named
 
 
 def _features(table: pd.DataFrame, roster: Roster, settings: EnrolmentSettings) -> Block | None:

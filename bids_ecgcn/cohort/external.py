@@ -22,7 +22,7 @@ from bids_ecgcn.cohort.enrolment import (
 )
 from bids_ecgcn.cohort.follow_up import asking_for, at_baseline, with_reasons
 from bids_ecgcn.cohort.phenotypes import columns, fit_encoder, with_phenotypes
-from bids_ecgcn.cohort.scoring import InputSchema, check_outputs
+from bids_ecgcn.cohort.scoring import InputSchema, check_outputs, with_models_headers
 from bids_ecgcn.core.data import Cohort, LeftOut
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Number, Target, TwoGroups
@@ -51,6 +51,7 @@ def enrol_external(
 ) -> tuple[Cohort, Outcomes, ParticipantOutputs]:
     """As `enrol`, but the cohort includes those who have no outcome."""
     outputs = _load_outputs(model, input_dir, output_dir, at_baseline(output_dir, settings))
+    outputs = with_models_headers(model, outputs)
     check_outputs(model, outputs)
     roster = _read_roster(model, input_dir, outputs.sessions, settings)
     unreadable = {row: LeftOut(BAD_CELL, why) for row, why in roster.outcomes.left_out.items()}

@@ -11,14 +11,14 @@ A participant job imports this, so it must not import torch, scikit-learn or sci
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bids_ecgcn.core.data import Array, Atlas, AtlasSeries, Block, Cohort, Scan
+from bids_ecgcn.core.data import COLUMN, Array, Atlas, AtlasSeries, Block, Cohort, Scan
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.inputs.phenotypes.columns import has_column
@@ -196,6 +196,36 @@ def check_outputs(model: SavedModel, outputs: ParticipantOutputs) -> None:
         positions(regions, columns[name], "This cohort", known=True)
 
 
+def models_headers(model: SavedModel, atlas: Atlas) -> list[str]:
+    """The model's header for each of the atlas's regions; or its own, if they are other regions.
+
+    Two pipelines may head one atlas's columns in two ways. `--regions` then gives the new columns
+    the names that the model knows, or the model's own headers.
+    """
+    training = model.training
+    trained = training.regions.get(atlas.name, [])
+    first = atlas.name == next(iter(training.regions))
+    by_name = dict(zip(training.names, trained, strict=True)) if first else {}
+    if set(atlas.names) == set(by_name):
+        return [by_name[name] for name in atlas.names]
+    if set(atlas.columns) != set(trained) and set(atlas.names) == set(trained):
+        return atlas.names
+    return atlas.columns
+
+
+def with_models_headers(model: SavedModel, outputs: ParticipantOutputs) -> ParticipantOutputs:
+    """The outputs, with the regions headed as `models_headers` says."""
+
+    def headed(atlas: Atlas) -> Atlas:
+        headers = models_headers(model, atlas)
+        if headers == atlas.columns or outputs.settings.get("input") != "parcellated":
+            return atlas
+        return Atlas(atlas.name, atlas.regions.assign(**{COLUMN: headers}))
+
+    others = [replace(each, atlas=headed(each.atlas)) for each in outputs.other_atlases]
+    return replace(outputs, atlas=headed(outputs.atlas), other_atlases=others)
+
+
 def _fingerprint(settings: Mapping[str, Any], atlas: str) -> dict[str, str]:
     first = {settings["atlas"]: settings.get("atlas_fingerprint")}
     found = (first | settings.get("other_atlases", {}))[atlas]
@@ -234,7 +264,8 @@ def positions(regions: Sequence[str], names: Sequence[str], run: str, known: boo
     if odd:
         raise InputError(
             f"{run} and --model have different regions: only one of them has {listing(odd)}. "
-            "Use the model's atlas, with n/a for a missing region."
+            "Use the model's atlas, with n/a for a missing region. If only the names differ, give "
+            "the columns the model's names with --regions."
         )
     if not known:
         raise InputError(f"{run} has columns numbered by position; give them their regions' names.")

@@ -23,7 +23,9 @@ COLUMN = "column"
 
 
 def take_regions(series: Array, positions: Array, precomputed: bool) -> Array:
-    """Some regions of a series or of a precomputed matrix, in that order."""
+    """Some regions of a series or of a precomputed matrix, in that order. -1 is a missing one."""
+    if (np.asarray(positions) < 0).any():
+        series = np.pad(series, ((0, int(precomputed)), (0, 1)), constant_values=np.nan)
     return series[np.ix_(positions, positions)] if precomputed else series[:, positions]
 
 

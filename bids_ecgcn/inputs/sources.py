@@ -7,7 +7,7 @@ small file, of samples of a large one, or the git-annex key of a file that DataL
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from contextlib import contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
@@ -18,6 +18,7 @@ from bids_ecgcn.core.errors import InputError
 MAX_VOLUMES = 20_000
 MAX_REGIONS = 2000
 MAX_TEXT_BYTES = 100 * 2**20
+MAX_DEPTH = 50  # Of JSON
 PLAUSIBLE_TR = (0.05, 15.0)
 _POINTERS = (b"/annex/objects/", b"version https://git-lfs")
 
@@ -85,13 +86,27 @@ def read_text(path: Path) -> str:
 
 def read_object(path: Path) -> dict[str, Any]:
     """A JSON file that holds an object, such as a sidecar."""
+    text = read_text(path)
     try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path.name} is not valid JSON ({error}); correct it.") from error
+    if _depth(content) > MAX_DEPTH:
+        raise InputError(f"{path.name} is nested over {MAX_DEPTH} levels deep; correct it.")
     if not isinstance(content, dict):
         raise InputError(f"{path.name} must hold a JSON object, in braces.")
     return content
+
+
+def _depth(content: Any) -> int:
+    """How deeply a JSON value is nested, found without recursion."""
+    depth = 0
+    level = [content]
+    while level:
+        lists = [each.values() if isinstance(each, dict) else each for each in level]
+        level = [item for each in lists if isinstance(each, list | ValuesView) for item in each]
+        depth += 1
+    return depth
 
 
 def read_sidecars(paths: Iterable[Path]) -> dict[str, Any]:

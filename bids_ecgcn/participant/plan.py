@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ from bids_ecgcn.core.data import Atlas
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs import atlases
 from bids_ecgcn.inputs.atlases import Parcellation
-from bids_ecgcn.inputs.atlases.tables import assign_files
+from bids_ecgcn.inputs.atlases.tables import assign_files, completed_by
 from bids_ecgcn.inputs.bids.discovery import (
     CIFTI,
     GIFTI,
@@ -139,13 +140,14 @@ class ParticipantPlan:
             _check_each_atlas(call, runs)
         if not settings.overwrite:
             _check_nothing_is_replaced(call, jobs)
+        input_atlases = _input_atlases(call, runs)
         predictor = None
         if settings.model:
-            predictor = Scorer.prepare(input_dir, call, runs)
+            predictor = Scorer.prepare(input_dir, call, runs, input_atlases)
             _check_for_scoring(call, jobs, predictor.model.training.settings)
         if not settings.participant_label:
             _warn_of_strays(dataset, output_dir)
-        return cls(call, jobs, predictor, _input_atlases(call, runs))
+        return cls(call, jobs, predictor, input_atlases)
 
 
 def _find_subjects(
@@ -430,6 +432,12 @@ def _check_input(
         remedy = "" if finished or dataset.derivatives else advice(dataset.root)
         if remedy:
             raise InputError(f"{dataset.root} is not laid out as a BIDS derivative; {remedy}")
+    names = (file.path.name for run in found for file in run.series)
+    if any(re.search(r"ROI_Subject\d+_", name) for name in names):
+        log.warning(
+            "CONN numbers people in the order in which they were added to its project. The "
+            "participants table must have those numbers as its ids."
+        )
     if not subjects:
         raise InputError(
             f"{dataset.root} has no sub-* folder to take, of fMRIPrep's output or of "
@@ -493,10 +501,13 @@ def _input_atlases(call: ParticipantCall, runs: Sequence[Run]) -> list[Atlas]:
     root = call.dataset.root
     found = []
     for name in names:
-        headers = (_columns(call, run) for run in runs if run.atlas == name)
-        columns = next(filter(None, headers), None)
-        if columns:
-            found.append(input_atlas(call.output_dir, name, columns, files.get(name), root))
+        own = filter(None, (_own_atlas(call, run) for run in runs if run.atlas == name))
+        # The first run may lack a region that the table names.
+        tried = list(islice(own, FILES_TRIED if name in files else 1))
+        if tried:
+            stated = max(tried, key=lambda atlas: len(atlas.regions))
+            atlas = input_atlas(call.output_dir, name, stated.names, files.get(name), root)
+            found.append(completed_by(atlas, stated))
     return found
 
 
@@ -513,15 +524,20 @@ def finished_atlases(
     ]
 
 
-def _columns(call: ParticipantCall, run: Run) -> list[str]:
-    """A parcellated run's region names, from its input or else its output. Empty if unreadable."""
+def _own_atlas(call: ParticipantCall, run: Run) -> Atlas | None:
+    """A parcellated run's regions, as its input or else its output has them. None if unreadable."""
     finished = result_as_asked(call, run) if run.problem else None
     if finished and finished.parcellated:
-        return _written_columns(call.output_dir, finished)
+        columns = _written_columns(call.output_dir, finished)
+        return Atlas.of(run.atlas, columns) if columns else None
     if run.parcellated:
         with suppress(InputError, OSError):  # That run will fail on its own.
-            return read_parcellated(run, call.dataset.generator, call.settings).names
-    return []
+            table = read_parcellated(run, call.dataset.generator, call.settings)
+            atlas = Atlas.of(run.atlas, table.names)
+            if table.regions is None:
+                return atlas
+            return Atlas(run.atlas, atlas.regions.join(table.regions))
+    return None
 
 
 def _written_columns(output_dir: Path, record: RunRecord) -> list[str]:

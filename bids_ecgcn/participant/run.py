@@ -57,6 +57,7 @@ from bids_ecgcn.store.runs import (
 REVISION = 1
 CIFTI_REVISION = 2
 TOOLS_REVISION = 2  # Of XCP-D's and giga_connectome's series
+PATTERN_REVISION = 2  # Of the files that --pattern finds
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +122,8 @@ class ParticipantCall:
         revision = [REVISION, CIFTI_REVISION] if dense else REVISION
         if run.parcellated and self.dataset.generator.startswith(("xcp", "giga")):
             revision = [REVISION, TOOLS_REVISION]
+        if run.parcellated and run.data[0].matched:
+            revision = [REVISION, TOOLS_REVISION, PATTERN_REVISION]
         return Fingerprint(
             self.rerun_key(run, was_parcellated),
             self.choices,

@@ -18,13 +18,15 @@ from bids_ecgcn.cohort.scoring import (
     flags_of,
     for_data_set,
     lacking_columns,
+    models_headers,
     new_inputs,
     positions,
 )
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import blank_missing, pool_scans
-from bids_ecgcn.core.data import Array, Edges, Scan, take_regions
+from bids_ecgcn.core.data import Array, Atlas, Edges, Scan, take_regions
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.inputs.atlases.headers import may_be_counted, only_lacks_regions
 from bids_ecgcn.inputs.bids.runs import Run
 from bids_ecgcn.inputs.phenotypes.columns import bad_rows
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
@@ -46,6 +48,8 @@ GROUP_SEM = {
     "ValidDiagonal": False,
 }
 
+Headers = Mapping[str, Mapping[str, str]]  # By atlas: the model's header for each of the input's
+
 log = logging.getLogger(__name__)
 
 
@@ -58,10 +62,16 @@ class Scorer:
     strategy: str  # The model's denoising strategy, as in `RunRecord.strategy`
     lacking: str | None  # A warning that names the model's phenotypes that the table lacks
     unreadable: Mapping[str, str]  # By participant id: what is wrong with a cell of their row
+    headers: Headers
 
     @classmethod
-    def prepare(cls, input_dir: Path, call: ParticipantCall, runs: Sequence[Run]) -> Self:
-        """Load `--model`, and refuse it unless the `runs` are, or will be, like its own."""
+    def prepare(
+        cls, input_dir: Path, call: ParticipantCall, runs: Sequence[Run], atlases: Sequence[Atlas]
+    ) -> Self:
+        """Load `--model`, and refuse it unless the `runs` are, or will be, like its own.
+
+        `atlases` are those of parcellated input.
+        """
         settings = call.settings
         assert settings.model is not None
         model = read_model(settings.model)
@@ -69,7 +79,11 @@ class Scorer:
         table = pd.DataFrame()
         needed = Strategy.recorded(model.training.settings)
         call = next((c for c in call.under_each_strategy() if c.settings.strategy == needed), call)
-        _check_runs(model, call, runs)
+        headers = {
+            atlas.name: dict(zip(atlas.columns, models_headers(model, atlas), strict=True))
+            for atlas in atlases
+        }
+        _check_runs(model, call, runs, headers)
         if model.parts.fitted.terms or model.training.features:
             scanned: dict[str, set[str]] = {name: set() for name in call.dataset.subjects()}
             for run in runs:
@@ -88,7 +102,7 @@ class Scorer:
         if lacking:
             log.warning("%s", lacking)
         stated = schema.read(table)
-        return cls(model, stated, call.strategy, lacking, unreadable)
+        return cls(model, stated, call.strategy, lacking, unreadable, headers)
 
     def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
         """Write a person's files from their finished runs, pooled. Returns their flags.
@@ -123,7 +137,10 @@ class Scorer:
         regions = self.model.training.regions[run.atlas]
         check_kind(self.model, run.name, quality.input_matrix)
         series, names = run.read_data(output_dir)
-        order = positions(regions, names, run.name, quality.regions_known)
+        if run.parcellated:
+            order = _positions(self.model, self.headers, run, names, quality.regions_known)
+        else:
+            order = positions(regions, names, run.name, quality.regions_known)
         return run.scan(take_regions(series, order, bool(quality.input_matrix)))
 
     def _write_ec(
@@ -137,7 +154,9 @@ class Scorer:
         files.write_matrix("groupsem", weights, training.regions[run.atlas], sidecar)
 
 
-def _check_runs(model: SavedModel, call: ParticipantCall, runs: Sequence[Run]) -> None:
+def _check_runs(
+    model: SavedModel, call: ParticipantCall, runs: Sequence[Run], headers: Headers
+) -> None:
     """Refuse runs with other settings, atlases or regions than the model's."""
     trained = model.training
     first = next(iter(model.training.regions))
@@ -152,27 +171,40 @@ def _check_runs(model: SavedModel, call: ParticipantCall, runs: Sequence[Run]) -
     for name in trained.regions:
         table = next((run for run in runs if run.parcellated and run.atlas == name), None)
         if table:
-            _read_checked(model, table, call)
+            _read_checked(model, table, call, headers)
     tables = [run for run in runs if run.parcellated and run.atlas == first]
     some = tables[:: max(1, len(tables) // PEOPLE_CHECKED)][:PEOPLE_CHECKED]
     series = []
     for run in some:
         with suppress(InputError):  # A fault of one run fails only that person.
-            series.append(_read_checked(model, run, call))
+            series.append(_read_checked(model, run, call, headers))
     model.check_order(
         [each for each in series if each is not None], "input_matrix" in trained.settings
     )
 
 
-def _read_checked(model: SavedModel, run: Run, call: ParticipantCall) -> Array | None:
+def _read_checked(
+    model: SavedModel, run: Run, call: ParticipantCall, headers: Headers
+) -> Array | None:
     """Read parcellated input in the model's order of regions, and refuse other columns."""
     try:
         table = read_parcellated(run, call.dataset.generator, call.settings)
     except (InputError, OSError):
         return None  # That run will fail on its own; the others are checked as they are scored.
     check_kind(model, run.name, table.matrix)
-    order = positions(model.training.regions[run.atlas], table.names, run.name, table.regions_known)
+    order = _positions(model, headers, run, table.names, table.regions_known)
     return take_regions(table.series, order, bool(table.matrix))
+
+
+def _positions(
+    model: SavedModel, headers: Headers, run: Run | RunRecord, names: list[str], known: bool
+) -> Array:
+    """The column of each of the model's regions in parcellated input; -1 where it has none."""
+    regions = model.training.regions[run.atlas]
+    renamed = [headers.get(run.atlas, {}).get(name, name) for name in names]
+    if known and not may_be_counted(names) and only_lacks_regions(renamed, regions):
+        return pd.Index(renamed).get_indexer(regions)
+    return positions(regions, renamed, run.name, known)
 
 
 def _top_edges(

@@ -48,6 +48,7 @@ class KeyColumns:
 
     id: str | None = None
     session: str | None = None
+    id_in_features: bool = False  # Then no table of participants needs to have that column.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ shared, and every job writes the same bytes to them, so that jobs may run side b
 """
 
 import gzip
+import logging
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -53,6 +54,8 @@ _IGNORED = (
     "*.yours-*",
 )
 _AXES = [{"Name": "source", "Along": "rows"}, {"Name": "target", "Along": "columns"}]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -291,9 +294,12 @@ def input_atlas(
     if file:
         return described_by(file, name, columns)
     listed = listed_atlas(output_dir, name)
-    listed = listed.in_order(columns) if listed else None
     if listed and not _is_bare(listed):
-        return listed
+        same = listed.in_order(columns)
+        if same:
+            return same
+        if set(listed.columns) < set(columns):
+            log.warning("The table of %s lacks some runs' regions; give --regions again.", name)
     return from_dataset(root, name, columns) if root else undescribed(name, columns)
 
 

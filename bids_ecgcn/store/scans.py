@@ -17,6 +17,7 @@ from bids_ecgcn.core.data import Atlas, Scan, take_regions
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.formats import counted
 from bids_ecgcn.core.work import WorkFolder
+from bids_ecgcn.inputs.atlases.headers import all_headers, only_lacks_regions
 from bids_ecgcn.inputs.atlases.tables import (
     assign_files,
 )
@@ -341,33 +342,45 @@ def _read_atlas(
     work: WorkFolder | None,
 ) -> AtlasScans:
     """Every run, with its regions in one order. `file` and `root` describe parcellated input."""
-    scans: dict[str, list[Scan]] = defaultdict(list)
-    first = next(iter(people.values())).runs[0][name]
-    columns = first.read_data(output_dir)[1]
+    runs = [(subject, each[name]) for subject, person in people.items() for each in person.runs]
+    read = [run.read_data(output_dir, work) for _, run in runs]
+    headers = {run.name: names for (_, run), (_, names) in zip(runs, read, strict=True)}
+    first = runs[0][1]
     if first.parcellated:
-        atlas = input_atlas(output_dir, name, columns, file, root)
+        atlas = input_atlas(output_dir, name, all_headers(list(headers.values())), file, root)
     else:
-        atlas = _image_atlas(output_dir, first, columns)
+        atlas = _image_atlas(output_dir, first, headers[first.name])
     order = atlas.columns
-    for subject, person in people.items():
-        for run in (each[name] for each in person.runs):
-            series, names = run.read_data(output_dir, work)
-            if names != order:
-                _check_regions(run, names, first, order)
-                series = take_regions(
-                    series, pd.Index(names).get_indexer(order), bool(run.quality.input_matrix)
-                )
-            scans[subject].append(run.scan(series))
+    _check_regions(headers, order, may_lack=first.parcellated)
+    scans: dict[str, list[Scan]] = defaultdict(list)
+    for subject, run in runs:
+        series, names = read.pop(0)  # So that only one run at a time is held twice
+        if names != order:
+            positions = pd.Index(names).get_indexer(order)
+            series = take_regions(series, positions, bool(run.quality.input_matrix))
+        scans[subject].append(run.scan(series))
     return AtlasScans(atlas, dict(scans))
 
 
-def _check_regions(run: RunRecord, names: list[str], first: RunRecord, order: list[str]) -> None:
-    odd = sorted(set(names) ^ set(order))
-    if odd:
+def _check_regions(headers: Mapping[str, list[str]], order: list[str], may_lack: bool) -> None:
+    """Refuse runs with other regions than the study's. `headers` has those of each run."""
+    differing = {run: names for run, names in headers.items() if set(names) != set(order)}
+    for run, names in differing.items():
+        if may_lack and only_lacks_regions(names, order):
+            continue
+        other = max(headers, key=lambda each: len(set(headers[each]) ^ set(names)))
+        odd = sorted(set(names) ^ set(headers[other]))
         raise InputError(
-            f"{run.name} and {first.name} have different regions: only one of them has "
+            f"{run} and {other} have different regions: only one of them has "
             f"{listing(odd)}. Give every run the same columns, with n/a for a missing region; "
             "if the columns are volumes, rerun the participant level with --time-axis columns."
+        )
+    if differing:
+        absent = {region for names in differing.values() for region in set(order) - set(names)}
+        log.warning(
+            "%d runs have no column for some regions (%s), which count as missing there.",
+            len(differing),
+            listing(sorted(absent)),
         )
 
 

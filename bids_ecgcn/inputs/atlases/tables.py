@@ -145,9 +145,19 @@ def undescribed(atlas: str, columns: Sequence[str]) -> Atlas:
     return Atlas(atlas, completed_from_names(Atlas.of(atlas, columns).regions))
 
 
+def completed_by(atlas: Atlas, stated: Atlas) -> Atlas:
+    """Add what the series' own file says of the same regions, where no table has said it."""
+    implied = undescribed(atlas.name, atlas.columns).regions
+    regions = atlas.regions.copy()
+    for name in stated.regions.columns.drop(["index", "name"]):
+        if name not in regions or (name in implied and regions[name].equals(implied[name])):
+            regions[name] = stated.regions[name]
+    return Atlas(atlas.name, regions[[name for name in (*COLUMNS, COLUMN) if name in regions]])
+
+
 def described_by(path: Path, atlas: str, columns: Sequence[str]) -> Atlas:
     """The atlas of the table's rows that match the series' `columns`, in the columns' order."""
-    numbers = _numbers(columns)
+    numbers = header_numbers(columns)
     table = read_regions(path, numbers)
     if "index" in table:
         table = table[(table["index"] > 0) | ~table["name"].map(_is_background)]
@@ -336,7 +346,7 @@ def _is_background(name: object) -> bool:
     return not isinstance(name, str) or name_key(name) in BACKGROUND
 
 
-def _numbers(columns: Sequence[str]) -> Array | None:
+def header_numbers(columns: Sequence[str]) -> Array | None:
     """The numbers in names such as 7, #2001 or ROI_007, if each has its own."""
     parts = pd.Series(columns, dtype="str").str.extract(r"^(\D*)(\d{1,9})(?:\.0)?$")
     if parts[1].isna().any() or parts[0].nunique() > 1:

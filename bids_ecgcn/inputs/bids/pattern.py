@@ -14,12 +14,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path, PurePosixPath
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.inputs.bids.names import BidsFile, label, parse
-from bids_ecgcn.inputs.readers.arrays import FORMATS, is_matrix, read_array
+from bids_ecgcn.inputs.readers import conn
+from bids_ecgcn.inputs.readers.arrays import FORMATS, Kind, is_matrix, read_array
 
 FIELDS = {"subject": "sub", "session": "ses", "task": "task", "run": "run", "atlas": "atlas"}
 _FIELD = r"\{[^{}]*\}"
@@ -37,8 +38,11 @@ _NO_SERIES = re.compile(
     r"|_sessions|dseg|xfm|readme|^rp_|^fd_",
     re.IGNORECASE,
 )
-_VISIT = re.compile(r"(?<![a-z])(?:(ses|session|visit)|run)[-_]?(?:(?<=-)[a-z\d]+|\d+)", re.I)
+_VISIT = re.compile(
+    r"(?<![a-z])(?:(ses|session|visit)|run|rest(?=_\d_))[-_]?(?:(?<=-)[a-z\d]+|\d+)", re.I
+)
 _ID = re.compile(r"(?<=sub-)[A-Za-z\d]+|[A-Za-z\d]*\d[A-Za-z\d]*(?:-[A-Za-z]*\d+)*")
+_LONG_NUMBER = re.compile(r"(?<![A-Za-z\d])[A-Za-z]+(\d{6,})(?![A-Za-z\d])")  # After letters
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ class FilePattern:
                     beside = parse(other)
                     known: dict[str, str] = {**person, **beside.entities, "sub": entities["sub"]}
                     files.setdefault(other, replace(beside, entities=known))
-        return list(files.values())
+        return [part for file in files.values() for part in _parts(file)]
 
     def _expression(self) -> re.Pattern[str]:
         parts = []
@@ -142,7 +146,7 @@ def advice(root: Path) -> str:
         for path in listed
         if path.lower().endswith(FORMATS) and not _NO_SERIES.search(path.rpartition("/")[2])
     ]
-    found = _best(root, paths)
+    found = _of_conn(root, paths) or _best(root, paths)
     if found:
         text, files = found
         example, subject = next(iter(files.items()))
@@ -163,6 +167,24 @@ def _named(path: Path, entities: Mapping[str, str]) -> BidsFile:
     return replace(file, entities={**own, **entities})
 
 
+def _parts(file: BidsFile) -> list[BidsFile]:
+    """The file once for each atlas and run that it holds. A session in the pattern stays."""
+    session = {key: value for key, value in file.entities.items() if key == "ses"}
+    parts = conn.parts(file.path)
+    return [replace(file, entities={**file.entities, **own, **session}) for own in parts] or [file]
+
+
+def _of_conn(root: Path, paths: Sequence[str]) -> tuple[str, dict[str, str]] | None:
+    """As `_best`, for a project of CONN. Only their names tell its denoised files from the rest."""
+    for name, path in product(conn.FILE_NAMES, paths):
+        match = re.fullmatch(f"(?:.*/)?{name}", path)
+        if match:
+            start, end = match.span(1)
+            text = f"{glob.escape(path[:start])}{{subject}}{path[end:]}"
+            return text, _one_for_each_run(root, text, paths)
+    return None
+
+
 def _walk(root: Path) -> Iterator[str]:
     for folder, folders, names in os.walk(root):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
@@ -180,9 +202,10 @@ def _best(root: Path, paths: Sequence[str]) -> tuple[str, dict[str, str]] | None
     def kind(path: str) -> tuple[bool, int] | None:
         """Whether a file holds series, and its width. None if it holds no usable array."""
         with suppress(InputError, OSError):
-            values = read_array(root / path).values
-            if min(values.shape) >= FEWEST_VALUES:
-                return not is_matrix(values), values.shape[1]
+            table = read_array(root / path)
+            series = table.kind is Kind.SERIES if table.kind else not is_matrix(table.values)
+            if min(table.values.shape) >= FEWEST_VALUES:
+                return series, table.values.shape[1]
         return None
 
     alike: dict[str, list[str]] = {}
@@ -217,6 +240,10 @@ def _one_for_each_run(root: Path, text: str, paths: Sequence[str]) -> dict[str, 
     for files in subjects.values():
         if len({tuple(entities.items()) for entities in files.values()}) < len(files):
             return {}
+    # In ADHD-200's snwmrda0010001 and sfnwmrda0010001, the letters name steps and not people.
+    numbers = [number for subject in subjects for number in _LONG_NUMBER.findall(subject)]
+    if len(set(numbers)) < len(numbers):
+        return {}
     return {path: subject for subject, files in subjects.items() for path in files}
 
 
@@ -225,8 +252,11 @@ def _candidates(path: str) -> Iterator[tuple[str, bool]]:
     ending = next(path[-len(each) :] for each in FORMATS if path.lower().endswith(each))
     text = _VISIT.sub(_visit_field, glob.escape(path.removesuffix(ending)))
     ids = sorted(dict.fromkeys(_ID.findall(text)), key=lambda each: -_likelihood(each, text))
+    for number in _LONG_NUMBER.findall(text):  # The letters may be a step's, or a site's.
+        ids.insert(2, number)
     for found in ids[:3] or text.split("/")[::-1][:2]:
-        own = re.sub(rf"(?<![A-Za-z\d]){re.escape(found)}(?![A-Za-z\d])", "{subject}", text)
+        before_id = r"\d" if found in _LONG_NUMBER.findall(text) else r"A-Za-z\d"
+        own = re.sub(rf"(?<![{before_id}]){re.escape(found)}(?![A-Za-z\d])", "{subject}", text)
         before, _, after = own.partition("{subject}")
         *folders, prefix = before.split("/")
         stars = [[*folders[:n], "*", *folders[n + 1 :]] for n in range(len(folders))]

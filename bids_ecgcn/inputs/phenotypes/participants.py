@@ -63,6 +63,14 @@ ID_NAMES = (
         for what in ("id", "no", "nr", "num", "number", "code")
     ),
     "study_id",
+    # FreeSurfer's asegstats2table and aparcstats2table head their ids with what was measured.
+    *("measure:volume", "measure:mean"),
+    *(
+        f"{side}.{atlas}.{measure}"
+        for side in ("lh", "rh")
+        for atlas in ("aparc", "aparc.a2009s", "aparc.DKTatlas")
+        for measure in ("thickness", "area", "volume", "meancurv")
+    ),
 )
 _PREFIX = re.compile(r"^sub ?[-_\u2010-\u2014] ?", re.IGNORECASE)
 
@@ -338,7 +346,8 @@ def _named_alike(tables: list[PeopleTable], scanned: Scanned) -> list[PeopleTabl
 
 
 def _check_named(tables: list[PeopleTable], named: KeyColumns) -> None:
-    if named.id and not any(table.has_named_ids for table in tables):
+    found = named.id_in_features or any(table.has_named_ids for table in tables)
+    if named.id and not found:
         raise InputError(f"No table has the column {named.id!r}; check --id-column.")
     visit_columns = [table.visit_column for table in tables if table.visit_column]
     if named.session and not find_name(visit_columns, [named.session]):

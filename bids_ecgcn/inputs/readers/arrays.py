@@ -8,12 +8,15 @@ import csv
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.inputs.readers import matlab
 from bids_ecgcn.inputs.sources import (
     MAX_REGIONS,
     MAX_VOLUMES,
@@ -28,12 +31,21 @@ EMPTY_CELLS = frozenset({"", "n/a", "N/A", "NA", "#N/A"})
 MOST_LABELS = 2  # Columns of text before the numbers, as AFNI's 3dROIstats writes
 _WHOLE = re.compile(r"\d+(\.0)?")
 
-TEXT = (".tsv", ".csv", ".txt", ".1d", ".dat", ".netts")
+TEXT = (".tsv", ".csv", ".txt", ".1d", ".dat", ".netts", ".netcc")
 PARCELLATED_CIFTI = (".ptseries.nii", ".pconn.nii")
 FORMATS = (*TEXT, ".mat", ".npy", *PARCELLATED_CIFTI)
 _OTHER_FORMATS = (".nii", ".gz", ".gii", ".npz", ".pkl", ".h5", ".hdf5", ".xls", ".xlsx", ".zip")
 _MATLAB_NUMBERS = ("double", "single", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
 _USUAL_VARIABLE = "ROISignals"
+_NETCC = "# Number of netcc matrices"
+
+
+class Kind(StrEnum):
+    """What a file holds."""
+
+    SERIES = "series"
+    PEARSON = "Pearson's r"
+    FISHER_Z = "Fisher's z"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +55,10 @@ class Numbers:
     values: Array  # (row, column), as the program that saved it showed it
     rows: Names = None
     columns: Names = None
-    time_in_rows: bool = False  # The format itself says so
+    kind: Kind | None = None  # Where the format says so. A series then has its volumes in rows.
     repetition_time: float | None = None
+    regions: pd.DataFrame | None = None  # For each column, more of `Atlas.regions`
+    gaps_known: bool = True  # Whether neighbouring rows are known to be neighbours in time
 
 
 def read_array(path: Path) -> Numbers:
@@ -62,7 +76,10 @@ def read_array(path: Path) -> Numbers:
                 f"{path.name} is no text, .mat, .npy or parcellated CIFTI file; save its regional "
                 "series as one of these, or narrow --pattern."
             )
-        return _read_text_array(path)
+        text = read_text(path)
+        if _NETCC in text[:200]:
+            return _read_netcc(path, text)
+        return _read_text_array(path, text)
 
 
 def is_matrix(values: Array) -> bool:
@@ -105,9 +122,26 @@ def read_numbers(path: Path) -> tuple[list[str], Array]:
         return header, np.array([_row_numbers(path, n, row, len(header)) for n, row in body])
 
 
-def _read_text_array(path: Path) -> Numbers:
+def _read_netcc(path: Path, text: str) -> Numbers:
+    """AFNI's 3dNetCorr writes the regions' names and labels, then each matrix under its title."""
+    lines = [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+    start = next((at for at, (_, line) in enumerate(lines) if line.split() == ["#", "CC"]), None)
+    if start is None:
+        raise InputError(f"{path.name} has no matrix titled CC; make it with 3dNetCorr.")
+    headings = [line for _, line in lines[:start] if not line.startswith("#")]
+    labels = headings[-1].split()
+    _check_shape(path.name, len(labels), len(labels))
+    names = _cells(headings[0], "\t" if "\t" in headings[0] else " ")
+    if len(set(names)) != len(labels) or not any(map(_is_name, names)):
+        names = labels
+    rows = lines[start + 1 : start + 1 + len(labels)]
+    values = np.array([_row_numbers(path, n, line.split(), len(labels)) for n, line in rows])
+    return Numbers(values, columns=names, kind=Kind.PEARSON)
+
+
+def _read_text_array(path: Path, text: str) -> Numbers:
     """Up to `MOST_LABELS` leading columns of text name the rows. The header is optional."""
-    lines, comments = _lines(path)
+    lines, comments = _lines(path, text)
     first_line, *below = lines.values()
     delimiter = next((mark for mark in "\t;," if mark in below[0]), " ")
     _check_shape(path.name, len(below), len(_cells(below[0], delimiter)) - MOST_LABELS)
@@ -135,9 +169,8 @@ def _read_text_array(path: Path) -> Numbers:
     return Numbers(values, row_names, header and header[skip:])
 
 
-def _lines(path: Path) -> tuple[dict[int, str], list[str]]:
+def _lines(path: Path, text: str) -> tuple[dict[int, str], list[str]]:
     """The table's lines by their numbers, and the comments above it."""
-    text = read_text(path)
     count = max(text.count("\n"), text.count("\r"))
     if count > 3 * MAX_VOLUMES:  # Even with blank lines and comments
         check_length(path.name, count)
@@ -231,7 +264,7 @@ def _read_npy(path: Path) -> Array:
 def _read_mat(path: Path) -> Array:
     import scipy.io
 
-    if scipy.io.matlab.matfile_version(path)[0] == 2:
+    if matlab.is_hdf5(path):
         return _read_mat_73(path)
     held = {name: shape for name, shape, kind in scipy.io.whosmat(path) if kind in _MATLAB_NUMBERS}
     name = _variable(path, held)
@@ -239,19 +272,11 @@ def _read_mat(path: Path) -> Array:
 
 
 def _read_mat_73(path: Path) -> Array:
-    """Version 7.3 is HDF5, with the axes reversed."""
     import h5py
 
     with h5py.File(path, "r", locking=False) as file:
-        own = [name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink)]
-        held = {}
-        for name in own:
-            item = file[name]
-            # External and virtual data sets would read other files.
-            if not isinstance(item, h5py.Dataset) or item.external or item.is_virtual:
-                continue
-            if np.bytes_(item.attrs.get("MATLAB_class", "double")).decode() in _MATLAB_NUMBERS:
-                held[name] = item.shape[::-1]
+        arrays = matlab.own_arrays(file)
+        held = {n: a.shape[::-1] for n, a in arrays if matlab.matlab_class(a) in _MATLAB_NUMBERS}
         return _floats(path, file[_variable(path, held)][()].T)
 
 
@@ -281,7 +306,8 @@ def _read_cifti(path: Path) -> Numbers:
     seconds = None
     if isinstance(first, cifti2.SeriesAxis) and first.unit == "SECOND":
         seconds = trusted_repetition_time(first.step)
-    return Numbers(image.get_fdata(), None, parcels.name.tolist(), True, seconds)
+    kind = None if isinstance(first, cifti2.ParcelsAxis) else Kind.SERIES
+    return Numbers(image.get_fdata(), None, parcels.name.tolist(), kind, seconds)
 
 
 def _row_numbers(path: Path, line: int, row: list[str], width: int, skip: int = 0) -> Array:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bids_ecgcn.connectivity.series import looks_transposed
 from bids_ecgcn.core.data import Array
@@ -23,14 +24,17 @@ from bids_ecgcn.core.tables import from_text
 from bids_ecgcn.inputs.bids.discovery import MATRICES
 from bids_ecgcn.inputs.bids.names import BidsFile
 from bids_ecgcn.inputs.bids.runs import Run, atlas_of
+from bids_ecgcn.inputs.readers import conn, plausibility
 from bids_ecgcn.inputs.readers.arrays import (
+    MOST_LABELS,
+    Kind,
     Numbers,
     is_matrix,
     is_symmetric,
-    is_triangle,
     read_array,
     read_numbers,
 )
+from bids_ecgcn.inputs.readers.matrices import correlations, refusal
 from bids_ecgcn.inputs.sources import (
     MAX_REGIONS,
     check_length,
@@ -39,15 +43,7 @@ from bids_ecgcn.inputs.sources import (
 )
 from bids_ecgcn.settings.participant import SeriesFormat
 
-PEARSON = "Pearson's r"
-FISHER_Z = "Fisher's z"
-ROUNDING = 2e-3  # Of values that were saved with three decimals
-MOST_ZEROS = 0.2
-LEAST_CAPPED = 2.0  # Tools that cap Fisher's z of 1 leave at least this on the diagonal
-# Rounding to two decimals gives a correlation matrix eigenvalues down to this, times the root of
-# its size.
-LEAST_EIGENVALUE = -0.01
-
+FEWEST_SYMMETRIC = 5  # Rows. A smaller block can be symmetric by chance.
 LONGEST_RISE = 50  # Volumes
 _COUNTERS = ("", "unnamed: 0", "index", "time", "t", "tr", "volume", "frame", "timepoint", "onset")
 _HASH = re.compile(r"_hash-[0-9a-f+]+$")  # Of XCP-D's multiverse layout
@@ -65,36 +61,6 @@ _SIZES = {
 }
 
 
-def correlations(values: Array, name: str) -> tuple[Array, str]:
-    """Pearson's r with a unit diagonal and NaN for missing regions, and what the file held."""
-    if values.shape[0] != values.shape[1]:
-        raise _refusal(name, "has {} rows and {} columns".format(*values.shape))
-    edges = np.where(np.eye(len(values), dtype=bool), np.nan, values)
-    signal = np.isfinite(edges) & (edges != 0)
-    if is_triangle(signal):
-        edges = np.where(signal, edges, edges.T)
-        signal |= signal.T
-    present = signal.any(axis=0)
-    block = np.ix_(present, present)
-    own = edges[block]
-    np.fill_diagonal(own, 0)
-    if not np.isfinite(own).all():
-        raise _refusal(name, "has empty or infinite cells between regions that have data")
-    if not is_symmetric(own):
-        raise _refusal(name, "is not symmetric")
-    if (own == 0).sum() - len(own) > MOST_ZEROS * own.size:
-        raise _refusal(name, "has so many zeros that it must be thresholded")
-    result = np.full(values.shape, np.nan)
-    is_z = False
-    if present.any():
-        is_z = _is_fisher_z(own, values.diagonal()[present], name)
-        own = _as_correlations(np.tanh(own) if is_z else own)
-        if not _is_possible(own):
-            raise _refusal(name, "is no set of correlations, and may be thresholded or partial")
-        result[block] = own
-    return result, FISHER_Z if is_z else PEARSON
-
-
 class Transposed(InputError):
     """Time seems to run along the other axis."""
 
@@ -107,30 +73,42 @@ class Transposed(InputError):
 @dataclass(frozen=True, eq=False)
 class Regional:
     names: list[str]  # Numbers from 1, where the file has none
-    values: Array  # (volume, region), or (region, region)
-    is_matrix: bool = False
-    repetition_time: float | None = None
+    table: Numbers
+    is_matrix: bool
+
+    @property
+    def values(self) -> Array:
+        """(volume, region), or (region, region)."""
+        return self.table.values
 
 
-def read_regional(path: Path, time_axis: str = "rows") -> Regional:
-    table = _without_index(read_array(path))
-    if is_matrix(table.values):
-        names = _names(path, table.columns or table.rows, len(table.values))
-        return Regional(names, table.values, is_matrix=True)
-    if time_axis == "columns" and not table.time_in_rows:
-        table = Numbers(table.values.T, table.columns, table.rows)
-    table = _without_counters(table)
+def read_regional(
+    path: Path, time_axis: str = "rows", entities: Mapping[str, str] | None = None
+) -> Regional:
+    """This alone decides whether a file holds a series or a matrix: by its format, if that says.
+
+    `entities` choose the atlas and the run, in a file that has several.
+    """
+    table = conn.read_part(path, entities or {}) if conn.is_conn(path) else read_array(path)
+    if table.kind is None:
+        table = _without_labels(_without_index(table))
+    if table.kind is not Kind.SERIES and (table.kind or is_matrix(table.values)):
+        names = _names(path, table.columns or table.rows, table.values.shape[1])
+        return Regional(names, table, is_matrix=True)
+    if table.kind is None:
+        _refuse_other_shapes_of_matrix(path, table.values)
+        if time_axis == "columns":
+            table = Numbers(table.values.T, table.columns, table.rows)
+        table = _without_counters(table)
     volumes, regions = table.values.shape
     check_length(path.name, volumes)
     if regions > MAX_REGIONS:
         too_many = f"{path.name} has {regions:,} regions; the limit is {MAX_REGIONS:,}"
         raise Transposed.of(too_many, time_axis)
-    sign = "" if table.time_in_rows else _sign_of_transposing(table)
+    sign = "" if table.kind else _sign_of_transposing(table)
     if sign:
         raise Transposed.of(f"{path.name} looks transposed: {sign}", time_axis)
-    return Regional(
-        _names(path, table.columns, regions), table.values, False, table.repetition_time
-    )
+    return Regional(_names(path, table.columns, regions), table, is_matrix=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,14 +121,16 @@ class Parcellated:
     gaps_known: bool
     regions_known: bool
     matrix: str | None = None  # What the file held, if `series` is a precomputed correlation matrix
+    regions: pd.DataFrame | None = None  # Their coordinates or networks, if the file has them
 
 
 def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellated:
     """Read a run, and put back the volumes that were censored where their places are known."""
     file = run.data[0]
     metadata = read_sidecars(run.sidecars)
-    table = read_regional(file.path, given.time_axis)
-    names = table.names
+    read = read_regional(file.path, given.time_axis, file.entities)
+    table = read.table
+    names = read.names
     values = table.values
     displacement = _displacement(run.companions.get("motion"))
     giga = "giga" in generator or ("ConfoundRegressors" in metadata and "seg" in file.entities)
@@ -159,11 +139,13 @@ def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellat
     known = _stated_size(file) == len(names) if by_position else metadata.get("RegionsKnown", True)
     seconds = sidecar_repetition_time(metadata, file.path.name) or table.repetition_time or given.tr
     mean_fd = _mean_fd(displacement, metadata)
-    if table.is_matrix and file.suffix == "timeseries":
+    if read.is_matrix and file.suffix == "timeseries":
         raise InputError(f"{file.path.name} holds a matrix and no series; name it *_relmat.tsv.")
-    if table.is_matrix or file.suffix in MATRICES:
-        values, held = correlations(values, file.path.name)
-        return Parcellated(names, values, seconds, None, mean_fd, False, known, held)
+    if read.is_matrix or file.suffix in MATRICES:
+        values, held = correlations(values, file.path.name, table.kind)
+        return Parcellated(
+            names, values, seconds, None, mean_fd, False, known, str(held), table.regions
+        )
     if "outliers" in run.companions:
         values = _uncensored(values, file.path, run.companions["outliers"])
         gaps_known = True
@@ -175,41 +157,43 @@ def read_parcellated(run: Run, generator: str, given: SeriesFormat) -> Parcellat
         # XCP-D writes no outliers when it censors nothing, but the motion of every volume.
         gaps_known = displacement is not None and len(displacement) == len(values)
     else:
-        gaps_known = metadata.get("CensoringKnown") is not False
+        gaps_known = table.gaps_known and metadata.get("CensoringKnown") is not False
     trace = displacement if displacement is not None and len(displacement) == len(values) else None
-    return Parcellated(names, _tidied(values), seconds, trace, mean_fd, gaps_known, known)
-
-
-def _is_fisher_z(edges: Array, diagonal: Array, name: str) -> bool:
-    beyond = np.abs(edges).max() > 1 + ROUNDING
-    if np.allclose(diagonal, 1, 0, ROUNDING):
-        return bool(beyond)
-    # Fisher's z of 1 is infinite, or about 18 after rounding error, or capped.
-    capped = np.ptp(np.nan_to_num(diagonal, posinf=0)) < ROUNDING and diagonal[0] > LEAST_CAPPED
-    if capped or np.isposinf(diagonal).any() or ((diagonal > 17) & (diagonal < 19)).all():
-        return True
-    if np.nan_to_num(diagonal).any():
-        raise _refusal(name, "has a diagonal of neither 1, 0 nor infinity, as covariances do")
-    # The diagonal was blanked. Read as correlations, Fisher's z nearly always are impossible ones.
-    return bool(beyond) or not _is_possible(_as_correlations(edges))
-
-
-def _as_correlations(edges: Array) -> Array:
-    result = np.clip((edges + edges.T) / 2, -1, 1)
-    np.fill_diagonal(result, 1)
-    return result
-
-
-def _is_possible(matrix: Array) -> bool:
-    """Whether it is positive semi-definite to within rounding, as correlations are."""
-    return bool(np.linalg.eigvalsh(matrix)[0] > LEAST_EIGENVALUE * np.sqrt(len(matrix)))
-
-
-def _refusal(name: str, fault: str) -> InputError:
-    return InputError(
-        f"The matrix in {name} {fault}. Give whole Pearson correlations, their Fisher's z, or the "
-        "series."
+    series = _tidied(values)
+    plausibility.check_series(file.path.name, series)
+    return Parcellated(
+        names, series, seconds, trace, mean_fd, gaps_known, known, regions=table.regions
     )
+
+
+def _without_labels(table: Numbers) -> Numbers:
+    """Take the rows of whole numbers above a matrix, or the columns before it, for its labels."""
+    rows, columns = table.values.shape
+    values = table.values if rows > columns else table.values.T
+    extra = abs(rows - columns)
+    if not 0 < extra <= MOST_LABELS:
+        return table
+    labels = values[extra - 1]
+    are_labels = (labels == labels.round()).all() and len(set(labels)) == len(labels)
+    if not (are_labels and is_matrix(values[extra:])):
+        return table
+    names = table.columns if rows > columns else table.columns and table.columns[extra:]
+    return Numbers(values[extra:], columns=names or [f"{label:.0f}" for label in labels])
+
+
+def _refuse_other_shapes_of_matrix(path: Path, values: Array) -> None:
+    """Refuse connectivity that is not square, since it would pass for a series."""
+    rows, columns = values.shape
+    size = min(rows, columns)
+    filled = np.where(np.isfinite(values), values, 0)
+    for block in (filled[:size, :size], filled[-size:, -size:]):
+        varied = len(np.unique(block)) > size + 1  # More than a diagonal
+        if size >= FEWEST_SYMMETRIC and varied and is_symmetric(block):
+            fault = f"is symmetric, but lies among {rows} rows and {columns} columns"
+            raise refusal(path.name, fault)
+    whole = (filled == filled.round()).all(axis=0)
+    if whole.tolist() == [True, True, False]:
+        raise refusal(path.name, "is a list of connections, with a row for each pair of regions")
 
 
 def _sign_of_transposing(table: Numbers) -> str:
