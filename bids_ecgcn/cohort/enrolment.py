@@ -69,7 +69,6 @@ from bids_ecgcn.settings.group import (
     CohortSettings,
     ExclusionSettings,
     FoldSettings,
-    TargetSettings,
 )
 from bids_ecgcn.store.scans import AtlasScans, ParticipantOutputs, load_outputs
 
