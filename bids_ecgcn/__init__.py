@@ -23,12 +23,14 @@ _HOMES = {
     "group_orientation": "evaluation.direction",
     "load_model": "api.estimators",
     "load_results": "api.results",
+    "load_study": "api.study",
     "orientation": "connectivity.directed",
     "partial": "connectivity.correlation",
     "pearson": "connectivity.correlation",
     "run_group": "api.functions",
     "run_participant": "api.functions",
     "sparse_sem": "api.functions",
+    "verdict": "api.judging",
 }
 __all__ = sorted([*_HOMES, "plotting"])
 

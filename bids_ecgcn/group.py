@@ -196,7 +196,7 @@ def check_models(models: Mapping[str, "Model"], settings: GroupSettings) -> list
     name, primary = next(iter(models.items()))
     if settings.adjusted_for and not primary.adjusts:
         raise InputError(
-            f"{name} reads no connectivity, so --harmonize and --covariates cannot adjust it. "
+            f"{name} is given no connectivity, so --harmonize and --covariates cannot adjust it. "
             "Leave them out, or put another model first in --models."
         )
     on_series = [name for name, model in models.items() if model.reads_series]

@@ -99,7 +99,7 @@ def tables(folder):
     return {
         name: table.filter(regex="^(?!.*seconds)").to_csv()
         for name, table in read.items()
-        if "timing" not in name.name
+        if "timing" not in name.name and name.name != "analyses.tsv"
     }
 
 

@@ -1,7 +1,9 @@
 """Tiny fMRIPrep-style data sets whose right answers are known."""
 
 import json
+import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import nibabel as nb
@@ -101,7 +103,7 @@ class Tree:
         return path
 
     def run(self, input_dir=None, **options):
-        images = any(self.root.rglob("*.nii*"))
+        images = any(self.root.rglob("sub-*.nii*"))
         defaults = {"nprocs": 1, "no_reports": True} | ({"atlas": self.atlas} if images else {})
         settings = ParticipantSettings(**defaults | options)
         return run_participant(input_dir or self.root, self.out, settings)
@@ -124,6 +126,7 @@ class Tree:
 
 
 def contents(folder):
-    """Every visible file's bytes, by relative path."""
+    """Every visible file's bytes, less the date of an analysis, by relative path."""
     files = [path for path in folder.rglob("[!.]*") if path.is_file() and ".work" not in path.parts]
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+    undated = partial(re.sub, rb'"Date": "[^"]*"', b"")
+    return {str(path.relative_to(folder)): undated(path.read_bytes()) for path in files}

@@ -35,6 +35,7 @@ from bids_ecgcn.core.data import Scan, Visit
 from bids_ecgcn.core.tables import Write, write_matrix
 from bids_ecgcn.core.target import OneGroup
 from bids_ecgcn.evaluation.direction import FDR, directions_of, orientations
+from bids_ecgcn.evaluation.explanation import activation_pattern
 from bids_ecgcn.evaluation.wording import gaps, statement
 from bids_ecgcn.models.adjustment import MIN_MEMBERS
 from bids_ecgcn.models.base import Inputs, Split
@@ -254,7 +255,9 @@ def _save_final_model(
     elif study.cohort.headcount < MIN_MEMBERS:
         about["Reason"] = f"A model of under {MIN_MEMBERS} people would describe each of them."
     else:
-        parts = _trained_on_everyone(model, study)
+        trains = [fold.train for fold in primary.folds]
+        activation = activation_pattern(study.inputs, trains, primary.fits)
+        parts = replace(_trained_on_everyone(model, study), activation=activation)
     baselines = baselines_of(study).state() if parts else None
     write_model(folder / FOLDER, about, parts, findings, baselines)
 

@@ -394,7 +394,7 @@ def outcome_tables(
     of_model = list(validation.model.parts.phenotypes.kinds)
     confounds = find_confounds(cohort, target, validation.inputs, settings, seed, of_model)
     too_good = validation.too_good or validation.recalled
-    verdict = judge_fixed(scores, metrics[target.headline], confounds, too_good)
+    verdict = judge_fixed(scores, metrics[target.headline], confounds, too_good=too_good)
     others = {name: each[cohort.index].values for name, each in validation.baselines.items()}
     leads = {name: lead_fixed(scores, each, confounds) for name, each in others.items()}
     # Where the baseline without connectivity was not saved, training's comparison stands.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 from sklearn.base import BaseEstimator
@@ -12,18 +12,19 @@ from threadpoolctl import threadpool_limits
 from bids_ecgcn.analyses.prediction import record_of
 from bids_ecgcn.analyses.study import Analysis, Study
 from bids_ecgcn.analyses.summaries import tables_of
-from bids_ecgcn.api.estimators import SETTING_OF, ConnectomeEstimator, model_of
+from bids_ecgcn.api.choice import model_of
+from bids_ecgcn.api.estimators import SETTING_OF, ConnectomeEstimator
 from bids_ecgcn.api.inputs import GivenData, compute_of, warn_of_left_out
+from bids_ecgcn.api.labels import Kind, outcomes_of
 from bids_ecgcn.api.messages import python_messages
 from bids_ecgcn.api.results import Results
 from bids_ecgcn.cohort.enrolment import check_enough
 from bids_ecgcn.core.data import Atlas, Cohort, LeftOut
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.target import Target, TwoGroups
+from bids_ecgcn.core.target import Target
 from bids_ecgcn.group import check_adaptation, check_models, name_unused
 from bids_ecgcn.inputs.atlases.tables import completed_from_names
-from bids_ecgcn.inputs.phenotypes.columns import MISSING_CODES, column
-from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes, read_outcomes
+from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.models.base import Model
 from bids_ecgcn.models.registry import DEFAULT, models_named
 from bids_ecgcn.report.results import UnwrittenResults
@@ -40,8 +41,6 @@ _USED = {
     *("adapt_to_site", "adapt_with", "post_hoc_power", "confounds", "not_confounds"),
     "correlate",
 }
-
-Kind = Literal["classes", "number"]
 
 
 @python_messages
@@ -70,8 +69,10 @@ def cross_validate(
         A row per subject, in the same order. Its columns are read as a participants table's are.
     models : list or dict, optional
         Names of `--models` and scikit-learn estimators, the primary one first; a dict names them.
-        An estimator gets tangent features. For others, wrap it, as in
-        `ConnectomeClassifier(SVC(), measure="pearson")`. By default, `settings.models`.
+        A pipeline that starts from series, as with nilearn's `ConnectivityMeasure`, gets the
+        series without their censored volumes. Any other estimator gets tangent features; for
+        others, wrap it, as in `ConnectomeClassifier(SVC(), measure="pearson")`. By default,
+        `settings.models`.
     target : {"classes", "number"}, optional
         Whether each different label is a group, or the labels are a number.
     groups : (subject,) array, optional
@@ -99,14 +100,14 @@ def cross_validate(
     """
     settings = GroupSettings.given(settings)
     _refuse_ignored(settings)
-    chosen = _models(models, settings)
     people = GivenData.of(series, phenotypes)
+    chosen = _models(models, people, settings)
     check_adaptation(settings)
     name_unused(check_models(chosen or models_named(DEFAULT), settings))
     table = _region_table(regions) if isinstance(regions, pd.DataFrame) else None
     if regions is not None:
         people = people.with_regions(regions if table is None else table["name"])
-    outcomes = _outcomes(people, labels, target, settings.only(TargetSettings))
+    outcomes = outcomes_of(people, labels, target, settings.only(TargetSettings))
     cohort, known = _labelled(people.cohort(groups, settings.features), outcomes)
     if table is not None:
         first, *others = cohort.atlases
@@ -140,33 +141,33 @@ def _region_table(regions: pd.DataFrame) -> pd.DataFrame:
     return completed_from_names(table)
 
 
-def _models(given: Any, settings: GroupSettings) -> dict[str, Model]:
+def _models(given: Any, people: GivenData, settings: GroupSettings) -> dict[str, Model]:
     """The models by name; empty for the default ones."""
     if given is None:
         return models_named(settings.models)
     if "models" in settings.chosen():
         raise InputError("Give the models as `models` or in the settings, not in both.")
     if isinstance(given, Mapping):
-        return {str(name): _model(each)[1] for name, each in given.items()}
+        return {str(name): _model(each, people)[1] for name, each in given.items()}
     models: dict[str, Model] = {}
     for each in given if isinstance(given, list | tuple) else [given]:
-        found = models_named([each]) if isinstance(each, str) else dict([_model(each)])
+        found = models_named([each]) if isinstance(each, str) else dict([_model(each, people)])
         for name, model in found.items():
             if models.setdefault(name, model) != model:
                 raise InputError(f"Two models are called {name}. Give a dict that names each.")
     return models
 
 
-def _model(given: Any) -> tuple[str, Model]:
+def _model(given: Any, people: GivenData) -> tuple[str, Model]:
     if not isinstance(given, ConnectomeEstimator):
-        return model_of(given, None, False)
+        return model_of(given, None, False, people)
     own = [name for name in ("settings", *SETTING_OF) if getattr(given, name) is not None]
     if own:
         raise InputError(
             f"All models of one analysis share its settings. Move {listing(own)} from the "
             "estimator to the settings of cross_validate."
         )
-    return model_of(given.model, given.measure, given.lasso)
+    return model_of(given.model, given.measure, given.lasso, people)
 
 
 def _labelled(cohort: Cohort, outcomes: Outcomes) -> tuple[Cohort, Target]:
@@ -177,57 +178,3 @@ def _labelled(cohort: Cohort, outcomes: Outcomes) -> tuple[Cohort, Target]:
     check_enough(target, left_out)
     cohort = replace(cohort, labels=outcomes.labels.set_axis(ids))
     return cohort.without(left_out), target
-
-
-def _outcomes(
-    people: GivenData, labels: Any, kind: Kind | None, settings: TargetSettings
-) -> Outcomes:
-    """The outcomes, indexed by row position as text. Without `labels`, they are a phenotype."""
-    if kind not in (None, "classes", "number"):
-        raise InputError(f"target takes 'classes' or 'number', not {kind!r}.")
-    named_groups = settings.case or settings.control or settings.classes
-    if (kind == "number" and named_groups) or (kind == "classes" and settings.outcome):
-        raise InputError(f"target is {kind!r}, but the settings say otherwise. Drop one of them.")
-    name = settings.outcome or settings.label_column
-    if labels is not None:
-        values = people.one_each(labels, "labels")
-        values = values.rename(name or people.column_of(values))
-    elif name:
-        values = column(people.table, name, categorical=not settings.outcome and kind != "number")
-    else:
-        raise InputError("Give labels, or name their column with --label-column or --outcome.")
-    values = values.set_axis(list(map(str, range(len(people)))))
-    name = str(values.name)
-    table = values.to_frame()
-    table.attrs["source"] = "`labels`"
-
-    unsaid = not (kind or named_groups)
-    if settings.outcome or kind == "number" or (unsaid and _is_number(values)):
-        return read_outcomes(table, TargetSettings(outcome=name))
-    if set(values.dropna()) == {0, 1} and not settings.classes:
-        return _cases_are_ones(values, settings)
-    found = column(table, name, categorical=True).dropna().unique()
-    if kind == "classes" and not named_groups and len(found) > 2:
-        settings = replace(settings, classes=tuple(sorted(found)))
-    return read_outcomes(table, replace(settings, label_column=name))
-
-
-def _is_number(values: pd.Series) -> bool:
-    """Whether the labels are plainly a number. Several whole numbers are refused as ambiguous."""
-    known = values.dropna()
-    if not pd.api.types.is_numeric_dtype(known) or known[~known.isin(MISSING_CODES)].nunique() < 3:
-        return False
-    if (known % 1).any():
-        return True
-    raise InputError(
-        f"The labels are whole numbers ({listing(sorted(known.unique()), 5)}), which could be a "
-        "score or the codes of groups. Say which, with target='number' or target='classes'."
-    )
-
-
-def _cases_are_ones(values: pd.Series, settings: TargetSettings) -> Outcomes:
-    if not ({*settings.case} <= {"1", "True"} and {*settings.control} <= {"0", "False"}):
-        raise InputError("Here 1 is always a case; give `1 - labels` in place of case or control.")
-    left_out = dict.fromkeys(values.index[values.isna()], f"no {values.name}")
-    known = {str(row): float(value) for row, value in values.dropna().items()}
-    return Outcomes(TwoGroups, values, TwoGroups.names, known, left_out)

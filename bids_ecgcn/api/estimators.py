@@ -20,38 +20,36 @@ from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
     RegressorMixin,
-    clone,
-    is_classifier,
-    is_regressor,
 )
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from bids_ecgcn.analyses.study import check_models_suit, model_inputs, prepare
-from bids_ecgcn.api.connectivity import Connectivity, GroupSparseEC
+from bids_ecgcn.api import saving
+from bids_ecgcn.api.choice import model_of
 from bids_ecgcn.api.inputs import GivenData, Series, compute_of, taking_series, warn_of_left_out
 from bids_ecgcn.api.messages import python_errors, python_messages
 from bids_ecgcn.cohort.confounds import DesignSettings
 from bids_ecgcn.cohort.phenotypes import encoder_of
 from bids_ecgcn.cohort.scoring import InputSchema, new_inputs
-from bids_ecgcn.connectivity.measures import MEASURES
-from bids_ecgcn.core.data import Array, Cohort
+from bids_ecgcn.core.data import Array, Cohort, Edges
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Number, SeveralGroups, Target, TwoGroups
+from bids_ecgcn.evaluation.explanation import activation_pattern
 from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.evaluation.memory import within_memory
 from bids_ecgcn.group import check_models, name_unused
 from bids_ecgcn.inputs.phenotypes.columns import MISSING_CODES, has_column
 from bids_ecgcn.inputs.phenotypes.encoder import series_facts
-from bids_ecgcn.models.base import Fitted, Inputs, Model, Split
-from bids_ecgcn.models.baselines import Scikit
-from bids_ecgcn.models.registry import DEFAULT, LINEAR_BASELINE, model_named, models_named
+from bids_ecgcn.models.adjustment import MIN_MEMBERS
+from bids_ecgcn.models.base import Fit, Fitted, Inputs, Model, Split
+from bids_ecgcn.models.plus.fitted import FittedPlus
+from bids_ecgcn.models.registry import DEFAULT, models_named
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import TrainingSettings
-from bids_ecgcn.store.saved_model import read_model
+from bids_ecgcn.store.saved_model import read_any_model
 
 # scikit-learn's names for some of the settings.
 RENAMED = {"nprocs": "n_jobs", "random_seed": "random_state", "models": "model"}
@@ -92,39 +90,6 @@ def _combined(settings: GroupSettings | None, parameters: Mapping[str, Any]) -> 
                 "it in one place."
             )
     return result
-
-
-def model_of(model: str | BaseEstimator, measure: str | None, lasso: bool) -> tuple[str, Model]:
-    """A model and its name, from that name or from a scikit-learn estimator."""
-    if isinstance(model, str):
-        if measure is not None or lasso:
-            raise InputError(
-                f"`measure` and `lasso` are for a scikit-learn estimator; the name {model} settles "
-                "both. Leave them out, or write a name such as pearson+lasso+ridge."
-            )
-        return model, model_named(model.lower())
-    _check_estimator(model)
-    measure = LINEAR_BASELINE.measure if measure is None else measure
-    measures = [name for name, each in MEASURES.items() if each.modelled]
-    if measure not in measures:
-        raise InputError(f"measure must be one of {', '.join(measures)}, not {measure!r}.")
-    last = model.steps[-1][1] if isinstance(model, Pipeline) else model
-    name = "+".join([measure, *(["lasso"] if lasso else []), type(last).__name__])
-    return name, Scikit(measure, bool(lasso), estimator=clone(model))
-
-
-def _check_estimator(model: Any) -> None:
-    is_instance = hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
-    if not (is_instance and (is_classifier(model) or is_regressor(model))):
-        raise InputError(
-            "A model is a name such as 'tangent+ridge', or a scikit-learn classifier or regressor "
-            f"such as LogisticRegression(), not {model!r}."
-        )
-    if any(isinstance(part, Connectivity | GroupSparseEC) for part in model.get_params().values()):
-        raise InputError(
-            "The estimator is given connectivity, not series. Drop the step that computes it, and "
-            "name that with `measure`."
-        )
 
 
 def _in_models_atlases(schema: InputSchema, given: Mapping[str, Series]) -> dict[str, Series]:
@@ -275,7 +240,7 @@ class ConnectomeEstimator(BaseEstimator):
         self.__dict__.pop("fitted_", None)  # A fit that fails must not leave the last model
         settings = self._settings()
         people = GivenData.of(X, phenotypes)
-        name, model = self._model(settings)
+        name, model = self._model(settings, people)
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None.")
         labels = people.one_each(y, "labels")
@@ -291,12 +256,21 @@ class ConnectomeEstimator(BaseEstimator):
             inputs = model_inputs(cohort, target, design, training, compute)
             warn_of_left_out(cohort)
             check_models_suit({name: model}, cohort, target)
-            self.fitted_ = _train(model, inputs, target, settings)
+            fitted = _train(model, inputs, target, settings)
+            self._activation = None
+            if model.uses_imaging and not model.transductive:
+                own = Fit(model.training_scores(inputs, fitted))
+                self._activation = activation_pattern(inputs, [np.arange(len(inputs))], [own])
         self.schema_ = InputSchema(
             {each.atlas.name: each.atlas.names for each in cohort.atlases},
             encoder_of(cohort, design, target.column),
             cohort.features.columns if cohort.features else (),
         )
+        self._files: saving.Files = {}
+        if isinstance(fitted, FittedPlus) and cohort.headcount >= MIN_MEMBERS:
+            about = inputs, target, self.schema_, self._activation
+            self._files = saving.files_of(name, fitted, *about)
+        self.fitted_ = fitted
         self._needs_phenotypes = True
         self._check_order: Callable[[Sequence[Array], bool], None] | None = None
         self.settings_ = settings
@@ -325,16 +299,51 @@ class ConnectomeEstimator(BaseEstimator):
         estimator.fitted_ = fitted
         estimator.settings_ = estimator._settings()
         estimator.schema_ = schema
+        estimator._activation = None
+        estimator._files = {}
         estimator._needs_phenotypes = False
         estimator._check_order = check_order
         estimator._had_phenotypes = True
         return estimator
 
+    @property
+    def pattern_(self) -> pd.DataFrame:
+        """How each connection's Pearson r correlates with the scores (Haufe et al. 2014).
+
+        It is (region, region), in the first atlas, and positive where a connection goes with
+        `classes_[1]` or with a higher number. With more classes, the rows are (class, region). It
+        allows for no confound and is no test; `cross_validate` gives those.
+        """
+        check_is_fitted(self)
+        if self._activation is None:
+            raise AttributeError(
+                "pattern_ is not known of a transductive, combined or demographic model, nor of "
+                "one that was saved before version 0.3.0."
+            )
+        names = pd.Index(next(iter(self.schema_.regions.values())))
+        matrices = Edges(len(names), directed=False).matrices(self._activation)
+        tables = [pd.DataFrame(each, names, names) for each in matrices]
+        if len(tables) > 1:
+            return pd.concat([tables[n] for n in self._class_order], keys=self.classes_)
+        reversed_classes = hasattr(self, "classes_") and self._class_order[0] == 1
+        return -tables[0] if reversed_classes else tables[0]
+
+    @python_errors
+    def save(self, folder: Path | str, overwrite: bool = False) -> None:
+        """Write the model for `load_model`, with no pickle. Share it only as personal data."""
+        check_is_fitted(self)
+        if not self._files:
+            raise InputError(
+                f"Only ecgcn-plus and multiview+ridge can be saved, if they were fitted on at "
+                f"least {MIN_MEMBERS} people. Keep any other estimator with joblib.dump."
+            )
+        saving.save(self._files, Path(folder).expanduser(), overwrite)
+
     def _settings(self) -> GroupSettings:
         return _combined(self.settings, {name: getattr(self, name) for name in SETTING_OF})
 
-    def _model(self, settings: GroupSettings) -> tuple[str, Model]:
-        name, model = model_of(self.model, self.measure, self.lasso)
+    def _model(self, settings: GroupSettings, people: GivenData) -> tuple[str, Model]:
+        name, model = model_of(self.model, self.measure, self.lasso, people)
         if settings.models and model not in models_named(settings.models).values():
             log.warning("The model is %s; settings.models does not choose it.", name)
         # One object of settings may serve several estimators; a parameter is meant for this one.
@@ -360,6 +369,7 @@ class ConnectomeEstimator(BaseEstimator):
             stated = _stated(schema, people.table, cohort.series, self._needs_phenotypes)
             series = [each.series for each in cohort.atlases]
             inputs = new_inputs(schema, series, stated, cohort.scans, training, compute)
+            inputs = replace(inputs, cohort=replace(inputs.cohort, atlases=cohort.atlases))
             _warn_of_new_categories(schema, inputs.cohort.phenotypes)
             scores = self.fitted_.predict(inputs)
         if not np.isfinite(scores).all():
@@ -378,7 +388,7 @@ class ConnectomeClassifier(ClassifierMixin, ConnectomeEstimator):
     ----------
     model : str or scikit-learn classifier
         A name of `--models`, such as "ecgcn" or "tangent+ridge". An estimator is given each
-        person's edges, centred on the training set.
+        person's edges, centred on the training set; or the series, if it starts from those.
     settings : GroupSettings, optional
         Of these, only what bears on training counts.
     measure : {"tangent", "pearson", "partial", "granger", "ec"}, optional
@@ -411,6 +421,7 @@ class ConnectomeClassifier(ClassifierMixin, ConnectomeEstimator):
     """
 
     __metadata_request__predict_proba: ClassVar = {"phenotypes": True}
+    __metadata_request__decision_function: ClassVar = {"phenotypes": True}
 
     def _target(self, labels: pd.Series, column: str) -> Target:
         codes, classes = pd.factorize(labels, sort=True)
@@ -427,6 +438,12 @@ class ConnectomeClassifier(ClassifierMixin, ConnectomeEstimator):
     def predict_proba(self, X: Any, phenotypes: pd.DataFrame | None = None) -> Array:
         """Give each subject's probability of each class, in the order of `classes_`."""
         return self._probabilities(X, phenotypes)
+
+    @_with_sklearn_names
+    def decision_function(self, X: Any, phenotypes: pd.DataFrame | None = None) -> Array:
+        """Give the log odds of `classes_[1]`; with more classes, each one's log probability."""
+        logs = np.log(self._probabilities(X, phenotypes).clip(np.finfo(float).eps))
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
     @_with_sklearn_names
     def predict(self, X: Any, phenotypes: pd.DataFrame | None = None) -> Array:
@@ -506,7 +523,7 @@ def load_model(
     Parameters
     ----------
     path : path-like
-        A folder such as ``out/group/main/model``.
+        A folder such as ``out/group/main/model``, or one that `save` wrote.
     same_sites : bool
         Whether codes for sites, such as 1 or B, mean the same sites as in training. By default
         they count as new sites, since any study may use them.
@@ -527,11 +544,11 @@ def load_model(
     >>> model.predict_proba(series, pd.DataFrame({"age": [31, 58]})).shape
     (2, 2)
     """
-    saved = python_errors(read_model, {"model": "path"})(Path(path))
+    saved = python_errors(read_any_model, {"model": "path"})(Path(path))
     if not same_sites:
         saved = saved.for_other_data_set()
     classes = _as_read_from_a_table(saved.target.names) or None
-    return ConnectomeEstimator._from_fitted(
+    estimator = ConnectomeEstimator._from_fitted(
         saved.parts.fitted,
         classes,
         InputSchema.of(saved),
@@ -539,10 +556,15 @@ def load_model(
         model=saved.name,
         ec_alpha=saved.training.ec_alpha,
     )
+    estimator._activation = saved.parts.activation
+    estimator._files = saving.files_in(saved.folder)
+    return estimator
 
 
-def _as_read_from_a_table(labels: tuple[str, ...]) -> list[str] | list[int]:
+def _as_read_from_a_table(labels: tuple[str, ...]) -> list[Any]:
     """Numeric labels as integers, to match the `y` that a caller scores the model against."""
+    if labels == ("False", "True"):
+        return [False, True]
     if all(re.fullmatch(r"0|-?[1-9][0-9]*", label) for label in labels):
         return [int(label) for label in labels]
     return list(labels)

@@ -148,6 +148,21 @@ def _as_array(series: Any) -> Array:
     return series if getattr(series, "dtype", None) == np.float32 else numbers(series)
 
 
+def given_table(given: Any, rows: int, parameter: str) -> pd.DataFrame:
+    """The caller's data frame with text for its columns' names; or one without columns."""
+    if given is None:
+        given = pd.DataFrame(index=range(rows))
+    if not isinstance(given, pd.DataFrame):
+        raise InputError(f"{parameter} must be a data frame, not a {type(given).__name__}.")
+    if len(given) != rows:
+        raise InputError(f"Expected {rows} rows of {parameter}, not {len(given)}.")
+    table = given.rename(columns=str)
+    if ID in table.index.names and ID not in table:
+        table[ID] = table.index.get_level_values(ID)
+    table.attrs = {"source": f"`{parameter}`"}
+    return table
+
+
 @dataclass(frozen=True, eq=False)
 class GivenData:
     """The series and phenotypes that a caller passed, checked and matched by position."""
@@ -160,24 +175,20 @@ class GivenData:
     def of(cls, X: Any, phenotypes: pd.DataFrame | None, precomputed: bool = False) -> Self:
         atlases, beside = by_atlas(X, precomputed)
         count = len(next(iter(atlases.values())).values)
-        if phenotypes is None:
-            phenotypes = pd.DataFrame(index=range(count)) if beside is None else beside
-        elif not isinstance(phenotypes, pd.DataFrame):
-            raise InputError(f"phenotypes must be a data frame, not a {type(phenotypes).__name__}.")
-        elif beside is not None and len(beside.columns):
+        if phenotypes is not None and beside is not None and len(beside.columns):
             raise InputError("Give phenotypes beside the series or as `phenotypes`, not both.")
-        if len(phenotypes) != count:
-            raise InputError(f"Expected {count} rows of phenotypes, not {len(phenotypes)}.")
-        table = phenotypes.rename(columns=str)
-        if ID in table.index.names and ID not in table:
-            table[ID] = table.index.get_level_values(ID)
-        table.attrs = {"source": "`phenotypes`"}
+        table = given_table(beside if phenotypes is None else phenotypes, count, "phenotypes")
         people = cls(atlases, table, precomputed)
         people.check_order(X, "series")
         return people
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def series(self) -> list[Array]:
+        """In the first atlas."""
+        return next(iter(self.atlases.values())).values
 
     def with_regions(self, regions: Sequence[str] | Mapping[str, Sequence[str]]) -> Self:
         """Name the regions of the first atlas, or of each atlas in a dict."""
@@ -239,7 +250,9 @@ class GivenData:
                 )
         return tuple(
             AtlasSeries(
-                Atlas.of(name, each.regions), [pool([own], self.precomputed) for own in each.values]
+                Atlas.of(name, each.regions),
+                [pool([own], self.precomputed) for own in each.values],
+                as_given=each.values,
             )
             for name, each in self.atlases.items()
         )

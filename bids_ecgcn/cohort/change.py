@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.cohort.phenotypes import fit_encoder, recorded_facts
-from bids_ecgcn.core.data import Cohort, LeftOut, Visit
+from bids_ecgcn.core.data import NO_OUTPUTS, Cohort, LeftOut, Visit
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import OneGroup
 from bids_ecgcn.inputs.phenotypes.columns import has_column, matching_columns
@@ -31,7 +31,6 @@ from bids_ecgcn.inputs.phenotypes.participants import SESSION
 from bids_ecgcn.models.adjustment import BETWEEN_VISITS, CHANGES, UNCHANGED
 from bids_ecgcn.settings.group import CohortSettings, TargetSettings
 
-NO_OUTPUTS = "no participant outputs"
 NO_RUN = "no usable run in this session"
 
 log = logging.getLogger(__name__)

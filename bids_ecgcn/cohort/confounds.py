@@ -130,6 +130,19 @@ def known_confounds(
     return _table([each for each in checked if each.used], cohort.index)
 
 
+def given_confounds(table: pd.DataFrame, target: Target, families: Array) -> Confounds:
+    """Every column of a caller's table, each read as --confounds would read it."""
+    variables = []
+    for name in table:
+        values = _named_column(table, name, categorical=False)
+        within = isinstance(target, Number) and _is_diagnosis(values, target)
+        variable = _Variable(values, "It was given.", is_diagnosis=within, option="--confounds")
+        variables.append(_checked(variable, target, families, set()))
+    used = [each for each in variables if each.used]
+    diagnoses = tuple(each.name for each in used if each.is_diagnosis)
+    return Confounds(target, _table(used, table.index), families, diagnoses, bool(used))
+
+
 def _naming_options(settings: DesignSettings) -> dict[str, tuple[str, str]]:
     """By the `_key` of each column that is named: its spelling, and the first option to name it."""
     named: dict[str, tuple[str, str]] = {}

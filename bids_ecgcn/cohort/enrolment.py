@@ -29,6 +29,7 @@ from bids_ecgcn.cohort.follow_up import (
 from bids_ecgcn.cohort.phenotypes import categories, own_measures, warn_of_odd_sexes
 from bids_ecgcn.connectivity.series import pool_scans
 from bids_ecgcn.core.data import (
+    NO_OUTPUTS,
     Array,
     AtlasSeries,
     Block,
@@ -388,7 +389,7 @@ def _incomplete(
     unscanned = set(table.index) - scanned
     for row in unscanned:
         asked = not selected or participants[row] in selected
-        reasons[row] = change.NO_OUTPUTS if asked else "not selected"
+        reasons[row] = NO_OUTPUTS if asked else "not selected"
         if roster.sessions.get(participants[row]):
             reasons[row] = change.NO_RUN
     reasons |= dict.fromkeys(scanned - set(table.index), "not in the participants table")

@@ -19,6 +19,7 @@ from bids_ecgcn.core.cache import checksum
 Array = NDArray[Any]
 
 THRESHOLD = 0.5  # A score above this predicts a case
+NO_OUTPUTS = "no participant outputs"  # The cause of leaving out someone who has no scan
 COLUMN = "column"
 
 
@@ -182,6 +183,7 @@ class AtlasSeries:
     series: list[Array]
     # If a row is a person's change: the same for the second visit. `series` is then the first.
     later: list[Array] = field(default_factory=list)
+    as_given: list[Array] = field(default_factory=list)  # By a Python caller, for their pipeline
 
     @property
     def every_visit(self) -> list[Array]:
@@ -194,7 +196,8 @@ class AtlasSeries:
 
     def take(self, rows: Array) -> Self:
         later = [self.later[row] for row in rows] if self.later else []
-        return replace(self, series=[self.series[row] for row in rows], later=later)
+        given = [self.as_given[row] for row in rows] if self.as_given else []
+        return replace(self, series=[self.series[row] for row in rows], later=later, as_given=given)
 
 
 class Visit(NamedTuple):

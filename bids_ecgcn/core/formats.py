@@ -74,7 +74,7 @@ def p_value(value: Any) -> str:
         return MISSING
     if value < 0.001:
         return "< 0.001"
-    return fixed(value, decimals([value], SIGNIFICANT, 3 if value < 0.1 else 2))
+    return fixed(value, decimals([value], SIGNIFICANT, 3))
 
 
 def p_equals(value: Any) -> str:

@@ -24,7 +24,8 @@ from bids_ecgcn.core.target import Target
 from bids_ecgcn.evaluation.cross_validation import Evaluation
 from bids_ecgcn.evaluation.edge_model import residualise
 from bids_ecgcn.evaluation.folds import Fold
-from bids_ecgcn.models.base import Explanation, Fit, Split
+from bids_ecgcn.models.adjustment import MIN_MEMBERS
+from bids_ecgcn.models.base import Explanation, Fit, Inputs, Split
 from bids_ecgcn.models.selection import stratified_folds
 from bids_ecgcn.settings.group import RelevanceSettings
 
@@ -252,3 +253,14 @@ def _networks(block: Block, features: Array) -> dict[str, Array]:
 def _outstanding(relevance: Array, threshold: float) -> Array:
     """The paper's rule: more than `threshold` SDs above the mean."""
     return relevance > relevance.mean() + threshold * relevance.std()
+
+
+def activation_pattern(inputs: Inputs, trains: Sequence[Array], fits: Sequence[Fit]) -> Array:
+    """(column of the target, pair): how each Pearson connection correlates with a model's scores.
+
+    It is the mean over the fits, each in its own training set. NaN if few people have the pair.
+    """
+    values = inputs.block("pearson").values
+    intercept = np.full((len(inputs), 1), len(inputs) ** -0.5)
+    pattern = TrainingScores.of(trains, fits, intercept).patterns(values).mean(axis=0)
+    return np.where(np.isfinite(values).sum(axis=0) >= MIN_MEMBERS, pattern, np.nan)

@@ -114,13 +114,18 @@ def judge(
 
 
 def judge_fixed(
-    scores: Array, headline: Estimate, confounds: Confounds, too_good: bool = False
+    scores: Array,
+    headline: Estimate,
+    confounds: Confounds,
+    inflation: float = 1,
+    too_good: bool = False,
 ) -> Verdict:
-    """The verdict on a model that was trained on other people, so that no folds share data.
+    """The verdict on one score for each person.
 
+    `inflation` multiplies the variance: 1 suits a model that was trained on other people.
     A result is `too_good` if nothing tells it from a test on the people of training.
     """
-    adjusted = Adjusted() if confounds.culprits else confounds.test(scores, inflation=1)
+    adjusted = Adjusted() if confounds.culprits else confounds.test(scores, inflation=inflation)
     finding = _finding(headline, adjusted, confounds)
     alike_in = tuple(confounds.names)
     culprits = tuple(confounds.culprits)

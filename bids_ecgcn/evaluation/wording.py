@@ -141,7 +141,7 @@ def correlation_in_words(row: Any) -> str:
     if pd.isna(row.r):
         return f"{who}, {row.column} could not be tested: too few values vary beyond the confounds."
     r = RoundedEstimate.of(row.r, row.ci_low, row.ci_high, 0)
-    went = "was not shown to go"
+    went = "did not go significantly"
     if row.q < formats.SIGNIFICANT:
         went = "rose" if row.r > 0 else "fell"
     q = p_equals(row.q).replace("p", "q")

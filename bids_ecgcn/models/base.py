@@ -366,6 +366,10 @@ class Model(ABC):
         key = ("fitted", self.checksum(inputs), split.checksum)
         return inputs.cache.work.get(key, lambda: self.fit(inputs, split))
 
+    def training_scores(self, inputs: Inputs, fitted: Fitted) -> Array:
+        """The scores of the `inputs` that it was just fitted on."""
+        return fitted.predict(inputs)
+
     def blocks(self, inputs: Inputs) -> list[Block]:
         """What its explanations refer to, over the whole cohort."""
         own = inputs.cohort.features if self.takes_features else None

@@ -54,7 +54,7 @@ class EstimatorRule:
     def __call__(self, values: Array) -> Array:
         values = values if self.columns is None else values[:, self.columns]
         if self.link:
-            return self.link(_decisions(self.estimator, values))
+            return self.link(decisions_of(self.estimator, values))
         if not is_classifier(self.estimator):
             return np.ravel(self.estimator.predict(values)).astype(float)
         shares = self.estimator.predict_proba(values).astype(float)
@@ -71,7 +71,7 @@ class Scikit(OnSelection):
 
     @property
     def targets(self) -> tuple[type[Target], ...]:  # type: ignore[override]
-        return (TwoGroups, SeveralGroups) if is_classifier(self.estimator) else (Number,)
+        return targets_of(self.estimator)
 
     @property
     def explains(self) -> None:
@@ -96,14 +96,7 @@ class Scikit(OnSelection):
         return Fit(rule(features.values), selection.chosen, train_seconds=seconds), rule
 
     def _fitted(self, values: Array, truth: Array, seed: int) -> BaseEstimator:
-        """The fold's seed stands in wherever the estimator was given none."""
-        estimator = clone(self.estimator)
-        for key, value in estimator.get_params().items():
-            if key.endswith("random_state") and value is None:
-                estimator.set_params(**{key: seed})
-            elif key.endswith("decision_function_shape"):  # A column for each group, not each pair
-                estimator.set_params(**{key: "ovr"})
-        return estimator.fit(values, truth)
+        return seeded(self.estimator, seed).fit(values, truth)
 
     def _calibrated(
         self, estimator: BaseEstimator, values: Array, selection: LassoSelection, split: Split
@@ -114,14 +107,29 @@ class Scikit(OnSelection):
         for fit, check, columns in selection.inner:
             if len(columns):
                 inner = self._fitted(values[np.ix_(fit, columns)], target.values[fit], split.seed)
-                decisions.append(_decisions(inner, values[np.ix_(check, columns)]))
+                decisions.append(decisions_of(inner, values[np.ix_(check, columns)]))
                 checks.append(check)
         if not checks:
-            return target.calibrate(_decisions(estimator, values[:, selection.columns]))
+            return target.calibrate(decisions_of(estimator, values[:, selection.columns]))
         return target[np.concat(checks)].calibrate(np.concat(decisions))
 
 
-def _decisions(classifier: BaseEstimator, values: Array) -> Array:
+def targets_of(estimator: BaseEstimator) -> tuple[type[Target], ...]:
+    return (TwoGroups, SeveralGroups) if is_classifier(estimator) else (Number,)
+
+
+def seeded(estimator: BaseEstimator, seed: int) -> BaseEstimator:
+    """An unfitted copy, with the fold's seed wherever the estimator was given none."""
+    estimator = clone(estimator)
+    for key, value in estimator.get_params().items():
+        if key.endswith("random_state") and value is None:
+            estimator.set_params(**{key: seed})
+        elif key.endswith("decision_function_shape"):  # A column for each group, not each pair
+            estimator.set_params(**{key: "ovr"})
+    return estimator
+
+
+def decisions_of(classifier: BaseEstimator, values: Array) -> Array:
     """(subject, column of the target)."""
     if hasattr(classifier, "decision_function"):
         return classifier.decision_function(values).reshape(len(values), -1)

@@ -62,6 +62,7 @@ class RoundedMetric(NamedTuple):
     interval: str
     spread: str | None  # The SD and the interval, on two lines
     guess: str  # `chance` as text
+    digits: int
 
 
 class PermutationSummary(NamedTuple):
@@ -101,16 +102,20 @@ def answer_section(results: OutcomeResults, cards: Sequence[Card]) -> Answer:
 
 
 def estimates(results: OutcomeResults, model: str) -> dict[str, RoundedMetric]:
-    """A model's metrics by name, rounded as they are shown everywhere."""
+    """A model's metrics by name. A metric has the same decimals for all models, everywhere."""
+    everyones = results.table("metrics")
     found = {}
     for row in results.table("metrics", model).itertuples():
         least = least_digits(row.metric, row.chance)
-        mean, interval, digits = RoundedEstimate.of(
-            row.mean, row.ci_low, row.ci_high, row.chance, least
-        )
+        ends = everyones.loc[everyones["metric"] == row.metric, ["ci_low", "ci_high"]]
+        digits = formats.decimals(ends.to_numpy().ravel(), row.chance, least)
+        mean = fixed(row.mean, digits)
+        interval = formats.interval(row.ci_low, row.ci_high, digits)
         spread = None if pd.isna(row.sd) else f"SD {fixed(row.sd, digits)}\n{interval}"
         guess = fixed(row.chance, least)
-        found[row.metric] = RoundedMetric(row.mean, row.chance, mean, interval, spread, guess)
+        found[row.metric] = RoundedMetric(
+            row.mean, row.chance, mean, interval, spread, guess, digits
+        )
     return found
 
 
@@ -161,7 +166,7 @@ def ablations_in_words(results: OutcomeResults) -> list[str]:
         interval = f" (95% interval {gain.interval})" if pd.notna(row["ci_low"]) else ""
         sentences.append(
             f"Its {row['part']} changed the {results.metric_title} by {gain.mean}{interval}, "
-            + ("which is a clear gain." if row["adds"] else "so it was not shown to add anything.")
+            + ("which is a clear gain." if row["adds"] else "which is no clear gain.")
         )
     return sentences
 

@@ -12,7 +12,7 @@ from bids_ecgcn.report.results import OutcomeResults
 
 @dataclass(frozen=True)
 class BorrowingSection:
-    performance: list[tuple[str, str, formats.RoundedEstimate]]  # A title, a model and its metric
+    performance: list[tuple[str, str, answer.RoundedMetric]]  # A title, a model and its metric
     gain: str
     loans: list[str]
 

@@ -24,12 +24,13 @@ class ChangePage:
 
 def content(results: ChangeResults, gallery: Gallery) -> ChangePage:
     """Gather the sections, and write the manuscript's files."""
-    write_change_manuscript(results)
     shared = results.record.confounded_by
-    return ChangePage(
+    page = ChangePage(
         title=f"Change {results.period}",
         confounded=shared_change(shared) if shared else "",
         cautions=list(answer.change_cautions(results)),
         cohort=cohort.cohort_section(results, gallery),
         differences=connections.differences_section(results, gallery),
     )
+    write_change_manuscript(results, gallery)
+    return page

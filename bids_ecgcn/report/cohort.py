@@ -14,9 +14,12 @@ from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.formats import count, fixed, percent
 from bids_ecgcn.core.target import SeveralGroups, TwoGroups
 from bids_ecgcn.models.adjustment import CHANGES, MIN_MEMBERS
+from bids_ecgcn.report import legends
 from bids_ecgcn.report.answer import least_digits
 from bids_ecgcn.report.figures import cohort as figures
+from bids_ecgcn.report.figures.flow import flow_diagram
 from bids_ecgcn.report.figures.gallery import Gallery
+from bids_ecgcn.report.flow import Flow
 from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, WrittenResults, row_ids
 
@@ -54,6 +57,7 @@ def cohort_section(results: OutcomeResults, gallery: Gallery) -> CohortSection:
     tests = results.table("demographics").iloc[1:]
     levels = tests.groupby("variable")["level"].transform("count")
     crowded = tests["level"].notna() & (levels > MAX_LEVELS)
+    gallery.add("flow", flow_diagram(Flow.of(results).stages), legend=legends.flow())
     _add_motion_figures(results, gallery)
     motion = results.optional("motion").reindex(columns=["r"])
     return CohortSection(

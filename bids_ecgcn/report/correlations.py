@@ -10,6 +10,7 @@ from bids_ecgcn.core.formats import SIGNIFICANT, RoundedEstimate, count
 from bids_ecgcn.core.target import SeveralGroups, TwoGroups
 from bids_ecgcn.evaluation.verdict import Finding
 from bids_ecgcn.evaluation.wording import correlation_in_words
+from bids_ecgcn.report import legends
 from bids_ecgcn.report.figures.correlations import scatter
 from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.page import Column, Table, table
@@ -25,7 +26,7 @@ class CorrelationsSection:
     sentences: list[str]
     table: Table
     note: str
-    figures: dict[str, str]  # The column of each picture
+    figures: list[str]
 
 
 def correlations_section(results: OutcomeResults, gallery: Gallery) -> CorrelationsSection | None:
@@ -36,13 +37,13 @@ def correlations_section(results: OutcomeResults, gallery: Gallery) -> Correlati
     names = dict.fromkeys([*results.groups.values(), *rows["group"]])
     colours = group_colours(names)
     score = results.with_unit(results.outcome, "Prediction") if results.numeric else "Score"
-    figures = {}
+    figures = []
     for number, name in enumerate(rows.dropna(subset="r")["column"].unique()[:MAX_FIGURES], 1):
         tested = rows[rows["column"] == name].dropna(subset="r")
         label = results.with_unit(name, formats.shortened(name))
         figure = scatter(points[points["column"] == name], tested, colours, label, score)
-        gallery.add(f"correlation_{number}", figure)
-        figures[f"correlation_{number}"] = name
+        gallery.add(f"correlation_{number}", figure, legend=legends.correlation(results, name))
+        figures.append(f"correlation_{number}")
     return CorrelationsSection(
         list(sentences(results)), correlations_table(results), note(results), figures
     )
@@ -65,7 +66,7 @@ def sentences(results: OutcomeResults) -> Iterator[str]:
     yield from map(correlation_in_words, said.itertuples())
     verdicts = results.optional("verdicts", results.primary)
     if len(passed) and len(verdicts) and results.verdict["verdict"] != Finding.SHOWN:
-        yield f"The score itself was not shown to reflect {results.outcome}."
+        yield f"There was no evidence that the score itself reflected {results.outcome}."
 
 
 def note(results: OutcomeResults) -> str:

@@ -17,6 +17,8 @@ from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import IdentificationResults
 from bids_ecgcn.report.style import SERIES
 
+ENOUGH = 0.9  # An accuracy
+
 
 @dataclass(frozen=True)
 class IdentificationPage:
@@ -28,6 +30,8 @@ class IdentificationPage:
     scans: int
     chance: float
     tested: list[Any]  # Its rows of identification.tsv that have clips
+    enough: Any  # The first of those from which on the accuracy is `ENOUGH`, or None
+    level: float  # `ENOUGH`
     accuracy: Table
     suspects: Table
     matches: Table
@@ -56,12 +60,21 @@ def content(results: IdentificationResults, gallery: Gallery) -> IdentificationP
         scans=len(own),
         chance=curves["chance"].iloc[0],
         tested=list(tested.itertuples()),
+        enough=_enough(tested),
+        level=ENOUGH,
         accuracy=_accuracy_table(curves),
         suspects=_scans_table(results, results.table("suspects")),
         matches=_scans_table(results, own),
         exclusions=exclusions(results),
         people=_people_table(results),
     )
+
+
+def _enough(tested: pd.DataFrame) -> Any:
+    """The row of the shortest clips that, like all longer ones, reach `ENOUGH`."""
+    longest_first = tested.sort_values("frames", ascending=False)
+    reached = longest_first[(longest_first["accuracy"] >= ENOUGH).cummin()]
+    return next(reached.tail(1).itertuples(), None)
 
 
 def _with_method(rows: pd.DataFrame) -> pd.DataFrame:

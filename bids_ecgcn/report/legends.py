@@ -17,6 +17,11 @@ from bids_ecgcn.report.results import OutcomeResults, PredictionResults
 PASS = "pass at a false discovery rate of 5%"
 
 
+def flow() -> Legend:
+    text = "Each exclusion is counted under one cause, though several may apply."
+    return Legend("The flow from scanned to analysed", text)
+
+
 def models(results: PredictionResults) -> Legend:
     record = results.record
     design = f"{record.folds}-fold cross-validation"
@@ -25,7 +30,8 @@ def models(results: PredictionResults) -> Legend:
     elif record.repeats > 1:
         design += f", repeated {record.repeats} times"
     marks = (
-        "The dashed line is chance, and a point is filled where the verdict is \u201cshown\u201d."
+        "Lines are 95% confidence intervals, and the dashed one is chance. A point is filled where "
+        "the model exceeded chance, also given the confounds."
     )
     return Legend("All models, on the same folds", f"{design}. {marks}")
 
@@ -68,6 +74,28 @@ def confusion(results: OutcomeResults) -> Legend:
 def calibration(results: OutcomeResults) -> Legend:
     text = "On the dashed line, a score can be read as a probability in this cohort."
     return Legend("Calibration", f"{text} Larger points hold more {results.units}.")
+
+
+def correlation(results: OutcomeResults, column: str) -> Legend:
+    unit = "scan" if results.record.by_session else "person"
+    text = (
+        f"A point for each {unit}. Within each group, what the confounds explain is taken from "
+        "both axes, and the group's means are kept."
+    )
+    return Legend(f"The score and {column}", text)
+
+
+def replication(results: OutcomeResults) -> Legend:
+    sign = "Each effect is the discovery cohort's highest group less its lowest."
+    if results.numeric:
+        sign = f"Above 0, it rises with {results.outcome}."
+    elif results.kind is TwoGroups:
+        sign = f"Above 0, it is higher in {results.record.case}."
+    text = (
+        f"A point for each connection, in Fisher's z. {sign} Equal effects lie on the dashed line. "
+        "Findings were picked for being large, so even real ones tend to be smaller here."
+    )
+    return Legend("Pearson connections in both cohorts", text)
 
 
 def differences(results: OutcomeResults, measure: str, passed: pd.DataFrame) -> Legend:

@@ -1,22 +1,22 @@
-"""A paper's results section and its tables, as HTML for Word, as Markdown and as LaTeX.
+"""A paper's results section, with its tables, figures and supplement.
 
-It has the same numbers and warnings as the page. Users' words are escaped in each format.
+It has the same numbers and warnings as the page, in a journal's words. It is written after the
+page's sections, since it cites the figures that they drew.
 """
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from bids_ecgcn.core import formats
-from bids_ecgcn.core.formats import count
-from bids_ecgcn.evaluation.wording import gaps
-from bids_ecgcn.report import answer, connections, correlations, models, replication
-from bids_ecgcn.report.cohort import INDENT, by_person, sides_of, table_one
-from bids_ecgcn.report.methods import as_markdown
-from bids_ecgcn.report.page import Cell, Column, Table, render, table
+from bids_ecgcn.core.formats import SIGNIFICANT, count, counted, p_equals
+from bids_ecgcn.evaluation.verdict import Finding
+from bids_ecgcn.evaluation.wording import ONLY_ACQUISITION, UNCHECKED, gaps
+from bids_ecgcn.report import answer, correlations, edges, models, replication
+from bids_ecgcn.report import manuscript_tables as tables
+from bids_ecgcn.report.document import Manuscript
+from bids_ecgcn.report.figures.gallery import Gallery
+from bids_ecgcn.report.flow import Flow
 from bids_ecgcn.report.replication import MEASURE_TITLES
 from bids_ecgcn.report.results import (
     ChangeResults,
@@ -26,27 +26,6 @@ from bids_ecgcn.report.results import (
 )
 from bids_ecgcn.store.manifest import add_files
 
-MAX_LISTED = 10  # Connections
-# Only commands of plain LaTeX, so that the file needs no package
-_LATEX = str.maketrans(
-    {
-        **{letter: f"\\{letter}" for letter in "&%$#_{}"},
-        **{letter: f"${letter}$" for letter in "<>|"},
-        **{letter: f"{{{letter}}}" for letter in "[]*"},  # Else an argument of the row's end
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "\N{MINUS SIGN}": "$-$",
-        "\N{PLUS-MINUS SIGN}": r"$\pm$",
-        "\N{GREEK SMALL LETTER CHI}": r"$\chi$",
-        "\N{SUPERSCRIPT TWO}": "$^2$",
-        "\N{LESS-THAN OR EQUAL TO}": r"$\le$",
-        "\N{GREATER-THAN OR EQUAL TO}": r"$\ge$",
-        "\N{NBSP}": "~",
-        "\u201c": "``",
-        "\u201d": "''",
-    }
-)
 _METRICS_IN_WORDS = {
     "balanced_accuracy": "balanced accuracy",
     "sensitivity": "sensitivity",
@@ -56,238 +35,85 @@ _METRICS_IN_WORDS = {
 }
 
 
-class Captioned(NamedTuple):
-    title: str
-    note: str
-    table: Table
-
-
-@dataclass(frozen=True)
-class Manuscript:
-    paragraphs: Sequence[str]
-    tables: Sequence[Captioned]
-
-    def files(self) -> dict[str, str]:
-        """The content by the file's ending."""
-        page = render(
-            "manuscript.html", manuscript=self, indent=INDENT, is_right_aligned=is_right_aligned
-        )
-        return {"html": page, "md": self._markdown(), "tex": self._latex()}
-
-    def _markdown(self) -> str:
-        parts = ["# Results", *map(as_markdown, self.paragraphs)]
-        for number, (title, note, content) in enumerate(self.tables, 1):
-            rows = [
-                [as_markdown(column.title) for column in content.columns],
-                ["--:" if is_right_aligned(column) else ":--" for column in content.columns],
-                *([_markdown_cell(cell) for cell in row] for row in content.rows),
-            ]
-            lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-            parts += [f"**Table {number}.** {as_markdown(title)}", lines, as_markdown(note)]
-        return "\n\n".join(parts) + "\n"
-
-    def _latex(self) -> str:
-        parts = [r"\section{Results}", *map(_as_latex, self.paragraphs)]
-        for title, note, content in self.tables:
-            sides = "".join("r" if is_right_aligned(column) else "l" for column in content.columns)
-            head = " & ".join(_as_latex(column.title) for column in content.columns)
-            lines = [
-                r"\begin{table}[htbp]",
-                rf"\caption{{{_as_latex(title)} {_as_latex(note)}}}",
-                r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
-                rf"\begin{{tabular}}{{{sides}}}",
-                rf"\hline {head} \\ \hline",
-                *(" & ".join(map(_latex_cell, row)) + r" \\" for row in content.rows),
-                r"\hline",
-                r"\end{tabular}",
-                r"\end{table}",
-            ]
-            parts.append("\n".join(lines))
-        return "\n\n".join(parts) + "\n"
-
-
-def write_manuscript(results: OutcomeResults, further: Sequence[str] = ()) -> None:
-    """Write `group/<name>/manuscript.*`. The `further` sentences follow the primary result."""
-    tables = [each for each in _tables(results) if len(each.table)]
-    parts = [_primary(results), further, _warnings(results)]
-    if len(results.optional("correlations")):
-        title = f"Correlations with the score of {results.primary}."
-        content = correlations.correlations_table(results)
-        tables.append(Captioned(title, correlations.note(results), content))
-        parts.append([*correlations.sentences(results), f"Table {len(tables)} gives the figures."])
-    if isinstance(results, PredictionResults):
-        strongest = strongest_table(results)
-        if strongest:
-            tables.append(strongest)
-        on_connections = connection_sentences(results, len(tables) if strongest else None)
-        parts += [_compared(results), _supplement(results), on_connections]
-    else:
-        parts += [_compared(results), _supplement(results)]
-    if isinstance(results, ValidationResults) and results.joint:
-        parts.insert(0, replication.discovery_in_words(results))
-        findings = _findings_table(results)
-        if findings:
-            tables.append(findings)
-        parts.append(_replicated(results, len(tables) if findings else None))
-    _write(results, parts, tables)
-
-
-def write_change_manuscript(results: ChangeResults) -> None:
-    """The same for a change without a label."""
-    note = f"Values are mean ± SD or n (%). {by_person(results)}"
-    tables = [_cohort(results, note)]
-    strongest = strongest_table(results)
-    if strongest:
-        tables.append(strongest)
-    sample = ["These data are simulated."] if results.simulated else []
-    sample.append(f"The analysis took in {results.sample}, each scanned twice (Table 1).")
-    if results.tries:
-        sample.append(results.tries.sentence)
-    on_connections = connection_sentences(results, len(tables) if strongest else None)
-    _write(results, [sample, on_connections, answer.change_cautions(results)], tables)
-
-
-def _write(
-    results: OutcomeResults, parts: Iterable[Iterable[str]], tables: Sequence[Captioned]
+def write_manuscript(
+    results: OutcomeResults, gallery: Gallery, further: Sequence[str] = ()
 ) -> None:
-    """Each of the `parts` has the sentences of a paragraph."""
-    paragraphs = [" ".join(sentences) for sentences in parts]
-    texts = Manuscript(list(filter(None, paragraphs)), tables).files()
+    """Write `group/<name>/manuscript.*`. The `further` sentences follow the primary result."""
+    paper = Manuscript(gallery)
+    if isinstance(results, ValidationResults) and results.joint:
+        paper.add_paragraph(replication.discovery_in_words(results))
+    paper.add_paragraph(_sample(results, paper))
+    paper.add_paragraph(_primary(results, paper))
+    paper.add_paragraph(further)
+    paper.add_paragraph(warnings_of(results))
+    paper.add_paragraph(_correlations(results, paper))
+    paper.add_paragraph(_compared(results, paper))
+    paper.add_paragraph(_subgroups_and_robustness(results, paper))
+    if isinstance(results, PredictionResults):
+        add_connections(results, paper)
+    elif isinstance(results, ValidationResults) and results.joint:
+        paper.add_paragraph(_replicated(results, paper))
+    _write(results, paper)
+
+
+def write_change_manuscript(results: ChangeResults, gallery: Gallery) -> None:
+    """The same for a change without a label."""
+    paper = Manuscript(gallery)
+    tries = results.tries.sentence if results.tries else ""
+    paper.add_paragraph([*_sample(results, paper), "Each was scanned twice.", tries])
+    add_connections(results, paper)
+    paper.add_paragraph(answer.change_cautions(results))
+    _write(results, paper)
+
+
+def _write(results: OutcomeResults, paper: Manuscript) -> None:
+    texts = paper.files()
     add_files(results.folder, {f"manuscript.{end}": text.encode() for end, text in texts.items()})
 
 
-def is_right_aligned(column: Column) -> bool:
-    return column.numeric or column.style == "right"
+def _see(*labels: str) -> str:
+    """Such as " (Table 2; Figure 2)". Empty if no label is given."""
+    given = "; ".join(filter(None, labels))
+    return f" ({given})" if given else ""
 
 
-def connection_sentences(results: PredictionResults, table_number: int | None) -> Iterator[str]:
-    """The paragraph on connections. `table_number` is that of the strongest, if it has one."""
-    if results.record.confounded_by:
-        yield f"No connections are reported, because {connections.confounded(results)}."
-        return
-    counts = []
-    for measure, rows in results.table("edges").groupby("measure", sort=False):
-        passed = len(connections.passing(rows))
-        family_wise = connections.count_family_wise(rows)
-        counts.append(
-            f"{count(passed)} of {count(len(rows))} {MEASURE_TITLES[str(measure)]} "
-            f"connections ({count(family_wise)} at a family-wise p of 0.05)"
-        )
-    if counts:
-        yield f"At a false discovery rate of 5%, {formats.joined(counts)} {_differed(results)}."
-    if table_number:
-        yield f"Table {table_number} lists the strongest."
-    primary = results.primary
-    used = results.optional("relevance", primary)
-    if primary in results.record.explainable and len(used):
-        rule = "their correlation with its score stood out, and passed a test at an FDR of 5%"
-        if results.paper_rule:
-            rule = "their relevance stood out, which is no statistical test"
-        found = int(used["discriminant"].sum())
-        start = f"Of the {count(len(used))} connections that {primary} used"
-        if found:
-            verb = "was" if found == 1 else "were"
-            yield f"{start}, {count(found)} {verb} discriminant ({rule})."
-        else:
-            yield f"{start}, none was discriminant."
-
-
-def strongest_table(results: PredictionResults) -> Captioned | None:
-    """The strongest connections of the first measure in which any passes."""
-    passed = connections.passing(results.table("edges"))
-    if passed.empty or results.record.confounded_by:
-        return None
-    measure = passed["measure"].iloc[0]
-    rows = passed[passed["measure"] == measure].sort_values("p", kind="stable")
-    rows = connections.strongest(rows, MAX_LISTED)
-    rows = formats.with_short_regions(rows)
-    ends = [Column("source", "Region"), Column("target", "With region")]
-    note = "q is the false discovery rate. Effects that pass a threshold are overestimated."
-    signs = connections.signs(results)
-    if signs:
-        note = f"Above 0: {signs[0][0].lower()}{signs[0][1:]}. {note}"
-    if measure == "pearson":
-        note = f"Effects are in Fisher's z. {note}"
-    else:
-        ends = [Column("source", "Predicting region"), Column("target", "Predicted region")]
-    if results.record.edges_given:
-        note = f"The tests allow for {formats.variables(results.record.edges_given)}. {note}"
-    title = f"The {MEASURE_TITLES[measure]} connections that most clearly {_differed(results)}."
-    return Captioned(title, note, table(rows, [*ends, *connections.effect_columns(results)]))
-
-
-def _replicated(results: ValidationResults, table_number: int | None) -> Iterator[str]:
-    """The paragraph on the discovery cohort's connections. Its table has that number, if any."""
-    if replication.obstacle(results):
-        yield replication.obstacle(results)
-    elif len(results.optional("replication_summary")):
-        yield from replication.sentences(results, "connections")
-        if table_number:
-            yield f"Table {table_number} lists the findings that were clearest in replication."
-        yield from replication.sentences(results, "networks")
-
-
-def _findings_table(results: ValidationResults) -> Captioned | None:
-    findings = replication.findings_table(results, "replication", MAX_LISTED)
-    if not findings or replication.obstacle(results):
-        return None
-    note = "Pearson effects are in Fisher's z. q is the false discovery rate over the findings."
-    signs = connections.signs(results)
-    if signs:
-        note = f"Above 0: {signs[0][0].lower()}{signs[0][1:]}. {note}"
-    return Captioned("The discovery cohort's connections in both cohorts.", note, findings)
-
-
-def _markdown_cell(cell: Cell) -> str:
-    text = as_markdown(f"{cell.text} ({cell.below})".lstrip() if cell.below else cell.text)
-    return re.sub(f"^{INDENT}", "&emsp;", text)
-
-
-def _latex_cell(cell: Cell) -> str:
-    text = re.sub(f"^{INDENT}", r"\\quad ", _as_latex(cell.text))
-    if not cell.below:
-        return text
-    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\({_as_latex(cell.below)})\end{{tabular}}"
-
-
-def _as_latex(text: str) -> str:
-    return text.translate(_LATEX)
-
-
-def _differed(results: OutcomeResults) -> str:
-    return connections.contrast(results, past=True)
-
-
-def _tested(results: OutcomeResults) -> str:
-    return "this cohort, with no retraining" if results.external else f"held-out {results.units}"
-
-
-def _primary(results: OutcomeResults) -> Iterator[str]:
-    """The sample, and the primary model's performance and verdict."""
-    primary = results.primary
+def _sample(results: OutcomeResults, paper: Manuscript) -> Iterator[str]:
     if results.simulated:
         yield "These data are simulated."
+    flow = Flow.of(results)
+    lost = "none was" if not flow.left_out else counted(flow.left_out, "was", "were")
+    yield f"Of {flow.scanned} scanned, {lost} excluded{_see(paper.cite_figure('flow'))}."
     size_of = results.record.groups or {}
-    sizes = [f"{size_of[name]} {name}" for name in results.groups.values()]
-    who = formats.joined(sizes) or f"with {results.outcome} as the outcome"
-    start = "The replication cohort had" if results.joint else "The analysis took in"
-    yield f"{start} {results.sample} ({who}; Table 1)."
+    sizes = [f"{size_of[name]} {name}" for name in results.groups.values() if results.models]
+    who = f"with {results.outcome} as the outcome" if results.numeric else formats.joined(sizes)
+    start = "The replication cohort" if results.joint else "The sample"
+    cited = paper.cite(tables.characteristics(results))
+    yield f"{start} comprised {results.sample}{_see(who, cited)}."
+
+
+def _primary(results: OutcomeResults, paper: Manuscript) -> Iterator[str]:
+    """The primary model's performance and verdict."""
+    primary = results.primary
     if results.period:
         yield f"The models were given each person's change in connectivity {results.period}."
     found = answer.estimates(results, primary)
     headline = found[results.metric]
-    yield (
-        f"In {_tested(results)}, the {results.metric_title} of {primary} was "
-        f"{headline.mean} (95% confidence interval {headline.interval}; Table 2)."
+    cited = _see(
+        f"95% confidence interval {headline.interval}",
+        paper.cite(tables.performance(results)),
+        paper.cite_figure("predicted" if results.numeric else "roc"),
     )
+    metric = results.metric_title
+    yield f"In {tables.tested(results)}, the {metric} of {primary} was {headline.mean}{cited}."
     rest = [
         f"{name} {found[key].mean}{results.in_units if key == 'mae' else ''} "
         f"({found[key].interval})"
         for key, name in _METRICS_IN_WORDS.items()
         if key in found
     ]
-    yield f"The other metrics were {formats.joined(rest)}."
-    yield results.verdict["statement"]
+    cited = _see(*(paper.cite_figure(name, True) for name in ("scores", "calibration")))
+    yield f"The other metrics were {formats.joined(rest)}{cited}."
+    yield from _verdict(results, headline.digits)
     if results.tries:
         yield results.tries.sentence
     permuted = answer.permutation_summary(results)
@@ -311,7 +137,31 @@ def _primary(results: OutcomeResults) -> Iterator[str]:
         yield "This result is transductive: held-out people's data, without outcomes, were used."
 
 
-def _warnings(results: OutcomeResults) -> Iterator[str]:
+def _verdict(results: OutcomeResults, digits: int) -> Iterator[str]:
+    """The verdict in the past tense. A rarer one keeps the words of verdicts.tsv."""
+    verdict = results.verdict
+    metric = results.metric_title
+    chance = results.kind.chance_level
+    confounds = formats.variables(results.record.confounds)
+    adjusted = formats.fixed(verdict[f"{results.metric}_adjusted"], digits)
+    test = f"score test, {p_equals(verdict['p_adjusted'])}"
+    after = f"after adjustment for {confounds} ({metric} {adjusted}; {test})"
+    if verdict["verdict"] == Finding.SHOWN:
+        yield "Performance exceeded chance" + (f", also {after}." if confounds else f" ({test}).")
+        yield from (each for each in (UNCHECKED, ONLY_ACQUISITION) if each in verdict["statement"])
+        if "beats_features" in verdict and not verdict.fillna(False)["beats_features"]:
+            yield "There was no evidence that connectivity added to the study's own measures."
+    elif verdict["verdict"] == Finding.CONFOUNDED or pd.isna(verdict["p_adjusted"]):
+        yield verdict["statement"]
+    elif verdict["ci_low"] <= chance:
+        yield "Performance did not significantly exceed chance."
+    elif confounds and verdict["p_adjusted"] >= SIGNIFICANT:
+        yield f"Performance exceeded chance, but not {after}, so those may explain it."
+    else:
+        yield verdict["statement"]
+
+
+def warnings_of(results: OutcomeResults) -> Iterator[str]:
     """The warnings that stand at the top of the page."""
     yield from answer.change_cautions(results)
     if not results.external:  # Whose cautions all follow its primary result
@@ -330,7 +180,16 @@ def _warnings(results: OutcomeResults) -> Iterator[str]:
         )
 
 
-def _compared(results: OutcomeResults) -> Iterator[str]:
+def _correlations(results: OutcomeResults, paper: Manuscript) -> Iterator[str]:
+    if results.optional("correlations").empty:
+        return
+    names = [name for name in paper.gallery.pictures if name.startswith("correlation_")]
+    cited = _see(paper.cite(tables.score_correlations(results)), *map(paper.cite_figure, names))
+    yield f"The held-out scores were correlated with further measures{cited}."
+    yield from correlations.sentences(results)
+
+
+def _compared(results: OutcomeResults, paper: Manuscript) -> Iterator[str]:
     """The primary model against each of the others."""
     metric = results.metric
     parts = []
@@ -343,87 +202,121 @@ def _compared(results: OutcomeResults) -> Iterator[str]:
     if parts:
         title = results.metric_title
         lead = f"The {title} of {results.primary} less that of each other model"
-        yield f"{lead} was {formats.joined(parts)}."
+        yield f"{lead} was {formats.joined(parts)}{_see(paper.cite_figure('models', True))}."
         if len(results.models) > 2:
             yield "Holm's correction was applied over the models."
 
 
-def _supplement(results: OutcomeResults) -> Iterator[str]:
-    """Subgroups and robustness."""
+def _subgroups_and_robustness(results: OutcomeResults, paper: Manuscript) -> Iterator[str]:
     rows = results.optional("subgroups")
-    clear_gaps = gaps(rows, results.kind)
-    yield from clear_gaps
-    if not clear_gaps and len(rows) and rows["p_gap"].notna().any():
-        by = formats.variables(rows.dropna(subset="p_gap")["column"].unique())
-        yield f"Subgroups by {by} showed no clear gap in the {models.tested_for_gaps(results)}."
+    if len(rows):
+        by = formats.variables(rows["column"].unique())
+        cited = _see(paper.cite(tables.subgroups(results), True))
+        yield f"Performance was examined in subgroups by {by}{cited}."
+        clear_gaps = gaps(rows, results.kind)
+        yield from clear_gaps
+        if not clear_gaps and rows["p_gap"].notna().any():
+            yield f"No subgroup differed significantly in {models.tested_for_gaps(results)}."
     if len(results.optional("robustness")):
-        yield from filter(None, models.robustness_in_words(results))
+        cited = _see(paper.cite(tables.robustness(results), True))
+        yield f"The analysis was repeated under other choices{cited}."
+        yield from models.robustness_in_words(results)
 
 
-def _tables(results: OutcomeResults) -> Iterator[Captioned]:
+def add_connections(results: PredictionResults, paper: Manuscript) -> None:
+    if results.record.confounded_by:
+        paper.add_paragraph([f"No connections are reported, because {edges.confounded(results)}."])
+        return
+    measures = list(results.table("edges")["measure"].unique())
+    paper.add_paragraph(_single_connections(results, measures, paper))
+    paper.add_paragraph(each for name in measures for each in _networks(results, name, paper))
+    paper.add_paragraph(_discriminant(results, paper))
+
+
+def _single_connections(
+    results: PredictionResults, measures: Sequence[str], paper: Manuscript
+) -> Iterator[str]:
+    """The first measure in which any passes has the main figures."""
+    first = True
+    for measure in measures:
+        rows = edges.measure_rows(results, "edges", measure)
+        passed = edges.passing(rows)
+        main = first and len(passed) > 0
+        first = first and not main
+        figures = (f"{kind}_{measure}" for kind in ("matrix", "circle_differences", "brain"))
+        cited = [paper.cite_figure(name, supplementary=not main) for name in figures]
+        cited.append(paper.cite_figure(f"values_{measure}", supplementary=True))
+        yield (
+            f"At a false discovery rate of 5%, {count(len(passed))} of {count(len(rows))} "
+            f"{MEASURE_TITLES[measure]} connections {edges.contrast(results, past=True)}"
+            f"{_see(*cited)}."
+        )
+        if len(passed):
+            positive = (passed["effect"] > 0).sum()
+            signs = zip((positive, len(passed) - positive), edges.signs(results), strict=False)
+            by_sign = "; ".join(f"{sign[0].lower()}{sign[1:]}: {count(n)}" for n, sign in signs)
+            family_wise = count(edges.count_family_wise(rows))
+            yield f"Of these{_see(by_sign)}, {family_wise} also passed a family-wise p of 0.05."
+        if main:
+            yield f"{paper.cite(tables.strongest_connections(results))} lists the strongest."
+
+
+def _networks(results: PredictionResults, measure: str, paper: Manuscript) -> Iterator[str]:
+    """Pairs of networks, and the network-based statistic."""
+    title = MEASURE_TITLES[measure]
+    differed = edges.contrast(results, past=True)
+    supplementary = measure != "pearson"
+    pairs = edges.measure_rows(results, "networks", measure)
+    if len(pairs):
+        cited = _see(
+            paper.cite_figure(f"networks_{measure}", supplementary),
+            paper.cite(tables.network_pairs(results, measure), True),
+        )
+        yield (
+            f"At a false discovery rate of 5%, the mean {title} connection {differed} in "
+            f"{len(edges.passing(pairs))} of {counted(len(pairs), 'pair')} of networks{cited}."
+        )
+    if not results.has("components"):
+        return
+    components = edges.measure_rows(results, "components", measure)
+    members = edges.component_edges(results, measure)
+    start = f"Among the {title} connections, the network-based statistic found"
+    if members.empty:
+        yield f"{start} no significant component."
+        return
+    found = components[components["p_fwe"] <= SIGNIFICANT]
+    size = f"{counted(len(members), 'connection')} among {len(edges.degrees(members))} regions"
+    p = formats.joined(map(p_equals, found["p_fwe"]))
+    cited = _see(f"family-wise {p}", paper.cite_figure(f"component_{measure}", True))
+    yield f"{start} {counted(len(found), 'component')}, with {size}{cited}."
+
+
+def _discriminant(results: PredictionResults, paper: Manuscript) -> Iterator[str]:
     primary = results.primary
-    tests = "Pearson's r with the outcome, or a one-way ANOVA of it"
-    if not results.numeric:
-        tests = "Student's t" if len(results.groups) == 2 else "a one-way ANOVA"
-        tests += " or Pearson's χ²"
-    note = f"Values are mean ± SD or n (%). The test is {tests}; p is not corrected."
-    note = f"{note} {by_person(results)}".rstrip()
-    both = None
-    if isinstance(results, ValidationResults) and len(results.optional("discovery_demographics")):
-        both = replication.joint_table_one(results)
-    if both:
-        note += " Each p is within its cohort."
-        yield Captioned("Characteristics of both cohorts.", note, both)
-    else:
-        yield _cohort(results, note)
-    means = "Values are means over folds, with 95% confidence intervals in brackets."
-    if results.external:
-        means = "The 95% confidence intervals in brackets take the model as fixed."
-    if len(results.optional("discovery_metrics")):
-        note = (
-            "95% confidence intervals are in brackets. In discovery, values are means over "
-            "held-out folds. In replication, the models are fixed, with no retraining."
-        )
-        yield Captioned("Performance in both cohorts.", note, models.both_cohorts_table(results))
-    else:
-        yield Captioned(f"Performance in {_tested(results)}.", means, _performance(results))
-    if len(results.optional("subgroups")):
-        note = "95% confidence intervals are in brackets."
-        metrics = models.tested_for_gaps(results)
-        if metrics:
-            note += (
-                f" p is the smallest for a gap in {metrics} between a subgroup and the others, "
-                "with Bonferroni's correction for all the comparisons."
-            )
-        yield Captioned(
-            f"Performance of {primary} by subgroup.", note, models.subgroup_table(results)
-        )
-    if len(results.optional("robustness")):
-        note = f"{means} A change is from the primary analysis, paired by fold."
-        yield Captioned(f"Robustness of {primary}.", note, models.robustness_table(results))
+    used = results.optional("relevance", primary)
+    if primary not in results.record.explainable or used.empty:
+        return
+    found = int(used["discriminant"].sum())
+    start = f"Of the {count(len(used))} connections that {primary} used"
+    if not found:
+        yield f"{start}, none was discriminant."
+        return
+    rule = "their correlation with its score stood out, and passed a test at an FDR of 5%"
+    listed = ""
+    if results.paper_rule:
+        rule = "their relevance stood out, which is no statistical test"
+        listed = paper.cite(tables.by_sensitivity_analysis(results))
+    drawn = paper.cite_figure(f"circle_{primary}", supplementary=not results.paper_rule)
+    yield f"{start}, {counted(found, 'was', 'were')} discriminant{_see(rule, listed, drawn)}."
 
 
-def _cohort(results: OutcomeResults, note: str) -> Captioned:
-    """Table 1 without Welch's test, and without what is the same for everyone."""
-    title = "Characteristics of the sample."
-    rows = results.table("demographics").assign(welch_t=float("nan"))
-    people = results.included
-    constant = [name for name in people if people[name].nunique() == 1]
-    varying = rows[~rows["variable"].isin(constant)].iloc[1:]
-    if len(varying):
-        return Captioned(title, note, table_one(results, varying))
-    # All that can be told is how many people there were, and what they all had.
-    rows = rows[~rows["variable"].isin(("runs", "missing_regions"))]
-    rows.loc[0, "variable"] = "People"
-    for side in sides_of(results):
-        rows.loc[0, f"{side}_mean"] = rows.loc[0, f"{side}_n"]
-    note = "Nothing that differs between people, such as age or sex, was known."
-    return Captioned(title, note, table_one(results, rows))
-
-
-def _performance(results: OutcomeResults) -> Table:
-    verdicts = results.table("verdicts").set_index("model")["verdict"]
-    rows = results.table("metrics")
-    rows = rows.assign(verdict=rows["model"].map(verdicts))
-    rows["model"] += rows["inference"].map({"transductive": " (transductive)"}).fillna("")
-    return models.wide_table(results, rows, [models.MODEL_COLUMN], [Column("verdict", "Verdict")])
+def _replicated(results: ValidationResults, paper: Manuscript) -> Iterator[str]:
+    """The paragraph on the discovery cohort's connections."""
+    if replication.obstacle(results):
+        yield replication.obstacle(results)
+    elif len(results.optional("replication_summary")):
+        table = paper.cite(tables.replicated_findings(results))
+        cited = _see(table, paper.cite_figure("replication"))
+        yield f"The discovery cohort's connections were tested again{cited}."
+        yield from replication.sentences(results, "connections")
+        yield from replication.sentences(results, "networks")

@@ -157,6 +157,8 @@ def wide_table(
     for row in rows[rows["metric"].isin(MAIN_METRICS)].itertuples():
         digits = least_digits(row.metric, chance[row.metric])
         level = chance[row.metric] if against_chance else None
+        ends = rows.loc[rows["metric"] == row.metric, ["ci_low", "ci_high"]].to_numpy()
+        digits = formats.decimals(ends.ravel(), level, digits) if against_chance else digits
         rounded = RoundedEstimate.of(row.mean, row.ci_low, row.ci_high, level, digits)
         span = rounded.interval if pd.notna(row.ci_low) else None
         cells[row.Index] = _metric_cells(row.metric, row.mean, rounded.mean, span)
@@ -289,7 +291,7 @@ def learning(curve: pd.DataFrame, primary: Any, kind: type[Target], units: str) 
         )
     if half["change_high"] < 0:
         return f"{said}, so the model was still learning, and a larger sample is likely to help."
-    return f"{said}, so a gain from a larger sample is neither shown nor ruled out."
+    return f"{said}, so a gain from a larger sample is neither established nor ruled out."
 
 
 def _add_model_figures(results: PredictionResults, gallery: Gallery) -> None:

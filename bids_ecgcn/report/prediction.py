@@ -46,8 +46,7 @@ class PredictionPage:
 
 def content(results: PredictionResults, gallery: Gallery) -> PredictionPage:
     """Gather the sections, and write the manuscript's files."""
-    write_manuscript(results, results_in_words(results))
-    return PredictionPage(
+    page = PredictionPage(
         title=_title(results),
         answer=answer.answer_section(results, baseline_cards(results)),
         borrowing=borrowing_section(results),
@@ -64,6 +63,8 @@ def content(results: PredictionResults, gallery: Gallery) -> PredictionPage:
         differences=connections.differences_section(results, gallery),
         connections=connections.relevance_section(results, gallery),
     )
+    write_manuscript(results, gallery, results_in_words(results))
+    return page
 
 
 def _title(results: PredictionResults) -> str:

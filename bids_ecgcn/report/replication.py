@@ -10,6 +10,7 @@ from bids_ecgcn.core import formats
 from bids_ecgcn.core.formats import SIGNIFICANT, RoundedEstimate, count, fixed, p_value
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.verdict import Finding
+from bids_ecgcn.report import legends
 from bids_ecgcn.report.answer import Card
 from bids_ecgcn.report.cohort import side_by_side, sides_of
 from bids_ecgcn.report.figures import replication as figures
@@ -37,7 +38,7 @@ def replication_section(results: ValidationResults, gallery: Gallery) -> Replica
     first = rows[rows["measure"] == rows["measure"].iloc[0]]
     what = "Slope" if results.numeric else "Difference"
     caveat = "Not interpretable." if obstacle(results) else ""
-    gallery.add("replication", figures.effects(first, what), caveat)
+    gallery.add("replication", figures.effects(first, what), caveat, legends.replication(results))
     columns = [
         Column("what", "Tested"),
         Column("compared", "Compared", count),

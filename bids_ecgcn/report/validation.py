@@ -83,7 +83,6 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
         f"{topic}: {card.verdict.lower().removeprefix('no, ').removeprefix('yes, ')}. {card.detail}"
         for topic, card in cards.items()
     ]
-    write_manuscript(results, sentences + untested.cautions)
     compared = len(results.models) > 1
     cross_validated = len(results.optional("discovery_metrics")) > 0
     if compared:
@@ -94,7 +93,7 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
     if results.transductive:
         caveat = f"{caveat} Adapted to the site.".strip()
     models.add_score_figures(results, gallery, caveat)
-    return replace(
+    page = replace(
         untested,
         title=f"Testing a saved model: {about}",
         answer=answer.answer_section(results, list(cards.values())),
@@ -107,6 +106,8 @@ def content(results: ValidationResults, gallery: Gallery) -> ValidationPage:
         subgroups=models.subgroups_section(results, gallery),
         cohort=cohort.cohort_section(results, gallery),
     )
+    write_manuscript(results, gallery, sentences + untested.cautions)
+    return page
 
 
 def _own_study_card(results: ValidationResults) -> Card:
@@ -279,7 +280,7 @@ def _cautions(results: ValidationResults) -> Iterator[str]:
     if record.tested:
         yield from answer.follow_up_cautions(results)
     if not saved["BeatsChance"]:
-        yield "In its own study, the model was not shown to beat chance and the confounds."
+        yield "In its own study, the model did not clearly beat chance and the confounds."
     if results.kind is TwoGroups and record.case != saved["Case"]:
         yield f"The model's cases were {saved['Case']}; here they are {record.case}."
     if results.numeric and results.outcome != saved["LabelColumn"]:

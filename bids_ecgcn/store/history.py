@@ -211,7 +211,7 @@ def _span(sessions: Sequence[str]) -> str:
 
 
 def _main_result(folder: Path, stored: Mapping[str, Any]) -> MainResult:
-    """From the first row of verdicts.tsv, an identification's longest clips, or a change's tests."""
+    """From verdicts.tsv's first row, an identification's longest clips, or a change's tests."""
     with suppress(*_UNREADABLE):
         if stored["Resolved"].get("Target") == OneGroup.kind:
             if stored["Resolved"]["ConfoundedBy"]:

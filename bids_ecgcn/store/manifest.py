@@ -209,7 +209,7 @@ def replace_parts(path: Path, links: str, standing: str, place: str) -> None:
     """Update what depends on the group level in a subject's page, unless the page was edited."""
 
     def updated(page: bytes) -> bytes:
-        page = _LINKS.sub(lambda _: links.encode(), page, count=1)
+        page = _LINKS.sub(lambda _: links.encode(), page)
         page = _STANDING.sub(lambda _: standing.encode(), page, count=1)
         return _PLACE.sub(lambda _: place.encode(), page, count=1)
 

@@ -21,7 +21,7 @@ from bids_ecgcn.connectivity.group_sem import Template
 from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError
-from bids_ecgcn.core.tables import read_json, write_bytes, write_json
+from bids_ecgcn.core.tables import Write, read_json, write_bytes, write_json
 from bids_ecgcn.core.target import TARGETS, Target
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder
 from bids_ecgcn.models.base import Inputs, State
@@ -53,6 +53,7 @@ HOLDS = (
     "For each phenotype in use: the categories of at least 5 people with their shares and shifts, "
     "or two ends that lie whole standard deviations from the mean.",
     "For the flags: the mean connectivity, and means over the 5 shortest or least covered scans.",
+    "For pattern_: each connection's correlation with the scores in training.",
     "For each baseline: each feature's mean and weights, and any tangent reference or site shifts.",
     "The findings: each connection's and network pair's effect and test, the counts, means and "
     "standard deviations of Table 1, the confounds' names, and each model's performance.",
@@ -64,7 +65,7 @@ HOLDS = (
 _STUDY = (
     *("Target", "LabelColumn", "Unit", "People", "Scans"),
     *("Groups", "Case", "Control", "Cases", "Controls"),
-    *("AUC", "R", "Verdict", "Statement", "ConnectivityAdds"),
+    *("AUC", "R", "Verdict", "Statement", "ConnectivityAdds", "FittedInPython"),
 )
 
 
@@ -122,9 +123,10 @@ class ModelParts:
     """The fitted parts that are needed to score a new person."""
 
     fitted: Predictor
-    template: Template  # The whole cohort's group SEM (Jun et al. 2020, Eq. 1)
+    template: Template  # The whole cohort's group SEM (Jun et al. 2020, Eq. 1); empty from Python
     typical: Typical
     phenotypes: PhenotypeEncoder
+    activation: Array | None = None  # `activation_pattern`. Versions 1 and 2 did not save it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,16 +211,19 @@ def write_model(
     findings: Findings | None = None,
     baselines: State | None = None,
     members: Sequence[Member] = (),
+    write: Write = write_bytes,
 ) -> None:
     """Without `parts`, only the record is written, and `about` gives the `Reason`."""
     record = {"ModelVersion": MODEL_VERSION, "Software": f"bids_ecgcn {__version__}"}
     record |= {"CanScore": parts is not None, **about}
     if parts:
         state = parts.fitted.state()
-        template = parts.template
         typical = parts.typical
+        template = parts.template
         arrays = {"cohort/norms": template.norms, "cohort/penalties": template.penalties}
         arrays |= {"cohort/pattern": typical.pattern, **state.arrays}
+        if parts.activation is not None:
+            arrays["cohort/activation"] = parts.activation
         if findings:
             found = findings.state()
             record["Findings"] = found.values
@@ -231,8 +236,8 @@ def write_model(
             record |= cohorts.values
             arrays |= cohorts.arrays
         content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
-        write_bytes(folder / ARRAYS, content)
-        write_bytes(folder / NOTICE, f"{SHARING}\n".encode())
+        write(folder / ARRAYS, content)
+        write(folder / NOTICE, f"{SHARING}\n".encode())
         record |= {"Sharing": SHARING, "Holds": HOLDS, "State": state.values}
         record["Phenotypes"] = parts.phenotypes.state()
         record["Typical"] = {
@@ -241,10 +246,21 @@ def write_model(
             "MostMissingRegions": typical.most_missing,
         }
         record["Checksum"] = _checksum(record, content)
-    write_json(folder / RECORD, record)
+    write_json(folder / RECORD, record, write)
 
 
 def read_model(given: Path) -> SavedModel:
+    """A model for the commands, which check new input against how its series were prepared."""
+    model = read_any_model(given)
+    if model.study.get("FittedInPython"):
+        raise InputError(
+            f"The model in {given} was fitted in Python, so it has no verdict and does not say how "
+            "its series were prepared. Open it with load_model, or train it with the group level."
+        )
+    return model
+
+
+def read_any_model(given: Path) -> SavedModel:
     """Read group/<name>/model, which may be given as itself, a file in it, or the folder above."""
     folder = given.parent if given.name in (RECORD, ARRAYS) else given
     folder = folder / FOLDER if (folder / FOLDER / RECORD).is_file() else folder
@@ -311,8 +327,9 @@ def _read_parts(record: Mapping[str, Any], arrays: Mapping[str, Array]) -> Model
         phenotypes = migrate.phenotype_encoder(fitted.terms)
     usual = record["Typical"]
     limits = tuple(usual["Similarity"]), usual["FewestVolumes"], usual["MostMissingRegions"]
+    typical = Typical(arrays["cohort/pattern"], *limits)
     template = Template(arrays["cohort/norms"], arrays["cohort/penalties"])
-    return ModelParts(fitted, template, Typical(arrays["cohort/pattern"], *limits), phenotypes)
+    return ModelParts(fitted, template, typical, phenotypes, arrays.get("cohort/activation"))
 
 
 def read_predictor(state: State) -> Predictor:

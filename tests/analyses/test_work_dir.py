@@ -89,7 +89,7 @@ def calls(monkeypatch):
 
 def test_a_full_folder_gives_the_same_results_without_any_work(out, analyse, calls):
     assert analyse() == results(out)
-    assert calls == {"runs.read_series": 1}  # For the names of the regions
+    assert not calls
 
 
 def test_another_outcome_reuses_all_that_needs_no_labels(out, analyse, calls):
@@ -113,7 +113,7 @@ def test_fewer_people_reuse_each_ones_views_but_nothing_of_the_group(out, analys
 
 def test_one_models_option_trains_only_that_model(out, analyse, calls):
     changed = analyse(epochs=6)
-    assert set(calls) == {"GCN.fit_many", "runs.read_series"}
+    assert set(calls) == {"GCN.fit_many"}
     assert changed["predictions.tsv"] != results(out)["predictions.tsv"]
 
 
@@ -134,7 +134,7 @@ def test_a_damaged_folder_changes_nothing_and_is_mended(out, analyse, calls):
     assert calls["views._views"] == 20
     calls.clear()
     analyse()
-    assert calls == {"runs.read_series": 1}
+    assert not calls
 
 
 def test_a_read_only_folder_is_still_read(out, analyse, calls, monkeypatch):

@@ -60,3 +60,32 @@ def test_the_means_and_the_adjusted_values_agree_with_numpy_and_statsmodels(out)
     fit = smf.ols("z ~ ill + age + sex", TABLE.assign(z=z, ill=LABELS)).fit()
     expected = fit.resid + fit.params["ill"] * (LABELS - LABELS.mean()) + z.mean()
     assert own["value_adjusted"].to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-5)
+
+
+def test_a_study_has_the_series_and_people_with_or_without_its_table(out):
+    study = bids_ecgcn.load_study(out)
+    np.testing.assert_allclose(study.series, SERIES, atol=1e-4)
+    assert study.regions["name"].tolist() == [f"r{n}" for n in range(6)]
+    expected = [np.corrcoef(each.T)[0, 1:] for each in SERIES]
+    np.testing.assert_allclose(study.matrices("pearson")[:, 0, 1:], expected, atol=1e-4)
+    for found in (study, bids_ecgcn.load_study(out, out.parent / "in")):
+        table = found.participants.set_index("participant_id")
+        assert table["group"].to_dict() == TABLE["group"].to_dict()
+        np.testing.assert_allclose(table["age"], TABLE["age"], atol=1e-4)
+    chosen = bids_ecgcn.load_study(out, settings=GroupSettings(participant_label=["003"], name="x"))
+    assert chosen.participants["participant_id"].tolist() == ["sub-003"]
+
+
+def test_a_persons_sessions_are_rows_of_their_own(tmp_path):
+    rows = [(f"sub-{n}", f"ses-{visit}", 10 * n + visit) for n in range(3) for visit in (2, 1)]
+    table = pd.DataFrame(rows, columns=["participant_id", "session_id", "score"])
+    table.to_csv(tmp_path / "people.csv", index=False)
+    (tmp_path / "in").mkdir()
+    for (person, visit, _), series in zip(rows, SERIES, strict=False):
+        np.savetxt(tmp_path / f"in/{person[4:]}_{visit[4:]}.txt", series)
+    asked = ParticipantSettings(pattern="{subject}_{session}.txt", no_reports=True, nprocs=1)
+    bids_ecgcn.run_participant(tmp_path / "in", tmp_path / "out", asked)
+    settings = GroupSettings(participants_file=tmp_path / "people.csv")
+    study = bids_ecgcn.load_study(tmp_path / "out", settings=settings)
+    assert study.participants["score"].tolist() == [1, 2, 11, 12, 21, 22]
+    np.testing.assert_allclose(study.series[0], SERIES[1], atol=1e-4)

@@ -26,5 +26,6 @@ def test_the_site_builds_and_is_whole(tmp_path):
             assert (tmp_path / address.partition("?")[0]).is_file(), f"{name} loads {address}"
 
     described = {tag["id"] for tag in pages["api"].select("dt[id]")}
-    assert {f"bids_ecgcn.{name}" for name in bids_ecgcn.__all__} <= described
+    names = {*bids_ecgcn.__all__, "plotting.plot_brain"} - {"plotting"}
+    assert {f"bids_ecgcn.{name}" for name in names} <= described
     assert "p_fwe" in pages["columns"].select_one("#edges").text

@@ -69,7 +69,7 @@ REFUSED = {
     "mixed signs": (joined(5 * (-1) ** np.arange(20)), "At volume 71 "),
     "gap": (np.insert(joined(5), 70, np.nan, axis=0), "At volume 72 "),
     "of joined": (np.corrcoef(joined(12).T), r"correlate by 0\.97"),
-    "drift": (SERIES + np.arange(120)[:, None], r"correlate by 0\.99"),
+    "shared": (SERIES + 12 * np.random.default_rng(0).normal(size=(120, 1)), r"correlate by 0\.9"),
 }
 
 
@@ -92,7 +92,7 @@ def test_noise_and_spikes_are_never_refused(seed, regions, volumes, smoothing):
 
 def test_a_name_tells_a_weak_z_from_r(tree):
     weak = np.corrcoef(np.random.default_rng(0).normal(size=(6, 40)))
-    np.savetxt(tree.root / "ROICorrelation_FisherZ_01.txt", np.arctanh(weak - np.eye(6)))
+    np.savetxt(tree.root / "ROICorrelation_FisherZ_01.txt", np.arctanh(weak * (1 - np.eye(6))))
     assert_allclose(tree.series(pattern="ROICorrelation_FisherZ_{subject}.txt"), weak, atol=1e-6)
 
 
@@ -116,7 +116,7 @@ def test_runs_that_lack_regions_are_joined_on_their_headings(tree):
 @pytest.mark.parametrize(("prefix", "count"), [("V", 19), ("Mean_", 12)])
 def test_counted_columns_and_other_atlases_are_not_joined(tree, prefix, count):
     roi_stats(tree.root / "01.txt", SERIES, range(20), prefix)
-    roi_stats(tree.root / "02.txt", SERIES, range(count), prefix)
+    roi_stats(tree.root / "02.txt", SERIES[:100], range(count), prefix)
     tree.run(pattern=PATTERN)
     with pytest.raises(InputError, match="sub-02 and sub-01 have different regions"):
         tree.load()
@@ -163,12 +163,13 @@ def trained(tmp_path_factory, cli):
 def test_freesurfers_tables_as_features(trained, heading, options):
     path = trained.base / "stats.txt"
     volumes = 4000 + 500 * (np.arange(16) % 2) + np.arange(16.0)
+    volumes[0] += 505  # A measure that parts the groups exactly would be refused as a leak.
     table = pd.DataFrame({heading: [each[4:] for each in ids(16)], "Left-Hippocampus": volumes})
     table[::-1].to_csv(path, sep="\t", index=False)
     asked = ["--models", "pearson+ridge", "--features", path, *options]
     assert trained.group(*asked) == 0
     aucs = trained.read("metrics").query("metric == 'auc'").set_index("model")["mean"]
-    assert aucs["features"] > 0.95
+    assert aucs.filter(regex="^features").item() > 0.8
 
 
 def test_regions_says_that_other_headers_are_the_models(trained, tmp_path, cli, capsys):

@@ -146,9 +146,9 @@ def test_twenty_jobs_with_kills_write_what_one_job_writes(tree):
             tree.add(f"sub-{label}_task-rest_run-{run}", seed=2 * n + run)
     tree.run()
     serial, tree.out = contents(tree.out), tree.base / "parallel"
-    # A job makes 34 writes, and 3 more if it finds no atlas table. So the kills fall on shared
-    # files, on both runs and at the very end.
-    fatal = {label: min(3 * n, 33) if n <= 12 else None for n, label in enumerate(labels)}
+    # A job makes at least 33 writes. So the kills fall on shared files,
+    # on both runs and at the very end.
+    fatal = {label: min(3 * n, 32) if n <= 12 else None for n, label in enumerate(labels)}
     assert run_at_once(tree, fatal) == [-signal.SIGKILL] * 13 + [0] * 7
     assert contents(tree.out).items() < serial.items()
     assert list(tree.load().scans) == [f"sub-{label}" for label in labels[13:]]

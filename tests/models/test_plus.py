@@ -12,6 +12,7 @@ from bids_ecgcn.connectivity.series import pool
 from bids_ecgcn.connectivity.views import Views, mean_log
 from bids_ecgcn.core.data import AtlasSeries, Block, Edges
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.evaluation.cross_validation import evaluate
 from bids_ecgcn.evaluation.folds import repeated_folds
 from bids_ecgcn.evaluation.permutation import permutation_test
@@ -30,7 +31,7 @@ ADJUSTED = {"harmonize": "site", "covariates": ["age"]}
 
 
 def views_of(*runs, ordered=True):
-    views = Views.of([pool(runs)], ordered, Compute())
+    views = Views.of([pool(runs)], ordered, Compute(), False, WorkFolder())
     return {name: each[0] for name, each in views.tables.items()}
 
 

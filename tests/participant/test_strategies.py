@@ -177,7 +177,13 @@ def study(tmp_path_factory, cli):
 
 
 def links(path):
-    return [each.get("href") for each in Page(path).root.iterfind(".//p[@class='links']/a")]
+    head, foot = (
+        [link.get("href") for link in each]
+        for each in Page(path).root.iterfind(".//p[@class='links']")
+    )
+    assert head == foot
+    head.remove("index.html")
+    return head
 
 
 def test_pages_link_to_their_neighbours_and_to_the_group(study):

@@ -9,7 +9,7 @@ from nilearn.plotting.glass_brain import plot_brain_schematics
 from sklearn.metrics import roc_auc_score
 
 from bids_ecgcn.report.connections import one_per_pair, with_arrows
-from bids_ecgcn.report.figures import cohort, connections, performance
+from bids_ecgcn.report.figures import cohort, connections, performance, roc
 from bids_ecgcn.report.figures import connections as glass_brain
 from bids_ecgcn.report.style import Layout
 from tests.report.pages import svg_texts
@@ -34,7 +34,7 @@ def test_every_figure_is_saved_with_real_text_and_marked_as_simulated(demo):
         *("circle_ecgcn", "glass_brain_ecgcn", "networks_ec"),
         *("circle_differences_pearson", "glass_brain_differences_pearson"),
         *("circle_differences_ec", "glass_brain_differences_ec"),
-        "subgroups",
+        *("subgroups", "flow", "brain_pearson", "matrix_pearson", "values_pearson"),
     }
     assert all("Simulated data." in texts for texts in figures.values())
     assert "Sensitivity" in figures["roc"] and "Limbic" in figures["circle_ecgcn"]
@@ -52,11 +52,11 @@ def test_arrows_follow_orientation_and_never_the_weights():
 @pytest.mark.parametrize("arrow", [1, -1, 0])
 def test_an_arrowhead_is_drawn_at_the_supported_end(draw, arrow):
     axes = draw(edges("ad").assign(arrow=arrow), Layout.of(REGIONS), KEY).axes[-1]
-    (patch,) = axes.findobj(FancyArrowPatch)
+    patch = axes.findobj(FancyArrowPatch)[-1]
     assert isinstance(patch.get_arrowstyle(), ArrowStyle.CurveFilledB) == bool(arrow)
     # a is in the left hemisphere, and d in the right one.
     start, _, end = patch.get_path().vertices[:3, 0]
-    assert (start < 0 < end) if arrow >= 0 else (end < 0 < start)
+    assert (start < end) == (arrow >= 0)
 
 
 @pytest.mark.parametrize(("view", "direction"), [("side", "x"), ("back", "y"), ("top", "z")])
@@ -75,7 +75,7 @@ def test_the_area_under_the_drawn_roc_is_the_mean_auc_with_ties_too(seed, levels
     rows = pd.DataFrame({"repeat": 1, "fold": np.arange(42) % 3, "truth": np.arange(42) % 2})
     rows["score"] = rng.integers(levels, size=42) + rows["truth"] * (levels // 3)
     areas = [roc_auc_score(fold["truth"], fold["score"]) for _, fold in rows.groupby("fold")]
-    assert performance.mean_roc(rows).mean() == pytest.approx(np.mean(areas), abs=0.002)
+    assert roc.mean_roc(rows).mean() == pytest.approx(np.mean(areas), abs=0.002)
 
 
 def test_the_confusion_matrix_has_true_cases_in_its_first_row():

@@ -8,7 +8,9 @@ import pandas as pd
 
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.report import manuscript
+from bids_ecgcn.report.document import Manuscript
 from bids_ecgcn.report.figures.connections import networks
+from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.methods import commands
 from bids_ecgcn.report.models import variants_above_chance
 from bids_ecgcn.report.results import PredictionResults, read_results
@@ -20,6 +22,7 @@ def written(root, confounded=(), **tables):
     values = dict.fromkeys((field.name for field in fields(PredictionRecord)), ())
     values |= {"target": TwoGroups.kind, "case": "ill", "label_column": "group"}
     values |= {"models": {"m": "inductive"}, "explainable": ["m"], "confounded_by": confounded}
+    values |= {"visit_column": None}
     (root / "group/main").mkdir(parents=True)
     for name, columns in tables.items():
         pd.DataFrame(columns).to_csv(root / f"group/main/{name}.tsv", sep="\t", index=False)
@@ -37,7 +40,7 @@ def test_the_manuscript_keeps_the_warnings_of_the_page(tmp_path):
     motion = {"r": [0.6, 0, 0, 0], "n": 100}
     cohort = {"included": ["true"], "site": "A"}
     alone, text = (
-        " ".join(manuscript._warnings(written(folder, sites=sites, motion=motion, cohort=cohort)))
+        " ".join(manuscript.warnings_of(written(folder, sites=sites, motion=motion, cohort=cohort)))
         for folder, sites in ((tmp_path / "1", [site]), (tmp_path, [site, site | {"site": "B"}]))
     )
     assert "far off" not in alone
@@ -46,15 +49,16 @@ def test_the_manuscript_keeps_the_warnings_of_the_page(tmp_path):
 
 def test_connections_are_reported_unless_the_study_is_confounded(tmp_path):
     edges = {"measure": "pearson", "source": list("abc"), "target": "z", "p": [0.01, 0.001, 0.5]}
-    edges |= {"q": [0.02, 0.003, 0.5], "p_fwe": [0.1, 0.01, 1]}
+    edges |= {"q": [0.02, 0.003, 0.5], "p_fwe": [0.1, 0.01, 1], "effect": [1, -1, 1]}
     tables = {"edges": edges, "relevance": {"model": "m", "discriminant": ["true", "false"]}}
-    clean = written(tmp_path / "clean", **tables)
-    text = " ".join(manuscript.connection_sentences(clean, 4))
-    assert "2 of 3 Pearson connections (1 at" in text and "1 was discriminant" in text
-    assert [row[0].text for row in manuscript.strongest_table(clean).table.rows] == ["b", "a"]
-    confounded = written(tmp_path / "confounded", ["site"], **tables)
-    assert manuscript.strongest_table(confounded) is None
-    assert "discriminant" not in " ".join(manuscript.connection_sentences(confounded, None))
+    clean, confounded = (Manuscript(Gallery("", False)) for _ in range(2))
+    manuscript.add_connections(written(tmp_path / "clean", **tables), clean)
+    text = " ".join(clean.paragraphs)
+    assert "2 of 3 Pearson connections" in text and "1 was discriminant" in text
+    assert "(higher in ill: 1; lower in ill: 1), 1 also passed" in text
+    assert [row[0].text for row in clean.main["Table 1"].table.rows] == ["b", "a"]
+    manuscript.add_connections(written(tmp_path / "confounded", ["site"], **tables), confounded)
+    assert not confounded.main and "discriminant" not in " ".join(confounded.paragraphs)
 
 
 def test_only_pairs_of_networks_that_the_text_counts_are_marked():

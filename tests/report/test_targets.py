@@ -92,7 +92,8 @@ def test_several_groups_whose_names_look_like_numbers_or_markup(analyse, study):
     ages = study[1].query("stage == '1e3'")["age"]
     assert page.rows("demographics")[0]["1e3 (n = 16)"] == f"{ages.mean():.1f} ± {ages.std():.1f}"
     for name in ("roc", "motion", "population_graph"):
-        assert set(CLASSES) <= set(figure(out, name))
+        texts = figure(out, name)
+        assert all(any(text.startswith(each) for text in texts) for each in CLASSES)
     held_out = read_table(out / "group/main/predictions.tsv", ["truth", "predicted"])[:48]
     counts = [
         str(((held_out["truth"] == true) & (held_out["predicted"] == guess)).sum())

@@ -18,7 +18,7 @@ def all_headers(runs: Sequence[Sequence[str]]) -> list[str]:
 
     A name that most runs lack is left out, since it is more likely a slip than a region.
     """
-    fullest = list(max(runs, key=len))
+    fullest = max(map(list, runs), key=len)
     counts = Counter(header for headers in (fullest, *runs) for header in headers)
     counts.subtract(fullest)
     numbers = header_numbers(list(counts))

@@ -86,7 +86,7 @@ def _atlases(variables: Variables) -> list[str]:
     names = variables["names"]
     starts = [label(name.partition(".")[0], "atlas") if "." in name else "" for name in names]
     sizes = Counter(starts)
-    placed = np.isfinite(_coordinates(variables)).all(axis=1)
+    placed = [np.isfinite(centre).all() for centre in _coordinates(variables)]
     atlases = []
     for name, start, has_place in zip(names, starts, placed, strict=True):
         if start and sizes[start] > 1:

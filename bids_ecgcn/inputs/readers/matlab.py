@@ -80,5 +80,5 @@ def _from_hdf5(path: Path, item: Any) -> Any:
     if kind == "cell":
         return [_from_hdf5(path, item.file[reference]) for reference in values.ravel()]
     if kind == "char":
-        return "".join(map(chr, values.ravel()))
+        return "".join(map(chr, values.astype(int).ravel()))
     return values.T.astype(float)

@@ -15,6 +15,7 @@ from bids_ecgcn.core.target import Groups, Link
 from bids_ecgcn.models.base import (
     Explanation,
     Fit,
+    Fitted,
     Inputs,
     Memory,
     Model,
@@ -97,6 +98,15 @@ class Plus(Model):
             return [shared.with_loans(shared.fitted(trained), trained)]
 
         return self._map(inputs, [split], work)[0]
+
+    def training_scores(self, inputs: Inputs, fitted: Fitted) -> Array:
+        if not (isinstance(fitted, FittedPlus) and self.ec):
+            return fitted.predict(inputs)
+        _, raw = raw_views(inputs, np.arange(len(inputs)), inputs.compute)  # Still in the cache
+        phenotypes = inputs.cohort.phenotypes
+        pairs = zip(fitted.encoder.parts, raw, strict=True)
+        features = [part.features(each.values, phenotypes) for part, each in pairs]
+        return fitted.link(fitted.forward(features, phenotypes))
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
         return self._map(inputs, splits, lambda each, own: list(map(each.outcome, own)))

@@ -271,7 +271,8 @@ def glass_brain(
     axes.margins(0.01)
     axes.set_aspect("equal")
     axes.set_axis_off()
-    width, height = axes.bbox.size / figure.dpi
+    width = axes.bbox.width / figure.dpi
+    height = axes.bbox.height / figure.dpi
     network_key(axes, [band for band in layout.bands if band.name in set(shown["network"])], height)
     edge_key(axes, edges, key, width)
     return figure
@@ -292,7 +293,7 @@ def _view(
     """Draw one view from `left` on, centred on a height of 0. Returns its width."""
     coordinates, sides, _, _ = VIEWS[view]
     drawing = outline(view)
-    low = drawing.vertices.min(axis=0)
+    low = np.min(drawing.vertices, axis=0)
     width, height = np.ptp(drawing.vertices, axis=0)
     shift = np.array([left, -height / 2]) - low
     drawing = Path(drawing.vertices + shift, drawing.codes)

@@ -36,6 +36,11 @@ from bids_ecgcn.report.style import CASE, CONTROL, INK, MUTED, RULE, SERIES, gro
 Colours = Mapping[str, str]  # The models to draw
 
 MAX_NAMED = 40  # People on an axis
+_IN_FIGURES: Mapping[str, str] = {
+    Finding.SHOWN: "significant",
+    Finding.NOT_SHOWN: "not significant",
+    Finding.CONFOUNDED: "confounded",
+}
 
 
 def forest(
@@ -55,7 +60,7 @@ def forest(
         found = formats.RoundedEstimate.of(mean, each.ci_low, each.ci_high, kind.chance_level)
         beside: dict[str, Any] = {"size": 7.5, "transform": right_of(axes)}
         axes.text(1, row, f"{found.mean} ({found.interval})", va="bottom", **beside)
-        axes.text(1, row + 0.05, each.verdict, va="top", color=MUTED, **beside)
+        axes.text(1, row + 0.05, _IN_FIGURES[str(each.verdict)], va="top", color=MUTED, **beside)
     _interval_axis(axes, kind, [*verdicts["ci_low"], *means])
     return figure
 

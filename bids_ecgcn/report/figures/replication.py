@@ -21,7 +21,7 @@ def effects(rows: pd.DataFrame, what: str) -> Figure:
     as_pixels(axes, len(rows))
     axes.axhline(0, color=INK, linewidth=0.4)
     axes.axvline(0, color=INK, linewidth=0.4)
-    axes.axline((0, 0), slope=1, **GUIDE | {"zorder": 3})
+    axes.axline((0, 0), slope=1, **GUIDE).set_zorder(3)
     axes.set(xlabel=f"{what} in discovery", ylabel=f"{what} in this cohort")
     labels = [label for label, *_ in kinds]
     entries = [(label, colour) for label, _, colour, _ in kinds]

@@ -63,7 +63,7 @@ def curves(drawn: Sequence[Curve], errors: Array | None, ax: Axes | None = None)
     if errors is not None:
         low, high = np.clip(drawn[0].sensitivity + np.outer([-1.96, 1.96], errors), 0, 1)
         axes.fill_between(FALSE_POSITIVE_RATES, low, high, color=drawn[0].colour, alpha=0.18, lw=0)
-    names = formats.short_labels([curve.name for curve in drawn], 22)
+    names = formats.short_labels([curve.name for curve in drawn], 28)
     handles = []
     for rank, curve in enumerate(drawn):
         points = [0, *FALSE_POSITIVE_RATES, 1], [0, *curve.sensitivity, 1]

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bids_ecgcn.core.errors import InputError, listing
-from bids_ecgcn.core.formats import RoundedEstimate, fixed, variables
+from bids_ecgcn.core.formats import MISSING, fixed, variables
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.metrics import CROSS_VALIDATION_INFLATION
+from bids_ecgcn.report.answer import estimates
 from bids_ecgcn.report.figures import performance as figures
 from bids_ecgcn.report.figures import roc
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults
@@ -131,9 +132,8 @@ def held_out(results: OutcomeResults, model: str) -> pd.DataFrame:
 
 def _headline(results: OutcomeResults, model: str) -> str:
     """The AUC or r with its interval, as the page gives it."""
-    row = results.table("metrics", model).set_index("metric").loc[results.metric]
-    found = RoundedEstimate.of(*row[["mean", "ci_low", "ci_high"]], results.kind.chance_level)
-    return f"{found.mean} ({found.interval})" if pd.notna(row["ci_low"]) else found.mean
+    found = estimates(results, model)[results.metric]
+    return found.mean if found.interval == MISSING else f"{found.mean} ({found.interval})"
 
 
 def _check_groups(results: OutcomeResults) -> None:

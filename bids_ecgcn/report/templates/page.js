@@ -18,23 +18,37 @@ function sortBy(header, way) {
   for (const [, row] of keyed) body.append(row);
 }
 
-// A row stays if it has every word. The page prints a minus sign, and people type a hyphen.
+// The page prints a minus sign, and people type a hyphen.
+const typed = text => text.toLowerCase().replaceAll("\u2212", "-").trim();
+
+// A cell's value, without its second line. Prose is a note, and no value.
+const valueOf = cell => cell.matches(".prose") ? "" : typed(cell.firstChild?.textContent ?? "");
+
+// Which rows have a word: as the whole value of the first column that has it so, such as a site or
+// a label; or else within any value; and only if no value has it, within the notes.
+function having(word, rows) {
+  const values = rows.map(row => [...row.cells].map(valueOf));
+  const column = values[0].findIndex((_, place) => values.some(own => own[place] === word));
+  if (column >= 0) return values.map(own => own[column] === word);
+  const found = values.map(own => own.some(value => value.includes(word)));
+  return found.includes(true) ? found : rows.map(row => typed(row.textContent).includes(word));
+}
+
 function filter(box) {
-  const typed = text => text.toLowerCase().replaceAll("\u2212", "-");
   const words = typed(box.querySelector("input").value).split(/\s+/).filter(Boolean), rows = rowsOf(box);
-  for (const row of rows) {
-    const text = typed([...row.cells].map(cell => cell.textContent).join(" "));
-    row.hidden = !words.every(word => text.includes(word));
-  }
+  const found = words.map(word => having(word, rows));
+  rows.forEach((row, place) => row.hidden = !found.every(own => own[place]));
   const matching = rows.filter(row => !row.hidden).length;
   box.querySelector("output").value = words.length ? `${matching} of ${rows.length} rows match \u201c${words.join(" ")}\u201d` : "";
 }
 
-// Each table's sort and filter go into the browser's history, so that Back finds them again.
+// Each table's sort, filter, scroll and last opened row go into
+// the browser's history, so that Back finds them again.
 function remember() {
   history.replaceState(tables.map(box => {
     const sorted = box.querySelector("[aria-sort]");
-    return { column: sorted?.cellIndex, way: sorted?.ariaSort, words: box.querySelector("input")?.value };
+    return { column: sorted?.cellIndex, way: sorted?.ariaSort, words: box.querySelector("input")?.value,
+      row: box.querySelector("tr.opened")?.sectionRowIndex, top: box.querySelector(".scroll").scrollTop };
   }), "");
 }
 
@@ -50,10 +64,23 @@ tables.forEach((box, place) => {
     });
   }
   input?.addEventListener("input", () => { filter(box); remember(); });
-  const { column, way, words } = history.state?.[place] ?? {};
+  box.addEventListener("click", event => {
+    if (!event.target.closest("td a")) return;
+    box.querySelector("tr.opened")?.classList.remove("opened");
+    event.target.closest("tr").classList.add("opened");
+    remember();
+  });
+  const { column, way, words, row, top } = history.state?.[place] ?? {};
   if (headers[column]) sortBy(headers[column], way);
   if (input && words) { input.value = words; filter(box); }
-  if ((way || words) && box.closest("details")) box.closest("details").open = true;
+  const opened = rowsOf(box)[row];
+  if ((way || words || opened) && box.closest("details")) box.closest("details").open = true;
+  if (opened) {
+    opened.classList.add("opened");
+    box.querySelector(".scroll").style.contentVisibility = "visible";
+    box.querySelector(".scroll").scrollTop = top;
+    opened.querySelector("a")?.focus({ preventScroll: true });
+  }
 });
 addEventListener("hashchange", remember);
 
