@@ -7,7 +7,7 @@ test scans. A whole test scan that clearly matches someone else is listed as a s
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -309,8 +309,8 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     _announce(trial, names, notes, settings.dry_run)
     if settings.dry_run:
         return
-    if any(method.is_network for method in chosen):
-        compute = compute.with_device_resolved()
+    on_torch = any(method.is_network for method in chosen)
+    compute = compute.with_device_resolved() if on_torch else replace(compute, device="cpu")
     runs = trial.enrolment.runs
     data = runs.values, runs.starts, runs.owners, trial.enrolment.people
     epochs = settings.identify_epochs
@@ -336,7 +336,7 @@ def run_identify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
         sidecar = sections()["identify/confusion"] | {"Model": primary.name, "K": primary.k}
         write_matrix(folder / "confusion.tsv", counts, trial.ids.tolist(), sidecar)
         record = _record(trial, outputs, results, judge, notes)
-        write_settings(folder, settings, outputs, record)
+        write_settings(folder, settings, outputs, record, compute.device)
     _summarise(found["identification"], found["suspects"])
 
 

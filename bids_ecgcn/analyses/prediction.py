@@ -112,7 +112,7 @@ def run_classify(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
             )
         findings = None if study.cohort.of_change else findings_of(study, tables)
         _save_final_model(folder, analysis, outputs, findings)
-        write_settings(folder, settings, outputs, record)
+        write_settings(folder, settings, outputs, record, study.inputs.compute.device)
 
 
 def _announce(study: Study) -> None:

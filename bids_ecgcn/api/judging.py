@@ -1,7 +1,6 @@
 """The verdict on held-out scores that were made elsewhere."""
 
 import logging
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -90,7 +89,6 @@ def verdict(
     ids = {**families(people.table, None), **dict(people.table.filter([ID]).items())}
     related = [*ids.values(), *([] if groups is None else [people.one_each(groups, "groups")])]
     units = independent_units(len(people), related)[rows]
-    known = replace(known, people=units)
     table = people.table.drop(columns=list(ids)).iloc[rows].reset_index(drop=True)
     inflation = CROSS_VALIDATION_INFLATION if cross_validated else 1
     with threadpool_limits(1):

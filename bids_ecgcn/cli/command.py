@@ -29,6 +29,7 @@ OUT_OF_MEMORY = (
     "Out of memory. Raise this job's limit (or ulimit -v), or use fewer --nprocs, people, regions "
     "or table columns."
 )
+GPU_IS_FULL = "The GPU is out of memory. Give --device cpu, or use fewer --nprocs."
 # The loader, threads, C++ and torch have no error type for it, only these words.
 _NO_MEMORY = re.compile(
     "failed to map segment|cannot map zero-fill|can(no|')t allocate memory|out of memory"
@@ -187,7 +188,7 @@ def run(command: click.Command, name: str, args: Sequence[str] | None) -> NoRetu
     if args is None:
         # The process is ours. Imports make many lasting objects, which are not worth scanning.
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
     log = logging.getLogger("bids_ecgcn")
     handler = logging.StreamHandler()
     log.addHandler(handler)
@@ -205,7 +206,7 @@ def run(command: click.Command, name: str, args: Sequence[str] | None) -> NoRetu
         code = INTERRUPTED
     except Exception as error:
         if _is_out_of_memory(error):
-            code = _refuse(OUT_OF_MEMORY)
+            code = _refuse(GPU_IS_FULL if "CUDA" in str(error) else OUT_OF_MEMORY)
         elif isinstance(error, BadSetting):
             code = _refuse(error.args[0])
         elif isinstance(error, InputError | OSError):
@@ -215,6 +216,11 @@ def run(command: click.Command, name: str, args: Sequence[str] | None) -> NoRetu
     finally:
         log.removeHandler(handler)
     sys.exit(code)
+
+
+def _skip_last_collection() -> None:
+    if "torch" not in sys.modules:  # Its bindings would report their frozen objects as leaks.
+        gc.freeze()
 
 
 def _output_dir(command: click.Command, name: str, args: Sequence[str] | None) -> Path | None:

@@ -45,7 +45,7 @@ def within_memory(
     sizes = Sizes(len(visits), regions, volumes, series, len(folds), settings.permutations)
     needs = [model.memory(sizes, inputs) for model in models]
     kept = {name: size for need in needs for name, size in need.kept.items()}
-    if inputs.compute.may_use_gpu or any(model.is_network for model in models):
+    if inputs.compute.device != "cpu" or any(model.is_network for model in models):
         kept["torch"] = TORCH_MB
     # Each model is trained again on halves of the cohort, after all of them have run.
     held = LIBRARIES_MB + series + TABLE_BYTES_PER_CELL * regions[0] ** 2 / MB + sum(kept.values())

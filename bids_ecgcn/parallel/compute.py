@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +21,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import ThreadpoolController
 
 from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.parallel.device import why_no_cuda
 from bids_ecgcn.parallel.threads import ONE_THREAD
 from bids_ecgcn.settings import CommonSettings
 
@@ -70,20 +70,14 @@ class Compute:
         device = "cpu" if settings.device == "auto" else settings.device
         return cls(workers, device, settings.scheduler, progress=True)
 
-    @property
-    def may_use_gpu(self) -> bool:
-        """Told without importing torch, which takes a second or two."""
-        return self.device == "cuda" or (self.device == "auto" and "+cpu" not in version("torch"))
-
     def with_device_resolved(self) -> Self:
         """Turn `auto` into `cpu` or `cuda`."""
-        if not self.may_use_gpu:
-            return replace(self, device="cpu")
-        import torch
-
-        if self.device == "cuda" and not torch.cuda.is_available():
-            raise InputError("--device cuda was asked for, but torch finds no CUDA device.")
-        return replace(self, device="cuda" if torch.cuda.is_available() else "cpu")
+        if self.device == "cpu":
+            return self
+        obstacle = why_no_cuda()
+        if obstacle and self.device == "cuda":
+            raise InputError(f"--device cuda was asked for, but {obstacle}. Give --device cpu.")
+        return replace(self, device="cpu" if obstacle else "cuda")
 
     def map(
         self,

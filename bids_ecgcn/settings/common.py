@@ -161,8 +161,9 @@ class CommonSettings(StrategyChoice, EcSettings):
         None, "A Dask scheduler to send the work to.", metavar="ADDRESS"
     )
     device: str = unkeyed(
-        "auto",
-        "Where neural networks and the group's effective connectivity are fitted.",
+        "cpu",
+        "Where neural networks and the group's effective connectivity are fitted. auto takes a GPU "
+        "if one works. No GPU has been tested.",
         choices=("auto", "cpu", "cuda"),
     )
     random_seed: int = unkeyed(

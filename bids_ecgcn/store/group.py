@@ -12,7 +12,7 @@ import stat
 import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -20,7 +20,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from bids_ecgcn import __version__
 from bids_ecgcn.core.cache import FeatureCache
@@ -32,6 +32,7 @@ from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.user_tables import is_table_file, name_key
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.store import migrate
+from bids_ecgcn.store.lock import locked
 from bids_ecgcn.store.manifest import WRITTEN, Manifest, in_the_way, sealed
 from bids_ecgcn.store.record import AnalysisRecord
 from bids_ecgcn.store.scans import ParticipantOutputs
@@ -77,20 +78,17 @@ def reserved(output_dir: Path, name: str, wait: float = 2) -> Iterator[None]:
 
     It waits some seconds, because another analysis's job may be correcting a count in the report.
     """
-    path = output_dir / f".group_{name}.lock"
-    try:
-        held = FileLock(path).acquire(timeout=wait)
-    except Timeout:
-        raise InputError(
-            f"Another call is working on group/{name}. Wait for it, or give another --name."
-        ) from None
-    with held:
+    with ExitStack() as stack:
         try:
-            _recover(group_folder(output_dir, name).resolve())
-            sweep((output_dir / "group").rglob("*.partial"))
-            yield
-        finally:
-            path.unlink(missing_ok=True)  # filelock never keeps a lock on a file that has gone
+            stack.enter_context(locked(output_dir / f".group_{name}.lock", wait))
+        except Timeout as held:
+            raise InputError(
+                f"Another call is working on group/{name}, and holds {held.lock_file}. Wait for "
+                "it, or give another --name."
+            ) from None
+        _recover(group_folder(output_dir, name).resolve())
+        sweep((output_dir / "group").rglob("*.partial"))
+        yield
 
 
 def check_replaceable(output_dir: Path, settings: GroupSettings) -> None:
@@ -282,6 +280,7 @@ def write_settings(
     settings: GroupSettings,
     outputs: ParticipantOutputs,
     resolved: AnalysisRecord,
+    device: str = "cpu",
 ) -> None:
     """Record both levels' settings, and in `resolved` what the defaults came to for this cohort.
 
@@ -296,7 +295,7 @@ def write_settings(
         "Group": recorded(settings),
         "Participant": outputs.settings,
         "ParticipantOptions": outputs.options,
-        "Resolved": resolved.as_json() | outputs.runs,
+        "Resolved": resolved.as_json() | outputs.runs | {"Device": device},
         "Versions": {"bids_ecgcn": __version__} | {name: version(name) for name in LIBRARIES},
     }
     write_json(folder / "settings.json", record)

@@ -69,7 +69,12 @@ def test_a_transductive_model_pickles_with_its_training_set():
 
 @pytest.mark.parametrize(
     "model",
-    ["pearson+ridge", "ecgcn", LogisticRegression(C=100), SVC(decision_function_shape="ovo")],
+    [
+        "pearson+ridge",
+        "ecgcn",
+        LogisticRegression(max_iter=200),
+        SVC(decision_function_shape="ovo"),
+    ],
     ids=str,
 )
 def test_three_classes(model):

@@ -111,7 +111,11 @@ def test_scores_follow_the_sorted_labels_and_relatives_count_once():
         assert verdict(-scores, names, table).verdict == "not shown"
     thrice = pd.concat([table.assign(participant_id=range(300))] * 3, ignore_index=True)
     repeated = verdict(np.tile(scores, 3), np.tile(labels, 3), thrice)
-    assert repeated.ci_low == pytest.approx(expected.ci_low, abs=0.01)
+    assert repeated.ci_low == pytest.approx(expected.ci_low, abs=0.02)
+    assert (
+        repeated.p_adjusted
+        > verdict(np.tile(scores, 3), np.tile(labels, 3), thrice[[*table]]).p_adjusted
+    )
     assert verdict(scores + 0.5, table["age"]).r > 0.5
 
 

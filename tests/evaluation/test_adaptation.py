@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit, logit, softmax
-from sklearn.linear_model import LogisticRegression
 
 from bids_ecgcn import GroupSettings, cross_validate
 from bids_ecgcn.core.target import Number, SeveralGroups, TwoGroups
@@ -81,7 +81,7 @@ def test_only_a_shifted_site_is_named():
 def test_the_calibration_slope_is_the_regressions():
     labels, odds = calibrated(400)
     found = calibration_slope(expit(2 * odds + 1), TwoGroups(labels), np.arange(400))
-    oracle = LogisticRegression(C=1e9, tol=1e-9).fit(2 * odds[:, None], labels).coef_[0, 0]
+    oracle = sm.Logit(labels, sm.add_constant(2 * odds)).fit(disp=False).params[1]
     assert found.mean == pytest.approx(oracle, rel=1e-3) and found.low < 0.5 < found.high < 0.7
     truth = odds / 2 + np.random.default_rng(1).normal(size=400)
     found, line = (

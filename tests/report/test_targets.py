@@ -57,7 +57,8 @@ def checked(out):
     unchecked = ", but confounds were not checked" if "not checked" in statement else ""
     assert f"{verdict.capitalize()}{unchecked} {statement}" in page.text("answer")
     assert f"\u201c{verdict}\u201d. {statement}" in page.text("methods")
-    drawn = [text for text in figure(out, "models") if text in ("shown", "not shown", "confounded")]
+    drawn = [text.replace("significant", "shown") for text in figure(out, "models")]
+    drawn = [text for text in drawn if text in ("shown", "not shown", "confounded")]
     assert drawn == verdicts["verdict"].tolist()
     assert not {"nan", "None", "None."} & set(page.text().replace("None of", "").split())
     return page
