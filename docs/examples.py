@@ -30,7 +30,9 @@ BLOCK = re.compile(
 )
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
 PICTURE = re.compile(r'!\[[^]]*\]\((\S+) "(\S+)"\)')
-OF_THIS_MACHINE = re.compile(r"^Local workers: .*\n", re.MULTILINE)
+OF_THIS_MACHINE = re.compile(
+    r"^(Local workers: .*|[\w +-]+: \d+ of \d+( folds, .* left)?)\n", re.MULTILINE
+)
 WINDOW = "1100,810"  # Pixels of a page's top
 
 

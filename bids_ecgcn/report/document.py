@@ -161,7 +161,7 @@ def _latex_table(content: Table) -> str:
     sides = "".join("r" if is_right_aligned(column) else "l" for column in content.columns)
     head = " & ".join(_as_latex(column.title) for column in content.columns)
     lines = [
-        r"\scriptsize\setlength{\tabcolsep}{3pt}",
+        r"\smallskip\scriptsize\setlength{\tabcolsep}{3pt}",
         rf"\fitted{{\begin{{tabular}}{{{sides}}}",
         rf"\hline {head} \\ \hline",
         *(" & ".join(map(_latex_cell, row)) + r" \\" for row in content.rows),

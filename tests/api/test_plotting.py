@@ -41,6 +41,15 @@ def test_a_plot_draws_into_the_given_axes_and_opens_no_figure(results, name):
     assert not other.has_data() and not plt.get_fignums()
 
 
+@pytest.mark.parametrize("name", [name for name in plotting.__all__ if name.startswith("plot_")])
+def test_nothing_lies_outside_a_plots_own_figure(results, name):
+    figure = getattr(plotting, name)(results)
+    plt.close(figure)
+    figure.draw_without_rendering()
+    drawn = figure.get_tightbbox()
+    assert figure.bbox_inches.padded(0.01).count_contains(drawn.corners()) == 4
+
+
 def test_top_and_threshold_choose_the_connections_of_both_signs(results):
     def colours(**options):
         figure = plotting.plot_connections(results, ax=Figure().add_subplot(), **options)

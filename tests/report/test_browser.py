@@ -77,6 +77,18 @@ def test_back_keeps_the_sort_and_the_filter(browser, demo):
     assert (browser.column("Score"), browser.column("Participant")) == before
     assert len(before[0]) == 10
     assert browser.run("quality.closest('.table').querySelector('input').value") == "control"
+    assert browser.run("document.activeElement.closest('tr.opened a').text") == before[1][0]
+
+
+def test_the_filter_takes_values_before_notes(browser, moved):
+    cohort = result(moved, "cohort")
+    site = cohort["site"].iloc[0]
+    rewrite(moved, "cohort", cohort.assign(reason=f"like a patient of {site}"))
+    browser.open(write_group_page(moved, "main"))
+    browser.type(f"{site} patient")
+    wanted = cohort.query("site == @site and label == 'patient'")["participant_id"].tolist()
+    assert browser.column("Participant") == wanted
+    assert browser.type("like").startswith("21 of 21")
 
 
 def test_a_page_sent_alone_gives_its_figures_text_and_commands(browser, demo, tmp_path):

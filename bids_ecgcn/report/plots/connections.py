@@ -125,7 +125,7 @@ def plot_matrix(
         return _effect_matrix(results, layout, tests, top, threshold, ax)
     columns = 3 if len(groups) in (2, 4, 5) else 2
     rows = math.ceil((len(groups) + 1) / columns)
-    figure = Figure((PAGE, rows * (0.75 + 6.2 / columns)), layout="constrained")
+    figure = Figure((PAGE, rows * (0.85 + 6.7 / columns)), layout="constrained")
     panels = [figure.add_subplot(rows, columns, n + 1) for n in range(len(groups) + 1)]
     for axes, name in zip(panels, groups, strict=False):
         _mean_matrix(results, layout, name, axes)

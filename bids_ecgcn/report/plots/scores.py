@@ -17,6 +17,7 @@ from bids_ecgcn.report.figures import performance as figures
 from bids_ecgcn.report.figures import roc
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults
 from bids_ecgcn.report.style import SERIES, group_colours
+from bids_ecgcn.settings.model import LINEAR_PATHS
 
 MAX_CURVES = 4  # Models in one figure
 Models = str | Sequence[str] | None
@@ -110,7 +111,9 @@ def model_colours(results: OutcomeResults, models: Models = None) -> dict[str, s
     usual = [results.primary]
     if isinstance(results, PredictionResults):
         first = [*usual, results.record.linear_baseline, *results.models_with("demographics")]
-        chosen = sorted(results.models, key=lambda name: name not in first)[:MAX_CURVES]
+        last = LINEAR_PATHS.get(results.primary)  # Its curve would lie under the primary one.
+        ranked = sorted(results.models, key=lambda name: (name not in first, name == last))
+        chosen = ranked[:MAX_CURVES]
         usual = [name for name in results.models if name in chosen]
     colours = dict(zip(usual, SERIES, strict=False))
     if not models:
