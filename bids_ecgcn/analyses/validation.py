@@ -64,9 +64,11 @@ from bids_ecgcn.cohort.scoring import (
     positions,
 )
 from bids_ecgcn.connectivity.measures import Connectomes
+from bids_ecgcn.core.cache import FeatureCache
 from bids_ecgcn.core.data import Array, AtlasSeries, Cohort, take_regions
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.target import Groups, SeveralGroups, Target, TwoGroups
+from bids_ecgcn.core.work import WorkFolder
 from bids_ecgcn.evaluation.adaptation import Adaptation, change
 from bids_ecgcn.evaluation.confounds import Confounds
 from bids_ecgcn.evaluation.metrics import calibration, calibration_slope, estimates
@@ -89,7 +91,7 @@ from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import TrainingSettings
 from bids_ecgcn.store.baselines import Baselines
-from bids_ecgcn.store.group import check_same_question, staged, write_settings
+from bids_ecgcn.store.group import cache_for, check_same_question, staged, write_settings
 from bids_ecgcn.store.record import DiscoveryRecord, ValidationRecord
 from bids_ecgcn.store.saved_model import SavedModel, read_model
 from bids_ecgcn.store.schema import write_result
@@ -113,7 +115,9 @@ class Scores:
     pairs: Array  # (row, pair): the connectivity
 
     @classmethod
-    def of(cls, model: SavedModel, cohort: Cohort, simulated: bool, compute: Compute) -> Self:
+    def of(
+        cls, model: SavedModel, cohort: Cohort, simulated: bool, compute: Compute, work: WorkFolder
+    ) -> Self:
         """Score each row on its own, as `participant --model` does."""
         schema = InputSchema.of(model)
         stated = schema.read(cohort.table)
@@ -126,6 +130,7 @@ class Scores:
             ]
             own = stated.iloc[[row]]
             person = new_inputs(schema, series, own, [cohort.scans[row]])
+            person = replace(person, cache=FeatureCache(work))
             flags = flags_of(model, person, own, cohort.scans[row], simulated)
             return model.parts.fitted.predict(person), flags, model.pairs(person)
 
@@ -216,6 +221,7 @@ class Validation:
         output_dir: Path,
         design: DesignSettings,
         compute: Compute,
+        work: WorkFolder,
     ) -> Self:
         """Leave out the people of training, and score the others."""
         training = TrainingCohort.find(model, output_dir)
@@ -224,7 +230,7 @@ class Validation:
             same_folder = training.output_dir == output_dir.resolve()
             overlap = find_overlap(model, training, cohort, same_folder, compute)
         cohort = _without_overlap(cohort, outcomes, overlap, design.keep_together)
-        scores = Scores.of(model, cohort, simulated, compute)
+        scores = Scores.of(model, cohort, simulated, compute, work)
         # A model of format 1 recognises its training scans itself, and flags them.
         flagged = cohort.participants[["in_training" in own for own in scores.flags]]
         overlap = replace(overlap, trained_as={person: person for person in flagged})
@@ -235,8 +241,9 @@ class Validation:
         if not compared_scans:
             for each in (model, *model.by_cohort):
                 refuse_training_mean(each, scores.pairs)
-        tested, target = prepare(*rows_to_test(cohort, outcomes), design, None, compute)
+        tested, target = prepare(*rows_to_test(cohort, outcomes), design, None, compute, work)
         inputs = model_inputs(tested, target, design, TrainingSettings(), compute)
+        inputs = replace(inputs, cache=FeatureCache(work))
         recalled = False
         if is_testable(cohort, outcomes) and not compared_scans:
             everyone, order = _models_atlases(model, tested)[0]
@@ -573,8 +580,9 @@ def run_external(input_dir: Path, output_dir: Path, settings: GroupSettings) -> 
     cohort, outcomes, outputs = enrol_external(model, input_dir, output_dir, enrolment)
     design = settings.only(DesignSettings)
     compute = Compute.from_settings(settings)
+    work = cache_for(output_dir, settings).work
     validation = Validation.run(
-        model, cohort, outcomes, outputs.simulated, output_dir, design, compute
+        model, cohort, outcomes, outputs.simulated, output_dir, design, compute, work
     )
     if adaptation:
         validation = validation.adapted(adaptation)

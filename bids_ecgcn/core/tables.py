@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -38,11 +39,11 @@ Write = Callable[[Path, bytes], None]
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Write under a hidden name, then rename, so that no reader or crash sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         try:
             _write_and_rename(path, content)
-        except FileNotFoundError:  # Where nodes do not share their locks, another may sweep it.
+        except FileNotFoundError:  # The folder is new, or a node without our locks swept the file.
+            path.parent.mkdir(parents=True, exist_ok=True)
             _write_and_rename(path, content)
     except OSError as error:
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror}") from error
@@ -56,8 +57,9 @@ def _write_and_rename(path: Path, content: bytes) -> None:
                 held.close()  # Windows renames no open file.
             partial.write_bytes(content)
             partial.replace(path)
-    finally:
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
 
 
 def sweep(paths: Iterable[Path]) -> None:
@@ -151,7 +153,7 @@ def write_series(
     write: Write = write_bytes,
 ) -> None:
     """Write a (volume, region) array under a header of region names."""
-    lines = [b"\t".join(_name_cells(names)), *_number_rows(series), b""]
+    lines = [b"\t".join(_name_cells(tuple(names))), *_number_rows(series), b""]
     _write_with_sidecar(path, b"\n".join(lines), sidecar, write)
 
 
@@ -170,7 +172,7 @@ def write_matrix(
     write: Write = write_bytes,
 ) -> None:
     """Write a (source, target) matrix with region names in the header and the first column."""
-    cells = _name_cells([CORNER, *names])
+    cells = _name_cells((CORNER, *names))
     rows = map(b"\t".join, zip(cells[1:], _number_rows(matrix), strict=True))
     _write_with_sidecar(path, b"\n".join([b"\t".join(cells), *rows, b""]), sidecar, write)
 
@@ -214,8 +216,9 @@ def _rounded(values: Array) -> Array:
     return np.rint(values * scale) / scale + 0.0  # Adding zero turns -0 into 0.
 
 
-def _name_cells(names: Sequence[str]) -> list[bytes]:
-    return _as_lines([_as_text(name)] for name in names).splitlines()
+@lru_cache(maxsize=16)  # Every file of a study has the same names.
+def _name_cells(names: tuple[str, ...]) -> tuple[bytes, ...]:
+    return tuple(_as_lines([_as_text(name)] for name in names).splitlines())
 
 
 def _as_lines(rows: Iterable[Iterable[str]]) -> bytes:

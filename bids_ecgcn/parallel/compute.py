@@ -1,28 +1,23 @@
 """Where work runs: in threads, in processes or on a cluster, with its progress shown."""
 
-import gc
 import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import psutil
-from joblib import Parallel, cpu_count, delayed, effective_n_jobs, parallel_config
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib import Parallel, cpu_count, delayed, parallel_config
 from threadpoolctl import ThreadpoolController
 
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.parallel.device import why_no_cuda
-from bids_ecgcn.parallel.threads import ONE_THREAD
 from bids_ecgcn.settings import CommonSettings
 
 Item = TypeVar("Item")
@@ -31,11 +26,6 @@ Result = TypeVar("Result")
 SECONDS_BETWEEN_LINES = 15
 ITEMS_PER_REMOTE_TASK = 50
 WORKER_MB = 400  # What one participant-level worker may take
-
-
-Task = Callable[[], Any]
-
-IDLE_SECONDS = 300  # Then a helper leaves, as it must if its caller was killed
 
 log = logging.getLogger(__name__)
 
@@ -153,48 +143,3 @@ def _show_progress(results: Iterable[Result], total: int, description: str) -> I
             log.info("%s: %d of %d", description, done, total)
             last = time.monotonic()
         yield result
-
-
-@dataclass
-class Background:
-    """Tasks that helper processes start on while the caller goes on with its own work."""
-
-    offer: Callable[[Task], Future[Any]]
-    tasks: list[tuple[Task, Future[Any]]] = field(default_factory=list)
-
-    def add(self, task: Task) -> None:
-        """What it refers to must not be changed afterwards."""
-        self.tasks.append((task, self.offer(task)))
-
-    def results(self) -> list[Any]:
-        """In the order of the tasks. The caller does those that no helper has begun."""
-        own = {future: task() for task, future in reversed(self.tasks) if future.cancel()}
-        return [own[future] if future in own else future.result() for _, future in self.tasks]
-
-
-@contextmanager
-def background(workers: int, module: str) -> Iterator[Background]:
-    """The caller counts as one of the `workers`. The others import the tasks' `module` at once."""
-    helpers = effective_n_jobs(workers) - 1  # joblib knows where processes cannot be started
-    if not helpers:
-        yield Background(lambda _: Future())
-        return
-    start = {"initializer": _prepare, "initargs": (module,)}
-    processes = ProcessPoolExecutor(helpers, timeout=IDLE_SECONDS, env=dict(ONE_THREAD), **start)
-    # A pool of processes claims tasks ahead of need, so each is handed over by a thread.
-    threads = ThreadPoolExecutor(helpers)
-
-    def hand_over(task: Task) -> Any:
-        return processes.submit(task).result()
-
-    try:
-        processes.submit(int)  # The first task starts the processes
-        yield Background(lambda task: threads.submit(hand_over, task))
-    finally:
-        threads.shutdown(cancel_futures=True)
-        processes.shutdown(kill_workers=True)  # They hold nothing, and Python is slow to exit
-
-
-def _prepare(module: str) -> None:
-    import_module(module)
-    gc.freeze()  # The collector need not search the libraries' objects again and again

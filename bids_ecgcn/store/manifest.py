@@ -115,9 +115,10 @@ class Manifest:
             keep_copy(path)
 
     def write(self, path: Path, content: bytes) -> None:
-        if not path.exists():
+        if path.exists():
+            self.keep_users_work(path, content)
+        else:
             self.created.append(path)
-        self.keep_users_work(path, content)
         write_bytes(path, content)
         self.written[self._name(path)] = checksum(content)
 

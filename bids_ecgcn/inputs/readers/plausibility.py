@@ -49,7 +49,8 @@ def steps(values: Array) -> Array:
     lasting = np.abs(means[WINDOW:] - means[:-WINDOW])
     inner = slice(WINDOW, len(values) - WINDOW + 1)
     sudden = np.abs(np.diff(values, axis=0, prepend=0))[inner]
-    sizes[inner] = np.median(np.minimum(sudden, lasting) / spread, axis=1)
+    ranked = np.sort(np.minimum(sudden, lasting) / spread, axis=1)  # Far faster than np.median
+    sizes[inner] = ranked[:, (values.shape[1] - 1) // 2]
     return sizes
 
 
@@ -68,5 +69,5 @@ def check_mean_correlation(name: str, mean_of_matrix: float, regions: int) -> No
 
 def _moving_mean(values: Array) -> Array:
     """(volume - WINDOW + 1, region): the mean of the window that starts at each volume."""
-    sums = np.cumsum(np.pad(values, ((1, 0), (0, 0))), axis=0)
+    sums = np.cumulative_sum(values, axis=0, include_initial=True)
     return (sums[WINDOW:] - sums[:-WINDOW]) / WINDOW

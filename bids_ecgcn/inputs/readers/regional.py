@@ -187,8 +187,8 @@ def _refuse_other_shapes_of_matrix(path: Path, values: Array) -> None:
     size = min(rows, columns)
     filled = np.where(np.isfinite(values), values, 0)
     for block in (filled[:size, :size], filled[-size:, -size:]):
-        varied = len(np.unique(block)) > size + 1  # More than a diagonal
-        if size >= FEWEST_SYMMETRIC and varied and is_symmetric(block):
+        symmetric = size >= FEWEST_SYMMETRIC and is_symmetric(block)
+        if symmetric and len(np.unique(block)) > size + 1:  # More than a diagonal
             fault = f"is symmetric, but lies among {rows} rows and {columns} columns"
             raise refusal(path.name, fault)
     whole = (filled == filled.round()).all(axis=0)
@@ -227,7 +227,10 @@ def _without_index(table: Numbers) -> Numbers:
 def _without_counters(table: Numbers) -> Numbers:
     """Drop the columns that hold an index or a time, and a spreadsheet's empty ones."""
     names = table.columns or [""] * table.values.shape[1]
-    kept = ~np.array(list(map(_counts_up, names, table.values.T)), bool)
+    falls = table.values[1:] <= table.values[:-1]
+    kept = np.asarray(falls.any(axis=0))  # As nearly every column does somewhere
+    for number in np.flatnonzero(~kept):
+        kept[number] = not _counts_up(names[number], table.values[:, number])
     if table.columns:  # A spreadsheet's empty columns
         kept &= np.array([bool(name) for name in names]) | np.isfinite(table.values).any(axis=0)
     columns = table.columns and list(compress(names, kept))

@@ -6,6 +6,7 @@ the `basis` subjects, none of whom is tested.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -123,8 +124,7 @@ class GroupTangent:
         """(subject, feature): the edges and then the diagonal, with NaN for a missing region."""
         regions = len(self.reference)
         edges = Edges(regions, directed=False)
-        whitener = spectral(self.reference.astype(float), lambda values: values**-0.5)
-        whitener = whitener.astype(np.float32)
+        whitener = self._whitener
         result = empty_table(len(views["pearson"]), edges.count + regions)
 
         def fill(some: slice) -> None:
@@ -136,6 +136,10 @@ class GroupTangent:
         size = max(1, VALUES_AT_ONCE // self.reference.size)
         compute.map(fill, [slice(start, start + size) for start in range(0, len(result), size)])
         return result
+
+    @cached_property
+    def _whitener(self) -> Array:
+        return spectral(self.reference.astype(float), lambda values: values**-0.5).astype("f4")
 
     def _completed(self, matrix: Array, present: Array) -> Array:
         """A missing region follows the others as in the reference, which disturbs them least."""
