@@ -23,7 +23,8 @@ def baselines_of(study: Study) -> Baselines:
     fitted: dict[str, Fitted] = {}
     for name, model in list(study.models.items())[1:]:
         if type(model) is Plus:  # It leaves out rare regions itself.
-            fitted[name] = model.fit_once(inputs, split)
+            if not (model.borrows and inputs.borrowed):  # A baseline holds no other model.
+                fitted[name] = model.fit_once(inputs, split)
         elif isinstance(model, Ridge | Cpm) and not model.transductive:
             fitted[name] = model.fit_once(shareable, split)
         elif isinstance(model, Demographics):

@@ -41,6 +41,7 @@ def borrowed_table(analysis: Analysis, lenders: Sequence[Lender]) -> pd.DataFram
                 "checksum": model.checksum,
                 "predicts": predicts,
                 "people": model.people,
+                "cohorts": len(model.members) or 1,
                 "same_target": bool(lender.loan.sign),
                 "beats_chance": model.shown,
                 "compared_with_training": str(lender.checked),

@@ -336,8 +336,8 @@ def _about(given: Sequence[Contribution], members: Sequence[Member]) -> dict[str
     )
     if np.isfinite(mean):
         statement += (
-            f" Their mean {target.headline_title} was {mean:.2f} (95% interval {low:.2f} to "
-            f"{high:.2f})."
+            f" The mean {target.headline_title} of all {len(members)} was {mean:.2f} (95% "
+            f"interval {low:.2f} to {high:.2f})."
         )
     records = [each.training for each in given]
     times = [seconds for each in records for seconds in each.repetition_times]

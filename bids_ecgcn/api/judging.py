@@ -94,13 +94,16 @@ def verdict(
     with threadpool_limits(1):
         headline = estimates(values, known, units, inflation).get(known.headline, Estimate())
         judged = judge_fixed(values, headline, given_confounds(table, known, units), inflation)
-    if isinstance(known, TwoGroups) and headline.high < known.chance_level:
-        log.warning(
-            "The scores are lower in %s. If they are the other group's probabilities, give both "
-            "columns of predict_proba.",
-            known.names[1],
-        )
     row = verdict_row(judged, known, "").drop(columns="inference").iloc[0]
+    if isinstance(known, TwoGroups):
+        control, row["case"] = known.names
+        if (headline.mean if control > row["case"] else headline.high) < known.chance_level:
+            log.warning(
+                "The scores are lower in %s, which counts as the case. If they rise with %s, as "
+                "scikit-learn's do with the label that sorts last, give their negative.",
+                row["case"],
+                control,
+            )
     return row[["verdict", *row.drop("verdict").dropna().index]].rename(None)
 
 

@@ -105,7 +105,9 @@ def load_study(
         raise InputError("load_study takes no include or change; select from `participants`.")
     outputs = load_outputs(output_dir, settings.only(EnrolmentSettings), root)
     if outputs.left_out:
-        log.warning("These have no usable run, and are left out: %s.", listing(outputs.left_out))
+        log.warning(
+            "Left out: %s.", listing(f"{who} ({why})" for who, why in outputs.causes.items())
+        )
     scans = _by_visit(outputs)
     if root or settings.participants_file:
         stated = _from_table(root or output_dir, outputs, list(scans), settings)

@@ -164,13 +164,14 @@ class BidsCommand(click.Command):
     def _standardised(self, args: list[str]) -> Iterator[str]:
         """The words as click takes them: `--a_b x y` becomes `--a-b x --a-b y`."""
         lists = {name for param in self.params if param.multiple for name in param.opts}
+        short = {"-h", *(name for param in self.params for name in param.opts if name[0] == "-")}
         current = None
         has_value = False
         for position, arg in enumerate(args):
             if arg == "--":
                 yield from args[position:]
                 return
-            if arg.startswith("--") or arg == "-h":
+            if arg.startswith("--") or arg in short:
                 name, equals, value = arg.partition("=")
                 name = name.replace("_", "-")
                 current = name if name in lists else None

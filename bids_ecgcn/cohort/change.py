@@ -18,7 +18,7 @@ from bids_ecgcn.core.data import NO_OUTPUTS, Cohort, LeftOut, Visit
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import OneGroup
 from bids_ecgcn.inputs.phenotypes.columns import has_column, matching_columns
-from bids_ecgcn.inputs.phenotypes.dates import days_between
+from bids_ecgcn.inputs.phenotypes.dates import days_between, run_backwards
 from bids_ecgcn.inputs.phenotypes.diagnoses import (
     LABEL_COLUMNS,
     OTHER_LABEL_COLUMNS,
@@ -191,4 +191,10 @@ def with_changes(
         if not change.dropna().isin([0, UNCHANGED]).all():
             changes[CHANGES[name]] = change
     changes[BETWEEN_VISITS] = days_between(input_dir, table, visits)
+    if run_backwards(changes[BETWEEN_VISITS]):
+        log.warning(
+            "By the dates or ages, %s came before %s, so each change runs backwards in time. If "
+            "you did not mean that, swap the two in --change.",
+            *reversed(sessions),
+        )
     return replace(cohort, recorded=cohort.recorded.join(changes.dropna(axis=1, how="all")))

@@ -16,7 +16,7 @@ import pandas as pd
 from bids_ecgcn.core.data import FollowUp, Visit
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.inputs.phenotypes.columns import column, has_column, name_key, units_of
-from bids_ecgcn.inputs.phenotypes.dates import days_between
+from bids_ecgcn.inputs.phenotypes.dates import days_between, run_backwards
 from bids_ecgcn.inputs.phenotypes.diagnoses import (
     LABEL_COLUMNS,
     OTHER_LABEL_COLUMNS,
@@ -108,6 +108,11 @@ def read_follow_up(
         starts = dict.fromkeys(starts, visits[0])
     pairs = [Visit(*each) for each in starts.items()] + [Visit(each, visits[-1]) for each in starts]
     days = pd.Series(days_between(input_dir, listed.reindex(pairs), pairs), table.index)
+    if run_backwards(days):
+        raise InputError(
+            f"By the dates or ages, {visits[-1]} came before {min(starts.values())}. "
+            "--outcome-session predicts a later visit from an earlier one; swap the two."
+        )
     if days.notna().any():
         added[BETWEEN_VISITS] = days
     unit = units_of(table).get(name)

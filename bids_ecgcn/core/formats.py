@@ -102,6 +102,11 @@ def decimals(values: Iterable[Any], threshold: Any, digits: int = 2) -> int:
     return digits
 
 
+def shared_decimals(values: Iterable[Any], threshold: Any, digits: int = 2) -> int:
+    """As `decimals` for a whole column, which gets at most one more for the sake of one value."""
+    return min(decimals(values, threshold, digits), digits + 1)
+
+
 class RoundedEstimate(NamedTuple):
     """A mean and its interval, rounded alike wherever they are shown."""
 

@@ -50,6 +50,7 @@ LEAST_WITHIN = 0.01  # Of a number's variance, that must lie within the diagnose
 PILE_UP = 0.2  # A value that this share of people have, such as a dose of 0, is a category too
 # Effective parameters, for a curve or an interaction to enter the tests of connections
 SUPPORTED = 0.85
+PEOPLE_PER_COLUMN = 6  # Of those tests, for a curve to enter whole
 
 
 @dataclass(frozen=True)
@@ -111,19 +112,25 @@ class Confounds:
         """(subject, column): the same confounds, for a linear model that shrinks nothing.
 
         Every variable is there. So are the curves and interactions that the outcome follows, best
-        supported first, up to a column for every two people. Leaving out the others biases no test.
+        supported first. Leaving out the others biases no test. In a small study chance supports
+        many, and their columns would use up its power. So a term for which there are too few people
+        enters as one column: its fitted values, as a propensity score would.
         """
         terms = _terms(self.table)
         fits = [_NullModel.fit(each, terms, binary=False) for each in self.target.columns.T]
         support = np.max([each.parameters for each in fits], axis=0)
-        main_effects = sum(_width(column) for _, column in self.table.items())
-        room = len(self.table) // 2 - main_effects
+        width = sum(_width(column) for _, column in self.table.items())
+        people = len(self.table)
         columns = [self.table]
         for number in np.argsort(-support, kind="stable"):
-            term = terms[number]
-            if not term.main_effect and support[number] >= SUPPORTED and term.width <= room:
-                columns.append(pd.DataFrame(term.columns, self.table.index))
-                room -= term.width
+            if terms[number].main_effect or support[number] < SUPPORTED:
+                continue
+            added = terms[number].columns
+            if width + added.shape[1] > people / PEOPLE_PER_COLUMN:
+                added = max(fits, key=lambda each: each.parameters[number]).by_term[number, :, None]
+            if width + added.shape[1] <= people // 2:
+                columns.append(pd.DataFrame(added, self.table.index))
+                width += added.shape[1]
         return pd.concat(columns, axis=1)
 
     def performance(self, scores: Array, subjects: Array) -> float:
@@ -217,6 +224,7 @@ class _NullModel:
     residuals: Array  # (subject,): the log-likelihood's gradient by the linear predictor
     overlap: float  # The share of the outcome's variance that is left among people who are alike
     parameters: Array  # (term,): each one's effective number of parameters
+    by_term: Array  # (term, subject): each one's part of the linear predictor
 
     @classmethod
     def fit(cls, outcome: Array, terms: list[_Term], binary: bool) -> Self:
@@ -245,7 +253,9 @@ class _NullModel:
                 squares = np.square(outcome - design @ coefficients).sum()
                 noise = max(squares / max(len(outcome) - effective.sum(), 1), LEAST_PRIOR)
         overlap = float(variances.mean() / outcome.var())
-        return cls(outcome, binary, design, penalties, weights, residuals, overlap, effective[1:])
+        by_term = np.eye(len(priors))[1:, term_of_column] @ (design * coefficients).T
+        fit = weights, residuals, overlap, effective[1:], by_term
+        return cls(outcome, binary, design, penalties, *fit)
 
     def residualise(self, score: Array) -> Array:
         """The residuals of a (subject,) score, under the same weights and penalties."""

@@ -108,7 +108,8 @@ def estimates(results: OutcomeResults, model: str) -> dict[str, RoundedMetric]:
     for row in results.table("metrics", model).itertuples():
         least = least_digits(row.metric, row.chance)
         ends = everyones.loc[everyones["metric"] == row.metric, ["ci_low", "ci_high"]]
-        digits = formats.decimals(ends.to_numpy().ravel(), row.chance, least)
+        digits = formats.shared_decimals(ends.to_numpy().ravel(), row.chance, least)
+        digits = formats.decimals([row.ci_low, row.ci_high], row.chance, digits)
         mean = fixed(row.mean, digits)
         interval = formats.interval(row.ci_low, row.ci_high, digits)
         spread = None if pd.isna(row.sd) else f"SD {fixed(row.sd, digits)}\n{interval}"

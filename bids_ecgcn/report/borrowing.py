@@ -62,7 +62,8 @@ def loans_in_words(results: OutcomeResults) -> list[str]:
     for row in rows:
         name = "The borrowed model" if len(rows) == 1 else f"Borrowed model {row['borrowed']}"
         target = "this study's target" if row["same_target"] else "another target"
-        shown = "was" if row["beats_chance"] else "was not"
+        worked = "beat" if row["beats_chance"] else "did not clearly beat"
+        tested = "its cohorts' own models, on average," if row["cohorts"] > 1 else "it"
         trust = [formats.percent(row[key]) for key in ("trust", "trust_low", "trust_high")]
         overlap = "A comparison of the scans found none of these people in its training."
         if row["compared_with_training"] != "scans":
@@ -72,8 +73,9 @@ def loans_in_words(results: OutcomeResults) -> list[str]:
             )
         texts.append(
             f"{name} (checksum {row['checksum'][:8]}) predicts {row['predicts']}, which is "
-            f"{target}. It was trained on {formats.count(row['people'])} people, and {shown} shown "
-            f"to work there. The probability that it transfers to this study was {trust[0]} "
+            f"{target}. It was trained on {formats.count(row['people'])} people. In cross-"
+            f"validation there, {tested} {worked} chance. "
+            f"The probability that it transfers to this study was {trust[0]} "
             f"({trust[1]} to {trust[2]} over the training sets). {overlap}"
         )
     return texts

@@ -220,10 +220,12 @@ def _test_cells(row: dict[str, Any]) -> dict[str, Any]:
         return {}
     symbol = _SYMBOLS.get(row["test"], row["test"])
     welch = f"Welch: t = {fixed(row['welch_t'])}, {formats.p_equals(row['welch_p'])}"
-    return {
-        "test": f"{symbol}({count(row['df'])}) = {fixed(row['statistic'])}",
-        "remark": welch if pd.notna(row["welch_t"]) else row["note"],
-    }
+    remark = welch if pd.notna(row["welch_t"]) else row["note"]
+    freedom = count(row["df"])
+    if symbol == "F" and pd.notna(remark):  # Its note begins with the residual degrees of freedom.
+        freedom += f", {remark.split()[0]}"
+        remark = None
+    return {"test": f"{symbol}({freedom}) = {fixed(row['statistic'])}", "remark": remark}
 
 
 def _add_motion_figures(results: OutcomeResults, gallery: Gallery) -> None:

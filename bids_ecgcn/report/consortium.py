@@ -93,7 +93,7 @@ def forest(edges: pd.DataFrame, members: Sequence[Member]) -> Figure:
         _forest_panel(axes, own[:, n, 0], own[:, n, 1], edge["effect"], edge["se"])
         ends = (formats.shortened(formats.region(edge[end])) for end in ("source", "target"))
         axes.set_title("\n".join(ends))
-        figures = f"q {formats.p_equals(edge['q'])}, I² = {formats.percent(edge['i2'])}"
+        figures = f"q{formats.p_equals(edge['q'])[1:]}, I² = {formats.percent(edge['i2'])}"
         axes.set_xlabel(f"Effect (Fisher's z)\n{figures}")
         label_rows(axes, [*(member.name for member in members), "Pooled"])
     return figure

@@ -62,6 +62,7 @@ def sentences(results: OutcomeResults) -> Iterator[str]:
             f"{results.primary}, {count(len(passed)) if len(passed) else 'none'} passed at a false "
             "discovery rate of 5%."
         )
+    yield from filter(None, [_visit(results)])
     said = rows if len(rows) <= MAX_IN_WORDS else passed.nsmallest(MAX_IN_WORDS, "p")
     yield from map(correlation_in_words, said.itertuples())
     verdicts = results.optional("verdicts", results.primary)
@@ -81,8 +82,15 @@ def note(results: OutcomeResults) -> str:
     allowed = f", given {formats.variables(given)}" if given else ""
     return (
         f"r is Pearson's correlation with the {held_out}{score} within the group{allowed}. "
-        "q is the false discovery rate over the whole table."
-    )
+        f"q is the false discovery rate over the whole table. {_visit(results)}"
+    ).rstrip()
+
+
+def _visit(results: OutcomeResults) -> str:
+    """Where a table has several visits, which one's values were correlated."""
+    if results.settings.change:
+        return f"The values are those of session {results.settings.change[0]}, and no change."
+    return "The values are those at the scan." if results.settings.outcome_session else ""
 
 
 def correlations_table(results: OutcomeResults) -> Table:

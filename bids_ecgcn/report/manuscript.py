@@ -294,7 +294,10 @@ def _networks(results: PredictionResults, measure: str, paper: Manuscript) -> It
 def _discriminant(results: PredictionResults, paper: Manuscript) -> Iterator[str]:
     primary = results.primary
     used = results.optional("relevance", primary)
-    if primary not in results.record.explainable or used.empty:
+    if used.empty:
+        return
+    if primary not in results.record.explainable:
+        yield f"The connections that {primary} relied on are not reported, given its performance."
         return
     found = int(used["discriminant"].sum())
     start = f"Of the {count(len(used))} connections that {primary} used"

@@ -158,7 +158,7 @@ def wide_table(
         digits = least_digits(row.metric, chance[row.metric])
         level = chance[row.metric] if against_chance else None
         ends = rows.loc[rows["metric"] == row.metric, ["ci_low", "ci_high"]].to_numpy()
-        digits = formats.decimals(ends.ravel(), level, digits) if against_chance else digits
+        digits = formats.shared_decimals(ends.ravel(), level, digits) if against_chance else digits
         rounded = RoundedEstimate.of(row.mean, row.ci_low, row.ci_high, level, digits)
         span = rounded.interval if pd.notna(row.ci_low) else None
         cells[row.Index] = _metric_cells(row.metric, row.mean, rounded.mean, span)

@@ -124,6 +124,7 @@ def card(results: ValidationResults) -> Card:
             question, share, detail, "yes" if 2 * row["replicated"] >= row["findings"] else ""
         )
     if row["r"] > 0 and row["p"] < SIGNIFICANT:
+        detail += " That is of their pattern; their overall level may differ, even in sign."
         return Card(question, "Only as a whole map", detail, "unclear")
     return Card(question, "Not shown", detail, "unclear")
 
@@ -140,7 +141,7 @@ def discovery_in_words(results: ValidationResults) -> Iterator[str]:
     size_of = saved.get("Groups", {})
     sizes = [f"{size_of[name]} {name}" for name in _own_sides(results).values() if size_of]
     who = formats.joined(sizes) or f"with {saved['LabelColumn']} as the outcome"
-    yield f"The discovery cohort had {saved['People']} people ({who}; Table 1)."
+    yield f"The discovery cohort comprised {saved['People']} people ({who}; Table 1)."
     own = own_metric(results, results.metric)
     if own:
         found = RoundedEstimate.of(own.mean, own.ci_low, own.ci_high, results.kind.chance_level)

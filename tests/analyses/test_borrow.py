@@ -42,7 +42,8 @@ def borrower(tmp_path_factory, cli, lender):
     folder = tmp_path_factory.mktemp("borrower")
     study = study_of(people(24, 2), folder, cli)
     model = sent(lender, folder)
-    options = ("--models", "ecgcn-plus", "--folds", 4, "--repeats", 1, "--nprocs", 1)
+    options = ("--folds", 4, "--repeats", 1, "--nprocs", 1)
+    options += ("--models", "ecgcn-plus", "multiview+ridge")
     assert cli(study.tree.root, study.tree.out, "group", *options, "--borrow", model) == 0
     shutil.rmtree(model)
     return study
@@ -50,7 +51,12 @@ def borrower(tmp_path_factory, cli, lender):
 
 def test_the_study_the_loan_and_both_are_reported(borrower):
     verdicts = borrower.read("verdicts").set_index("model")
-    assert list(verdicts.index) == ["ecgcn-plus", "study-alone", "borrowed-alone"]
+    assert list(verdicts.index) == [
+        "ecgcn-plus",
+        "study-alone",
+        "borrowed-alone",
+        "multiview+ridge",
+    ]
     assert verdicts.at["ecgcn-plus", "p_permutation"] < 0.05
     assert len(borrower.folds.drop_duplicates()) == 1
     (row,) = borrower.read("borrowed").itertuples()

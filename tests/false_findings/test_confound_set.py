@@ -149,6 +149,14 @@ def test_measures_of_the_illness_leave_a_true_diagnosis_standing():
     assert results.tables["confounds"]["column"].isin(list(table)).sum() == 7
 
 
+def test_curves_that_chance_supports_leave_a_small_study_its_degrees_of_freedom():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(36, 4)), columns=list("abcd"))
+    labels = (TwoGroups(rng.permutation(36) % 2) for _ in range(20))
+    widths = [Confounds(each, table, np.arange(36)).covariates.shape[1] for each in labels]
+    assert 4 < max(widths) < 11
+
+
 def test_the_tests_of_connections_follow_a_curve_as_the_verdict_does():
     found = 0
     for seed in range(8):

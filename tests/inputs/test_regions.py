@@ -50,6 +50,12 @@ def test_each_column_gets_its_own_row(tmp_path, text, columns):
         assert atlas.regions.loc[2, ["index", "network", "x"]].tolist() == [2001, "Motor", -38.5]
 
 
+def test_a_table_of_names_alone_is_matched_in_order(tmp_path):
+    (tmp_path / "names.tsv").write_text("name\nc\na\nb\n")
+    atlas = described_by(tmp_path / "names.tsv", "AAL", ["HO10", "HO201", "HO202"])
+    assert atlas.names == ["c", "a", "b"] and atlas.columns == ["HO10", "HO201", "HO202"]
+
+
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [

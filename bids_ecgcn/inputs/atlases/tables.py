@@ -389,9 +389,12 @@ def _by_number(
                 "that may be merely counted. Keep only those regions' rows."
             )
         return rows
-    if not counting:
-        absent = listing(numbers[rows < 0], 3)
-        raise InputError(f"{path} has no row with the index {absent}, which the series have.")
+    unlabelled = labels.empty or labels.tolist() == list(range(1, len(table) + 1))
+    if not (counting or (unlabelled and (np.diff(numbers) > 0).all())):
+        raise InputError(
+            f"{path} has no row with the index {listing(numbers[rows < 0], 3)}, which the series' "
+            "headers have. Give each row its header's number as `index`."
+        )
     if len(table) != len(numbers):
         raise InputError(
             f"{path} lists {len(table)} regions, but the series have {len(numbers)} numbered "
@@ -403,7 +406,7 @@ def _by_number(
             f"either order could be theirs. Number its rows as the columns are, from {first}."
         )
     log.info("The series' columns are matched to the rows of %s in order.", path.name)
-    return numbers - first
+    return numbers.argsort().argsort()
 
 
 def _atlas_names(path: Path) -> set[str]:

@@ -35,6 +35,12 @@ def days_between(input_dir: Path, table: pd.DataFrame, visits: Sequence[Visit]) 
     return np.full(len(visits) // 2, np.nan) if between is None else between
 
 
+def run_backwards(between: pd.Series) -> bool:
+    """Whether nearly everyone's second visit came first, as when the two were named in reverse."""
+    known = between.dropna()
+    return len(known) > 0 and (known < 0).mean() > 0.9
+
+
 def _between(times: pd.Series | None) -> np.ndarray | None:
     """None if most people's visits have one time, as with an age in whole years or at enrolment."""
     if times is None:

@@ -180,5 +180,6 @@ def _controls_and_cases(
 
 
 def _counts(values: pd.Series) -> str:
-    counts = [f"{label} ({count})" for label, count in values.value_counts().items()]
+    once = values[~pd.MultiIndex.from_arrays([values.index, values]).duplicated()]  # Per person
+    counts = [f"{label} ({count})" for label, count in once.value_counts().items()]
     return f"column {values.name} holds {listing(counts, 12) or 'nothing'}"

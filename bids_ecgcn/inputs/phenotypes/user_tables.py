@@ -174,6 +174,8 @@ def _check_cells(path: Path, cells: int) -> None:
 def _splittings(path: Path, content: bytes) -> list[Rows]:
     """The text's rows under each delimiter."""
     _check_cells(path, max(map(content.count, b"\t;,|")))  # Before they take any memory
+    if not content.strip():
+        raise InputError(f"{path} is empty; save the table again.")
     text = decode(content)
     if "\0" in text:
         raise InputError(

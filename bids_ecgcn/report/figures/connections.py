@@ -267,7 +267,7 @@ def glass_brain(
     shown = regions[regions.index.isin([*edges["source"], *edges["target"]])]
     left = 0.0
     for view in VIEWS:
-        left += _view(axes, view, edges, shown, key, left) + 6
+        left += _view(axes, view, edges, shown, key, left) + 12
     axes.margins(0.01)
     axes.set_aspect("equal")
     axes.set_axis_off()
@@ -310,6 +310,6 @@ def _view(
         return Path([one, (one + other) / 2, other], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
 
     draw_edges(axes, edges, key, line)
-    for across, side in zip((0.03, 0.97), sides, strict=True):
+    for across, side in zip((0.07, 0.93), sides, strict=True):
         axes.text(left + across * width, 70, side, color=MUTED, ha="center", va="center")
     return width

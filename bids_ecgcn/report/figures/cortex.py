@@ -16,7 +16,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Affine2D
+from matplotlib.transforms import Affine2D, offset_copy
 
 from bids_ecgcn.core.data import Array
 from bids_ecgcn.inputs.atlases import mni
@@ -80,6 +80,7 @@ def cortex(rows: Array, maps: Mapping[str, Array], warm: list[bool], ax: Axes | 
     figure, axes = canvas(PAGE, 0.25 + 1.36 * len(maps), ax)
     width = len(VIEWS) * CELL[0]
     step = CELL[1] + HEADING
+    font = np.clip(2 * axes.bbox.width / figure.dpi, 5.5, 8)  # A panel may be narrow.
     renderer = RendererAgg(width, step * len(maps), 72)
     by_vertex = {side: hemisphere(side).sample(rows) for side in ("left", "right")}
     most = max(2, *(counts.max() for counts in maps.values()))  # One scale for both signs
@@ -91,17 +92,20 @@ def cortex(rows: Array, maps: Mapping[str, Array], warm: list[bool], ax: Axes | 
             values = np.append(counts, 0)[by_vertex[side]]
             middle = ((column + 0.5) * CELL[0], bottom + CELL[1] / 2)
             _render(renderer, hemisphere(side), values, scale, eye, middle)
-        axes.text(0, bottom + CELL[1] + 12, title, va="bottom")
+        axes.text(0, bottom + CELL[1] + 4, title, va="bottom", size=font)
         place = (1.01 * width, bottom + 0.1 * CELL[1], 0.012 * width, 0.8 * CELL[1])
         bar_axes = axes.inset_axes(place, transform=axes.transData)
         ticks = MaxNLocator(4, integer=True)
-        bar = figure.colorbar(scale, bar_axes, ticks=ticks, label="Connections")
+        bar = figure.colorbar(scale, bar_axes, ticks=ticks)
+        bar_axes.tick_params(labelsize=font)
         bar.outline.set_visible(False)
     picture = np.asarray(renderer.buffer_rgba())
     on_white = np.where(picture[..., 3:] > 0, picture[..., :3], np.uint8(255))
     axes.imshow(on_white, extent=(0, width, 0, len(picture)), interpolation="none")
     for x, name in ((0.25, "Left"), (0.75, "Right")):
         axes.text(x * width, 0, name, color=MUTED, ha="center", va="center")
+    beside = offset_copy(axes.transAxes, figure, x=0.3)
+    axes.text(1.02, 0.45, "Connections", rotation=90, va="center", size=font, transform=beside)
     axes.set_axis_off()
     return figure
 

@@ -275,10 +275,10 @@ def _drawn(
         edges = _passing(results, None, threshold, measure)
         edges = chosen.strongest(chosen.one_per_pair(edges), top)
         edges = edges.assign(strength=edges["robust_t"].abs(), pale=edges["p_fwe"] > SIGNIFICANT)
-        key = figures.EdgeKey(signs, "|t|", "Pale: family-wise p > 0.05")
+        key = figures.EdgeKey(signs, "Robust |t|", "Pale: family-wise p > 0.05")
         if edges["q"].max() > SIGNIFICANT:
             edges["pale"] = edges["q"] > SIGNIFICANT
-            key = figures.EdgeKey(signs, "|t|", "Pale: q > 0.05")
+            key = figures.EdgeKey(signs, "Robust |t|", "Pale: q > 0.05")
     else:
         edges = chosen.top_discriminant(results, _explained(results, model), top)
         if edges.empty:
@@ -340,7 +340,7 @@ def _effect_matrix(
 def _effect_label(results: OutcomeResults) -> str:
     if results.numeric:
         unit = results.record.unit or f"unit of {results.outcome}"
-        return f"Fisher's z per {formats.shortened(unit)}"
+        return f"Fisher's z / {formats.shortened(unit)}"
     if results.kind is OneGroup:
         return "Change in Fisher's z"
     if results.kind is SeveralGroups:
