@@ -6,7 +6,7 @@ Public names load on first use, so that importing the package costs nothing.
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "AnalysisWarning": "api.messages",

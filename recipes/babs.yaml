@@ -18,7 +18,7 @@ singularity_args:
 
 all_results_in_one_zip: true
 zip_foldernames:
-  bids_ecgcn: 0-3-0-dev0
+  bids_ecgcn: 0-3-0
 
 cluster_resources:
   interpreting_shell: /bin/bash

@@ -181,6 +181,8 @@ class Config:
             else:
                 unused = GroupSettings.unused(self.content["Group"]["analysis"])
                 stated = {k: v for k, v in self.content["Group"].items() if k not in unused}
+                if stated.get("device") == "auto":  # The default of releases 0.1.0 and 0.2.0
+                    del stated["device"]
             options = {}
             for key, value in stated.items():
                 setting = _SETTINGS[_option_named(key)]

@@ -258,9 +258,9 @@ def _outstanding(relevance: Array, threshold: float) -> Array:
 def activation_pattern(inputs: Inputs, trains: Sequence[Array], fits: Sequence[Fit]) -> Array:
     """(column of the target, pair): how each Pearson connection correlates with a model's scores.
 
-    It is the mean over the fits, each in its own training set. NaN if few people have the pair.
+    It is the mean over the fits, each in its own training set. 0 if few people have the pair.
     """
     values = inputs.block("pearson").values
     intercept = np.full((len(inputs), 1), len(inputs) ** -0.5)
     pattern = TrainingScores.of(trains, fits, intercept).patterns(values).mean(axis=0)
-    return np.where(np.isfinite(values).sum(axis=0) >= MIN_MEMBERS, pattern, np.nan)
+    return np.where(np.isfinite(values).sum(axis=0) >= MIN_MEMBERS, pattern, 0)

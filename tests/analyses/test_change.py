@@ -122,7 +122,7 @@ def test_a_planted_interaction_is_found_and_worded_as_one(trial):
     )
     page, methods, manuscript = trial.words()
     for text in (page, methods, manuscript):
-        assert f"{missed} in placebo (Fisher's exact test, p = {p:.2f})" in text.replace(
+        assert f"{missed} in placebo (Fisher's exact test, p = {p:.3f})" in text.replace(
             "&#39;", "'"
         )
         assert not re.search("differ(s|ed)? between the groups", text)

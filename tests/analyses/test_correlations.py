@@ -111,7 +111,7 @@ def test_only_what_follows_the_score_within_a_group_is_found(clinic):
     gallery = Gallery("", False)
     correlations_section(results, gallery)
     assert b"severity (points), adjusted" in gallery.files["figures/correlation_1.svg"]
-    write_manuscript(results)
+    write_manuscript(results, Gallery("", False))
     manuscript = (clinic.folder / "manuscript.md").read_text()
     assert "In patient (30 people), the score rose with severity" in manuscript
     assert "separately within control and patient" in (clinic.folder / "methods.md").read_text()
@@ -120,7 +120,7 @@ def test_only_what_follows_the_score_within_a_group_is_found(clinic):
 @pytest.mark.parametrize(("outcome", "unit"), [("severity", "points"), ("age", "years")])
 def test_a_number_has_its_unit(clinic, outcome, unit):
     assert clinic.group(*RIDGE, "--outcome", outcome, "--correlate", "label_only") == 0
-    write_manuscript(read_results(clinic.tree.out, "main"))
+    write_manuscript(read_results(clinic.tree.out, "main"), Gallery("", False))
     manuscript = (clinic.folder / "manuscript.md").read_text()
     assert f"Mean absolute error ({unit})" in manuscript
     assert f"{outcome} ({unit})" in manuscript.lower()

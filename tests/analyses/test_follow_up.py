@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
+from bids_ecgcn.report.figures.gallery import Gallery
 from bids_ecgcn.report.manuscript import write_manuscript
 from bids_ecgcn.report.results import read_results
 from tests.report.test_schema import undescribed
@@ -69,7 +70,7 @@ class Trial(Study):
         return self.read("edges").set_index(["source", "target"])
 
     def text(self, name):
-        write_manuscript(read_results(self.tree.out, "main"))
+        write_manuscript(read_results(self.tree.out, "main"), Gallery("", False))
         return (self.folder / f"{name}.md").read_text()
 
 
@@ -144,6 +145,7 @@ def test_the_scans_own_value_is_not_taken_silently(trial, capsys):
         (["--label-column", "responder", *CHANGE], "name the number with --outcome"),
         (["--outcome", "responder", "--outcome-session", "week8"], "takes a column of numbers"),
         (["--outcome", "hamd", "--outcome-session", "pre", "ses-pre"], "two different"),
+        (["--outcome", "hamd", "--outcome-session", "week8", "pre"], "pre came before week8"),
     ],
 )
 def test_visits_that_cannot_serve_are_refused(trial, capsys, options, message):

@@ -72,3 +72,9 @@ def test_help_and_usage_errors_load_no_numerical_library(args):
     command = [sys.executable, "-X", "importtime", "-c", code, *args]
     imports = subprocess.run(command, capture_output=True, text=True).stderr
     assert "click" in imports and "numpy" not in imports
+
+
+def test_a_short_option_ends_a_list():
+    words = ["in", "out", "group", "--models", "cpm", "-w", "work"]
+    given = app.app.make_context("bids-ecgcn", words).params
+    assert given["models"] == ("cpm",) and given["work_dir"] == "work"

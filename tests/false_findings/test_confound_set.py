@@ -8,6 +8,8 @@ from benchmarks import nulls
 from benchmarks.timing import shared_tool
 from bids_ecgcn import GroupSettings, InputError, cross_validate
 from bids_ecgcn.cohort import confounds
+from bids_ecgcn.core.target import TwoGroups
+from bids_ecgcn.evaluation.confounds import Confounds
 from tests.studies import Study, brains, ids
 
 COUNT = 100

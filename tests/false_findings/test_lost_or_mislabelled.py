@@ -204,7 +204,7 @@ def test_a_study_with_nothing_to_find_has_no_figure_of_a_finding(study):
     assert study.read("relevance")["discriminant"].any() and len(study.read("graph"))
     pages(study, "group")
     figures = {path.stem: words(path) for path in (study.folder / "figures").glob("*.svg")}
-    of_labels = {name: text for name, text in figures.items() if not name.startswith("motion")}
+    of_labels = {name: text for name, text in figures.items() if not re.match("motion|flow", name)}
     assert "roc" in of_labels
     assert not [name for name in figures if re.match("population|circle|glass|networks", name)]
     assert all("Verdict on ecgcn: not shown." in text for text in of_labels.values())

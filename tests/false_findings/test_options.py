@@ -93,7 +93,7 @@ def test_one_set_of_options_serves_both_levels(call, stored):
         ({"analysis": "identify", "covariates": "age"}, "identify does not use --covariates"),
         ({"analysis": "identify", "participants_file": "x"}, "not use --participants-file"),
         ({"train_session": "1"}, "classify does not use --train-session"),
-        ({"models": "cgcn", "harmonize": "site"}, "cgcn reads no connectivity"),
+        ({"models": "cgcn", "harmonize": "site"}, "cgcn is given no connectivity"),
         ({"models": "ecgcn-plus", "hidden": 64}, "--hidden would not change ecgcn-plus"),
         ({"models": "pearson+svm", "grid_search": True}, "--grid-search would not change"),
         ({"reports_only": True, "folds": 3}, "was not made with this --folds"),

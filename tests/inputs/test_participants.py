@@ -109,7 +109,7 @@ def test_xlsx_with_a_cover_sheet_and_zero_padded_numbers(tmp_path):
         (CLEAN.replace("None", '"None'), "never closed"),
         (CLEAN.partition("\n")[2], "no column named participant_id"),
         (CLEAN.partition("\n")[0], "no rows"),
-        ("", "in a header row"),
+        ("", "is empty"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(99), "CSV UTF-8"),
         (b"PK\x03\x04 cut short", "not a readable xlsx"),
     ],
