@@ -18,6 +18,8 @@ measure : {"pearson", "ec"}
 
 Examples
 --------
+>>> import numpy as np
+>>> from bids_ecgcn import GroupSettings, cross_validate, plotting
 >>> series = np.random.default_rng(0).normal(size=(40, 100, 6))
 >>> series[::2, :, 1] += series[::2, :, 0]
 >>> settings = GroupSettings(folds=4, repeats=1)

@@ -1,7 +1,12 @@
 """How Sphinx builds the manual. Neither the build nor the pages use a network."""
 
+import sys
+from pathlib import Path
+
 from bids_ecgcn import __version__
 from bids_ecgcn.store.schema import OTHERS, sections
+
+sys.path.append(str(Path(__file__).parent))  # For excerpts.py
 
 project = "bids_ecgcn"
 release = __version__
@@ -12,6 +17,7 @@ extensions = [
     "sphinx.ext.napoleon",
     "sphinx-mathjax-offline",
     "sphinx_copybutton",
+    "excerpts",
 ]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
@@ -37,7 +43,6 @@ html_title = f"bids_ecgcn {release}"
 html_static_path = ["style.css"]
 html_css_files = ["style.css"]
 html_show_copyright = False
-html_show_search_summary = False  # Browsers refuse to fetch one from a local file
 copybutton_exclude = ".linenos, .gp, .go"  # Copy commands without their prompt and output
 
 SHARED_COLUMNS = {"everywhere": "Columns of many tables", "identify": "Columns of identification"}

@@ -140,6 +140,8 @@ class GroupSparseEC(_Measure):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import GroupSparseEC
     >>> series = np.random.default_rng(0).normal(size=(10, 100, 4))
     >>> series[:, :, 1] += series[:, :, 0]
     >>> ec = GroupSparseEC(alpha=0.5).fit(series)
@@ -204,6 +206,8 @@ class Connectivity(_Measure):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import Connectivity
     >>> series = np.random.default_rng(0).normal(size=(10, 100, 3))
     >>> measure = Connectivity("pearson", vectorize=True)
     >>> rows = measure.fit_transform(series)

@@ -90,6 +90,8 @@ def cross_validate(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import GroupSettings, cross_validate
     >>> from sklearn.svm import SVC
     >>> series = np.random.default_rng(0).normal(size=(40, 100, 6))
     >>> series[::2, :, 1] += series[::2, :, 0]

@@ -411,6 +411,8 @@ class ConnectomeClassifier(ClassifierMixin, ConnectomeEstimator):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import ConnectomeClassifier
     >>> from sklearn.linear_model import LogisticRegression
     >>> series = np.random.default_rng(0).normal(size=(24, 100, 6))
     >>> series[::2, :, 1] += series[::2, :, 0]
@@ -480,6 +482,8 @@ class ConnectomeRegressor(RegressorMixin, ConnectomeEstimator):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import ConnectomeRegressor
     >>> rng = np.random.default_rng(0)
     >>> series, severity = rng.normal(size=(40, 200, 6)), rng.uniform(0, 10, 40)
     >>> series[:, :, 1] += severity[:, None] / 10 * series[:, :, 0]
@@ -535,13 +539,18 @@ def load_model(
 
     Examples
     --------
-    >>> import pandas as pd
-    >>> summary = run_participant("derivatives", "out", ParticipantSettings(no_reports=True))
-    >>> settings = GroupSettings(models=["ecgcn-plus"], name="plus", folds=3, no_reports=True)
-    >>> run_group("derivatives", "out", settings)
-    >>> model = load_model("out/group/plus/model")
-    >>> series = np.random.default_rng(0).normal(size=(2, 100, 6))
-    >>> model.predict_proba(series, pd.DataFrame({"age": [31, 58]})).shape
+    >>> from bids_ecgcn import GroupSettings, ParticipantSettings, load_model, load_study, run_group
+    >>> from bids_ecgcn import run_participant
+    >>> from pathlib import Path
+    >>> from bids_ecgcn.demo import simulate
+    >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
+    >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
+    >>> summary = run_participant("simulated", "out", settings)
+    >>> settings = GroupSettings(models=["ecgcn-plus"], folds=3, repeats=1, no_reports=True)
+    >>> run_group("simulated", "out", settings)
+    >>> model = load_model("out/group/main/model")
+    >>> study = load_study("out", "simulated")
+    >>> model.predict_proba(study.series[:2], study.participants[:2]).shape
     (2, 2)
     """
     saved = python_errors(read_any_model, {"model": "path"})(Path(path))

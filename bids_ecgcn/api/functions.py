@@ -29,7 +29,12 @@ def run_participant(
 
     Examples
     --------
-    >>> summary = run_participant("derivatives", "out", ParticipantSettings(no_reports=True))
+    >>> from bids_ecgcn import ParticipantSettings, run_participant
+    >>> from pathlib import Path
+    >>> from bids_ecgcn.demo import simulate
+    >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
+    >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
+    >>> summary = run_participant("simulated", "out", settings)
     >>> summary.failed
     {}
     """
@@ -51,9 +56,14 @@ def run_group(
 
     Examples
     --------
-    >>> summary = run_participant("derivatives", "out", ParticipantSettings(no_reports=True))
+    >>> from bids_ecgcn import GroupSettings, ParticipantSettings, run_group, run_participant
+    >>> from pathlib import Path
+    >>> from bids_ecgcn.demo import simulate
+    >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
+    >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
+    >>> summary = run_participant("simulated", "out", settings)
     >>> settings = GroupSettings(models=["tangent+ridge"], folds=3, repeats=1, no_reports=True)
-    >>> run_group("derivatives", "out", settings)
+    >>> run_group("simulated", "out", settings)
     >>> Path("out/group/main/verdicts.tsv").exists()
     True
     """
@@ -79,6 +89,8 @@ def sparse_sem(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import sparse_sem
     >>> weights, gap = sparse_sem(np.random.default_rng(0).normal(size=(100, 4)))
     >>> weights.shape, bool(gap <= 1e-5)
     ((4, 4), True)

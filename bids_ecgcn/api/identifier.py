@@ -40,6 +40,8 @@ class Identifier(ClassifierMixin, BaseEstimator):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import Identifier
     >>> rng = np.random.default_rng(0)
     >>> mixing = rng.normal(size=(3, 6, 6))  # Each person's own
     >>> first, second = rng.normal(size=(2, 3, 200, 6)) @ mixing

@@ -66,6 +66,8 @@ def verdict(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import verdict
     >>> import pandas as pd
     >>> rng = np.random.default_rng(0)
     >>> age = rng.uniform(20, 70, 300)

@@ -30,6 +30,8 @@ class AnalysisWarning(UserWarning):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import AnalysisWarning, GroupSettings, cross_validate
     >>> import warnings
     >>> series = np.random.default_rng(0).normal(size=(20, 100, 4))
     >>> labels, settings = [None, 1, 0, 1] + [0, 1] * 8, GroupSettings(folds=2, repeats=1)

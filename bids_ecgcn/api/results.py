@@ -80,12 +80,18 @@ def load_results(output_dir: Path | str, name: str = "main") -> Results:
 
     Examples
     --------
-    >>> summary = run_participant("derivatives", "out", ParticipantSettings(no_reports=True))
+    >>> from bids_ecgcn import GroupSettings, ParticipantSettings, load_results, run_group
+    >>> from bids_ecgcn import run_participant
+    >>> from pathlib import Path
+    >>> from bids_ecgcn.demo import simulate
+    >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
+    >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
+    >>> summary = run_participant("simulated", "out", settings)
     >>> settings = GroupSettings(models=["tangent+ridge"], folds=3, repeats=1, no_reports=True)
-    >>> run_group("derivatives", "out", settings)
+    >>> run_group("simulated", "out", settings)
     >>> results = load_results("out")
-    >>> results.tables["edges"].loc[0, ["source", "target"]].tolist()
-    ['r1', 'r4']
+    >>> results.verdicts["model"].tolist()
+    ['tangent+ridge']
     """
     output_dir = Path(output_dir).expanduser()
     there = sorted(path.parent.name for path in output_dir.glob("group/[!.]*/settings.json"))

@@ -93,10 +93,15 @@ def load_study(
 
     Examples
     --------
-    >>> summary = run_participant("derivatives", "out", ParticipantSettings(no_reports=True))
-    >>> study = load_study("out", "derivatives")
+    >>> from bids_ecgcn import ParticipantSettings, load_study, run_participant
+    >>> from pathlib import Path
+    >>> from bids_ecgcn.demo import simulate
+    >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
+    >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
+    >>> summary = run_participant("simulated", "out", settings)
+    >>> study = load_study("out", "simulated")
     >>> study.matrices("pearson").shape[1:]
-    (6, 6)
+    (24, 24)
     """
     output_dir = Path(output_dir).expanduser()
     root = None if input_dir is None else Path(input_dir).expanduser()

@@ -108,6 +108,8 @@ def pearson(series: Array) -> Array:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import pearson
     >>> series = np.random.default_rng(0).normal(size=(200, 3))
     >>> series[:, 1] += series[:, 0]
     >>> bool(pearson(series)[0, 1] > 0.6)
@@ -130,6 +132,8 @@ def partial(series: Array) -> Array:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import partial, pearson
     >>> series = np.random.default_rng(0).normal(size=(200, 3))
     >>> series[:, 1:] += series[:, :1]  # Regions 1 and 2 share only region 0
     >>> bool(abs(partial(series)[1, 2]) < 0.2 < pearson(series)[1, 2])

@@ -29,6 +29,8 @@ def granger(series: Array) -> Array:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import granger
     >>> series = np.random.default_rng(0).normal(size=(200, 3))
     >>> series[1:, 1] += series[:-1, 0]
     >>> bool(granger(series)[0, 1] > 0.5 > granger(series)[1, 0])
@@ -75,6 +77,8 @@ def orientation(series: Array) -> Array:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import orientation
     >>> series = np.random.default_rng(0).exponential(size=(1000, 2))
     >>> series[:, 1] += series[:, 0]
     >>> bool(orientation(series)[0, 1] > 0)

@@ -8,6 +8,7 @@ class InputError(ValueError):
 
     Examples
     --------
+    >>> from bids_ecgcn import GroupSettings, InputError
     >>> try:
     ...     GroupSettings(folds=1)
     ... except InputError as error:

@@ -72,6 +72,8 @@ def group_orientation(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from bids_ecgcn import group_orientation
     >>> series = np.random.default_rng(0).exponential(size=(30, 200, 2))
     >>> series[:, :, 1] += series[:, :, 0]
     >>> found = group_orientation(series)

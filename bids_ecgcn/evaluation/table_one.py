@@ -2,7 +2,8 @@
 
 A number is compared between two groups by Student's and Welch's t, between several by one-way
 ANOVA, and with a numeric target by Pearson's r. A category is compared between groups by Pearson's
-chi-square, and with a numeric target by one-way ANOVA. Each person counts once.
+chi-square, and with a numeric target by one-way ANOVA. Each person counts once. Where people
+are in several groups, those tests do not hold, and only a paired t of two groups is given.
 """
 
 from collections.abc import Mapping
@@ -22,8 +23,10 @@ TESTS = ("test", "statistic", "df", "p", "welch_t", "welch_df", "welch_p", "note
 
 def table_one(phenotypes: pd.DataFrame, target: Target) -> pd.DataFrame:
     """A row per variable, with its test, and under a categorical one a row of counts per level."""
-    if target.headcount < len(target):
+    people = target.headcount
+    if people < len(target):
         phenotypes, target = _by_person(phenotypes, target)
+    overlapping = people < len(target)
     members = _sides(target)
     sizes = {f"{side}_n": own.sum() for side, own in members.items()}
     rows = [{"variable": "participants"} | sizes]
@@ -36,11 +39,14 @@ def table_one(phenotypes: pd.DataFrame, target: Target) -> pd.DataFrame:
         if pd.api.types.is_numeric_dtype(column):
             for side, values in samples.items():
                 row |= {f"{side}_mean": values.mean(), f"{side}_sd": values.std()}
-            rows.append(row | _test_of_number(column, samples, target))
+            test = _paired_t(samples) if overlapping else _test_of_number(column, samples, target)
+            rows.append(row | test)
             continue
         counts = pd.DataFrame({f"{side}_n": each.value_counts() for side, each in samples.items()})
         counts = counts.fillna(0).astype(int).sort_index()
-        if isinstance(target, Groups):
+        if overlapping:
+            rows.append(row)
+        elif isinstance(target, Groups):
             rows.append(row | _chi_square(counts.to_numpy()))
         else:
             by_level = pd.Series(target.values, column.index).groupby(column)
@@ -80,6 +86,18 @@ def _test_of_number(column: pd.Series, samples: Mapping[str, pd.Series], target:
         return {}
     r, p = stats.pearsonr(column[known], target.values[known])
     return {"test": "Pearson's r", "statistic": r, "df": known.sum() - 2, "p": p}
+
+
+def _paired_t(samples: Mapping[str, pd.Series]) -> Row:
+    """Over the people who are in both of two groups. Each sample is indexed by (person, group)."""
+    if len(samples) != 2:
+        return {}
+    cases, controls = (each.droplevel(1) for each in samples.values())
+    changes = (cases - controls).dropna()
+    if changes.round(9).nunique() < 2:
+        return {}
+    t, p = stats.ttest_1samp(changes, 0)
+    return {"test": "Paired t", "statistic": t, "df": len(changes) - 1, "p": p}
 
 
 def _t_tests(cases: pd.Series, controls: pd.Series) -> Row:

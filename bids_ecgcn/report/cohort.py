@@ -118,7 +118,7 @@ def by_person(results: OutcomeResults) -> str:
         return ""
     if results.numeric:
         return "Each person counts once, with the mean of their sessions."
-    return "Each person counts once in each of their groups, which the tests take as independent."
+    return "Each person counts once in each of their groups, and is then tested only by a paired t."
 
 
 def side_by_side(

@@ -302,6 +302,7 @@ class GroupSettings(
 
     Examples
     --------
+    >>> from bids_ecgcn import GroupSettings
     >>> GroupSettings(models=["ecgcn", "tangent+ridge"], folds=5).folds
     5
     >>> GroupSettings.paper(folds=5).sigma

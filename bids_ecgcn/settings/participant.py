@@ -147,6 +147,7 @@ class ParticipantSettings(ImageSettings, SeriesFormat, FileChoice, CommonSetting
 
     Examples
     --------
+    >>> from bids_ecgcn import ParticipantSettings
     >>> ParticipantSettings(participant_label=["sub-01"]).participant_label
     ('01',)
     """

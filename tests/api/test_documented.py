@@ -28,11 +28,10 @@ def study(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_a_public_objects_example_runs(name, study, monkeypatch):
-    monkeypatch.chdir(study)
+def test_a_public_objects_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("bids_ecgcn.parallel.compute.cpu_count", lambda: 1)
-    names = {"np": np, "Path": Path, **PUBLIC}
-    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, 0)
     failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
     assert attempted and not failed
 

@@ -117,3 +117,11 @@ def test_perfect_folds_still_get_an_interval():
 def test_calibration_bins():
     table = calibration(np.array([0.01, 0.05, 0.95, 1.0]), np.array([0, 1, 1, 1]))
     np.testing.assert_allclose(table, [[0, 2, 0.03, 0.5], [0.9, 2, 0.975, 1]])
+
+
+def test_table_one_pairs_people_who_are_in_both_groups():
+    motion = np.random.default_rng(0).normal(size=21)
+    phenotypes = pd.DataFrame({"mean_fd": motion, "sex": list("FFMM" * 5 + "F")})
+    table = table_one(phenotypes, TwoGroups(np.arange(21) % 2, people=np.arange(21) // 2))
+    tests = table.dropna(subset="p").set_index("variable")["p"].to_dict()
+    assert tests == pytest.approx({"mean_fd": stats.ttest_rel(motion[1::2], motion[:20:2]).pvalue})
