@@ -159,7 +159,7 @@ class Simulation:
 
 
 @dataclass(frozen=True, eq=False)
-class Head:
+class PhantomHead:
     """The grid that every subject's image is painted on."""
 
     rows: Array  # Each voxel's region, or -1
@@ -258,7 +258,7 @@ def _write_phantom(folder: Path, voxel: float) -> Path:
     return folder / f"{stem}.nii.gz"
 
 
-def _head(spec: str, voxel: float) -> tuple[Head, pd.DataFrame]:
+def _head(spec: str, voxel: float) -> tuple[PhantomHead, pd.DataFrame]:
     parcellation = load_atlas(spec)
     space = parcellation.space or NLIN2009
     affine = np.diag([voxel, voxel, voxel, 1.0])
@@ -266,7 +266,7 @@ def _head(spec: str, voxel: float) -> tuple[Head, pd.DataFrame]:
     shape = [int(extent // voxel) + 5 for extent in (144, 180, 132)]
     rows = parcellation.on_grid(space, shape, affine).rows
     brain = binary_fill_holes(binary_closing(rows >= 0, iterations=2) | (rows >= 0))
-    return Head(rows, brain, affine, space), parcellation.atlas.regions
+    return PhantomHead(rows, brain, affine, space), parcellation.atlas.regions
 
 
 def _participants(subjects: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -299,7 +299,7 @@ def _write_descriptions(root: Path, people: pd.DataFrame, planted: pd.DataFrame)
     write_table(root / "sourcedata/planted.tsv", planted, {"Description": meaning})
 
 
-def _write_run(stem: Path, head: Head, series: Array, rng: np.random.Generator) -> None:
+def _write_run(stem: Path, head: PhantomHead, series: Array, rng: np.random.Generator) -> None:
     volumes, regions = series.shape
     table = confounds(volumes, rng)
     write_table(Path(f"{stem}_desc-confounds_timeseries.tsv"), table, {})

@@ -21,14 +21,14 @@ _LIMITS = {
 }
 
 
-class Stage(NamedTuple):
+class FlowStage(NamedTuple):
     text: str
     losses: list[str]  # On the way to the next stage, each cause with its count
 
 
 @dataclass(frozen=True)
 class Flow:
-    stages: list[Stage]
+    stages: list[FlowStage]
     scanned: str  # Such as "871 people"
     left_out: int  # Of those
 
@@ -44,12 +44,12 @@ class Flow:
         groups = [f"{sizes[name]} {name}" for name in results.groups.values() if name in sizes]
         analysed = f"{results.sample} analysed"
         stages = [
-            Stage(f"{scanned} scanned", _counted(lost)),
-            Stage("\n".join([analysed, *groups]) if len(groups) > 1 else analysed, []),
+            FlowStage(f"{scanned} scanned", _counted(lost)),
+            FlowStage("\n".join([analysed, *groups]) if len(groups) > 1 else analysed, []),
         ]
         if unscanned.any():
             listed = formats.counted(len(cohort), *units)
-            stages.insert(0, Stage(f"{listed} listed", [f"{unscanned.sum()}: no scan"]))
+            stages.insert(0, FlowStage(f"{listed} listed", [f"{unscanned.sum()}: no scan"]))
         return cls(stages, scanned, len(lost))
 
 

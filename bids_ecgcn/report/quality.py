@@ -47,7 +47,7 @@ class Histogram:
 
 
 @dataclass(frozen=True)
-class Card:
+class RunCard:
     """One run on the sheet."""
 
     person: str
@@ -69,7 +69,7 @@ class QualityPage:
     unknown: list[str]  # The figures that the input does not give
     fragile: str
     orders: dict[str, str]  # The figures that the sheet can be sorted by
-    cards: list[Card]
+    cards: list[RunCard]
     most_pictured: int
     everyone: Table
     unusable: int
@@ -120,7 +120,7 @@ def _histogram(name: str, values: pd.Series, words: pd.Series) -> Histogram:
     )
 
 
-def _cards(results: QualityResults, usable: pd.DataFrame, figures: list[str]) -> list[Card]:
+def _cards(results: QualityResults, usable: pd.DataFrame, figures: list[str]) -> list[RunCard]:
     badness = usable[figures] * [-FIGURES[name].bad_side for name in figures]
     ranks = badness.rank(method="first", na_option="bottom").astype(int).to_dict("index")
     shown = usable.head(MOST_PICTURED)
@@ -136,7 +136,7 @@ def _cards(results: QualityResults, usable: pd.DataFrame, figures: list[str]) ->
         page = results.subject_pages.get(row.participant_id, "")
         own = ranks.get(row.Index, {})
         cards.append(
-            Card(row.participant_id, row.run, page, row.flags.split(), row.reason, own, pictures)
+            RunCard(row.participant_id, row.run, page, row.flags.split(), row.reason, own, pictures)
         )
     return cards
 

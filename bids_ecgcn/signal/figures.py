@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from bids_ecgcn.core import formats
 
-HIGH, LOW = 1, -1
+HIGH = 1
+LOW = -1
 
 
 @dataclass(frozen=True)

@@ -78,14 +78,16 @@ def read_exclusions(
 def _rows(path: Path, people: Sequence[str], named: KeyColumns) -> Iterator[_Row]:
     try:
         table = read_people(path, people, named)
-        cells, visit_column = table.rows, table.visit_column
+        cells = table.rows
+        visit_column = table.visit_column
     except NoRows:
         return
     except NoHeader:
         listed = _plain_list(path, people)
         if listed is None:
             raise
-        cells, visit_column = listed, None
+        cells = listed
+        visit_column = None
     _check_all_are_meant(cells, path)
     columns = {
         "ses": visit_column,
