@@ -42,12 +42,17 @@ OF_ACQUISITION = "It describes the acquisition."
 COVERAGE_PATTERNS = 3  # Principal components of which regions people lack
 MOST_SCREENED = 2000  # People. A confound too weak to show in so many cannot explain a result.
 NEARLY_OUTCOME = 0.9  # A category that predicts the group of this share of people gets a note
+MOSTLY_KNOWN = 0.8  # A column that fewer have may be of the patients alone
 IN_STEP = 0.9  # A number that follows the visit in this share of people is a proxy for it
 # A column's name is evidence only where the data cannot decide: see `_screened`.
 _BATCH_WORDS = re.compile(
     r"\b(site|cent(er|re)|scanner|batch)(id)?( (id|no|number|code|name|[a-z]))*$"
 )
-_NUISANCE_WORDS = re.compile(r"\b((pt)?age\b|(mean)?fd|motion)")
+_NUISANCE_WORDS = {  # By the phenotype that such a column can stand in for
+    "age": re.compile(r"\b(pt)?age\b(?!.*(onset|diagnos|first))"),
+    "mean_fd": re.compile(r"\b((mean)?fd|motion)"),
+    "repetition_time": re.compile(r"\b(tr|repetition|sampling)\b"),
+}
 
 log = logging.getLogger(__name__)
 
@@ -385,7 +390,8 @@ def _screened(
     """The same variables. Each that has no reason yet is decided by `evaluation.screening`.
 
     A column that equals the outcome could be a site or a second spelling of the diagnosis, and no
-    test can tell which. So one that is named like a site need not show in the scans.
+    test can tell which. So one that is named like a site need not show in the scans. Neither need
+    one that is named like age, motion or the TR, whose effects the tests can miss.
     """
     untested = [each for each in variables if not each.reason]
     if not untested:
@@ -394,7 +400,9 @@ def _screened(
     rows = _unrelated(inputs.groups, seed)
     words = {each.name: _words(each.name) for each in untested}
     batches = [name for name in words if _BATCH_WORDS.search(words[name])]
-    nuisances = [name for name in words if _NUISANCE_WORDS.search(words[name])]
+    nuisances = [name for name in words if _nuisances_in(name)]
+    # Where the study has its age, or predicts it, a second column of age is only screened.
+    had = {*(each.name for each in given), *_nuisances_in(target.column)}
     results = screen(
         [each.values.iloc[rows] for each in untested],
         target[rows],
@@ -410,6 +418,9 @@ def _screened(
         elif is_category and each.name in batches and result is not Screened.UNRELATED:
             reason = "It goes with the outcome, and is named like a site."
             decided[each] = replace(each, reason=reason, is_batch=True)
+        elif _nuisances_in(each.name) - had and _can_stand_in(each.values, result):
+            reason = "It goes with the outcome, and is named like age, motion or the TR."
+            decided[each] = replace(each, reason=reason)
         elif _nearly_outcome(each.values, target):
             decided[each] = each.left_out(
                 "It nearly repeats the outcome, so the scans cannot tell. If it is a nuisance, "
@@ -418,6 +429,17 @@ def _screened(
         else:
             decided[each] = each.left_out(str(result))
     return [decided.get(each, each) for each in variables]
+
+
+def _nuisances_in(name: str) -> set[str]:
+    return {known for known, words in _NUISANCE_WORDS.items() if words.search(_words(name))}
+
+
+def _can_stand_in(values: pd.Series, result: Screened) -> bool:
+    """Whether it is a number that goes with the outcome, and is known for most people."""
+    associated = result in (Screened.NOT_IN_SCANS, Screened.UNTESTED)
+    is_number = pd.api.types.is_numeric_dtype(values)
+    return associated and is_number and values.notna().mean() >= MOSTLY_KNOWN
 
 
 def _nearly_outcome(values: pd.Series, target: Target) -> bool:

@@ -328,3 +328,18 @@ def test_a_sample_of_the_null_studies_gives_next_to_no_finding(shared):
     table = pd.DataFrame(rows).query("not refused")
     assert table["above chance"].sum() >= 4, "these confounds do fool the model"
     assert table[[*models, "connection by q"]].any(axis=1).sum() <= 2
+
+
+def test_a_column_named_like_age_stands_in_for_it_though_the_scans_do_not_show_it():
+    rng = np.random.default_rng(0)
+    series = rng.normal(size=(60, 40, 5))
+    labels = np.arange(60) % 2
+    years = 40 + 8 * labels + rng.normal(0, 8, 60)
+    table = pd.DataFrame({"PTAGE": years, "age_at_onset": np.where(labels, years - 9, np.nan)})
+
+    def used(table):
+        settings = GroupSettings(folds=2, repeats=1, nprocs=1)
+        results = cross_validate(series, labels, table, models="pearson+ridge", settings=settings)
+        return results.tables["confounds"].query("used")["column"].tolist()
+
+    assert used(table) == ["PTAGE"] and used(table.assign(age=years)) == ["age"]
