@@ -85,8 +85,9 @@ def study(root, name, subjects=None):
     print(f"{name}, {len(cohort.scans)} people")
     group = run(root, "group")
     alone = ["--models", "ecgcn-plus", "--no-reports"]
+    again = ["--name", "plain", "--permutations", "0", "--random-seed", "1"]
+    plain = run(root, "group", *alone, *again, reuse=True)
     permuted = run(root, "group", *alone, "--name", "permuted")
-    plain = run(root, "group", *alone, "--name", "plain", "--permutations", "0")
     table = cohort.participants.set_index("participant_id").loc[list(cohort.scans)]
     settings = bids_ecgcn.GroupSettings(models=("ecgcn-plus",), permutations=0)
     arguments = list(cohort.scans.values()), table["group"], table.drop(columns="group")
@@ -96,10 +97,9 @@ def study(root, name, subjects=None):
     without, with_permutations = peer(cohort, predictions)
     note = f"The participant level took {participant:.1f} s."
     report("Both levels, with the defaults", participant + group, PEER, without, note)
-    report("The default model alone", plain, PEER, without)
-    report("The same in Python", in_python, PEER, without)
-    note = f"That is {permuted / plain:.2f} runs."
-    report("The same with 1,000 permutations", permuted, PEER, with_permutations, note)
+    report("A second analysis, of the default model alone", plain, PEER, without)
+    report("That model in Python", in_python, PEER, without)
+    report("That model with 1,000 permutations", permuted, PEER, with_permutations)
 
 
 def reuse(root, name, subjects=None):
