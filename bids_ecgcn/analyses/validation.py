@@ -86,10 +86,11 @@ from bids_ecgcn.inputs.phenotypes.columns import label_key
 from bids_ecgcn.inputs.phenotypes.diagnoses import Outcomes
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
 from bids_ecgcn.models.base import Inputs
-from bids_ecgcn.models.baselines import ACQUISITION, DEMOGRAPHICS
+from bids_ecgcn.models.baselines import ACQUISITION
 from bids_ecgcn.parallel.compute import Compute
 from bids_ecgcn.settings import GroupSettings
 from bids_ecgcn.settings.group import TrainingSettings
+from bids_ecgcn.settings.model import DEMOGRAPHICS
 from bids_ecgcn.store.baselines import Baselines
 from bids_ecgcn.store.group import cache_for, check_same_question, staged, write_settings
 from bids_ecgcn.store.record import DiscoveryRecord, ValidationRecord

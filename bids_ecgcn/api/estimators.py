@@ -545,11 +545,11 @@ def load_model(
     >>> from bids_ecgcn.demo import simulate
     >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
     >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
-    >>> summary = run_participant("simulated", "out", settings)
+    >>> summary = run_participant("simulated", "simulated_out", settings)
     >>> settings = GroupSettings(models=["ecgcn-plus"], folds=3, repeats=1, no_reports=True)
-    >>> run_group("simulated", "out", settings)
-    >>> model = load_model("out/group/main/model")
-    >>> study = load_study("out", "simulated")
+    >>> run_group("simulated", "simulated_out", settings)
+    >>> model = load_model("simulated_out/group/main/model")
+    >>> study = load_study("simulated_out", "simulated")
     >>> model.predict_proba(study.series[:2], study.participants[:2]).shape
     (2, 2)
     """

@@ -34,7 +34,7 @@ def run_participant(
     >>> from bids_ecgcn.demo import simulate
     >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
     >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
-    >>> summary = run_participant("simulated", "out", settings)
+    >>> summary = run_participant("simulated", "simulated_out", settings)
     >>> summary.failed
     {}
     """
@@ -61,10 +61,10 @@ def run_group(
     >>> from bids_ecgcn.demo import simulate
     >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
     >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
-    >>> summary = run_participant("simulated", "out", settings)
+    >>> summary = run_participant("simulated", "simulated_out", settings)
     >>> settings = GroupSettings(models=["tangent+ridge"], folds=3, repeats=1, no_reports=True)
-    >>> run_group("simulated", "out", settings)
-    >>> Path("out/group/main/verdicts.tsv").exists()
+    >>> run_group("simulated", "simulated_out", settings)
+    >>> Path("simulated_out/group/main/verdicts.tsv").exists()
     True
     """
     group.run_group(input_dir, output_dir, settings)

@@ -35,10 +35,10 @@ class AnalysisWarning(UserWarning):
     >>> import warnings
     >>> series = np.random.default_rng(0).normal(size=(20, 100, 4))
     >>> labels, settings = [None, 1, 0, 1] + [0, 1] * 8, GroupSettings(folds=2, repeats=1)
-    >>> with warnings.catch_warnings(action="error", category=AnalysisWarning):
-    ...     cross_validate(series, labels, models="pearson+ridge", settings=settings)
-    Traceback (most recent call last):
-    bids_ecgcn.api.messages.AnalysisWarning: 1 of 20 rows were left out: 0 (no label).
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     results = cross_validate(series, labels, models="pearson+ridge", settings=settings)
+    >>> print(next(each.message for each in caught if each.category is AnalysisWarning))
+    1 of 20 rows were left out: 0 (no label).
     """
 
 

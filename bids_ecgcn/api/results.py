@@ -86,10 +86,10 @@ def load_results(output_dir: Path | str, name: str = "main") -> Results:
     >>> from bids_ecgcn.demo import simulate
     >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
     >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
-    >>> summary = run_participant("simulated", "out", settings)
+    >>> summary = run_participant("simulated", "simulated_out", settings)
     >>> settings = GroupSettings(models=["tangent+ridge"], folds=3, repeats=1, no_reports=True)
-    >>> run_group("simulated", "out", settings)
-    >>> results = load_results("out")
+    >>> run_group("simulated", "simulated_out", settings)
+    >>> results = load_results("simulated_out")
     >>> results.verdicts["model"].tolist()
     ['tangent+ridge']
     """

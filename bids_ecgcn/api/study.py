@@ -98,8 +98,8 @@ def load_study(
     >>> from bids_ecgcn.demo import simulate
     >>> data = simulate(Path("simulated"), subjects=12, volumes=130)
     >>> settings = ParticipantSettings(atlas=data.atlas, no_reports=True)
-    >>> summary = run_participant("simulated", "out", settings)
-    >>> study = load_study("out", "simulated")
+    >>> summary = run_participant("simulated", "simulated_out", settings)
+    >>> study = load_study("simulated_out", "simulated")
     >>> study.matrices("pearson").shape[1:]
     (24, 24)
     """

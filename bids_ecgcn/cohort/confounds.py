@@ -6,7 +6,6 @@ those that an option names, and any other that `evaluation.screening` finds.
 """
 
 import logging
-import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,12 +13,14 @@ import numpy as np
 import pandas as pd
 
 from bids_ecgcn.cohort.enrolment import within_people
+from bids_ecgcn.connectivity.correlation import matrix_noise
 from bids_ecgcn.core.data import Array, Cohort
 from bids_ecgcn.core.errors import InputError, listing
 from bids_ecgcn.core.target import Groups, Number, Target
 from bids_ecgcn.evaluation.confounds import PEOPLE_PER_LEVEL, Confounds, are_bands, divides
-from bids_ecgcn.evaluation.screening import Screened, screen
-from bids_ecgcn.evaluation.wording import allowed_for, way_out
+from bids_ecgcn.evaluation.imputation import can_impute, imputed
+from bids_ecgcn.evaluation.screening import Screened, kernel_of, screen
+from bids_ecgcn.evaluation.wording import IMPUTED, NAMED_LIKE, allowed_for, way_out
 from bids_ecgcn.inputs.phenotypes.columns import (
     bad_rows,
     category_if_coded,
@@ -29,12 +30,14 @@ from bids_ecgcn.inputs.phenotypes.columns import (
     meaning,
 )
 from bids_ecgcn.inputs.phenotypes.diagnoses import holds_diagnoses, names_controls
-from bids_ecgcn.inputs.phenotypes.encoder import SCANNER_COLUMN
+from bids_ecgcn.inputs.phenotypes.encoder import SCANNER, SCANNER_COLUMN, scanner_columns_in
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
+from bids_ecgcn.inputs.phenotypes.vocabulary import names_a_place, names_a_symptom, nuisances_named
 from bids_ecgcn.models.adjustment import AT_BASELINE, BETWEEN_VISITS
 from bids_ecgcn.models.base import Inputs
-from bids_ecgcn.models.baselines import ACQUISITION, DEMOGRAPHICS
+from bids_ecgcn.models.baselines import ACQUISITION
 from bids_ecgcn.settings.group import CohortSettings, ConfoundSettings, FoldSettings
+from bids_ecgcn.settings.model import DEMOGRAPHICS
 from bids_ecgcn.settings.option import as_words, flag
 
 NAMING_OPTIONS = ("confounds", "covariates", "phenotypes", "harmonize", "fold_column")
@@ -44,15 +47,8 @@ MOST_SCREENED = 2000  # People. A confound too weak to show in so many cannot ex
 NEARLY_OUTCOME = 0.9  # A category that predicts the group of this share of people gets a note
 MOSTLY_KNOWN = 0.8  # A column that fewer have may be of the patients alone
 IN_STEP = 0.9  # A number that follows the visit in this share of people is a proxy for it
-# A column's name is evidence only where the data cannot decide: see `_screened`.
-_BATCH_WORDS = re.compile(
-    r"\b(site|cent(er|re)|scanner|batch)(id)?( (id|no|number|code|name|[a-z]))*$"
-)
-_NUISANCE_WORDS = {  # By the phenotype that such a column can stand in for
-    "age": re.compile(r"\b(pt)?age\b(?!.*(onset|diagnos|first))"),
-    "mean_fd": re.compile(r"\b((mean)?fd|motion)"),
-    "repetition_time": re.compile(r"\b(tr|repetition|sampling)\b"),
-}
+FEWEST_FOR_NOISE = 15  # Regions. A smaller matrix says little of the length of its scan.
+IMPUTED_NUMBERS = ("age", "mean_fd")  # In other numbers, such as a dose, a blank may mean none.
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +100,7 @@ def find_confounds(
 
     given = [each for each in known if each.used or each.name in excused]
     variables = known + _screened(others, given, target, inputs, seed)
+    variables = list(_with_blanks_imputed(variables, inputs))
     used = [each for each in variables if each.used]
     # A variable may have several columns. The first one that is used gives its reason.
     reasons = pd.DataFrame(
@@ -180,7 +177,7 @@ def _known(
         elif name in AT_BASELINE:
             reason = "It is where the outcome started, so regression to the mean is no finding."
         elif name in DEMOGRAPHICS:
-            reason = "It is known by its name."
+            reason = "It is a usual confound."
         else:
             reason = OF_ACQUISITION
         is_batch = name in ("site", "scanner", "session")
@@ -189,6 +186,10 @@ def _known(
             values.rename(name), reason, is_batch=is_batch, of_people=of_people, option=option
         )
     yield from _coverage(cohort)
+    if SCANNER in found and not _has_few_values(found[SCANNER]):
+        yield from _parts_of_scanner(cohort, target)
+    if cohort.precomputed:
+        yield from _length_behind_matrices(cohort)
 
     for name, option in unseen.values():
         values = _named_column(table, name, categorical=name == settings.fold_column)
@@ -240,6 +241,26 @@ def _coverage(cohort: Cohort) -> Iterator[_Variable]:
         yield _Variable(values, "The models can tell who lacks a measure of --features.")
 
 
+def _parts_of_scanner(cohort: Cohort, target: Target) -> Iterator[_Variable]:
+    """The sidecars' scanner and each column of it, where few people share their combination."""
+    parts = [cohort.recorded[SCANNER]] if SCANNER in cohort.recorded else []
+    names = [name for name in scanner_columns_in(cohort.table) if name != target.column]
+    parts += [column(cohort.table, name, categorical=True) for name in names]
+    for values in filter(_has_few_values, parts):
+        yield _Variable(values.rename(SCANNER), OF_ACQUISITION, is_batch=True)
+
+
+def _length_behind_matrices(cohort: Cohort) -> Iterator[_Variable]:
+    """Ready-made matrices do not state the length of their scans, but their noise follows it."""
+    if len(cohort.atlas.names) < FEWEST_FOR_NOISE:
+        return
+    noise = np.array([matrix_noise(each) for each in cohort.atlases[0].every_visit])
+    by_visit = noise.reshape(-1, len(cohort))
+    values = by_visit[1] - by_visit[0] if cohort.of_change else by_visit[0]
+    reason = "It stands in for the length of the scan."
+    yield _Variable(pd.Series(values, cohort.index, name="matrix_noise"), reason)
+
+
 def _other_columns(
     cohort: Cohort, target: Target, known: Sequence[_Variable], named: Container[str]
 ) -> Iterator[_Variable]:
@@ -251,9 +272,10 @@ def _other_columns(
     for each in known:
         if each.of_people and _key(each.name) not in named:
             spoken_for.update(matching_columns(table, each.name))
-    spoken_for.update(name for name in table if SCANNER_COLUMN.fullmatch(name_key(name)))
+    spoken_for.update(scanner_columns_in(table))
     features = set(map(name_key, cohort.features.columns if cohort.features else ()))
     is_known = {each.name for each in known}
+    of_illness = _is_illness(target)
     for name in table.columns.drop(list(spoken_for), errors="ignore"):
         values = _readable(table, name)
         variable = _Variable(values, of_people=True)
@@ -269,10 +291,23 @@ def _other_columns(
             reason = "It is the diagnosis, so the number is judged within each one."
             yield _Variable(values, reason, is_batch=True, is_diagnosis=True, of_people=True)
             continue
-        if name not in is_known and _key(name) not in named:
+        asked = name in is_known or _key(name) in named
+        if of_illness and not asked and names_a_symptom(name) and not names_a_place(name):
+            yield variable.left_out("It is named like a measure of the illness.")
+            continue
+        if not asked:
             yield variable
         if _could_be_codes(values) and meaning(name) is None:  # As when 20 sites are numbered
             yield _Variable(values.astype("Int64").astype("str"), of_people=True)
+
+
+def _is_illness(target: Target) -> bool:
+    """Whether a diagnosis or a symptom is predicted. Its other measures are then no confounds.
+
+    A symptom that shows in the scans looks just like a drug, so only its name can tell.
+    """
+    labels = pd.Series(target.names, dtype="str", name=target.column)
+    return holds_diagnoses(labels) or names_a_symptom(target.column)
 
 
 def _readable(table: pd.DataFrame, name: str) -> pd.Series:
@@ -398,11 +433,12 @@ def _screened(
         return list(variables)
     settled = [*given, *(each for each in variables if each.reason and each.used)]
     rows = _unrelated(inputs.groups, seed)
-    words = {each.name: _words(each.name) for each in untested}
-    batches = [name for name in words if _BATCH_WORDS.search(words[name])]
-    nuisances = [name for name in words if _nuisances_in(name)]
+    # A column that many lack may be of the patients alone, such as where they were treated.
+    mostly_known = [each.name for each in untested if each.values.notna().mean() >= MOSTLY_KNOWN]
+    batches = [name for name in mostly_known if names_a_place(name)]
+    nuisances = [each.name for each in untested if nuisances_named(each.name)]
     # Where the study has its age, or predicts it, a second column of age is only screened.
-    had = {*(each.name for each in given), *_nuisances_in(target.column)}
+    had = {*(each.name for each in given), *nuisances_named(target.column)}
     results = screen(
         [each.values.iloc[rows] for each in untested],
         target[rows],
@@ -416,10 +452,10 @@ def _screened(
         if result is Screened.CONFOUND:
             decided[each] = replace(each, reason=str(result), is_batch=_has_few_values(each.values))
         elif is_category and each.name in batches and result is not Screened.UNRELATED:
-            reason = "It goes with the outcome, and is named like a site."
+            reason = f"{NAMED_LIKE} a site."
             decided[each] = replace(each, reason=reason, is_batch=True)
-        elif _nuisances_in(each.name) - had and _can_stand_in(each.values, result):
-            reason = "It goes with the outcome, and is named like age, motion or the TR."
+        elif nuisances_named(each.name) - had and _can_stand_in(each.values, result):
+            reason = f"{NAMED_LIKE} age, motion or the TR."
             decided[each] = replace(each, reason=reason)
         elif _nearly_outcome(each.values, target):
             decided[each] = each.left_out(
@@ -431,8 +467,21 @@ def _screened(
     return [decided.get(each, each) for each in variables]
 
 
-def _nuisances_in(name: str) -> set[str]:
-    return {known for known, words in _NUISANCE_WORDS.items() if words.search(_words(name))}
+def _with_blanks_imputed(variables: Sequence[_Variable], inputs: Inputs) -> Iterator[_Variable]:
+    """The same variables. A batch, age or motion with many blanks gets an imputed second column."""
+    kernel = None
+    for each in variables:
+        is_category = not pd.api.types.is_numeric_dtype(each.values)
+        wanted = (each.is_batch and is_category) or each.name in IMPUTED_NUMBERS
+        if not (each.used and wanted and can_impute(each.values)) or each.is_diagnosis:
+            yield each
+            continue
+        if kernel is None:
+            kernel = kernel_of(_views(inputs, np.arange(len(inputs))))
+        lacking = each.values.isna().sum()
+        reason = f"{each.reason[:-1]}, and for the {lacking} who lack it, it is {IMPUTED}."
+        yield replace(each, reason=reason, is_batch=False)
+        yield replace(each, values=imputed(each.values, kernel))
 
 
 def _can_stand_in(values: pd.Series, result: Screened) -> bool:
@@ -450,11 +499,6 @@ def _nearly_outcome(values: pd.Series, target: Target) -> bool:
     return shares.max(axis=1).sum() / shares.shape[1] >= NEARLY_OUTCOME
 
 
-def _words(name: str) -> str:
-    """`MeanFD_Power` as `mean fd power`."""
-    return " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
-
-
 def _unrelated(families: Array, seed: int) -> Array:
     """The positions of one row of each family, drawn at random."""
     order = np.random.default_rng(seed).permutation(len(families))
@@ -465,7 +509,7 @@ def _unrelated(families: Array, seed: int) -> Array:
 def _views(inputs: Inputs, rows: Array) -> Mapping[str, Array]:
     """Some rows' views in the first atlas. In a small cohort the default model reuses them."""
     ordered = inputs.cohort.gaps_known
-    if len(inputs) > MOST_SCREENED:
+    if len(inputs) > MOST_SCREENED and len(rows) < len(inputs):
         tables = inputs.connectomes.take(inputs.visits_of(rows)).views(ordered).tables
         return {name: inputs.by_row(name, table) for name, table in tables.items()}
     tables = inputs.connectomes.views(ordered).tables

@@ -5,7 +5,7 @@ A column that would give the target away is refused if the user named it, and dr
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,15 +20,19 @@ from bids_ecgcn.evaluation.folds import Fold
 from bids_ecgcn.inputs.phenotypes.columns import UNKNOWN, column, meaning, odd_sexes
 from bids_ecgcn.inputs.phenotypes.encoder import PhenotypeEncoder, series_facts
 from bids_ecgcn.inputs.phenotypes.user_tables import name_key
-from bids_ecgcn.models.adjustment import DEMOGRAPHICS, MIN_MEMBERS, Term
+from bids_ecgcn.models.adjustment import MIN_MEMBERS, Term
 from bids_ecgcn.models.gcn import DEFAULT_TERMS
 from bids_ecgcn.models.plus.graph import NEIGHBOURS_BY
 from bids_ecgcn.settings.group import CohortSettings, TrainingSettings
+from bids_ecgcn.settings.model import DEMOGRAPHICS
 
 _FAMILY = re.compile(
     r"(rel)?(fam|family|families|familial|pedigree|sibship|household|twinpair|pair)"
     r"(id|no|nr|num|number|code)|family|fid|pedigree|sibship|twinpair|(mother|father)id"
 )
+# These may also hold a count or a birth order, so they need values that are as rare as ids.
+_PERHAPS_FAMILY = re.compile(r"(twin|sib|sibling)s?(id|no|code)?|household|pair")
+MOST_SIBLINGS = 4
 LARGEST_FAMILY = 0.25  # Of the cohort. A column with a larger one is more likely a yes or a no.
 LEAST_MEASURED = 0.8  # The share of people who must have any of --features
 
@@ -75,14 +79,15 @@ def families(table: pd.DataFrame, keep_together: str | None) -> dict[str, pd.Ser
     if keep_together and keep_together.lower() == "none":
         return {}
     found = {}
+    most = max(MOST_SIBLINGS, LARGEST_FAMILY * len(table))
     plain = [str(name) for name in table if _FAMILY.fullmatch(name_key(str(name)))]
-    for name in filter(None, [keep_together, *plain]):
+    for name in filter(None, [keep_together, *plain, *_perhaps_families(table)]):
         values = categories(table, name)
         assert values is not None
         values = values.mask(values.astype("str").str.lower().isin(UNKNOWN))
         sizes = values.value_counts()
         unasked = name != keep_together and str(values.name) not in found
-        if unasked and len(sizes) and sizes.iloc[0] > max(4, LARGEST_FAMILY * len(table)):
+        if unasked and len(sizes) and sizes.iloc[0] > most:
             raise InputError(
                 f"The column {name} looks like family ids, but {sizes.iloc[0]} of {len(table)} "
                 f"people have {sizes.index[0]!r} in it. Write n/a for people without relatives, "
@@ -90,6 +95,15 @@ def families(table: pd.DataFrame, keep_together: str | None) -> dict[str, pd.Ser
             )
         found[str(values.name)] = values
     return found
+
+
+def _perhaps_families(table: pd.DataFrame) -> Iterator[str]:
+    for name in map(str, table):
+        if _PERHAPS_FAMILY.fullmatch(name_key(name)):
+            cells = table[name].dropna().astype("str")
+            sizes = cells[~cells.str.lower().isin(UNKNOWN)].value_counts()
+            if 1 < sizes.max() <= MOST_SIBLINGS:
+                yield name
 
 
 def with_phenotypes(cohort: Cohort, settings: CohortSettings, withheld: str) -> Cohort:
@@ -105,11 +119,10 @@ def encoder_of(cohort: Cohort, settings: CohortSettings, withheld: str) -> Pheno
 
 
 def recorded_facts(cohort: Cohort) -> pd.DataFrame:
-    """(row, fact): what the sidecars and the series say. A protocol that all share is omitted."""
+    """(row, fact): what the sidecars and the series say. A text that all share is omitted."""
     recorded = cohort.recorded.assign(**series_facts(cohort.series, cohort.precomputed))
-    if "protocol" in recorded and recorded["protocol"].nunique() < 2:
-        return recorded.drop(columns="protocol")
-    return recorded
+    texts = recorded.filter(["protocol", "preprocessing"])
+    return recorded.drop(columns=[name for name in texts if texts[name].nunique(dropna=False) < 2])
 
 
 def fit_encoder(

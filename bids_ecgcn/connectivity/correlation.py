@@ -15,6 +15,7 @@ MIN_SHRINKAGE = 1e-6
 # Their estimate needs the series. This is about what it comes to for a resting scan.
 FIXED_SHRINKAGE = 0.05
 LARGEST_CORRELATION = 1 - 1e-6
+NOISE_RIDGE = 0.01  # Keeps the matrix of a short or band-passed scan invertible
 
 
 def fisher_z(correlations: Array) -> Array:
@@ -151,3 +152,17 @@ def _ledoit_wolf(lengths: Array, matrix: Array, regions: int) -> float:
     distance = squared_norm - regions
     noise = (np.mean(lengths**2) - squared_norm) / len(lengths)
     return float(np.clip(noise / distance, MIN_SHRINKAGE, 1)) if distance > 0 else 1.0
+
+
+def matrix_noise(matrix: Array) -> float:
+    """The median absolute partial correlation of a (region, region) correlation matrix.
+
+    Most pairs of regions have no direct link. So it follows the length of the scan, and hardly
+    changes with an effect in some connections. A missing region is left out.
+    """
+    present = ~np.isnan(matrix.diagonal())
+    values, vectors = np.linalg.eigh(matrix[np.ix_(present, present)].astype(float))
+    precision = vectors / (np.maximum(values, 0) + NOISE_RIDGE) @ vectors.T
+    scales = np.sqrt(precision.diagonal())
+    partials = precision / scales / scales[:, None]
+    return float(np.median(np.abs(partials[np.triu_indices_from(partials, 1)])))

@@ -88,6 +88,7 @@ class Scan:
     censored_volumes: int | None = None
     degrees_of_freedom: int | None = None
     scanner: str = ""  # The sidecars' description of the scanner, as one text
+    preprocessing: str = ""  # Its template and slice timing, as one text
     precomputed: bool = False  # Whether `series` is a (region, region) correlation matrix instead
 
     @property

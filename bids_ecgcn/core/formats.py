@@ -17,7 +17,7 @@ SIGNIFICANT = 0.05
 MOST_DECIMALS = 7  # The tables hold no more
 # The variables that the app names itself. A user's column keeps its own spelling.
 VARIABLE_TITLES = {
-    **{name: name for name in ("age", "sex", "site", "protocol", "scanner")},
+    **{name: name for name in ("age", "sex", "site", "protocol", "preprocessing", "scanner")},
     "mean_fd": "mean FD",
     "repetition_time": "TR",
     "volumes": "usable volumes",
@@ -28,6 +28,8 @@ VARIABLE_TITLES = {
     "volumes_change": "change in usable volumes",
     "repetition_time_change": "change in TR",
     **{f"{name}_change": f"change of {name}" for name in ("site", "protocol", "scanner")},
+    "preprocessing_change": "change of preprocessing",
+    "matrix_noise": "noise of the matrix",
     "baseline_value": "baseline value",
     "baseline_label": "baseline label",
     "days_between_visits": "days between the visits",

@@ -115,19 +115,24 @@ class _Candidate:
 class _Scans:
     """What the tests need of everyone's scans."""
 
-    kernel: Array  # (subject, subject): the sum over views, each with the same weight
+    kernel: Array  # (subject, subject)
     connections: Array  # (subject, connection), z-scored
 
     @classmethod
     def of(cls, views: Mapping[str, Array]) -> Self:
-        subjects = len(views["pearson"])
-        kernel = np.zeros((subjects, subjects))
-        for values in views.values():
-            features = _standardised(values)
-            products = features @ features.T
-            between_people = np.linalg.norm(products - np.diag(products.diagonal()))
-            kernel += products / (between_people or np.inf)
-        return cls(kernel, _standardised(views["pearson"]))
+        return cls(kernel_of(views), _standardised(views["pearson"]))
+
+
+def kernel_of(views: Mapping[str, Array]) -> Array:
+    """(subject, subject): the sum of the views' linear kernels, each with the same weight."""
+    subjects = len(views["pearson"])
+    kernel = np.zeros((subjects, subjects))
+    for values in views.values():
+        features = _standardised(values)
+        products = features @ features.T
+        between_people = np.linalg.norm(products - np.diag(products.diagonal()))
+        kernel += products / (between_people or np.inf)
+    return kernel
 
 
 @dataclass(frozen=True, eq=False)

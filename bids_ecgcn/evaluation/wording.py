@@ -16,12 +16,16 @@ from bids_ecgcn.core.errors import listing
 from bids_ecgcn.core.formats import RoundedEstimate, fixed, p_equals
 from bids_ecgcn.core.target import Number, Target
 from bids_ecgcn.evaluation.metrics import LEVEL
+from bids_ecgcn.evaluation.screening import Screened
 from bids_ecgcn.evaluation.verdict import Finding, Verdict
 
 UNCHECKED = "Confounds were not checked: not even age, sex, site or motion is allowed for."
 ONLY_ACQUISITION = (
     "Other confounds were not checked: age, sex, site and motion are not allowed for."
 )
+# Parts of the reasons in confounds.tsv
+NAMED_LIKE = "It goes with the outcome, and is named like"
+IMPUTED = "imputed from the scans"
 
 
 def allowed_for(reasons: pd.DataFrame) -> list[str]:
@@ -34,6 +38,12 @@ def allowed_for(reasons: pd.DataFrame) -> list[str]:
             why = str(reason)[0].lower() + str(reason)[1:].removesuffix(".")
             each = "each: " if len(names) > 1 else ""
             sentences.append(f"{verb}: {formats.variables(names)} ({each}{why}).")
+    found = used.loc[used["reason"].str.startswith((Screened.CONFOUND[:-1], NAMED_LIKE)), "column"]
+    if len(found):
+        sentences.append(
+            f"If {formats.variables(found)} {'are' if len(found) > 1 else 'is'} part of what you "
+            "study, as a symptom is, name such a column with --not-confounds."
+        )
     if not used["of_people"].any():
         sentences.append(ONLY_ACQUISITION if len(used) else UNCHECKED)
     return sentences
@@ -194,7 +204,7 @@ def _statement_on_scores(verdict: Verdict, target: Target) -> str:
         return f"Too few folds gave an {metric} for an interval."
     if not verdict.headline.low > target.chance_level:
         place = "lies below" if verdict.headline.high < target.chance_level else "includes"
-        return f"The interval of the {metric} {place} {target.chance_level:g}, which is chance."
+        return f"The interval of the {metric} {place} the chance level of {target.chance_level:g}."
     if np.isnan(verdict.adjusted.p):
         return "This model uses no imaging, so it can show nothing about it."
     p = p_equals(verdict.adjusted.p).replace("\N{NBSP}", " ")

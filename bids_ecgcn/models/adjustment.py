@@ -21,7 +21,10 @@ from bids_ecgcn.settings.model import AdjustmentSettings
 # What can differ between a person's two visits, and the phenotype that says how it did
 CHANGES = {
     name: f"{name}_change"
-    for name in ("mean_fd", "volumes", "repetition_time", "protocol", "scanner", "site")
+    for name in (
+        *("mean_fd", "volumes", "repetition_time"),
+        *("protocol", "preprocessing", "scanner", "site"),
+    )
 }
 UNCHANGED = "none"  # The change of a category that stayed the same
 # The outcome's own value before follow-up, if it is a number and if it is a label
@@ -29,7 +32,6 @@ BASELINE_VALUE = "baseline_value"
 BASELINE_LABEL = "baseline_label"
 AT_BASELINE = (BASELINE_VALUE, BASELINE_LABEL)
 BETWEEN_VISITS = "days_between_visits"
-DEMOGRAPHICS = ("age", "sex", "site", "mean_fd")
 MIN_MEMBERS = 5  # A mean over fewer people would describe individuals
 
 COMBAT_STEPS = 10

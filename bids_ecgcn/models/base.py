@@ -305,7 +305,7 @@ class Fitted(Protocol):
 
 
 class Model(ABC):
-    """A way to learn a target. Implementing `fit` is enough; `fit_many` can then save time."""
+    """A way to learn a target. It needs `fit` and `parts`; `fit_many` can then save time."""
 
     targets: ClassVar[tuple[type[Target], ...]] = TARGETS  # Those that it can learn
     uses_imaging: ClassVar[bool] = True

@@ -18,7 +18,6 @@ from bids_ecgcn.models.adjustment import (
     AT_BASELINE,
     BETWEEN_VISITS,
     CHANGES,
-    DEMOGRAPHICS,
     MIN_MEMBERS,
 )
 from bids_ecgcn.models.base import Fit, Inputs, Model, Split
@@ -32,12 +31,14 @@ from bids_ecgcn.models.features import (
 )
 from bids_ecgcn.models.linear import LinearRule
 from bids_ecgcn.models.selection import LassoSelection, OnSelection
+from bids_ecgcn.settings.model import DEMOGRAPHICS
 
 P_THRESHOLD = 0.01
 
 # The phenotypes that describe the scans. The demographics baseline takes them too.
 ACQUISITION = (
-    *("repetition_time", "volumes", "runs", "missing_regions", "protocol", "scanner"),
+    *("repetition_time", "volumes", "runs", "missing_regions"),
+    *("protocol", "preprocessing", "scanner"),
     *(*CHANGES.values(), BETWEEN_VISITS),
 )
 NOTHING_KNOWN = "Nothing but the imaging is known or varies, so everyone got the training mean."

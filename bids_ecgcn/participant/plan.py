@@ -145,6 +145,8 @@ class ParticipantPlan:
         if settings.model:
             predictor = Scorer.prepare(input_dir, call, runs, input_atlases)
             _check_for_scoring(call, jobs, predictor.model.training.settings)
+            if not settings.overwrite:
+                predictor.check_same_question(output_dir, [job.subject.name for job in jobs])
         if not settings.participant_label:
             _warn_of_strays(dataset, output_dir)
         return cls(call, jobs, predictor, input_atlases)

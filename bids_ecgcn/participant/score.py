@@ -25,10 +25,11 @@ from bids_ecgcn.cohort.scoring import (
 from bids_ecgcn.connectivity.measures import Connectomes
 from bids_ecgcn.connectivity.series import blank_missing, pool_scans
 from bids_ecgcn.core.data import Array, Atlas, Edges, Scan, take_regions
-from bids_ecgcn.core.errors import InputError
+from bids_ecgcn.core.errors import InputError, listing
+from bids_ecgcn.core.tables import read_json
 from bids_ecgcn.inputs.atlases.headers import may_be_counted, only_lacks_regions
 from bids_ecgcn.inputs.bids.runs import Run
-from bids_ecgcn.inputs.phenotypes.columns import bad_rows
+from bids_ecgcn.inputs.phenotypes.columns import bad_rows, name_key
 from bids_ecgcn.inputs.phenotypes.encoder import OF_SCANS
 from bids_ecgcn.inputs.phenotypes.participants import NoParticipants, read_participants
 from bids_ecgcn.inputs.readers.regional import read_parcellated
@@ -104,6 +105,21 @@ class Scorer:
         stated = schema.read(table)
         return cls(model, stated, call.strategy, lacking, unreadable, headers)
 
+    def check_same_question(self, output_dir: Path, subjects: Sequence[str]) -> None:
+        """Refuse to replace the scores of a model that predicted something else."""
+        asked = _question(self.model.study)
+        for subject in subjects:
+            try:
+                earlier = _question(read_json(output_dir / subject / f"{subject}_prediction.json"))
+            except (OSError, ValueError):
+                continue
+            if earlier and asked and name_key(earlier) != name_key(asked):
+                raise InputError(
+                    f"{subject} has a score of {earlier}, and --model predicts {asked}. A person's "
+                    "folder holds one score. Use another output folder, or score everyone with "
+                    "group --model and a --name, or give --overwrite to replace the scores."
+                )
+
     def predict(self, output_dir: Path, subject: str, runs: Sequence[RunRecord]) -> dict[str, str]:
         """Write a person's files from their finished runs, pooled. Returns their flags.
 
@@ -152,6 +168,13 @@ class Scorer:
         files = RunFiles(output_dir, run.entities, run.atlas, run.strategy)
         sidecar = {**GROUP_SEM, "Alpha": training.ec_alpha, **facts}
         files.write_matrix("groupsem", weights, training.regions[run.atlas], sidecar)
+
+
+def _question(study: Mapping[str, Any]) -> str:
+    """What a model predicts, from its record. Empty if an earlier release did not say."""
+    groups = study.get("Groups") or [study.get("Control"), study.get("Case")]
+    names = sorted(filter(None, groups), key=name_key)
+    return listing(names) if names else study.get("LabelColumn", "")
 
 
 def _check_runs(

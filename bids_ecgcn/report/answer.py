@@ -23,10 +23,10 @@ from bids_ecgcn.models.adjustment import (
     BASELINE_LABEL,
     BETWEEN_VISITS,
     CHANGES,
-    DEMOGRAPHICS,
 )
 from bids_ecgcn.report.page import Column, Table, table
 from bids_ecgcn.report.results import OutcomeResults, PredictionResults, site_sizes
+from bids_ecgcn.settings.model import DEMOGRAPHICS
 
 METRIC_TITLES = {
     "auc": "AUC",

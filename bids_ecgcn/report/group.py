@@ -11,13 +11,16 @@ from bids_ecgcn.report.methods import methods_of
 from bids_ecgcn.report.neighbours import update_subject_pages
 from bids_ecgcn.report.page import render
 from bids_ecgcn.report.results import read_results
+from bids_ecgcn.store import migrate
 from bids_ecgcn.store.group import page_path, save_group_page
 from bids_ecgcn.store.manifest import add_files
 
 
 def write_methods(output_dir: Path, name: str) -> None:
-    """Write `group/<name>/methods.md`."""
+    """Write `group/<name>/methods.md`, unless an earlier release made the analysis and its text."""
     results = read_results(output_dir, name)
+    if migrate.is_of_earlier_release(results.stored):
+        return
     add_files(results.folder, {"methods.md": methods_of(results).markdown().encode()})
 
 

@@ -17,6 +17,7 @@ from bids_ecgcn.connectivity.measures import MEASURES
 from bids_ecgcn.core import formats
 from bids_ecgcn.evaluation import adaptation, confounds
 from bids_ecgcn.evaluation.screening import Screened
+from bids_ecgcn.evaluation.wording import IMPUTED
 from bids_ecgcn.inputs.atlases import NAMES
 from bids_ecgcn.models.registry import BORROWED_ALONE, STUDY_ALONE
 from bids_ecgcn.report import borrowing
@@ -26,6 +27,7 @@ from bids_ecgcn.report.results import OutcomeResults, PredictionResults, Written
 from bids_ecgcn.settings import GroupSettings, ParticipantSettings
 from bids_ecgcn.settings.option import flag
 from bids_ecgcn.settings.participant import recorded_options
+from bids_ecgcn.store import migrate
 
 _BREAK = "\n---\n"  # Between the paragraphs of a template
 # An underscore inside a word has no meaning in Markdown.
@@ -53,6 +55,8 @@ def as_markdown(text: str) -> str:
 
 
 def methods_of(results: WrittenResults) -> Methods:
+    if migrate.is_of_earlier_release(results.stored):
+        return _as_written(results)
     methods = cited_text(
         f"methods/{results.template}.txt",
         **results.template_values(),
@@ -63,6 +67,19 @@ def methods_of(results: WrittenResults) -> Methods:
     on_record = " ".join(_on_record(results))
     paragraphs = [*methods.paragraphs, *filter(None, [on_record])]
     return replace(methods, paragraphs=paragraphs, commands=commands(results))
+
+
+def _as_written(results: WrittenResults) -> Methods:
+    """The text that an earlier release wrote of its own methods, which were not today's."""
+    path = results.folder / "methods.md"
+    if not path.is_file():
+        return Methods(["An earlier release made this analysis, and its text is gone."], [], [])
+    plain = re.sub(r"\\(\W|_)", r"\1", path.read_text("utf-8"))
+    body, _, _ = plain.removeprefix("# Methods").partition("## Commands")
+    text, _, references = body.partition("## References")
+    paragraphs = [each for each in text.split("\n\n") if each.strip()]
+    cited = [each for each in references.split("\n\n") if each.strip()]
+    return Methods(paragraphs, cited, commands(results))
 
 
 def _on_record(results: WrittenResults) -> Iterator[str]:
@@ -121,6 +138,7 @@ def _model_values(results: WrittenResults) -> dict[str, Any]:
         "borrowed": borrowing.loans_in_words(results),
         "ablations": ablations_in_words(results),
         "found_by_scans": Screened.CONFOUND,
+        "imputed": IMPUTED,
         "rules": confounds,  # The module, for its limits
         "fewest_to_adapt": adaptation.FEWEST,
     }

@@ -172,9 +172,9 @@ class CommonSettings(StrategyChoice, EcSettings):
     overwrite: bool = unkeyed(
         False,
         "At the participant level, replace finished results that other settings or another study "
-        "made, and stop using atlases and strategies that this call does not name. At the group "
-        "level, replace an analysis of the same name that had another outcome, other groups or "
-        "another --analysis.",
+        "made, and scores of another outcome, and stop using atlases and strategies that this call "
+        "does not name. At the group level, replace an analysis of the same name that had another "
+        "outcome, other groups or another --analysis.",
     )
     dry_run: bool = unkeyed(False, "List what would be done, and write nothing.")
     no_reports: bool = unkeyed(False, "Write no HTML pages or figures.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bids_ecgcn.settings.option import BadSetting, Settings, option
 
 MOST_EPOCHS = 100_000
+DEMOGRAPHICS = ("age", "sex", "site", "mean_fd")  # The phenotypes that are known by name
 
 # By default, the permutations of a network's linear path stand in for its own, which are slow.
 LINEAR_PATHS = {"ecgcn-plus": "multiview+ridge"}
@@ -24,6 +25,11 @@ OF_PARTS = {
 }
 
 
+def _usual_spelling(name: str) -> str:
+    """`Site` is the phenotype `site`, and not a second one."""
+    return name.lower() if name.lower() in DEMOGRAPHICS else name
+
+
 @dataclass(frozen=True, kw_only=True)
 class AdjustmentSettings(Settings):
     """What is removed from the connectivity, as fitted on training subjects."""
@@ -37,6 +43,12 @@ class AdjustmentSettings(Settings):
     covariates: tuple[str, ...] = option(
         (), "Regress these columns, such as age or mean_fd, out of the connectivity.", metavar="COL"
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "covariates", tuple(map(_usual_spelling, self.covariates)))
+        if self.harmonize:
+            object.__setattr__(self, "harmonize", _usual_spelling(self.harmonize))
 
     @property
     def adjusted_for(self) -> tuple[str, ...]:

@@ -218,6 +218,11 @@ def group_manifest(record: Json, path: Path) -> Json:
     return {"Files": names, "Checksums": {}}
 
 
+def is_of_earlier_release(settings: Json) -> bool:
+    """Whether a settings.json is of a release whose methods were other than today's."""
+    return settings.get("Versions", {}).get("bids_ecgcn", "").startswith(("0.1.", "0.2."))
+
+
 def groups_analysed(resolved: Json) -> list[str]:
     """From `Resolved` in an analysis's settings.json. Format 1 knew only cases and controls."""
     return resolved.get("Groups") or [resolved[k] for k in ("Control", "Case") if k in resolved]

@@ -26,7 +26,7 @@ from bids_ecgcn.core.data import Array, Scan
 from bids_ecgcn.core.errors import InputError
 from bids_ecgcn.core.tables import FORMAT_VERSION, read_json, read_matrix, read_series, write_json
 from bids_ecgcn.core.work import WorkFolder
-from bids_ecgcn.inputs.bids.names import stem
+from bids_ecgcn.inputs.bids.names import stem, written_entities
 from bids_ecgcn.inputs.processing import SCANNER_FIELDS, Processing
 from bids_ecgcn.settings.common import Strategy
 from bids_ecgcn.settings.participant import QualityRules
@@ -156,6 +156,8 @@ class RunRecord:
     def scan(self, series: Array) -> Scan:
         """The run as the group level holds it, given its series."""
         quality = self.quality
+        space = quality.space or written_entities(self.source.name).get("space")
+        slice_timing = "slice timing corrected" if quality.slice_timing_corrected else None
         return Scan(
             self.entities,
             series,
@@ -165,6 +167,7 @@ class RunRecord:
             quality.censored_volumes,
             quality.degrees_of_freedom,
             " ".join(self.scanner[key] for key in SCANNER_FIELDS if key in self.scanner),
+            ", ".join(filter(None, [space, slice_timing])),
             precomputed=bool(quality.input_matrix),
         )
 

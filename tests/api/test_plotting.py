@@ -33,6 +33,7 @@ def results():
 
 @pytest.mark.parametrize("name", [name for name in plotting.__all__ if name.startswith("plot_")])
 def test_a_plot_draws_into_the_given_axes_and_opens_no_figure(results, name):
+    plt.close("all")  # The manual's examples leave theirs open.
     figure = Figure(layout="constrained")
     own, other = figure.subplots(1, 2)
     assert getattr(plotting, name)(results, ax=own) is figure

@@ -8,8 +8,10 @@ from benchmarks import nulls
 from benchmarks.timing import shared_tool
 from bids_ecgcn import GroupSettings, InputError, cross_validate
 from bids_ecgcn.cohort import confounds
+from bids_ecgcn.cohort.phenotypes import families
 from bids_ecgcn.core.target import TwoGroups
 from bids_ecgcn.evaluation.confounds import Confounds
+from bids_ecgcn.inputs.phenotypes.columns import days
 from tests.studies import Study, brains, ids
 
 COUNT = 100
@@ -343,3 +345,109 @@ def test_a_column_named_like_age_stands_in_for_it_though_the_scans_do_not_show_i
         return results.tables["confounds"].query("used")["column"].tolist()
 
     assert used(table) == ["PTAGE"] and used(table.assign(age=years)) == ["age"]
+
+
+@pytest.mark.parametrize(
+    "style",
+    ["%B %d, %Y", "%d %B %Y", "%d%b%Y", "%d%b%Y:%H:%M:%S", "%Y-%b-%d", "%Y-%m", "%m/%Y", "%b-%y"],
+)
+def test_dates_are_read_however_they_are_written(style):
+    dates = pd.Series(pd.date_range("2015-01-01", periods=40, freq="2MS"))
+    expected = (dates - dates[0]).dt.days.astype(float)
+    pd.testing.assert_series_equal(days(dates.dt.strftime(style)), expected)
+
+
+@pytest.mark.parametrize("name", ["site", "v17"])
+def test_people_whose_site_is_blank_do_not_count_as_alike(name):
+    blank = np.arange(COUNT) % 10 < 6
+    site = np.where(blank, None, np.where(NORTH, "north", "south"))
+    results = analyse(scans(NORTH * 0.6), {"group": GROUP, name: site}, label_column="group")
+    assert (verdict(results), passing(results), used(results)) == ("not shown", 0, [name])
+    reason = results.tables["confounds"].set_index("column").loc[name, "reason"]
+    assert "for the 60 who lack it, it is imputed from the scans" in reason
+
+
+def test_people_whose_age_is_blank_do_not_count_as_alike():
+    age = 30 + 20 * NORTH + np.linspace(0, 5, COUNT)
+    table = {"group": GROUP, "age": np.where(np.arange(COUNT) % 10 < 6, np.nan, age)}
+    assert verdict(analyse(scans(NORTH * 0.6), table, label_column="group")) == "not shown"
+
+
+def test_blanks_leave_a_true_diagnosis_standing():
+    known = np.arange(COUNT) % 10 < 6
+    site = np.where(known, np.where(np.arange(COUNT) < 50, "north", "south"), None)
+    table = {"group": GROUP, "site": site, "age": np.where(known, np.arange(COUNT) % 37, np.nan)}
+    assert verdict(analyse(scans(ILL * 0.4), table, label_column="group")) == "shown"
+
+
+def test_a_scanner_column_of_ids_does_not_hide_the_others():
+    table = {"group": GROUP, "Manufacturer": np.where(NORTH, "GE", "Siemens")}
+    table["scanner_id"] = [f"scan{n}" for n in range(COUNT)]
+    results = analyse(scans(NORTH * 0.6), table, label_column="group")
+    assert (verdict(results), passing(results), used(results)) == ("not shown", 0, ["scanner"])
+
+
+@pytest.mark.parametrize(("name", "expected"), [("HAMD_17", "shown"), ("dose", "confounded")])
+def test_only_its_name_tells_a_symptom_that_shows_in_the_scans_from_a_drug(name, expected):
+    score = np.random.default_rng(0).normal(4 + 17 * ILL, 4)
+    results = analyse(scans(score / 25), {"group": GROUP, name: score}, label_column="group")
+    assert verdict(results) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("hospital", "confounded"), ("ScanCentre", "confounded"), ("pain_site", "shown")],
+)
+def test_a_column_that_equals_the_label_goes_by_its_name(name, expected):
+    table = {"group": GROUP, name: np.where(ILL, "a", "b")}
+    assert verdict(analyse(scans(ILL * 0.4), table, label_column="group")) == expected
+
+
+@pytest.mark.parametrize("name", ["FDG_SUVR", "motion_sickness", "treatment_center"])
+def test_a_name_that_only_resembles_a_nuisance_takes_no_finding_away(name):
+    rng = np.random.default_rng(0)
+    values = rng.normal(4 * ILL)
+    if name == "treatment_center":
+        values = np.where(ILL, rng.choice(["a", "b"], COUNT), None)
+    results = analyse(scans(ILL * 0.4), {"group": GROUP, name: values}, label_column="group")
+    assert (verdict(results), used(results)) == ("shown", [])
+
+
+def test_a_state_called_nc_is_no_diagnosis():
+    states = np.resize(["NC", "NY", "CA", "TX", "OH", "PA", "WA", "OR", "MA", "VA"], COUNT)
+    table = {"score": np.random.default_rng(0).normal(size=COUNT), "state": states}
+    assert used(analyse(scans(ILL * 0), table, outcome="score")) == []
+
+
+def test_a_capital_letter_makes_no_second_site():
+    table = {"group": GROUP, "Site": np.where(np.arange(COUNT) < 50, "north", "south")}
+    results = analyse(scans(ILL * 0.4), table, label_column="group", harmonize="Site")
+    assert used(results) == ["site"]
+
+
+def test_twin_ids_are_families_and_a_birth_order_is_not():
+    table = pd.DataFrame({"twin_id": np.arange(40) // 2, "twin": np.arange(40) % 2}).astype("str")
+    assert list(families(table, None)) == ["twin_id"]
+
+
+@pytest.mark.parametrize("lengths_differ", [True, False])
+def test_matrices_of_shorter_scans_are_no_finding(new_study, lengths_differ):
+    study = new_study
+    for name, ill, series in zip(ids(60), ILL, brains(60, 300, regions=30), strict=False):
+        if not lengths_differ:
+            series[:, 1:6:2] += 0.5 * ill * series[:, 0:6:2]
+        matrix = np.corrcoef(series[: 90 if ill and lengths_differ else None].T)
+        np.savetxt(study.tree.root / f"{name}.txt", matrix)
+    study.extract(pattern="{subject}.txt").describe(group=GROUP[:60])
+    found = study.verdict(model="multiview+ridge")
+    assert found["auc"] > 0.8
+    assert found["verdict"] == ("confounded" if lengths_differ else "shown")
+
+
+def test_groups_in_different_templates_are_confounded(new_study):
+    study = new_study
+    for name, ill, series in zip(ids(40), ILL, scans(ILL * 0.6), strict=False):
+        study.add(f"{name}_task-rest_space-{'MNI152NLin6Asym' if ill else 'MNI152Lin'}", series)
+    study.extract().describe(group=GROUP[:40])
+    assert study.verdict()["verdict"] == "confounded"
+    assert study.record()["Resolved"]["ConfoundedBy"] == ["preprocessing"]

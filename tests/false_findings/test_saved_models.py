@@ -255,3 +255,15 @@ def test_validation_repeats_that_connectivity_adds_nothing(tmp_path, cli):
 
 def test_the_models_folder_says_what_it_gives_away(trained):
     assert "gives away that person's diagnosis" in (trained.folder / "model/README.txt").read_text()
+
+
+def test_scores_of_another_outcome_are_not_replaced(trained, tmp_path, cli, capsys):
+    other = written(tmp_path / "other", cli, *people(1))
+    assert other.group(*PLUS, "--outcome", "age") == 0
+    out = tmp_path / "scored"
+    first = scored_alone(other, trained.folder / "model", out=out)
+    call = ("participant", "--model", other.folder / "model", "--min-seconds", 0, "--no-reports")
+    assert cli(other.tree.root, out, *call) == 2
+    assert "and --model predicts age" in capsys.readouterr().err
+    assert pd.read_table(next(out.glob("sub-000/*_prediction.tsv")))["score"][0] == first[0]
+    assert scored_alone(other, other.folder / "model", "--overwrite", out=out).min() > 1

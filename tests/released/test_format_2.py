@@ -67,7 +67,10 @@ def test_the_group_level_gives_the_old_predictions(stored):
 
 def test_its_page_is_rebuilt_without_the_keys_that_came_later(stored):
     out = stored / "series/out"
+    methods = (out / "group/main/methods.md").read_text()
     run_group(stored / "series/in", out, GroupSettings(reports_only=True))
     page = (out / "group_main.html").read_text()
+    assert (out / "group/main/methods.md").read_text() == methods
+    assert "only analysis of this question" not in page.partition('id="methods"')[2]
     assert "4 labelled autism (cases) and 4 labelled control (controls)" in page
     assert "look-alike" not in page

@@ -236,7 +236,8 @@ def test_only_what_passes_is_drawn_and_a_sentence_says_when_nothing_does(demo, p
     listed = [row["Source"].split()[0] for row in page.rows("edges-pearson")]
     assert listed == edges["source"].tolist()
     drawn = svg_texts(demo / "group/main/figures/circle_differences_pearson.svg")
-    assert {*edges["source"], f"|t| = {edges['robust_t'].abs().max():.3g}"} <= set(drawn)
+    strongest = edges["robust_t"].abs().max()
+    assert {*edges["source"], f"Robust |t| = {strongest:.3g}"} <= set(drawn)
     for name in ("edges", "networks"):
         rewrite(moved, name, result(moved, name).assign(q=0.5, p_fwe=0.5))
     rewrite(moved, "relevance", result(moved, "relevance").assign(discriminant=False))

@@ -39,9 +39,12 @@ SEXES = {
     **dict.fromkeys(("o", "other"), "O"),
 }
 
-DATE_FORMATS = (
-    "%Y-%m-%d",
-    *(f"{start}-{year}" for start in ("%d-%m", "%m-%d", "%d-%b", "%b-%d") for year in ("%Y", "%y")),
+_DAY_AND_MONTH = ("%d-%m", "%m-%d", "%d-%b", "%b-%d", "%d-%B", "%B-%d")
+DATE_FORMATS = (  # With hyphens for all separators
+    *("%Y-%m-%d", "%Y-%b-%d"),
+    *(f"{start}-{year}" for start in _DAY_AND_MONTH for year in ("%Y", "%y")),
+    *("%d%b%Y", "%d%b%y"),  # As Stata and SAS write them
+    *("%Y-%m", "%m-%Y", "%b-%Y", "%B-%Y", "%b-%y"),
 )
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?")
@@ -252,7 +255,7 @@ def days(cells: pd.Series) -> pd.Series | None:
 
     The whole column decides whether the day or the month comes first.
     """
-    dates_only = cells.str.replace(r"[T ]\d+:\d.*", "", regex=True)
+    dates_only = cells.str.replace(r"[T :]\d+:\d.*|(?<=\d)(st|nd|rd|th)\b", "", regex=True)
     plain = dates_only.str.replace(r"[./, -]+", "-", regex=True)
     readings = [pd.to_datetime(plain, format=each, errors="coerce") for each in DATE_FORMATS]
     dates = max(readings, key=pd.Series.count)

@@ -28,6 +28,7 @@ CONTROLS = frozenset(
     | {"controlgroup", "nodiagnosis", "neverdepressed", "cognitivelynormal"}
 )
 MOST_CLASSES_LIKELY = 8  # A column with more values is likelier to hold a number
+LEAST_CONTROLS = 0.2  # Their share, in a column with more values than that
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,9 +114,15 @@ def holds_diagnoses(values: pd.Series) -> bool:
 
 
 def names_controls(values: pd.Series) -> bool:
-    """Whether a label means control. `none` and `normal` do not count: eyesight has them too."""
-    labels = {name_key(str(label)) for label in values.dropna().unique()}
-    return bool(labels & (CONTROLS - {"none", "normal"}))
+    """Whether a label means control. `none` and `normal` do not count: eyesight has them too.
+
+    Nor does a rare label among many: NC is also a state, and CN a country.
+    """
+    keys = values.dropna().astype("str").map(name_key)
+    controls = keys.isin(CONTROLS - {"none", "normal"})
+    if keys.nunique() > MOST_CLASSES_LIKELY:
+        return bool(controls.mean() >= LEAST_CONTROLS)
+    return bool(controls.any())
 
 
 def _numbers(values: pd.Series) -> Outcomes:

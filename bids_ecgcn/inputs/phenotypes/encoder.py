@@ -25,14 +25,15 @@ from bids_ecgcn.inputs.phenotypes.columns import (
     meaning,
     name_key,
 )
+from bids_ecgcn.inputs.phenotypes.vocabulary import PLACES, names_a_place
 from bids_ecgcn.models.adjustment import (
     AT_BASELINE,
     BASELINE_VALUE,
     BETWEEN_VISITS,
     CHANGES,
-    DEMOGRAPHICS,
     Term,
 )
+from bids_ecgcn.settings.model import DEMOGRAPHICS
 
 SCANNER = "scanner"
 # The numbers that scans can record, so that a table need not
@@ -49,9 +50,8 @@ SCANNER_COLUMN = re.compile(
     r"|(mri?)(manufacturer|vendor|model)|manufacturers?(modelname)?|vendor|deviceserialnumber"
     r"|(magnetic)?fieldstrength|(head|receive)?coil(name)?|softwareversions?"
 )
-_PLACE = "site|cent(er|re)|scanner|batch"
 # Labels such as 1, B or site03, which any study may have given to any place
-_PLACE_CODE = re.compile(rf"({_PLACE})?\W*([a-z]|[a-z]?\d+)")
+_PLACE_CODE = re.compile(rf"({PLACES})?\W*([a-z]|[a-z]?\d+)")
 
 
 class ColumnKind(StrEnum):
@@ -87,7 +87,7 @@ class PhenotypeEncoder:
         column. `harmonized` is always a category. `withheld` is the outcome's column: if it is age
         or site, say, that is no phenotype unless it is `named`.
         """
-        machine = _scanner_columns(table)
+        machine = scanner_columns_in(table)
         of_scans = [str(name) for name in recorded if name != "session"]
         if withheld in machine:
             machine.remove(withheld)
@@ -115,7 +115,7 @@ class PhenotypeEncoder:
         kinds = {name: kind for name, kind in kinds.items() if name in known}
         categories = [name for name in kinds if kinds[name] is not ColumnKind.NUMBER]
         levels = {name: sorted(known[name].dropna().unique()) for name in categories}
-        places = [name for name in categories if name == harmonized or _is_place(name)]
+        places = [name for name in categories if name == harmonized or names_a_place(name)]
         return replace(encoder, kinds=kinds, levels=levels, places=sorted({"site", *places}))
 
     def only(self, terms: Iterable[Term]) -> Self:
@@ -211,7 +211,7 @@ class PhenotypeEncoder:
 
     def _scanner(self, table: pd.DataFrame) -> pd.Series | None:
         """Without training's columns, a table may give the whole text, as cohort.tsv does."""
-        names = _scanner_columns(table) if self.scanner_columns is None else self.scanner_columns
+        names = scanner_columns_in(table) if self.scanner_columns is None else self.scanner_columns
         names = [name for name in names if has_column(table, name)]
         if not names and has_column(table, SCANNER) and self.levels.get(SCANNER):
             whole = column(table, SCANNER, categorical=True)
@@ -238,6 +238,7 @@ def recorded_of(runs: Sequence[Scan]) -> dict[str, float | str]:
     }
     texts = {
         SCANNER: " ".join(sorted({scan.scanner for scan in runs} - {""})),
+        "preprocessing": "; ".join(sorted({scan.preprocessing for scan in runs} - {""})),
         "session": " ".join(sorted({scan.entities.get("ses", "") for scan in runs} - {""})),
     }
     return {
@@ -276,16 +277,12 @@ def _kind(values: pd.Series) -> ColumnKind:
     return ColumnKind.NUMBER if is_number else ColumnKind.CODE
 
 
-def _is_place(name: str) -> bool:
-    return meaning(name) == "site" or bool(re.search(_PLACE, name_key(name)))
-
-
 def _repetition_time(table: pd.DataFrame) -> pd.Series | None:
     found = (column(table, name) for name in ("tr", "repetition_time") if has_column(table, name))
     return next(filter(pd.api.types.is_numeric_dtype, found), None)
 
 
-def _scanner_columns(table: pd.DataFrame) -> list[str]:
+def scanner_columns_in(table: pd.DataFrame) -> list[str]:
     return [str(name) for name in table if SCANNER_COLUMN.fullmatch(name_key(str(name)))]
 
 

@@ -12,7 +12,10 @@
 
 With `--borrow`, `borrowing` first takes from the outcome what other cohorts' models predict of it.
 
-`training` runs these steps on a `Split`. `fitted` holds the result as weights on features, scores
-anyone, and gives the gradients of the sensitivity analysis. `typical` says when a new person is
-unlike those of training. Scoring needs only numpy and pandas, so participant jobs start quickly.
+`training` runs these steps on a `Split`, with the statistics of step 1 from its `basis` subjects.
+That gives a `DualForm`, which scores the fold's held-out people from the kernels. `fitted` holds
+the same model as weights on features, which can score anyone and be saved, and gives the gradients
+of the sensitivity analysis. `typical` says when a new person is unlike those of training, and
+`combination` adds up several cohorts' models. Scoring needs only numpy and pandas, so participant
+jobs start quickly.
 """

@@ -109,7 +109,7 @@ class Plus(Model):
         return fitted.link(fitted.forward(features, phenotypes))
 
     def fit_many(self, inputs: Inputs, splits: Sequence[Split]) -> list[Fit]:
-        return self._map(inputs, splits, lambda each, own: list(map(each.outcome, own)))
+        return self._map(inputs, splits, lambda each, own: list(map(each.fit_and_score, own)))
 
     def held_out_scores(self, inputs: Inputs, splits: Sequence[Split]) -> list[Array]:
         if self.hidden:
@@ -290,7 +290,7 @@ class TrainingSet:
     def with_loans(self, own: FittedPlus, trained: DualForm) -> FittedPlus | Borrowing:
         return Borrowing(own, self.loans, trained.trust.offset) if trained.trust else own
 
-    def outcome(self, split: Split) -> Fit:
+    def fit_and_score(self, split: Split) -> Fit:
         trained = self.train(split)
         finished = time.perf_counter()
         decisions = trained.head(trained.projections, self.views.phenotypes)
