@@ -1,17 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 IMAGE ?= bids_ecgcn
 REPOSITORY ?= bids/bids_ecgcn
 export IMAGE PYTHON
 
-.PHONY: demo test lint docs examples package-test image image-test container-test image-push descriptor lock
+.PHONY: demo test test-all lint docs examples package-test image image-test container-test image-push descriptor lock
 
 demo: .venv/installed
 	$(BIN)/bids-ecgcn-tools demo demo
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(PYTEST) -m "not slow"
+
+test-all: lint
+	$(PYTEST)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -21,7 +21,7 @@ jobs:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - checkout
-      - run: make test
+      - run: make test-all
       - run: make package-test
       - run: make docs
       - store_artifacts:

@@ -103,6 +103,7 @@ def tables(folder):
     }
 
 
+@pytest.mark.slow
 def test_both_levels_equal_a_local_run_though_a_worker_is_killed(dask, study, cli, tmp_path):
     local, remote, scheduler = (
         tmp_path / "local",
@@ -129,6 +130,7 @@ def test_both_levels_equal_a_local_run_though_a_worker_is_killed(dask, study, cl
     assert len(tables(local)) > 150 and tables(remote) == tables(local)
 
 
+@pytest.mark.slow
 def test_the_worker_that_holds_the_shared_data_may_die(dask, tmp_path):
     dask.add_workers(1)
     shared, died = np.arange(2.0**18), tmp_path / "died"

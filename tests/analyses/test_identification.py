@@ -232,6 +232,7 @@ def test_default_lengths_end_where_half_of_the_people_have_a_clip():
         Trial.of(repeats, [301])
 
 
+@pytest.mark.slow
 def test_real_people_three_months_apart(shared):
     pack = np.load(shared / "data" / "cohorts" / "retest.npz")
     series = np.split(pack["series"], np.cumsum(pack["lengths"])[:-1])

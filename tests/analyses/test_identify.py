@@ -104,6 +104,7 @@ def test_a_session_whose_labels_all_slipped_by_one_is_caught(study):
     assert len(group.read("suspects")) == 5
 
 
+@pytest.mark.slow
 def test_a_killed_training_goes_on_to_the_same_result(study, capsys):
     group, options = study(two_sessions()), ["--models", "cgcn", "--nprocs", "1"]
     level = ["group", "--analysis", "identify", "--no-reports", *options]

@@ -88,6 +88,7 @@ def test_the_scripts_run_both_levels(site, cli):
     assert json.dumps(AWKWARD) in (site.output / "group/main/settings.json").read_text()
 
 
+@pytest.mark.slow
 def test_with_a_model_the_group_job_tests_it(site, cli):
     series, labels = planted(12, seed=1)
     table = people(12).assign(group=np.where(labels, AWKWARD, "control"), age=range(60, 72))

@@ -43,6 +43,7 @@ def test_optimality_conditions(subjects, volumes, regions, alpha, seed):
 
 
 @pytest.mark.filterwarnings("ignore::numba.core.errors.NumbaPerformanceWarning")
+@pytest.mark.slow
 def test_same_weights_as_skglm():
     from skglm import GroupLasso
 

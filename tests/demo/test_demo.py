@@ -79,6 +79,7 @@ def test_help_imports_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_demo_runs_offline_and_the_planted_connections_come_out_on_top(
     tmp_path, capsys, monkeypatch
 ):

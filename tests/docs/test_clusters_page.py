@@ -68,6 +68,7 @@ def analysed(folder):
     return pd.read_csv(f"{folder}/group/main/cohort.tsv", sep="\t")["included"].sum()
 
 
+@pytest.mark.slow
 def test_slurm(shell):
     plain, named_image, inside_image = blocks("Slurm")
     shell("bids-ecgcn fmriprep out participant --participant-label 01 02 03 04 05 06 07")
@@ -79,6 +80,7 @@ def test_slurm(shell):
         assert analysed("out") == 8
 
 
+@pytest.mark.slow
 def test_dask_and_babs(shell):
     scheduler, worker, *levels = blocks("Dask")[0].replace("\\\n", "").splitlines()
     for line, command in ((scheduler, dask_scheduler.main), (worker, dask_worker.main)):

@@ -16,6 +16,7 @@ def assert_same_output(shown, printed):
     assert numbers[1] == pytest.approx(numbers[0], rel=0.005, abs=0.011)
 
 
+@pytest.mark.slow
 def test_the_examples_print_and_draw_what_the_pages_show(tmp_path, monkeypatch):
     """If a change to the app fails this, run `make examples` and read the pages again."""
     monkeypatch.chdir(tmp_path)
@@ -26,6 +27,12 @@ def test_the_examples_print_and_draw_what_the_pages_show(tmp_path, monkeypatch):
         drawn |= {picture: result.is_file() for picture, result in pictures(shown)}
     of_a_benchmark = {DOCS / "images/identification.png"}
     assert drawn == dict.fromkeys(set(DOCS.glob("images/*")) - of_a_benchmark, True)
+
+
+def test_the_example_of_a_trial_prints_what_its_page_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shown = (DOCS / "trials.md").read_text("utf-8")
+    assert_same_output(shown, rerun(shown, {}))
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ def site(tmp_path_factory):
         ("singularity", "containers.html"),
     ],
 )
+@pytest.mark.slow
 def test_the_search_finds_and_quotes(site, browser, words, page):  # noqa: F811
     browser.open(site / "search.html")
     browser.go(f"location.search = '?q={words}'")
@@ -42,6 +43,7 @@ def test_the_search_finds_and_quotes(site, browser, words, page):  # noqa: F811
     assert page in quoted[:4]
 
 
+@pytest.mark.slow
 def test_the_site_is_whole(site):
     pages = {
         path.stem: BeautifulSoup(path.read_bytes(), "html.parser") for path in site.glob("*.html")

@@ -323,6 +323,7 @@ def test_a_validation_allows_for_a_batch_that_the_model_was_harmonised_by(tmp_pa
     assert found["auc"] > 0.7 and found["verdict"] == "not shown"
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_null_studies_gives_next_to_no_finding(shared):
     data = shared_tool("cohorts").load("abide")
     models = ["pearson+ridge"]

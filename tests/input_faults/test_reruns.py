@@ -139,6 +139,7 @@ def run_at_once(tree, fatal_writes):
     return [process.exitcode for process in jobs]
 
 
+@pytest.mark.slow
 def test_twenty_jobs_with_kills_write_what_one_job_writes(tree):
     labels = [f"{n:02}" for n in range(20)]
     for n, label in enumerate(labels):

@@ -69,15 +69,18 @@ def check(browser, path, phrases):
 
 
 @pytest.mark.parametrize("page", VIEWS)
+@pytest.mark.slow
 def test_a_view_fits_and_says_what_it_is(browser, views, page):
     check(browser, views / page, VIEWS[page])
 
 
+@pytest.mark.slow
 def test_connections_and_suspect_scans_fit_too(browser, demo, identified):
     check(browser, demo / "group_main.html", ["the connections that differ between the groups"])
     check(browser, identified / "group_main.html", ["sub-0_ses-2", "Looks like"])
 
 
+@pytest.mark.slow
 def test_links_lead_on_and_to_the_group_page_and_back(browser, views):
     browser.open(views / "out/sub-046.html")
     browser.go("document.querySelector('[rel=next]').click()")
@@ -89,6 +92,7 @@ def test_links_lead_on_and_to_the_group_page_and_back(browser, views):
     assert browser.run("document.title").startswith("sub-046")
 
 
+@pytest.mark.slow
 def test_the_permutation_test_is_counted_alike_in_the_answer_its_figure_and_the_manuscript(views):
     observed, *reruns = result(views / "out", "permutations")["r"]
     as_good = sum(each >= observed for each in reruns) or "none"
