@@ -22,6 +22,8 @@ from bids_ecgcn.parallel import cluster, compute
 from bids_ecgcn.parallel.compute import Compute
 from tests.cohorts import people, planted, write_parcellated
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = "127.0.0.1"
 
 
@@ -103,7 +105,6 @@ def tables(folder):
     }
 
 
-@pytest.mark.slow
 def test_both_levels_equal_a_local_run_though_a_worker_is_killed(dask, study, cli, tmp_path):
     local, remote, scheduler = (
         tmp_path / "local",
@@ -130,7 +131,6 @@ def test_both_levels_equal_a_local_run_though_a_worker_is_killed(dask, study, cl
     assert len(tables(local)) > 150 and tables(remote) == tables(local)
 
 
-@pytest.mark.slow
 def test_the_worker_that_holds_the_shared_data_may_die(dask, tmp_path):
     dask.add_workers(1)
     shared, died = np.arange(2.0**18), tmp_path / "died"

@@ -35,7 +35,7 @@ def test_schemas(name, schema):
 def test_circleci_calls_targets_that_exist():
     called = set(re.findall(r"\bmake ([\w-]+)", text(".circleci/config.yml")))
     targets = set(re.findall(r"^([\w-]+):", text("Makefile"), re.MULTILINE))
-    assert {"test", "image", "image-test"} <= called <= targets
+    assert {"test-all", "image", "image-test"} <= called <= targets
     assert f"REPOSITORY ?= {REPOSITORY}\n" in text("Makefile")
 
 

@@ -27,6 +27,8 @@ from tests.report.pages import ODD, Page, svg_texts
 from tests.studies import Study, ids
 from tests.trees import confounds, voxels
 
+pytestmark = pytest.mark.slow
+
 COUNT = 60
 PLUS = ("--models", "ecgcn-plus-noec")
 

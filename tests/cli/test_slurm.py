@@ -74,6 +74,7 @@ def recorded(site, monkeypatch):
     return site
 
 
+@pytest.mark.slow
 def test_the_scripts_run_both_levels(site, cli):
     labels = [f"{n:03}" for n in range(1, 12)]
     assert (

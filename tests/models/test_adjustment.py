@@ -55,6 +55,7 @@ def test_a_term_forgets_rare_categories_and_does_not_extrapolate():
 
 @pytest.mark.parametrize("name", ["ecgcn-plus", "tangent+ridge", "pearson+svm"])
 @pytest.mark.parametrize("settings", [{"harmonize": "site"}, {"covariates": ("site",)}])
+@pytest.mark.slow
 def test_a_model_can_no_longer_read_the_diagnosis_off_the_site(name, settings):
     series, site = planted(240, 6, effect=1)
     labels = site ^ (np.arange(240) % 8 == 0)

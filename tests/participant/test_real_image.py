@@ -15,6 +15,8 @@ from scipy.fft import dct
 
 from tests.report.pages import Page
 
+pytestmark = pytest.mark.slow
+
 ATLAS = "data/atlases/Yeo2011_17Networks_N1000.split_components.FSL_MNI152_1mm.nii.gz"
 TR = 2  # s
 LOW = 0.01  # Hz

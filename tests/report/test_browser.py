@@ -13,6 +13,7 @@ from tests.report.pages import result, rewrite
 
 @pytest.mark.parametrize("page", ["group_main.html", "sub-*1.html"])
 @pytest.mark.parametrize("study", ["demo", "odd", "identified"])
+@pytest.mark.slow
 def test_a_page_works_alone_and_fits_the_screen(browser, request, tmp_path, study, page):
     path = tmp_path / "alone.html"
     shutil.copy(min(request.getfixturevalue(study).glob(page)), path)

@@ -14,6 +14,8 @@ from tests.cohorts import SOURCE, TARGET, people, planted, write_parcellated, wr
 from tests.report.pages import ODD, Page, result, svg_texts
 from tests.trees import Tree
 
+pytestmark = pytest.mark.slow
+
 QUICK = ("--nprocs", 1, "--folds", 4, "--repeats", 1, "--epochs", 20, "--lasso-alpha", 0.02)
 RIDGE = ("--models", "pearson+ridge")
 BOTH = (*RIDGE, "ecgcn")
